@@ -1,0 +1,45 @@
+"""Support vector machines in which every answer comes with its proof."""
+
+from svm_cvx.base.errors import (
+    InfeasibleError,
+    InputError,
+    NotCertifiedError,
+    NotSeparableError,
+    SVMError,
+    UnsupportedError,
+)
+from svm_cvx.data.kernels import RBF, Polynomial
+from svm_cvx.data.points import Point
+from svm_cvx.formulation import (
+    Formulation,
+    check_kkt,
+    hard_margin_dual,
+    hard_margin_primal,
+    soft_margin_dual,
+    soft_margin_primal,
+)
+from svm_cvx.kkt.report import KKTReport
+from svm_cvx.solution import Solution, Status
+from svm_cvx.solving.choice import available_backends
+
+__all__ = [
+    "RBF",
+    "Formulation",
+    "InfeasibleError",
+    "InputError",
+    "KKTReport",
+    "NotCertifiedError",
+    "NotSeparableError",
+    "Point",
+    "Polynomial",
+    "SVMError",
+    "Solution",
+    "Status",
+    "UnsupportedError",
+    "available_backends",
+    "check_kkt",
+    "hard_margin_dual",
+    "hard_margin_primal",
+    "soft_margin_dual",
+    "soft_margin_primal",
+]

@@ -1,0 +1,1 @@
+"""The solvers. Each proposes points; none judges its own."""

@@ -1,0 +1,99 @@
+"""Newton directions for a `Program`, given each row's curvature."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+from scipy.linalg import lapack
+
+from svm_cvx.backends.program import Program
+from svm_cvx.base.arrays import Vector, dense, scale_rows, weighted_gram
+from svm_cvx.base.run import Run
+from svm_cvx.data.definiteness import factor
+
+
+@dataclass(frozen=True, eq=False)
+class Direction:
+    theta: Vector
+    gamma: Vector
+    margins: Vector  # their change along it
+    descent: float  # minus the objective's slope along it
+    stiffness: float  # the curvature along it, without the rows' losses
+
+
+# From the gradient in θ and the residual α − γ to the direction.
+System = Callable[[Vector, Vector], Direction]
+
+
+def newton_system(program: Program, curvature: Vector, run: Run) -> System:
+    return _explicit(program, curvature) if program.gram is None else _bordered(program, curvature, run)
+
+
+def inverse(hessian: Vector, root: Callable[[], Vector] | None = None) -> Callable[[Vector], Vector]:
+    """Solving with a positive semidefinite matrix. `root` gives R with RᵀR = hessian, for twice the digits."""
+    if len(hessian) == 0:
+        return lambda gradient: gradient
+    diagonal = hessian.diagonal()
+    # With no row on the margin the offset has no curvature: it gets a long step, which the line search cuts.
+    flat = ~(diagonal > 0)
+    scale = 1 / np.sqrt(np.where(flat, 1.0, diagonal))
+    scaled = hessian * scale * scale[:, None] + np.diag(flat)
+    triangle, failed = lapack.dpotrf(scaled)
+    if root is not None and (failed or triangle.diagonal().min() < 1e-6):
+        triangle = np.linalg.qr(np.vstack([root() * scale, np.diag(flat + 1e-15)]), mode="r")
+    elif failed:
+        triangle, _ = lapack.dpotrf(scaled + 1e-12 * len(scaled) * np.eye(len(scaled)))
+
+    def solve(gradient: Vector) -> Vector:
+        step = scale * lapack.dpotrs(triangle, scale * gradient)[0]
+        return np.where(flat, 10 * np.sign(gradient), step)
+
+    return solve
+
+
+def _explicit(program: Program, curvature: Vector) -> System:
+    free = np.flatnonzero(curvature)
+    rows, rest = program.rows[free], program.background
+    hessian = weighted_gram(rows, curvature[free]) + np.diag(program.penalty)
+    if rest is not None:
+        hessian += rest.hessian
+
+    def root() -> Vector:
+        parts = [dense(scale_rows(rows, np.sqrt(curvature[free]))), np.diag(np.sqrt(program.penalty))]
+        return np.vstack(parts if rest is None else [*parts, factor(rest.hessian).T])
+
+    solve = inverse(hessian, root)
+
+    def direction(gradient: Vector, residual: Vector) -> Direction:
+        step = solve(-gradient)
+        return Direction(
+            step, residual, program.rows @ step, float(-gradient @ step), program.stiffness(step)
+        )
+
+    return direction
+
+
+def _bordered(program: Program, curvature: Vector, run: Run) -> System:
+    """Eliminates γ on the free rows, which leaves a small system in θ."""
+    gram = program.gram
+    assert gram is not None
+    free = np.flatnonzero(curvature > 1e-100)
+    ridge, border = 1 / curvature[free], program.rows[free]
+    solve_free = gram.solver(free, ridge, run) if len(free) else lambda columns: columns
+    response = solve_free(border) if border.size else border
+    schur = border.T @ response
+    solve_border = inverse((schur + schur.T) / 2 + np.diag(program.penalty))
+
+    def direction(gradient: Vector, residual: Vector) -> Direction:
+        gamma = residual.copy()
+        gamma[free] = 0
+        wanted = ridge * residual[free] - gram.times(gamma)[free]
+        partial = solve_free(wanted[:, None])[:, 0]
+        theta = solve_border(border.T @ (partial - residual[free]) - gradient)
+        gamma[free] = partial - response @ theta
+        image = gram.times(gamma)
+        descent = float(residual @ image - gradient @ theta)
+        stiffness = program.stiffness(theta) + max(float(gamma @ image), 0.0)
+        return Direction(theta, gamma, image + program.rows @ theta, descent, stiffness)
+
+    return direction

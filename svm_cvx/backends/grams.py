@@ -1,0 +1,77 @@
+"""Gram matrices for the Newton method: held whole and factored, or applied as products."""
+
+from collections.abc import Callable
+from typing import Protocol
+
+import numpy as np
+from scipy.linalg import lapack
+
+from svm_cvx.base.arrays import Indices, Matrix, Vector, squared_norms
+from svm_cvx.base.run import Run
+
+Solver = Callable[[Vector], Vector]
+
+
+class Gram(Protocol):
+    diagonal: Vector
+    is_exact: bool  # whether its solves are
+
+    def times(self, gamma: Vector) -> Vector: ...
+
+    def solver(self, free: Indices, ridge: Vector, run: Run) -> Solver:
+        """A function that solves (Q[free, free] + diag(ridge))·X = columns."""
+
+
+class DenseGram:
+    is_exact = True
+
+    def __init__(self, Q: Vector) -> None:
+        self.Q, self.diagonal = Q, Q.diagonal()
+
+    def times(self, gamma: Vector) -> Vector:
+        used = np.flatnonzero(gamma)
+        return gamma[used] @ self.Q[used] if 4 * len(used) < len(gamma) else self.Q @ gamma
+
+    def solver(self, free: Indices, ridge: Vector, run: Run) -> Solver:
+        for extra in (0.0, 1e-14, 1e-12, 1e-10, 1e-6):  # round-off can leave a singular Q slightly indefinite
+            matrix = self.Q.take(free, axis=0).take(free, axis=1)
+            matrix.flat[:: len(free) + 1] += ridge + extra * self.diagonal.max()
+            triangle, failed = lapack.dpotrf(matrix.T, lower=True, clean=False, overwrite_a=True)
+            if not failed:
+                break
+        return lambda columns: lapack.dpotrs(triangle, columns, lower=True)[0]
+
+
+class ProductGram:
+    """Q = ZZᵀ, never formed: time and memory follow the nonzeros of Z. Solves are by conjugate gradients."""
+
+    is_exact = False
+    _REDUCTION = 1e-2
+    _MOST_STEPS = 500
+
+    def __init__(self, Z: Matrix) -> None:
+        self.Z, self.diagonal = Z, squared_norms(Z)
+
+    def times(self, gamma: Vector) -> Vector:
+        return self.Z @ (self.Z.T @ gamma)
+
+    def solver(self, free: Indices, ridge: Vector, run: Run) -> Solver:
+        Z = self.Z[free]
+        transposed, scaling = Z.T, 1 / (self.diagonal[free] + ridge)
+
+        def solve(wanted: Vector) -> Vector:
+            x, residual = np.zeros(len(wanted)), wanted.copy()
+            direction = scaling * residual
+            size = first = residual @ direction
+            for _ in range(self._MOST_STEPS):
+                if size <= self._REDUCTION**2 * first or run.expired:
+                    break
+                image = Z @ (transposed @ direction) + ridge * direction
+                length = size / (direction @ image)
+                x += length * direction
+                residual -= length * image
+                size, previous = residual @ (scaling * residual), size
+                direction = scaling * residual + size / previous * direction
+            return x
+
+        return lambda columns: np.column_stack([solve(column) for column in columns.T])

@@ -1,0 +1,109 @@
+"""`newton` on a linear problem that is in memory: laying it out as a `Program`, and reading the result."""
+
+import numpy as np
+from scipy import sparse
+
+from svm_cvx.backends.grams import DenseGram, Gram, ProductGram
+from svm_cvx.backends.program import Background, Program, State
+from svm_cvx.backends.proximal import minimise
+from svm_cvx.base.arrays import (
+    Indices,
+    Matrix,
+    Vector,
+    append_columns,
+    dense,
+    dense_if_cheaper,
+    entries,
+    scale_rows,
+    smallest,
+    squared_norms,
+    stack_rows,
+)
+from svm_cvx.base.run import Run
+from svm_cvx.data.points import Iterate
+from svm_cvx.data.svm import SVM
+
+_NARROW = 600  # features; up to here an N × N system is always cheap
+_DENSE_NARROW = 3000
+_HEAVY_COLUMNS = 300
+_DENSE_GRAM_ROWS = 3000
+
+
+def is_narrow(svm: SVM) -> bool:
+    """Whether Newton's system is better solved in the features than in the rows."""
+    m, n = svm.sample.X.shape
+    if svm.sample.is_streamed or n <= _NARROW:
+        return True
+    return n <= min(m, _DENSE_NARROW) and 20 * entries(svm.sample.X) >= m * n
+
+
+def newton(svm: SVM, start: Iterate, run: Run, background: Background | None = None) -> tuple[Iterate, bool]:
+    """The optimum, from any start, and whether it was reached. A `background` is over (w, offset)."""
+    sample, own, m = svm.sample, svm.restrictions, len(svm.sample)
+    assert start.w is not None
+    X = sample.rows.take(np.arange(m))
+    Z = scale_rows(X, sample.signs)
+    units = _constraint_units(svm)
+    if len(own):  # a·w ≤ h is the margin condition −a·w ≥ −h of a row with no offset and no slack
+        constraints = scale_rows(own.A, -units)
+        Z = stack_rows([Z, constraints if sparse.issparse(Z) or not is_narrow(svm) else dense(constraints)])
+    offsets = np.r_[sample.signs, np.zeros(len(own))][:, None][:, : int(sample.fit_intercept)]
+    if background is not None or is_narrow(svm):
+        explicit, light, gram = np.arange(Z.shape[1]), None, None
+        rows = append_columns(dense_if_cheaper(Z), offsets)
+    else:
+        explicit = _heavy_columns(Z)
+        light = _without_columns(Z, explicit)
+        rows, gram = np.hstack([dense(Z[:, explicit]), offsets]), _gram(light)
+    weights = np.where(sample.weights > 0, sample.weights, sample.weights.max())
+    program = Program(
+        rows,
+        penalty=np.r_[np.ones(len(explicit)), np.zeros(offsets.shape[1])],
+        target=np.r_[np.ones(m), -units * own.h],
+        loss=svm.loss(),
+        weights=np.r_[weights, np.full(len(own), weights.sum())],
+        lower=own.lower,
+        gram=gram,
+        background=background,
+        noise=0.0 if gram is None else 1e-15,
+    )
+    theta = np.r_[start.w[explicit], start.offset][: rows.shape[1]]
+    alpha = np.clip(np.r_[start.alpha, start.mu / units], *program.bounds)
+    state, converged = minimise(program, State(theta, alpha, alpha), run)
+    w = np.zeros(Z.shape[1]) if light is None else light.T @ state.gamma
+    w[explicit] = state.theta[: len(explicit)]
+    offset = float(state.theta[-1]) if sample.fit_intercept else 0.0
+    return Iterate(w, offset, state.alpha[:m], state.alpha[m:] * units), converged
+
+
+def _constraint_units(svm: SVM) -> Vector:
+    """Factors that make each constraint's row as large as the data in the columns that it uses."""
+    own = svm.restrictions
+    if len(own) == 0:
+        return np.zeros(0)
+    extents = svm.sample.rows.extents
+    sizes = np.sqrt(own.A.power(2) @ np.where(extents > 0, extents, extents.max() or 1.0) ** -2.0)
+    return 1 / np.where(sizes > 0, sizes, 1.0)
+
+
+def _heavy_columns(Z: Matrix) -> Indices:
+    """Columns so large that they would drown the others in the Gram matrix."""
+    energies = np.bincount(Z.indices, Z.data**2, Z.shape[1]) if sparse.issparse(Z) else squared_norms(Z.T)
+    largest = smallest(-energies, _HEAVY_COLUMNS)
+    typical_eigenvalue = np.delete(energies, largest).sum() / Z.shape[0]
+    return np.sort(largest[energies[largest] > 1e4 * typical_eigenvalue])
+
+
+def _without_columns(Z: Matrix, columns: Indices) -> Matrix:
+    if len(columns) == 0:
+        return Z
+    kept = np.ones(Z.shape[1])
+    kept[columns] = 0
+    return Z @ sparse.diags_array(kept) if sparse.issparse(Z) else Z * kept
+
+
+def _gram(Z: Matrix) -> Gram:
+    m = Z.shape[0]
+    if m <= _DENSE_GRAM_ROWS and m * m <= 10**6 + 4 * entries(Z):
+        return DenseGram(dense(Z @ Z.T))
+    return ProductGram(Z)

@@ -1,0 +1,95 @@
+"""Array types, and the few operations that must not care whether a matrix is dense or sparse."""
+
+from collections.abc import Iterator
+from typing import Any, TypeAlias
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy import sparse
+
+Vector: TypeAlias = NDArray[Any]
+Indices: TypeAlias = NDArray[np.intp]
+Matrix: TypeAlias = Any  # a 2-D ndarray or a CSR array
+
+
+def dense(matrix: Matrix) -> Vector:
+    return matrix.toarray() if sparse.issparse(matrix) else matrix
+
+
+def entries(matrix: Matrix) -> int:
+    """How many numbers the matrix stores."""
+    return int(matrix.nnz if sparse.issparse(matrix) else matrix.shape[0] * matrix.shape[1])
+
+
+def terms_per_row(matrix: Matrix) -> int:
+    """The length of the longest sum in `matrix @ vector`."""
+    return int(np.diff(matrix.indptr).max(initial=0) if sparse.issparse(matrix) else matrix.shape[1])
+
+
+def dense_if_cheaper(matrix: Matrix) -> Matrix:
+    """A tile or working set as a dense array, where it is too small or too full to gain from sparsity."""
+    cells = matrix.shape[0] * matrix.shape[1]
+    return dense(matrix) if cells <= 50_000 + 4 * entries(matrix) else matrix
+
+
+def scale_rows(matrix: Matrix, factors: Vector) -> Matrix:
+    if not sparse.issparse(matrix):
+        return matrix * factors[:, None]
+    data = matrix.data * np.repeat(factors, np.diff(matrix.indptr))
+    return sparse.csr_array((data, matrix.indices, matrix.indptr), shape=matrix.shape)
+
+
+def squared_norms(matrix: Matrix) -> Vector:
+    """‖row‖² for each row."""
+    if sparse.issparse(matrix):
+        return np.asarray(matrix.power(2).sum(axis=1)).ravel()
+    return np.einsum("ij,ij->i", matrix, matrix)
+
+
+def column_extents(matrix: Matrix) -> Vector:
+    """The largest magnitude in each column; not finite where the column is not."""
+    m, n = matrix.shape
+    if sparse.issparse(matrix):
+        extents = np.zeros(n)
+        with np.errstate(invalid="ignore"):
+            np.maximum.at(extents, matrix.indices, np.abs(matrix.data))
+        return extents
+    # NumPy reduces long rows many times faster than short ones, so fold several rows into one.
+    fold = 64 if matrix.flags.c_contiguous and 0 < n < 512 else 1
+    whole = m - m % fold
+    folded = matrix[:whole].reshape(whole // fold, fold * n)
+    extents = np.maximum(folded.max(axis=0, initial=0), -folded.min(axis=0, initial=0))
+    return np.vstack([extents.reshape(fold, n), np.abs(matrix[whole:])]).max(axis=0)
+
+
+def weighted_gram(matrix: Matrix, weights: Vector) -> Vector:
+    """Σ weightᵢ xᵢxᵢᵀ, for weights ≥ 0."""
+    scaled = scale_rows(dense_if_cheaper(matrix), np.sqrt(weights))
+    return dense(scaled.T @ scaled)
+
+
+def stack_rows(parts: list[Matrix]) -> Matrix:
+    if any(map(sparse.issparse, parts)):
+        return sparse.vstack([sparse.csr_array(part) for part in parts], format="csr")
+    return np.concatenate(parts)
+
+
+def append_columns(matrix: Matrix, columns: Vector) -> Matrix:
+    if sparse.issparse(matrix):
+        return sparse.hstack([matrix, sparse.csr_array(columns)], format="csr")
+    return np.hstack([matrix, columns])
+
+
+def smallest(values: Vector, count: int) -> Indices:
+    """The positions of the `count` smallest values, in no order."""
+    return np.arange(len(values)) if count >= len(values) else np.argpartition(values, count)[:count]
+
+
+def tiles(length: int, size: int) -> Iterator[slice]:
+    return (slice(start, min(start + size, length)) for start in range(0, length, size))
+
+
+def read_only(array: Vector) -> Vector:
+    view = array.view()
+    view.flags.writeable = False
+    return view

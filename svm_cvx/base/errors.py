@@ -1,0 +1,42 @@
+"""Everything that the package raises on purpose."""
+
+from typing import Any
+
+from svm_cvx.base.arrays import Vector
+
+
+class SVMError(Exception):
+    """The root of the package's errors."""
+
+    def __str__(self) -> str:
+        # Evidence follows the message in `args`, so that errors survive pickling between processes.
+        return str(self.args[0]) if self.args else ""
+
+
+class InputError(SVMError, ValueError):
+    """The data or a setting is not valid."""
+
+
+class UnsupportedError(SVMError):
+    """This back end, or this operation, cannot do this problem."""
+
+
+class InfeasibleError(SVMError):
+    """No w satisfies the user's own constraints."""
+
+
+class NotSeparableError(SVMError):
+    """No hard margin exists: `witness` holds the λ per row, and no margin exceeds `margin_bound`."""
+
+    def __init__(self, message: str, witness: Vector, margin_bound: float) -> None:
+        super().__init__(message, witness, margin_bound)
+        self.witness = witness
+        self.margin_bound = margin_bound
+
+
+class NotCertifiedError(SVMError):
+    """The checker did not accept the answer. `solution` is the best point, if a solve raised this."""
+
+    def __init__(self, message: str, solution: Any = None) -> None:
+        super().__init__(message, solution)
+        self.solution = solution

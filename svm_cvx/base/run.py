@@ -1,0 +1,66 @@
+"""One solve in progress: its goal, its clock, and the record of what has run."""
+
+import math
+import time
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+
+@dataclass(frozen=True)
+class Step:
+    """A stage of a solve. `gap` is the relative gap after it, on the rows it worked on, or None if unmeasured."""
+
+    name: str
+    seconds: float
+    gap: float | None
+
+
+class Run:
+    def __init__(
+        self,
+        tol: float,
+        time_limit: float | None = None,
+        raw: bool = False,
+        progress: bool = False,
+        options: Mapping[str, Any] | None = None,
+    ) -> None:
+        self.tol = tol
+        self.raw = raw
+        self.options = dict(options or {})
+        self.steps: list[Step] = []
+        self._lap = time.perf_counter()
+        self._deadline = self._lap + (math.inf if time_limit is None else time_limit)
+        self._bar = None
+        if progress:
+            from tqdm import tqdm
+
+            # The bar fills by digits of the gap, from 1 down to tol.
+            self._bar = tqdm(total=1.0, miniters=0, bar_format="{bar:20} {elapsed} {desc}")
+
+    @property
+    def seconds_left(self) -> float:
+        return self._deadline - time.perf_counter()
+
+    @property
+    def expired(self) -> bool:
+        return self.seconds_left <= 0
+
+    def finished(self, name: str, gap: float | None = None) -> None:
+        """Record that the time since the last step went to `name`."""
+        now = time.perf_counter()
+        self.steps.append(Step(name, now - self._lap, gap))
+        self._lap = now
+        self.show(name, gap)
+
+    def show(self, name: str, gap: float | None = None) -> None:
+        if self._bar is None:
+            return
+        if gap is not None and gap < 1:
+            self._bar.n = math.log(max(gap, self.tol)) / math.log(self.tol)
+        self._bar.set_description_str(name if gap is None else f"{name}: gap {gap:.1e}", refresh=False)
+        self._bar.update(0)
+
+    def close(self) -> None:
+        if self._bar is not None:
+            self._bar.close()

@@ -1,0 +1,73 @@
+"""What prediction needs, apart from the training problem."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from svm_cvx.base.arrays import Matrix, Vector, tiles
+from svm_cvx.base.errors import InputError
+from svm_cvx.base.threads import serial_blas
+from svm_cvx.data import validation
+from svm_cvx.data.embedding import Embedding
+from svm_cvx.data.kernels import Kernel, embed
+from svm_cvx.data.rows import shifted
+from svm_cvx.data.sample import rows_of
+
+_ROWS_AT_ONCE = 2**16
+
+
+@dataclass(frozen=True, eq=False)
+class Classifier:
+    """f(x) = weights·x + b for a linear kernel, and Σ weightⱼ·K(centreⱼ, x) + b for the others.
+
+    With "precomputed", x is a row of kernel values against the training rows, so that too is linear in x.
+    """
+
+    classes: Vector
+    kernel: Kernel
+    weights: Vector
+    b: float
+    centres: Matrix | None = None
+    feature_names: tuple[str, ...] | None = None
+
+    @property
+    def features(self) -> int:
+        return len(self.weights) if self.centres is None else int(self.centres.shape[1])
+
+    def decision_function(self, X: Any) -> Vector:
+        X = validation.matrix(self._in_training_order(X))
+        if X.shape[1] != self.features:
+            what = "one for each training row" if self.kernel == "precomputed" else "as in training"
+            raise InputError(f"X has {X.shape[1]} features, but the model expects {self.features}, {what}.")
+        if self.centres is None:
+            return self._linear_scores(X) + self.b
+        scores = np.empty(X.shape[0])
+        with serial_blas():
+            for span in tiles(X.shape[0], _ROWS_AT_ONCE):
+                rows = shifted(X[span], np.zeros(self.features))
+                validation.require_finite(rows, span.start)
+                scores[span] = self._embedded.alike(rows).sums(self._embedded, self.weights)
+        return scores + self.b
+
+    def predict(self, X: Any) -> Vector:
+        return self.classes[(self.decision_function(X) > 0).astype(np.intp)]
+
+    @cached_property
+    def _embedded(self) -> Embedding:
+        return embed(self.kernel, self.centres)
+
+    def _linear_scores(self, X: Matrix) -> Vector:
+        m, n = X.shape
+        rows = rows_of(X, np.broadcast_to(np.int8(1), m), np.broadcast_to(1.0, m), np.zeros(n))
+        _ = rows.extents  # refuses NaN and inf
+        return rows.scores(self.weights)
+
+    def _in_training_order(self, X: Any) -> Any:
+        names = validation.column_names(X)
+        if names is None or self.feature_names is None or names == self.feature_names:
+            return X
+        if missing := [name for name in self.feature_names if name not in names]:
+            raise InputError(f"X lacks the columns {missing}, which the model was trained on. Add them.")
+        return X[list(self.feature_names)]

@@ -1,0 +1,1 @@
+"""The validated problem: sample, rows, kernels, loss and constraints."""

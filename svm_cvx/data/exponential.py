@@ -1,0 +1,53 @@
+"""An exponential that compiles to vector instructions, which NumPy's float64 one lacks without AVX-512.
+
+x = k·ln 2 + r with |r| ≤ ½·ln 2, so that eˣ = 2ᵏ·eʳ: a Taylor polynomial, and k written into the exponent bits.
+"""
+
+import math
+
+import numpy as np
+from numba import njit
+
+from svm_cvx.base.arrays import Vector
+
+_LOG2_E = 1 / math.log(2)
+_LN2_HEAD = 0.693359375  # few bits, so that k·head is exact
+_LN2_TAIL = -2.1219444005469058e-4
+_DOUBLE_TERMS = tuple(1 / math.factorial(n) for n in range(12, -1, -1))
+_SINGLE_TERMS = tuple(np.float32(1 / math.factorial(n)) for n in range(6, -1, -1))
+_compiled = njit(cache=True, nogil=True, fastmath={"contract", "nnan", "nsz"})
+
+
+def exp_in_place(exponents: Vector) -> Vector:
+    """eˣ for x up to about 0. It stays above the subnormal range, where arithmetic is very slow."""
+    exponents = np.ascontiguousarray(exponents)
+    (_single if exponents.dtype == np.float32 else _double)(exponents.reshape(-1))
+    return exponents
+
+
+@_compiled
+def _double(values: Vector) -> None:
+    for i in range(len(values)):
+        x = max(values[i], -600.0)
+        k = np.rint(x * _LOG2_E)
+        r = x - k * _LN2_HEAD - k * _LN2_TAIL
+        series = 0.0
+        for term in _DOUBLE_TERMS:
+            series = series * r + term
+        # Adding 2⁵² leaves the biased exponent in the low bits.
+        bits = np.float64(k + (2.0**52 + 1023)).view(np.int64)
+        values[i] = series * np.int64(bits << 52).view(np.float64)
+
+
+@_compiled
+def _single(values: Vector) -> None:
+    single = np.float32
+    for i in range(len(values)):
+        x = max(values[i], single(-50))
+        k = np.rint(x * single(_LOG2_E))
+        r = x - k * single(_LN2_HEAD) - k * single(_LN2_TAIL)
+        series = single(0)
+        for term in _SINGLE_TERMS:
+            series = series * r + term
+        bits = single(k + single(2**23 + 127)).view(np.int32)
+        values[i] = series * np.int32(bits << 23).view(np.float32)

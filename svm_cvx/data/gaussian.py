@@ -1,0 +1,130 @@
+"""The RBF kernel, by matrix products where they are accurate and by differences where they are not."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Self
+
+import numpy as np
+from scipy import sparse
+from scipy.spatial.distance import cdist
+
+from svm_cvx.base.arrays import (
+    Indices,
+    Matrix,
+    Vector,
+    append_columns,
+    dense,
+    squared_norms,
+    terms_per_row,
+    tiles,
+)
+from svm_cvx.base.roundoff import roundoff
+from svm_cvx.data.embedding import Embedding, Tiler, inner_products
+from svm_cvx.data.rows import far_origin, shifted
+
+# The product's exponent is off by eps·γ‖x − origin‖². Rows beyond this reach use differences.
+_REACH = 256.0
+_FEW_ROWS = 400  # differences are quick enough for all rows of a sample this small
+_COMPILED_FROM = 2000  # rows; below this NumPy's exponential costs less than loading Numba
+_NEGLIGIBLE = -80.0
+
+
+@dataclass(frozen=True, eq=False)
+class GaussianRows(Embedding):
+    """Each row is lifted to (√(2γ)·x, −γ‖x‖², 1), so that one product gives the exponent −γ‖x − x′‖²."""
+
+    X: Matrix
+    rows: Indices
+    lifted: Matrix
+    radii: Vector  # γ‖x − origin‖²
+    gamma: float
+    origin: Vector
+    reach: float
+    compiled: bool
+
+    @classmethod
+    def of(cls, X: Matrix, gamma: float, origin: Vector | None = None) -> Self:
+        m = X.shape[0]
+        if origin is None:
+            origin = _typical_row(X)
+        scaled = shifted(X, origin) * np.sqrt(2 * gamma)
+        radii = squared_norms(scaled) / 2
+        lifted = append_columns(scaled, np.column_stack([-radii, np.ones(m)]))
+        reach = -1.0 if m <= _FEW_ROWS and X.shape[1] <= 100 and not sparse.issparse(X) else _REACH
+        return cls(X, np.arange(m), lifted, radii, gamma, origin, reach, m >= _COMPILED_FROM)
+
+    def __len__(self) -> int:
+        return len(self.rows)
+
+    def take(self, indices: Indices | slice) -> Self:
+        return replace(self, rows=self.rows[indices], lifted=self.lifted[indices], radii=self.radii[indices])
+
+    def alike(self, X: Matrix) -> Self:
+        return self.of(
+            X if sparse.issparse(self.X) == sparse.issparse(X) else self._stored_alike(X),
+            self.gamma,
+            self.origin,
+        )
+
+    def _stored_alike(self, X: Matrix) -> Matrix:
+        return sparse.csr_array(X) if sparse.issparse(self.X) else dense(X)
+
+    def rough(self) -> Self:
+        return replace(self, lifted=self.lifted.astype(np.float32)) if self.radii.mean() < 8 else self
+
+    @cached_property
+    def diagonal(self) -> Vector:
+        return np.ones(len(self))
+
+    def tiler(self, centres: Self) -> Tiler:
+        n = self.X.shape[1]
+        products = inner_products(centres.lifted[:, np.r_[:n, n + 1, n]])
+        exponentiate = self._exponential()
+        any_far = self._any_far
+
+        def tile(rows: slice) -> Vector:
+            exponents = products(self.lifted[rows])
+            if any_far:
+                self._redo_far_rows(exponents, rows, centres)
+            return exponentiate(exponents)
+
+        return tile
+
+    @cached_property
+    def _any_far(self) -> bool:
+        return bool((self.radii > self.reach).any())
+
+    def _exponential(self) -> Callable[[Vector], Vector]:
+        if not self.compiled:
+            return np.exp
+        from svm_cvx.data.exponential import exp_in_place
+
+        return exp_in_place
+
+    def _redo_far_rows(self, exponents: Vector, rows: slice, centres: Self) -> None:
+        radii = self.radii[rows]
+        far = np.flatnonzero(radii > self.reach)
+        if len(far) == 0:
+            return
+        A, B = self.X[self.rows[rows][far]], centres.X[centres.rows]
+        if not sparse.issparse(A):
+            exponents[far] = -self.gamma * cdist(A, B, "sqeuclidean")
+            return
+        doubt = 100 * np.finfo(exponents.dtype).eps * radii[far, None]
+        i, j = np.nonzero(exponents[far] + doubt > _NEGLIGIBLE)
+        for pairs in tiles(len(i), 4096):
+            exponents[far[i[pairs]], j[pairs]] = -self.gamma * squared_norms(A[i[pairs]] - B[j[pairs]])
+
+    def _abs(self, tile: Vector) -> Vector:
+        return tile
+
+    def _entry_errors(self, centres: Self, magnitudes: Vector, sizes: Vector) -> Vector:
+        cancelled = np.where(self.radii > self.reach, 0.0, self.radii)
+        return roundoff(terms_per_row(self.X)) * (1 + 2 * cancelled) * sizes
+
+
+def _typical_row(X: Matrix) -> Vector:
+    if X.shape[0] == 0:
+        return np.zeros(X.shape[1])
+    return far_origin(X) if sparse.issparse(X) else np.median(X[:: 1 + len(X) // 100], axis=0)

@@ -1,0 +1,60 @@
+"""The user's own affine constraints on w, as numbers."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any, Self
+
+import numpy as np
+from scipy import sparse
+
+from svm_cvx.base.arrays import Matrix, Vector, read_only
+from svm_cvx.base.errors import InputError
+from svm_cvx.data import validation
+
+
+@dataclass(frozen=True, eq=False)
+class Restrictions:
+    """Aw ≤ h, with equality on the rows so marked. `shapes` are those of the constraints as written."""
+
+    A: Matrix
+    h: Vector
+    equality: Vector
+    shapes: tuple[tuple[int, ...], ...]
+
+    @classmethod
+    def none(cls, features: int) -> Self:
+        return cls(sparse.csr_array((0, features)), np.zeros(0), np.zeros(0, bool), ())
+
+    def __len__(self) -> int:
+        return len(self.h)
+
+    def __add__(self, other: "Restrictions") -> "Restrictions":
+        return Restrictions(
+            sparse.vstack([self.A, other.A], format="csr"),
+            np.r_[self.h, other.h],
+            np.r_[self.equality, other.equality],
+            self.shapes + other.shapes,
+        )
+
+    @property
+    def lower(self) -> Vector:
+        """The bound on the multipliers."""
+        return np.where(self.equality, -np.inf, 0.0)
+
+    def spans(self) -> list[slice]:
+        """The rows of each constraint."""
+        sizes = [int(np.prod(shape)) for shape in self.shapes]
+        return [slice(end - size, end) for size, end in zip(sizes, np.cumsum(sizes), strict=True)]
+
+    def unflatten(self, multipliers: Vector) -> tuple[Vector, ...]:
+        parts = zip(self.spans(), self.shapes, strict=True)
+        return tuple(read_only(multipliers[span].reshape(shape, order="F")) for span, shape in parts)
+
+    def flatten(self, multipliers: Sequence[Any]) -> Vector:
+        if len(multipliers) != len(self.shapes):
+            raise InputError(
+                f"multipliers has {len(multipliers)} entries, but there are {len(self.shapes)} constraints. "
+                "Give one entry for each."
+            )
+        parts = [np.ravel(part, order="F") for part in multipliers]
+        return validation.vector(np.concatenate([np.zeros(0), *parts]), "multipliers, joined,", len(self))

@@ -1,0 +1,179 @@
+"""The rows of a linear problem, behind one operation: run a task on each block and collect the results.
+
+Arrays, memory maps and Dask arrays differ only in how that is done, so they share one solver and checker.
+"""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from functools import cached_property, reduce
+from typing import Any, TypeVar
+
+import numpy as np
+from scipy import sparse
+
+from svm_cvx.base.arrays import (
+    Indices,
+    Matrix,
+    Vector,
+    column_extents,
+    dense,
+    entries,
+    terms_per_row,
+    tiles,
+)
+from svm_cvx.base.roundoff import add_dot, roundoff
+from svm_cvx.base.threads import in_parallel
+from svm_cvx.data.validation import LARGEST_VALUE, require_finite
+
+Result = TypeVar("Result")
+
+BLOCK_ENTRIES = 2**20  # a block is read from memory once, and then stays in the cache for the whole task
+
+
+def far_origin(X: Matrix) -> Vector:
+    """A typical value for each column that lies far from zero for its spread, and 0 for the others.
+
+    Subtracting it saves the digits that such columns would cancel. They are full, so sparsity survives.
+    """
+    probe = X[np.linspace(0, X.shape[0] - 1, min(X.shape[0], 41)).astype(np.intp)]
+    origin = np.zeros(X.shape[1])
+    columns: Indices | slice = slice(None)
+    if sparse.issparse(probe):
+        columns = np.flatnonzero(2 * np.bincount(probe.indices) >= probe.shape[0])
+        probe = probe[:, columns]
+    values = np.sort(np.asarray(dense(probe), dtype=np.float64), axis=0)
+    trim = len(values) // 10
+    middle = values[len(values) // 2]
+    with np.errstate(invalid="ignore"):
+        spread = values[-1 - trim] - values[trim]
+    # Indicator columns have no spread, but cancel nothing either.
+    far = (np.abs(middle) > 16 * spread) & ((spread > 0) | (np.abs(middle) != 1))
+    origin[columns] = np.where(far, middle, 0.0)
+    return origin
+
+
+def shifted(X: Matrix, origin: Vector) -> Matrix:
+    """X − origin, in float64."""
+    if not origin.any():
+        return X if sparse.issparse(X) else np.asarray(X, dtype=np.float64)
+    if sparse.issparse(X):
+        return X - sparse.csr_array(np.ones((X.shape[0], 1))) @ sparse.csr_array(origin[None, :])
+    return np.asarray(X) - origin
+
+
+@dataclass(frozen=True)
+class Block:
+    """Consecutive rows as they are stored."""
+
+    stored: Matrix
+    signs: Vector
+    weights: Vector
+    start: int
+    origin: Vector
+
+    def load(self, rows: Indices | None = None) -> Matrix:
+        """The rows in float64, measured from the origin."""
+        return shifted(self.stored if rows is None else self.stored[rows], self.origin)
+
+    def own(self, indices: Indices) -> Indices:
+        """Those of the sample's sorted `indices` that lie in this block, counted from its start."""
+        first, last = np.searchsorted(indices, [self.start, self.start + len(self.signs)])
+        return indices[first:last] - self.start
+
+
+def split(X: Matrix, signs: Vector, weights: Vector, origin: Vector, start: int = 0) -> list[Block]:
+    m, n = X.shape
+    # Each block returns sums as long as a row, so a block must be much larger than that.
+    count = entries(X) // max(BLOCK_ENTRIES, 16 * n)
+    if count <= 1:
+        return [Block(X, signs, weights, start, origin)]
+    return [Block(X[t], signs[t], weights[t], start + t.start, origin) for t in tiles(m, -(-m // count))]
+
+
+def run_on(block: Block, task: Callable[..., Result], per_row: tuple[Vector, ...], first: int = 0) -> Result:
+    own = slice(block.start - first, block.start - first + len(block.signs))
+    return task(block, *(values[own] for values in per_row))
+
+
+class Rows:
+    """Rows in an array, sparse array or memory map, measured from `origin`.
+
+    Solvers work with the offset at that origin, b + w·origin; `local_offset` and `user_offset` convert.
+    """
+
+    def __init__(self, X: Matrix, signs: Vector, weights: Vector, origin: Vector) -> None:
+        self.shape: tuple[int, int] = X.shape
+        self.origin = origin
+        self.passes = 0
+        self._X, self._signs, self._weights = X, signs, weights
+
+    @cached_property
+    def _blocks(self) -> list[Block]:
+        X, origin = self._X, self.origin
+        if sparse.issparse(X):  # shifting sparse rows is too slow to repeat on each pass
+            X, origin = shifted(X, origin), np.zeros_like(origin)
+        return split(X, self._signs, self._weights, origin)
+
+    def scan(self, task: Callable[..., Result], *per_row: Vector) -> Iterator[Result]:
+        """One pass: `task(block, *its slices of per_row)` for each block, in order."""
+        self.passes += 1
+        return in_parallel(lambda block: run_on(block, task, per_row), self._blocks)
+
+    def gather(
+        self, task: Callable[..., tuple[Vector, Vector | float]], *per_row: Vector
+    ) -> tuple[Vector, Any]:
+        """One pass whose task returns a number for each row, and a term to be summed over the blocks."""
+        values, total, start = np.empty(self.shape[0]), 0.0, 0
+        for part, term in self.scan(task, *per_row):
+            values[start : start + len(part)] = part
+            total, start = total + term, start + len(part)
+        return values, total
+
+    def take(self, indices: Indices) -> Matrix:
+        """The rows at the sorted `indices`, in memory."""
+        if len(indices) == self.shape[0]:
+            return shifted(self._X, self.origin)
+        return shifted(self._X[indices], self.origin)
+
+    def scores(self, w: Vector) -> Vector:
+        return self.gather(lambda block: (block.load() @ w, 0.0))[0]
+
+    def margins_and_sum(self, w: Vector, offset: float, coefficients: Vector) -> tuple[Vector, Vector]:
+        """yᵢf(xᵢ) and Σ coefficientᵢ xᵢ, from one reading of the rows."""
+
+        def both(block: Block, own: Vector) -> tuple[Vector, Vector]:
+            X = block.load()
+            return block.signs * (X @ w + offset), X.T @ own
+
+        return self.gather(both, coefficients)
+
+    def combine(self, coefficients: Vector) -> Vector:
+        """Σ coefficientᵢ xᵢ."""
+        return reduce(np.add, self.scan(lambda block, c: block.load().T @ c, coefficients))
+
+    @cached_property
+    def extents(self) -> Vector:
+        """The largest magnitude in each column. The pass that finds it refuses NaN and inf."""
+        return reduce(np.maximum, self.scan(_checked_extents))
+
+    @cached_property
+    def _score_roundoff(self) -> float:
+        return roundoff(terms_per_row(self._X) + np.count_nonzero(self.origin) + 1)
+
+    def score_error(self, w: Vector, local_offset: float) -> float:
+        """How far round-off can move any row's computed score."""
+        return self._score_roundoff * float(self.extents @ np.abs(w) + abs(local_offset))
+
+    def local_offset(self, w: Vector, b: float) -> float:
+        return add_dot(b, w, self.origin)
+
+    def user_offset(self, w: Vector, local_offset: float) -> float:
+        return add_dot(local_offset, -w, self.origin)
+
+
+def _checked_extents(block: Block) -> Vector:
+    with np.errstate(invalid="ignore"):
+        extents = column_extents(block.load())
+    if not extents.max() <= LARGEST_VALUE:
+        require_finite(block.stored, block.start)
+    return extents

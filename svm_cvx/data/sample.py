@@ -1,0 +1,111 @@
+"""The validated training sample."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, Self
+
+import numpy as np
+from scipy import sparse
+
+from svm_cvx.base.arrays import Matrix, Vector, entries, read_only
+from svm_cvx.base.errors import InputError, UnsupportedError
+from svm_cvx.base.limits import require_memory
+from svm_cvx.data import kernels, validation
+from svm_cvx.data.definiteness import require_psd
+from svm_cvx.data.embedding import Embedding
+from svm_cvx.data.kernels import Kernel
+from svm_cvx.data.rows import Rows, far_origin, shifted
+
+_COPY_UP_TO = 2**21  # entries; a larger dense X is used in place
+
+
+@dataclass(frozen=True, eq=False)
+class Sample:
+    X: Matrix
+    signs: Vector  # ±1, one byte a row
+    weights: Vector
+    classes: Vector
+    kernel: Kernel
+    fit_intercept: bool
+    feature_names: tuple[str, ...] | None = None
+    may_shift: bool = True  # False for rows that are measured from an origin already
+
+    @classmethod
+    def validated(cls, X: Any, y: Any, sample_weight: Any, kernel: Any, fit_intercept: Any) -> Self:
+        kernel = kernels.validated(kernel)
+        if fit_intercept not in (True, False):
+            raise InputError(f"fit_intercept is {fit_intercept!r}, but it must be True or False.")
+        names = None if kernel == "precomputed" else validation.column_names(X)
+        X = validation.matrix(X)
+        if validation.is_streamed(X) and kernel != "linear":
+            raise UnsupportedError(
+                "Only the linear kernel works on chunks of a memory map or Dask array. "
+                "Use kernel='linear', or load the rows with numpy.array(X) if they fit in memory."
+            )
+        classes, signs = validation.labels(y, X.shape[0])
+        weights = validation.weights(sample_weight, signs, classes)
+        sample = cls(_protected(X, kernel), signs, weights, classes, kernel, bool(fit_intercept), names)
+        if not sample.is_linear:
+            sample._require_valid_kernel()
+        elif not sample.is_streamed:  # streamed rows are checked by their first pass
+            _ = sample.rows.extents
+        return sample
+
+    def _require_valid_kernel(self) -> None:
+        validation.require_finite(self.X)
+        if self.kernel == "precomputed" and self.X.shape[0] != self.X.shape[1]:
+            raise InputError(
+                f"A precomputed kernel must be square, but X has shape {self.X.shape}. "
+                "Pass the kernel matrix of the training rows."
+            )
+        if self.kernel == "precomputed" and sparse.issparse(self.X):
+            require_memory(8 * len(self) ** 2, "The dense kernel matrix", "Pass the kernel as a function.")
+        with np.errstate(over="ignore", invalid="ignore"):
+            if not np.abs(self.embedding.diagonal).max() <= validation.LARGEST_VALUE:
+                raise InputError("The kernel's values overflow. Rescale the features, or lower gamma.")
+        if not kernels.is_psd_by_construction(self.kernel):
+            require_psd(self.embedding)
+
+    def __len__(self) -> int:
+        return len(self.signs)
+
+    @property
+    def is_linear(self) -> bool:
+        return self.kernel == "linear"
+
+    @property
+    def is_streamed(self) -> bool:
+        return validation.is_streamed(self.X)
+
+    @cached_property
+    def rows(self) -> Rows:
+        """The rows of a linear problem. Only an offset can absorb a shift of the origin."""
+        origin = np.zeros(self.X.shape[1])
+        if self.fit_intercept and self.may_shift:
+            origin = far_origin(self.X[:1000].compute() if validation.is_dask(self.X) else self.X)
+        return rows_of(self.X, self.signs, self.weights, origin)
+
+    @cached_property
+    def embedding(self) -> Embedding:
+        """The rows in feature space. Linear ones are measured from the origin of `rows`."""
+        return kernels.embed(self.kernel, shifted(self.X, self.rows.origin) if self.is_linear else self.X)
+
+
+def rows_of(X: Matrix, signs: Vector, weights: Vector, origin: Vector) -> Rows:
+    if not validation.is_dask(X):
+        return Rows(X, signs, weights, origin)
+    from svm_cvx.data.dask_rows import DaskRows
+
+    return DaskRows(X, signs, weights, origin)
+
+
+def _protected(X: Matrix, kernel: Kernel) -> Matrix:
+    """X as the sample keeps it: read-only, and a copy of its own unless that would be costly."""
+    if validation.is_streamed(X):
+        return X
+    if sparse.issparse(X):  # validation has copied it
+        X.data = read_only(X.data)
+        return X
+    if entries(X) <= _COPY_UP_TO:
+        return read_only(np.array(X, dtype=np.float64, order="C"))
+    return read_only(X if kernel == "linear" else np.asarray(X, dtype=np.float64))

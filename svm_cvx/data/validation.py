@@ -1,0 +1,174 @@
+"""Turning what users pass into arrays and numbers, or into an error that names the cause."""
+
+import math
+from numbers import Real
+from typing import Any
+
+import numpy as np
+from scipy import sparse
+
+from svm_cvx.base.arrays import Matrix, Vector, read_only
+from svm_cvx.base.errors import InputError
+from svm_cvx.base.limits import require_memory
+
+LARGEST_VALUE = 1e100  # squares of larger values, summed and scaled by C, would overflow
+
+
+def number(
+    value: Any, name: str, *, at_least: float = -math.inf, above: float = -math.inf, remedy: str = ""
+) -> float:
+    """A finite real number within its range."""
+    if isinstance(value, Real) and math.isfinite(value) and at_least <= float(value) > above:
+        return float(value)
+    bound = f" > {above:g}" if above > -math.inf else f" ≥ {at_least:g}" if at_least > -math.inf else ""
+    raise InputError(f"{name} is {value!r}, but it must be a finite number{bound}. {remedy}".strip())
+
+
+def is_dask(X: Any) -> bool:
+    return hasattr(X, "__dask_graph__") and hasattr(X, "chunks")
+
+
+def is_streamed(X: Any) -> bool:
+    """Whether the rows stay where they are, to be read a chunk at a time."""
+    return isinstance(X, np.memmap) or is_dask(X)
+
+
+def column_names(X: Any) -> tuple[str, ...] | None:
+    names = tuple(getattr(X, "columns", ()))
+    return names if names and all(isinstance(name, str) for name in names) else None
+
+
+def _real_array(values: Any, name: str) -> Vector:
+    if np.ma.is_masked(values):
+        raise InputError(f"{name} has masked entries. Fill them in or drop those rows.")
+    try:
+        array = values if is_streamed(values) else np.asarray(values)
+        if array.dtype.kind in "OUS":
+            array = array.astype(np.float64)
+    except (TypeError, ValueError) as error:
+        raise InputError(
+            f"{name} is not a rectangular array of numbers ({error}). "
+            "Encode text as numbers, and fill in or drop missing values."
+        ) from None
+    if array.dtype.kind not in "biuf":
+        raise InputError(f"{name} has type {array.dtype}. Convert it to real numbers.")
+    return array
+
+
+def matrix(X: Any) -> Matrix:
+    """X as a 2-D array, CSR array, memory map or Dask array. Its values are not looked at."""
+    X = X if sparse.issparse(X) else _real_array(X, "X")
+    if X.ndim != 2:
+        raise InputError(
+            f"X has shape {X.shape}, but it must be 2-D, one row an example. "
+            "For a single feature use X.reshape(-1, 1)."
+        )
+    if is_dask(X) and np.isnan(X.shape).any():
+        raise InputError("The chunks of X have unknown sizes. Call X.compute_chunk_sizes() first.")
+    if X.shape[1] == 0:
+        raise InputError("X has no features. Give at least one column.")
+    require_memory(
+        8 * 8 * X.shape[1],
+        f"The weight vectors for {X.shape[1]:,} features",
+        "Number the features consecutively, or hash them into fewer columns.",
+    )
+    if not sparse.issparse(X):
+        return X
+    _real_array(np.empty(0, X.dtype), "X")
+    X = sparse.csr_array(X, dtype=np.float64, copy=True)
+    X.sum_duplicates()
+    return X
+
+
+def require_finite(X: Matrix, first_row: int = 0) -> None:
+    """Name the first cell that cannot be computed with."""
+    values = X.data if sparse.issparse(X) else X
+    bad = ~(np.abs(values) <= np.float64(LARGEST_VALUE))
+    if not bad.any():
+        return
+    at = int(bad.argmax())
+    if sparse.issparse(X):
+        row, column = np.searchsorted(X.indptr, at, side="right") - 1, X.indices[at]
+    else:
+        row, column = np.unravel_index(at, X.shape)
+    value = values.flat[at]
+    remedy = "Rescale that feature." if np.isfinite(value) else "Fill it in or drop the row."
+    raise InputError(
+        f"X has {'NaN' if np.isnan(value) else value} at row {first_row + row}, column {column}, "
+        f"but values must be finite and below {LARGEST_VALUE:g}. {remedy}"
+    )
+
+
+def vector(values: Any, name: str, length: int) -> Vector:
+    """A float64 copy of `length` numbers, which need not be finite."""
+    array = np.array(_real_array(values, name), dtype=np.float64)
+    if array.shape != (length,):
+        raise InputError(f"{name} has shape {array.shape}, but it must be a vector of length {length}.")
+    return array
+
+
+def labels(y: Any, rows: int) -> tuple[Vector, Vector]:
+    """The two classes in order, and each row's sign: +1 for the class that sorts last."""
+    try:
+        given = np.asarray(y)
+    except ValueError as error:
+        raise InputError(f"y is not a list of labels ({error}). Give one label for each row.") from None
+    if given.ndim == 2 and given.shape[1] == 1:
+        given = given[:, 0]
+    if given.shape != (rows,):
+        raise InputError(f"X has {rows} rows, but y has shape {given.shape}. Give one label for each row.")
+    if rows == 0:
+        raise InputError("X has no rows. Give at least one row of each class.")
+    # NumPy turns a NaN in a list of strings into the label "nan", so look at the list itself.
+    listed = given.dtype.kind == "U" and isinstance(y, list | tuple)
+    _require_present(np.array(y, dtype=object).ravel() if listed else given)
+    like_first = given == given[0]
+    other = int(like_first.argmin())
+    if like_first[other]:
+        raise InputError(f"y has only one class, {given[0]}. An SVM needs rows of two classes.")
+    try:
+        if not (like_first | (given == given[other])).all():
+            found = np.unique(given)
+            raise InputError(
+                f"y has {len(found)} classes ({', '.join(map(str, found[:5]))}"
+                f"{', …' if len(found) > 5 else ''}), but a formulation takes two. "
+                "For more, use svm_cvx.estimator.SVC."
+            )
+        classes = np.sort(given[[0, other]])
+    except TypeError:
+        raise InputError("y mixes labels that cannot be sorted. Use all numbers or all strings.") from None
+    positive = like_first if given[0] == classes[1] else ~like_first
+    return read_only(classes), read_only(2 * positive.view(np.int8) - 1)
+
+
+def _require_present(y: Vector) -> None:
+    if y.dtype.kind == "f":
+        missing = ~np.isfinite(y)
+    elif y.dtype.kind == "O":
+        # NaN differs from itself, and pandas.NA compares as neither equal nor different.
+        missing = np.array([v is None or str(v == v) != "True" for v in y])
+    else:
+        return
+    if missing.any():
+        row = int(missing.argmax())
+        raise InputError(f"y has a missing, NaN or infinite label at row {row}. Label the row or drop it.")
+
+
+def weights(sample_weight: Any, signs: Vector, classes: Vector) -> Vector:
+    if sample_weight is None:
+        return np.broadcast_to(1.0, len(signs))
+    given = vector(sample_weight, "sample_weight", len(signs))
+    bad = ~(np.isfinite(given) & (given >= 0))
+    if bad.any():
+        row = int(bad.argmax())
+        raise InputError(
+            f"sample_weight is {given[row]} at row {row}, but weights must be finite and not negative. "
+            "Use 0 to leave a row out."
+        )
+    for sign, label in zip((-1, 1), classes, strict=True):
+        if not given[signs == sign].any():
+            raise InputError(
+                f"Every sample_weight of class {label} is zero, which leaves one class at most. "
+                "Give some row of each class a positive weight."
+            )
+    return read_only(given)

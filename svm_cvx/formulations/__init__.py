@@ -1,0 +1,1 @@
+"""The four textbook problems, declared in CVXPY."""

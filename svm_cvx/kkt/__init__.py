@@ -1,0 +1,1 @@
+"""Judging an answer from the raw data. Nothing here imports a back end."""

@@ -1,0 +1,70 @@
+"""What the checker found."""
+
+from dataclasses import dataclass
+
+from svm_cvx.base.errors import NotCertifiedError
+from svm_cvx.base.tables import Table, Tabular
+
+MEANINGS = {
+    "stationarity": "w = Σαᵢyᵢxᵢ",
+    "balance": "Σαᵢyᵢ = 0",
+    "slack_stationarity": "αᵢ + βᵢ = p·Cᵢ·ξᵢ^(p−1)",
+    "primal_feasibility": "yᵢf(xᵢ) ≥ 1 − ξᵢ, ξ ≥ 0",
+    "dual_feasibility": "α ≥ 0, β ≥ 0",
+    "margin_slackness": "αᵢ(yᵢf(xᵢ) − 1 + ξᵢ) = 0",
+    "slack_slackness": "βᵢξᵢ = 0",
+    "constraint_feasibility": "Aw ≤ h",
+    "constraint_slackness": "μᵀ(h − Aw) = 0",
+    "finite": "no NaN or inf",
+}
+
+
+@dataclass(frozen=True)
+class Condition:
+    """One KKT condition: its relative residual, and the rows most to blame, worst first."""
+
+    residual: float
+    ok: bool
+    worst_rows: tuple[int, ...] = ()
+
+
+@dataclass(frozen=True, repr=False)
+class KKTReport(Tabular):
+    """`gap` bounds (P − P*)/P. It includes `roundoff`, the checker's allowance for its own arithmetic."""
+
+    gap: float
+    roundoff: float
+    tol: float
+    primal_objective: float
+    dual_objective: float
+    conditions: dict[str, Condition]
+    notes: tuple[str, ...] = ()
+
+    @property
+    def ok(self) -> bool:
+        return bool(self.gap <= self.tol) and all(condition.ok for condition in self.conditions.values())
+
+    def raise_if_failed(self) -> None:
+        if not self.ok:
+            raise NotCertifiedError(str(self))
+
+    def _table(self) -> Table:
+        rows = [
+            (name, MEANINGS[name], f"{c.residual:.1e}", _word(c.ok), ", ".join(map(str, c.worst_rows)))
+            for name, c in self.conditions.items()
+        ]
+        rows.append(("duality gap", "(P − D)/P", f"{self.gap:.1e}", _word(self.gap <= self.tol), ""))
+        objectives = (
+            f"P = {self.primal_objective:.12g}, D = {self.dual_objective:.12g}; "
+            f"the gap allows {self.roundoff:.1e} for round-off."
+        )
+        return Table(
+            f"KKT check at tol = {self.tol:g}: {'certified' if self.ok else 'NOT certified'}",
+            ("condition", "requires", "residual", "", "worst rows"),
+            rows,
+            (objectives, *self.notes),
+        )
+
+
+def _word(ok: bool) -> str:
+    return "ok" if ok else "FAILED"

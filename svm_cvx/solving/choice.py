@@ -1,0 +1,84 @@
+"""Which back ends there are, which can do a problem, and which `auto` tries."""
+
+from collections.abc import Callable
+from typing import Any, TypeAlias
+
+from scipy import sparse
+
+from svm_cvx.backends.adapter import handles_power, solver_names
+from svm_cvx.backends.newton import is_narrow
+from svm_cvx.base.arrays import entries
+from svm_cvx.base.errors import InputError, UnsupportedError
+from svm_cvx.base.limits import require_memory
+from svm_cvx.base.run import Run
+from svm_cvx.data.points import Point
+from svm_cvx.data.svm import SVM
+
+Backend: TypeAlias = str | Callable[[Any], Point]
+
+OWN = ("newton", "smo", "bcd")
+_FALLBACK_ENTRIES = 1_000_000  # Clarabel cannot be interrupted, so `auto` gives it only small problems
+
+
+def available_backends() -> list[str]:
+    """The names that `solve` accepts besides "auto"."""
+    return [*OWN, *solver_names()]
+
+
+def name_of(backend: Backend) -> str:
+    return (
+        backend.lower() if isinstance(backend, str) else getattr(backend, "__name__", type(backend).__name__)
+    )
+
+
+def plan(svm: SVM, backend: Backend, run: Run) -> list[Backend]:
+    """The back ends to try, in order. A named one stands alone."""
+    if not callable(backend) and not (
+        isinstance(backend, str) and name_of(backend) in ("auto", *available_backends())
+    ):
+        hint = " For ECOS, install the 'ecos' extra." if str(backend).lower() == "ecos" else ""
+        raise InputError(
+            f"Unknown back end {backend!r}. Use 'auto', one of {', '.join(available_backends())}, "
+            f"or a function from a Formulation to a Point.{hint}"
+        )
+    backend = backend if callable(backend) else name_of(backend)
+    if (callable(backend) or backend in ("auto", *OWN)) and (unknown := set(run.options) - {"cache_size"}):
+        raise InputError(
+            f"Unknown solver_options for {name_of(backend)}: {', '.join(map(str, unknown))}. "
+            "Only CVXPY solvers take options other than 'cache_size'."
+        )
+    if svm.sample.is_streamed:
+        n = svm.sample.X.shape[1]
+        what, alternative = (
+            f"Solving for {n:,} features in chunks",
+            "Load the rows, as a sparse array if you can.",
+        )
+        require_memory(8 * 40 * n * n, what, alternative, UnsupportedError)
+    if backend == "auto":
+        return [name for name in _preferences(svm) if not obstacle(svm, name, run.raw)]
+    if reason := obstacle(svm, backend, run.raw):
+        able = [name for name in available_backends() if not obstacle(svm, name, run.raw)]
+        raise UnsupportedError(f"{name_of(backend)} cannot {reason}. These can: {', '.join(able)}.")
+    return [backend]
+
+
+def obstacle(svm: SVM, backend: Backend, raw: bool) -> str | None:
+    """What stops this back end from doing this problem, if anything."""
+    sample = svm.sample
+    if backend in ("newton", "bcd") and not sample.is_linear:
+        return "solve kernel problems"
+    if backend in ("smo", "bcd") and svm.restrictions.shapes:
+        return "take your own constraints"
+    if sample.is_streamed and backend != "newton" and (backend in OWN or raw or svm.p > 1):
+        return "work on chunks of a memory map or Dask array here"
+    if isinstance(backend, str) and backend not in OWN and not handles_power(backend, svm.p):
+        return f"solve p = {svm.p:g}: it handles only the quadratic programs p = 1 and p = 2"
+    return None
+
+
+def _preferences(svm: SVM) -> list[str]:
+    sample = svm.sample
+    if not sample.is_linear:
+        return ["smo", "clarabel"] if len(sample) ** 2 <= _FALLBACK_ENTRIES else ["smo"]
+    own = ["bcd", "newton"] if sparse.issparse(sample.X) and not is_narrow(svm) else ["newton"]
+    return [*own, "clarabel"] if entries(sample.X) + sample.X.shape[1] <= _FALLBACK_ENTRIES else own

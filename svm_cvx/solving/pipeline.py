@@ -1,0 +1,243 @@
+"""From a problem to a checked solution: back end, polish, check, and on to the next try if that fails."""
+
+import math
+import warnings
+from collections.abc import Iterator
+from dataclasses import replace
+
+import numpy as np
+
+from svm_cvx.backends.adapter import SolverFailure, solve_as_written, solve_conditioned
+from svm_cvx.backends.newton import newton
+from svm_cvx.base.errors import InputError, NotCertifiedError
+from svm_cvx.base.run import Run
+from svm_cvx.base.threads import serial_blas
+from svm_cvx.data import validation
+from svm_cvx.data.points import Answer, Iterate, Point
+from svm_cvx.data.svm import SVM
+from svm_cvx.formulations.declarations import Declaration
+from svm_cvx.kkt.checker import Verdict, examine
+from svm_cvx.kkt.completion import check_point
+from svm_cvx.kkt.offset import offset_interval
+from svm_cvx.kkt.witness import require_consistent
+from svm_cvx.solution import Solution, Status
+from svm_cvx.solving.choice import Backend, name_of, plan
+from svm_cvx.solving.kernel_polish import capacity, polish_kernel
+from svm_cvx.solving.rounding import rounded
+from svm_cvx.solving.separability import refute_early, refute_from
+from svm_cvx.solving.working_set import solve_linear
+
+_POLISH_ROUNDS = 8
+_DEFAULT_CACHE_MB = 500
+
+
+def solve(
+    svm: SVM, backend: Backend, run: Run, start: Iterate | None = None, declaration: Declaration | None = None
+) -> Solution:
+    """The best checked point, certified or not. A raw CVXPY solve reuses `declaration`, if one is given."""
+    try:
+        backends = plan(svm, backend, run)
+        with serial_blas(), np.errstate(all="ignore"):  # solvers may overflow; the checker decides
+            return _Search(svm, run, start, declaration).through(backends)
+    finally:
+        run.close()
+
+
+def deliver(solution: Solution, strict: bool) -> Solution:
+    """Hand a solution to the user, or raise if it is not certified and must be."""
+    if solution.status != Status.OPTIMAL and strict:
+        raise NotCertifiedError(
+            f"{solution.backend} ended with status '{solution.status}' and a gap of {solution.report.gap:.2g}. "
+            f"The best point is in .solution; strict=False returns it instead.\n{solution.report}",
+            solution,
+        )
+    if solution.status == Status.OPTIMAL and math.isinf(solution.margin):
+        warnings.warn(
+            "The optimum has w = 0: there is no hyperplane, and every row gets the same score.", stacklevel=3
+        )
+    return solution
+
+
+def status_of(verdict: Verdict) -> Status:
+    report = verdict.report
+    if report.ok:
+        return Status.OPTIMAL
+    # Round-off is to blame if it takes much of tol, and the point is as good as it can show.
+    if report.tol / 4 < report.roundoff < math.inf and min(report.gap, 1) <= 10 * report.roundoff:
+        return Status.PRECISION_LIMIT
+    return Status.NOT_CERTIFIED
+
+
+class _Search:
+    def __init__(self, svm: SVM, run: Run, start: Iterate | None, declaration: Declaration | None) -> None:
+        self.svm, self.run, self.start, self.declaration = svm, run, start, declaration
+        megabytes = validation.number(run.options.pop("cache_size", _DEFAULT_CACHE_MB), "cache_size", above=0)
+        self.cache_bytes = 1e6 * megabytes
+        self.best: tuple[Verdict, str, bool] | None = None  # with its back end, and whether it was polished
+        self.notes: list[str] = []
+
+    def through(self, backends: list[Backend]) -> Solution:
+        svm = self.svm
+        if svm.sample.is_streamed:
+            _ = svm.sample.rows.extents  # refuses NaN and inf
+        require_consistent(svm)
+        if svm.is_hard:
+            refute_early(svm)
+        for backend in backends:
+            try:
+                self._try(backend)
+            except SolverFailure as failure:
+                self.run.finished(name_of(backend))
+                self.notes.append(str(failure))
+            if self._is_over():
+                break
+            if svm.is_hard:
+                refute_from(svm, None if self.best is None else self.best[0].answer.alpha, self.run)
+        return self._solution(name_of(backend))
+
+    def _is_over(self) -> bool:
+        if self.run.expired or self.best is None:
+            return self.run.expired
+        status = status_of(self.best[0])
+        return status == Status.OPTIMAL or (
+            status == Status.PRECISION_LIMIT and self.best[0].report.gap < 0.1
+        )
+
+    def _try(self, backend: Backend) -> None:
+        svm, run, name = self.svm, self.run, name_of(backend)
+        if svm.C == 0 and len(svm.restrictions) == 0:
+            self._check(Iterate.zero(svm).answer(svm), name, polished=True)
+        elif backend in ("smo", "bcd"):
+            self._follow(name, self._first_order(name))
+        elif backend == "newton":
+            whole = run.raw and not svm.sample.is_streamed
+            iterate = (
+                newton(svm, self.start or Iterate.zero(svm), run)[0]
+                if whole
+                else solve_linear(svm, run, self.start)
+            )
+            self._check_and_refine(iterate, name, step=name)
+        elif run.raw:
+            self._check(self._ask(svm, backend), name, polished=False, step=name)
+        elif svm.sample.is_linear:
+            iterate = solve_linear(svm, run, self.start, lambda reduced: self._propose(reduced, backend))
+            self._check_and_refine(iterate, name, step="polish")
+        else:
+            self._polish(self._propose(svm, backend), name)
+
+    def _first_order(self, name: str) -> Iterator[Iterate]:
+        # Imported here, because they load Numba.
+        if name == "smo":
+            from svm_cvx.backends.smo import smo
+
+            return smo(self.svm, self.start, self.cache_bytes, self.run)
+        from svm_cvx.backends.bcd import bcd
+
+        return bcd(self.svm, self.start, self.run)
+
+    def _follow(self, name: str, iterates: Iterator[Iterate]) -> None:
+        """Try to finish from each of a back end's ever better points."""
+        for iterate in iterates:
+            if self.run.raw or self.run.expired or not self._polish(iterate, name):
+                self._check(iterate.answer(self.svm), name, polished=True)
+            if self._is_over():
+                return
+            if self.svm.is_hard:
+                refute_from(self.svm, iterate.alpha, self.run)
+
+    def _ask(self, svm: SVM, backend: Backend) -> Answer:
+        if isinstance(backend, str):
+            return solve_as_written(svm, backend, self.run, self.declaration)
+        point = backend(svm)
+        if not isinstance(point, Point):
+            raise InputError(
+                f"{name_of(backend)} returned {type(point).__name__}, but a back end returns a Point."
+            )
+        if point.w is None and point.alpha is None:
+            raise SolverFailure(f"{name_of(backend)} gave no point")
+        answer = check_point(svm, point, self.run.tol).answer
+        if not answer.is_finite:
+            raise SolverFailure(f"{name_of(backend)} gave NaN or inf")
+        return answer
+
+    def _propose(self, svm: SVM, backend: Backend) -> Iterate:
+        """Another solver's start for the polish. Its own gap is recorded, so that its work shows."""
+        if isinstance(backend, str):
+            iterate = solve_conditioned(svm, backend, self.run)
+        else:
+            iterate = Iterate.of(svm, self._ask(svm, backend))
+        self.run.finished(name_of(backend), examine(svm, iterate.answer(svm), self.run.tol).report.gap)
+        return iterate
+
+    def _polished(self, iterate: Iterate) -> Iterate | None:
+        if self.svm.sample.is_linear:
+            return solve_linear(self.svm, self.run, iterate)
+        return polish_kernel(self.svm, iterate, capacity(self.cache_bytes), self.run)
+
+    def _polish(self, iterate: Iterate, name: str) -> bool:
+        polished = self._polished(iterate)
+        if polished is not None:
+            self._check_and_refine(polished, name, step="polish")
+        return polished is not None
+
+    def _check_and_refine(self, iterate: Iterate, name: str, step: str) -> None:
+        """Check a polished point, and polish it again for as long as that helps."""
+        previous = math.inf
+        for _ in range(_POLISH_ROUNDS):
+            verdict = self._check(rounded(self.svm, iterate), name, polished=True, step=step)
+            report = verdict.report
+            is_exact = report.gap <= 10 * report.roundoff + 1e-13 or self.svm.sample.is_linear
+            if (report.ok and is_exact) or not report.gap < previous / 2 or self.run.expired:
+                return
+            again = self._polished(Iterate.of(self.svm, verdict.answer, verdict.margins))
+            if again is None:
+                return
+            iterate, previous, step = again, report.gap, "polish"
+
+    def _check(self, answer: Answer, name: str, polished: bool, step: str | None = None) -> Verdict:
+        svm, run = self.svm, self.run
+        if step:
+            run.finished(step)
+        verdict = examine(svm, answer, run.tol)
+        if step:
+            run.steps[-1] = replace(run.steps[-1], gap=verdict.report.gap)
+        if verdict.report.ok and svm.C > 0:
+            low, high = offset_interval(svm, verdict)
+            if (
+                low < high
+                and (centred := examine(svm, replace(answer, b=(low + high) / 2), run.tol)).report.ok
+            ):
+                verdict = centred
+        run.finished("check", verdict.report.gap)
+        if answer.is_finite and (self.best is None or _rank(verdict) < _rank(self.best[0])):
+            self.best = verdict, name, polished
+        return verdict
+
+    def _solution(self, last_tried: str) -> Solution:
+        svm, run = self.svm, self.run
+        verdict, name, polished = self.best or (
+            examine(svm, Iterate.zero(svm).answer(svm), run.tol),
+            last_tried,
+            True,
+        )
+        status = status_of(verdict) if self.best else Status.SOLVER_FAILED
+        if status != Status.OPTIMAL:
+            status = Status.TIME_LIMIT if run.expired else status
+            notes = (*self.notes, _ADVICE[status].format(roundoff=verdict.report.roundoff))
+            verdict = replace(verdict, report=replace(verdict.report, notes=notes))
+        return Solution(svm, status, name, tuple(run.steps), verdict, polished)
+
+
+def _rank(verdict: Verdict) -> tuple[bool, float]:
+    return not verdict.report.ok, verdict.report.gap
+
+
+_ADVICE = {
+    Status.TIME_LIMIT: "Time ran out. Raise time_limit, or go on from this point with warm_start.",
+    Status.PRECISION_LIMIT: (
+        "float64 cannot prove tol here: round-off alone leaves {roundoff:.1e} open. "
+        "Rescale or centre the features, lower C, or raise tol."
+    ),
+    Status.NOT_CERTIFIED: "The back end stopped short. Try another, raw=False, or rescaled features.",
+    Status.SOLVER_FAILED: "The point shown is w = 0. Try backend='auto', raw=False, or rescaled features.",
+}
