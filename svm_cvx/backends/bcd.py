@@ -51,7 +51,9 @@ class _Descent:
                 self._sweep(active, deficits)
                 alpha, deficit = self.alpha[active], deficits[active]
                 # How far each row is pressed against a bound; below zero, how far it is from optimal.
-                clearance = np.where(alpha == 0, -deficit, np.where(alpha == upper[active], deficit, -np.abs(deficit)))
+                clearance = np.where(
+                    alpha == 0, -deficit, np.where(alpha == upper[active], deficit, -np.abs(deficit))
+                )
                 active = active[clearance <= -clearance.min(initial=0)]
             gap = self._gap()
             self.run.show("bcd", gap)

@@ -40,7 +40,9 @@ def _step(
     base = descent + da * _slack(a, ca, p) + db * _slack(b, cb, p)
     low, step = 0.0, high
     for _ in range(200):
-        slope = curvature * step + da * _slack(a + da * step, ca, p) + db * _slack(b + db * step, cb, p) - base
+        slope = (
+            curvature * step + da * _slack(a + da * step, ca, p) + db * _slack(b + db * step, cb, p) - base
+        )
         if abs(slope) <= 0.1 * descent or (slope < 0 and step == high):
             return step
         low, high = (step, high) if slope < 0 else (low, step)
@@ -65,11 +67,12 @@ def smo_steps(
     balanced: bool,
     goal: float,
     most_steps: int,
-) -> None:
+) -> bool:
     """SMO on a block, in place. `wanted` is the offset at which each row would be optimal.
 
     A row whose αy can rise must want no more than one whose αy can fall; the worst such pair, by
     second-order gain, takes a step. Without the balance the offset is 0, and one row steps alone.
+    Returns whether every violation fell below `goal`.
     """
     n = len(y)
     upper = costs if p == 1 else np.full(n, np.inf)
@@ -91,7 +94,7 @@ def smo_steps(
                 gains[k] = excess * (excess + 2 * goal) / max(bent[i] + bent[k] - 2 * K[i, k], flat)
             j = _argmax(gains)
             if not gains[j] > 0:
-                return
+                return True
             rise, fall, descent = y[i], -y[j], top - wanted[j]
             curvature = diagonal[i] + diagonal[j] - 2 * K[i, j]
         else:
@@ -99,14 +102,16 @@ def smo_steps(
                 gains[k] = -wanted[k] - no_fall[k]
             j = _argmax(gains)
             if not max(top, gains[j]) > goal:
-                return
+                return True
             if top >= gains[j]:
                 j, rise, fall, descent = i, y[i], 0.0, top
             else:
                 i, rise, fall, descent = j, 0.0, -y[j], gains[j]
             curvature = diagonal[i]
         room = min(_room(alpha[i], rise, upper[i]), _room(alpha[j], fall, upper[j]))
-        step = _step(descent, max(curvature, flat), room, (alpha[i], rise, costs[i]), (alpha[j], fall, costs[j]), p)
+        step = _step(
+            descent, max(curvature, flat), room, (alpha[i], rise, costs[i]), (alpha[j], fall, costs[j]), p
+        )
         for row, direction in ((i, rise), (j, fall)):
             before = alpha[row]
             alpha[row] = _moved(before, direction * step, upper[row])
@@ -115,6 +120,7 @@ def smo_steps(
         up, down = step * rise * y[i], step * fall * y[j]
         for k in range(n):
             wanted[k] -= up * K[i, k] + down * K[j, k]
+    return False
 
 
 @_compiled

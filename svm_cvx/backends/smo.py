@@ -7,6 +7,7 @@ by matrix products. Rows that have settled at a bound are set aside, and catch u
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
@@ -14,36 +15,49 @@ from svm_cvx.backends.coordinate_steps import smo_steps
 from svm_cvx.backends.pacing import estimated_gap, feasible, stages
 from svm_cvx.base.arrays import Indices, Vector, smallest, tiles
 from svm_cvx.base.run import Run
-from svm_cvx.data.duplicates import distinct
 from svm_cvx.data.loss import Loss
 from svm_cvx.data.points import Iterate
 from svm_cvx.data.svm import SVM
 
-_BLOCK = 512
+_BLOCK = 1024
+_HELD = 3000  # once this few rows are active, their whole Gram matrix is kept
 _HANDOVER_GAP = 1e-4
 
 
 def smo(svm: SVM, start: Iterate | None, cache_bytes: float, run: Run) -> Iterator[Iterate]:
     """Ever better points, with their margins."""
     sample = svm.sample
+    leaders, groups = sample.distinct
     rows = np.flatnonzero(sample.weights > 0)
-    leaders, groups = np.arange(len(rows)), np.arange(len(rows))
-    if sample.kernel != "precomputed":
-        leaders, groups = distinct(sample.X if len(rows) == len(sample) else sample.X[rows], sample.signs[rows])
+    used, groups = np.unique(groups[rows], return_inverse=True)
     weights = np.bincount(groups, sample.weights[rows])
-    method = _Decomposition(svm, rows[leaders], weights, min(_BLOCK, max(2, math.isqrt(int(cache_bytes / 32)))), run)
+    method = _Decomposition(svm, leaders[used], weights, cache_bytes, run)
     if start is not None:
         method.begin_at(np.bincount(groups, start.alpha[rows]))
-    unit = 1.0 if svm.is_hard else svm.C
-    for stage, (goal, rounds) in enumerate(stages(_HANDOVER_GAP, 40 + len(leaders) // 20, run)):
+    for stage, (goal, rounds) in enumerate(stages(_HANDOVER_GAP, 40 + len(used) // 40, run)):
         # Single precision can find the free rows, as long as its error in the scores is small.
         gap = method.descend(goal, rounds, rough=stage == 0 and not run.raw and svm.C * weights.mean() <= 100)
         run.finished("smo", gap)
         alpha, margins = np.zeros(len(sample)), np.full(len(sample), np.inf)
-        alpha[rows] = (method.alpha / (unit * weights))[groups] * (unit * sample.weights[rows])
+        alpha[rows] = svm.shared_out(method.alpha, weights, groups, rows)
         margins[rows] = (method.y * (method.scores + method.offset))[groups]
         w = sample.rows.combine(alpha * sample.signs) if sample.is_linear else None
         yield Iterate(w, method.offset, alpha, np.zeros(0), margins)
+
+
+def finish_by_smo(
+    K: Vector, y: Vector, alpha: Vector, target: Vector, loss: Loss, balanced: bool, error: float, run: Run
+) -> float | None:
+    """Improve α in place, for as long as a few factorisations of K would take. If that ends it, the offset."""
+    accuracy, steps = max(error, 1e-11), 10 * len(y)
+    wanted = y * (target - (loss.slack(alpha) if loss.p > 1 else 0)) - K @ (alpha * y)
+    for _ in range(1 + len(y) // 400):
+        if smo_steps(K, y, alpha, wanted, loss.costs, loss.p, balanced, accuracy, steps):
+            free = (alpha > 0) & (alpha < loss.upper)
+            return float(np.median(wanted[free])) * balanced if free.any() else None
+        if run.expired:
+            break
+    return None
 
 
 @dataclass(frozen=True, eq=False)
@@ -55,11 +69,12 @@ class _Aside:
 
 
 class _Decomposition:
-    def __init__(self, svm: SVM, rows: Indices, weights: Vector, block: int, run: Run) -> None:
+    def __init__(self, svm: SVM, rows: Indices, weights: Vector, cache_bytes: float, run: Run) -> None:
         self.exact = self.embedding = svm.sample.embedding.take(rows)
         self.y = svm.sample.signs[rows].astype(np.float64)
         self.loss, self.balanced = Loss(svm.C * weights, svm.p), svm.sample.fit_intercept
-        self.block, self.run = block, run
+        most = max(2, math.isqrt(int(cache_bytes / 32)))
+        self.block, self.held, self.run = min(_BLOCK, most), min(_HELD, most), run
         self.alpha, self.scores, self.offset = np.zeros(len(rows)), np.zeros(len(rows)), 0.0
         self.rng = np.random.default_rng(0)
 
@@ -96,7 +111,7 @@ class _Decomposition:
             if gap <= (goal / 2 if aside else goal):
                 break
             settled = active.settled()
-            if len(active.rows) > 2 * self.block and settled.mean() > 0.15:
+            if len(active.rows) > self.block and settled.mean() > (0.4 if active.is_held else 0.15):
                 active.write_back()
                 aside.append(_Aside(active.rows[settled], self.alpha.copy()))
                 block = (np.cumsum(~settled) - 1)[block[~settled[block]]]
@@ -104,7 +119,7 @@ class _Decomposition:
                 continue
             block = active.next_block(block)
             self.rounds_left -= 1
-            if not active.improve(block, goal):
+            if not active.improve(block):
                 self.rounds_left = 0
         active.write_back()
         return aside
@@ -114,7 +129,7 @@ class _Active:
     """The rows still in play, packed together."""
 
     def __init__(self, method: _Decomposition, rows: Indices) -> None:
-        self.method, self.rows = method, rows
+        self.method, self.rows, self.is_held = method, rows, len(rows) <= method.held
         self.embedding = method.embedding if len(rows) == len(method.y) else method.embedding.take(rows)
         self.y, self.alpha, self.scores = method.y[rows], method.alpha[rows], method.scores[rows]
         self.loss = method.loss.take(rows)
@@ -142,7 +157,9 @@ class _Active:
         if self.method.balanced:
             free = self.rising == self.falling
             ends = [end for end in (self.low, self.high) if np.isfinite(end)] or [self.method.offset]
-            self.method.offset = float(np.average(self.wanted[free], weights=self.alpha[free]) if free.any() else np.mean(ends))
+            self.method.offset = float(
+                np.average(self.wanted[free], weights=self.alpha[free]) if free.any() else np.mean(ends)
+            )
         else:
             self.high = max(self.high, -self.low, 0.0)
             self.low = -self.high
@@ -156,26 +173,39 @@ class _Active:
         return (self.rising < self.low) & (self.falling > self.high)
 
     def next_block(self, previous: Indices) -> Indices:
-        """The worst violators on each side, and the free rows of the last block, which damp zigzagging."""
-        size = self.method.block
-        if len(self.rows) <= size:
+        """Violators on each side, and the free rows of the last block, which damp zigzagging.
+
+        The worst violators are neighbours, and one step would mend them all. So they are drawn at random.
+        """
+        method = self.method
+        if self.is_held:
             return np.arange(len(self.rows))
         kept = previous[self.rising[previous] == self.falling[previous]]
-        kept = self.method.rng.permutation(kept)[: size // 2]
-        count = max(1, (size - len(kept)) // 2)
-        return np.unique(np.r_[kept, smallest(-self.rising, count), smallest(self.falling, count)])
+        kept = method.rng.permutation(kept)[: method.block // 2]
+        count = max(1, (method.block - len(kept)) // 2 - 1)
+        luck = method.rng.random(len(self.rows))
+        drawn = [
+            smallest(-np.minimum(violation, np.minimum(violation, 1) * luck), count)
+            for violation in (self.rising - method.offset, method.offset - self.falling)
+        ]
+        return np.unique(np.r_[kept, *drawn, self.rising.argmax(), self.falling.argmin()])
 
-    def improve(self, block: Indices, goal: float) -> bool:
+    @cached_property
+    def _gram(self) -> Vector:
+        return self.embedding.gram(self.embedding)
+
+    def improve(self, block: Indices) -> bool:
         """Optimise the block, and update every active score. Returns whether anything moved."""
-        rows, alpha, method = self.embedding.take(block), self.alpha[block], self.method
-        accuracy = goal / 100 if len(block) == len(self.rows) else 0.1 * (self.high - self.low)
+        rows, alpha = self.embedding.take(block), self.alpha[block]
+        K = self._gram if self.is_held else rows.gram(rows)
+        accuracy = (0.02 if self.is_held else 0.1) * (self.high - self.low)
         smo_steps(
-            rows.gram(rows), self.y[block], alpha, self.wanted[block], self.loss.costs[block],
-            self.loss.p, method.balanced, accuracy, 500 + 10 * len(block),
+            K, self.y[block], alpha, self.wanted[block], self.loss.costs[block],
+            self.loss.p, self.method.balanced, accuracy, 500 + 10 * len(block),
         )  # fmt: skip
         change = (alpha - self.alpha[block]) * self.y[block]
         moved = np.flatnonzero(change)
         self.alpha[block] = alpha
         self._bar(block)
-        self.scores += self.embedding.sums(rows.take(moved), change[moved])
+        self.scores += K @ change if self.is_held else self.embedding.sums(rows.take(moved), change[moved])
         return len(moved) > 0

@@ -89,6 +89,11 @@ def tiles(length: int, size: int) -> Iterator[slice]:
     return (slice(start, min(start + size, length)) for start in range(0, length, size))
 
 
+def even_tiles(length: int, most: int) -> list[slice]:
+    """As few tiles as `most` allows, with no thin one at the end."""
+    return list(tiles(length, -(-length // -(-length // most)))) if length else []
+
+
 def read_only(array: Vector) -> Vector:
     view = array.view()
     view.flags.writeable = False

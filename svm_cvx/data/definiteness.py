@@ -29,8 +29,7 @@ def require_psd(embedding: Embedding) -> None:
 
 
 def _require_psd_block(embedding: Embedding, rows: Indices) -> None:
-    part = embedding.take(rows)
-    K = part.gram(part)
+    K = embedding.take(rows).gram(embedding.take(rows))  # two copies, so that no half is mirrored
     slack = _SLACK * np.abs(K.diagonal()).sum() + np.finfo(float).tiny
     if (asymmetry := np.abs(K - K.T).max()) > slack:
         raise indefinite(f"it is not symmetric (K − Kᵀ reaches {asymmetry:.3g})")

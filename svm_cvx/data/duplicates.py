@@ -9,10 +9,10 @@ _MIXER = np.uint64(0x9E3779B97F4A7C15)
 
 
 def fingerprints(X: Matrix) -> Vector:
-    """A 64-bit hash of each row. A collision could only cost a certificate, never forge one."""
+    """A 64-bit hash of each row."""
     keys = np.random.default_rng(0).integers(2**63, size=X.shape[1], dtype=np.uint64) * 2 + 1
     values = X.data if sparse.issparse(X) else X
-    bits = (values + 0.0).view(np.uint64)  # the sum turns −0 into 0
+    bits = np.add(values, 0.0, dtype=np.float64).view(np.uint64)  # the sum turns −0 into 0
     bits = (bits ^ (bits >> 32)) * _MIXER
     bits ^= bits >> 29
     if sparse.issparse(X):
@@ -26,5 +26,9 @@ def distinct(X: Matrix, signs: Vector) -> tuple[Indices, Indices]:
     _, groups = np.unique(keys, return_inverse=True)
     leaders = np.empty(groups.max(initial=-1) + 1, np.intp)
     leaders[groups] = np.arange(len(groups))
+    repeats = np.flatnonzero(leaders[groups] != np.arange(len(groups)))
+    originals = leaders[groups[repeats]]
+    if (X[repeats] != X[originals]).sum() or (signs[repeats] != signs[originals]).any():  # hashes collided
+        return np.arange(len(groups)), np.arange(len(groups))
     order = np.argsort(leaders)  # keep the sample's order, and with it its locality in memory
     return leaders[order], np.argsort(order)[groups]

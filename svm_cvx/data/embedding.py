@@ -1,22 +1,24 @@
 """Rows in a kernel's feature space, reached only through tiles of the kernel matrix."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any, Self
+from itertools import product
+from typing import Any, ClassVar, Self
 
 import numpy as np
 from scipy import sparse
 
-from svm_cvx.base.arrays import Indices, Matrix, Vector, dense, entries, squared_norms, terms_per_row, tiles
+from svm_cvx.base.arrays import Indices, Matrix, Vector, dense, entries, even_tiles, squared_norms, terms_per_row, tiles
 from svm_cvx.base.errors import InputError
 from svm_cvx.base.roundoff import EPS, roundoff
-from svm_cvx.base.threads import in_parallel
+from svm_cvx.base.threads import Result, in_parallel
 
-TILE = 256  # a square tile of float64 fills a core's own cache
+TILE = 384  # a square tile of float64 fills a core's own cache
 
 Tiler = Callable[[slice], Vector]  # from a span of rows to their kernel values against fixed centres
+Part = tuple[slice, slice, Vector]  # rows, columns, and their tile
 
 
 class Embedding(ABC):
@@ -46,13 +48,13 @@ class Embedding(ABC):
     def gram(self, centres: Self) -> Vector:
         """The whole matrix K(self, centres)."""
         matrix = np.empty((len(self), len(centres)))
-        tilers = self._tilers(centres)
 
-        def fill(rows: slice) -> None:
-            for columns, tiler in tilers:
-                matrix[rows, columns] = tiler(rows)
+        def fill(parts: Iterator[Part]) -> None:
+            for rows, columns, tile in parts:
+                matrix[rows, columns] = tile
 
-        self._over_rows(fill, len(centres))
+        for _ in self._over_tiles(centres, fill):
+            pass
         return matrix
 
     def sums(self, centres: Self, coefficients: Vector) -> Vector:
@@ -75,28 +77,31 @@ class Embedding(ABC):
         """The part of each sum's error that is in the kernel values. Users' own values count as exact."""
         return np.zeros(len(self))
 
-    def _tilers(self, centres: Self) -> list[tuple[slice, Tiler]]:
-        return [(span, self.tiler(centres.take(span))) for span in tiles(len(centres), TILE)]
-
     def _reduce(self, centres: Self, count: int, reducer: Callable[[Vector, slice], Any]) -> Vector:
         totals = np.zeros((count, len(self)))
-        tilers = self._tilers(centres)
-
-        def add(rows: slice) -> None:
-            for columns, tiler in tilers:
-                totals[:, rows] += reducer(tiler(rows), columns)
-
-        self._over_rows(add, len(centres))
+        for sums in self._over_tiles(centres, lambda parts: [(r, reducer(tile, c)) for r, c, tile in parts]):
+            for rows, values in sums:
+                totals[:, rows] += values
         return totals
 
-    def _over_rows(self, task: Callable[[slice], None], centres: int) -> None:
-        height = 2 * TILE * max(1, TILE // max(centres, 16))
-        spans = list(tiles(len(self), height))
+    def _over_tiles(self, centres: Self, task: Callable[[Iterator[Part]], Result]) -> Iterator[Result]:
+        """`task` on each of several bands of K(self, centres). Of K(self, self), half is mirrored."""
+        spans = even_tiles(len(centres), TILE)
+        tilers = [(span, self.tiler(centres.take(span))) for span in spans]
+        bands = spans if centres is self else even_tiles(len(self), TILE * TILE // np.clip(len(centres), 32, TILE))
+
+        def parts(job: slice) -> Iterator[Part]:
+            for rows, (columns, tiler) in product(bands[job], tilers):
+                if centres is not self or columns.start <= rows.start:
+                    yield rows, columns, (tile := tiler(rows))
+                    if centres is self and columns != rows:
+                        yield columns, rows, tile.T
+
         # A few tiles to a job: handing out a job costs as much as a small tile.
-        per_job = max(1, min(len(spans) // 4, 4096 // max(centres, TILE)))
-        jobs = [spans[job] for job in tiles(len(spans), per_job)]
-        for _ in in_parallel(lambda job: list(map(task, job)), jobs):
-            pass
+        per_job = max(1, min(len(bands) // 4, 8 // max(len(spans), 1)))
+        return self._map(lambda job: task(parts(job)), tiles(len(bands), per_job))
+
+    _map: ClassVar[Any] = staticmethod(in_parallel)
 
 
 def inner_products(centres: Matrix) -> Callable[[Matrix], Vector]:
@@ -170,9 +175,7 @@ class FunctionRows(_StoredRows):
 
         return tile
 
-    def _over_rows(self, task: Callable[[slice], None], centres: int) -> None:
-        for rows in tiles(len(self), 4 * TILE):  # in one thread: a user's function need not be thread-safe
-            task(rows)
+    _map = staticmethod(map)  # in one thread: a user's function need not be thread-safe
 
 
 @dataclass(frozen=True, eq=False)

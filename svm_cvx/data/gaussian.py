@@ -78,8 +78,7 @@ class GaussianRows(Embedding):
         return np.ones(len(self))
 
     def tiler(self, centres: Self) -> Tiler:
-        n = self.X.shape[1]
-        products = inner_products(centres.lifted[:, np.r_[:n, n + 1, n]])
+        products = inner_products(_with_last_columns_swapped(centres.lifted))
         exponentiate = self._exponential()
         any_far = self._any_far
 
@@ -122,6 +121,13 @@ class GaussianRows(Embedding):
     def _entry_errors(self, centres: Self, magnitudes: Vector, sizes: Vector) -> Vector:
         cancelled = np.where(self.radii > self.reach, 0.0, self.radii)
         return roundoff(terms_per_row(self.X)) * (1 + 2 * cancelled) * sizes
+
+
+def _with_last_columns_swapped(lifted: Matrix) -> Matrix:
+    n = lifted.shape[1] - 2
+    if sparse.issparse(lifted):
+        return lifted[:, np.r_[:n, n + 1, n]]
+    return np.hstack([lifted[:, :n], lifted[:, : n - 1 : -1]])
 
 
 def _typical_row(X: Matrix) -> Vector:

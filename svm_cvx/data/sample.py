@@ -7,11 +7,12 @@ from typing import Any, Self
 import numpy as np
 from scipy import sparse
 
-from svm_cvx.base.arrays import Matrix, Vector, entries, read_only
+from svm_cvx.base.arrays import Indices, Matrix, Vector, entries, read_only
 from svm_cvx.base.errors import InputError, UnsupportedError
 from svm_cvx.base.limits import require_memory
 from svm_cvx.data import kernels, validation
 from svm_cvx.data.definiteness import require_psd
+from svm_cvx.data.duplicates import distinct
 from svm_cvx.data.embedding import Embedding
 from svm_cvx.data.kernels import Kernel
 from svm_cvx.data.rows import Rows, far_origin, shifted
@@ -84,6 +85,13 @@ class Sample:
         if self.fit_intercept and self.may_shift:
             origin = far_origin(self.X[:1000].compute() if validation.is_dask(self.X) else self.X)
         return rows_of(self.X, self.signs, self.weights, origin)
+
+    @cached_property
+    def distinct(self) -> tuple[Indices, Indices]:
+        """One row of each group with equal features and label, and the group of every row."""
+        if self.kernel == "precomputed":
+            return np.arange(len(self)), np.arange(len(self))
+        return distinct(self.X, self.signs)
 
     @cached_property
     def embedding(self) -> Embedding:

@@ -35,6 +35,11 @@ class SVM:
     def loss(self, rows: Indices | slice = slice(None)) -> Loss:
         return Loss(self.C * self.sample.weights[rows], self.p)
 
+    def shared_out(self, merged: Vector, weights: Vector, groups: Indices, rows: Indices) -> Vector:
+        """The α of `rows`, from that of their `groups`: as a share of the cost, so that a bound stays exact."""
+        unit = 1.0 if self.is_hard or self.C == 0 else self.C
+        return (merged / (unit * weights))[groups] * (unit * self.sample.weights[rows])
+
     def on_rows(self, X: Matrix, signs: Vector, weights: Vector) -> Self:
         """The same linear problem on other rows, which `sample.rows` has measured from its origin."""
         sample = Sample(

@@ -44,8 +44,12 @@ def measure(svm: SVM, answer: Answer, coefficients: Vector, mu: Vector, total: f
 def _with_kernel(svm: SVM, answer: Answer, feasible: Vector) -> Measurements:
     embedding, signs = svm.sample.embedding, svm.sample.signs
     given = answer.alpha * signs
-    used = np.flatnonzero(given)
-    scores, errors = embedding.sums_with_errors(embedding.take(used), given[used])
+    leaders, groups = svm.sample.distinct
+    merged, sums = np.bincount(groups, given), np.empty((2, len(leaders)))
+    used, support = merged != 0, embedding.take(leaders[merged != 0])
+    sums[:, used] = support.sums_with_errors(support, merged[used])
+    sums[:, ~used] = embedding.take(leaders[~used]).sums_with_errors(support, merged[used])
+    scores, errors = sums[:, groups]
     norms = np.sqrt(np.abs(embedding.diagonal))
     reach = float(np.abs(given) @ norms)  # ‖w‖ if nothing cancelled
     w_squared, w_error = float(given @ scores), float(np.abs(given) @ errors)
@@ -56,8 +60,8 @@ def _with_kernel(svm: SVM, answer: Answer, feasible: Vector) -> Measurements:
     if drift > 100 * EPS * reach:  # a real repair: measure it instead of bounding it
         changed = np.flatnonzero(repair)
         moved = embedding.take(changed)
-        sums, sum_errors = moved.sums_with_errors(moved, repair[changed])
-        drift = math.sqrt(abs(repair[changed] @ sums) + np.abs(repair[changed]) @ sum_errors)
+        shifts, sum_errors = moved.sums_with_errors(moved, repair[changed])
+        drift = math.sqrt(abs(repair[changed] @ shifts) + np.abs(repair[changed]) @ sum_errors)
     v_squared = max(w_squared - 2 * float(repair @ scores) + drift**2, 0.0)
     return Measurements(
         signs * (scores + answer.b),

@@ -10,11 +10,13 @@ from svm_cvx.backends.proximal import minimise
 from svm_cvx.base.arrays import Indices, Vector, smallest
 from svm_cvx.base.roundoff import EPS
 from svm_cvx.base.run import Run
+from svm_cvx.data.loss import Loss
 from svm_cvx.data.points import Iterate
 from svm_cvx.data.svm import SVM
 
 _MOST_ROWS = 4500  # a factorisation of this size takes about a second, and cannot be interrupted
 _ALL_ROWS_UP_TO = 600
+_SMO_FROM = 1000  # free rows; with this many, SMO on the stored matrix is often quicker than factoring it
 
 
 def capacity(cache_bytes: float) -> int:
@@ -24,51 +26,59 @@ def capacity(cache_bytes: float) -> int:
 
 def polish_kernel(svm: SVM, start: Iterate, most_rows: int, run: Run) -> Iterate | None:
     """A better point, or None if more rows are free than one Gram matrix can hold."""
-    sample, loss = svm.sample, svm.loss()
-    alpha = np.clip(start.alpha, 0, loss.upper)
+    sample, embedding = svm.sample, svm.sample.embedding
+    alpha = np.clip(start.alpha, 0, svm.loss().upper)
     near = _near_rows(svm, alpha, start.margins, most_rows)
     if near is None:
         return None
-    signs = sample.signs[near].astype(np.float64)
-    rows, support = sample.embedding.take(near), np.flatnonzero(alpha)
-    scores, errors = rows.sums_with_errors(sample.embedding.take(support), (alpha * sample.signs)[support])
-    errors += EPS * (np.abs(scores) + abs(start.offset))
-    Q = rows.gram(rows)
-    Q *= signs
-    Q *= signs[:, None]
-    fixed = alpha.copy()
-    fixed[near] = 0
-    from_fixed = signs * scores - Q @ alpha[near] if fixed.any() else 0.0
-    offsets = int(sample.fit_intercept)
-    weights = sample.weights[near]
-    program = Program(
-        signs[:, None][:, :offsets],
-        penalty=np.zeros(offsets),
-        # Aim just beyond the margin: where C is large, falling short of it by round-off is costly.
-        target=1 + 1.5 * errors.max() - from_fixed + np.zeros(len(near)),
-        loss=loss.take(near),
-        weights=np.where(weights > 0, weights, sample.weights.max()),
-        lower=np.zeros(0),
-        gram=DenseGram(Q),
-        background=Background(
-            np.zeros(offsets), np.full(offsets, (fixed * sample.signs).sum()), np.zeros((offsets,) * 2)
-        ),
-        noise=float(errors.max()) / 8,
-    )
-    state, _ = minimise(program, State(np.full(offsets, start.offset), alpha[near], alpha[near]), run)
-    fixed[near] = state.alpha
-    return Iterate(None, float(state.theta.sum()), fixed, start.mu)
+    # Equal rows are solved for together, and share their α by weight.
+    members = np.flatnonzero(np.isin(sample.distinct[1], near) & (sample.weights > 0))
+    near, groups = np.unique(sample.distinct[1][members], return_inverse=True)
+    leaders, weights = sample.distinct[0][near], np.bincount(groups, sample.weights[members])
+    rows, y = embedding.take(leaders), sample.signs[leaders].astype(np.float64)
+    loss, own = Loss(svm.C * weights, svm.p), np.bincount(groups, alpha[members])
+    if svm.p == 1:
+        own = np.where(np.bincount(groups, alpha[members] < svm.loss(members).costs), own, loss.costs)
+
+    support = np.flatnonzero(alpha)
+    probes = rows.take(slice(None, None, 1 if len(rows) <= _ALL_ROWS_UP_TO else len(rows) // 100))
+    scores, errors = probes.sums_with_errors(embedding.take(support), (alpha * sample.signs)[support])
+    error = float((errors + EPS * (np.abs(scores) + abs(start.offset))).max())
+
+    alpha[members] = 0
+    fixed, coefficients = np.flatnonzero(alpha), alpha * sample.signs
+    # Aim just beyond the margin: where C is large, falling short of it by round-off is costly.
+    target = 1 + 1.5 * error - y * rows.sums(embedding.take(fixed), coefficients[fixed])
+    K, offset = rows.gram(rows), None
+    if np.count_nonzero((own > 0) & (own < loss.upper)) >= _SMO_FROM:
+        from svm_cvx.backends.smo import finish_by_smo  # loads Numba
+
+        offset = finish_by_smo(K, y, own, target, loss, sample.fit_intercept, error, run)
+    if offset is None:
+        K *= y
+        K *= y[:, None]
+        offsets = int(sample.fit_intercept)
+        imbalance = Background(np.zeros(offsets), np.full(offsets, coefficients.sum()), np.zeros((offsets,) * 2))
+        program = Program(
+            y[:, None][:, :offsets], np.zeros(offsets), target, loss, weights, lower=np.zeros(0),
+            gram=DenseGram(K), background=imbalance, noise=error / 8,
+        )  # fmt: skip
+        state, _ = minimise(program, State(np.full(offsets, start.offset), own, own), run)
+        own, offset = state.alpha, float(state.theta.sum())
+    alpha[members] = svm.shared_out(own, weights, groups, members)
+    return Iterate(None, offset, alpha, start.mu)
 
 
 def _near_rows(svm: SVM, alpha: Vector, margins: Vector | None, most_rows: int) -> Indices | None:
-    """The free rows and those on the wrong side, and as many again of the nearest others."""
-    m, upper = len(alpha), svm.loss().upper
-    if margins is None or m <= min(_ALL_ROWS_UP_TO, most_rows):
-        return np.arange(m) if m <= most_rows else None
-    free = (alpha > 0) & (alpha < upper)
-    if free.sum() > most_rows:
+    """Of the distinct rows: the free ones, those on the wrong side, and some of the nearest others."""
+    (leaders, groups), upper = svm.sample.distinct, svm.loss().upper
+    count = len(leaders)
+    if margins is None or count <= min(_ALL_ROWS_UP_TO, most_rows):
+        return np.arange(count) if count <= most_rows else None
+    own = np.where((alpha > 0) & (alpha < upper), -np.inf, np.where(alpha > 0, 1 - margins, margins - 1))
+    clearance = np.full(count, np.inf)
+    np.minimum.at(clearance, groups[upper > 0], own[upper > 0])
+    if np.isneginf(clearance).sum() > most_rows:
         return None
-    clearance = np.where(free, -np.inf, np.where(alpha > 0, 1 - margins, margins - 1))
-    clearance[upper == 0] = np.inf
     unsettled = np.count_nonzero(clearance < 0)
-    return np.sort(smallest(clearance, min(most_rows, unsettled + max(300, unsettled // 2))))
+    return np.sort(smallest(clearance, min(most_rows, unsettled + max(200, unsettled // 5))))

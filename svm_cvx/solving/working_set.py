@@ -230,10 +230,7 @@ class _WorkingSet:
         result, converged = newton(
             reduced, self.propose(reduced) if self.propose and ask else start, self.run, background
         )
-        # As a share of the cost, so that a bound that was reached stays exact.
-        unit = 1.0 if svm.is_hard or svm.C == 0 else svm.C
-        shares = result.alpha / (unit * reduced.sample.weights)
-        self.alpha = shares[groups] * (unit * weights)
-        self.shares[averaged] = shares[len(leaders) :]
+        self.alpha = svm.shared_out(result.alpha[: len(leaders)], merged, groups, self.members)
+        self.shares[averaged] = result.alpha[len(leaders) :] / reduced.loss().costs[len(leaders) :]
         self.theta, self.mu = _theta(result), result.mu
         return converged
