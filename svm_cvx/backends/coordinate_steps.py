@@ -76,7 +76,7 @@ def smo_steps(
     """
     n = len(y)
     upper = costs if p == 1 else np.full(n, np.inf)
-    diagonal = np.diag(K).copy()
+    diagonal = np.diag(K).astype(np.float64)
     flat = _FLAT * diagonal.max() + 1e-300
     bent = diagonal + (0.5 / costs if p >= 2 else 0.0 * diagonal)
     no_rise, no_fall = np.empty(n), np.empty(n)  # 0, or inf where the move is barred

@@ -5,7 +5,6 @@ import math
 import numpy as np
 
 from svm_cvx.base.arrays import Vector
-from svm_cvx.base.run import Run
 from svm_cvx.data.loss import Loss
 
 _HANDOVERS = 6
@@ -30,10 +29,9 @@ def feasible(alpha: Vector, y: Vector, upper: Vector, balanced: bool) -> Vector:
     return alpha
 
 
-def stages(first_goal: float, first_effort: int, run: Run) -> list[tuple[float, int]]:
+def stages(first_goal: float, first_effort: int) -> list[tuple[float, int]]:
     """For each handover, the gap to reach and the most rounds to spend on it.
 
-    The polish can usually finish from the first. The limits end slow tails, and inseparable hard margins.
+    The first is usually the last. The limits end slow tails, and inseparable hard margins.
     """
-    goal = run.tol / 2 if run.raw else max(first_goal, run.tol / 2)
-    return [(max(goal / 30**k, 1e-15), first_effort * 2**k) for k in range(_HANDOVERS)]
+    return [(max(first_goal / 30**k, 1e-15), first_effort * 2**k) for k in range(_HANDOVERS)]

@@ -13,14 +13,14 @@ import numpy as np
 
 from svm_cvx.backends.coordinate_steps import smo_steps
 from svm_cvx.backends.pacing import estimated_gap, feasible, stages
-from svm_cvx.base.arrays import Indices, Vector, smallest, tiles
+from svm_cvx.base.arrays import Indices, Vector, entries, smallest, tiles
 from svm_cvx.base.run import Run
 from svm_cvx.data.loss import Loss
 from svm_cvx.data.points import Iterate
 from svm_cvx.data.svm import SVM
 
 _BLOCK = 1024
-_HELD = 3000  # once this few rows are active, their whole Gram matrix is kept
+_HELD = 3000
 _HANDOVER_GAP = 1e-4
 
 
@@ -34,7 +34,8 @@ def smo(svm: SVM, start: Iterate | None, cache_bytes: float, run: Run) -> Iterat
     method = _Decomposition(svm, leaders[used], weights, cache_bytes, run)
     if start is not None:
         method.begin_at(np.bincount(groups, start.alpha[rows]))
-    for stage, (goal, rounds) in enumerate(stages(_HANDOVER_GAP, 40 + len(used) // 40, run)):
+    first_goal = run.tol / 2 if run.raw else max(_HANDOVER_GAP, run.tol / 2)
+    for stage, (goal, rounds) in enumerate(stages(first_goal, 40 + len(used) // 40)):
         # Single precision can find the free rows, as long as its error in the scores is small.
         gap = method.descend(goal, rounds, rough=stage == 0 and not run.raw and svm.C * weights.mean() <= 100)
         run.finished("smo", gap)
@@ -74,7 +75,9 @@ class _Decomposition:
         self.y = svm.sample.signs[rows].astype(np.float64)
         self.loss, self.balanced = Loss(svm.C * weights, svm.p), svm.sample.fit_intercept
         most = max(2, math.isqrt(int(cache_bytes / 32)))
-        self.block, self.held, self.run = min(_BLOCK, most), min(_HELD, most), run
+        # Once this few rows are active their whole Gram matrix is kept: sooner, the more an entry costs.
+        self.held = min(_BLOCK + 4 * entries(svm.sample.X) // len(svm.sample), _HELD, most)
+        self.block, self.run = min(_BLOCK, most), run
         self.alpha, self.scores, self.offset = np.zeros(len(rows)), np.zeros(len(rows)), 0.0
         self.rng = np.random.default_rng(0)
 
@@ -198,14 +201,14 @@ class _Active:
         """Optimise the block, and update every active score. Returns whether anything moved."""
         rows, alpha = self.embedding.take(block), self.alpha[block]
         K = self._gram if self.is_held else rows.gram(rows)
-        accuracy = (0.02 if self.is_held else 0.1) * (self.high - self.low)
+        accuracy = (0.05 if self.is_held else 0.2) * (self.high - self.low)
         smo_steps(
             K, self.y[block], alpha, self.wanted[block], self.loss.costs[block],
-            self.loss.p, self.method.balanced, accuracy, 500 + 10 * len(block),
+            self.loss.p, self.method.balanced, accuracy, 500 + (10 if self.is_held else 1) * len(block),
         )  # fmt: skip
         change = (alpha - self.alpha[block]) * self.y[block]
         moved = np.flatnonzero(change)
         self.alpha[block] = alpha
         self._bar(block)
-        self.scores += K @ change if self.is_held else self.embedding.sums(rows.take(moved), change[moved])
+        self.scores += change[moved].astype(K.dtype) @ K[moved] if self.is_held else self.embedding.sums(rows.take(moved), change[moved])
         return len(moved) > 0

@@ -39,6 +39,10 @@ class Embedding(ABC):
         """The same rows in single precision, where that is quicker and good to about 1e-6."""
         return self
 
+    @property
+    def dtype(self) -> Any:
+        return np.float64
+
     @cached_property
     def diagonal(self) -> Vector:
         """K(xᵢ, xᵢ)."""
@@ -47,7 +51,7 @@ class Embedding(ABC):
 
     def gram(self, centres: Self) -> Vector:
         """The whole matrix K(self, centres)."""
-        matrix = np.empty((len(self), len(centres)))
+        matrix = np.empty((len(self), len(centres)), self.dtype)
 
         def fill(parts: Iterator[Part]) -> None:
             for rows, columns, tile in parts:

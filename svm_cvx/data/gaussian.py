@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 from scipy import sparse
@@ -72,6 +72,10 @@ class GaussianRows(Embedding):
 
     def rough(self) -> Self:
         return replace(self, lifted=self.lifted.astype(np.float32)) if self.radii.mean() < 8 else self
+
+    @property
+    def dtype(self) -> Any:
+        return self.lifted.dtype
 
     @cached_property
     def diagonal(self) -> Vector:

@@ -138,7 +138,12 @@ class _Search:
     def _follow(self, name: str, iterates: Iterator[Iterate]) -> None:
         """Try to finish from each of a back end's ever better points."""
         for iterate in iterates:
-            if self.run.raw or self.run.expired or not self._polish(iterate, name):
+            if self.run.raw or self.run.expired:
+                self._check(iterate.answer(self.svm), name, polished=True)
+            elif name == "bcd":  # its own second-order step usually leaves nothing to polish
+                if not self._check(rounded(self.svm, iterate), name, polished=True).report.ok:
+                    self._polish(iterate, name)
+            elif not self._polish(iterate, name):
                 self._check(iterate.answer(self.svm), name, polished=True)
             if self._is_over():
                 return
