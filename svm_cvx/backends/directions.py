@@ -37,15 +37,17 @@ def inverse(hessian: Vector, root: Callable[[], Vector] | None = None) -> Callab
     # With no row on the margin the offset has no curvature: it gets a long step, which the line search cuts.
     flat = ~(diagonal > 0)
     scale = 1 / np.sqrt(np.where(flat, 1.0, diagonal))
-    scaled = hessian * scale * scale[:, None] + np.diag(flat)
-    triangle, failed = lapack.dpotrf(scaled)
+    scaled = hessian * scale
+    scaled *= scale[:, None]
+    np.fill_diagonal(scaled, 1.0)
+    triangle, failed = lapack.dpotrf(scaled.T, lower=True, clean=False)
     if root is not None and (failed or triangle.diagonal().min() < 1e-6):
-        triangle = np.linalg.qr(np.vstack([root() * scale, np.diag(flat + 1e-15)]), mode="r")
+        triangle = np.linalg.qr(np.vstack([root() * scale, np.diag(flat + 1e-15)]), mode="r").T
     elif failed:
-        triangle, _ = lapack.dpotrf(scaled + 1e-12 * len(scaled) * np.eye(len(scaled)))
+        triangle, _ = lapack.dpotrf(scaled + 1e-12 * len(scaled) * np.eye(len(scaled)), lower=True)
 
     def solve(gradient: Vector) -> Vector:
-        step = scale * lapack.dpotrs(triangle, scale * gradient)[0]
+        step = scale * lapack.dpotrs(triangle, scale * gradient, lower=True)[0]
         return np.where(flat, 10 * np.sign(gradient), step)
 
     return solve

@@ -1,9 +1,12 @@
 """`newton` on a linear problem that is in memory: laying it out as a `Program`, and reading the result."""
 
+from dataclasses import replace
+
 import numpy as np
 from scipy import sparse
 
 from svm_cvx.backends.grams import DenseGram, Gram, ProductGram
+from svm_cvx.backends.interior import approach
 from svm_cvx.backends.program import Background, Program, State
 from svm_cvx.backends.proximal import minimise
 from svm_cvx.base.arrays import (
@@ -20,6 +23,7 @@ from svm_cvx.base.arrays import (
     stack_rows,
 )
 from svm_cvx.base.run import Run
+from svm_cvx.data.loss import Loss
 from svm_cvx.data.points import Iterate
 from svm_cvx.data.svm import SVM
 
@@ -37,7 +41,7 @@ def is_narrow(svm: SVM) -> bool:
     return n <= min(m, _DENSE_NARROW) and 20 * entries(svm.sample.X) >= m * n
 
 
-def newton(svm: SVM, start: Iterate, run: Run, background: Background | None = None) -> tuple[Iterate, bool]:
+def newton(svm: SVM, start: Iterate, run: Run, background: Background | None = None, is_rough: bool = False) -> tuple[Iterate, bool]:
     """The optimum, from any start, and whether it was reached. A `background` is over (w, offset)."""
     sample, own, m = svm.sample, svm.restrictions, len(svm.sample)
     assert start.w is not None
@@ -69,7 +73,12 @@ def newton(svm: SVM, start: Iterate, run: Run, background: Background | None = N
     )
     theta = np.r_[start.w[explicit], start.offset][: rows.shape[1]]
     alpha = np.clip(np.r_[start.alpha, start.mu / units], *program.bounds)
-    state, converged = minimise(program, State(theta, alpha, alpha), run)
+    state = State(theta, alpha, alpha)
+    is_plain = svm.p == 1 and 0 < svm.C < np.inf and gram is None and len(own) == 0
+    if is_plain and (is_rough or not alpha.any()):
+        # Rows of weight zero get a tiny cost here, since the interior of their box is empty.
+        state = approach(replace(program, loss=Loss(svm.C * np.maximum(sample.weights, 1e-12 * weights), 1.0)), theta, run)
+    state, converged = minimise(program, state, run)
     w = np.zeros(Z.shape[1]) if light is None else light.T @ state.gamma
     w[explicit] = state.theta[: len(explicit)]
     offset = float(state.theta[-1]) if sample.fit_intercept else 0.0

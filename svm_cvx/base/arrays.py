@@ -52,7 +52,8 @@ def column_extents(matrix: Matrix) -> Vector:
     if sparse.issparse(matrix):
         extents = np.zeros(n)
         with np.errstate(invalid="ignore"):
-            np.maximum.at(extents, matrix.indices, np.abs(matrix.data))
+            # The view matters: with the dtype object of an unpickled array, `at` is thirty times slower.
+            np.maximum.at(extents, matrix.indices, np.abs(matrix.data).view(np.float64))
         return extents
     # NumPy reduces long rows many times faster than short ones, so fold several rows into one.
     fold = 64 if matrix.flags.c_contiguous and 0 < n < 512 else 1
@@ -64,8 +65,11 @@ def column_extents(matrix: Matrix) -> Vector:
 
 def weighted_gram(matrix: Matrix, weights: Vector) -> Vector:
     """Σ weightᵢ xᵢxᵢᵀ, for weights ≥ 0."""
-    scaled = scale_rows(dense_if_cheaper(matrix), np.sqrt(weights))
-    return dense(scaled.T @ scaled)
+    scaled = scale_rows(matrix, np.sqrt(weights))
+    # A sparse product costs about a hundred times as much per term as a dense one.
+    if sparse.issparse(scaled) and np.prod(scaled.shape) <= 20_000 + 10 * entries(scaled):
+        scaled = scaled.toarray()
+    return dense(scaled.T.tocsr() @ scaled) if sparse.issparse(scaled) else scaled.T @ scaled
 
 
 def stack_rows(parts: list[Matrix]) -> Matrix:

@@ -23,7 +23,7 @@ from svm_cvx.base.arrays import (
 )
 from svm_cvx.base.roundoff import add_dot, roundoff
 from svm_cvx.base.threads import in_parallel
-from svm_cvx.data.validation import LARGEST_VALUE, require_finite
+from svm_cvx.data.validation import LARGEST_VALUE, is_streamed, require_finite
 
 Result = TypeVar("Result")
 
@@ -47,7 +47,7 @@ def far_origin(X: Matrix) -> Vector:
     with np.errstate(invalid="ignore"):
         spread = values[-1 - trim] - values[trim]
     # Indicator columns have no spread, but cancel nothing either.
-    far = (np.abs(middle) > 16 * spread) & ((spread > 0) | (np.abs(middle) != 1))
+    far = (np.abs(middle) > 16 * spread) & ((spread > 0) | (np.abs(middle) > 1))
     origin[columns] = np.where(far, middle, 0.0)
     return origin
 
@@ -110,7 +110,8 @@ class Rows:
     @cached_property
     def _blocks(self) -> list[Block]:
         X, origin = self._X, self.origin
-        if sparse.issparse(X):  # shifting sparse rows is too slow to repeat on each pass
+        # Shift once, rather than on each pass, where that is slow to repeat or cheap to keep.
+        if sparse.issparse(X) or (entries(X) <= 2 * BLOCK_ENTRIES and not is_streamed(X)):
             X, origin = shifted(X, origin), np.zeros_like(origin)
         return split(X, self._signs, self._weights, origin)
 

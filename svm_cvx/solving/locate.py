@@ -3,9 +3,11 @@
 The result only has to tell the rows near the margin from the rest.
 """
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from functools import partial
+from functools import partial, reduce
+from operator import add
+from typing import Any
 
 import numpy as np
 
@@ -15,6 +17,7 @@ from svm_cvx.base.run import Run
 from svm_cvx.data.rows import Block
 from svm_cvx.data.svm import SVM
 
+_LENGTHS = np.array([1e-3, 0.01, 0.05, 0.15, 0.3, 0.6, 1])
 _GROWTH = 8
 _SUBSAMPLE_ENTRIES = 2**23
 
@@ -38,15 +41,16 @@ def subsample(svm: SVM, size: int) -> tuple[SVM, Indices]:
     return svm.on_rows(sample.rows.take(rows), sample.signs[rows], weights[order]), rows
 
 
-def smoothed(deficit: Vector, costs: Vector, p: float, width: float) -> tuple[Vector, Vector]:
-    """α and its derivative, for the loss with its kink spread over `width` about the margin."""
-    ramp = np.clip(deficit / width + 0.5, 0, 1)
-    in_band = (ramp > 0) & (ramp < 1)
-    if p == 1:
-        return costs * ramp, in_band * (costs / width)
+def pull(deficit: Vector, costs: Vector, p: float, width: float) -> Vector:
+    """α for the loss with its kink spread over `width` about the margin."""
+    ramp = np.minimum(np.maximum(deficit / width + 0.5, 0), 1)
+    return costs * ramp if p == 1 else p * costs * np.maximum(deficit, width / 2) ** (p - 1) * ramp
+
+
+def _curvature(deficit: Vector, costs: Vector, p: float, width: float) -> Vector:
+    """The derivative of `pull`, for rows where it is not zero."""
     slack = np.maximum(deficit, width / 2)
-    height = p * costs * slack ** (p - 1)
-    return height * ramp, height * np.where(in_band, 1 / width, ramp * (p - 1) / slack)
+    return p * costs * slack ** (p - 1) * np.where(deficit < width / 2, 1 / width, (p - 1) / slack)
 
 
 def bordered_gram(X: Matrix, curvature: Vector) -> Vector:
@@ -60,17 +64,17 @@ def bordered_gram(X: Matrix, curvature: Vector) -> Vector:
 def locate(svm: SVM, band_share: float, run: Run, theta: Vector | None = None) -> Vector:
     """A near-optimal θ = (w, offset). `band_share` is the share of rows that the working set will keep."""
     width = float(np.clip(10 * band_share, 0.02, 0.1))
+    stages = [(svm, width)]
+    if band_share > 0.02:
+        stages.insert(0, (svm, 0.3))
     if theta is None:
-        theta, widths = np.zeros(svm.sample.X.shape[1] + 1), [3.0, 0.7]
-        for smaller in _subsamples(svm):
-            for each in widths:
-                theta = _descend(_Smoothed(smaller, each), theta, 0.1 * each, run)
-            widths = [0.3]
-    else:
-        widths = [0.3]
-    for each in widths if widths[0] > 1 or band_share > 0.02 else []:
-        theta = _descend(_Smoothed(svm, each), theta, 0.1 * each, run)
-    return _descend(_Smoothed(svm, width), theta, 0.1 * width, run)
+        first, *others = [*_subsamples(svm)] or [svm]
+        stages = [(first, 3.0), (first, 0.7), *((other, 0.3) for other in others), *stages]
+        theta = np.zeros(svm.sample.X.shape[1] + 1)
+    hessian = None
+    for problem, width in stages:
+        theta, hessian = _descend(_Smoothed(problem, width), theta, hessian, run)
+    return theta
 
 
 def _subsamples(svm: SVM) -> Iterator[SVM]:
@@ -89,66 +93,70 @@ class _Smoothed:
     width: float
 
     def derivatives(self, theta: Vector, stride: int) -> tuple[Vector, Vector, int]:
-        """The gradient; the Hessian, from every `stride`th curved row (0: none); and the number of those rows."""
-        task = partial(
-            _block_derivatives, theta=theta, C=self.svm.C, p=self.svm.p, width=self.width, stride=stride
-        )
-        pull, hessian, curved = 0.0, 0.0, 0
-        for part in self.svm.sample.rows.scan(task):
-            pull, hessian, curved = pull + part[0], hessian + part[1], curved + part[2]
+        """The gradient; the Hessian, from every `stride`th curved row; and the number of curved rows."""
+        parts = self._scan(_block_derivatives, theta=theta, stride=stride)
+        pulled, hessian, curved = reduce(lambda sums, part: tuple(map(add, sums, part)), parts)
         penalty = np.append(np.ones(len(theta) - 1), 0.0)
-        return penalty * theta - pull, hessian + np.diag(penalty) if stride else penalty, curved
+        return penalty * theta - pulled, hessian + np.diag(penalty), curved
+
+    def shortened(self, theta: Vector, step: Vector, descent: float) -> Vector:
+        """The part of the step after which the slope, which starts at −descent, is about zero."""
+        slopes = sum(self._scan(_block_slopes, theta=theta, step=step))
+        slopes += theta[:-1] @ step[:-1] + _LENGTHS * (step[:-1] @ step[:-1])
+        rising = np.maximum.accumulate(np.r_[-descent, np.nan_to_num(slopes, nan=1e300, posinf=1e300)])
+        return step * np.interp(0, rising, np.r_[0, _LENGTHS])
+
+    def _scan(self, task: Callable[..., Any], **arguments: Any) -> Iterator[Any]:
+        return self.svm.sample.rows.scan(partial(task, C=self.svm.C, p=self.svm.p, width=self.width, **arguments))
 
 
 def _block_derivatives(
     block: Block, theta: Vector, C: float, p: float, width: float, stride: int
-) -> tuple[Vector, Vector | float, int]:
+) -> tuple[Vector, Vector, int]:
     X = block.load()
     deficit = 1 - block.signs * (X @ theta[:-1] + theta[-1])
-    alpha, curvature = smoothed(deficit, C * block.weights, p, width)
-    alpha *= block.signs
-    curved = np.flatnonzero(curvature > 0)
-    chosen = curved[block.start % stride :: stride] if stride else curved[:0]
-    hessian = bordered_gram(X[chosen], stride * curvature[chosen]) if len(chosen) else 0.0
+    costs = C * block.weights
+    alpha = pull(deficit, costs, p, width) * block.signs
+    curved = np.flatnonzero(np.abs(deficit) < width / 2 if p == 1 else deficit > -width / 2)
+    chosen = curved[block.start % stride :: stride]
+    hessian = bordered_gram(X[chosen], stride * _curvature(deficit[chosen], costs[chosen], p, width))
     return np.append(X.T @ alpha, alpha.sum()), hessian, len(curved)
 
 
-def _descend(objective: _Smoothed, theta: Vector, accuracy: float, run: Run) -> Vector:
-    """Newton steps until one moves the margins in the band by less than `accuracy`."""
+def _block_slopes(block: Block, theta: Vector, step: Vector, C: float, p: float, width: float) -> Vector:
+    """The loss's slope along the step, at each of the trial lengths."""
+    X = block.load()
+    deficit = 1 - block.signs * (X @ theta[:-1] + theta[-1])
+    rise = block.signs * (X @ step[:-1] + step[-1])
+    live = np.flatnonzero(np.maximum(deficit, deficit - rise) > -width / 2)
+    deficit, rise, costs = deficit[live], rise[live], C * block.weights[live]
+    return np.array([-pull(deficit - length * rise, costs, p, width) @ rise for length in _LENGTHS])
+
+
+def _descend(objective: _Smoothed, theta: Vector, hessian: Vector | None, run: Run) -> tuple[Vector, Vector]:
+    """Newton steps until one moves the margins in the band by a small part of its width."""
     m, n = objective.svm.sample.X.shape
     moving = slice(None) if objective.svm.sample.fit_intercept else slice(-1)
-    enough = max(2000, 30 * n, m // 200)  # rows for a good Hessian
-    gradient, hessian, curved = objective.derivatives(
-        theta, max(1, int(m * min(objective.width, 1) / 8 / enough))
-    )
+    enough = max(1000, 20 * n, m // 200)  # rows for a good Hessian
+    gradient, latest, curved = objective.derivatives(theta, max(1, int(m * min(objective.width, 1) / 8 / enough)))
+    is_cautious = False
     for _ in range(20):
+        # Remembering earlier Hessians keeps some curvature for rare features that have left the band.
+        hessian = latest if hessian is None else 0.6 * latest + 0.4 * hessian
         step = np.zeros(len(theta))
         step[moving] = inverse(hessian[moving, moving])(-gradient[moving])
         descent = -gradient @ step
         if run.expired or not 0 < descent < np.inf:
             break
-        if descent <= accuracy**2 * hessian[-1, -1]:
-            return theta + step
+        if descent <= (0.12 * objective.width) ** 2 * hessian[-1, -1]:
+            return theta + step, hessian
         stride = max(1, curved // enough)
-        gradient, hessian, curved = objective.derivatives(theta + step, stride)
-        if (slope := gradient @ step) > 0.5 * descent:
-            step *= _shortened(objective, theta, step, descent, slope)
-            gradient, hessian, curved = objective.derivatives(theta + step, stride)
+        if not is_cautious:  # full steps save a pass, for as long as they do not overshoot
+            gradient, latest, curved = objective.derivatives(theta + step, stride)
+            is_cautious = not gradient @ step <= 0.5 * descent
+        if is_cautious:
+            step = objective.shortened(theta, step, descent)
+            gradient, latest, curved = objective.derivatives(theta + step, stride)
         theta = theta + step
         run.show("locate")
-    return theta
-
-
-def _shortened(objective: _Smoothed, theta: Vector, step: Vector, descent: float, overshoot: float) -> float:
-    """A length at which the slope is small, by false position kept away from the bracket's ends."""
-    (low, low_slope), (high, high_slope) = (0.0, -descent), (1.0, overshoot)
-    for _ in range(20):
-        length = low + (high - low) * float(np.clip(low_slope / (low_slope - high_slope), 0.1, 0.9))
-        slope = objective.derivatives(theta + length * step, 0)[0] @ step
-        if abs(slope) <= 0.5 * descent:
-            return length
-        if slope < 0:
-            low, low_slope = length, slope
-        else:
-            high, high_slope = length, min(slope, 1e300)
-    return low
+    return theta, hessian

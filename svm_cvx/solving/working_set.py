@@ -21,11 +21,12 @@ from svm_cvx.data.loss import Loss
 from svm_cvx.data.points import Iterate
 from svm_cvx.data.rows import Block
 from svm_cvx.data.svm import SVM
-from svm_cvx.solving.locate import bordered_gram, locate, smoothed, subsample
+from svm_cvx.solving.locate import bordered_gram, locate, pull, subsample
 
 Proposer = Callable[[SVM], Iterate]  # another back end, whose answer `newton` then polishes
 
 _ROUNDS = 40
+_MANY = 10  # new rows, after which the last optimum is only a rough start
 
 
 def solve_linear(
@@ -96,9 +97,8 @@ def _survey(block: Block, plan: _Plan) -> _Survey:
     if plan.band is not None:
         joins = (now >= plan.band[0]) & (now <= plan.band[1])
     else:
-        joins = (
-            now > plan.noise if math.isinf(plan.C) else ((then > 0) != (now > 0)) & (np.abs(now) > plan.noise)
-        )
+        crossed = now > 0 if math.isinf(plan.C) else (then > 0) != (now > 0)
+        joins = crossed & (np.abs(now) > plan.noise)
     members = block.own(plan.members)
     joins[members] = False
     joining = np.flatnonzero(joins)
@@ -158,7 +158,7 @@ class _WorkingSet:
             ):
                 break
             before = self.theta
-            converged = self._solve_reduced(class_sums, hessian, ask=joined > 0)
+            converged = self._solve_reduced(class_sums, hessian, joined)
             moved, last_moved = float(np.append(rows.extents, 1) @ np.abs(self.theta - before)), moved
             if svm.p > 1:
                 self.reference = before
@@ -174,9 +174,8 @@ class _WorkingSet:
 
     def _first_plan(self) -> _Plan:
         svm, stride = self.svm, max(1, self.size // 200)
-        distances = np.concatenate(
-            list(svm.sample.rows.scan(partial(_pilot, theta=self.theta, stride=stride)))
-        )
+        pilots = svm.sample.rows.scan(partial(_pilot, theta=self.theta, stride=stride))
+        distances = np.unique(np.concatenate(list(pilots)))  # equal rows will be merged, so they count once
         reach = float(distances[smallest(distances, self.size // stride)].max(initial=0)) * (1 + 1e-9) + 1e-12
         if self.propose and svm.p > 1:  # another back end knows no background: it gets every row inside
             return _Plan(svm.C, svm.p, self.theta, self.theta, self.members, (-reach, math.inf))
@@ -206,9 +205,9 @@ class _WorkingSet:
         deficit = 1 - svm.sample.signs[indices] * (X @ self.reference[:-1] + self.reference[-1])
         if plan.band is None:
             return svm.loss(indices).slope(deficit)
-        return smoothed(deficit, svm.loss(indices).costs, svm.p, min(0.1, -2 * plan.band[0]))[0]
+        return pull(deficit, svm.loss(indices).costs, svm.p, min(0.1, -2 * plan.band[0]))
 
-    def _solve_reduced(self, class_sums: Vector, hessian: Vector, ask: bool) -> bool:
+    def _solve_reduced(self, class_sums: Vector, hessian: Vector, joined: int) -> bool:
         svm, sample = self.svm, self.svm.sample
         signs, weights = sample.signs[self.members], sample.weights[self.members]
         leaders, groups = distinct(self.X, signs)
@@ -227,9 +226,9 @@ class _WorkingSet:
             np.r_[merged, masses[averaged] / svm.C],
         )
         start = Iterate(self.theta[:-1], float(self.theta[-1]), np.r_[alpha, masses[averaged]], self.mu)
-        result, converged = newton(
-            reduced, self.propose(reduced) if self.propose and ask else start, self.run, background
-        )
+        if self.propose and joined:
+            start = self.propose(reduced)
+        result, converged = newton(reduced, start, self.run, background, joined > _MANY and not self.propose)
         self.alpha = svm.shared_out(result.alpha[: len(leaders)], merged, groups, self.members)
         self.shares[averaged] = result.alpha[len(leaders) :] / reduced.loss().costs[len(leaders) :]
         self.theta, self.mu = _theta(result), result.mu
