@@ -35,16 +35,21 @@ class Dialect:
     iterations: str | None = None  # for first-order methods, which the polish relieves early
     cones: bool = True
     power_cones: bool = False
+    margin: float = (
+        1000  # each measures residuals in its own way; tol / margin usually meets the checker's gap
+    )
 
 
 _DIALECTS = {
     "osqp": Dialect(("eps_abs", "eps_rel"), "time_limit", {"polishing": True}, "max_iter", cones=False),
-    "scs": Dialect(("eps_abs", "eps_rel"), "time_limit_secs", {}, "max_iters", power_cones=True),
+    "scs": Dialect(("eps_abs", "eps_rel"), "time_limit_secs", {}, "max_iters", power_cones=True, margin=100),
     "ecos": Dialect(("abstol", "reltol", "feastol"), None, {"max_iters": 200}),
     "clarabel": Dialect(
         ("tol_gap_abs", "tol_gap_rel", "tol_feas"), "time_limit", {"accept_unknown": True}, power_cones=True
     ),
-    "highs": Dialect((), "time_limit", {"qp_iteration_limit": 100_000}, cones=False),
+    "highs": Dialect(
+        (), "time_limit", {"qp_iteration_limit": 100_000, "qp_regularization_value": 1e-12}, cones=False
+    ),
     "piqp": Dialect(("eps_abs", "eps_rel", "eps_duality_gap_abs", "eps_duality_gap_rel"), cones=False),
 }
 _UNSUITED = {"scipy", "glpk", "glpk_mi", "cbc", "glop", "pdlp", "ecos_bb"}  # for linear or integer programs
@@ -90,8 +95,7 @@ def _solve_in_better_units(terms: Terms, solver: str, run: Run, is_linear: bool)
 
 
 def _settings(dialect: Dialect, run: Run) -> dict[str, Any]:
-    # Solvers measure residuals in their own ways; three more digits usually meet the checker's gap.
-    accuracy = max(run.tol / 1000, 1e-13) if run.raw else 1e-5 if dialect.iterations else 1e-9
+    accuracy = max(run.tol / dialect.margin, 1e-13) if run.raw else 1e-5 if dialect.iterations else 1e-9
     settings: dict[str, Any] = dict.fromkeys(dialect.tolerances, accuracy) | dialect.fixed
     if dialect.iterations:
         settings[dialect.iterations] = 100_000 if run.raw else 2000

@@ -84,7 +84,9 @@ class _Descent:
             moved[moved < 1e-14 * alpha] = 0
             change = (moved - alpha) * y
             w = X.T @ change
-            gain = (wanted - shift) @ change - w @ w / 2 - (loss.conjugate(moved) - loss.conjugate(alpha)).sum()
+            gain = (
+                (wanted - shift) @ change - w @ w / 2 - (loss.conjugate(moved) - loss.conjugate(alpha)).sum()
+            )
             gain -= self.penalty * change.sum() * (imbalance + change.sum() / 2)
             if gain > -1e-14 * alpha.sum():
                 self.alpha[free], self.w, self.offset = moved, self.w + w, self.offset + length * shift

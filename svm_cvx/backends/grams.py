@@ -4,6 +4,7 @@ from collections.abc import Callable
 from typing import Protocol
 
 import numpy as np
+from scipy import sparse
 from scipy.linalg import lapack
 
 from svm_cvx.base.arrays import Indices, Matrix, Vector, squared_norms
@@ -11,10 +12,12 @@ from svm_cvx.base.run import Run
 
 Solver = Callable[[Vector], Vector]
 
+_REDUCTION = 1e-4
+_MOST_STEPS = 1000
+
 
 class Gram(Protocol):
     diagonal: Vector
-    is_exact: bool  # whether its solves are
 
     def times(self, gamma: Vector) -> Vector: ...
 
@@ -23,8 +26,6 @@ class Gram(Protocol):
 
 
 class DenseGram:
-    is_exact = True
-
     def __init__(self, Q: Vector) -> None:
         self.Q, self.diagonal = Q, Q.diagonal()
 
@@ -45,33 +46,45 @@ class DenseGram:
 class ProductGram:
     """Q = ZZᵀ, never formed: time and memory follow the nonzeros of Z. Solves are by conjugate gradients."""
 
-    is_exact = False
-    _REDUCTION = 1e-2
-    _MOST_STEPS = 500
-
     def __init__(self, Z: Matrix) -> None:
-        self.Z, self.diagonal = Z, squared_norms(Z)
+        self.Z, self.diagonal = sparse.csr_array(Z), squared_norms(Z)
 
     def times(self, gamma: Vector) -> Vector:
         return self.Z @ (self.Z.T @ gamma)
 
     def solver(self, free: Indices, ridge: Vector, run: Run) -> Solver:
+        # A row with one entry, such as a bound on a weight, is eliminated: it only damps its column.
         Z = self.Z[free]
-        transposed, scaling = Z.T, 1 / (self.diagonal[free] + ridge)
+        lone = np.flatnonzero(np.diff(Z.indptr) == 1)
+        columns, first = np.unique(Z.indices[Z.indptr[lone]], return_index=True)
+        lone = lone[first]
+        values, rest = Z.data[Z.indptr[lone]], np.delete(np.arange(len(free)), lone)
+        pivots, damping = values**2 + ridge[lone], np.ones(Z.shape[1])
+        damping[columns] = np.sqrt(ridge[lone] / pivots)
+        coupling, damped = Z[rest][:, columns], Z[rest] @ sparse.diags_array(damping)
 
         def solve(wanted: Vector) -> Vector:
-            x, residual = np.zeros(len(wanted)), wanted.copy()
-            direction = scaling * residual
-            size = first = residual @ direction
-            for _ in range(self._MOST_STEPS):
-                if size <= self._REDUCTION**2 * first or run.expired:
-                    break
-                image = Z @ (transposed @ direction) + ridge * direction
-                length = size / (direction @ image)
-                x += length * direction
-                residual -= length * image
-                size, previous = residual @ (scaling * residual), size
-                direction = scaling * residual + size / previous * direction
+            x, reduced = np.empty(len(wanted)), wanted[rest] - coupling @ (values * wanted[lone] / pivots)
+            x[rest] = _conjugate_gradients(damped, ridge[rest], reduced, run)
+            x[lone] = (wanted[lone] - values * (coupling.T @ x[rest])) / pivots
             return x
 
         return lambda columns: np.column_stack([solve(column) for column in columns.T])
+
+
+def _conjugate_gradients(Z: Matrix, ridge: Vector, wanted: Vector, run: Run) -> Vector:
+    """The x with (ZZᵀ + diag(ridge))·x ≈ wanted."""
+    transposed, scaling = Z.T, 1 / (squared_norms(Z) + ridge)
+    x, residual = np.zeros(len(wanted)), wanted.copy()
+    direction = scaling * residual
+    size = first = residual @ direction
+    for _ in range(_MOST_STEPS):
+        if size <= _REDUCTION**2 * first or run.expired:
+            break
+        image = Z @ (transposed @ direction) + ridge * direction
+        length = size / (direction @ image)
+        x += length * direction
+        residual -= length * image
+        size, previous = residual @ (scaling * residual), size
+        direction = scaling * residual + size / previous * direction
+    return x

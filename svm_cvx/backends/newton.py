@@ -41,7 +41,9 @@ def is_narrow(svm: SVM) -> bool:
     return n <= min(m, _DENSE_NARROW) and 20 * entries(svm.sample.X) >= m * n
 
 
-def newton(svm: SVM, start: Iterate, run: Run, background: Background | None = None, is_rough: bool = False) -> tuple[Iterate, bool]:
+def newton(
+    svm: SVM, start: Iterate, run: Run, background: Background | None = None, is_rough: bool = False
+) -> tuple[Iterate, bool]:
     """The optimum, from any start, and whether it was reached. A `background` is over (w, offset)."""
     sample, own, m = svm.sample, svm.restrictions, len(svm.sample)
     assert start.w is not None
@@ -77,7 +79,9 @@ def newton(svm: SVM, start: Iterate, run: Run, background: Background | None = N
     is_plain = svm.p == 1 and 0 < svm.C < np.inf and gram is None and len(own) == 0
     if is_plain and (is_rough or not alpha.any()):
         # Rows of weight zero get a tiny cost here, since the interior of their box is empty.
-        state = approach(replace(program, loss=Loss(svm.C * np.maximum(sample.weights, 1e-12 * weights), 1.0)), theta, run)
+        state = approach(
+            replace(program, loss=Loss(svm.C * np.maximum(sample.weights, 1e-12 * weights), 1.0)), theta, run
+        )
     state, converged = minimise(program, state, run)
     w = np.zeros(Z.shape[1]) if light is None else light.T @ state.gamma
     w[explicit] = state.theta[: len(explicit)]

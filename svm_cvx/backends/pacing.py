@@ -24,7 +24,7 @@ def feasible(alpha: Vector, y: Vector, upper: Vector, balanced: bool) -> Vector:
     """A start for the dual: within the box, with the heavier class scaled down."""
     alpha = np.clip(alpha, 0, upper)
     masses = alpha[y < 0].sum(), alpha[y > 0].sum()
-    if balanced and max(masses) - min(masses) > 1e-14 * max(masses):
+    if balanced and max(masses) - min(masses) > 1e-13 * max(masses):
         alpha[(y > 0) == (masses[1] > masses[0])] *= min(masses) / max(masses)
     return alpha
 

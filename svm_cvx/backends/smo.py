@@ -33,9 +33,14 @@ def smo(svm: SVM, start: Iterate | None, cache_bytes: float, run: Run) -> Iterat
     weights = np.bincount(groups, sample.weights[rows])
     method = _Decomposition(svm, leaders[used], weights, cache_bytes, run)
     if start is not None:
-        method.begin_at(np.bincount(groups, start.alpha[rows]))
+        method.offset = start.offset
+        scores = (
+            None if start.margins is None else (sample.signs * start.margins - start.offset)[leaders[used]]
+        )
+        method.begin_at(np.bincount(groups, start.alpha[rows]), scores)
     first_goal = run.tol / 2 if run.raw else max(_HANDOVER_GAP, run.tol / 2)
-    for stage, (goal, rounds) in enumerate(stages(first_goal, 40 + len(used) // 40)):
+    effort = 40 + len(used) // (400 if svm.is_hard else 40)  # a hard margin may need refuting instead
+    for stage, (goal, rounds) in enumerate(stages(first_goal, effort)):
         # Single precision can find the free rows, as long as its error in the scores is small.
         gap = method.descend(goal, rounds, rough=stage == 0 and not run.raw and svm.C * weights.mean() <= 100)
         run.finished("smo", gap)
@@ -79,25 +84,38 @@ class _Decomposition:
         self.held = min(_BLOCK + 4 * entries(svm.sample.X) // len(svm.sample), _HELD, most)
         self.block, self.run = min(_BLOCK, most), run
         self.alpha, self.scores, self.offset = np.zeros(len(rows)), np.zeros(len(rows)), 0.0
-        self.rng = np.random.default_rng(0)
+        self.rng, self.first_rows = np.random.default_rng(0), np.arange(len(rows))
+        self.scored: Vector | None = None  # the α that the scores belong to, if they can be trusted
 
-    def begin_at(self, alpha: Vector) -> None:
-        self.alpha = feasible(alpha, self.y, self.loss.upper, self.balanced)
+    def begin_at(self, alpha: Vector, scores: Vector | None) -> None:
+        """Known scores save a pass, and tell where the work lies: near the level of the free rows."""
+        upper = self.loss.upper
+        alpha = np.where(alpha > (1 - 1e-12) * upper, upper, alpha)
+        self.alpha = feasible(alpha, self.y, upper, self.balanced)
+        free = (alpha > 0) & (alpha < upper)
+        if scores is not None and free.any():
+            self.scores, self.scored = scores, alpha
+            margins = self.y * (scores + self.offset)
+            distances = np.where(free, 0, np.abs(margins - margins[free].max()))
+            self.first_rows = np.sort(smallest(distances, free.sum() + np.count_nonzero(alpha) // 6 + 100))
 
     def descend(self, goal: float, rounds: int, rough: bool) -> float:
         """Go on until the estimated gap of all rows is below `goal`, and return that gap."""
         everyone = np.arange(len(self.y))
         self.embedding = self.exact.rough() if rough and len(everyone) > 2 * self.block else self.exact
-        self.scores[:] = 0
-        aside = [_Aside(everyone, np.zeros(len(everyone)))]
-        self.rounds_left = rounds
+        if self.scored is None:
+            self.scores[:], self.scored = 0, np.zeros(len(everyone))
+        self._catch_up(_Aside(everyone, self.scored))
+        rows, self.first_rows, self.scored, self.rounds_left = self.first_rows, everyone, None, rounds
+        aside, gap = [_Aside(np.delete(everyone, rows), self.alpha.copy())], 1.0
         while True:
-            for group in aside:
+            # Rows that were set aside too soon come back before the slow tail, not after it.
+            for group in aside + self._descend_shrinking(rows, max(goal, min(gap, 1) / 30)):
                 self._catch_up(group)
             gap = _Active(self, everyone).assess()
             if gap <= goal or self.rounds_left <= 0 or self.run.expired:
                 return gap
-            aside = self._descend_shrinking(everyone, goal)
+            rows, aside = everyone, []
 
     def _catch_up(self, group: _Aside) -> None:
         changed = np.flatnonzero(self.alpha != group.alpha)
@@ -121,7 +139,7 @@ class _Decomposition:
                 active = _Active(self, active.rows[~settled])
                 continue
             block = active.next_block(block)
-            self.rounds_left -= 1
+            self.rounds_left -= 3 if active.is_held else 1
             if not active.improve(block):
                 self.rounds_left = 0
         active.write_back()
@@ -210,5 +228,9 @@ class _Active:
         moved = np.flatnonzero(change)
         self.alpha[block] = alpha
         self._bar(block)
-        self.scores += change[moved].astype(K.dtype) @ K[moved] if self.is_held else self.embedding.sums(rows.take(moved), change[moved])
+        self.scores += (
+            change[moved].astype(K.dtype) @ K[moved]
+            if self.is_held
+            else self.embedding.sums(rows.take(moved), change[moved])
+        )
         return len(moved) > 0

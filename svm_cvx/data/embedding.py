@@ -10,7 +10,17 @@ from typing import Any, ClassVar, Self
 import numpy as np
 from scipy import sparse
 
-from svm_cvx.base.arrays import Indices, Matrix, Vector, dense, entries, even_tiles, squared_norms, terms_per_row, tiles
+from svm_cvx.base.arrays import (
+    Indices,
+    Matrix,
+    Vector,
+    dense,
+    entries,
+    even_tiles,
+    squared_norms,
+    terms_per_row,
+    tiles,
+)
 from svm_cvx.base.errors import InputError
 from svm_cvx.base.roundoff import EPS, roundoff
 from svm_cvx.base.threads import Result, in_parallel
@@ -92,7 +102,11 @@ class Embedding(ABC):
         """`task` on each of several bands of K(self, centres). Of K(self, self), half is mirrored."""
         spans = even_tiles(len(centres), TILE)
         tilers = [(span, self.tiler(centres.take(span))) for span in spans]
-        bands = spans if centres is self else even_tiles(len(self), TILE * TILE // np.clip(len(centres), 32, TILE))
+        bands = (
+            spans
+            if centres is self
+            else even_tiles(len(self), TILE * TILE // np.clip(len(centres), 32, TILE))
+        )
 
         def parts(job: slice) -> Iterator[Part]:
             for rows, (columns, tiler) in product(bands[job], tilers):

@@ -33,10 +33,7 @@ class Polynomial:
     coef0: float = 0.0
 
     def __post_init__(self) -> None:
-        degree = validation.number(self.degree, "degree", at_least=0)
-        if not degree.is_integer():
-            raise InputError(f"degree is {self.degree!r}, but it must be a whole number.")
-        object.__setattr__(self, "degree", int(degree))
+        object.__setattr__(self, "degree", validation.whole_number(self.degree, "degree", at_least=0))
         object.__setattr__(self, "gamma", validation.number(self.gamma, "gamma", at_least=0))
         object.__setattr__(self, "coef0", validation.number(self.coef0, "coef0"))
 

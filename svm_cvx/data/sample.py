@@ -1,6 +1,6 @@
 """The validated training sample."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, Self
 
@@ -33,24 +33,32 @@ class Sample:
 
     @classmethod
     def validated(cls, X: Any, y: Any, sample_weight: Any, kernel: Any, fit_intercept: Any) -> Self:
-        kernel = kernels.validated(kernel)
         if fit_intercept not in (True, False):
             raise InputError(f"fit_intercept is {fit_intercept!r}, but it must be True or False.")
-        names = None if kernel == "precomputed" else validation.column_names(X)
-        X = validation.matrix(X)
-        if validation.is_streamed(X) and kernel != "linear":
-            raise UnsupportedError(
-                "Only the linear kernel works on chunks of a memory map or Dask array. "
-                "Use kernel='linear', or load the rows with numpy.array(X) if they fit in memory."
-            )
+        names, (X, kernel) = validation.column_names(X), _rows_and_kernel(X, kernel)
         classes, signs = validation.labels(y, X.shape[0])
         weights = validation.weights(sample_weight, signs, classes)
-        sample = cls(_protected(X, kernel), signs, weights, classes, kernel, bool(fit_intercept), names)
-        if not sample.is_linear:
-            sample._require_valid_kernel()
-        elif not sample.is_streamed:  # streamed rows are checked by their first pass
-            _ = sample.rows.extents
-        return sample
+        names = None if kernel == "precomputed" else names
+        return cls(X, signs, weights, classes, kernel, bool(fit_intercept), names)._with_valid_values()
+
+    @classmethod
+    def unlabelled(cls, X: Any, kernel: Any) -> Self:
+        X, kernel = _rows_and_kernel(X, kernel)
+        if X.shape[0] == 0:
+            raise InputError("X has no rows. Give at least one.")
+        ones = np.ones(X.shape[0], np.int8)
+        return cls(X, ones, ones, np.array([-1, 1]), kernel, fit_intercept=False)._with_valid_values()
+
+    def take(self, rows: Indices) -> Self:
+        X = self.X[rows][:, rows] if self.kernel == "precomputed" else self.X[rows]
+        return replace(self, X=X, signs=self.signs[rows], weights=self.weights[rows])
+
+    def _with_valid_values(self) -> Self:
+        if not self.is_linear:
+            self._require_valid_kernel()
+        elif not self.is_streamed:  # streamed rows are checked by their first pass
+            _ = self.rows.extents
+        return self
 
     def _require_valid_kernel(self) -> None:
         validation.require_finite(self.X)
@@ -105,6 +113,16 @@ def rows_of(X: Matrix, signs: Vector, weights: Vector, origin: Vector) -> Rows:
     from svm_cvx.data.dask_rows import DaskRows
 
     return DaskRows(X, signs, weights, origin)
+
+
+def _rows_and_kernel(X: Any, kernel: Any) -> tuple[Matrix, Kernel]:
+    kernel, X = kernels.validated(kernel), validation.matrix(X)
+    if validation.is_streamed(X) and kernel != "linear":
+        raise UnsupportedError(
+            "Only the linear kernel works on chunks of a memory map or Dask array. "
+            "Use kernel='linear', or load the rows with numpy.array(X) if they fit in memory."
+        )
+    return _protected(X, kernel), kernel
 
 
 def _protected(X: Matrix, kernel: Kernel) -> Matrix:

@@ -24,6 +24,12 @@ def number(
     raise InputError(f"{name} is {value!r}, but it must be a finite number{bound}. {remedy}".strip())
 
 
+def whole_number(value: Any, name: str, *, at_least: int) -> int:
+    if not number(value, name, at_least=at_least).is_integer():
+        raise InputError(f"{name} is {value!r}, but it must be a whole number.")
+    return int(value)
+
+
 def is_dask(X: Any) -> bool:
     return hasattr(X, "__dask_graph__") and hasattr(X, "chunks")
 
@@ -38,7 +44,7 @@ def column_names(X: Any) -> tuple[str, ...] | None:
     return names if names and all(isinstance(name, str) for name in names) else None
 
 
-def _real_array(values: Any, name: str) -> Vector:
+def real_array(values: Any, name: str) -> Vector:
     if np.ma.is_masked(values):
         raise InputError(f"{name} has masked entries. Fill them in or drop those rows.")
     try:
@@ -57,7 +63,7 @@ def _real_array(values: Any, name: str) -> Vector:
 
 def matrix(X: Any) -> Matrix:
     """X as a 2-D array, CSR array, memory map or Dask array. Its values are not looked at."""
-    X = X if sparse.issparse(X) else _real_array(X, "X")
+    X = X if sparse.issparse(X) else real_array(X, "X")
     if X.ndim != 2:
         raise InputError(
             f"X has shape {X.shape}, but it must be 2-D, one row an example. "
@@ -74,7 +80,7 @@ def matrix(X: Any) -> Matrix:
     )
     if not sparse.issparse(X):
         return X
-    _real_array(np.empty(0, X.dtype), "X")
+    real_array(np.empty(0, X.dtype), "X")
     X = sparse.csr_array(X, dtype=np.float64, copy=True)
     X.sum_duplicates()
     return X
@@ -101,7 +107,7 @@ def require_finite(X: Matrix, first_row: int = 0) -> None:
 
 def vector(values: Any, name: str, length: int) -> Vector:
     """A float64 copy of `length` numbers, which need not be finite."""
-    array = np.array(_real_array(values, name), dtype=np.float64)
+    array = np.array(real_array(values, name), dtype=np.float64)
     if array.shape != (length,):
         raise InputError(f"{name} has shape {array.shape}, but it must be a vector of length {length}.")
     return array

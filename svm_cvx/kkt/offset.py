@@ -45,18 +45,19 @@ def best_shifts(svm: SVM, margins: Vector) -> tuple[float, float]:
 def offset_interval(svm: SVM, verdict: Verdict) -> tuple[float, float]:
     """The optimal b: one value, unless p = 1 and no free support vector pins it."""
     b = verdict.answer.b
-    if svm.C > 0 and (svm.is_hard or svm.p > 1 or not verdict.answer.is_finite or _is_pinned(svm, verdict)):
+    if svm.C > 0 and (svm.is_hard or svm.p > 1 or not verdict.answer.is_finite):
+        return b, b
+    if verdict.report.ok and is_pinned(svm, verdict.answer.alpha, verdict.margins):
         return b, b
     low, high = best_shifts(svm, verdict.margins)
     return (b, b) if verdict.report.ok and high - low <= 1e-12 else (b + low, b + high)
 
 
-def _is_pinned(svm: SVM, verdict: Verdict) -> bool:
+def is_pinned(svm: SVM, alpha: Vector, margins: Vector) -> bool:
     """Whether a row is clearly free and on its margin. This spares large samples a sort."""
-    alpha = verdict.answer.alpha
     least = 1e-6 * alpha.max()
     for span in tiles(len(alpha), 2**16):
         free = (alpha[span] > least) & (alpha[span] < (1 - 1e-6) * svm.loss(span).costs)
-        if (np.abs(verdict.margins[span][free] - 1) < 1e-9).any():
-            return verdict.report.ok
+        if (np.abs(margins[span][free] - 1) < 1e-9).any():
+            return True
     return False

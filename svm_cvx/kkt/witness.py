@@ -20,21 +20,22 @@ from svm_cvx.data.definiteness import factor
 from svm_cvx.data.svm import SVM
 
 
-def refute_margin(svm: SVM, suspects: Indices) -> None:
-    """Raise if the sorted rows `suspects` alone rule out a hard margin, with or without the constraints."""
+def refute_margin(svm: SVM, suspects: Indices) -> Vector:
+    """Raise if the sorted rows `suspects` alone rule out a hard margin. If not, give the λ that came nearest."""
     sample = svm.sample
     signs = sample.signs[suspects].astype(np.float64)
     if len(suspects) == 0 or (sample.fit_intercept and abs(signs.sum()) == len(signs)):
-        return
+        return np.zeros(len(suspects))
     if sample.is_linear:
-        features = sample.rows.take(suspects)
+        features = _levelled(sample.rows.take(suspects), sample.fit_intercept)
     else:
         rows = sample.embedding.take(suspects)
-        features = factor(rows.gram(rows))
-    require_no_witness(svm, suspects, _nearest_hull_weights(features, signs, sample.fit_intercept))
+        features = factor(rows.gram(rows)) / (np.sqrt(np.abs(rows.diagonal).max()) or 1.0)
+    weights = _nearest_hull_weights(features, signs, sample.fit_intercept)
+    require_no_witness(svm, suspects, weights)
     if len(own := svm.restrictions):
         offsets = (signs * sample.fit_intercept)[:, None]
-        margins = sparse.csr_array(append_columns(scale_rows(features, signs), offsets))
+        margins = sparse.csr_array(append_columns(scale_rows(sample.rows.take(suspects), signs), offsets))
         A = sparse.vstack([-margins, append_columns(own.A, np.zeros((len(own), 1)))], format="csr")
         if _contradiction(
             A, np.r_[-np.ones(len(signs)), own.h], np.r_[np.zeros(len(signs)), own.lower]
@@ -42,15 +43,21 @@ def refute_margin(svm: SVM, suspects: Indices) -> None:
             raise InfeasibleError(
                 "No w within your constraints separates the classes. Relax them, or use a soft margin."
             )
+    return weights
 
 
-def _nearest_hull_weights(X: Matrix, signs: Vector, fit_intercept: bool) -> Vector:
-    """λ ≥ 0 with Σλᵢyᵢxᵢ as small as can be. Separability ignores the columns' scales, so they are levelled."""
+def _levelled(X: Matrix, centre: bool) -> Vector:
+    """Columns of one size, since separability ignores their scales."""
     X = dense(X[:, np.flatnonzero(column_extents(X))])
-    if fit_intercept:
+    if centre:
         X = X - np.median(X, axis=0)
     extents = column_extents(X)
-    equations = (X[:, extents > 0] / extents[extents > 0]).T * signs
+    return X[:, extents > 0] / extents[extents > 0]
+
+
+def _nearest_hull_weights(X: Vector, signs: Vector, fit_intercept: bool) -> Vector:
+    """λ ≥ 0 with Σλᵢyᵢxᵢ as small as can be."""
+    equations = X.T * signs
     if len(equations) > len(signs):
         equations = np.linalg.qr(equations, mode="r")
     sums = np.array([signs > 0, signs < 0] if fit_intercept else [signs != 0], dtype=float)

@@ -31,17 +31,22 @@ def name_of(backend: Backend) -> str:
     )
 
 
+def known(backend: Backend) -> Backend:
+    """A function as it is, or a valid name in lower case."""
+    if callable(backend):
+        return backend
+    if isinstance(backend, str) and backend.lower() in ("auto", *available_backends()):
+        return backend.lower()
+    hint = " For ECOS, install the 'ecos' extra." if str(backend).lower() == "ecos" else ""
+    raise InputError(
+        f"Unknown back end {backend!r}. Use 'auto', one of {', '.join(available_backends())}, "
+        f"or a function from a Formulation to a Point.{hint}"
+    )
+
+
 def plan(svm: SVM, backend: Backend, run: Run) -> list[Backend]:
     """The back ends to try, in order. A named one stands alone."""
-    if not callable(backend) and not (
-        isinstance(backend, str) and name_of(backend) in ("auto", *available_backends())
-    ):
-        hint = " For ECOS, install the 'ecos' extra." if str(backend).lower() == "ecos" else ""
-        raise InputError(
-            f"Unknown back end {backend!r}. Use 'auto', one of {', '.join(available_backends())}, "
-            f"or a function from a Formulation to a Point.{hint}"
-        )
-    backend = backend if callable(backend) else name_of(backend)
+    backend = known(backend)
     if (callable(backend) or backend in ("auto", *OWN)) and (unknown := set(run.options) - {"cache_size"}):
         raise InputError(
             f"Unknown solver_options for {name_of(backend)}: {', '.join(map(str, unknown))}. "

@@ -58,7 +58,9 @@ def polish_kernel(svm: SVM, start: Iterate, most_rows: int, run: Run) -> Iterate
         K *= y
         K *= y[:, None]
         offsets = int(sample.fit_intercept)
-        imbalance = Background(np.zeros(offsets), np.full(offsets, coefficients.sum()), np.zeros((offsets,) * 2))
+        imbalance = Background(
+            np.zeros(offsets), np.full(offsets, coefficients.sum()), np.zeros((offsets,) * 2)
+        )
         program = Program(
             y[:, None][:, :offsets], np.zeros(offsets), target, loss, weights, lower=np.zeros(0),
             gram=DenseGram(K), background=imbalance, noise=error / 8,

@@ -65,9 +65,9 @@ def locate(svm: SVM, band_share: float, run: Run, theta: Vector | None = None) -
     """A near-optimal θ = (w, offset). `band_share` is the share of rows that the working set will keep."""
     width = float(np.clip(10 * band_share, 0.02, 0.1))
     stages = [(svm, width)]
-    if band_share > 0.02:
-        stages.insert(0, (svm, 0.3))
     if theta is None:
+        if band_share > 0.02:
+            stages.insert(0, (svm, 0.3))
         first, *others = [*_subsamples(svm)] or [svm]
         stages = [(first, 3.0), (first, 0.7), *((other, 0.3) for other in others), *stages]
         theta = np.zeros(svm.sample.X.shape[1] + 1)
@@ -107,7 +107,9 @@ class _Smoothed:
         return step * np.interp(0, rising, np.r_[0, _LENGTHS])
 
     def _scan(self, task: Callable[..., Any], **arguments: Any) -> Iterator[Any]:
-        return self.svm.sample.rows.scan(partial(task, C=self.svm.C, p=self.svm.p, width=self.width, **arguments))
+        return self.svm.sample.rows.scan(
+            partial(task, C=self.svm.C, p=self.svm.p, width=self.width, **arguments)
+        )
 
 
 def _block_derivatives(
@@ -138,7 +140,9 @@ def _descend(objective: _Smoothed, theta: Vector, hessian: Vector | None, run: R
     m, n = objective.svm.sample.X.shape
     moving = slice(None) if objective.svm.sample.fit_intercept else slice(-1)
     enough = max(1000, 20 * n, m // 200)  # rows for a good Hessian
-    gradient, latest, curved = objective.derivatives(theta, max(1, int(m * min(objective.width, 1) / 8 / enough)))
+    gradient, latest, curved = objective.derivatives(
+        theta, max(1, int(m * min(objective.width, 1) / 8 / enough))
+    )
     is_cautious = False
     for _ in range(20):
         # Remembering earlier Hessians keeps some curvature for rare features that have left the band.

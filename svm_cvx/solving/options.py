@@ -41,24 +41,34 @@ def starting_point(svm: SVM, warm_start: Solution | Point | None) -> Iterate | N
     if warm_start is None:
         return None
     if isinstance(warm_start, Point):
-        answer = check_point(svm, warm_start, DEFAULT_TOL).answer
+        start = Iterate.of(svm, _finite(check_point(svm, warm_start, DEFAULT_TOL).answer))
     elif isinstance(warm_start, Solution):
-        answer = _carried_over(svm, warm_start)
+        start = _carried_over(svm, warm_start)
     else:
         raise InputError(
             f"warm_start is a {type(warm_start).__name__}, but it must be a Solution or a Point."
         )
+    return start
+
+
+def _finite(answer: Answer) -> Answer:
     if not answer.is_finite:
         raise InputError("warm_start holds NaN or inf. Leave it out.")
-    return Iterate.of(svm, answer)
+    return answer
 
 
-def _carried_over(svm: SVM, solution: Solution) -> Answer:
+def _carried_over(svm: SVM, solution: Solution) -> Iterate:
     sample, earlier = svm.sample, solution.formulation
-    if earlier.sample.X.shape != sample.X.shape or earlier.sample.is_linear != sample.is_linear:
+    shapes = [problem.sample.X.shape[: 1 + sample.is_linear] for problem in (svm, earlier)]
+    if shapes[0] != shapes[1] or earlier.sample.is_linear != sample.is_linear:
         raise InputError(
             f"warm_start solves a problem of another shape or kind ({earlier.sample.X.shape} against "
             f"{sample.X.shape}). Give a solution on the same rows, linear or not as this one is."
         )
-    b = solution.b if sample.fit_intercept else 0.0
-    return Answer(solution.w, b, solution.alpha, np.zeros(len(svm.restrictions)))
+    # For p = 1 most support vectors are at their bound, which grows with C.
+    growth = svm.C / earlier.C if svm.p == 1 and not svm.is_hard and 0 < earlier.C < np.inf else 1.0
+    alpha, b = growth * solution.alpha, solution.b * sample.fit_intercept
+    if sample.is_linear:
+        return Iterate.of(svm, _finite(Answer(solution.w, b, alpha, np.zeros(len(svm.restrictions)))))
+    margins = growth * solution.functional_margins if earlier.sample is sample else None
+    return Iterate.of(svm, _finite(Answer(None, growth * b, alpha, np.zeros(0))), margins)

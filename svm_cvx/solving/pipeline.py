@@ -9,6 +9,7 @@ import numpy as np
 
 from svm_cvx.backends.adapter import SolverFailure, solve_as_written, solve_conditioned
 from svm_cvx.backends.newton import newton
+from svm_cvx.base.arrays import Vector
 from svm_cvx.base.errors import InputError, NotCertifiedError
 from svm_cvx.base.run import Run
 from svm_cvx.base.threads import serial_blas
@@ -75,6 +76,7 @@ class _Search:
         self.cache_bytes = 1e6 * megabytes
         self.best: tuple[Verdict, str, bool] | None = None  # with its back end, and whether it was polished
         self.notes: list[str] = []
+        self.is_too_thin = False
 
     def through(self, backends: list[Backend]) -> Solution:
         svm = self.svm
@@ -92,12 +94,12 @@ class _Search:
             if self._is_over():
                 break
             if svm.is_hard:
-                refute_from(svm, None if self.best is None else self.best[0].answer.alpha, self.run)
+                self._refute(None if self.best is None else self.best[0].answer.alpha)
         return self._solution(name_of(backend))
 
     def _is_over(self) -> bool:
-        if self.run.expired or self.best is None:
-            return self.run.expired
+        if self.run.expired or self.is_too_thin or self.best is None:
+            return self.run.expired or self.is_too_thin
         status = status_of(self.best[0])
         return status == Status.OPTIMAL or (
             status == Status.PRECISION_LIMIT and self.best[0].report.gap < 0.1
@@ -138,7 +140,9 @@ class _Search:
     def _follow(self, name: str, iterates: Iterator[Iterate]) -> None:
         """Try to finish from each of a back end's ever better points."""
         for iterate in iterates:
-            if self.run.raw or self.run.expired:
+            if self.svm.is_hard and not self.run.steps[-1].gap < 1:  # no margin is in sight
+                self._refute(iterate.alpha)
+            if self.run.raw or self._is_over():
                 self._check(iterate.answer(self.svm), name, polished=True)
             elif name == "bcd":  # its own second-order step usually leaves nothing to polish
                 if not self._check(rounded(self.svm, iterate), name, polished=True).report.ok:
@@ -147,8 +151,13 @@ class _Search:
                 self._check(iterate.answer(self.svm), name, polished=True)
             if self._is_over():
                 return
-            if self.svm.is_hard:
-                refute_from(self.svm, iterate.alpha, self.run)
+
+    def _refute(self, alpha: Vector | None) -> None:
+        if not self.is_too_thin and (bound := refute_from(self.svm, alpha, self.run)) is not None:
+            self.is_too_thin = True
+            self.notes.append(
+                f"The classes all but overlap: no margin exceeds {bound:.1e}. Use a soft margin."
+            )
 
     def _ask(self, svm: SVM, backend: Backend) -> Answer:
         if isinstance(backend, str):
@@ -227,8 +236,10 @@ class _Search:
         )
         status = status_of(verdict) if self.best else Status.SOLVER_FAILED
         if status != Status.OPTIMAL:
-            status = Status.TIME_LIMIT if run.expired else status
-            notes = (*self.notes, _ADVICE[status].format(roundoff=verdict.report.roundoff))
+            status = (
+                Status.PRECISION_LIMIT if self.is_too_thin else Status.TIME_LIMIT if run.expired else status
+            )
+            notes = (*self.notes, _ADVICE[status])
             verdict = replace(verdict, report=replace(verdict.report, notes=notes))
         return Solution(svm, status, name, tuple(run.steps), verdict, polished)
 
@@ -239,10 +250,7 @@ def _rank(verdict: Verdict) -> tuple[bool, float]:
 
 _ADVICE = {
     Status.TIME_LIMIT: "Time ran out. Raise time_limit, or go on from this point with warm_start.",
-    Status.PRECISION_LIMIT: (
-        "float64 cannot prove tol here: round-off alone leaves {roundoff:.1e} open. "
-        "Rescale or centre the features, lower C, or raise tol."
-    ),
+    Status.PRECISION_LIMIT: "float64 cannot prove tol here. Rescale or centre the features, lower C, or raise tol.",
     Status.NOT_CERTIFIED: "The back end stopped short. Try another, raw=False, or rescaled features.",
     Status.SOLVER_FAILED: "The point shown is w = 0. Try backend='auto', raw=False, or rescaled features.",
 }

@@ -1,8 +1,10 @@
 """Where to look for a witness against the hard margin. The checker decides whether it is one."""
 
+import math
+
 import numpy as np
 
-from svm_cvx.base.arrays import Vector, smallest
+from svm_cvx.base.arrays import Indices, Vector, smallest
 from svm_cvx.base.run import Run
 from svm_cvx.data.duplicates import fingerprints
 from svm_cvx.data.svm import SVM
@@ -10,6 +12,7 @@ from svm_cvx.kkt.witness import refute_margin, require_no_witness
 from svm_cvx.solving.working_set import solve_linear
 
 _FEW = 300
+_MOST = 1200  # rows; least squares on more could not be interrupted within a second
 
 
 def refute_early(svm: SVM) -> None:
@@ -28,21 +31,44 @@ def refute_early(svm: SVM) -> None:
             require_no_witness(svm, pair, np.ones(2))
 
 
-def refute_from(svm: SVM, alpha: Vector | None, run: Run) -> None:
-    """Where no margin exists the dual grows without bound, and fastest on the rows of a witness."""
-    sample = svm.sample
-    if alpha is not None:
-        _try_largest(svm, alpha, run)
-    if sample.is_linear and not run.expired:
+def refute_from(svm: SVM, alpha: Vector | None, run: Run) -> float | None:
+    """Where no margin exists the dual grows without bound, and fastest on the rows of a witness.
+
+    With a kernel, a margin may exist and yet be too thin for float64 to certify. Then this returns a bound on it.
+    """
+    alpha = np.zeros(len(svm.sample)) if alpha is None else alpha
+    if not svm.sample.is_linear:
+        return _close_in(svm, smallest(-alpha, _FEW), run)
+    _try_largest(svm, alpha, run)
+    if not run.expired:
         _try_largest(svm, solve_linear(svm, run).alpha, run)
-    elif len(sample) <= 8 * _FEW:
-        refute_margin(svm, np.arange(len(sample)))
+    return None
 
 
 def _try_largest(svm: SVM, alpha: Vector, run: Run) -> None:
     used = np.count_nonzero(alpha > 0)
+    width = min(svm.sample.X.shape[1], used)
     for count in (_FEW, 3 * _FEW, 9 * _FEW):
-        if not run.expired:
+        if not run.expired and count >= min(width, 9 * _FEW):
             refute_margin(svm, np.sort(smallest(-alpha, min(count, used))))
         if count >= used:
             break
+
+
+def _close_in(svm: SVM, rows: Indices, run: Run) -> float | None:
+    """Find the nearest points of these rows' two hulls, add the rows that reach across, and repeat."""
+    sample, embedding, previous, too_thin = svm.sample, svm.sample.embedding, np.inf, None
+    rows = np.sort(rows)
+    while not run.expired:
+        weights = refute_margin(svm, rows)
+        rows, weights = rows[weights > 0], weights[weights > 0]
+        scores, errors = embedding.sums_with_errors(embedding.take(rows), weights * sample.signs[rows])
+        margins = scores * sample.signs
+        squared, error = float(weights @ margins[rows]), float(weights @ errors[rows])
+        if error > 10 * run.tol * squared:
+            too_thin = math.sqrt(max(squared, 0) + error) / (1 + sample.fit_intercept)
+        if not 0 < squared < 0.8 * previous:
+            break
+        reaching = [smallest(np.where(sample.signs == sign, margins, np.inf), _FEW // 2) for sign in (-1, 1)]
+        rows, previous = np.unique(np.r_[rows[smallest(-weights, _MOST - _FEW)], *reaching]), squared
+    return too_thin

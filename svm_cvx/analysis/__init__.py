@@ -1,0 +1,1 @@
+"""What solutions tell: agreement, comparison, support sets and leave-one-out."""

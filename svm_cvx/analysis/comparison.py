@@ -1,0 +1,103 @@
+"""Formulations by back ends, side by side."""
+
+import math
+import time
+from collections.abc import Iterable, Mapping
+from dataclasses import asdict, dataclass
+from itertools import product
+from typing import Any
+
+from svm_cvx.base.errors import InfeasibleError, InputError, NotSeparableError, UnsupportedError
+from svm_cvx.base.tables import Table, Tabular
+from svm_cvx.formulation import Formulation, soft_margin_dual
+from svm_cvx.solution import Status
+from svm_cvx.solving.choice import Backend, available_backends, known, name_of
+from svm_cvx.solving.options import new_run
+
+_OUTCOMES = {
+    UnsupportedError: "unsupported",
+    NotSeparableError: "not_separable",
+    InfeasibleError: "infeasible",
+}
+
+
+@dataclass(frozen=True)
+class Trial:
+    """One row. `status` is a solution's, or "unsupported", "not_separable" or "infeasible"."""
+
+    formulation: str
+    backend: str
+    status: str
+    seconds: float
+    gap: float = math.nan
+    objective: float = math.nan
+    support_vectors: int | None = None
+    message: str = ""
+
+
+@dataclass(frozen=True, repr=False)
+class Comparison(Tabular):
+    rows: tuple[Trial, ...]
+    raw: bool
+
+    def to_pandas(self) -> Any:
+        import pandas as pd
+
+        return pd.DataFrame(map(asdict, self.rows)).astype({"support_vectors": "Int64"})
+
+    def _table(self) -> Table:
+        def cells(row: Trial) -> tuple[str, ...]:
+            numbers = (f"{row.gap:.1e}", f"{row.objective:.10g}", str(row.support_vectors))
+            shown = ("",) * 3 if row.support_vectors is None else numbers
+            return row.formulation, row.backend, row.status, f"{row.seconds:.3f}", *shown
+
+        return Table(
+            "Back ends "
+            + ("on the problem as written" if self.raw else "with conditioning, working set and polish"),
+            ("formulation", "back end", "outcome", "seconds", "gap", "objective", "support vectors"),
+            [cells(row) for row in self.rows],
+            list(dict.fromkeys(row.message for row in self.rows if row.message)),
+        )
+
+
+def compare(
+    formulations: Formulation | Iterable[Formulation] | Mapping[str, Formulation],
+    backends: Backend | Iterable[Backend] | None = None,
+    *,
+    raw: bool = True,
+    **solve_options: Any,
+) -> Comparison:
+    """Solve each formulation with each back end. A mapping gives the formulations their names."""
+    if isinstance(formulations, Mapping):
+        named = [(str(name), form) for name, form in formulations.items()]
+    else:
+        listed = formulations if isinstance(formulations, Iterable) else [formulations]
+        named = [(getattr(form, "name", ""), form) for form in listed]
+    if isinstance(backends, str) or callable(backends):
+        backends = [backends]
+    chosen = [known(backend) for backend in (available_backends() if backends is None else backends)]
+    if not (named and chosen and all(isinstance(form, Formulation) for _, form in named)):
+        raise InputError("compare takes at least one Formulation and one back end.")
+    options = {**solve_options, "raw": raw, "strict": False}
+    # Bad options are the user's mistake, and no back end's failure.
+    new_run(
+        **{key: value for key, value in options.items() if key not in ("strict", "warm_start", "progress")}
+    )
+    for backend in ("smo", "bcd"):
+        if backend in chosen:  # loading compiled code is no part of a solver's time
+            soft_margin_dual([[0], [1]], [0, 1]).solve(backend)
+    return Comparison(tuple(_trial(*pair, backend, options) for pair, backend in product(named, chosen)), raw)
+
+
+def _trial(name: str, form: Formulation, backend: Backend, options: dict[str, Any]) -> Trial:
+    start = time.perf_counter()
+    try:
+        solution = form.solve(backend, **options)
+    except Exception as error:  # a user's own back end may raise anything
+        status = _OUTCOMES.get(type(error), str(Status.SOLVER_FAILED))
+        message = str(error) if type(error) in _OUTCOMES else f"{name_of(backend)} raised {error!r}"
+        return Trial(name, name_of(backend), status, time.perf_counter() - start, message=message)
+    row = name, name_of(backend), str(solution.status), time.perf_counter() - start
+    if solution.status == Status.SOLVER_FAILED:
+        return Trial(*row, message=solution.report.notes[0])
+    return Trial(*row, solution.report.gap, solution.objective, len(solution.support))

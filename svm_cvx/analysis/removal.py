@@ -1,0 +1,200 @@
+"""Following the optimum while one row's α is taken away, for p = 1, p = 2 and the hard margin.
+
+The optimum is piecewise linear in that α, and bends where a row reaches a bound or the margin. Each row has a
+control and a response: a free row's are its margin and its α, a bound row's the reverse. One factorisation
+gives every response to every control, so a piece costs only a small system on the rows that have switched.
+"""
+
+from functools import lru_cache
+
+import numpy as np
+from scipy import linalg
+from scipy.linalg import lapack
+
+from svm_cvx.base.arrays import Indices, Vector
+from svm_cvx.data.embedding import Embedding
+
+_PAGE = 64  # rows whose responses are computed together
+_CACHE_BYTES = 1e9
+_CLEAR = 1e-6  # a margin nearer to zero than this, or a path that has drifted further, is left to a refit
+_STILL = 1e-10
+
+
+class Tableau:
+    """An optimum, with Q = yyᵀ∘K + diag(ridge). `margins` include the ridge's part."""
+
+    def __init__(
+        self,
+        rows: Embedding,
+        y: Vector,
+        alpha: Vector,
+        upper: Vector,
+        margins: Vector,
+        ridge: Vector,
+        balanced: bool,
+    ) -> None:
+        self.rows, self.y, self.ridge, self.balanced = rows, y, ridge, balanced
+        self.alpha, self.upper, self.margins = alpha, upper, margins
+        self.basis = self._independent(np.flatnonzero((alpha > 0) & (alpha < upper)))
+        self.in_basis = np.isin(np.arange(len(y)), self.basis)
+        # The margins' change for the basis rows' α, and for the offset.
+        self.effects = np.vstack([self._Q(self.basis), y[None][: int(balanced)]])
+        bordered = np.zeros((len(self.effects),) * 2)
+        bordered[:, : len(self.basis)] = self.effects[:, self.basis]
+        bordered[: len(self.basis), len(self.basis) :] = y[self.basis, None]
+        self.factors = linalg.lu_factor(bordered)
+        self.order = np.argsort(np.abs(margins - 1))  # pages near the margin are the ones in demand
+        self.places = np.argsort(self.order)
+        self._page = lru_cache(max(2, int(_CACHE_BYTES / (16 * _PAGE * len(y)))))(self._compute_page)
+
+    def _Q(self, chosen: Indices) -> Vector:
+        Q = self.rows.take(chosen).gram(self.rows) * self.y * self.y[chosen, None]
+        Q[np.arange(len(chosen)), chosen] += self.ridge[chosen]
+        return Q
+
+    def _independent(self, free: Indices) -> Indices:
+        rows = self.rows.take(free)
+        K = rows.gram(rows) + np.diag(self.ridge[free])
+        K += self.balanced * (K.diagonal().max() or 1.0)
+        _, order, rank, _ = lapack.dpstrf(K, tol=1e-11 * K.diagonal().max())
+        return np.sort(free[order[:rank] - 1])
+
+    def _compute_page(self, number: int) -> tuple[Vector, Vector]:
+        chosen = self.order[number * _PAGE : (number + 1) * _PAGE]
+        Q, is_free = self._Q(chosen), self.in_basis[chosen]
+        wanted = -self.effects[:, chosen] * ~is_free
+        wanted[np.searchsorted(self.basis, chosen[is_free]), is_free] = 1
+        changes = linalg.lu_solve(self.factors, wanted, check_finite=False).T
+        responses = changes @ self.effects + Q * ~is_free[:, None]
+        responses[:, self.basis] = changes[:, : len(self.basis)]
+        return np.column_stack([responses, changes[:, -1] * self.balanced]), Q
+
+    def lookup(self, row: int) -> tuple[Vector, Vector]:
+        """Every row's response to this row's control, followed by the offset's; and this row of Q."""
+        number, place = divmod(int(self.places[row]), _PAGE)
+        responses, Q = self._page(number)
+        return responses[place], Q[place]
+
+
+class Removal:
+    def __init__(self, tableau: Tableau, row: int, left: float) -> None:
+        """`row` is to go down to an α of `left`, which its equals hold."""
+        self.tableau, self.row, self.excess = tableau, row, tableau.alpha[row] - left
+        self.alpha, self.margins, self.shift = tableau.alpha.copy(), tableau.margins.copy(), 0.0
+        self.is_free = tableau.in_basis.copy()
+        self.is_free[row] = False
+        # Rows whose response is held. The first is the row itself, whose α is driven.
+        self.switched = [row]
+        self.responses = np.empty((16, len(self.alpha) + 1))
+        self.responses[0] = tableau.lookup(row)[0]
+
+    def is_error(self) -> bool | None:
+        """Whether the margin is negative at the end. None if the path cannot tell."""
+        tableau, row = self.tableau, self.row
+        for _ in range(1000):
+            if (tableau.balanced and not self.is_free.any()) or (direction := self._direction()) is None:
+                return None
+            d_alpha, d_margins, d_shift = direction
+            leaving, to_bound = self._first_to_bound(d_alpha)
+            if self._gap_rules_out_error(-d_margins[row], to_bound):
+                return False if self._is_optimal() else None
+            entering, to_margin = self._first_to_margin(d_margins)
+            length = min(to_bound, to_margin, self.excess)
+            self.alpha += length * d_alpha
+            self.margins += length * d_margins
+            self.shift, self.excess = self.shift + length * d_shift, self.excess - length
+            if self.margins[row] < -_CLEAR:  # it only falls from here
+                return True if self._is_optimal() else None
+            if self.excess <= 0:
+                return (
+                    False if self.margins[row] > _CLEAR and self._is_pinned() and self._is_optimal() else None
+                )
+            if to_bound <= to_margin:
+                self.alpha[leaving] = 0 if d_alpha[leaving] < 0 else tableau.upper[leaving]
+            self._switch(leaving if to_bound <= to_margin else entering)
+        return None
+
+    def _direction(self) -> tuple[Vector, Vector, float] | None:
+        """The changes of α, the margins and the offset, as the row's α falls by 1."""
+        switched, in_basis = np.array(self.switched), self.tableau.in_basis
+        responses = self.responses[: len(switched)]
+        system, wanted = responses[:, switched].T, np.zeros(len(switched))
+        wanted[0] = -1
+        if not in_basis[self.row]:
+            system[0] = -wanted
+        _, _, controls, singular = lapack.dgesv(system, wanted)
+        if singular or not np.isfinite(controls).all():
+            return None
+        changes = controls @ responses
+        d_alpha = changes[:-1] * in_basis
+        d_margins = changes[:-1] - d_alpha
+        was_free = in_basis[switched]
+        d_alpha[switched], d_margins[switched] = controls * ~was_free, controls * was_free
+        if not was_free[0]:
+            d_margins[self.row] = changes[self.row]
+        d_alpha[self.row] = -1
+        return d_alpha, d_margins, changes[-1]
+
+    def _first_to_bound(self, d_alpha: Vector) -> tuple[int, float]:
+        rows = np.flatnonzero(self.is_free & (np.abs(d_alpha) > _STILL))
+        rates = d_alpha[rows]
+        return _first(rows, (np.where(rates > 0, self.tableau.upper[rows], 0) - self.alpha[rows]) / rates)
+
+    def _first_to_margin(self, d_margins: Vector) -> tuple[int, float]:
+        comes = np.where(d_margins > 0, self.alpha > 0, self.alpha < self.tableau.upper)
+        comes[self.row] = False
+        rows = np.flatnonzero(comes & (np.abs(d_margins) * self.excess > _STILL))
+        return _first(rows, (1 - self.margins[rows]) / d_margins[rows])
+
+    def _gap_rules_out_error(self, stiffness: float, room: float) -> bool:
+        """Whether every classifier that gets the row wrong costs more than the present one.
+
+        Carrying this piece on past α = 0 gives a feasible dual of the problem with yf(x) ≤ 0 added.
+        """
+        margin = self.margins[self.row]
+        length = min(room, margin / max(stiffness, _STILL), 10 * self.excess)
+        gain = length * (margin - length * stiffness / 2)
+        return bool(
+            margin > _CLEAR and length > self.excess and gain > self.excess * (1.01 * margin + _CLEAR)
+        )
+
+    def _switch(self, row: int) -> None:
+        self.is_free[row] = not self.is_free[row]
+        if row in self.switched:
+            place = self.switched.index(row)
+            self.switched[place], self.responses[place] = (
+                self.switched[-1],
+                self.responses[len(self.switched) - 1],
+            )
+            self.switched.pop()
+            return
+        if len(self.switched) == len(self.responses):
+            self.responses = np.vstack([self.responses, self.responses])
+        self.responses[len(self.switched)] = self.tableau.lookup(row)[0]
+        self.switched.append(row)
+
+    def _is_pinned(self) -> bool:
+        alpha, least = self.alpha[self.is_free], _CLEAR * self.alpha.max()
+        room = np.minimum(alpha, self.tableau.upper[self.is_free] - alpha)
+        return not self.tableau.balanced or bool((room > least).any())
+
+    def _is_optimal(self) -> bool:
+        """The KKT conditions of the other rows, on margins computed afresh from α."""
+        tableau, change = self.tableau, self.alpha - self.tableau.alpha
+        margins = (
+            tableau.margins
+            + np.r_[change[tableau.basis], self.shift][: len(tableau.effects)] @ tableau.effects
+        )
+        for row in np.flatnonzero((change != 0) & ~tableau.in_basis):
+            margins += change[row] * tableau.lookup(row)[1]
+        wrong = np.where(margins > 1, self.alpha > 0, self.alpha < tableau.upper) * np.abs(margins - 1)
+        wrong[self.row] = abs(margins[self.row] - self.margins[self.row])
+        imbalance = tableau.balanced * abs(change @ tableau.y) / tableau.alpha.max()
+        return bool(max(wrong.max(), imbalance) < _CLEAR / 10)
+
+
+def _first(rows: Indices, lengths: Vector) -> tuple[int, float]:
+    if len(rows) == 0:
+        return 0, np.inf
+    first = lengths.argmin()
+    return int(rows[first]), max(float(lengths[first]), 0.0)

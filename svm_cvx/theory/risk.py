@@ -1,0 +1,69 @@
+"""A valid bound for a trained classifier.
+
+A constant 1 is appended to x, so that the offset is a weight, and (w, b) is divided by its norm, so that Λ = 1.
+"""
+
+import math
+from dataclasses import replace
+
+import numpy as np
+
+from svm_cvx.base.arrays import squared_norms
+from svm_cvx.base.errors import InputError
+from svm_cvx.data import validation
+from svm_cvx.data.kernels import RBF
+from svm_cvx.data.rows import Block, shifted
+from svm_cvx.data.sample import Sample
+from svm_cvx.solution import Solution
+from svm_cvx.theory.bounds import Bound, bounded_weight_bound
+
+
+def risk_bound(solution: Solution, *, delta: float = 0.05, radius: float | None = None) -> Bound:
+    """The least bound over ρ, under the theorem that lets ρ be chosen after seeing the data.
+
+    `radius` bounds ‖x‖, or √K(x, x) with a kernel, for every possible x. Without it the sample's largest is
+    used, and the result is an estimate; the RBF kernel needs none.
+    """
+    return min(bounds_by_rho(solution, delta, radius), key=lambda bound: bound.value)
+
+
+def bounds_by_rho(solution: Solution, delta: float, radius: float | None) -> list[Bound]:
+    if not (isinstance(solution, Solution) and np.isfinite(solution.functional_margins).all()):
+        raise InputError("risk_bound takes a Solution with finite numbers. Call .solve() on the formulation.")
+    sample, m = solution.formulation.sample, len(solution.alpha)
+    largest = _largest_norm(sample)
+    is_estimate = radius is None and not isinstance(sample.kernel, RBF)
+    radius = largest if radius is None else validation.number(radius, "radius", at_least=0)
+    if largest > radius * (1 + 1e-12):
+        raise InputError(
+            f"radius is {radius:g}, but a row has norm {largest:.8g}. Give a bound that every x obeys."
+        )
+    r = math.hypot(radius, sample.fit_intercept) or 1.0
+    margins = np.sort(solution.functional_margins) / (math.hypot(1 / solution.margin, solution.b) or 1.0)
+    wrong = int(np.searchsorted(margins, 0, side="right"))
+    right = margins[wrong:]
+    # Between two margins the bound has no minimum worth the search: it is a + c/ρ, and a term that barely moves.
+    kinks = right[:: 1 + len(right) // 500]
+    rhos = np.unique(np.minimum(np.r_[kinks[kinks > 1e-4 * r], np.geomspace(1e-4 * r, r, 200)], r))
+    below = np.searchsorted(right, rhos)
+    losses = np.minimum((wrong + below - np.r_[0, np.cumsum(right)][below] / rhos) / m, 1)
+    assumptions = (
+        "The rows are drawn independently from the distribution that the risk is taken over, and count equally.",
+        f"Every possible x has norm at most {radius:.6g}"
+        + (", as this sample's rows do." if is_estimate else "."),
+        "The features, their scaling and the kernel's parameters were fixed before the data were seen.",
+    )
+    bounds = (
+        bounded_weight_bound(float(loss), radius=r, norm=1, rho=float(rho), m=m, delta=delta, uniform=True)
+        for loss, rho in zip(losses, rhos, strict=True)
+    )
+    return [replace(bound, assumptions=assumptions, is_estimate=is_estimate) for bound in bounds]
+
+
+def _largest_norm(sample: Sample) -> float:
+    def largest(block: Block) -> float:
+        return float(squared_norms(shifted(block.stored, np.zeros(sample.X.shape[1]))).max())
+
+    if sample.is_linear:
+        return math.sqrt(max(replace(sample, may_shift=False).rows.scan(largest)))
+    return math.sqrt(sample.embedding.diagonal.max())
