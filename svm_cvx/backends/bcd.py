@@ -11,14 +11,13 @@ from scipy import sparse
 
 from svm_cvx.backends.coordinate_steps import bcd_sweep
 from svm_cvx.backends.face import Face
-from svm_cvx.backends.pacing import estimated_gap, feasible, stages
+from svm_cvx.backends.pacing import EXACT, estimated_gap, feasible, stages
 from svm_cvx.base.arrays import Indices, Vector, squared_norms
 from svm_cvx.base.run import Run
 from svm_cvx.data.points import Iterate
 from svm_cvx.data.svm import SVM
 
 _SECOND_ORDER_FROM = 1e-2  # the gap below which the free rows are known well enough
-_EXACT = 1e-12
 _PENALTY = 0.03  # of a typical ‖x‖²
 _BLOCK_NONZEROS = 2**24
 _SWEEPS_PER_ROUND = 10
@@ -27,7 +26,7 @@ _SWEEPS_PER_ROUND = 10
 def bcd(svm: SVM, start: Iterate | None, run: Run) -> Iterator[Iterate]:
     """Ever better points."""
     method = _Descent(svm, start or Iterate.zero(svm), run)
-    for goal, rounds in stages(run.tol / 2 if run.raw else min(_EXACT, run.tol / 2), 15):
+    for goal, rounds in stages(run.tol / 2 if run.raw else EXACT, 15):
         run.finished("bcd", method.descend(goal, rounds))
         yield Iterate(method.w.copy(), method.offset, method.alpha.copy(), np.zeros(0))
 

@@ -10,6 +10,8 @@ from numba import njit
 from svm_cvx.base.arrays import Vector
 
 _compiled = njit(cache=True, nogil=True, error_model="numpy", fastmath={"contract", "reassoc", "nsz"})
+_INDEX = 2**13 - 1  # a block has fewer rows than this
+_LOWEST = -(2**63)
 _FLAT = 1e-14  # the least curvature assumed, as a share of the diagonal
 
 
@@ -82,32 +84,38 @@ def smo_steps(
     no_rise, no_fall = np.empty(n), np.empty(n)  # 0, or inf where the move is barred
     for k in range(n):
         no_rise[k], no_fall[k] = _barriers(alpha[k], y[k], upper[k])
-    gains = np.empty(n)
-    for _ in range(most_steps):
-        for k in range(n):
-            gains[k] = wanted[k] - no_rise[k]
-        i = _argmax(gains)
-        top = gains[i]
+    i, j, up, down, top = 0, 0, 0.0, 0.0, 0.0
+    for count in range(most_steps + 1):
+        best, first, second = _LOWEST, K[i], K[j]
+        for k in range(n):  # one pass applies the last step and picks the next row
+            wanted[k] -= up * first[k] + down * second[k]
+            best = max(best, _ranked(wanted[k] - no_rise[k] - top, k))
+        if count == most_steps:
+            break
+        i, best = best & _INDEX, _LOWEST
+        top, first, own = wanted[i] - no_rise[i], K[i], bent[i]
         if balanced:
             for k in range(n):
                 excess = max(top - wanted[k] - no_fall[k] - goal, 0.0)
-                gains[k] = excess * (excess + 2 * goal) / max(bent[i] + bent[k] - 2 * K[i, k], flat)
-            j = _argmax(gains)
-            if not gains[j] > 0:
+                gain = excess * (excess + 2 * goal) / max(own + bent[k] - 2 * first[k], flat)
+                best = max(best, _ranked(gain, k))
+            j = best & _INDEX
+            if not top - wanted[j] - no_fall[j] > goal:
                 return True
             rise, fall, descent = y[i], -y[j], top - wanted[j]
             curvature = diagonal[i] + diagonal[j] - 2 * K[i, j]
         else:
             for k in range(n):
-                gains[k] = -wanted[k] - no_fall[k]
-            j = _argmax(gains)
-            if not max(top, gains[j]) > goal:
+                best = max(best, _ranked(-wanted[k] - no_fall[k], k))
+            j = best & _INDEX
+            bottom = -wanted[j] - no_fall[j]
+            if not max(top, bottom) > goal:
                 return True
-            if top >= gains[j]:
+            if top >= bottom:
                 j, rise, fall, descent = i, y[i], 0.0, top
             else:
-                i, rise, fall, descent = j, 0.0, -y[j], gains[j]
-            curvature = diagonal[i]
+                i, rise, fall, descent = j, 0.0, -y[j], bottom
+            curvature, top = diagonal[i], 0.0
         room = min(_room(alpha[i], rise, upper[i]), _room(alpha[j], fall, upper[j]))
         step = _step(
             descent, max(curvature, flat), room, (alpha[i], rise, costs[i]), (alpha[j], fall, costs[j]), p
@@ -118,8 +126,6 @@ def smo_steps(
             wanted[row] -= y[row] * (_slack(alpha[row], costs[row], p) - _slack(before, costs[row], p))
             no_rise[row], no_fall[row] = _barriers(alpha[row], y[row], upper[row])
         up, down = step * rise * y[i], step * fall * y[j]
-        for k in range(n):
-            wanted[k] -= up * K[i, k] + down * K[j, k]
     return False
 
 
@@ -135,18 +141,10 @@ def _room(alpha: float, direction: float, upper: float) -> float:
 
 
 @_compiled
-def _argmax(values: Vector) -> int:
-    """Of the positive values, if there are any: their bits order as integers do, and those vectorise."""
-    bits = values.view(np.int64)
-    top = bits[0]
-    for k in range(len(bits)):
-        top = max(top, bits[k])
-    if top < 0:
-        return int(np.argmax(values))
-    k = 0
-    while bits[k] != top:
-        k += 1
-    return k
+def _ranked(value: float, index: int) -> int:
+    """An integer that orders as `value` does, with `index` in its last bits. Unlike an argmax, its max vectorises."""
+    bits = np.float64(value).view(np.int64)
+    return ((bits if bits >= 0 else bits ^ ~_LOWEST) & ~_INDEX) | index
 
 
 @_compiled

@@ -7,6 +7,7 @@ import numpy as np
 from svm_cvx.base.arrays import Vector
 from svm_cvx.data.loss import Loss
 
+EXACT = 1e-12  # a point with this gap needs no polish
 _HANDOVERS = 6
 
 

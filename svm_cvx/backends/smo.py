@@ -12,7 +12,7 @@ from functools import cached_property
 import numpy as np
 
 from svm_cvx.backends.coordinate_steps import smo_steps
-from svm_cvx.backends.pacing import estimated_gap, feasible, stages
+from svm_cvx.backends.pacing import EXACT, estimated_gap, feasible, stages
 from svm_cvx.base.arrays import Indices, Vector, entries, smallest, tiles
 from svm_cvx.base.run import Run
 from svm_cvx.data.loss import Loss
@@ -38,11 +38,12 @@ def smo(svm: SVM, start: Iterate | None, cache_bytes: float, run: Run) -> Iterat
             None if start.margins is None else (sample.signs * start.margins - start.offset)[leaders[used]]
         )
         method.begin_at(np.bincount(groups, start.alpha[rows]), scores)
-    first_goal = run.tol / 2 if run.raw else max(_HANDOVER_GAP, run.tol / 2)
+    is_rough = method.is_mild and not run.raw and len(used) > max(2 * method.block, method.held)
+    # A large matrix that is held whole is costly to compute again, so SMO goes on to the end.
+    first_goal = EXACT if 2 * method.block < len(used) <= method.held else _HANDOVER_GAP
     effort = 40 + len(used) // (400 if svm.is_hard else 40)  # a hard margin may need refuting instead
-    for stage, (goal, rounds) in enumerate(stages(first_goal, effort)):
-        # Single precision can find the free rows, as long as its error in the scores is small.
-        gap = method.descend(goal, rounds, rough=stage == 0 and not run.raw and svm.C * weights.mean() <= 100)
+    for stage, (goal, rounds) in enumerate(stages(run.tol / 2 if run.raw else first_goal, effort)):
+        gap = method.descend(goal, rounds, is_rough and stage == 0)
         run.finished("smo", gap)
         alpha, margins = np.zeros(len(sample)), np.full(len(sample), np.inf)
         alpha[rows] = svm.shared_out(method.alpha, weights, groups, rows)
@@ -79,6 +80,8 @@ class _Decomposition:
         self.exact = self.embedding = svm.sample.embedding.take(rows)
         self.y = svm.sample.signs[rows].astype(np.float64)
         self.loss, self.balanced = Loss(svm.C * weights, svm.p), svm.sample.fit_intercept
+        # Single precision can find the free rows, as long as its error in the scores is small.
+        self.is_mild = svm.C * weights.mean() * self.exact.diagonal.max() <= 100
         most = max(2, math.isqrt(int(cache_bytes / 32)))
         # Once this few rows are active their whole Gram matrix is kept: sooner, the more an entry costs.
         self.held = min(_BLOCK + 4 * entries(svm.sample.X) // len(svm.sample), _HELD, most)
@@ -102,7 +105,7 @@ class _Decomposition:
     def descend(self, goal: float, rounds: int, rough: bool) -> float:
         """Go on until the estimated gap of all rows is below `goal`, and return that gap."""
         everyone = np.arange(len(self.y))
-        self.embedding = self.exact.rough() if rough and len(everyone) > 2 * self.block else self.exact
+        self.embedding = self.exact.rough() if rough else self.exact
         if self.scored is None:
             self.scores[:], self.scored = 0, np.zeros(len(everyone))
         self._catch_up(_Aside(everyone, self.scored))
@@ -110,7 +113,8 @@ class _Decomposition:
         aside, gap = [_Aside(np.delete(everyone, rows), self.alpha.copy())], 1.0
         while True:
             # Rows that were set aside too soon come back before the slow tail, not after it.
-            for group in aside + self._descend_shrinking(rows, max(goal, min(gap, 1) / 30)):
+            interim = goal if len(everyone) <= self.held else max(goal, min(gap, 1) / 30)
+            for group in aside + self._descend_shrinking(rows, interim):
                 self._catch_up(group)
             gap = _Active(self, everyone).assess()
             if gap <= goal or self.rounds_left <= 0 or self.run.expired:
@@ -215,10 +219,19 @@ class _Active:
     def _gram(self) -> Vector:
         return self.embedding.gram(self.embedding)
 
+    @cached_property
+    def _steering(self) -> Vector:
+        """The matrix for the steps alone. A large one is read from memory, so half the bytes are twice the speed."""
+        return (
+            self._gram.astype(np.float32, copy=False)
+            if self.method.is_mild and len(self.rows) > 2 * _BLOCK
+            else self._gram
+        )
+
     def improve(self, block: Indices) -> bool:
         """Optimise the block, and update every active score. Returns whether anything moved."""
-        rows, alpha = self.embedding.take(block), self.alpha[block]
-        K = self._gram if self.is_held else rows.gram(rows)
+        rows, alpha = self.embedding if self.is_held else self.embedding.take(block), self.alpha[block]
+        K = self._steering if self.is_held else rows.gram(rows)
         accuracy = (0.05 if self.is_held else 0.2) * (self.high - self.low)
         smo_steps(
             K, self.y[block], alpha, self.wanted[block], self.loss.costs[block],
@@ -228,9 +241,8 @@ class _Active:
         moved = np.flatnonzero(change)
         self.alpha[block] = alpha
         self._bar(block)
-        self.scores += (
-            change[moved].astype(K.dtype) @ K[moved]
-            if self.is_held
-            else self.embedding.sums(rows.take(moved), change[moved])
-        )
+        if self.is_held:
+            self.scores += change.astype(self._gram.dtype) @ self._gram
+        else:
+            self.scores += self.embedding.sums(rows.take(moved), change[moved])
         return len(moved) > 0

@@ -9,6 +9,7 @@ import numpy as np
 
 from svm_cvx.backends.adapter import SolverFailure, solve_as_written, solve_conditioned
 from svm_cvx.backends.newton import newton
+from svm_cvx.backends.pacing import EXACT
 from svm_cvx.base.arrays import Vector
 from svm_cvx.base.errors import InputError, NotCertifiedError
 from svm_cvx.base.run import Run
@@ -140,13 +141,14 @@ class _Search:
     def _follow(self, name: str, iterates: Iterator[Iterate]) -> None:
         """Try to finish from each of a back end's ever better points."""
         for iterate in iterates:
-            if self.svm.is_hard and not self.run.steps[-1].gap < 1:  # no margin is in sight
+            estimate = self.run.steps[-1].gap
+            assert estimate is not None
+            if self.svm.is_hard and not estimate < 1:  # no margin is in sight
                 self._refute(iterate.alpha)
             if self.run.raw or self._is_over():
                 self._check(iterate.answer(self.svm), name, polished=True)
-            elif name == "bcd":  # its own second-order step usually leaves nothing to polish
-                if not self._check(rounded(self.svm, iterate), name, polished=True).report.ok:
-                    self._polish(iterate, name)
+            elif estimate <= EXACT and self._check(rounded(self.svm, iterate), name, polished=True).report.ok:
+                return
             elif not self._polish(iterate, name):
                 self._check(iterate.answer(self.svm), name, polished=True)
             if self._is_over():
