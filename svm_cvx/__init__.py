@@ -2,10 +2,10 @@
 
 from svm_cvx import theory
 from svm_cvx.analysis.agreement import cross_check
+from svm_cvx.analysis.auditing import audit
 from svm_cvx.analysis.comparison import compare
 from svm_cvx.analysis.leave_one_out import leave_one_out
 from svm_cvx.analysis.support_sets import analyze_support
-from svm_cvx.audit import audit
 from svm_cvx.base.errors import (
     InfeasibleError,
     InputError,

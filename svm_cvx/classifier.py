@@ -37,7 +37,7 @@ class Classifier:
         return len(self.weights) if self.centres is None else int(self.centres.shape[1])
 
     def decision_function(self, X: Any) -> Vector:
-        X = validation.matrix(self._in_training_order(X))
+        X = validation.matrix(validation.in_order(X, self.feature_names))
         if X.shape[1] != self.features:
             what = "one for each training row" if self.kernel == "precomputed" else "as in training"
             raise InputError(f"X has {X.shape[1]} features, but the model expects {self.features}, {what}.")
@@ -63,11 +63,3 @@ class Classifier:
         rows = rows_of(X, np.broadcast_to(np.int8(1), m), np.broadcast_to(1.0, m), np.zeros(n))
         _ = rows.extents  # refuses NaN and inf
         return rows.scores(self.weights)
-
-    def _in_training_order(self, X: Any) -> Any:
-        names = validation.column_names(X)
-        if names is None or self.feature_names is None or names == self.feature_names:
-            return X
-        if missing := [name for name in self.feature_names if name not in names]:
-            raise InputError(f"X lacks the columns {missing}, which the model was trained on. Add them.")
-        return X[list(self.feature_names)]

@@ -88,12 +88,19 @@ class Formulation(SVM):
         return replace(self, side="dual")
 
     def subject_to(self, f: Callable[[Mapping[str, cp.Variable]], Any]) -> "Formulation":
-        """This linear primal with more constraints: `f(variables)` returns affine ones on `variables["w"]`."""
+        """This linear primal with more constraints: `f(variables)` returns affine ones on `variables["w"]`.
+
+        If X was a DataFrame, `variables[name]` is the weight of the column of that name.
+        """
         if self.side != "primal" or not self.sample.is_linear:
             raise UnsupportedError(
                 "Constraints on w need a linear primal. Use kernel='linear' and .primal()."
             )
-        return replace(self, restrictions=self.restrictions + read_restrictions(f, self.X.shape[1]))
+        return replace(
+            self,
+            restrictions=self.restrictions
+            + read_restrictions(f, self.X.shape[1], self.sample.feature_names or ()),
+        )
 
     def solve(
         self,
@@ -184,6 +191,17 @@ def soft_margin_dual(
     return soft_margin_primal(
         X, y, C=C, p=p, sample_weight=sample_weight, kernel=kernel, fit_intercept=fit_intercept
     ).dual()
+
+
+def primal_of(
+    X: Any, y: Any, kernel: Kernel, C: float, p: float, fit_intercept: bool, weights: Any = None
+) -> Formulation:
+    """Either primal, for callers to whom C = inf means the hard margin."""
+    if C == math.inf:
+        return hard_margin_primal(X, y, kernel=kernel, fit_intercept=fit_intercept)
+    return soft_margin_primal(
+        X, y, C=C, p=p, sample_weight=weights, kernel=kernel, fit_intercept=fit_intercept
+    )
 
 
 def _primal(sample: Sample, C: float, p: float) -> Formulation:

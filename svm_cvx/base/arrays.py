@@ -84,6 +84,13 @@ def append_columns(matrix: Matrix, columns: Vector) -> Matrix:
     return np.hstack([matrix, columns])
 
 
+def with_columns(matrix: Matrix, count: int) -> Matrix:
+    """The matrix, with columns of zeros added up to `count`."""
+    if sparse.issparse(matrix):
+        return sparse.csr_array((matrix.data, matrix.indices, matrix.indptr), shape=(matrix.shape[0], count))
+    return np.pad(matrix, [(0, 0), (0, count - matrix.shape[1])])
+
+
 def smallest(values: Vector, count: int) -> Indices:
     """The positions of the `count` smallest values, in no order."""
     return np.arange(len(values)) if count >= len(values) else np.argpartition(values, count)[:count]

@@ -4,7 +4,10 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, TypeAlias
 
-from svm_cvx.base.arrays import Matrix, Vector, dense
+import numpy as np
+from scipy import sparse
+
+from svm_cvx.base.arrays import Matrix, Vector, dense, squared_norms
 from svm_cvx.base.errors import InputError
 from svm_cvx.data import validation
 from svm_cvx.data.embedding import Embedding, FunctionRows, PolynomialRows, PrecomputedRows
@@ -53,6 +56,30 @@ def validated(kernel: Any) -> Kernel:
         f"Unknown kernel {kernel!r}. Use 'linear', 'precomputed', RBF(gamma), "
         "Polynomial(degree, gamma, coef0) or a function (A, B) → matrix."
     )
+
+
+def named(name: Any, gamma: Any, degree: Any, coef0: Any, X: Any, weights: Vector | None = None) -> Kernel:
+    """A kernel from scikit-learn's parameters. For gamma "scale", a row counts as often as its weight says."""
+    if name not in ("rbf", "poly"):
+        if isinstance(name, str) and name not in ("linear", "precomputed"):
+            raise InputError(
+                f"kernel is {name!r}. Use 'linear', 'rbf', 'poly', 'precomputed' or a function: "
+                "a certificate needs a positive semidefinite kernel."
+            )
+        return validated(name)
+    if gamma in ("scale", "auto"):
+        X = validation.matrix(X).astype(np.float64, copy=False)
+        validation.require_finite(X)
+        gamma = 1 / (X.shape[1] * ((_variance(X, weights) or 1 / X.shape[1]) if gamma == "scale" else 1))
+    return RBF(gamma) if name == "rbf" else Polynomial(degree, gamma, coef0)
+
+
+def _variance(X: Matrix, weights: Vector | None) -> float:
+    """Of all entries together."""
+    mean = np.average(X.mean(axis=1), weights=weights)
+    if sparse.issparse(X):
+        return float(np.average(squared_norms(X), weights=weights) / X.shape[1] - mean**2)
+    return float(np.average(squared_norms(X - mean), weights=weights) / X.shape[1])
 
 
 def is_psd_by_construction(kernel: Kernel) -> bool:

@@ -44,6 +44,16 @@ def column_names(X: Any) -> tuple[str, ...] | None:
     return names if names and all(isinstance(name, str) for name in names) else None
 
 
+def in_order(X: Any, names: tuple[str, ...] | None) -> Any:
+    """A DataFrame's columns of these names. Anything else goes by position."""
+    given = column_names(X)
+    if given is None or names is None or given == names:
+        return X
+    if missing := [name for name in names if name not in given]:
+        raise InputError(f"X lacks the columns {missing}, which the model was trained on. Add them.")
+    return X[list(names)]
+
+
 def real_array(values: Any, name: str) -> Vector:
     if np.ma.is_masked(values):
         raise InputError(f"{name} has masked entries. Fill them in or drop those rows.")
@@ -73,17 +83,21 @@ def matrix(X: Any) -> Matrix:
         raise InputError("The chunks of X have unknown sizes. Call X.compute_chunk_sizes() first.")
     if X.shape[1] == 0:
         raise InputError("X has no features. Give at least one column.")
-    require_memory(
-        8 * 8 * X.shape[1],
-        f"The weight vectors for {X.shape[1]:,} features",
-        "Number the features consecutively, or hash them into fewer columns.",
-    )
+    require_features(X.shape[1])
     if not sparse.issparse(X):
         return X
     real_array(np.empty(0, X.dtype), "X")
     X = sparse.csr_array(X, dtype=np.float64, copy=True)
     X.sum_duplicates()
     return X
+
+
+def require_features(count: int) -> None:
+    require_memory(
+        8 * 8 * count,
+        f"The weight vectors for {count:,} features",
+        "Number the features consecutively, or hash them into fewer columns.",
+    )
 
 
 def require_finite(X: Matrix, first_row: int = 0) -> None:
@@ -160,10 +174,10 @@ def _require_present(y: Vector) -> None:
         raise InputError(f"y has a missing, NaN or infinite label at row {row}. Label the row or drop it.")
 
 
-def weights(sample_weight: Any, signs: Vector, classes: Vector) -> Vector:
+def row_weights(sample_weight: Any, rows: int) -> Vector:
     if sample_weight is None:
-        return np.broadcast_to(1.0, len(signs))
-    given = vector(sample_weight, "sample_weight", len(signs))
+        return np.broadcast_to(1.0, rows)
+    given = vector(sample_weight, "sample_weight", rows)
     bad = ~(np.isfinite(given) & (given >= 0))
     if bad.any():
         row = int(bad.argmax())
@@ -171,10 +185,16 @@ def weights(sample_weight: Any, signs: Vector, classes: Vector) -> Vector:
             f"sample_weight is {given[row]} at row {row}, but weights must be finite and not negative. "
             "Use 0 to leave a row out."
         )
+    return read_only(given)
+
+
+def weights(sample_weight: Any, signs: Vector, classes: Vector) -> Vector:
+    """Row weights that leave both classes in."""
+    given = row_weights(sample_weight, len(signs))
     for sign, label in zip((-1, 1), classes, strict=True):
-        if not given[signs == sign].any():
+        if sample_weight is not None and not given[signs == sign].any():
             raise InputError(
                 f"Every sample_weight of class {label} is zero, which leaves one class at most. "
                 "Give some row of each class a positive weight."
             )
-    return read_only(given)
+    return given

@@ -1,6 +1,6 @@
 """Reading numbers back from CVXPY: a solved declaration, and the user's constraints."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from types import MappingProxyType
 from typing import Any
 
@@ -28,17 +28,20 @@ def read_answer(declaration: Declaration, is_linear: bool) -> Answer | None:
     return Answer(np.array(w, ndmin=1) if is_linear else None, float(b), np.array(alpha), mu)
 
 
-def read_restrictions(write: Callable[[Mapping[str, cp.Variable]], Any], features: int) -> Restrictions:
+def read_restrictions(
+    write: Callable[[Mapping[str, cp.Variable]], Any], features: int, names: Sequence[str]
+) -> Restrictions:
     """The coefficients of the constraints that `write` returns."""
     if not callable(write):
         raise InputError("subject_to takes a function, such as lambda v: [v['w'] >= 0].")
     w = cp.Variable(features, name="w")
     try:
-        written = write(MappingProxyType({"w": w}))
+        written = write(MappingProxyType({name: w[k] for k, name in enumerate(names)} | {"w": w}))
     except (KeyError, IndexError, ValueError) as error:
         raise InputError(
             f"The constraints could not be written ({type(error).__name__}: {error}). "
-            f"They may use v['w'] alone, which has {features} entries."
+            f"They may use v['w'], which has {features} entries"
+            + (f", and the columns {list(names)}." if names else "; names need X to be a DataFrame.")
         ) from error
     w.value = np.zeros(features)
     restrictions = Restrictions.none(features)

@@ -1,0 +1,1 @@
+"""Measurements of speed, memory and robustness. `python -m benchmarks --help` lists them."""

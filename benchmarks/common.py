@@ -1,0 +1,60 @@
+"""Loading, timing and printing, for every benchmark."""
+
+import time
+import warnings
+from collections.abc import Callable, Sequence
+from pathlib import Path
+
+import numpy as np
+from scipy import sparse
+from sklearn.preprocessing import scale
+
+from svm_cvx.io import read_dataset
+
+SUFFIX = ".svm.gz"
+
+
+def names(folder: Path) -> list[str]:
+    return sorted(path.name.removesuffix(SUFFIX) for path in folder.glob("*" + SUFFIX))
+
+
+def load(folder: Path, name: str):
+    """The rows as they come: dense if a fifth of the cells are used, else with the indices that peers need."""
+    X, y = read_dataset(folder / (name + SUFFIX))
+    if 5 * X.nnz > np.prod(X.shape):
+        return X.toarray(), y
+    return sparse.csr_matrix((X.data, X.indices.astype(np.int32), X.indptr.astype(np.int32)), X.shape), y
+
+
+def standardised(folder: Path, name: str):
+    """Dense rows with mean 0 and variance 1, their labels, and gamma "scale"."""
+    X, y = load(folder, name)
+    X = scale(X.toarray() if sparse.issparse(X) else X)
+    return X, y, 1 / (X.shape[1] * X.var())
+
+
+def race(*tasks: Callable, rounds: int = 5, patience: float = 6.0) -> list[tuple[float, object]]:
+    """Each task's median seconds and its result. They take turns; a slow one stops after `patience` seconds."""
+    times, results = [[] for _ in tasks], [None] * len(tasks)
+    with warnings.catch_warnings(action="ignore"):
+        for _ in range(rounds):
+            for k, task in enumerate(tasks):
+                if sum(times[k]) < patience:
+                    time.sleep(0.1)  # the last task's threads spin for a while
+                    start = time.perf_counter()
+                    results[k] = task()
+                    times[k].append(time.perf_counter() - start)
+    return [(float(np.median(each)), result) for each, result in zip(times, results, strict=True)]
+
+
+def geometric_mean(ratios: Sequence[float]) -> float:
+    return float(np.exp(np.log(ratios).mean()))
+
+
+def print_table(header: Sequence[str], rows: Sequence[Sequence]) -> None:
+    """As Markdown."""
+    for row in (header, ["---", *["--:"] * (len(header) - 1)], *rows):
+        print(
+            "| " + " | ".join(f"{cell:.3g}" if isinstance(cell, float) else str(cell) for cell in row) + " |"
+        )
+    print(flush=True)

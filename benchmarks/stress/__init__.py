@@ -1,0 +1,1 @@
+"""Hostile random problems, with every certificate judged again."""

@@ -1,0 +1,3 @@
+from svm_cvx.cli import main
+
+raise SystemExit(main())

@@ -1,0 +1,66 @@
+"""From arguments to data, models and problems."""
+
+import math
+from argparse import Namespace
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from scipy import sparse
+from sklearn.preprocessing import StandardScaler
+
+from svm_cvx.base.arrays import dense_if_cheaper
+from svm_cvx.base.errors import InputError, UnsupportedError
+from svm_cvx.data import kernels, validation
+from svm_cvx.formulation import Formulation, primal_of
+from svm_cvx.io import datasets, load_model, read_libsvm_model
+from svm_cvx.io.files import reading
+from svm_cvx.io.models import scaling_of
+from svm_cvx.model import Layout, Model, Scaling
+
+
+def any_model(path: Path) -> Model:
+    with reading(path, "a model"), path.open("rb") as file:
+        is_libsvm = b"svm_type" in file.read(20)
+    return read_libsvm_model(path) if is_libsvm else load_model(path)
+
+
+def read_data(
+    arguments: Namespace, model: Model | None = None, needs_labels: bool = True
+) -> tuple[Any, Any, Layout]:
+    given = {
+        name: getattr(arguments, name)
+        for name in ("label", "drop", "labels", "format", "index_base", "decimal", "encoding")
+    }
+    return datasets.read(arguments.data, datasets.Request(**given, model=model, needs_labels=needs_labels))
+
+
+def read_problem(arguments: Namespace) -> tuple[Formulation, Scaling | None, Layout]:
+    if arguments.hard and (arguments.C, arguments.p) != (None, None):
+        raise InputError("--hard has no slack, so -C and -p do not apply. Leave them out.")
+    X, y, layout = read_data(arguments)
+    if layout.columns and len(found := np.unique(y)) > 2:
+        raise InputError(
+            f"The label column, {layout.label!r}, has {len(found)} classes ({', '.join(map(repr, found[:8].tolist()))}), "
+            "but two are needed. Choose another with --label, or use svm_cvx.estimator.SVC in Python."
+        )
+    if validation.is_streamed(X) and (arguments.standardise or arguments.kernel != "linear"):
+        raise UnsupportedError(
+            "An .npy file is read in chunks, which rules out kernels and --standardise. Use .npz."
+        )
+    scaling, X = None, dense_if_cheaper(X) if sparse.issparse(X) else X
+    if arguments.standardise:
+        validation.require_finite(rows := validation.matrix(X))
+        scaling = scaling_of(StandardScaler(with_mean=not sparse.issparse(X)).fit(rows))
+        X = scaling.apply(rows) if validation.column_names(X) is None else (X - scaling.mean) / scaling.scale
+    gamma = arguments.gamma
+    with suppress(ValueError):
+        gamma = float(gamma)
+    kernel = kernels.named(arguments.kernel, gamma, arguments.degree, arguments.coef0, X)
+    C, p = (1.0 if value is None else value for value in (arguments.C, arguments.p))
+    return (
+        primal_of(X, y, kernel, math.inf if arguments.hard else C, p, not arguments.no_intercept),
+        scaling,
+        layout,
+    )

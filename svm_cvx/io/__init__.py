@@ -1,0 +1,7 @@
+"""Data files and saved models."""
+
+from svm_cvx.io.datasets import read_dataset
+from svm_cvx.io.libsvm_models import read_libsvm_model, write_libsvm_model
+from svm_cvx.io.models import load_model, save_model
+
+__all__ = ["load_model", "read_dataset", "read_libsvm_model", "save_model", "write_libsvm_model"]

@@ -1,0 +1,129 @@
+"""A trained model as it is kept and passed around: classifiers for each pair of classes, and their context."""
+
+from dataclasses import dataclass, replace
+from itertools import combinations
+from typing import Any, Self
+
+import numpy as np
+from scipy import sparse
+
+from svm_cvx.base.arrays import Matrix, Vector, dense, with_columns
+from svm_cvx.base.errors import InputError
+from svm_cvx.base.limits import require_memory
+from svm_cvx.classifier import Classifier
+from svm_cvx.data import validation
+from svm_cvx.kkt.report import KKTReport
+from svm_cvx.solution import Solution, classifier_of
+
+
+def pairs(classes: int) -> list[tuple[int, int]]:
+    """In LIBSVM's order. A pair's classifier is positive for its second class."""
+    return list(combinations(range(classes), 2))
+
+
+@dataclass(frozen=True)
+class Training:
+    """The problem that was solved. `is_plain` means that it had neither weights nor constraints."""
+
+    C: float
+    p: float
+    fit_intercept: bool
+    is_plain: bool
+
+
+@dataclass(frozen=True)
+class Layout:
+    """How the training file was laid out: a LIBSVM file's first index, or all of a table's columns."""
+
+    index_base: int | None = None
+    columns: tuple[str, ...] | None = None
+    features: tuple[str, ...] | None = None
+    label: str | None = None
+
+
+@dataclass(frozen=True, eq=False)
+class Scaling:
+    """x ↦ (x − mean)/scale."""
+
+    mean: Vector
+    scale: Vector
+
+    def apply(self, X: Matrix) -> Matrix:
+        if sparse.issparse(X) and not self.mean.any():
+            return X @ sparse.diags_array(1 / self.scale)
+        require_memory(16 * X.shape[0] * X.shape[1], "Centring these rows", "Give fewer rows at a time.")
+        return (np.asarray(dense(X)) - self.mean) / self.scale
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Model:
+    """Has `classes`, `feature_names`, `reports`, `decision_function` and `predict`."""
+
+    classes: Vector
+    _classifiers: tuple[Classifier, ...]
+    reports: tuple[KKTReport, ...] = ()
+    feature_names: tuple[str, ...] | None = None
+    _training: Training | None = None
+    _scaling: Scaling | None = None
+    _layout: Layout = Layout()
+    _tie_ranks: tuple[int, ...] | None = None  # LIBSVM gives a tied vote to the class that it lists first
+
+    @classmethod
+    def _of(cls, solution: Solution) -> Self:
+        svm, sample = solution.formulation, solution.formulation.sample
+        is_plain = not svm.restrictions.shapes and bool((sample.weights == 1).all())
+        training = Training(svm.C, svm.p, sample.fit_intercept, is_plain)
+        return cls(
+            sample.classes, (classifier_of(solution),), (solution.report,), sample.feature_names, training
+        )
+
+    def decision_function(self, X: Any) -> Vector:
+        """f(x) for two classes. For more, each class's votes, and less than half a vote for its scores."""
+        model, X = self._prepared(X)
+        scores = [classifier.decision_function(X) for classifier in model._classifiers]
+        if len(self.classes) == 2:
+            return scores[0]
+        votes, sums = np.zeros((2, X.shape[0], len(self.classes)))
+        for (first, second), score in zip(pairs(len(self.classes)), scores, strict=True):
+            votes[:, first] += score <= 0
+            votes[:, second] += score > 0
+            sums[:, first] -= score
+            sums[:, second] += score
+        if self._tie_ranks is not None:
+            sums = -np.array(self._tie_ranks)
+        return votes + sums / (3 * (np.abs(sums) + 1))
+
+    def predict(self, X: Any) -> Vector:
+        scores = self.decision_function(X)
+        return self.classes[scores.argmax(axis=1) if scores.ndim == 2 else (scores > 0).astype(np.intp)]
+
+    def _prepared(self, X: Any) -> tuple[Self, Matrix]:
+        """The rows as the classifiers take them, and a model of the same width."""
+        model, X = self, validation.matrix(validation.in_order(X, self.feature_names))
+        features = self._classifiers[0].features
+        if self._layout.index_base is not None:  # LIBSVM text leaves zeros out, so it fixes no width
+            if X.shape[1] > features:
+                model, features = self._widened(X.shape[1]), X.shape[1]
+            elif sparse.issparse(X):
+                X = with_columns(X, features)
+        if X.shape[1] != features:
+            raise InputError(
+                f"X has {X.shape[1]} features, but the model expects {features}, as in training."
+            )
+        return model, X if model._scaling is None else model._scaling.apply(X)
+
+    def _widened(self, features: int) -> Self:
+        more, scaling = (0, features - self._classifiers[0].features), self._scaling
+        classifiers = tuple(
+            replace(c, weights=np.pad(c.weights, more))
+            if c.centres is None
+            else replace(c, centres=with_columns(c.centres, features))
+            for c in self._classifiers
+        )
+        if scaling is not None:
+            scaling = Scaling(np.pad(scaling.mean, more), np.pad(scaling.scale, more, constant_values=1))
+        return replace(self, _classifiers=classifiers, _scaling=scaling)
+
+    def __repr__(self) -> str:
+        first = self._classifiers[0]
+        return f"<Model: {len(self.classes)} classes, {first.features:,} features, kernel={first.kernel!r}>"
