@@ -4,6 +4,7 @@ import contextlib
 import io
 import math
 import warnings
+from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from functools import cache
 from typing import Any
@@ -35,15 +36,35 @@ class Dialect:
     iterations: str | None = None  # for first-order methods, which the polish relieves early
     cones: bool = True
     power_cones: bool = False
-    margin: float = (
-        1000  # each measures residuals in its own way; tol / margin usually meets the checker's gap
-    )
+    # Each measures residuals in its own way; tol / margin usually meets the checker's gap.
+    margin: float = 1000
+    was_interrupted: Callable[[Any], bool] = lambda result: False  # some catch Ctrl-C, and report a failure
 
 
 _DIALECTS = {
-    "osqp": Dialect(("eps_abs", "eps_rel"), "time_limit", {"polishing": True}, "max_iter", cones=False),
-    "scs": Dialect(("eps_abs", "eps_rel"), "time_limit_secs", {}, "max_iters", power_cones=True, margin=100),
-    "ecos": Dialect(("abstol", "reltol", "feastol"), None, {"max_iters": 200}),
+    "osqp": Dialect(
+        ("eps_abs", "eps_rel"),
+        "time_limit",
+        {"polishing": True},
+        "max_iter",
+        cones=False,
+        was_interrupted=lambda result: result.info.status == "interrupted",
+    ),
+    "scs": Dialect(
+        ("eps_abs", "eps_rel"),
+        "time_limit_secs",
+        {},
+        "max_iters",
+        power_cones=True,
+        margin=100,
+        was_interrupted=lambda result: result["info"]["status_val"] == -5,
+    ),
+    "ecos": Dialect(
+        ("abstol", "reltol", "feastol"),
+        None,
+        {"max_iters": 200},
+        was_interrupted=lambda result: result["info"]["exitFlag"] == -4,
+    ),
     "clarabel": Dialect(
         ("tol_gap_abs", "tol_gap_rel", "tol_feas"), "time_limit", {"accept_unknown": True}, power_cones=True
     ),
@@ -105,12 +126,18 @@ def _settings(dialect: Dialect, run: Run) -> dict[str, Any]:
 
 
 def _solve(declaration: Declaration, solver: str, run: Run, is_linear: bool) -> Answer:
-    problem, settings = declaration.problem, _settings(_DIALECTS.get(solver, Dialect()), run)
+    problem, dialect = declaration.problem, _DIALECTS.get(solver, Dialect())
+    settings = _settings(dialect, run)
+    warm_start, verbose = settings.pop("warm_start", False), settings.pop("verbose", False)
     # The checker will say what the solver's warnings hint at. OSQP prints even when told not to.
-    quiet = contextlib.nullcontext() if settings.get("verbose") else contextlib.redirect_stdout(io.StringIO())
+    quiet = contextlib.nullcontext() if verbose else contextlib.redirect_stdout(io.StringIO())
     try:
         with warnings.catch_warnings(action="ignore"), quiet:
-            problem.solve(solver=solver.upper(), **{"warm_start": False, **settings})
+            data, chain, inverse = problem.get_problem_data(solver.upper(), solver_opts=settings)
+            result = chain.solve_via_data(problem, data, warm_start, verbose, settings)
+            if dialect.was_interrupted(result):
+                raise KeyboardInterrupt
+            problem.unpack_results(result, chain, inverse)
     except (cp.SolverError, TypeError, ValueError, ArithmeticError) as error:
         reason = f"{error} {error.__cause__ or error.__context__ or ''}".strip()
         if run.options and (isinstance(error, TypeError) or any(name in reason for name in run.options)):

@@ -101,15 +101,15 @@ class _Method:
             if self.run.expired:
                 break
             if residual > noise:
-                if (length > 0.9 and surprise <= 0.1 * residual) or length * np.abs(
-                    direction.margins
-                ).max() < EPS**2:
+                is_stuck = length * np.abs(direction.margins).max() < EPS**2
+                if is_stuck or (length > 0.9 and surprise <= 0.1 * residual):
                     break
             else:  # the last round: refine α until it stops moving
-                move = max(np.abs(alpha - before).max(), self._mismatch(alpha))
-                if move <= 4 * EPS * np.abs(alpha).max() or (length > 0.9 and move > last_move / 4):
+                move, size = max(np.abs(alpha - before).max(), self._mismatch(alpha)), np.abs(alpha).max()
+                is_refinement = length > 0.9 and np.abs(alpha - expected).max() <= 1e-9 * size
+                if move <= 4 * EPS * size or (is_refinement and move > last_move / 4):
                     break
-                last_move = move if length > 0.9 else math.inf
+                last_move = move if is_refinement else math.inf
         state.alpha[:] = alpha
         return float(np.abs((alpha - centre) / sigma).max()), noise
 

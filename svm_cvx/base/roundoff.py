@@ -2,7 +2,6 @@
 
 import math
 import sys
-from fractions import Fraction
 
 import numpy as np
 
@@ -23,6 +22,14 @@ def roundoff(terms: int) -> float:
 def add_dot(constant: float, a: Vector, b: Vector) -> float:
     """constant + a·b, rounded only once. It is quick where b is mostly zero."""
     used = np.flatnonzero(b)
-    if not math.isfinite(plain := constant + float(a[used] @ b[used])):
-        return plain
-    return float(sum((Fraction(a[j]) * Fraction(b[j]) for j in used), Fraction(constant)))
+    # Products of halves are exact.
+    terms = (_halves(a[used])[:, None] * _halves(b[used])).ravel()
+    is_safe = np.abs(terms).sum() + abs(constant) < 1e300
+    return math.fsum([constant, *terms.tolist()]) if is_safe else constant + float(a[used] @ b[used])
+
+
+def _halves(values: Vector) -> Vector:
+    """Two parts of 26 bits that add up to each value."""
+    scaled = values * (2.0**27 + 1)
+    high = scaled - (scaled - values)
+    return np.array([high, values - high])

@@ -12,6 +12,7 @@ from svm_cvx.backends.newton import newton
 from svm_cvx.backends.pacing import EXACT
 from svm_cvx.base.arrays import Vector
 from svm_cvx.base.errors import InputError, NotCertifiedError
+from svm_cvx.base.roundoff import EPS
 from svm_cvx.base.run import Run
 from svm_cvx.base.threads import serial_blas
 from svm_cvx.data import validation
@@ -65,7 +66,10 @@ def status_of(verdict: Verdict) -> Status:
     if report.ok:
         return Status.OPTIMAL
     # Round-off is to blame if it takes much of tol, and the point is as good as it can show.
-    if report.tol / 4 < report.roundoff < math.inf and min(report.gap, 1) <= 10 * report.roundoff:
+    answer = verdict.answer
+    last_bit_of_b = EPS * abs(answer.b) * np.abs(answer.alpha).sum() / (report.primal_objective or math.inf)
+    floor = report.roundoff + (last_bit_of_b if answer.is_finite else 0)
+    if report.tol / 4 < floor < math.inf and min(report.gap, 1) <= 10 * floor:
         return Status.PRECISION_LIMIT
     return Status.NOT_CERTIFIED
 

@@ -17,10 +17,10 @@ def rounded(svm: SVM, iterate: Iterate) -> Answer:
         w = np.zeros(len(w))
     # Marginal rows go just beyond the margin: where C is large, falling short of it is costly.
     clearance = 2 * rows.score_error(w, offset) if w.any() else 0.0
+    unconstrained = np.bincount(svm.restrictions.A.indices, minlength=len(w)) == 0
     for _ in range(4):
-        nudged, b, lost = _with_nearest_offset(
-            rows, _on_bounds(svm, (1 + clearance) * w, iterate.mu), (1 + clearance) * offset
-        )
+        stretched = _on_bounds(svm, (1 + clearance) * w, iterate.mu)
+        nudged, b, lost = _with_nearest_offset(rows, stretched, (1 + clearance) * offset, unconstrained)
         if lost <= clearance / 4:
             break
         clearance = max(4 * lost, 2 * clearance)
@@ -45,23 +45,32 @@ def _on_bounds(svm: SVM, w: Vector, mu: Vector) -> Vector:
     return w
 
 
-def _with_nearest_offset(rows: Rows, w: Vector, offset: float) -> tuple[Vector, float, float]:
-    """w, b, and what rounding b took from the offset.
+def _with_nearest_offset(
+    rows: Rows, w: Vector, offset: float, adjustable: Vector
+) -> tuple[Vector, float, float]:
+    """w, b, and what rounding b took from the scores.
 
-    Far from the origin b is huge and its last bit is coarse. Changing the last bits of one weight moves
-    the exact b, until it falls almost on a float.
+    Far from the origin b is huge and its last bit is coarse. Changing the last bits of a weight moves the
+    exact b: a small weight can take up the rounding, and a large one can be stepped until b falls on a float.
     """
-    column = int(np.argmax(np.abs(w * rows.origin)))
-    best = w, 0.0, np.inf
+    b = rows.user_offset(w, offset)
+    missing = offset - rows.local_offset(w, b)
+    best, far = (w, b, abs(missing)), np.flatnonzero((rows.origin != 0) & adjustable)
+    if len(far) == 0:
+        return best
+    sizes = np.abs(w * rows.origin)[far]
+    coarse = far[sizes.argmax()]
+    fine = far[np.argmin(EPS * sizes + np.abs(missing * rows.extents[far] / rows.origin[far]))]
     for bits in range(256):
-        trial = w.copy()
-        trial[column] *= 1 + bits * EPS
-        b = rows.user_offset(trial, offset)
-        lost = (
-            abs(rows.local_offset(trial, b) - offset) + abs(trial[column] - w[column]) * rows.extents[column]
-        )
-        if not lost >= best[2]:
-            best = trial, b, lost
-        if not lost > max(1e-13, bits * EPS * abs(w[column]) * rows.extents[column]):
+        if not best[2] > max(1e-13, bits * EPS * abs(w[coarse]) * rows.extents[coarse]):
             break
+        trial = w.copy()
+        trial[coarse] *= 1 + bits * EPS
+        b = rows.user_offset(trial, offset)
+        trimmed = trial.copy()
+        trimmed[fine] += (offset - rows.local_offset(trial, b)) / rows.origin[fine]
+        for each in (trial, trimmed):
+            lost = abs(rows.local_offset(each, b) - offset) + np.abs(each - w) @ rows.extents
+            if lost < best[2]:
+                best = each, b, lost
     return best

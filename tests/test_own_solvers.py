@@ -1,0 +1,136 @@
+import tracemalloc
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import pytest
+from scipy import sparse
+from scipy.spatial.distance import cdist
+
+import svm_cvx as sc
+from svm_cvx.data.exponential import exp_in_place
+from tests.helpers import blobs, close
+
+X, y = blobs(2500, 5)
+RBF = sc.RBF(0.2)
+
+
+def documents(m=1200, n=30_000):
+    rng = np.random.default_rng(0)
+    words = (n * rng.random((m, 20)) ** 3).astype(int)
+    X = sparse.csr_array((rng.random(20 * m), (np.arange(m).repeat(20), words.ravel())), shape=(m, n))
+    return X, X @ rng.normal(size=n) + rng.normal(size=m) > 1
+
+
+@pytest.mark.parametrize("fit_intercept", [True, False])
+@pytest.mark.parametrize("p", [1, 1.5, 2, 4])
+def test_smo_solves_samples_larger_than_a_block(p, fit_intercept):
+    weights = np.random.default_rng(0).integers(3, size=len(y))
+    form = sc.soft_margin_dual(X, y, kernel=RBF, p=p, fit_intercept=fit_intercept, sample_weight=weights)
+    assert sc.cross_check(form.solve("smo"), form.solve("smo", raw=True, tol=1e-6)).ok
+
+
+@pytest.mark.parametrize("features", [30, 300])
+def test_smo_ends_exact_with_many_free_rows(features):
+    solution = sc.soft_margin_dual(*blobs(2300, features), C=10, kernel=sc.RBF(2 / features)).solve()
+    free = (solution.alpha > 0) & (solution.alpha < 10)
+    assert free.sum() > 1000
+    assert solution.functional_margins[free] == close(1, 1e-9)
+
+
+def test_smo_keeps_to_its_cache():
+    form = sc.soft_margin_dual(*blobs(12_000, 3), kernel=RBF)
+    sc.soft_margin_dual(X, y, kernel=RBF).solve()  # compiling takes memory of its own
+    tracemalloc.start()
+    solution = form.solve(solver_options={"cache_size": 10})
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert solution.status == "optimal"
+    assert peak < 8 * 12_000**2 / 10
+
+
+@pytest.mark.parametrize("fit_intercept", [True, False])
+@pytest.mark.parametrize("p", [1, 1.5, 2, None])
+def test_bcd_and_newton_agree_on_wide_sparse_rows(p, fit_intercept):
+    build = (
+        sc.hard_margin_dual if p is None else lambda *data, **more: sc.soft_margin_dual(*data, p=p, **more)
+    )
+    form = build(*documents(), fit_intercept=fit_intercept)
+    solution = form.solve()
+    assert solution.backend == "bcd"
+    assert sc.cross_check(solution, form.solve("newton"), form.solve("bcd", raw=True)).ok
+
+
+@pytest.mark.parametrize(
+    ("backend", "kernel"), [("smo", sc.Polynomial(2, 0.2, 1)), ("smo", "linear"), ("bcd", "linear")]
+)
+def test_the_hard_margin_ends_with_a_witness(backend, kernel):
+    rows = X if kernel != "linear" else sparse.hstack([sparse.csr_array(X), sparse.csr_array((2500, 1000))])
+    with pytest.raises(sc.NotSeparableError) as caught:
+        sc.hard_margin_dual(rows, y, kernel=kernel).solve(backend)
+    assert (caught.value.witness * y) @ X == close(np.zeros(5), 1e-6)
+    assert caught.value.witness[y > 0].sum() == close(1)
+
+
+def test_a_margin_too_thin_for_float64_is_said_to_be():
+    solution = sc.hard_margin_dual([[0], [1e-5], [1], [2]], [0, 1, 0, 1], kernel=sc.RBF(1)).solve(
+        strict=False
+    )
+    assert solution.status == "precision_limit"
+
+
+@pytest.mark.parametrize("backend", ["smo", "bcd", "newton"])
+def test_runs_repeat_exactly_even_in_threads(backend):
+    form = sc.soft_margin_dual(X, y, kernel=RBF) if backend == "smo" else sc.soft_margin_dual(*documents())
+    alone = form.solve(backend)
+    with ThreadPoolExecutor(3) as pool:
+        for solution in pool.map(form.solve, [backend] * 3):
+            assert np.array_equal(solution.alpha, alone.alpha)
+
+
+@pytest.mark.parametrize("backend", ["smo", "bcd", "newton"])
+def test_progress_shows_the_gap_on_standard_error(backend, capsys):
+    sc.soft_margin_dual(X[:200], y[:200]).solve(backend, progress=True)
+    printed = capsys.readouterr()
+    assert "gap" in printed.err
+    assert printed.out == ""
+
+
+@pytest.mark.parametrize("kind", [np.asarray, sparse.csr_array])
+def test_kernel_values_are_accurate_far_from_the_origin(kind):
+    rows = X[:600] + np.where(y[:600, None] > 0, 1e7, -3e6)
+    assert RBF(kind(rows), kind(rows)) == close(np.exp(-0.2 * cdist(rows, rows, "sqeuclidean")), 1e-13)
+
+
+@pytest.mark.parametrize(("dtype", "lowest"), [(np.float64, -500), (np.float32, -40)])
+def test_the_vectorised_exponential_is_good_to_a_few_bits(dtype, lowest):
+    x = np.linspace(lowest, 0, 100_001, dtype=dtype)
+    assert np.abs(exp_in_place(x.copy()) / np.exp(x.astype(float)) - 1).max() < 4 * np.finfo(dtype).eps
+
+
+@pytest.mark.parametrize("p", [1, 2])
+@pytest.mark.parametrize(("backend", "kernel"), [("newton", "linear"), ("bcd", "linear"), ("smo", RBF)])
+def test_a_path_equals_cold_fits_in_the_order_given(backend, kernel, p):
+    Cs = [1, 0.1, 3, 1, 0.15]
+    path = sc.solve_path(sc.soft_margin_dual(X, y, kernel=kernel, p=p), Cs, backend=backend)
+    for C, solution in zip(Cs, path, strict=True):
+        assert sc.cross_check(solution, sc.soft_margin_dual(X, y, kernel=kernel, p=p, C=C).solve()).ok
+
+
+@pytest.mark.parametrize("p", [1, 2])
+@pytest.mark.parametrize("build", [sc.soft_margin_primal, sc.soft_margin_dual])
+def test_a_raw_path_compiles_once(build, p, monkeypatch):
+    from cvxpy.reductions.solvers.solving_chain import SolvingChain
+
+    compilations, apply = [], SolvingChain.apply
+    monkeypatch.setattr(SolvingChain, "apply", lambda *a, **k: compilations.append(1) or apply(*a, **k))
+    path = sc.solve_path(build(X[:50], y[:50], p=p), [0.1, 1, 10], backend="clarabel", raw=True)
+    assert len(compilations) == 1
+    assert path[2].objective == close(build(X[:50], y[:50], p=p, C=10).solve().objective)
+
+
+def test_a_warm_start_from_another_kernel_is_only_a_start():
+    form = sc.soft_margin_dual(X, y, kernel=RBF, C=2)
+    other = sc.soft_margin_dual(X, y, kernel=sc.RBF(1)).solve()
+    assert sc.cross_check(
+        form.solve(warm_start=other), form.solve(warm_start=sc.Point(alpha=np.ones(2500)))
+    ).ok
