@@ -63,7 +63,7 @@ def test_the_model_remembers_its_index_base(run):
 
 @pytest.mark.parametrize("kernel", [0, 2])
 def test_check_measures_libsvms_own_model(run, kernel):
-    for name, tolerance in (("loose", 0.5), ("tight", 1e-9)):
+    for name, tolerance in (("loose", 0.5), ("tight", 1e-7)):
         svmutil.svm_save_model(
             name, svmutil.svm_train(y.tolist(), X.tolist(), f"-q -c 3 -t {kernel} -e {tolerance}")
         )

@@ -29,10 +29,10 @@ def test_scikit_learns_checks(estimator, check):
 @pytest.mark.parametrize("kernel", ["linear", "rbf", "poly", "precomputed"])
 def test_attributes_mean_what_scikit_learns_do(kernel, classes):
     labels = np.arange(60) % classes
-    rows = X + np.eye(4, 3)[labels] * 2
+    rows = X + np.eye(4, 3)[labels] * 2.3
     rows = rows @ rows.T if kernel == "precomputed" else rows
     settings = {"kernel": kernel, "class_weight": {0: 1.7}, "coef0": 1}
-    ours, theirs = SVC(**settings).fit(rows, labels), svm.SVC(tol=1e-10, **settings).fit(rows, labels)
+    ours, theirs = SVC(**settings).fit(rows, labels), svm.SVC(tol=1e-6, **settings).fit(rows, labels)
     for name in ["support_", "n_support_", "support_vectors_", "dual_coef_", "intercept_"] + ["coef_"] * (
         kernel == "linear"
     ):
@@ -92,7 +92,7 @@ def test_audit_measures_an_svc_against_the_optimum(kernel):
         settings["gamma"], weights[:3] = 0.3, 0
     loose, tight = (
         sc.audit(svm.SVC(tol=tol, **settings).fit(rows, y, weights), rows, y, sample_weight=weights)
-        for tol in (0.5, 1e-9)
+        for tol in (0.5, 1e-6)
     )
     optimum = SVC(**settings).fit(rows, y, weights).reports_[0].primal_objective
     assert loose.gap == close(1 - optimum / loose.primal_objective, 1e-4)

@@ -25,7 +25,7 @@ def test_a_slice_of_the_stress_run(first):
 
 
 def test_the_stress_runs_judge_can_fail():
-    problem = next(c for c in map(case, range(100)) if c.kernel == "linear" and c.traits == ["plain"])
+    problem = next(c for c in map(case, range(100)) if c.kernel == "linear" and "hard" not in c.traits)
     solution = problem.formulation().solve()
     assert true_gap(problem, solution.w, solution.b, 0.99 * solution.alpha) > 1e-8
 

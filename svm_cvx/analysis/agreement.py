@@ -123,7 +123,7 @@ class _Pair:
         return found
 
     def sharp_rows(self) -> Vector:
-        return self.alpha * _SHARP > self.gap
+        return np.isin(np.arange(len(self.alpha)), self.second.support) & (self.alpha * _SHARP > self.gap)
 
     def _terms(self, margins: Vector) -> Vector:
         """Each row's share of the gap: zero where its margin and its α fit together."""

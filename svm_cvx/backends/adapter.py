@@ -63,6 +63,7 @@ _DIALECTS = {
         ("abstol", "reltol", "feastol"),
         None,
         {"max_iters": 200},
+        margin=1e6,
         was_interrupted=lambda result: result["info"]["exitFlag"] == -4,
     ),
     "clarabel": Dialect(

@@ -1,9 +1,10 @@
 """`newton` on a linear problem that is in memory: laying it out as a `Program`, and reading the result."""
 
+from collections.abc import Callable
 from dataclasses import replace
 
 import numpy as np
-from scipy import sparse
+from scipy import linalg, sparse
 
 from svm_cvx.backends.grams import DenseGram, Gram, ProductGram
 from svm_cvx.backends.interior import approach
@@ -14,6 +15,7 @@ from svm_cvx.base.arrays import (
     Matrix,
     Vector,
     append_columns,
+    column_extents,
     dense,
     dense_if_cheaper,
     entries,
@@ -29,6 +31,7 @@ from svm_cvx.data.svm import SVM
 
 _NARROW = 600  # features; up to here an N × N system is always cheap
 _DENSE_NARROW = 3000
+_ROTATION_COST = 2e8
 _HEAVY_COLUMNS = 300
 _DENSE_GRAM_ROWS = 3000
 
@@ -54,17 +57,13 @@ def newton(
         constraints = scale_rows(own.A, -units)
         Z = stack_rows([Z, constraints if sparse.issparse(Z) or not is_narrow(svm) else dense(constraints)])
     offsets = np.r_[sample.signs, np.zeros(len(own))][:, None][:, : int(sample.fit_intercept)]
-    if background is not None or is_narrow(svm):
-        explicit, light, gram = np.arange(Z.shape[1]), None, None
-        rows = append_columns(dense_if_cheaper(Z), offsets)
-    else:
-        explicit = _heavy_columns(Z)
-        light = _without_columns(Z, explicit)
-        rows, gram = np.hstack([dense(Z[:, explicit]), offsets]), _gram(light)
+    rows, gram, theta, weights_of = _laid_out(Z, start.w, background is not None or is_narrow(svm))
+    penalty = np.r_[np.ones(rows.shape[1]), np.zeros(offsets.shape[1])]
+    rows, theta = append_columns(rows, offsets), np.r_[theta, start.offset][: len(penalty)]
     weights = np.where(sample.weights > 0, sample.weights, sample.weights.max())
     program = Program(
         rows,
-        penalty=np.r_[np.ones(len(explicit)), np.zeros(offsets.shape[1])],
+        penalty,
         target=np.r_[np.ones(m), -units * own.h],
         loss=svm.loss(),
         weights=np.r_[weights, np.full(len(own), weights.sum())],
@@ -73,7 +72,6 @@ def newton(
         background=background,
         noise=0.0 if gram is None else 1e-15,
     )
-    theta = np.r_[start.w[explicit], start.offset][: rows.shape[1]]
     alpha = np.clip(np.r_[start.alpha, start.mu / units], *program.bounds)
     state = State(theta, alpha, alpha)
     is_plain = svm.p == 1 and 0 < svm.C < np.inf and gram is None and len(own) == 0
@@ -83,10 +81,37 @@ def newton(
             replace(program, loss=Loss(svm.C * np.maximum(sample.weights, 1e-12 * weights), 1.0)), theta, run
         )
     state, converged = minimise(program, state, run)
-    w = np.zeros(Z.shape[1]) if light is None else light.T @ state.gamma
-    w[explicit] = state.theta[: len(explicit)]
+    w = weights_of(state.theta[penalty > 0], state.gamma)
     offset = float(state.theta[-1]) if sample.fit_intercept else 0.0
     return Iterate(w, offset, state.alpha[:m], state.alpha[m:] * units), converged
+
+
+def _laid_out(
+    Z: Matrix, w: Vector, is_narrow: bool
+) -> tuple[Matrix, Gram | None, Vector, Callable[[Vector, Vector], Vector]]:
+    """The explicit columns, the Gram matrix of the rest, w's explicit part, and the way from (θ, γ) back to w."""
+    if is_narrow:
+        return dense_if_cheaper(Z), None, w, lambda theta, gamma: theta
+    extents = column_extents(Z)
+    if len(used := np.flatnonzero(extents)) * Z.shape[0] ** 2 <= _ROTATION_COST:
+        # Few rows span few directions. A basis of those keeps twice the digits that their Gram matrix would.
+        used = used[np.argsort(-extents[used])]  # largest first, so that small columns keep their digits
+        basis, triangle, order = linalg.qr(dense(Z[:, used]).T, mode="economic", pivoting=True)
+        rows = triangle.T[np.argsort(order)]
+        return (
+            rows,
+            None,
+            w[used] @ basis,
+            lambda theta, gamma: np.bincount(used, basis @ theta, len(w)) * 1.0,
+        )
+    heavy = _heavy_columns(Z)
+    light = _without_columns(Z, heavy)
+    return (
+        dense(Z[:, heavy]),
+        _gram(light),
+        w[heavy],
+        lambda theta, gamma: light.T @ gamma + np.bincount(heavy, theta, len(w)),
+    )
 
 
 def _constraint_units(svm: SVM) -> Vector:

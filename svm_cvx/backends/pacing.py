@@ -18,7 +18,10 @@ def estimated_gap(loss: Loss, alpha: Vector, deficit: Vector, total: float) -> f
     slack = np.maximum(deficit, 0)
     if len(alpha) and math.isinf(loss.costs[0]):
         return float(2 * slack.max() + 2 * (alpha @ np.abs(deficit)) / total)
-    return float(2 * (loss.value(slack).sum() + loss.conjugate(alpha).sum() - alpha @ deficit) / total)
+    gap = 2 * (loss.value(slack).sum() + loss.conjugate(alpha).sum() - alpha @ deficit)
+    if loss.p > 1:  # the gap is only the square of the scores' error here, so that error counts too
+        gap += 1e-3 * (alpha @ np.abs(deficit - loss.slack(alpha)))
+    return float(gap / total)
 
 
 def feasible(alpha: Vector, y: Vector, upper: Vector, balanced: bool) -> Vector:

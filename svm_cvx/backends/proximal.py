@@ -35,6 +35,7 @@ class _Method:
         self.extents = column_extents(program.rows)
         squares = program.rows.power(2) if sparse.issparse(program.rows) else program.rows**2
         self.row_sizes = squares @ program.penalty + (0.0 if program.gram is None else program.gram.diagonal)
+        self.steps_left = 1000 + 4 * min(len(program.target), 1000)
         self._factored: tuple[Vector, System] | None = None
 
     def run_rounds(self) -> bool:
@@ -43,10 +44,15 @@ class _Method:
         for _ in range(_ROUNDS):
             residual, noise = self._round(level * self.program.weights)
             if residual <= noise:
+                if self.program.loss.p == 1:
+                    self.state.alpha[self._dust(1e-14)] = 0
                 return True
             ceiling = self._ceiling()
             stalls += residual > previous / 2 and (level >= ceiling or residual <= 100 * noise)
-            if stalls >= 3 or self.run.expired or not math.isfinite(residual):
+            if self.steps_left <= 0 or self.run.expired or not math.isfinite(residual):
+                break
+            if stalls >= 3:
+                residual, _ = self._round(level * self.program.weights, is_last=True)
                 break
             if residual > previous / 100 or previous == math.inf:  # otherwise σ, and the factor, still serve
                 level *= _GROWTH
@@ -71,19 +77,19 @@ class _Method:
             ceiling = min(ceiling, _LARGEST_SIGMA / size)
         return ceiling
 
-    def _round(self, sigma: Vector) -> tuple[float, float]:
+    def _round(self, sigma: Vector, is_last: bool = False) -> tuple[float, float]:
         """One proximal step. Returns how far the margins then are from optimal, and their noise."""
         program, state = self.program, self.state
         noise = 2 * EPS * (1 + float(self.extents @ np.abs(state.theta))) + program.noise
         deficit = program.target - program.margins(state.theta, state.gamma)
         # A row on the margin whose α is mere round-off should get an exact zero.
-        dust = (state.alpha * self.row_sizes < 1e-11) & (state.alpha < 1e-11 * state.alpha.max())
-        dust &= (np.abs(deficit) <= 4 * noise) & (program.bounds[0] == 0)
+        dust = self._dust(1e-11) & (np.abs(deficit) <= 4 * noise)
         centre = np.where(dust, 0.0, state.alpha)
         t = centre + sigma * (deficit - 4 * noise * dust)
         alpha, rate = program.prox(t, sigma)
         last_move = math.inf
         for _ in range(100 + 4 * min(len(t), 250)):
+            self.steps_left -= 1
             system = self._system(sigma * rate)
             direction = system(program.gradient(state.theta, alpha), alpha - state.gamma)
             if not 0 < direction.descent < math.inf:
@@ -100,7 +106,7 @@ class _Method:
             surprise = np.abs((alpha - expected) / sigma).max()
             if self.run.expired:
                 break
-            if residual > noise:
+            if residual > noise and not is_last:
                 is_stuck = length * np.abs(direction.margins).max() < EPS**2
                 if is_stuck or (length > 0.9 and surprise <= 0.1 * residual):
                     break
@@ -112,6 +118,13 @@ class _Method:
                 last_move = move if is_refinement else math.inf
         state.alpha[:] = alpha
         return float(np.abs((alpha - centre) / sigma).max()), noise
+
+    def _dust(self, share: float) -> Vector:
+        """Rows whose α moves no margin by more than `share`, and is no more than that share of the largest."""
+        alpha = self.state.alpha
+        return (
+            (alpha * self.row_sizes < share) & (alpha < share * alpha.max()) & (self.program.bounds[0] == 0)
+        )
 
     def _mismatch(self, alpha: Vector) -> float:
         return 0.0 if self.program.gram is None else float(np.abs(alpha - self.state.gamma).max())

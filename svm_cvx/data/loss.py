@@ -35,12 +35,14 @@ class Loss:
         """φ(α), for feasible α."""
         if self.p == 1:
             return np.zeros(len(alpha))
-        ratio = np.divide(alpha, self.p * self.costs, out=np.zeros(len(alpha)), where=self.costs > 0)
-        return (self.p - 1) * self.costs * ratio ** (self.p / (self.p - 1))
+        return (self.p - 1) * self.costs * self._ratio(alpha) ** (self.p / (self.p - 1))
 
     def slack(self, alpha: Vector) -> Vector:
-        """φ′(α), the inverse of `slope`, for p > 1 and positive costs."""
-        return np.minimum((alpha / (self.p * self.costs)) ** (1 / (self.p - 1)), 1e300)
+        """φ′(α), the inverse of `slope`, for p > 1."""
+        return np.minimum(self._ratio(alpha) ** (1 / (self.p - 1)), 1e300)
+
+    def _ratio(self, alpha: Vector) -> Vector:
+        return np.divide(alpha, self.p * self.costs, out=np.zeros(len(alpha)), where=self.costs > 0)
 
     def prox(self, t: Vector, sigma: Vector) -> tuple[Vector, Vector]:
         """The feasible α that minimises φ(α) + (α − t)²/2σ, and dα/dt."""

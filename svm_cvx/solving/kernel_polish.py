@@ -43,12 +43,17 @@ def polish_kernel(svm: SVM, start: Iterate, most_rows: int, run: Run) -> Iterate
     support = np.flatnonzero(alpha)
     probes = rows.take(slice(None, None, 1 if len(rows) <= _ALL_ROWS_UP_TO else len(rows) // 100))
     scores, errors = probes.sums_with_errors(embedding.take(support), (alpha * sample.signs)[support])
-    error = float((errors + EPS * (np.abs(scores) + abs(start.offset))).max())
+    errors += EPS * (np.abs(scores) + abs(start.offset))
+    error = float(errors.max())
 
     alpha[members] = 0
     fixed, coefficients = np.flatnonzero(alpha), alpha * sample.signs
     # Aim just beyond the margin: where C is large, falling short of it by round-off is costly.
-    target = 1 + 1.5 * error - y * rows.sums(embedding.take(fixed), coefficients[fixed])
+    target = (
+        1
+        + 1.5 * (errors if len(errors) == len(y) else error)
+        - y * rows.sums(embedding.take(fixed), coefficients[fixed])
+    )
     K, offset = rows.gram(rows), None
     if np.count_nonzero((own > 0) & (own < loss.upper)) >= _SMO_FROM:
         from svm_cvx.backends.smo import finish_by_smo  # loads Numba
@@ -63,7 +68,7 @@ def polish_kernel(svm: SVM, start: Iterate, most_rows: int, run: Run) -> Iterate
         )
         program = Program(
             y[:, None][:, :offsets], np.zeros(offsets), target, loss, weights, lower=np.zeros(0),
-            gram=DenseGram(K), background=imbalance, noise=error / 8,
+            gram=DenseGram(K), background=imbalance, noise=float(np.median(errors)) / 8,
         )  # fmt: skip
         state, _ = minimise(program, State(np.full(offsets, start.offset), own, own), run)
         own, offset = state.alpha, float(state.theta.sum())

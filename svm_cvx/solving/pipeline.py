@@ -202,14 +202,18 @@ class _Search:
 
     def _check_and_refine(self, iterate: Iterate, name: str, step: str) -> None:
         """Check a polished point, and polish it again for as long as that helps."""
-        previous = math.inf
+        previous, sample = math.inf, self.svm.sample
         for _ in range(_POLISH_ROUNDS):
             verdict = self._check(rounded(self.svm, iterate), name, polished=True, step=step)
             report = verdict.report
-            is_exact = report.gap <= 10 * report.roundoff + 1e-13 or self.svm.sample.is_linear
+            is_exact = report.gap <= 10 * report.roundoff + 1e-13 or sample.is_linear
             if (report.ok and is_exact) or not report.gap < previous / 2 or self.run.expired:
                 return
-            again = self._polished(Iterate.of(self.svm, verdict.answer, verdict.margins))
+            start = Iterate.of(self.svm, verdict.answer, verdict.margins)
+            if sample.is_linear and not sample.is_streamed:  # the working set has had its chance
+                again: Iterate | None = newton(self.svm, start, self.run, is_rough=report.gap > 1e-4)[0]
+            else:
+                again = self._polished(start)
             if again is None:
                 return
             iterate, previous, step = again, report.gap, "polish"

@@ -148,6 +148,7 @@ class _WorkingSet:
     def solve(self) -> Iterate:
         svm, rows = self.svm, self.svm.sample.rows
         plan, moved, last_moved = self._first_plan(), math.inf, math.inf
+        failures = 0
         for round_ in range(_ROUNDS):
             joined, class_sums, hessian = self._grow(plan)
             # For p > 1 the background is only a model, so the steps must die away too.
@@ -162,7 +163,8 @@ class _WorkingSet:
             moved, last_moved = float(np.append(rows.extents, 1) @ np.abs(self.theta - before)), moved
             if svm.p > 1:
                 self.reference = before
-            if self.run.expired or (svm.is_hard and not converged):
+            failures += not converged
+            if self.run.expired or failures >= (1 if svm.is_hard else 3):
                 break
             quota = min(self.size * 2.0**round_ / len(svm.sample), 1.0)
             noise = rows.score_error(self.theta[:-1], self.theta[-1])
@@ -226,7 +228,7 @@ class _WorkingSet:
             np.r_[merged, masses[averaged] / svm.C],
         )
         start = Iterate(self.theta[:-1], float(self.theta[-1]), np.r_[alpha, masses[averaged]], self.mu)
-        if self.propose and joined:
+        if self.propose and joined and not self.run.expired:
             start = self.propose(reduced)
         result, converged = newton(reduced, start, self.run, background, joined > _MANY and not self.propose)
         self.alpha = svm.shared_out(result.alpha[: len(leaders)], merged, groups, self.members)
