@@ -2,7 +2,9 @@
 
 import time
 import warnings
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
+from concurrent.futures import ProcessPoolExecutor
+from multiprocessing import get_context
 from pathlib import Path
 
 import numpy as np
@@ -16,6 +18,27 @@ SUFFIX = ".svm.gz"
 
 def names(folder: Path) -> list[str]:
     return sorted(path.name.removesuffix(SUFFIX) for path in folder.glob("*" + SUFFIX))
+
+
+def present(folder: Path, wanted: Iterable[str]) -> list[str]:
+    return [name for name in wanted if name in names(folder)]
+
+
+def gaussian_rows(m: int, n: int, seed: int = 0):
+    """Labels follow a hyperplane through noise, so that a quarter of them are on its wrong side."""
+    rng = np.random.default_rng(seed)
+    X = rng.standard_normal((m, n))
+    return X, X.sum(axis=1) / np.sqrt(n) + rng.standard_normal(m) > 0
+
+
+def in_fresh_process(task: Callable, *arguments):
+    with ProcessPoolExecutor(1, get_context("spawn")) as pool:
+        return pool.submit(task, *arguments).result()
+
+
+def peak_resident_gb() -> float:
+    """On Linux. Unlike getrusage, this is not inherited from the parent process."""
+    return int(Path("/proc/self/status").read_text().split("VmHWM:")[1].split()[0]) * 1024 / 1e9
 
 
 def load(folder: Path, name: str):
@@ -54,7 +77,5 @@ def geometric_mean(ratios: Sequence[float]) -> float:
 def print_table(header: Sequence[str], rows: Sequence[Sequence]) -> None:
     """As Markdown."""
     for row in (header, ["---", *["--:"] * (len(header) - 1)], *rows):
-        print(
-            "| " + " | ".join(f"{cell:.3g}" if isinstance(cell, float) else str(cell) for cell in row) + " |"
-        )
+        print("| " + " | ".join(f"{cell:.3g}" if isinstance(cell, float) else str(cell) for cell in row) + " |")
     print(flush=True)

@@ -41,10 +41,8 @@ class Problem:
 
 def catalogue() -> list[Problem]:
     entries = {
-        path.stem: tomllib.loads(path.read_text("utf-8"))
-        for path in sorted(Path(__file__).parent.glob("*.toml"))
+        path.stem: tomllib.loads(path.read_text("utf-8")) for path in sorted(Path(__file__).parent.glob("*.toml"))
     }
     return [
-        Problem(name, e["shows"], e["problem"], e["answer"], e.get("well_scaled", True))
-        for name, e in entries.items()
+        Problem(name, e["shows"], e["problem"], e["answer"], e.get("well_scaled", True)) for name, e in entries.items()
     ]

@@ -136,17 +136,13 @@ class SVC(ClassifierMixin, BaseEstimator):
         weights[used] *= factors[places]
         return classes, weights
 
-    def _solve(
-        self, X: Matrix, y: Vector, weights: Vector, rows: Indices, kernel: kernels.Kernel
-    ) -> Solution:
+    def _solve(self, X: Matrix, y: Vector, weights: Vector, rows: Indices, kernel: kernels.Kernel) -> Solution:
         if len(rows) < len(y):
             X, y, weights = X[rows][:, rows] if kernel == "precomputed" else X[rows], y[rows], weights[rows]
         form = primal_of(X, y, kernel, self.C, self.p, self.fit_intercept, weights)
         if self.constraints is not None:
             names = tuple(getattr(self, "feature_names_in_", ())) or None
-            form = replace(form, sample=replace(form.sample, feature_names=names)).subject_to(
-                self.constraints
-            )
+            form = replace(form, sample=replace(form.sample, feature_names=names)).subject_to(self.constraints)
         options = {"cache_size": self.cache_size}
         solution = form.solve(
             self.backend, tol=self.tol, time_limit=self.time_limit, strict=False, solver_options=options
@@ -171,9 +167,7 @@ class SVC(ClassifierMixin, BaseEstimator):
         count, coefficients = len(self.classes_), np.zeros((len(self.classes_) - 1, len(y)))
         for (first, second), (rows, solution) in zip(pairs(count), fits, strict=True):
             signs = solution.formulation.sample.signs
-            coefficients[np.where(signs > 0, first, second - 1), rows] = (
-                self._orientation * signs * solution.alpha
-            )
+            coefficients[np.where(signs > 0, first, second - 1), rows] = self._orientation * signs * solution.alpha
         support = np.flatnonzero(coefficients.any(axis=0))
         places = np.searchsorted(self.classes_, y[support])
         self.support_ = support[np.argsort(places, kind="stable")]

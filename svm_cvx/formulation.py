@@ -93,13 +93,10 @@ class Formulation(SVM):
         If X was a DataFrame, `variables[name]` is the weight of the column of that name.
         """
         if self.side != "primal" or not self.sample.is_linear:
-            raise UnsupportedError(
-                "Constraints on w need a linear primal. Use kernel='linear' and .primal()."
-            )
+            raise UnsupportedError("Constraints on w need a linear primal. Use kernel='linear' and .primal().")
         return replace(
             self,
-            restrictions=self.restrictions
-            + read_restrictions(f, self.X.shape[1], self.sample.feature_names or ()),
+            restrictions=self.restrictions + read_restrictions(f, self.X.shape[1], self.sample.feature_names or ()),
         )
 
     def solve(
@@ -136,9 +133,7 @@ class Formulation(SVM):
         if w is None and b is None and alpha is None:
             answer = read_answer(self._declaration, self.sample.is_linear)
             if answer is None:
-                raise InputError(
-                    "The problem holds no solution. Call .problem.solve() first, or give w or alpha."
-                )
+                raise InputError("The problem holds no solution. Call .problem.solve() first, or give w or alpha.")
             verdict = examine(self, answer, checked_tol(tol))
         else:
             verdict = check_point(self, Point(w, b, alpha, multipliers), checked_tol(tol))
@@ -149,9 +144,7 @@ class Formulation(SVM):
         return f"<Formulation: {self.name}, {m:,} × {n:,}, kernel={self.kernel!r}>"
 
 
-def hard_margin_primal(
-    X: Any, y: Any, *, kernel: Kernel = "linear", fit_intercept: bool = True
-) -> Formulation:
+def hard_margin_primal(X: Any, y: Any, *, kernel: Kernel = "linear", fit_intercept: bool = True) -> Formulation:
     """min ½‖w‖² subject to yᵢf(xᵢ) ≥ 1. Of the two labels in y, the one that sorts last is +1."""
     return _primal(Sample.validated(X, y, None, kernel, fit_intercept), math.inf, 1.0)
 
@@ -197,11 +190,9 @@ def primal_of(
     X: Any, y: Any, kernel: Kernel, C: float, p: float, fit_intercept: bool, weights: Any = None
 ) -> Formulation:
     """Either primal, for callers to whom C = inf means the hard margin."""
-    if C == math.inf:
+    if math.inf == C:
         return hard_margin_primal(X, y, kernel=kernel, fit_intercept=fit_intercept)
-    return soft_margin_primal(
-        X, y, C=C, p=p, sample_weight=weights, kernel=kernel, fit_intercept=fit_intercept
-    )
+    return soft_margin_primal(X, y, C=C, p=p, sample_weight=weights, kernel=kernel, fit_intercept=fit_intercept)
 
 
 def _primal(sample: Sample, C: float, p: float) -> Formulation:

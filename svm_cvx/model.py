@@ -73,9 +73,7 @@ class Model:
         svm, sample = solution.formulation, solution.formulation.sample
         is_plain = not svm.restrictions.shapes and bool((sample.weights == 1).all())
         training = Training(svm.C, svm.p, sample.fit_intercept, is_plain)
-        return cls(
-            sample.classes, (classifier_of(solution),), (solution.report,), sample.feature_names, training
-        )
+        return cls(sample.classes, (classifier_of(solution),), (solution.report,), sample.feature_names, training)
 
     def decision_function(self, X: Any) -> Vector:
         """f(x) for two classes. For more, each class's votes, and less than half a vote for its scores."""
@@ -107,9 +105,7 @@ class Model:
             elif sparse.issparse(X):
                 X = with_columns(X, features)
         if X.shape[1] != features:
-            raise InputError(
-                f"X has {X.shape[1]} features, but the model expects {features}, as in training."
-            )
+            raise InputError(f"X has {X.shape[1]} features, but the model expects {features}, as in training.")
         return model, X if model._scaling is None else model._scaling.apply(X)
 
     def _widened(self, features: int) -> Self:

@@ -35,9 +35,7 @@ def plot_boundary(solution: Solution, *, ax: Axes | None = None) -> Axes:
     grid = np.meshgrid(*np.linspace(X.min(axis=0) - pad, X.max(axis=0) + pad, 250).T)
     scores = solution.decision_function(np.reshape(grid, (2, -1)).T).reshape(250, 250)
     ax.contourf(*grid, scores, [-1e300, 0, 1e300], colors=_CLASS_COLOURS, alpha=0.07)
-    ax.contour(
-        *grid, scores, [-1, 0, 1], colors="black", linestyles=["--", "-", "--"], linewidths=[0.8, 1.5, 0.8]
-    )
+    ax.contour(*grid, scores, [-1, 0, 1], colors="black", linestyles=["--", "-", "--"], linewidths=[0.8, 1.5, 0.8])
     handles: list[Any] = [
         ax.scatter(*X[sample.signs == sign].T, s=18, color=colour, label=f"class {_literal(label)}", zorder=3)
         for sign, label, colour in zip((-1, 1), sample.classes, _CLASS_COLOURS, strict=True)
@@ -48,8 +46,7 @@ def plot_boundary(solution: Solution, *, ax: Axes | None = None) -> Axes:
         if len(rows):
             handles.append(ax.scatter(*X[rows].T, s=110, facecolors="none", label=name, **style))
     handles += [
-        Line2D([], [], color="black", linestyle=style, label=name)
-        for style, name in (("-", "f = 0"), ("--", "f = ±1"))
+        Line2D([], [], color="black", linestyle=style, label=name) for style, name in (("-", "f = 0"), ("--", "f = ±1"))
     ]
     names = sample.feature_names or ("x₁", "x₂")
     ax.set(xlabel=_literal(names[0]), ylabel=_literal(names[1]), title=solution.formulation.name)
@@ -61,9 +58,7 @@ def plot_comparison(comparison: Comparison, *, ax: Axes | None = None) -> Axes:
     """Time against the gap reached: a colour for each back end, and a shape for each formulation."""
     ax, rows = _axes(ax), comparison.rows
     colours = {name: f"C{k}" for k, name in enumerate(dict.fromkeys(row.backend for row in rows))}
-    shapes = {
-        name: "o^sDvPX*"[k % 8] for k, name in enumerate(dict.fromkeys(row.formulation for row in rows))
-    }
+    shapes = {name: "o^sDvPX*"[k % 8] for k, name in enumerate(dict.fromkeys(row.formulation for row in rows))}
     drawn = [row for row in rows if np.isfinite(row.gap)]
     for row in drawn:
         face = colours[row.backend] if row.status == "optimal" else "none"
@@ -75,12 +70,9 @@ def plot_comparison(comparison: Comparison, *, ax: Axes | None = None) -> Axes:
             facecolors=face,
             edgecolors=colours[row.backend],
         )
-    handles = [
-        Line2D([], [], color=colour, linewidth=6, label=_literal(name)) for name, colour in colours.items()
-    ]
+    handles = [Line2D([], [], color=colour, linewidth=6, label=_literal(name)) for name, colour in colours.items()]
     handles += [
-        Line2D([], [], color="grey", marker=shape, linestyle="", label=_literal(name))
-        for name, shape in shapes.items()
+        Line2D([], [], color="grey", marker=shape, linestyle="", label=_literal(name)) for name, shape in shapes.items()
     ]
     title = "Filled: certified" + f"; {len(rows) - len(drawn)} runs gave no gap" * (len(drawn) < len(rows))
     ax.set(xscale="log", yscale="log", xlabel="seconds", ylabel="relative duality gap", title=title)
@@ -108,9 +100,7 @@ def plot_margins(solution: Solution, *, ax: Axes | None = None) -> Axes:
     ax, margins, signs = _axes(ax), solution.functional_margins, solution.formulation.sample.signs
     labels = [f"class {_literal(label)}" for label in solution.classes]
     span = min(margins.min(), -0.1), max(margins.max(), 1.1)
-    ax.hist(
-        [margins[signs < 0], margins[signs > 0]], 50, span, stacked=True, color=_CLASS_COLOURS, label=labels
-    )
+    ax.hist([margins[signs < 0], margins[signs > 0]], 50, span, stacked=True, color=_CLASS_COLOURS, label=labels)
     ax.axvline(0, color="black", label="boundary")
     ax.axvline(1, color="black", linestyle="--", label="margin")
     ax.set(xlabel="yf(x)", ylabel="rows")
@@ -118,9 +108,7 @@ def plot_margins(solution: Solution, *, ax: Axes | None = None) -> Axes:
     return ax
 
 
-def plot_bound(
-    solution: Solution, *, delta: float = 0.05, radius: float | None = None, ax: Axes | None = None
-) -> Axes:
+def plot_bound(solution: Solution, *, delta: float = 0.05, radius: float | None = None, ax: Axes | None = None) -> Axes:
     """The terms of `theory.risk_bound` against ρ, and the ρ that it picks."""
     ax, bounds = _axes(ax), bounds_by_rho(solution, delta, radius)
     rhos, best = [bound.rho for bound in bounds], min(bounds, key=lambda bound: bound.value)

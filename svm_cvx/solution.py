@@ -104,9 +104,7 @@ class Solution(Tabular):
         if self._polished:
             return read_only(np.flatnonzero(alpha > 0))
         beyond = np.maximum(self.functional_margins - 1, 0)
-        return read_only(
-            np.flatnonzero((alpha > alpha.max() * beyond) & (self.formulation.sample.weights > 0))
-        )
+        return read_only(np.flatnonzero((alpha > alpha.max() * beyond) & (self.formulation.sample.weights > 0)))
 
     @property
     def classes(self) -> Vector:

@@ -52,9 +52,7 @@ def errors_by_refitting(build, X, y, weights):
     errors = []
     for row in range(len(y)):
         rest = np.arange(len(y)) != row
-        errors.append(
-            y[row] * build(X[rest], y[rest], weights[rest]).solve().decision_function(X[[row]])[0] <= 1e-9
-        )
+        errors.append(y[row] * build(X[rest], y[rest], weights[rest]).solve().decision_function(X[[row]])[0] <= 1e-9)
     return errors
 
 
@@ -98,8 +96,6 @@ def test_the_expected_risk_is_at_most_the_expected_share_of_support_vectors():
     fresh = rng.uniform(-1, 1, (2000, 2))
     for X in rng.uniform(-1, 1, (100, 21, 2)):
         shares.append(len(sc.hard_margin_primal(X, X[:, 0] > 0).solve().support) / 21)
-        risks.append(
-            np.mean(sc.hard_margin_primal(X[1:], X[1:, 0] > 0).solve().predict(fresh) != (fresh[:, 0] > 0))
-        )
+        risks.append(np.mean(sc.hard_margin_primal(X[1:], X[1:, 0] > 0).solve().predict(fresh) != (fresh[:, 0] > 0)))
     assert 0.02 < np.mean(risks) <= np.mean(shares)
     assert np.mean(shares) == close(2.8 / 21, 0.1)

@@ -86,9 +86,7 @@ def test_a_witness_is_not_found_in_separable_data_of_any_scale(scale):
 @pytest.mark.parametrize("kernel", ["linear", sc.RBF(0.5)])
 def test_correct_solutions_agree(kernel, p):
     primal = sc.soft_margin_primal(X, y, kernel=kernel, p=p)
-    solutions = [
-        form.solve("clarabel", raw=raw, tol=1e-7) for form in (primal, primal.dual()) for raw in (True, False)
-    ]
+    solutions = [form.solve("clarabel", raw=raw, tol=1e-7) for form in (primal, primal.dual()) for raw in (True, False)]
     result = sc.cross_check(*solutions, primal.solve())
     assert result.ok, result
     assert result.rows_compared == len(solutions[1].support)
@@ -111,9 +109,7 @@ def test_different_optimal_alphas_and_offsets_agree():
     ],
 )
 def test_cross_check_says_what_differs(wrong, reason):
-    result = sc.cross_check(
-        BEST, FORM.solution_from(**{"w": BEST.w, "b": BEST.b, "alpha": BEST.alpha} | wrong)
-    )
+    result = sc.cross_check(BEST, FORM.solution_from(**{"w": BEST.w, "b": BEST.b, "alpha": BEST.alpha} | wrong))
     assert not result.ok
     assert any(line.startswith(reason) for line in result.reasons), result
 

@@ -12,9 +12,7 @@ from svm_cvx.cli import main
 from tests.helpers import blobs, close
 
 X, y = blobs(60, 3)
-TABLE = pd.DataFrame(
-    {"id": range(60), "kind": np.where(y > 0, "=yes", "<no>"), "a": X[:, 0] * 50, "b": X[:, 1]}
-)
+TABLE = pd.DataFrame({"id": range(60), "kind": np.where(y > 0, "=yes", "<no>"), "a": X[:, 0] * 50, "b": X[:, 1]})
 
 
 @pytest.fixture
@@ -64,9 +62,7 @@ def test_the_model_remembers_its_index_base(run):
 @pytest.mark.parametrize("kernel", [0, 2])
 def test_check_measures_libsvms_own_model(run, kernel):
     for name, tolerance in (("loose", 0.5), ("tight", 1e-7)):
-        svmutil.svm_save_model(
-            name, svmutil.svm_train(y.tolist(), X.tolist(), f"-q -c 3 -t {kernel} -e {tolerance}")
-        )
+        svmutil.svm_save_model(name, svmutil.svm_train(y.tolist(), X.tolist(), f"-q -c 3 -t {kernel} -e {tolerance}"))
     assert run("check loose rows.svm --json", 1)["gap"] > 1e-4
     assert run("check tight rows.svm --tol 1e-5 --json")["C"] == 3
 

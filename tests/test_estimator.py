@@ -59,9 +59,7 @@ def test_predict_is_the_top_score_where_votes_tie():
 
 def test_it_works_in_searches_calibration_and_pickles():
     X, y = load_iris(return_X_y=True)
-    search = GridSearchCV(make_pipeline(StandardScaler(), SVC()), {"svc__p": [1, 2]}, cv=3, n_jobs=2).fit(
-        X, y
-    )
+    search = GridSearchCV(make_pipeline(StandardScaler(), SVC()), {"svc__p": [1, 2]}, cv=3, n_jobs=2).fit(X, y)
     assert search.best_score_ > 0.9
     assert np.array_equal(pickle.loads(pickle.dumps(search)).predict(X), search.predict(X))
     assert CalibratedClassifierCV(SVC(kernel="linear"), cv=3).fit(X, y).score(X, y) > 0.9
@@ -101,9 +99,7 @@ def test_audit_measures_an_svc_against_the_optimum(kernel):
 
 @pytest.mark.parametrize("loss", ["hinge", "squared_hinge"])
 def test_audit_exposes_a_penalised_offset(loss):
-    report = sc.audit(
-        svm.LinearSVC(loss=loss, max_iter=10**6).fit([[100], [102]], [0, 1]), [[100], [102]], [0, 1]
-    )
+    report = sc.audit(svm.LinearSVC(loss=loss, max_iter=10**6).fit([[100], [102]], [0, 1]), [[100], [102]], [0, 1])
     assert report.gap > 0.5
     assert "penalises its offset" in str(report)
     through_origin = svm.LinearSVC(loss=loss, fit_intercept=False, tol=1e-10, max_iter=10**6).fit(X, y)

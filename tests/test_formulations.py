@@ -94,9 +94,7 @@ def wide_indices(matrix):
 )
 def test_every_kind_of_matrix_gives_one_answer(kind, backend):
     solution = sc.soft_margin_primal(kind(X), y).solve(backend)
-    assert solution.decision_function(kind(X)) == close(
-        sc.soft_margin_primal(X, y).solve().decision_function(X)
-    )
+    assert solution.decision_function(kind(X)) == close(sc.soft_margin_primal(X, y).solve().decision_function(X))
 
 
 @pytest.mark.parametrize("labels", [("no", "yes"), (0, 1), (False, True), (2.5, 7)])
@@ -123,11 +121,7 @@ def test_data_frames_match_by_name():
 )
 def test_named_callable_precomputed_and_sparse_kernels_agree(kernel, function):
     new = blobs(9, seed=1)[0]
-    expected = (
-        sc.soft_margin_dual(function(X, X), y, kernel="precomputed")
-        .solve()
-        .decision_function(function(new, X))
-    )
+    expected = sc.soft_margin_dual(function(X, X), y, kernel="precomputed").solve().decision_function(function(new, X))
     for rows, each in ((X, kernel), (X, function), (sparse.csr_array(X), kernel)):
         solution = sc.soft_margin_dual(rows, y, kernel=each).solve()
         assert solution.w is None

@@ -38,9 +38,7 @@ def test_a_dense_kernel_matrix_is_refused_under_a_memory_cap():
         resource.setrlimit(resource.RLIMIT_AS, (6 * 10**9, -1))
         form.solve("clarabel")
     """
-    message = subprocess.run(
-        [sys.executable, "-c", code], capture_output=True, text=True
-    ).stderr.splitlines()[-1]
+    message = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True).stderr.splitlines()[-1]
     assert all(part in message for part in ("UnsupportedError", "100,000 × 100,000", "limit is 3 GB", "smo"))
 
 

@@ -24,9 +24,7 @@ NEW = blobs(300, 3, seed=1)[0]
 MODELS = {
     "linear": lambda: sc.soft_margin_primal(X, y).solve(),
     "sparse rbf": lambda: sc.soft_margin_dual(sparse.csr_array(X), y > 0, kernel=sc.RBF(0.5)).solve(),
-    "scaled poly": lambda: make_pipeline(StandardScaler(), SVC(kernel="poly")).fit(
-        X + 1, np.where(y > 0, "é", "=a")
-    ),
+    "scaled poly": lambda: make_pipeline(StandardScaler(), SVC(kernel="poly")).fit(X + 1, np.where(y > 0, "é", "=a")),
     "four classes": lambda: SVC().fit(X, FOUR),
     "hard": lambda: SVC(C=np.inf, gamma=5).fit(X, y),
 }
@@ -135,9 +133,7 @@ def test_libsvm_reads_our_models(model, labels, path):
 def test_we_read_libsvms_models(options, labels, path):
     svmutil.svm_save_model(str(path), svmutil.svm_train(labels.tolist(), X[:, :2].tolist(), options + " -q"))
     predicted, _ = libsvm_predictions(svmutil.svm_load_model(str(path)))
-    assert np.array_equal(
-        read_libsvm_model(path).predict(NEW), predicted
-    )  # with a feature that training lacked
+    assert np.array_equal(read_libsvm_model(path).predict(NEW), predicted)  # with a feature that training lacked
     path.write_text(path.read_text()[:-40])
     with pytest.raises(sc.InputError, match="damaged"):
         read_libsvm_model(path)

@@ -51,9 +51,7 @@ def test_smo_keeps_to_its_cache():
 @pytest.mark.parametrize("fit_intercept", [True, False])
 @pytest.mark.parametrize("p", [1, 1.5, 2, None])
 def test_bcd_and_newton_agree_on_wide_sparse_rows(p, fit_intercept):
-    build = (
-        sc.hard_margin_dual if p is None else lambda *data, **more: sc.soft_margin_dual(*data, p=p, **more)
-    )
+    build = sc.hard_margin_dual if p is None else lambda *data, **more: sc.soft_margin_dual(*data, p=p, **more)
     form = build(*documents(), fit_intercept=fit_intercept)
     solution = form.solve()
     assert solution.backend == "bcd"
@@ -72,9 +70,7 @@ def test_the_hard_margin_ends_with_a_witness(backend, kernel):
 
 
 def test_a_margin_too_thin_for_float64_is_said_to_be():
-    solution = sc.hard_margin_dual([[0], [1e-5], [1], [2]], [0, 1, 0, 1], kernel=sc.RBF(1)).solve(
-        strict=False
-    )
+    solution = sc.hard_margin_dual([[0], [1e-5], [1], [2]], [0, 1, 0, 1], kernel=sc.RBF(1)).solve(strict=False)
     assert solution.status == "precision_limit"
 
 
@@ -131,6 +127,4 @@ def test_a_raw_path_compiles_once(build, p, monkeypatch):
 def test_a_warm_start_from_another_kernel_is_only_a_start():
     form = sc.soft_margin_dual(X, y, kernel=RBF, C=2)
     other = sc.soft_margin_dual(X, y, kernel=sc.RBF(1)).solve()
-    assert sc.cross_check(
-        form.solve(warm_start=other), form.solve(warm_start=sc.Point(alpha=np.ones(2500)))
-    ).ok
+    assert sc.cross_check(form.solve(warm_start=other), form.solve(warm_start=sc.Point(alpha=np.ones(2500)))).ok

@@ -42,9 +42,7 @@ def case(seed: int) -> Case:
             traits.append(trait)
         return found
 
-    kind = (
-        "linear" if traits[0] in ("tall", "imbalanced") else rng.choice(["linear", "linear", "rbf", "poly"])
-    )
+    kind = "linear" if traits[0] in ("tall", "imbalanced") else rng.choice(["linear", "linear", "rbf", "poly"])
     is_hard = has("hard", 0.15)
     X, y = _sample(rng, traits[0], distance=rng.choice([1, 6, 10] if is_hard else [0, 1, 2, 6]))
     m, n = X.shape
@@ -77,14 +75,8 @@ def case(seed: int) -> Case:
         weights = 10 ** rng.uniform(-2, 2, m) * (rng.random(m) > 0.1)
         weights[:2] = 1
     C = np.inf if is_hard else 10 ** rng.uniform(-6, 8)
-    p = (
-        1.0
-        if is_hard
-        else float(rng.choice([1, 1, 1, 2, 2, 1 + 10 ** rng.uniform(-4, 0), rng.uniform(1, 10)]))
-    )
-    return Case(
-        X, y, weights, C, p, kernel, not has("no offset", 0.15), has("dual", 0.5), has("sparse", 0.15), traits
-    )
+    p = 1.0 if is_hard else float(rng.choice([1, 1, 1, 2, 2, 1 + 10 ** rng.uniform(-4, 0), rng.uniform(1, 10)]))
+    return Case(X, y, weights, C, p, kernel, not has("no offset", 0.15), has("dual", 0.5), has("sparse", 0.15), traits)
 
 
 def _sample(rng: np.random.Generator, shape: str, distance: float) -> tuple[np.ndarray, np.ndarray]:

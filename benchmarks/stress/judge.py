@@ -36,9 +36,7 @@ def true_gap(case, w, b, alpha) -> float:
                 return np.inf
             primal = w_squared / margins.min() ** 2 / 2
         else:
-            primal = w_squared / 2 + sum(
-                c * _power(1 - u, p) for c, u in zip(costs, margins, strict=True) if u < 1
-            )
+            primal = w_squared / 2 + sum(c * _power(1 - u, p) for c, u in zip(costs, margins, strict=True) if u < 1)
             if p > 1:
                 pairs = zip(costs, alpha, strict=True)
                 dual -= sum((p - 1) * c * _power(a / (p * c), p / (p - 1)) for c, a in pairs if a > 0)

@@ -31,11 +31,7 @@ def outcome(problem: Case, backend: str) -> str:
     except Exception:  # every case is valid input, so even an SVMError is a fault
         return "EXCEPTION"
     if solution.status == "optimal":
-        return (
-            "certified"
-            if true_gap(problem, solution.w, solution.b, solution.alpha) <= TOL
-            else "FALSE CERTIFICATE"
-        )
+        return "certified" if true_gap(problem, solution.w, solution.b, solution.alpha) <= TOL else "FALSE CERTIFICATE"
     return {"time_limit": "HANG", "precision_limit": "beyond float64"}.get(solution.status, "not certified")
 
 
@@ -52,9 +48,7 @@ def stress(problems: int = 10_000) -> None:
     """No false certificate, hang or stray exception on hostile problems."""
     counts: dict[str, Counter] = {}
     slowest = 0.0
-    with ProcessPoolExecutor(
-        mp_context=get_context("spawn"), initializer=threadpool_limits, initargs=(1,)
-    ) as pool:
+    with ProcessPoolExecutor(mp_context=get_context("spawn"), initializer=threadpool_limits, initargs=(1,)) as pool:
         for seed, results in enumerate(pool.map(trial, range(problems), chunksize=20)):
             for backend, result, seconds in results:
                 counts.setdefault(backend, Counter())[result] += 1
@@ -62,7 +56,5 @@ def stress(problems: int = 10_000) -> None:
                 if result in FAULTS or (backend, result) == ("auto", "not certified"):
                     print(f"seed {seed}, {backend}: {result}", flush=True)
     columns = ("certified", "not separable", "beyond float64", "not certified", "unsupported", *FAULTS)
-    print_table(
-        ["back end", *columns], [[name, *(counts[name][c] for c in columns)] for name in sorted(counts)]
-    )
+    print_table(["back end", *columns], [[name, *(counts[name][c] for c in columns)] for name in sorted(counts)])
     print(f"Slowest run, with its judging: {slowest:.1f} s")

@@ -130,9 +130,7 @@ class _Pair:
         deficit = 1 - margins
         if self.svm.is_hard:
             return np.where(deficit > self.tol, np.inf, -self.alpha * deficit)
-        return (
-            self.loss.value(np.maximum(deficit, 0)) + self.loss.conjugate(self.alpha) - self.alpha * deficit
-        )
+        return self.loss.value(np.maximum(deficit, 0)) + self.loss.conjugate(self.alpha) - self.alpha * deficit
 
     def _reach(self, direction: int) -> float:
         """How far the second's b could move one way, before some row alone used up the gap."""

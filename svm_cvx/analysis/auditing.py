@@ -16,9 +16,7 @@ from svm_cvx.solving import pipeline
 from svm_cvx.solving.options import DEFAULT_TOL, new_run
 
 
-def audit(
-    estimator: Any, X: Any, y: Any, *, sample_weight: Any = None, tol: float = DEFAULT_TOL
-) -> KKTReport:
+def audit(estimator: Any, X: Any, y: Any, *, sample_weight: Any = None, tol: float = DEFAULT_TOL) -> KKTReport:
     """Judge a fitted binary scikit-learn `SVC` or `LinearSVC` on its training data, against the true optimum."""
     from sklearn.svm import SVC, LinearSVC
     from sklearn.utils.class_weight import compute_class_weight
@@ -32,26 +30,19 @@ def audit(
     X = validation.matrix(validation.in_order(X, names))
     classes, signs = validation.labels(y, X.shape[0])
     if not np.array_equal(classes, estimator.classes_) or X.shape[1] != estimator.n_features_in_:
-        raise InputError(
-            "X and y differ from the estimator's training data in features or classes. Pass those."
-        )
-    weights, notes = validation.row_weights(sample_weight, len(signs)), ()
+        raise InputError("X and y differ from the estimator's training data in features or classes. Pass those.")
+    notes: tuple[str, ...] = ()
+    weights = validation.row_weights(sample_weight, len(signs))
     if isinstance(estimator, SVC):
         factors, p, fit_intercept = estimator.class_weight_, 1, True
         kernel = kernels.named(estimator.kernel, estimator.gamma, estimator.degree, estimator.coef0, X)
         classifier = _classifier_of_svc(estimator, kernel, X, weights)
     else:
         if estimator.penalty != "l2" or estimator.multi_class != "ovr":
-            raise UnsupportedError(
-                "Only LinearSVC with penalty='l2' and multi_class='ovr' solves this problem."
-            )
-        factors = compute_class_weight(
-            estimator.class_weight, classes=classes, y=np.ravel(y), sample_weight=weights
-        )
+            raise UnsupportedError("Only LinearSVC with penalty='l2' and multi_class='ovr' solves this problem.")
+        factors = compute_class_weight(estimator.class_weight, classes=classes, y=np.ravel(y), sample_weight=weights)
         p, fit_intercept = 1 if estimator.loss == "hinge" else 2, estimator.fit_intercept
-        classifier = Classifier(
-            classes, "linear", np.ravel(dense(estimator.coef_)), np.ravel(estimator.intercept_)[0]
-        )
+        classifier = Classifier(classes, "linear", np.ravel(dense(estimator.coef_)), np.ravel(estimator.intercept_)[0])
         if fit_intercept:
             notes = ("LinearSVC penalises its offset, and this optimum does not: that is part of the gap.",)
     weights = weights * factors[(signs > 0).astype(np.intp)]
@@ -98,9 +89,7 @@ def _alpha_of(form: Formulation, classifier: Classifier) -> Vector:
     rows = np.column_stack([sample.X[leaders] @ shadows, sample.signs[leaders]])
     distances, found = KDTree(rows).query(np.column_stack([centres @ shadows, np.sign(classifier.weights)]))
     if missing := np.count_nonzero(distances > 1e-6 * np.sqrt(squared_norms(rows).max())):
-        raise InputError(
-            f"{missing} of the model's support vectors are not among these rows. Give its training data."
-        )
+        raise InputError(f"{missing} of the model's support vectors are not among these rows. Give its training data.")
     totals = np.bincount(found, np.abs(classifier.weights), len(leaders))
     masses = np.bincount(groups, sample.weights)
     return (totals / np.where(masses > 0, masses, 1))[groups] * sample.weights

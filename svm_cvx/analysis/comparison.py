@@ -52,8 +52,7 @@ class Comparison(Tabular):
             return row.formulation, row.backend, row.status, f"{row.seconds:.3f}", *shown
 
         return Table(
-            "Back ends "
-            + ("on the problem as written" if self.raw else "with conditioning, working set and polish"),
+            "Back ends " + ("on the problem as written" if self.raw else "with conditioning, working set and polish"),
             ("formulation", "back end", "outcome", "seconds", "gap", "objective", "support vectors"),
             [cells(row) for row in self.rows],
             list(dict.fromkeys(row.message for row in self.rows if row.message)),
@@ -80,9 +79,7 @@ def compare(
         raise InputError("compare takes at least one Formulation and one back end.")
     options = {**solve_options, "raw": raw, "strict": False}
     # Bad options are the user's mistake, and no back end's failure.
-    new_run(
-        **{key: value for key, value in options.items() if key not in ("strict", "warm_start", "progress")}
-    )
+    new_run(**{key: value for key, value in options.items() if key not in ("strict", "warm_start", "progress")})
     for backend in ("smo", "bcd"):
         if backend in chosen:  # loading compiled code is no part of a solver's time
             soft_margin_dual([[0], [1]], [0, 1]).solve(backend)

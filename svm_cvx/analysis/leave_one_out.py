@@ -60,7 +60,7 @@ def leave_one_out(formulation: SVM) -> LeaveOneOut:
     follow, (leaders, groups) = _follower(solution), sample.distinct
     answers: dict[tuple[int, float], bool] = {}  # equal rows have equal answers
     with serial_blas(), np.errstate(all="ignore"):
-        for row in np.flatnonzero(is_open):
+        for row in np.flatnonzero(is_open).tolist():
             if (key := (leaders[groups[row]], sample.weights[row])) not in answers:
                 found = follow(row)
                 answers[key] = _is_error_after_refit(solution, row) if found is None else found

@@ -18,9 +18,7 @@ class Undecided(Exception):
 class Polytope:
     """`Z` is None where its rows are known to be independent. The entries of `point` should be near 1."""
 
-    def __init__(
-        self, Z: Vector | None, point: Vector, lower: Vector, upper: Vector, rank_tol: float
-    ) -> None:
+    def __init__(self, Z: Vector | None, point: Vector, lower: Vector, upper: Vector, rank_tol: float) -> None:
         self.point = point
         self.movable, self.equations = np.zeros(0, np.intp), sparse.csr_array((0, 0))
         if Z is not None and Z.size:
@@ -35,9 +33,7 @@ class Polytope:
         shares[np.abs(shares) < max(rank_tol, 1e-10)] = 0
         needed = np.flatnonzero(shares.any(axis=1))
         self.movable = np.r_[order[needed], order[rank:]]
-        self.equations = sparse.hstack(
-            [sparse.eye_array(len(needed)), sparse.csr_array(shares[needed])], "csr"
-        )
+        self.equations = sparse.hstack([sparse.eye_array(len(needed)), sparse.csr_array(shares[needed])], "csr")
 
     def vertex(self, costs: Vector) -> Vector:
         """A vertex with the least costs·a. The simplex method ends at one."""

@@ -106,9 +106,7 @@ class Removal:
             if self.margins[row] < -_CLEAR:  # it only falls from here
                 return True if self._is_optimal() else None
             if self.excess <= 0:
-                return (
-                    False if self.margins[row] > _CLEAR and self._is_pinned() and self._is_optimal() else None
-                )
+                return False if self.margins[row] > _CLEAR and self._is_pinned() and self._is_optimal() else None
             if to_bound <= to_margin:
                 self.alpha[leaving] = 0 if d_alpha[leaving] < 0 else tableau.upper[leaving]
             self._switch(leaving if to_bound <= to_margin else entering)
@@ -154,9 +152,7 @@ class Removal:
         margin = self.margins[self.row]
         length = min(room, margin / max(stiffness, _STILL), 10 * self.excess)
         gain = length * (margin - length * stiffness / 2)
-        return bool(
-            margin > _CLEAR and length > self.excess and gain > self.excess * (1.01 * margin + _CLEAR)
-        )
+        return bool(margin > _CLEAR and length > self.excess and gain > self.excess * (1.01 * margin + _CLEAR))
 
     def _switch(self, row: int) -> None:
         self.is_free[row] = not self.is_free[row]
@@ -181,11 +177,8 @@ class Removal:
     def _is_optimal(self) -> bool:
         """The KKT conditions of the other rows, on margins computed afresh from α."""
         tableau, change = self.tableau, self.alpha - self.tableau.alpha
-        margins = (
-            tableau.margins
-            + np.r_[change[tableau.basis], self.shift][: len(tableau.effects)] @ tableau.effects
-        )
-        for row in np.flatnonzero((change != 0) & ~tableau.in_basis):
+        margins = tableau.margins + np.r_[change[tableau.basis], self.shift][: len(tableau.effects)] @ tableau.effects
+        for row in np.flatnonzero((change != 0) & ~tableau.in_basis).tolist():
             margins += change[row] * tableau.lookup(row)[1]
         wrong = np.where(margins > 1, self.alpha > 0, self.alpha < tableau.upper) * np.abs(margins - 1)
         wrong[self.row] = abs(margins[self.row] - self.margins[self.row])

@@ -62,7 +62,7 @@ def analyze_support(solution: Solution) -> SupportAnalysis:
     exact = _polished(solution)
     svm, alpha, deficit = exact.formulation, exact.alpha, 1 - exact.functional_margins
     loss, used = svm.loss(), svm.loss().upper > 0
-    free = (alpha > 0) & (alpha < loss.upper)
+    free = np.flatnonzero((alpha > 0) & (alpha < loss.upper))
     noise = np.abs(deficit[free] - (loss.take(free).slack(alpha[free]) if svm.p > 1 else 0)).max(initial=0)
     tolerance = float(max(1e-10, 10 * noise))
     with serial_blas():
@@ -77,9 +77,7 @@ def analyze_support(solution: Solution) -> SupportAnalysis:
     always, sometimes, never, undecided, marginal, outliers = (
         read_only(np.flatnonzero(rows)) for rows in (*sets, supports & ~inside, supports & inside)
     )
-    return SupportAnalysis(
-        always, sometimes, never, undecided, marginal, outliers, read_only(vertex), tolerance
-    )
+    return SupportAnalysis(always, sometimes, never, undecided, marginal, outliers, read_only(vertex), tolerance)
 
 
 def _polished(solution: Solution) -> Solution:
@@ -136,9 +134,7 @@ def _on_margin(solution: Solution, rows: Indices, is_generous: bool) -> tuple[Ve
     generic = np.r_[1 + np.random.default_rng(0).random(count), np.zeros(len(others))]
     corner = polytope.vertex(generic)[:count]
     vertex = _filled_in_turn(corner, groups, np.minimum(costs, 2 * corner.max() + 1))
-    return kinds, np.where(
-        vertex > (1 - _DUST) * costs, svm.loss(rows).costs, unit * vertex * (vertex > _DUST)
-    )
+    return kinds, np.where(vertex > (1 - _DUST) * costs, svm.loss(rows).costs, unit * vertex * (vertex > _DUST))
 
 
 def _filled_in_turn(totals: Vector, groups: Indices, capacities: Vector) -> Vector:
@@ -157,7 +153,7 @@ def _polytope(
     if isinstance(sample.kernel, RBF) and sample.kernel.gamma > 0:  # distinct rows are independent there
         return Polytope(None, totals, lower, upper, 0)
     signs, offsets = sample.signs[rows], np.full(len(rows), float(sample.fit_intercept))
-    if sample.is_linear:
+    if solution.w is not None:
         X, own = sample.rows.take(rows), svm.restrictions
         if len(own):
             size = abs(own.A) @ np.full(X.shape[1], np.abs(solution.w).max()) + np.abs(own.h)

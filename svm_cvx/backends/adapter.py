@@ -69,9 +69,7 @@ _DIALECTS = {
     "clarabel": Dialect(
         ("tol_gap_abs", "tol_gap_rel", "tol_feas"), "time_limit", {"accept_unknown": True}, power_cones=True
     ),
-    "highs": Dialect(
-        (), "time_limit", {"qp_iteration_limit": 100_000, "qp_regularization_value": 1e-12}, cones=False
-    ),
+    "highs": Dialect((), "time_limit", {"qp_iteration_limit": 100_000, "qp_regularization_value": 1e-12}, cones=False),
     "piqp": Dialect(("eps_abs", "eps_rel", "eps_duality_gap_abs", "eps_duality_gap_rel"), cones=False),
 }
 _UNSUITED = {"scipy", "glpk", "glpk_mi", "cbc", "glop", "pdlp", "ecos_bb"}  # for linear or integer programs
@@ -142,9 +140,7 @@ def _solve(declaration: Declaration, solver: str, run: Run, is_linear: bool) -> 
     except (cp.SolverError, TypeError, ValueError, ArithmeticError) as error:
         reason = f"{error} {error.__cause__ or error.__context__ or ''}".strip()
         if run.options and (isinstance(error, TypeError) or any(name in reason for name in run.options)):
-            raise InputError(
-                f"{solver} refused solver_options ({reason}). See that solver's settings."
-            ) from error
+            raise InputError(f"{solver} refused solver_options ({reason}). See that solver's settings.") from error
         raise SolverFailure(f"{solver} failed: {reason}") from error
     answer = read_answer(declaration, is_linear) if problem.status in cp.settings.SOLUTION_PRESENT else None
     if answer is None or not answer.is_finite:

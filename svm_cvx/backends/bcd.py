@@ -63,9 +63,7 @@ class _Descent:
             self._sweep(active, deficits)
             alpha, deficit = self.alpha[active], deficits[active]
             # How far each row is pressed against a bound; below zero, how far it is from optimal.
-            clearance = np.where(
-                alpha == 0, -deficit, np.where(alpha == upper[active], deficit, -np.abs(deficit))
-            )
+            clearance = np.where(alpha == 0, -deficit, np.where(alpha == upper[active], deficit, -np.abs(deficit)))
             active = active[clearance <= -clearance.min(initial=0)]
 
     def _second_order_step(self, accuracy: float) -> None:
@@ -83,9 +81,7 @@ class _Descent:
             moved[moved < 1e-14 * alpha] = 0
             change = (moved - alpha) * y
             w = X.T @ change
-            gain = (
-                (wanted - shift) @ change - w @ w / 2 - (loss.conjugate(moved) - loss.conjugate(alpha)).sum()
-            )
+            gain = (wanted - shift) @ change - w @ w / 2 - (loss.conjugate(moved) - loss.conjugate(alpha)).sum()
             gain -= self.penalty * change.sum() * (imbalance + change.sum() / 2)
             if gain > -1e-14 * alpha.sum():
                 self.alpha[free], self.w, self.offset = moved, self.w + w, self.offset + length * shift

@@ -46,8 +46,6 @@ def conditioned(terms: Terms, is_linear: bool) -> tuple[Terms, Callable[[Answer]
     def restore(answer: Answer) -> Iterate:
         assert answer.w is not None
         w = answer.w / scale
-        return Iterate(
-            w if is_linear else None, answer.b - float(w @ mean), C * answer.alpha, C * answer.mu / sizes
-        )
+        return Iterate(w if is_linear else None, answer.b - float(w @ mean), C * answer.alpha, C * answer.mu / sizes)
 
     return better, restore

@@ -4,6 +4,8 @@ Both minimise ½‖Σαᵢyᵢxᵢ‖² − Σαᵢ + Σφᵢ(αᵢ). Each call 
 They share a file because Numba's cache does not notice changes in a function from another.
 """
 
+from typing import Any
+
 import numpy as np
 from numba import njit
 
@@ -42,9 +44,7 @@ def _step(
     base = descent + da * _slack(a, ca, p) + db * _slack(b, cb, p)
     low, step = 0.0, high
     for _ in range(200):
-        slope = (
-            curvature * step + da * _slack(a + da * step, ca, p) + db * _slack(b + db * step, cb, p) - base
-        )
+        slope = curvature * step + da * _slack(a + da * step, ca, p) + db * _slack(b + db * step, cb, p) - base
         if abs(slope) <= 0.1 * descent or (slope < 0 and step == high):
             return step
         low, high = (step, high) if slope < 0 else (low, step)
@@ -117,9 +117,7 @@ def smo_steps(
                 i, rise, fall, descent = j, 0.0, -y[j], bottom
             curvature, top = diagonal[i], 0.0
         room = min(_room(alpha[i], rise, upper[i]), _room(alpha[j], fall, upper[j]))
-        step = _step(
-            descent, max(curvature, flat), room, (alpha[i], rise, costs[i]), (alpha[j], fall, costs[j]), p
-        )
+        step = _step(descent, max(curvature, flat), room, (alpha[i], rise, costs[i]), (alpha[j], fall, costs[j]), p)
         for row, direction in ((i, rise), (j, fall)):
             before = alpha[row]
             alpha[row] = _moved(before, direction * step, upper[row])
@@ -141,7 +139,7 @@ def _room(alpha: float, direction: float, upper: float) -> float:
 
 
 @_compiled
-def _ranked(value: float, index: int) -> int:
+def _ranked(value: float, index: int) -> Any:
     """An integer that orders as `value` does, with `index` in its last bits. Unlike an argmax, its max vectorises."""
     bits = np.float64(value).view(np.int64)
     return ((bits if bits >= 0 else bits ^ ~_LOWEST) & ~_INDEX) | index

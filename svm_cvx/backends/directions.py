@@ -7,7 +7,7 @@ import numpy as np
 from scipy.linalg import lapack
 
 from svm_cvx.backends.program import Program
-from svm_cvx.base.arrays import Vector, dense, scale_rows, weighted_gram
+from svm_cvx.base.arrays import Vector, dense, scale_rows, triangle_of, weighted_gram
 from svm_cvx.base.run import Run
 from svm_cvx.data.definiteness import factor
 
@@ -42,7 +42,7 @@ def inverse(hessian: Vector, root: Callable[[], Vector] | None = None) -> Callab
     np.fill_diagonal(scaled, 1.0)
     triangle, failed = lapack.dpotrf(scaled.T, lower=True, clean=False)
     if root is not None and (failed or triangle.diagonal().min() < 1e-6):
-        triangle = np.linalg.qr(np.vstack([root() * scale, np.diag(flat + 1e-15)]), mode="r").T
+        triangle = triangle_of(np.vstack([root() * scale, np.diag(flat + 1e-15)])).T
     elif failed:
         triangle, _ = lapack.dpotrf(scaled + 1e-12 * len(scaled) * np.eye(len(scaled)), lower=True)
 
@@ -68,9 +68,7 @@ def _explicit(program: Program, curvature: Vector) -> System:
 
     def direction(gradient: Vector, residual: Vector) -> Direction:
         step = solve(-gradient)
-        return Direction(
-            step, residual, program.rows @ step, float(-gradient @ step), program.stiffness(step)
-        )
+        return Direction(step, residual, program.rows @ step, float(-gradient @ step), program.stiffness(step))
 
     return direction
 

@@ -29,9 +29,7 @@ def _through_kinks(program: Program, t: Vector, sigma: Vector, direction: Direct
     enter, leave, bend = enter[rows], leave[rows], push[rows] * direction.margins[rows]
     entering, leaving = enter > 0, leave < 1
     kinks = np.concatenate([[0.0], enter[entering], leave[leaving], [1.0]])
-    changes = np.concatenate(
-        [[direction.stiffness + bend[~entering].sum()], bend[entering], -bend[leaving], [0.0]]
-    )
+    changes = np.concatenate([[direction.stiffness + bend[~entering].sum()], bend[entering], -bend[leaving], [0.0]])
     order = np.argsort(kinks)
     kinks, curvatures = kinks[order], np.cumsum(changes[order])[:-1]
     slopes = np.cumsum(curvatures * (kinks[1:] - kinks[:-1])) - direction.descent

@@ -47,7 +47,10 @@ def is_narrow(svm: SVM) -> bool:
 def newton(
     svm: SVM, start: Iterate, run: Run, background: Background | None = None, is_rough: bool = False
 ) -> tuple[Iterate, bool]:
-    """The optimum, from any start, and whether it was reached. A `background` is over (w, offset)."""
+    """The optimum, from any start, and whether it was reached. A `background` is over (w, offset).
+
+    A start that `is_rough` has many rows on the wrong side, and the interior-point method goes first.
+    """
     sample, own, m = svm.sample, svm.restrictions, len(svm.sample)
     assert start.w is not None
     X = sample.rows.take(np.arange(m))

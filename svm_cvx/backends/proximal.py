@@ -71,9 +71,7 @@ class _Method:
 
     def _ceiling(self) -> float:
         ceiling = _LARGEST_SIGMA * self._alpha_scale() or math.inf
-        if (gram := self.program.gram) is not None and (
-            size := (gram.diagonal * self.program.weights).max()
-        ) > 0:
+        if (gram := self.program.gram) is not None and (size := (gram.diagonal * self.program.weights).max()) > 0:
             ceiling = min(ceiling, _LARGEST_SIGMA / size)
         return ceiling
 
@@ -122,9 +120,7 @@ class _Method:
     def _dust(self, share: float) -> Vector:
         """Rows whose α moves no margin by more than `share`, and is no more than that share of the largest."""
         alpha = self.state.alpha
-        return (
-            (alpha * self.row_sizes < share) & (alpha < share * alpha.max()) & (self.program.bounds[0] == 0)
-        )
+        return (alpha * self.row_sizes < share) & (alpha < share * alpha.max()) & (self.program.bounds[0] == 0)
 
     def _mismatch(self, alpha: Vector) -> float:
         return 0.0 if self.program.gram is None else float(np.abs(alpha - self.state.gamma).max())

@@ -34,9 +34,7 @@ def smo(svm: SVM, start: Iterate | None, cache_bytes: float, run: Run) -> Iterat
     method = _Decomposition(svm, leaders[used], weights, cache_bytes, run)
     if start is not None:
         method.offset = start.offset
-        scores = (
-            None if start.margins is None else (sample.signs * start.margins - start.offset)[leaders[used]]
-        )
+        scores = None if start.margins is None else (sample.signs * start.margins - start.offset)[leaders[used]]
         method.begin_at(np.bincount(groups, start.alpha[rows]), scores)
     is_rough = method.is_mild and not run.raw and len(used) > max(2 * method.block, method.held)
     # A large matrix that is held whole is costly to compute again, so SMO goes on to the end.
@@ -129,7 +127,8 @@ class _Decomposition:
                 self.scores[group.rows[span]] += self.embedding.take(group.rows[span]).sums(centres, change)
 
     def _descend_shrinking(self, rows: Indices, goal: float) -> list[_Aside]:
-        active, aside, block = _Active(self, rows), [], np.zeros(0, np.intp)
+        aside: list[_Aside] = []
+        active, block = _Active(self, rows), np.zeros(0, np.intp)
         while self.rounds_left > 0 and not self.run.expired:
             gap = active.assess()
             self.run.show("smo", gap)

@@ -5,7 +5,7 @@ from typing import Any, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
-from scipy import sparse
+from scipy import linalg, sparse
 
 Vector: TypeAlias = NDArray[Any]
 Indices: TypeAlias = NDArray[np.intp]
@@ -89,6 +89,11 @@ def with_columns(matrix: Matrix, count: int) -> Matrix:
     if sparse.issparse(matrix):
         return sparse.csr_array((matrix.data, matrix.indices, matrix.indptr), shape=(matrix.shape[0], count))
     return np.pad(matrix, [(0, 0), (0, count - matrix.shape[1])])
+
+
+def triangle_of(matrix: Vector) -> Vector:
+    """The R of its QR factorisation: at most as many rows as columns, with the same Gram matrix."""
+    return linalg.qr(matrix, mode="r", check_finite=False)[0][: matrix.shape[1]]
 
 
 def smallest(values: Vector, count: int) -> Indices:

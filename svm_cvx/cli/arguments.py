@@ -27,42 +27,30 @@ def parser() -> ArgumentParser:
 
     command("demo", "solve a bundled data set with several back ends, and cross-check them", "")
 
-    train = command(
-        "train", "solve and certify a two-class problem", "data.csv --label diagnosis --drop id -o m.npz"
-    )
+    train = command("train", "solve and certify a two-class problem", "data.csv --label diagnosis --drop id -o m.npz")
     _add_data(train)
     _add_problem(train)
     train.add_argument(
         "--backend", default="auto", help="auto (the default), newton, smo, bcd, osqp, ecos, clarabel, …"
     )
-    train.add_argument(
-        "-o", "--output", type=Path, metavar="MODEL", help="save the model, if it is certified"
-    )
+    train.add_argument("-o", "--output", type=Path, metavar="MODEL", help="save the model, if it is certified")
     train.add_argument("--libsvm", action="store_true", help="save it in LIBSVM's format")
 
     predict = command("predict", "print one label for each row", "m.npz new.csv")
     predict.add_argument("model", type=Path, metavar="MODEL", help=_MODEL)
     _add_data(predict)
-    predict.add_argument(
-        "--csv", action="store_true", help="print labels and scores as CSV for a spreadsheet"
-    )
+    predict.add_argument("--csv", action="store_true", help="print labels and scores as CSV for a spreadsheet")
 
     check = command("check", "judge a model against its training data", "heart.model heart_scale -C 1")
     check.add_argument("model", type=Path, metavar="MODEL", help=_MODEL)
     _add_data(check)
-    check.add_argument(
-        "-C", type=float, help="the cost of slack (default: the model's; for LIBSVM's, its largest α)"
-    )
+    check.add_argument("-C", type=float, help="the cost of slack (default: the model's; for LIBSVM's, its largest α)")
     _add_tol(check)
 
-    compare = command(
-        "compare", "tabulate primal and dual by back end", "data.svm --backend osqp --backend newton"
-    )
+    compare = command("compare", "tabulate primal and dual by back end", "data.svm --backend osqp --backend newton")
     _add_data(compare)
     _add_problem(compare)
-    compare.add_argument(
-        "--backend", action="append", help="a back end to include (default: all); may be repeated"
-    )
+    compare.add_argument("--backend", action="append", help="a back end to include (default: all); may be repeated")
     compare.add_argument("--assisted", action="store_true", help="with conditioning, working set and polish")
     return top
 
@@ -75,9 +63,7 @@ def _add_data(command: ArgumentParser) -> None:
         metavar="COLUMN",
         help="the label's column, by name or by number from 1 (default: the last)",
     )
-    add(
-        "--drop", metavar="COLUMN", action="append", default=[], help="a column to leave out; may be repeated"
-    )
+    add("--drop", metavar="COLUMN", action="append", default=[], help="a column to leave out; may be repeated")
     add("--labels", type=Path, metavar="FILE", help="for an .npy file, an .npy file of its labels")
     add("--format", help="libsvm, csv, arff, npz or npy (default: by the suffix, else libsvm)")
     add(
@@ -111,6 +97,4 @@ def _add_problem(command: ArgumentParser) -> None:
 
 
 def _add_tol(command: ArgumentParser) -> None:
-    command.add_argument(
-        "--tol", type=float, default=1e-8, help="the relative duality gap to certify (default: 1e-8)"
-    )
+    command.add_argument("--tol", type=float, default=1e-8, help="the relative duality gap to certify (default: 1e-8)")

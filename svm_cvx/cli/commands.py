@@ -67,9 +67,7 @@ def predict(arguments: Namespace) -> Outcome:
     if not arguments.csv:
         return Outcome("\n".join(map(str, labels)), {"labels": labels})
     scores, text = model.decision_function(X), io.StringIO()
-    rows = zip(
-        map(_inert, labels), (scores if scores.ndim == 1 else scores.max(axis=1)).tolist(), strict=True
-    )
+    rows = zip(map(_inert, labels), (scores if scores.ndim == 1 else scores.max(axis=1)).tolist(), strict=True)
     csv.writer(text, lineterminator="\n").writerows([("label", "score"), *rows])
     return Outcome(text.getvalue().rstrip("\n"), {"labels": labels})
 
@@ -81,15 +79,11 @@ def check(arguments: Namespace) -> Outcome:
     if math.isnan(C):
         raise sc.InputError(f"{arguments.model} does not tell its C. Give it with -C.")
     if not training.is_plain:
-        raise sc.UnsupportedError(
-            "The model was trained with weights or constraints. Use check_kkt in Python."
-        )
+        raise sc.UnsupportedError("The model was trained with weights or constraints. Use check_kkt in Python.")
     X, y, _ = read_data(arguments, model)
     model, X = model._prepared(X)
     if (strangers := ~np.isin(y, model.classes)).any():
-        raise sc.InputError(
-            f"The data have the label {y[strangers][0]}, and the model {model.classes.tolist()}."
-        )
+        raise sc.InputError(f"The data have the label {y[strangers][0]}, and the model {model.classes.tolist()}.")
     reports, texts = [], []
     for classifier in model._classifiers:
         rows = slice(None) if len(model.classes) == 2 else np.isin(y, classifier.classes)
@@ -111,9 +105,7 @@ def check(arguments: Namespace) -> Outcome:
 
 def compare(arguments: Namespace) -> Outcome:
     form, _, _ = read_problem(arguments)
-    table = sc.compare(
-        [form, form.dual()], arguments.backend, raw=not arguments.assisted, **_options(arguments)
-    )
+    table = sc.compare([form, form.dual()], arguments.backend, raw=not arguments.assisted, **_options(arguments))
     results = [_without_infinities(asdict(row)) for row in table.rows]
     best = min(results, key=lambda row: (row["status"] != "optimal", row["gap"] is None, row["gap"]))
     record = {key: best[key] for key in ("status", "objective", "gap", "backend")}

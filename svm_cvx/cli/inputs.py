@@ -26,9 +26,7 @@ def any_model(path: Path) -> Model:
     return read_libsvm_model(path) if is_libsvm else load_model(path)
 
 
-def read_data(
-    arguments: Namespace, model: Model | None = None, needs_labels: bool = True
-) -> tuple[Any, Any, Layout]:
+def read_data(arguments: Namespace, model: Model | None = None, needs_labels: bool = True) -> tuple[Any, Any, Layout]:
     given = {
         name: getattr(arguments, name)
         for name in ("label", "drop", "labels", "format", "index_base", "decimal", "encoding")
@@ -42,13 +40,11 @@ def read_problem(arguments: Namespace) -> tuple[Formulation, Scaling | None, Lay
     X, y, layout = read_data(arguments)
     if layout.columns and len(found := np.unique(y)) > 2:
         raise InputError(
-            f"The label column, {layout.label!r}, has {len(found)} classes ({', '.join(map(repr, found[:8].tolist()))}), "
+            f"The label column, {layout.label!r}, has {len(found)} classes, such as {found[:8].tolist()}, "
             "but two are needed. Choose another with --label, or use svm_cvx.estimator.SVC in Python."
         )
     if validation.is_streamed(X) and (arguments.standardise or arguments.kernel != "linear"):
-        raise UnsupportedError(
-            "An .npy file is read in chunks, which rules out kernels and --standardise. Use .npz."
-        )
+        raise UnsupportedError("An .npy file is read in chunks, which rules out kernels and --standardise. Use .npz.")
     scaling, X = None, dense_if_cheaper(X) if sparse.issparse(X) else X
     if arguments.standardise:
         validation.require_finite(rows := validation.matrix(X))

@@ -30,9 +30,7 @@ class DaskRows(Rows):
         shared = dask.delayed(_Pass(task, self.origin), traverse=False)
         jobs = [
             dask.delayed(_scan_chunk)(shared, chunk, labels, span.start, *(v[span] for v in per_row))
-            for chunk, labels, span in zip(
-                self._X.to_delayed().ravel(), self._labels, self._spans, strict=True
-            )
+            for chunk, labels, span in zip(self._X.to_delayed().ravel(), self._labels, self._spans, strict=True)
             if span.stop > span.start
         ]
         return (result for results in dask.compute(*jobs) for result in results)
@@ -52,9 +50,7 @@ def _label_chunk(signs: Vector, weights: Vector | float) -> tuple[Vector, Vector
     return signs, weights
 
 
-def _scan_chunk(
-    shared: _Pass, X: Matrix, labels: tuple[Vector, Any], start: int, *per_row: Vector
-) -> list[Any]:
+def _scan_chunk(shared: _Pass, X: Matrix, labels: tuple[Vector, Any], start: int, *per_row: Vector) -> list[Any]:
     signs, weights = labels
     blocks = split(X, signs, np.broadcast_to(weights, len(signs)), shared.origin, start)
     with np.errstate(all="ignore"):

@@ -102,11 +102,7 @@ class Embedding(ABC):
         """`task` on each of several bands of K(self, centres). Of K(self, self), half is mirrored."""
         spans = even_tiles(len(centres), TILE)
         tilers = [(span, self.tiler(centres.take(span))) for span in spans]
-        bands = (
-            spans
-            if centres is self
-            else even_tiles(len(self), TILE * TILE // np.clip(len(centres), 32, TILE))
-        )
+        bands = spans if centres is self else even_tiles(len(self), TILE * TILE // np.clip(len(centres), 32, TILE))
 
         def parts(job: slice) -> Iterator[Part]:
             for rows, (columns, tiler) in product(bands[job], tilers):

@@ -83,11 +83,7 @@ def _variance(X: Matrix, weights: Vector | None) -> float:
 
 
 def is_psd_by_construction(kernel: Kernel) -> bool:
-    return (
-        kernel == "linear"
-        or isinstance(kernel, RBF)
-        or (isinstance(kernel, Polynomial) and kernel.coef0 >= 0)
-    )
+    return kernel == "linear" or isinstance(kernel, RBF) or (isinstance(kernel, Polynomial) and kernel.coef0 >= 0)
 
 
 def embed(kernel: Kernel, X: Matrix) -> Embedding:

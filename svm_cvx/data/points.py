@@ -48,9 +48,7 @@ class Iterate:
     @classmethod
     def zero(cls, svm: SVM) -> Self:
         m, n = svm.sample.X.shape
-        return cls(
-            np.zeros(n) if svm.sample.is_linear else None, 0.0, np.zeros(m), np.zeros(len(svm.restrictions))
-        )
+        return cls(np.zeros(n) if svm.sample.is_linear else None, 0.0, np.zeros(m), np.zeros(len(svm.restrictions)))
 
     @classmethod
     def of(cls, svm: SVM, answer: Answer, margins: Vector | None = None) -> Self:

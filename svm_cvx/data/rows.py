@@ -120,11 +120,10 @@ class Rows:
         self.passes += 1
         return in_parallel(lambda block: run_on(block, task, per_row), self._blocks)
 
-    def gather(
-        self, task: Callable[..., tuple[Vector, Vector | float]], *per_row: Vector
-    ) -> tuple[Vector, Any]:
+    def gather(self, task: Callable[..., tuple[Vector, Vector | float]], *per_row: Vector) -> tuple[Vector, Any]:
         """One pass whose task returns a number for each row, and a term to be summed over the blocks."""
-        values, total, start = np.empty(self.shape[0]), 0.0, 0
+        total: Any = 0.0
+        values, start = np.empty(self.shape[0]), 0
         for part, term in self.scan(task, *per_row):
             values[start : start + len(part)] = part
             total, start = total + term, start + len(part)
@@ -159,7 +158,7 @@ class Rows:
 
     @cached_property
     def _score_roundoff(self) -> float:
-        return roundoff(terms_per_row(self._X) + np.count_nonzero(self.origin) + 1)
+        return roundoff(terms_per_row(self._X) + int(np.count_nonzero(self.origin)) + 1)
 
     def score_error(self, w: Vector, local_offset: float) -> float:
         """How far round-off can move any row's computed score."""

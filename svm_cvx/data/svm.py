@@ -42,7 +42,5 @@ class SVM:
 
     def on_rows(self, X: Matrix, signs: Vector, weights: Vector) -> Self:
         """The same linear problem on other rows, which `sample.rows` has measured from its origin."""
-        sample = Sample(
-            X, signs, weights, np.array([-1, 1]), "linear", self.sample.fit_intercept, may_shift=False
-        )
+        sample = Sample(X, signs, weights, np.array([-1, 1]), "linear", self.sample.fit_intercept, may_shift=False)
         return replace(self, sample=sample)

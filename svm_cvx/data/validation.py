@@ -14,9 +14,7 @@ from svm_cvx.base.limits import require_memory
 LARGEST_VALUE = 1e100  # squares of larger values, summed and scaled by C, would overflow
 
 
-def number(
-    value: Any, name: str, *, at_least: float = -math.inf, above: float = -math.inf, remedy: str = ""
-) -> float:
+def number(value: Any, name: str, *, at_least: float = -math.inf, above: float = -math.inf, remedy: str = "") -> float:
     """A finite real number within its range."""
     if isinstance(value, Real) and math.isfinite(value) and at_least <= float(value) > above:
         return float(value)
@@ -76,8 +74,7 @@ def matrix(X: Any) -> Matrix:
     X = X if sparse.issparse(X) else real_array(X, "X")
     if X.ndim != 2:
         raise InputError(
-            f"X has shape {X.shape}, but it must be 2-D, one row an example. "
-            "For a single feature use X.reshape(-1, 1)."
+            f"X has shape {X.shape}, but it must be 2-D, one row an example. For a single feature use X.reshape(-1, 1)."
         )
     if is_dask(X) and np.isnan(X.shape).any():
         raise InputError("The chunks of X have unknown sizes. Call X.compute_chunk_sizes() first.")

@@ -64,9 +64,7 @@ def _coefficients(constraint: Any, w: cp.Variable) -> Restrictions:
     if excess.value is None:
         raise InputError(f"A parameter in {constraint} has no value. Set it before calling subject_to.")
     jacobian = excess.grad.get(w, sparse.csr_array((w.size, excess.size)))
-    A = sparse.csr_array(
-        jacobian if sparse.issparse(jacobian) else np.reshape(jacobian, (w.size, -1))
-    ).T.tocsr()
+    A = sparse.csr_array(jacobian if sparse.issparse(jacobian) else np.reshape(jacobian, (w.size, -1))).T.tocsr()
     h = -np.ravel(excess.value, order="F").astype(np.float64)
     if not (np.isfinite(A.data).all() and np.isfinite(h).all()):
         raise InputError(f"{constraint} holds NaN or inf. Leave out the entries that have no bound.")

@@ -35,11 +35,7 @@ class Terms:
     def of(cls, svm: SVM) -> Self:
         require_declarable(svm)
         sample = svm.sample
-        X = (
-            sample.X.astype(np.float64)
-            if sample.is_linear
-            else factor(sample.embedding.gram(sample.embedding))
-        )
+        X = sample.X.astype(np.float64) if sample.is_linear else factor(sample.embedding.gram(sample.embedding))
         y, weights = sample.signs.astype(np.float64), np.array(sample.weights)
         return cls(svm.side, svm.is_hard, X, y, weights, svm.C, svm.p, sample.fit_intercept, svm.restrictions)
 
@@ -72,9 +68,7 @@ class Terms:
     def own_constraints(self, w: cp.Variable) -> dict[str, cp.Constraint]:
         own = self.restrictions
         excesses = [(own.A[span] @ w - own.h[span], own.equality[span].all()) for span in own.spans()]
-        return {
-            f"own_{k}": excess == 0 if equal else excess <= 0 for k, (excess, equal) in enumerate(excesses)
-        }
+        return {f"own_{k}": excess == 0 if equal else excess <= 0 for k, (excess, equal) in enumerate(excesses)}
 
 
 def require_declarable(svm: SVM) -> None:

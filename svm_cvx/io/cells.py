@@ -26,9 +26,7 @@ class Sheet:
     decimal: str | None = None
 
     def describe(self, column: int) -> str:
-        return f"column {column + 1}" + (
-            f" ({self.names[column]!r})" if self.names and self.names[column] else ""
-        )
+        return f"column {column + 1}" + (f" ({self.names[column]!r})" if self.names and self.names[column] else "")
 
     def numbers(self, chosen: list[int]) -> Vector:
         for column in chosen:
@@ -46,7 +44,8 @@ class Sheet:
         for row, cell in enumerate(cells):
             if cell.lower() in markers:
                 raise InputError(
-                    f"{self.places[row]}, {self.describe(column)}: the label is missing ({cell!r}). Fill it in or delete the row."
+                    f"{self.places[row]}, {self.describe(column)}: the label is missing ({cell!r}). "
+                    "Fill it in or delete the row."
                 )
         if texts or any(re.match(r"0\d|\d{16}", cell) for cell in set(cells)):  # codes such as 007 stay text
             return np.array(cells)

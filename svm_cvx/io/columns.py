@@ -15,9 +15,7 @@ def for_training(sheet: Sheet, label: str | int | None, drop: Sequence[str | int
     names = _names(sheet)
     kept = [k for k in range(len(names)) if k not in {_find(sheet, column) for column in drop}]
     if len(kept) < 2:
-        raise InputError(
-            "it needs a label and at least one feature. Separate columns by commas, semicolons or tabs."
-        )
+        raise InputError("it needs a label and at least one feature. Separate columns by commas, semicolons or tabs.")
     target = kept[-1] if label is None else _find(sheet, label)
     features = [k for k in kept if k != target]
     _require_named(sheet, features)
@@ -39,26 +37,20 @@ def for_model(
     kept = [k for k in range(len(sheet.columns)) if k not in ignored]
     if sheet.names is not None and model.feature_names is not None:
         if missing := [name for name in model.feature_names if name not in sheet.names]:
-            raise InputError(
-                f"it lacks the columns {missing}, which the model was trained on. It has {sheet.names}."
-            )
+            raise InputError(f"it lacks the columns {missing}, which the model was trained on. It has {sheet.names}.")
         features = [sheet.names.index(name) for name in model.feature_names]
         _require_named(sheet, features)
         others = [k for k in kept if k not in features and layout.label in (None, sheet.names[k])]
     elif len(kept) == count:
         features, others = kept, []
     elif layout.columns and layout.features and len(layout.columns) - len(kept) in (0, 1):
-        present = [
-            name for name in layout.columns if name != layout.label or len(kept) == len(layout.columns)
-        ]
+        present = [name for name in layout.columns if name != layout.label or len(kept) == len(layout.columns)]
         features = [kept[present.index(name)] for name in layout.features]
         others = [kept[present.index(layout.label)]] if layout.label in present else []
     elif len(kept) == count + 1 and not layout.columns:
         features, others = kept[:-1], kept[-1:]
     else:
-        raise InputError(
-            f"it has {len(kept)} columns, but the model has {count} features. --drop the others."
-        )
+        raise InputError(f"it has {len(kept)} columns, but the model has {count} features. --drop the others.")
     target = _find(sheet, label) if label is not None else others[-1] if others else None
     if target is None and needs_labels:
         raise InputError("it has no column of labels. Choose one with --label.")
@@ -81,9 +73,7 @@ def _find(sheet: Sheet, column: str | int) -> int:
     if str(column).isdecimal() and 1 <= int(column) <= len(sheet.columns):
         return int(column) - 1
     known = f"Its columns are {sheet.names}" if sheet.names else "It has no header"
-    raise InputError(
-        f"it has no column {column!r}. {known}; numbers from 1 to {len(sheet.columns)} also work."
-    )
+    raise InputError(f"it has no column {column!r}. {known}; numbers from 1 to {len(sheet.columns)} also work.")
 
 
 def _require_named(sheet: Sheet, features: list[int]) -> None:
@@ -91,9 +81,7 @@ def _require_named(sheet: Sheet, features: list[int]) -> None:
     counts = Counter(names)
     for k in features:
         if not names[k] or counts[names[k]] > 1:
-            raise InputError(
-                f"{sheet.describe(k)} has no name of its own. Give it one, or use --drop {k + 1}."
-            )
+            raise InputError(f"{sheet.describe(k)} has no name of its own. Give it one, or use --drop {k + 1}.")
 
 
 def _hint(sheet: Sheet) -> str:

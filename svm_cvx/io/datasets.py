@@ -69,14 +69,8 @@ def read_dataset(
 
 def read(path: Path, request: Request) -> tuple[Any, Any, Layout]:
     kind = request.format or _SUFFIXES.get(Path(path.name.lower().removesuffix(".gz")).suffix, "libsvm")
-    if (
-        kind not in FORMATS
-        or request.index_base not in (None, 0, 1)
-        or request.decimal not in (None, ".", ",")
-    ):
-        raise InputError(
-            f"format must be one of {', '.join(FORMATS)}; index_base 0 or 1; and decimal '.' or ','."
-        )
+    if kind not in FORMATS or request.index_base not in (None, 0, 1) or request.decimal not in (None, ".", ","):
+        raise InputError(f"format must be one of {', '.join(FORMATS)}; index_base 0 or 1; and decimal '.' or ','.")
     given = {
         "label": request.label is not None,
         "drop": len(request.drop) > 0,
@@ -85,9 +79,7 @@ def read(path: Path, request: Request) -> tuple[Any, Any, Layout]:
     takes = {"csv": ("label", "drop"), "arff": ("label", "drop"), "npy": ("label", "labels")}.get(kind, ())
     with reading(path, f"a file in the {kind} format"):
         if unused := [name for name in given if given[name] and name not in takes]:
-            raise InputError(
-                f"--{unused[0]} does not apply to the {kind} format. Leave it out, or set --format."
-            )
+            raise InputError(f"--{unused[0]} does not apply to the {kind} format. Leave it out, or set --format.")
         try:
             return _READERS[kind](path, request)
         except UnicodeError:
@@ -123,9 +115,7 @@ def _libsvm(path: Path, request: Request) -> tuple[Any, Any, Layout]:
         base = request.model._layout.index_base
     base = int(not has_zero) if base is None else base
     if base and has_zero:
-        raise InputError(
-            "it has a feature 0, but indices start at 1 here. If all start at 0, use --index-base 0."
-        )
+        raise InputError("it has a feature 0, but indices start at 1 here. If all start at 0, use --index-base 0.")
     X = sparse.csr_array((X.data, X.indices - base, X.indptr), (len(y), max(X.shape[1] - base, 1)))
     if request.model is not None:  # the last features may happen not to occur
         X = with_columns(X, max(X.shape[1], request.model._classifiers[0].features))
@@ -150,9 +140,7 @@ def parse_libsvm(lines: list[str], first_line: int = 1) -> tuple[Any, Vector]:
                 high, error = middle, failure
         if isinstance(error, OverflowError):
             index = max(int(key) for word in lines[low].split() if (key := word.partition(":")[0]).isdigit())
-            require_memory(
-                64 * index, f"Feature index {index:,} on line {first_line + low}", "Renumber the features."
-            )
+            require_memory(64 * index, f"Feature index {index:,} on line {first_line + low}", "Renumber the features.")
         raise InputError(
             f"line {first_line + low} ({lines[low][:40]!r}) is not LIBSVM text, 'label index:value …' with "
             f"rising indices: {error}. If this is a table, use --format csv."
@@ -182,9 +170,7 @@ def _npy(path: Path, request: Request) -> tuple[Any, Any, Layout]:
         return X[:, 1:], np.array(X[:, 0]), Layout(label="1")
     if request.label is None or str(request.label) == str(X.shape[1]):
         return X[:, :-1], np.array(X[:, -1]), Layout()
-    raise InputError(
-        "the labels must be its first or last column, or in an .npy file of their own (--labels)."
-    )
+    raise InputError("the labels must be its first or last column, or in an .npy file of their own (--labels).")
 
 
 _READERS = {"libsvm": _libsvm, "csv": _csv, "arff": _arff, "npz": _npz, "npy": _npy}

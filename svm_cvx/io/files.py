@@ -44,8 +44,8 @@ def reading(path: Path, kind: str) -> Iterator[None]:
         raise InputError(f"{path} is damaged, or is not {kind} ({type(error).__name__}: {error}).") from None
 
 
-def opened(path: Path, mode: str, **options: Any) -> IO[Any]:
-    return (gzip.open if path.suffix.lower() == ".gz" else open)(path, mode, **options)  # type: ignore[operator]
+def opened(path: Path, mode: str, **options: Any) -> Any:
+    return (gzip.open if path.suffix.lower() == ".gz" else open)(path, mode, **options)
 
 
 @contextmanager
@@ -72,9 +72,7 @@ def read_arrays(path: Path) -> dict[str, Vector]:
         for name in archive.namelist():
             with archive.open(name) as member:
                 is_first = np.lib.format.read_magic(member) == (1, 0)
-                read_header = (
-                    np.lib.format.read_array_header_1_0 if is_first else np.lib.format.read_array_header_2_0
-                )
+                read_header = np.lib.format.read_array_header_1_0 if is_first else np.lib.format.read_array_header_2_0
                 shape, _, dtype = read_header(member)
             claimed += abs(math.prod(shape)) * dtype.itemsize
         require_memory(claimed, "The arrays that it claims to hold", "Large data can go in an .npy file.")

@@ -28,9 +28,7 @@ def write_libsvm_model(model: Any, path: PathLike) -> None:
     model = model_of(model)
     labels, count = model.classes, len(model.classes)
     if labels.dtype.kind not in "iuf" or (labels % 1).any() or np.abs(labels).max() >= 2**31:
-        raise UnsupportedError(
-            f"LIBSVM's labels are whole numbers, and these are {labels.tolist()}. Use save_model."
-        )
+        raise UnsupportedError(f"LIBSVM's labels are whole numbers, and these are {labels.tolist()}. Use save_model.")
     kernel_lines = _kernel_lines(model._classifiers[0].kernel)
     by_pair = dict(zip(pairs(count), (_unscaled(c, model) for c in model._classifiers), strict=True))
     # With the classes listed last first, each pair keeps its sign.
@@ -50,9 +48,7 @@ def write_libsvm_model(model: Any, path: PathLike) -> None:
     for row in np.argsort(owners, kind="stable"):
         span = slice(vectors.indptr[row], vectors.indptr[row + 1])
         entries = zip((vectors.indices[span] + base).tolist(), vectors.data[span].tolist(), strict=True)
-        lines.append(
-            " ".join([*map(repr, coefficients[row].tolist()), *(f"{k}:{v!r}" for k, v in entries)]) + " "
-        )
+        lines.append(" ".join([*map(repr, coefficients[row].tolist()), *(f"{k}:{v!r}" for k, v in entries)]) + " ")
     with replacing(Path(path)) as file:
         file.write("\n".join([*lines, ""]).encode())
 
@@ -73,7 +69,7 @@ def _unscaled(classifier: Classifier, model: Model) -> Classifier:
     if classifier.centres is not None:
         raise UnsupportedError("LIBSVM's format cannot hold a scaler in front of a kernel. Use save_model.")
     w = classifier.weights / model._scaling.scale
-    return replace(classifier, weights=w, b=classifier.b - w @ model._scaling.mean)
+    return replace(classifier, weights=w, b=classifier.b - float(w @ model._scaling.mean))
 
 
 def _support_table(listed: list[Classifier], count: int) -> tuple[Matrix, Vector, Vector]:
@@ -115,17 +111,13 @@ def read_libsvm_model(path: PathLike) -> Model:
             raise UnsupportedError(f"it is a model of type {header['svm_type'][0]}, and no classifier.")
         kernel, body = _kernel(header), [line for line in lines[start:] if line]
         labels, sizes = (np.array(header[name], dtype=np.int64) for name in ("label", "nr_sv"))
-        if not (
-            sizes.sum() == len(body) == int(header["total_sv"][0]) and len(set(labels)) == len(sizes) >= 2
-        ):
+        if not (sizes.sum() == len(body) == int(header["total_sv"][0]) and len(set(labels)) == len(sizes) >= 2):
             raise ValueError(f"its header does not fit its {len(body)} support vectors")
         if not text.endswith(("\n", " ")):
             raise ValueError("its last line is cut short")
         others = len(labels) - 1
         coefficients = np.array([line[:others] for line in body], dtype=float).reshape(len(body), others)
-        X = parse_libsvm([" ".join(["0", *line[others:]]) for line in body] or ["0"], start + 1)[0][
-            : len(body)
-        ]
+        X = parse_libsvm([" ".join(["0", *line[others:]]) for line in body] or ["0"], start + 1)[0][: len(body)]
         base = int(not (X.indices == 0).any())
         X = validation.matrix(
             sparse.csr_array((X.data, X.indices - base, X.indptr), (len(body), max(X.shape[1] - base, 1)))

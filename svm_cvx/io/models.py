@@ -51,9 +51,7 @@ def save_model(model: Any, path: PathLike) -> None:
     """Write what prediction needs, with the certificate. An existing file is replaced only on success."""
     model = model_of(model)
     if not all(isinstance(label, str | int | float) for label in model.classes.tolist()):
-        raise UnsupportedError(
-            "Only labels that are text, numbers or truth values can be saved. Convert them."
-        )
+        raise UnsupportedError("Only labels that are text, numbers or truth values can be saved. Convert them.")
     header = {
         "format": _FORMAT,
         "version": _VERSION,
@@ -70,9 +68,7 @@ def save_model(model: Any, path: PathLike) -> None:
     for k, classifier in enumerate(model._classifiers):
         arrays[f"weights_{k}"], centres = classifier.weights, classifier.centres
         if sparse.issparse(centres):
-            arrays |= {
-                f"centres_{k}_{part}": getattr(centres, part) for part in ("data", "indices", "indptr")
-            }
+            arrays |= {f"centres_{k}_{part}": getattr(centres, part) for part in ("data", "indices", "indptr")}
         elif centres is not None:
             arrays[f"centres_{k}"] = centres
     if model._scaling is not None:
@@ -132,9 +128,7 @@ def _model(header: dict[str, Any], arrays: dict[str, Vector]) -> Model:
             centres.check_format(full_check=True)
         elif not isinstance(kernel, str):
             centres = numbers(f"centres_{k}", count, features)
-        classifiers.append(
-            Classifier(classes[list(pair)], kernel, numbers(f"weights_{k}", count), offsets[k], centres)
-        )
+        classifiers.append(Classifier(classes[list(pair)], kernel, numbers(f"weights_{k}", count), offsets[k], centres))
     return Model(
         classes,
         tuple(classifiers),
@@ -149,8 +143,7 @@ def _model(header: dict[str, Any], arrays: dict[str, Vector]) -> Model:
 
 def _report(entry: dict[str, Any]) -> KKTReport:
     conditions = {
-        name: Condition(c["residual"], c["ok"], tuple(c["worst_rows"]))
-        for name, c in entry["conditions"].items()
+        name: Condition(c["residual"], c["ok"], tuple(c["worst_rows"])) for name, c in entry["conditions"].items()
     }
     return KKTReport(**{**entry, "conditions": conditions, "notes": tuple(entry["notes"])})
 

@@ -63,9 +63,7 @@ def _condition(size: float, unit: float, tol: float, rows: tuple[int, ...] = ())
     return Condition(_share(size, unit), _share(size, unit) <= tol, rows)
 
 
-def examine(
-    svm: SVM, answer: Answer, tol: float, xi: Vector | None = None, beta: Vector | None = None
-) -> Verdict:
+def examine(svm: SVM, answer: Answer, tol: float, xi: Vector | None = None, beta: Vector | None = None) -> Verdict:
     """Judge the answer as it is. ξ and β default to the best values for it."""
     if not (answer.is_finite and all(np.isfinite(v).all() for v in (xi, beta) if v is not None)):
         report = KKTReport(math.inf, 0.0, tol, math.inf, -math.inf, {"finite": Condition(math.inf, False)})
@@ -200,25 +198,17 @@ class _Examination:
         violation = np.where(own.equality, np.abs(excess), np.maximum(excess, 0))
         shares = np.where(violation > 0, violation / (np.fmin(beside_w, in_scores) + np.abs(own.h)), 0.0)
         self.tallies["constraint_feasibility"].add(shares, np.arange(len(own)))
-        self.tallies["constraint_slackness"].add(
-            np.abs(mu * (stretch * (own.A @ w) - own.h)), np.arange(len(own))
-        )
+        self.tallies["constraint_slackness"].add(np.abs(mu * (stretch * (own.A @ w) - own.h)), np.arange(len(own)))
         self.allowance += roundoff(len(w)) * float(np.abs(mu) @ (sizes @ np.abs(w) + np.abs(own.h)))
-        wrong_sign = _share(
-            float((mu - self.answer.mu).max()), max(np.abs(self.answer.mu).max(), self.alpha_unit)
-        )
-        self.tallies["constraint_feasibility"].add(
-            np.array([wrong_sign]), np.argmax(mu - self.answer.mu)[None]
-        )
+        wrong_sign = _share(float((mu - self.answer.mu).max()), max(np.abs(self.answer.mu).max(), self.alpha_unit))
+        self.tallies["constraint_feasibility"].add(np.array([wrong_sign]), np.array([np.argmax(mu - self.answer.mu)]))
 
     def _stationarity(self, seen: Measurements, stretch: float) -> float:
         """½‖stretch·w − v‖²."""
         extra, drift_squared = stretch - 1, seen.drift**2
         cross = seen.w_squared + drift_squared - seen.v_squared  # 2·w·(w − v)
         squared = drift_squared + (abs(extra**2 * seen.w_squared + extra * cross) if extra else 0.0)
-        self.allowance += (
-            seen.drift_error * (math.sqrt(squared) + seen.drift_error / 2) if squared < math.inf else 0.0
-        )
+        self.allowance += seen.drift_error * (math.sqrt(squared) + seen.drift_error / 2) if squared < math.inf else 0.0
         return squared / 2
 
     def _judge_rows(self, primal: float) -> float:
@@ -236,9 +226,7 @@ class _Examination:
         for name, unit in largest.items():
             self.conditions[name] = tallies[name].condition(tallies[name].largest, unit, tol)
         if not svm.is_hard and svm.p == 1:
-            self.conditions["slack_stationarity"] = tallies["beta"].condition(
-                tallies["beta"].largest, 1.0, tol
-            )
+            self.conditions["slack_stationarity"] = tallies["beta"].condition(tallies["beta"].largest, 1.0, tol)
         if not svm.sample.fit_intercept and self.answer.b != 0:
             self.conditions["primal_feasibility"] = Condition(math.inf, False)
         return sum(tallies[name].total for name in in_gap)

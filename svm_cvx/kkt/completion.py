@@ -54,17 +54,13 @@ def _completions(svm: SVM, point: Point) -> Iterator[Answer]:
         if (point.multipliers is not None or not own.shapes)
         else None
     )
-    filled = Answer(
-        w, b or 0.0, np.zeros(m) if alpha is None else alpha, np.zeros(len(own)) if mu is None else mu
-    )
+    filled = Answer(w, b or 0.0, np.zeros(m) if alpha is None else alpha, np.zeros(len(own)) if mu is None else mu)
     if not filled.is_finite:
         yield filled
         return
     if w is None and sample.is_linear:
         if mu is None:
-            raise InputError(
-                "With your own constraints alpha alone does not give w. Give w or multipliers too."
-            )
+            raise InputError("With your own constraints alpha alone does not give w. Give w or multipliers too.")
         w = sample.rows.combine(filled.alpha * sample.signs) - own.A.T @ mu
     if b is None:
         b = _best_offset(svm, w, filled.alpha)
@@ -74,9 +70,7 @@ def _completions(svm: SVM, point: Point) -> Iterator[Answer]:
     deficit = 1 - sample.signs * (sample.rows.scores(w) + sample.rows.local_offset(w, b))
     for width in _WIDTHS:
         bounds = _alpha_bounds(svm, deficit, width) if alpha is None else (alpha, alpha)
-        yield Answer(
-            w, b, *_fit_multipliers(svm, w, bounds, _mu_bounds(svm, w, width) if mu is None else (mu, mu))
-        )
+        yield Answer(w, b, *_fit_multipliers(svm, w, bounds, _mu_bounds(svm, w, width) if mu is None else (mu, mu)))
 
 
 def _best_offset(svm: SVM, w: Vector | None, alpha: Vector) -> float:
@@ -121,9 +115,7 @@ def _fit_multipliers(
     rows, constraints = unknown[unknown < m], unknown[unknown >= m] - m
     signs = np.r_[sample.signs[rows], -np.ones(len(constraints))]
     offsets = np.r_[np.ones(len(rows)), np.zeros(len(constraints))] * sample.fit_intercept
-    Z = scale_rows(
-        append_columns(stack_rows([sample.rows.take(rows), A[constraints]]), offsets[:, None]), signs
-    )
+    Z = scale_rows(append_columns(stack_rows([sample.rows.take(rows), A[constraints]]), offsets[:, None]), signs)
     known = values[:m] * sample.signs
     wanted = np.r_[w - sample.rows.combine(known) + A.T @ values[m:], -known.sum() * sample.fit_intercept]
     values[unknown] += _bounded_least_squares(Z, wanted, (low - values)[unknown], (high - values)[unknown])
@@ -142,12 +134,8 @@ def _bounded_least_squares(Z: Matrix, wanted: Vector, low: Vector, high: Vector)
     bounds = np.bincount(groups, low) / unit, np.bincount(groups, high) / unit
     target = wanted[used] / sizes[used] / unit
     if len(leaders) * len(used) <= _DENSE_CELLS and min(system.shape) <= 400:
-        totals = lsq_linear(
-            dense(system), target, bounds, method="bvls", tol=1e-15, max_iter=5 * len(leaders)
-        ).x
+        totals = lsq_linear(dense(system), target, bounds, method="bvls", tol=1e-15, max_iter=5 * len(leaders)).x
     else:
-        totals = lsq_linear(
-            system, target, bounds, tol=1e-15, lsmr_tol=1e-14, lsmr_maxiter=1000, max_iter=50
-        ).x
+        totals = lsq_linear(system, target, bounds, tol=1e-15, lsmr_tol=1e-14, lsmr_maxiter=1000, max_iter=50).x
     shares = np.where(np.isinf(high - low), 1.0, high - low)
     return np.clip(unit * totals[groups] * shares / np.bincount(groups, shares)[groups], low, high)

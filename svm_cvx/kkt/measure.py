@@ -31,14 +31,12 @@ def measure(svm: SVM, answer: Answer, coefficients: Vector, mu: Vector, total: f
     rows, A, w = svm.sample.rows, svm.restrictions.A, answer.w
     offset = rows.local_offset(w, answer.b)
     margins, v = rows.margins_and_sum(w, offset, coefficients)
-    v_error = roundoff(np.count_nonzero(coefficients)) * total * np.linalg.norm(rows.extents)
+    v_error = roundoff(int(np.count_nonzero(coefficients))) * total * np.linalg.norm(rows.extents)
     if len(mu):
         v = v - A.T @ mu
         v_error += roundoff(len(mu)) * np.linalg.norm(abs(A).T @ np.abs(mu))
     errors = np.broadcast_to(rows.score_error(w, offset), len(margins))
-    return Measurements(
-        margins, errors, float(w @ w), float(v @ v), float(np.linalg.norm(w - v)), float(v_error)
-    )
+    return Measurements(margins, errors, float(w @ w), float(v @ v), float(np.linalg.norm(w - v)), float(v_error))
 
 
 def _with_kernel(svm: SVM, answer: Answer, feasible: Vector) -> Measurements:

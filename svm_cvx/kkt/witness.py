@@ -13,6 +13,7 @@ from svm_cvx.base.arrays import (
     dense,
     scale_rows,
     squared_norms,
+    triangle_of,
 )
 from svm_cvx.base.errors import InfeasibleError, NotSeparableError
 from svm_cvx.base.roundoff import EPS, roundoff
@@ -37,9 +38,7 @@ def refute_margin(svm: SVM, suspects: Indices) -> Vector:
         offsets = (signs * sample.fit_intercept)[:, None]
         margins = sparse.csr_array(append_columns(scale_rows(sample.rows.take(suspects), signs), offsets))
         A = sparse.vstack([-margins, append_columns(own.A, np.zeros((len(own), 1)))], format="csr")
-        if _contradiction(
-            A, np.r_[-np.ones(len(signs)), own.h], np.r_[np.zeros(len(signs)), own.lower]
-        ).any():
+        if _contradiction(A, np.r_[-np.ones(len(signs)), own.h], np.r_[np.zeros(len(signs)), own.lower]).any():
             raise InfeasibleError(
                 "No w within your constraints separates the classes. Relax them, or use a soft margin."
             )
@@ -59,7 +58,7 @@ def _nearest_hull_weights(X: Vector, signs: Vector, fit_intercept: bool) -> Vect
     """λ ≥ 0 with Σλᵢyᵢxᵢ as small as can be."""
     equations = X.T * signs
     if len(equations) > len(signs):
-        equations = np.linalg.qr(equations, mode="r")
+        equations = triangle_of(equations)
     sums = np.array([signs > 0, signs < 0] if fit_intercept else [signs != 0], dtype=float)
     system, wanted = np.vstack([equations, sums]), np.r_[np.zeros(len(equations)), np.ones(len(sums))]
     try:
@@ -81,7 +80,7 @@ def require_no_witness(svm: SVM, rows: Indices, weights: Vector) -> None:
     hulls = [signs > 0, signs < 0] if sample.fit_intercept else [signs != 0]
     if not all(hull.any() for hull in hulls):
         return
-    weights = sum(hull * weights / weights[hull].sum() for hull in hulls)
+    weights = np.sum([hull * weights / weights[hull].sum() for hull in hulls], axis=0)
     signed = weights * signs
     if sample.is_linear:
         X = sample.rows.take(rows)

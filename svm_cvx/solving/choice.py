@@ -26,9 +26,7 @@ def available_backends() -> list[str]:
 
 
 def name_of(backend: Backend) -> str:
-    return (
-        backend.lower() if isinstance(backend, str) else getattr(backend, "__name__", type(backend).__name__)
-    )
+    return backend.lower() if isinstance(backend, str) else getattr(backend, "__name__", type(backend).__name__)
 
 
 def known(backend: Backend) -> Backend:

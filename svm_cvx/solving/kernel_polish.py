@@ -63,9 +63,7 @@ def polish_kernel(svm: SVM, start: Iterate, most_rows: int, run: Run) -> Iterate
         K *= y
         K *= y[:, None]
         offsets = int(sample.fit_intercept)
-        imbalance = Background(
-            np.zeros(offsets), np.full(offsets, coefficients.sum()), np.zeros((offsets,) * 2)
-        )
+        imbalance = Background(np.zeros(offsets), np.full(offsets, coefficients.sum()), np.zeros((offsets,) * 2))
         program = Program(
             y[:, None][:, :offsets], np.zeros(offsets), target, loss, weights, lower=np.zeros(0),
             gram=DenseGram(K), background=imbalance, noise=float(np.median(errors)) / 8,
@@ -87,5 +85,5 @@ def _near_rows(svm: SVM, alpha: Vector, margins: Vector | None, most_rows: int) 
     np.minimum.at(clearance, groups[upper > 0], own[upper > 0])
     if np.isneginf(clearance).sum() > most_rows:
         return None
-    unsettled = np.count_nonzero(clearance < 0)
+    unsettled = int((clearance < 0).sum())
     return np.sort(smallest(clearance, min(most_rows, unsettled + max(200, unsettled // 5))))

@@ -107,9 +107,7 @@ class _Smoothed:
         return step * np.interp(0, rising, np.r_[0, _LENGTHS])
 
     def _scan(self, task: Callable[..., Any], **arguments: Any) -> Iterator[Any]:
-        return self.svm.sample.rows.scan(
-            partial(task, C=self.svm.C, p=self.svm.p, width=self.width, **arguments)
-        )
+        return self.svm.sample.rows.scan(partial(task, C=self.svm.C, p=self.svm.p, width=self.width, **arguments))
 
 
 def _block_derivatives(
@@ -135,21 +133,19 @@ def _block_slopes(block: Block, theta: Vector, step: Vector, C: float, p: float,
     return np.array([-pull(deficit - length * rise, costs, p, width) @ rise for length in _LENGTHS])
 
 
-def _descend(objective: _Smoothed, theta: Vector, hessian: Vector | None, run: Run) -> tuple[Vector, Vector]:
+def _descend(objective: _Smoothed, theta: Vector, hessian: Vector | None, run: Run) -> tuple[Vector, Any]:
     """Newton steps until one moves the margins in the band by a small part of its width."""
     m, n = objective.svm.sample.X.shape
     moving = slice(None) if objective.svm.sample.fit_intercept else slice(-1)
     enough = max(1000, 20 * n, m // 200)  # rows for a good Hessian
-    gradient, latest, curved = objective.derivatives(
-        theta, max(1, int(m * min(objective.width, 1) / 8 / enough))
-    )
+    gradient, latest, curved = objective.derivatives(theta, max(1, int(m * min(objective.width, 1) / 8 / enough)))
     is_cautious = False
     for _ in range(20):
         # Remembering earlier Hessians keeps some curvature for rare features that have left the band.
         hessian = latest if hessian is None else 0.6 * latest + 0.4 * hessian
         step = np.zeros(len(theta))
         step[moving] = inverse(hessian[moving, moving])(-gradient[moving])
-        descent = -gradient @ step
+        descent = float(-gradient @ step)
         if run.expired or not 0 < descent < np.inf:
             break
         if descent <= (0.12 * objective.width) ** 2 * hessian[-1, -1]:

@@ -45,9 +45,7 @@ def starting_point(svm: SVM, warm_start: Solution | Point | None) -> Iterate | N
     elif isinstance(warm_start, Solution):
         start = _carried_over(svm, warm_start)
     else:
-        raise InputError(
-            f"warm_start is a {type(warm_start).__name__}, but it must be a Solution or a Point."
-        )
+        raise InputError(f"warm_start is a {type(warm_start).__name__}, but it must be a Solution or a Point.")
     return start
 
 

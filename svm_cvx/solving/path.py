@@ -47,9 +47,7 @@ def solve_path(
         svm, C.value = replace(formulation, C=value), value
         start = starting_point(svm, warm_start) if previous is None else _continued(svm, previous)
         run = new_run(**{**solve_options, "time_limit": max(whole.seconds_left, 0)})
-        previous = solutions[value] = pipeline.deliver(
-            pipeline.solve(svm, backend, run, start, declaration), strict
-        )
+        previous = solutions[value] = pipeline.deliver(pipeline.solve(svm, backend, run, start, declaration), strict)
     return [solutions[value] for value in values]
 
 

@@ -55,9 +55,7 @@ def deliver(solution: Solution, strict: bool) -> Solution:
             solution,
         )
     if solution.status == Status.OPTIMAL and math.isinf(solution.margin):
-        warnings.warn(
-            "The optimum has w = 0: there is no hyperplane, and every row gets the same score.", stacklevel=3
-        )
+        warnings.warn("The optimum has w = 0: there is no hyperplane, and every row gets the same score.", stacklevel=3)
     return solution
 
 
@@ -106,9 +104,7 @@ class _Search:
         if self.run.expired or self.is_too_thin or self.best is None:
             return self.run.expired or self.is_too_thin
         status = status_of(self.best[0])
-        return status == Status.OPTIMAL or (
-            status == Status.PRECISION_LIMIT and self.best[0].report.gap < 0.1
-        )
+        return status == Status.OPTIMAL or (status == Status.PRECISION_LIMIT and self.best[0].report.gap < 0.1)
 
     def _try(self, backend: Backend) -> None:
         svm, run, name = self.svm, self.run, name_of(backend)
@@ -119,9 +115,7 @@ class _Search:
         elif backend == "newton":
             whole = run.raw and not svm.sample.is_streamed
             iterate = (
-                newton(svm, self.start or Iterate.zero(svm), run)[0]
-                if whole
-                else solve_linear(svm, run, self.start)
+                newton(svm, self.start or Iterate.zero(svm), run)[0] if whole else solve_linear(svm, run, self.start)
             )
             self._check_and_refine(iterate, name, step=name)
         elif run.raw:
@@ -161,18 +155,14 @@ class _Search:
     def _refute(self, alpha: Vector | None) -> None:
         if not self.is_too_thin and (bound := refute_from(self.svm, alpha, self.run)) is not None:
             self.is_too_thin = True
-            self.notes.append(
-                f"The classes all but overlap: no margin exceeds {bound:.1e}. Use a soft margin."
-            )
+            self.notes.append(f"The classes all but overlap: no margin exceeds {bound:.1e}. Use a soft margin.")
 
     def _ask(self, svm: SVM, backend: Backend) -> Answer:
         if isinstance(backend, str):
             return solve_as_written(svm, backend, self.run, self.declaration)
         point = backend(svm)
         if not isinstance(point, Point):
-            raise InputError(
-                f"{name_of(backend)} returned {type(point).__name__}, but a back end returns a Point."
-            )
+            raise InputError(f"{name_of(backend)} returned {type(point).__name__}, but a back end returns a Point.")
         if point.w is None and point.alpha is None:
             raise SolverFailure(f"{name_of(backend)} gave no point")
         answer = check_point(svm, point, self.run.tol).answer
@@ -227,10 +217,7 @@ class _Search:
             run.steps[-1] = replace(run.steps[-1], gap=verdict.report.gap)
         if verdict.report.ok and svm.C > 0:
             low, high = offset_interval(svm, verdict)
-            if (
-                low < high
-                and (centred := examine(svm, replace(answer, b=(low + high) / 2), run.tol)).report.ok
-            ):
+            if low < high and (centred := examine(svm, replace(answer, b=(low + high) / 2), run.tol)).report.ok:
                 verdict = centred
         run.finished("check", verdict.report.gap)
         if answer.is_finite and (self.best is None or _rank(verdict) < _rank(self.best[0])):
@@ -246,9 +233,7 @@ class _Search:
         )
         status = status_of(verdict) if self.best else Status.SOLVER_FAILED
         if status != Status.OPTIMAL:
-            status = (
-                Status.PRECISION_LIMIT if self.is_too_thin else Status.TIME_LIMIT if run.expired else status
-            )
+            status = Status.PRECISION_LIMIT if self.is_too_thin else Status.TIME_LIMIT if run.expired else status
             notes = (*self.notes, _ADVICE[status])
             verdict = replace(verdict, report=replace(verdict.report, notes=notes))
         return Solution(svm, status, name, tuple(run.steps), verdict, polished)

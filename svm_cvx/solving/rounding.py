@@ -45,9 +45,7 @@ def _on_bounds(svm: SVM, w: Vector, mu: Vector) -> Vector:
     return w
 
 
-def _with_nearest_offset(
-    rows: Rows, w: Vector, offset: float, adjustable: Vector
-) -> tuple[Vector, float, float]:
+def _with_nearest_offset(rows: Rows, w: Vector, offset: float, adjustable: Vector) -> tuple[Vector, float, float]:
     """w, b, and what rounding b took from the scores.
 
     Far from the origin b is huge and its last bit is coarse. Changing the last bits of a weight moves the

@@ -46,7 +46,7 @@ def refute_from(svm: SVM, alpha: Vector | None, run: Run) -> float | None:
 
 
 def _try_largest(svm: SVM, alpha: Vector, run: Run) -> None:
-    used = np.count_nonzero(alpha > 0)
+    used = int((alpha > 0).sum())
     width = min(svm.sample.X.shape[1], used)
     for count in (_FEW, 3 * _FEW, 9 * _FEW):
         if not run.expired and count >= min(width, 9 * _FEW):

@@ -29,9 +29,7 @@ _ROUNDS = 40
 _MANY = 10  # new rows, after which the last optimum is only a rough start
 
 
-def solve_linear(
-    svm: SVM, run: Run, start: Iterate | None = None, propose: Proposer | None = None
-) -> Iterate:
+def solve_linear(svm: SVM, run: Run, start: Iterate | None = None, propose: Proposer | None = None) -> Iterate:
     m, n = svm.sample.X.shape
     size = int(max(400, 6 * n, math.sqrt(m * n) / (2 if propose else 1)))
     if not svm.sample.is_streamed and (m <= 2 * size or not is_narrow(svm)):
@@ -43,7 +41,7 @@ def solve_linear(
             start = newton(smaller, Iterate.zero(smaller), run)[0]
             members = members[start.alpha > 0]
         else:
-            members = np.sort(smallest(-start.alpha, min(size, np.count_nonzero(start.alpha))))
+            members = np.sort(smallest(-start.alpha, min(size, int(np.count_nonzero(start.alpha)))))
         theta = _theta(start)
     else:
         theta = locate(svm, size / m, run, None if start is None else _theta(start))
@@ -109,7 +107,8 @@ def _survey(block: Block, plan: _Plan) -> _Survey:
         joining = np.sort(joining[smallest(order, quota)])
     alpha = plan.outsiders_alpha(block, then, now)
     alpha[members] = alpha[joining] = 0
-    class_sums, hessian = np.zeros((2, X.shape[1] + 1)), 0.0
+    hessian: Vector | float = 0.0
+    class_sums = np.zeros((2, X.shape[1] + 1))
     if not math.isinf(plan.C):
         for sums, sign in zip(class_sums, (-1, 1), strict=True):
             own = alpha * (block.signs == sign)
@@ -152,11 +151,7 @@ class _WorkingSet:
         for round_ in range(_ROUNDS):
             joined, class_sums, hessian = self._grow(plan)
             # For p > 1 the background is only a model, so the steps must die away too.
-            if (
-                round_
-                and not joined
-                and (svm.p == 1 or moved < 1e-9 or (moved > last_moved > 0 and moved < 1e-6))
-            ):
+            if round_ and not joined and (svm.p == 1 or moved < 1e-9 or (moved > last_moved > 0 and moved < 1e-6)):
                 break
             before = self.theta
             converged = self._solve_reduced(class_sums, hessian, joined)
@@ -219,9 +214,7 @@ class _WorkingSet:
         averaged = np.flatnonzero(masses > 0) if svm.p == 1 else np.zeros(0, np.intp)
         if svm.p > 1:
             used = slice(None) if sample.fit_intercept else slice(-1)
-            background = Background(
-                self.theta[used], (class_sums[1] - class_sums[0])[used], hessian[used, used]
-            )
+            background = Background(self.theta[used], (class_sums[1] - class_sums[0])[used], hessian[used, used])
         reduced = svm.on_rows(
             stack_rows([X, class_sums[averaged, :-1] / masses[averaged, None]]),
             np.r_[y, 2 * averaged - 1].astype(np.int8),

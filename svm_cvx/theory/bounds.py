@@ -45,9 +45,7 @@ class Bound(Tabular):
         return Table(title, ("term", "size"), rows, [f"Assumes: {text}" for text in self.assumptions])
 
 
-def margin_bound(
-    loss: float, complexity: float, *, rho: float, m: int, delta: float, empirical: bool = False
-) -> Bound:
+def margin_bound(loss: float, complexity: float, *, rho: float, m: int, delta: float, empirical: bool = False) -> Bound:
     """The bound for one ρ, fixed beforehand. `complexity` is ℜ, or ℜ̂ if `empirical`."""
     _validate(loss, complexity, rho, m, delta)
     assumptions = (_INDEPENDENT, _FIXED_CLASS, "ρ was fixed before the data were seen.")
@@ -70,9 +68,7 @@ def uniform_margin_bound(
         raise InputError(f"rho is {rho:g}, but this bound holds only up to {rho_max:g}. Lower rho.")
     uniformity = math.sqrt(math.log(math.log2(2 * rho_max / rho)) / m)
     assumptions = (_INDEPENDENT, _FIXED_CLASS, "The largest ρ was fixed before the data were seen.")
-    return Bound(
-        loss, 4 * complexity / rho, uniformity, _confidence(m, delta / 2, empirical), rho, delta, assumptions
-    )
+    return Bound(loss, 4 * complexity / rho, uniformity, _confidence(m, delta / 2, empirical), rho, delta, assumptions)
 
 
 def bounded_weight_bound(

@@ -57,7 +57,5 @@ def _lengths(sample: Sample, signs: Vector) -> Vector:
     if sample.is_linear and len(sample) > _EXACT_UP_TO:
         return np.linalg.norm(sample.rows.combine(signs), axis=0)
     rows = sample.embedding
-    squares = sum(
-        (signs[span] * (rows.take(span).gram(rows) @ signs)).sum(axis=0) for span in tiles(len(rows), TILE)
-    )
+    squares = sum((signs[span] * (rows.take(span).gram(rows) @ signs)).sum(axis=0) for span in tiles(len(rows), TILE))
     return np.sqrt(np.maximum(squares, 0))

@@ -35,9 +35,7 @@ def bounds_by_rho(solution: Solution, delta: float, radius: float | None) -> lis
     is_estimate = radius is None and not isinstance(sample.kernel, RBF)
     radius = largest if radius is None else validation.number(radius, "radius", at_least=0)
     if largest > radius * (1 + 1e-12):
-        raise InputError(
-            f"radius is {radius:g}, but a row has norm {largest:.8g}. Give a bound that every x obeys."
-        )
+        raise InputError(f"radius is {radius:g}, but a row has norm {largest:.8g}. Give a bound that every x obeys.")
     r = math.hypot(radius, sample.fit_intercept) or 1.0
     margins = np.sort(solution.functional_margins) / (math.hypot(1 / solution.margin, solution.b) or 1.0)
     wrong = int(np.searchsorted(margins, 0, side="right"))
@@ -49,8 +47,7 @@ def bounds_by_rho(solution: Solution, delta: float, radius: float | None) -> lis
     losses = np.minimum((wrong + below - np.r_[0, np.cumsum(right)][below] / rhos) / m, 1)
     assumptions = (
         "The rows are drawn independently from the distribution that the risk is taken over, and count equally.",
-        f"Every possible x has norm at most {radius:.6g}"
-        + (", as this sample's rows do." if is_estimate else "."),
+        f"Every possible x has norm at most {radius:.6g}" + (", as this sample's rows do." if is_estimate else "."),
         "The features, their scaling and the kernel's parameters were fixed before the data were seen.",
     )
     bounds = (

@@ -1,0 +1,35 @@
+from argparse import ArgumentParser
+from pathlib import Path
+
+from benchmarks import analysis, chunks, kernels, linear, scaling
+from benchmarks.stress.run import stress
+
+ON_FILES = [
+    linear.certify,
+    linear.general,
+    linear.tall,
+    linear.wide,
+    kernels.rbf,
+    kernels.skin,
+    analysis.paths,
+    analysis.loo,
+    analysis.sets,
+]
+ON_THEIR_OWN = [scaling.dense, scaling.growth, scaling.startup, chunks.memmap, chunks.dask, stress]
+
+
+def main() -> None:
+    by_name = {benchmark.__name__: benchmark for benchmark in ON_FILES + ON_THEIR_OWN}
+    parser = ArgumentParser(prog="python -m benchmarks", description="Prints the tables of docs/benchmarks.md.")
+    parser.add_argument("folder", type=Path, help="a folder of LIBSVM files, each NAME.svm.gz")
+    parser.add_argument("names", nargs="*", metavar="BENCHMARK", help=f"of {', '.join(by_name)} (default: all)")
+    arguments = parser.parse_args()
+    if unknown := set(arguments.names) - set(by_name):
+        parser.error(f"unknown benchmarks: {', '.join(unknown)}")
+    for benchmark in map(by_name.get, arguments.names or by_name):
+        print(f"## {benchmark.__name__}: {benchmark.__doc__}\n", flush=True)
+        benchmark(arguments.folder) if benchmark in ON_FILES else benchmark()
+
+
+if __name__ == "__main__":
+    main()
