@@ -28,6 +28,7 @@ from svm_cvx.solution import Solution
 from svm_cvx.solving import pipeline
 from svm_cvx.solving.choice import Backend
 from svm_cvx.solving.options import DEFAULT_TOL, checked_tol, new_run, starting_point
+from svm_cvx.solving.outcome import deliver, status_of
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -118,7 +119,7 @@ class Formulation(SVM):
         """
         start = starting_point(self, warm_start)
         run = new_run(tol, time_limit, raw, progress, solver_options)
-        return pipeline.deliver(pipeline.solve(self, backend, run, start), strict)
+        return deliver(pipeline.solve(self, backend, run, start), strict)
 
     def solution_from(
         self,
@@ -137,7 +138,7 @@ class Formulation(SVM):
             verdict = examine(self, answer, checked_tol(tol))
         else:
             verdict = check_point(self, Point(w, b, alpha, multipliers), checked_tol(tol))
-        return Solution(self, pipeline.status_of(verdict), "given", (), verdict, False)
+        return Solution(self, status_of(verdict), "given", (), verdict, False)
 
     def __repr__(self) -> str:
         m, n = self.X.shape

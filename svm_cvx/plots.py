@@ -18,7 +18,7 @@ from svm_cvx.theory.risk import bounds_by_rho
 __all__ = ["plot_bound", "plot_boundary", "plot_comparison", "plot_margins", "plot_path"]
 
 _CLASS_COLOURS = ("#0072B2", "#D55E00")
-_RINGS = {
+_RINGS: dict[str, dict[str, Any]] = {
     "marginal support vector": {"marker": "o", "edgecolors": "black"},
     "marginal, in some optima only": {"marker": "o", "edgecolors": "black", "linestyle": ":"},
     "outlier": {"marker": "s", "edgecolors": "dimgrey"},
@@ -37,17 +37,22 @@ def plot_boundary(solution: Solution, *, ax: Axes | None = None) -> Axes:
     ax.contourf(*grid, scores, [-1e300, 0, 1e300], colors=_CLASS_COLOURS, alpha=0.07)
     ax.contour(*grid, scores, [-1, 0, 1], colors="black", linestyles=["--", "-", "--"], linewidths=[0.8, 1.5, 0.8])
     handles: list[Any] = [
-        ax.scatter(*X[sample.signs == sign].T, s=18, color=colour, label=f"class {_literal(label)}", zorder=3)
+        ax.scatter(
+            X[sample.signs == sign, 0],
+            X[sample.signs == sign, 1],
+            s=18,
+            color=colour,
+            label=f"class {_literal(label)}",
+            zorder=3,
+        )
         for sign, label, colour in zip((-1, 1), sample.classes, _CLASS_COLOURS, strict=True)
     ]
     kinds = analyze_support(solution)
     groups = (np.intersect1d(kinds.marginal, kinds.always), kinds.sometimes, kinds.outliers)
     for (name, style), rows in zip(_RINGS.items(), groups, strict=True):
         if len(rows):
-            handles.append(ax.scatter(*X[rows].T, s=110, facecolors="none", label=name, **style))
-    handles += [
-        Line2D([], [], color="black", linestyle=style, label=name) for style, name in (("-", "f = 0"), ("--", "f = ±1"))
-    ]
+            handles.append(ax.scatter(X[rows, 0], X[rows, 1], s=110, facecolors="none", label=name, **style))
+    handles += [Line2D([], [], color="k", label="f = 0"), Line2D([], [], color="k", linestyle="--", label="f = ±1")]
     names = sample.feature_names or ("x₁", "x₂")
     ax.set(xlabel=_literal(names[0]), ylabel=_literal(names[1]), title=solution.formulation.name)
     _legend(ax, handles=handles)
@@ -64,7 +69,7 @@ def plot_comparison(comparison: Comparison, *, ax: Axes | None = None) -> Axes:
         face = colours[row.backend] if row.status == "optimal" else "none"
         ax.scatter(
             row.seconds,
-            max(row.gap, 1e-16),
+            np.clip(row.gap, 1e-16, 1),
             60,
             marker=shapes[row.formulation],
             facecolors=face,
@@ -75,7 +80,7 @@ def plot_comparison(comparison: Comparison, *, ax: Axes | None = None) -> Axes:
         Line2D([], [], color="grey", marker=shape, linestyle="", label=_literal(name)) for name, shape in shapes.items()
     ]
     title = "Filled: certified" + f"; {len(rows) - len(drawn)} runs gave no gap" * (len(drawn) < len(rows))
-    ax.set(xscale="log", yscale="log", xlabel="seconds", ylabel="relative duality gap", title=title)
+    ax.set(xscale="log", yscale="log", ylim=(3e-17, 3), xlabel="seconds", ylabel="relative duality gap", title=title)
     ax.tick_params(axis="x", which="minor", labelbottom=False)
     _legend(ax, handles=handles)
     return ax
@@ -100,7 +105,7 @@ def plot_margins(solution: Solution, *, ax: Axes | None = None) -> Axes:
     ax, margins, signs = _axes(ax), solution.functional_margins, solution.formulation.sample.signs
     labels = [f"class {_literal(label)}" for label in solution.classes]
     span = min(margins.min(), -0.1), max(margins.max(), 1.1)
-    ax.hist([margins[signs < 0], margins[signs > 0]], 50, span, stacked=True, color=_CLASS_COLOURS, label=labels)
+    ax.hist([margins[signs < 0], margins[signs > 0]], 50, range=span, stacked=True, color=_CLASS_COLOURS, label=labels)
     ax.axvline(0, color="black", label="boundary")
     ax.axvline(1, color="black", linestyle="--", label="margin")
     ax.set(xlabel="yf(x)", ylabel="rows")

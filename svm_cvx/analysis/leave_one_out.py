@@ -18,6 +18,7 @@ from svm_cvx.kkt.offset import best_shifts, is_pinned
 from svm_cvx.solution import Solution
 from svm_cvx.solving import pipeline
 from svm_cvx.solving.options import new_run
+from svm_cvx.solving.outcome import deliver
 
 _TIE = 1e-9  # a margin this near to zero is zero, and so an error
 
@@ -70,7 +71,7 @@ def leave_one_out(formulation: SVM) -> LeaveOneOut:
 
 def _certified(svm: SVM, start: Iterate | None) -> Solution:
     solution = pipeline.solve(svm, "auto", new_run(), start)
-    return solution if solution.report.ok else pipeline.deliver(solution, strict=True)
+    return solution if solution.report.ok else deliver(solution, strict=True)
 
 
 def _ends_offset_interval(solution: Solution) -> Vector:

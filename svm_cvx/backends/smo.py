@@ -1,10 +1,11 @@
 """Sequential minimal optimisation for kernels, a block of rows at a time.
 
-Each round takes the worst violators, runs SMO on their small Gram matrix, and updates the other rows' scores
+Each round draws violators, runs SMO on their small Gram matrix, and updates the other rows' scores
 by matrix products. Rows that have settled at a bound are set aside, and catch up later.
 """
 
 import math
+import time
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
@@ -115,9 +116,23 @@ class _Decomposition:
             for group in aside + self._descend_shrinking(rows, interim):
                 self._catch_up(group)
             gap = _Active(self, everyone).assess()
+            self.rounds_left -= 1
             if gap <= goal or self.rounds_left <= 0 or self.run.expired:
+                self.scored = None if rough or goal < 1e-10 else self.alpha.copy()
                 return gap
             rows, aside = everyone, []
+
+    @cached_property
+    def _seconds_per_entry(self) -> float:
+        rows, start = self.exact.take(slice(_BLOCK)), time.perf_counter()
+        self.exact.take(slice(2 * _BLOCK)).sums(rows, np.ones(len(rows)))
+        return (time.perf_counter() - start) / (2 * _BLOCK**2)
+
+    def _leave_time_for_the_check(self, active: "_Active") -> None:
+        """It needs every row's kernel value against every support vector, which can take seconds."""
+        if math.isfinite(self.run.seconds_left) and len(self.y) > 8 * _BLOCK:
+            active.write_back()
+            self.run.reserved = max(self._seconds_per_entry * len(self.y) * int((self.alpha > 0).sum()) - 0.3, 0)
 
     def _catch_up(self, group: _Aside) -> None:
         changed = np.flatnonzero(self.alpha != group.alpha)
@@ -145,6 +160,7 @@ class _Decomposition:
             self.rounds_left -= 3 if active.is_held else 1
             if not active.improve(block):
                 self.rounds_left = 0
+            self._leave_time_for_the_check(active)
         active.write_back()
         return aside
 

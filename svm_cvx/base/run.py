@@ -29,6 +29,7 @@ class Run:
         self.raw = raw
         self.options = dict(options or {})
         self.steps: list[Step] = []
+        self.reserved = 0.0  # seconds to leave for the last check
         self._lap = time.perf_counter()
         self._deadline = self._lap + (math.inf if time_limit is None else time_limit)
         self._bar = None
@@ -40,7 +41,7 @@ class Run:
 
     @property
     def seconds_left(self) -> float:
-        return self._deadline - time.perf_counter()
+        return self._deadline - self.reserved - time.perf_counter()
 
     @property
     def expired(self) -> bool:

@@ -21,7 +21,7 @@ def for_training(sheet: Sheet, label: str | int | None, drop: Sequence[str | int
     _require_named(sheet, features)
     if label is None and len(set(sheet.columns[target])) > max(20, len(sheet.places) // 2):
         raise InputError(
-            f"the last, {sheet.describe(target)}, holds no classes. Choose the label with --label.{_hint(sheet)}"
+            f"{sheet.describe(target)} is the last, but holds no classes. Choose the label with --label.{_hint(sheet)}"
         )
     y, X = sheet.labels(target), sheet.numbers(features)
     layout = Layout(None, tuple(names), tuple(names[k] for k in features), names[target])

@@ -16,6 +16,7 @@ from svm_cvx.solution import Solution
 from svm_cvx.solving import pipeline
 from svm_cvx.solving.choice import Backend, name_of, plan
 from svm_cvx.solving.options import new_run, starting_point
+from svm_cvx.solving.outcome import deliver
 
 
 def solve_path(
@@ -47,7 +48,7 @@ def solve_path(
         svm, C.value = replace(formulation, C=value), value
         start = starting_point(svm, warm_start) if previous is None else _continued(svm, previous)
         run = new_run(**{**solve_options, "time_limit": max(whole.seconds_left, 0)})
-        previous = solutions[value] = pipeline.deliver(pipeline.solve(svm, backend, run, start, declaration), strict)
+        previous = solutions[value] = deliver(pipeline.solve(svm, backend, run, start, declaration), strict)
     return [solutions[value] for value in values]
 
 

@@ -1,7 +1,6 @@
 """From a problem to a checked solution: back end, polish, check, and on to the next try if that fails."""
 
 import math
-import warnings
 from collections.abc import Iterator
 from dataclasses import replace
 
@@ -11,8 +10,7 @@ from svm_cvx.backends.adapter import SolverFailure, solve_as_written, solve_cond
 from svm_cvx.backends.newton import newton
 from svm_cvx.backends.pacing import EXACT
 from svm_cvx.base.arrays import Vector
-from svm_cvx.base.errors import InputError, NotCertifiedError
-from svm_cvx.base.roundoff import EPS
+from svm_cvx.base.errors import InputError
 from svm_cvx.base.run import Run
 from svm_cvx.base.threads import serial_blas
 from svm_cvx.data import validation
@@ -26,6 +24,7 @@ from svm_cvx.kkt.witness import require_consistent
 from svm_cvx.solution import Solution, Status
 from svm_cvx.solving.choice import Backend, name_of, plan
 from svm_cvx.solving.kernel_polish import capacity, polish_kernel
+from svm_cvx.solving.outcome import ADVICE, status_of
 from svm_cvx.solving.rounding import rounded
 from svm_cvx.solving.separability import refute_early, refute_from
 from svm_cvx.solving.working_set import solve_linear
@@ -44,32 +43,6 @@ def solve(
             return _Search(svm, run, start, declaration).through(backends)
     finally:
         run.close()
-
-
-def deliver(solution: Solution, strict: bool) -> Solution:
-    """Hand a solution to the user, or raise if it is not certified and must be."""
-    if solution.status != Status.OPTIMAL and strict:
-        raise NotCertifiedError(
-            f"{solution.backend} ended with status '{solution.status}' and a gap of {solution.report.gap:.2g}. "
-            f"The best point is in .solution; strict=False returns it instead.\n{solution.report}",
-            solution,
-        )
-    if solution.status == Status.OPTIMAL and math.isinf(solution.margin):
-        warnings.warn("The optimum has w = 0: there is no hyperplane, and every row gets the same score.", stacklevel=3)
-    return solution
-
-
-def status_of(verdict: Verdict) -> Status:
-    report = verdict.report
-    if report.ok:
-        return Status.OPTIMAL
-    # Round-off is to blame if it takes much of tol, and the point is as good as it can show.
-    answer = verdict.answer
-    last_bit_of_b = EPS * abs(answer.b) * np.abs(answer.alpha).sum() / (report.primal_objective or math.inf)
-    floor = report.roundoff + (last_bit_of_b if answer.is_finite else 0)
-    if report.tol / 4 < floor < math.inf and min(report.gap, 1) <= 10 * floor:
-        return Status.PRECISION_LIMIT
-    return Status.NOT_CERTIFIED
 
 
 class _Search:
@@ -147,10 +120,11 @@ class _Search:
                 self._check(iterate.answer(self.svm), name, polished=True)
             elif estimate <= EXACT and self._check(rounded(self.svm, iterate), name, polished=True).report.ok:
                 return
-            elif not self._polish(iterate, name):
+            elif not self._polish(iterate, name) and (estimate <= self.run.tol or self.run.expired):
                 self._check(iterate.answer(self.svm), name, polished=True)
             if self._is_over():
                 return
+        self._check(iterate.answer(self.svm), name, polished=True)
 
     def _refute(self, alpha: Vector | None) -> None:
         if not self.is_too_thin and (bound := refute_from(self.svm, alpha, self.run)) is not None:
@@ -234,18 +208,10 @@ class _Search:
         status = status_of(verdict) if self.best else Status.SOLVER_FAILED
         if status != Status.OPTIMAL:
             status = Status.PRECISION_LIMIT if self.is_too_thin else Status.TIME_LIMIT if run.expired else status
-            notes = (*self.notes, _ADVICE[status])
+            notes = (*self.notes, ADVICE[status])
             verdict = replace(verdict, report=replace(verdict.report, notes=notes))
         return Solution(svm, status, name, tuple(run.steps), verdict, polished)
 
 
 def _rank(verdict: Verdict) -> tuple[bool, float]:
     return not verdict.report.ok, verdict.report.gap
-
-
-_ADVICE = {
-    Status.TIME_LIMIT: "Time ran out. Raise time_limit, or go on from this point with warm_start.",
-    Status.PRECISION_LIMIT: "float64 cannot prove tol here. Rescale or centre the features, lower C, or raise tol.",
-    Status.NOT_CERTIFIED: "The back end stopped short. Try another, raw=False, or rescaled features.",
-    Status.SOLVER_FAILED: "The point shown is w = 0. Try backend='auto', raw=False, or rescaled features.",
-}

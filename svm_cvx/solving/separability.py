@@ -24,7 +24,7 @@ def refute_early(svm: SVM) -> None:
             svm,
             np.unique(np.random.default_rng(0).integers(m, size=4 * _FEW)) if m > 4 * _FEW else np.arange(m),
         )
-    if not sample.is_streamed and not (sample.is_linear and n <= _FEW):
+    if not sample.is_streamed:
         keys, positive = fingerprints(sample.X), sample.signs > 0
         for key in np.intersect1d(keys[positive], keys[~positive])[:1]:
             pair = np.sort([np.argmax((keys == key) & side) for side in (positive, ~positive)])

@@ -159,7 +159,7 @@ class _WorkingSet:
             if svm.p > 1:
                 self.reference = before
             failures += not converged
-            if self.run.expired or failures >= (1 if svm.is_hard else 3):
+            if self.run.expired or failures >= (1 if svm.is_hard or svm.p > 1 else 3):
                 break
             quota = min(self.size * 2.0**round_ / len(svm.sample), 1.0)
             noise = rows.score_error(self.theta[:-1], self.theta[-1])
@@ -221,9 +221,12 @@ class _WorkingSet:
             np.r_[merged, masses[averaged] / svm.C],
         )
         start = Iterate(self.theta[:-1], float(self.theta[-1]), np.r_[alpha, masses[averaged]], self.mu)
+        is_rough = joined > _MANY
         if self.propose and joined and not self.run.expired:
-            start = self.propose(reduced)
-        result, converged = newton(reduced, start, self.run, background, joined > _MANY and not self.propose)
+            start, is_rough = self.propose(reduced), False
+            if svm.p > 1:  # later sets have a background, which another back end would not see
+                self.propose = None
+        result, converged = newton(reduced, start, self.run, background, is_rough)
         self.alpha = svm.shared_out(result.alpha[: len(leaders)], merged, groups, self.members)
         self.shares[averaged] = result.alpha[len(leaders) :] / reduced.loss().costs[len(leaders) :]
         self.theta, self.mu = _theta(result), result.mu
