@@ -88,12 +88,12 @@ def dask() -> None:
 
 def _record_traffic(rows, traffic: list[int]) -> None:
     """Count what crosses the loopback interface in each pass. A result crosses twice, by way of the scheduler."""
-    scan = rows.scan
+    one_pass = rows._on_chunks
 
     def counted(*arguments):
         before = psutil.net_io_counters(pernic=True)["lo"].bytes_sent
-        results = list(scan(*arguments))
+        results = one_pass(*arguments)
         traffic.append(psutil.net_io_counters(pernic=True)["lo"].bytes_sent - before)
-        return iter(results)
+        return results
 
-    rows.scan = counted
+    rows._on_chunks = counted

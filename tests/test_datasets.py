@@ -30,6 +30,7 @@ def read(tmp_path):
         CLEAN.replace(",", ";").replace(".", ","),
         CLEAN.replace("1.5", '"1,5"').replace("0.25", '"0,25"'),
         CLEAN.replace("\n", ",\n"),
+        CLEAN.replace(",", ",,"),
         CLEAN.replace("\n", "\n\n,,\n"),
         CLEAN.partition("\n")[2],
         "Trial results\n\n" + CLEAN,

@@ -29,7 +29,7 @@ def test_scikit_learns_checks(estimator, check):
 @pytest.mark.parametrize("kernel", ["linear", "rbf", "poly", "precomputed"])
 def test_attributes_mean_what_scikit_learns_do(kernel, classes):
     labels = np.arange(60) % classes
-    rows = X + np.eye(4, 3)[labels] * 2.3
+    rows = blobs(60, 3, distance=0)[0] + np.eye(4, 3)[labels] * 3
     rows = rows @ rows.T if kernel == "precomputed" else rows
     settings = {"kernel": kernel, "class_weight": {0: 1.7}, "coef0": 1}
     ours, theirs = SVC(**settings).fit(rows, labels), svm.SVC(tol=1e-6, **settings).fit(rows, labels)

@@ -5,6 +5,7 @@ import numpy as np
 import pytest
 from scipy import sparse
 from scipy.spatial.distance import cdist
+from threadpoolctl import threadpool_info
 
 import svm_cvx as sc
 from svm_cvx.data.exponential import exp_in_place
@@ -77,10 +78,11 @@ def test_a_margin_too_thin_for_float64_is_said_to_be():
 @pytest.mark.parametrize("backend", ["smo", "bcd", "newton"])
 def test_runs_repeat_exactly_even_in_threads(backend):
     form = sc.soft_margin_dual(X, y, kernel=RBF) if backend == "smo" else sc.soft_margin_dual(*documents())
-    alone = form.solve(backend)
+    blas_threads, alone = threadpool_info(), form.solve(backend)
     with ThreadPoolExecutor(3) as pool:
         for solution in pool.map(form.solve, [backend] * 3):
             assert np.array_equal(solution.alpha, alone.alpha)
+    assert all(library in threadpool_info() for library in blas_threads)
 
 
 @pytest.mark.parametrize("backend", ["smo", "bcd", "newton"])

@@ -37,6 +37,7 @@ class _Blas:
                 counts = [library.num_threads for library in self.controller.lib_controllers]
                 self.cores = max(counts, default=os.cpu_count() or 1)
                 self.limit = self.controller.limit(limits=1)
+                self._release()
             self.callers += 1
 
     def leave(self) -> None:
@@ -44,6 +45,12 @@ class _Blas:
             self.callers -= 1
             if self.callers == 0:
                 self.limit.restore_original_limits()
+                self._release()
+
+    def _release(self) -> None:
+        """threadpoolctl ignores other threads until the one that set a limit has left a `with` block."""
+        with self.controller.limit():
+            pass
 
 
 _blas = cache(_Blas)

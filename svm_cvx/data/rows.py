@@ -3,9 +3,10 @@
 Arrays, memory maps and Dask arrays differ only in how that is done, so they share one solver and checker.
 """
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from functools import cached_property, reduce
+from operator import add
 from typing import Any, TypeVar
 
 import numpy as np
@@ -95,6 +96,10 @@ def run_on(block: Block, task: Callable[..., Result], per_row: tuple[Vector, ...
     return task(block, *(values[own] for values in per_row))
 
 
+def summed(parts: Iterable[tuple[Any, ...]]) -> tuple[Any, ...]:
+    return reduce(lambda sums, part: tuple(map(add, sums, part)), parts)
+
+
 class Rows:
     """Rows in an array, sparse array or memory map, measured from `origin`.
 
@@ -119,6 +124,10 @@ class Rows:
         """One pass: `task(block, *its slices of per_row)` for each block, in order."""
         self.passes += 1
         return in_parallel(lambda block: run_on(block, task, per_row), self._blocks)
+
+    def total(self, task: Callable[..., tuple[Any, ...]]) -> tuple[Any, ...]:
+        """One pass whose task returns terms to be summed over the blocks."""
+        return summed(self.scan(task))
 
     def gather(self, task: Callable[..., tuple[Vector, Vector | float]], *per_row: Vector) -> tuple[Vector, Any]:
         """One pass whose task returns a number for each row, and a term to be summed over the blocks."""

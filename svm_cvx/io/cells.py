@@ -3,6 +3,7 @@
 import csv
 import io
 import re
+import unicodedata
 from collections import Counter
 from dataclasses import dataclass
 from functools import cached_property
@@ -90,6 +91,7 @@ def whole_if_possible(values: Vector) -> Vector:
 def from_csv(text: str, decimal: str | None) -> Sheet:
     last = text.rstrip().rpartition("\n")[2]
     separator = next((mark for mark in "\t;," if mark in last), ",")
+    text = unicodedata.normalize("NFC", text)  # é has two spellings, which would make two classes
     reader = csv.reader(io.StringIO(text), delimiter=separator, skipinitialspace=True)
     rows = [(f"line {reader.line_num}", [cell.strip() for cell in row]) for row in reader]
     return _Rows([(place, row) for place, row in rows if any(row)]).sheet(decimal)

@@ -13,7 +13,9 @@ from svm_cvx.model import Layout, Model
 
 def for_training(sheet: Sheet, label: str | int | None, drop: Sequence[str | int]) -> tuple[Any, Any, Layout]:
     names = _names(sheet)
-    kept = [k for k in range(len(names)) if k not in {_find(sheet, column) for column in drop}]
+    dropped = {_find(sheet, column) for column in drop}
+    spacers = {k for k, cells in enumerate(sheet.columns) if not (names[k] or any(cells))}
+    kept = [k for k in range(len(names)) if k not in dropped | spacers]
     if len(kept) < 2:
         raise InputError("it needs a label and at least one feature. Separate columns by commas, semicolons or tabs.")
     target = kept[-1] if label is None else _find(sheet, label)

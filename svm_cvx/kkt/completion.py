@@ -133,8 +133,10 @@ def _bounded_least_squares(Z: Matrix, wanted: Vector, low: Vector, high: Vector)
     unit = np.abs(wanted[used] / sizes[used]).max() or 1.0
     bounds = np.bincount(groups, low) / unit, np.bincount(groups, high) / unit
     target = wanted[used] / sizes[used] / unit
-    if len(leaders) * len(used) <= _DENSE_CELLS and min(system.shape) <= 400:
-        totals = lsq_linear(dense(system), target, bounds, method="bvls", tol=1e-15, max_iter=5 * len(leaders)).x
+    cells, rank = len(leaders) * len(used), min(system.shape)
+    if cells <= _DENSE_CELLS and (rank <= 400 or 10 * system.nnz > cells):
+        steps = min(5 * len(leaders), 1 + int(1e10 / (cells * rank)))  # each is a dense factorisation
+        totals = lsq_linear(dense(system), target, bounds, method="bvls", tol=1e-15, max_iter=steps).x
     else:
         totals = lsq_linear(system, target, bounds, tol=1e-15, lsmr_tol=1e-14, lsmr_maxiter=1000, max_iter=50).x
     shares = np.where(np.isinf(high - low), 1.0, high - low)

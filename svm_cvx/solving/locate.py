@@ -5,8 +5,7 @@ The result only has to tell the rows near the margin from the rest.
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from functools import partial, reduce
-from operator import add
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -94,20 +93,19 @@ class _Smoothed:
 
     def derivatives(self, theta: Vector, stride: int) -> tuple[Vector, Vector, int]:
         """The gradient; the Hessian, from every `stride`th curved row; and the number of curved rows."""
-        parts = self._scan(_block_derivatives, theta=theta, stride=stride)
-        pulled, hessian, curved = reduce(lambda sums, part: tuple(map(add, sums, part)), parts)
+        pulled, hessian, curved = self._total(_block_derivatives, theta=theta, stride=stride)
         penalty = np.append(np.ones(len(theta) - 1), 0.0)
         return penalty * theta - pulled, hessian + np.diag(penalty), curved
 
     def shortened(self, theta: Vector, step: Vector, descent: float) -> Vector:
         """The part of the step after which the slope, which starts at −descent, is about zero."""
-        slopes = sum(self._scan(_block_slopes, theta=theta, step=step))
+        (slopes,) = self._total(_block_slopes, theta=theta, step=step)
         slopes += theta[:-1] @ step[:-1] + _LENGTHS * (step[:-1] @ step[:-1])
         rising = np.maximum.accumulate(np.r_[-descent, np.nan_to_num(slopes, nan=1e300, posinf=1e300)])
         return step * np.interp(0, rising, np.r_[0, _LENGTHS])
 
-    def _scan(self, task: Callable[..., Any], **arguments: Any) -> Iterator[Any]:
-        return self.svm.sample.rows.scan(partial(task, C=self.svm.C, p=self.svm.p, width=self.width, **arguments))
+    def _total(self, task: Callable[..., Any], **arguments: Any) -> tuple[Any, ...]:
+        return self.svm.sample.rows.total(partial(task, C=self.svm.C, p=self.svm.p, width=self.width, **arguments))
 
 
 def _block_derivatives(
@@ -123,14 +121,14 @@ def _block_derivatives(
     return np.append(X.T @ alpha, alpha.sum()), hessian, len(curved)
 
 
-def _block_slopes(block: Block, theta: Vector, step: Vector, C: float, p: float, width: float) -> Vector:
+def _block_slopes(block: Block, theta: Vector, step: Vector, C: float, p: float, width: float) -> tuple[Vector]:
     """The loss's slope along the step, at each of the trial lengths."""
     X = block.load()
     deficit = 1 - block.signs * (X @ theta[:-1] + theta[-1])
     rise = block.signs * (X @ step[:-1] + step[-1])
     live = np.flatnonzero(np.maximum(deficit, deficit - rise) > -width / 2)
     deficit, rise, costs = deficit[live], rise[live], C * block.weights[live]
-    return np.array([-pull(deficit - length * rise, costs, p, width) @ rise for length in _LENGTHS])
+    return (np.array([-pull(deficit - length * rise, costs, p, width) @ rise for length in _LENGTHS]),)
 
 
 def _descend(objective: _Smoothed, theta: Vector, hessian: Vector | None, run: Run) -> tuple[Vector, Any]:
