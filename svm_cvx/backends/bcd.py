@@ -17,7 +17,7 @@ from svm_cvx.base.run import Run
 from svm_cvx.data.points import Iterate
 from svm_cvx.data.svm import SVM
 
-_SECOND_ORDER_FROM = 1e-2  # the gap below which the free rows are known well enough
+_SECOND_ORDER_FROM = 1e-4  # the gap below which the free rows are known well enough
 _PENALTY = 0.03  # of a typical ‖x‖²
 _BLOCK_NONZEROS = 2**24
 _SWEEPS_PER_ROUND = 10

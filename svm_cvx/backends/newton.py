@@ -78,12 +78,12 @@ def newton(
     alpha = np.clip(np.r_[start.alpha, start.mu / units], *program.bounds)
     state = State(theta, alpha, alpha)
     is_plain = svm.p == 1 and 0 < svm.C < np.inf and gram is None and len(own) == 0
-    if is_plain and (is_rough or not alpha.any()):
+    if approaches := is_plain and (is_rough or not alpha.any()):
         # Rows of weight zero get a tiny cost here, since the interior of their box is empty.
         state = approach(
             replace(program, loss=Loss(svm.C * np.maximum(sample.weights, 1e-12 * weights), 1.0)), theta, run
         )
-    state, converged = minimise(program, state, run)
+    state, converged = minimise(program, state, run, is_close=approaches)
     w = weights_of(state.theta[penalty > 0], state.gamma)
     offset = float(state.theta[-1]) if sample.fit_intercept else 0.0
     return Iterate(w, offset, state.alpha[:m], state.alpha[m:] * units), converged

@@ -22,10 +22,10 @@ _WARM_SIGMA = 30.0  # times the largest α
 _LARGEST_SIGMA = 1e13  # times the largest α, or over Q's diagonal: beyond it round-off in t swamps α
 
 
-def minimise(program: Program, start: State, run: Run) -> tuple[State, bool]:
-    """The minimiser, and whether it was reached to round-off."""
+def minimise(program: Program, start: State, run: Run, is_close: bool = False) -> tuple[State, bool]:
+    """The minimiser, and whether it was reached to round-off. A start that `is_close` skips the first rounds."""
     method = _Method(program, start, run)
-    return method.state, method.run_rounds()
+    return method.state, method.run_rounds(100 if is_close else 1)
 
 
 class _Method:
@@ -38,8 +38,8 @@ class _Method:
         self.steps_left = 1000 + 4 * min(len(program.target), 1000)
         self._factored: tuple[Vector, System] | None = None
 
-    def run_rounds(self) -> bool:
-        level = self._first_level()
+    def run_rounds(self, head_start: float) -> bool:
+        level = min(head_start * self._first_level(), self._ceiling())
         previous, stalls = math.inf, 0
         for _ in range(_ROUNDS):
             residual, noise = self._round(level * self.program.weights)

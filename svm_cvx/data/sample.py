@@ -17,7 +17,8 @@ from svm_cvx.data.embedding import Embedding
 from svm_cvx.data.kernels import Kernel
 from svm_cvx.data.rows import Rows, far_origin, shifted
 
-_COPY_UP_TO = 2**21  # entries; a larger dense X is used in place
+_COPY_UP_TO = 250_000  # entries; copying more would be a large part of a linear solve
+_CONVERT_UP_TO = 2**21
 
 
 @dataclass(frozen=True, eq=False)
@@ -132,6 +133,6 @@ def _protected(X: Matrix, kernel: Kernel) -> Matrix:
     if sparse.issparse(X):  # validation has copied it
         X.data = read_only(X.data)
         return X
-    if entries(X) <= _COPY_UP_TO:
+    if entries(X) <= (_COPY_UP_TO if X.flags.c_contiguous else _CONVERT_UP_TO):
         return read_only(np.array(X, dtype=np.float64, order="C"))
     return read_only(X if kernel == "linear" else np.asarray(X, dtype=np.float64))
