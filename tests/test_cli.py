@@ -4,7 +4,6 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pytest
-from libsvm import svmutil
 from sklearn.datasets import dump_svmlight_file
 
 import svm_cvx as sc
@@ -60,7 +59,7 @@ def test_the_model_remembers_its_index_base(run):
 
 
 @pytest.mark.parametrize("kernel", [0, 2])
-def test_check_measures_libsvms_own_model(run, kernel):
+def test_check_measures_libsvms_own_model(run, kernel, svmutil):
     for name, tolerance in (("loose", 0.5), ("tight", 1e-7)):
         svmutil.svm_save_model(name, svmutil.svm_train(y.tolist(), X.tolist(), f"-q -c 3 -t {kernel} -e {tolerance}"))
     assert run("check loose rows.svm --json", 1)["gap"] > 1e-4

@@ -6,7 +6,6 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pytest
-from libsvm import svmutil
 from scipy import sparse
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
@@ -109,8 +108,8 @@ def test_a_failed_save_leaves_the_old_file(path, monkeypatch):
     assert [file.read_text() for file in path.parent.iterdir()] == ["old"]
 
 
-def libsvm_predictions(model):
-    labels, _, scores = svmutil.svm_predict([], NEW.tolist(), model, "-q")
+def libsvm_predictions(svmutil, path):
+    labels, _, scores = svmutil.svm_predict([], NEW.tolist(), svmutil.svm_load_model(str(path)), "-q")
     return np.array(labels), np.array(scores)
 
 
@@ -118,9 +117,9 @@ def libsvm_predictions(model):
 @pytest.mark.parametrize(
     "model", [SVC(), SVC(kernel="poly", coef0=1), make_pipeline(StandardScaler(), SVC(kernel="linear"))]
 )
-def test_libsvm_reads_our_models(model, labels, path):
+def test_libsvm_reads_our_models(model, labels, path, svmutil):
     write_libsvm_model(model.fit(X, labels), path)
-    predicted, scores = libsvm_predictions(svmutil.svm_load_model(str(path)))
+    predicted, scores = libsvm_predictions(svmutil, path)
     ours = model.decision_function(NEW)
     if ours.ndim == 1:
         assert scores[:, 0] == close(ours, 1e-12)
@@ -130,9 +129,9 @@ def test_libsvm_reads_our_models(model, labels, path):
 
 @pytest.mark.parametrize("labels", [y, (y > 0) * 1, FOUR], ids=["signs", "zero first", "four"])
 @pytest.mark.parametrize("options", ["-t 0", "-t 1 -r 1", "-t 2 -b 1"])
-def test_we_read_libsvms_models(options, labels, path):
+def test_we_read_libsvms_models(options, labels, path, svmutil):
     svmutil.svm_save_model(str(path), svmutil.svm_train(labels.tolist(), X[:, :2].tolist(), options + " -q"))
-    predicted, _ = libsvm_predictions(svmutil.svm_load_model(str(path)))
+    predicted, _ = libsvm_predictions(svmutil, path)
     assert np.array_equal(read_libsvm_model(path).predict(NEW), predicted)  # with a feature that training lacked
     path.write_text(path.read_text()[:-40])
     with pytest.raises(sc.InputError, match="damaged"):

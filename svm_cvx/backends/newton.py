@@ -105,7 +105,7 @@ def _laid_out(
             rows,
             None,
             w[used] @ basis,
-            lambda theta, gamma: np.bincount(used, basis @ theta, len(w)) * 1.0,
+            lambda theta, gamma: np.bincount(used, basis @ theta, len(w)).astype(float),
         )
     heavy = _heavy_columns(Z)
     light = _without_columns(Z, heavy)
