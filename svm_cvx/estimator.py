@@ -81,7 +81,7 @@ class SVC(ClassifierMixin, BaseEstimator):
             classes,
             tuple(self._classifier(solution, rows, len(y)) for rows, solution in fits),
             self.reports_,
-            tuple(getattr(self, "feature_names_in_", ())) or None,
+            validation.fitted_names(self),
             Training(
                 self.C,
                 self.p,
@@ -141,7 +141,7 @@ class SVC(ClassifierMixin, BaseEstimator):
             X, y, weights = X[rows][:, rows] if kernel == "precomputed" else X[rows], y[rows], weights[rows]
         form = primal_of(X, y, kernel, self.C, self.p, self.fit_intercept, weights)
         if self.constraints is not None:
-            names = tuple(getattr(self, "feature_names_in_", ())) or None
+            names = validation.fitted_names(self)
             form = replace(form, sample=replace(form.sample, feature_names=names)).subject_to(self.constraints)
         options = {"cache_size": self.cache_size}
         solution = form.solve(

@@ -75,6 +75,10 @@ class Model:
         training = Training(svm.C, svm.p, sample.fit_intercept, is_plain)
         return cls(sample.classes, (classifier_of(solution),), (solution.report,), sample.feature_names, training)
 
+    @property
+    def _features(self) -> int:
+        return self._classifiers[0].features
+
     def decision_function(self, X: Any) -> Vector:
         """f(x) for two classes. For more, each class's votes, and less than half a vote for its scores."""
         model, X = self._prepared(X)
@@ -92,13 +96,15 @@ class Model:
         return votes + sums / (3 * (np.abs(sums) + 1))
 
     def predict(self, X: Any) -> Vector:
-        scores = self.decision_function(X)
+        return self._labels(self.decision_function(X))
+
+    def _labels(self, scores: Vector) -> Vector:
         return self.classes[scores.argmax(axis=1) if scores.ndim == 2 else (scores > 0).astype(np.intp)]
 
     def _prepared(self, X: Any) -> tuple[Self, Matrix]:
         """The rows as the classifiers take them, and a model of the same width."""
         model, X = self, validation.matrix(validation.in_order(X, self.feature_names))
-        features = self._classifiers[0].features
+        features = self._features
         if self._layout.index_base is not None:  # LIBSVM text leaves zeros out, so it fixes no width
             if X.shape[1] > features:
                 model, features = self._widened(X.shape[1]), X.shape[1]
@@ -109,7 +115,7 @@ class Model:
         return model, X if model._scaling is None else model._scaling.apply(X)
 
     def _widened(self, features: int) -> Self:
-        more, scaling = (0, features - self._classifiers[0].features), self._scaling
+        more, scaling = (0, features - self._features), self._scaling
         classifiers = tuple(
             replace(c, weights=np.pad(c.weights, more))
             if c.centres is None

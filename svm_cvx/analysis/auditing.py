@@ -26,7 +26,7 @@ def audit(estimator: Any, X: Any, y: Any, *, sample_weight: Any = None, tol: flo
             "audit takes a fitted scikit-learn SVC or LinearSVC. For a Pipeline, pass its last step and the "
             "transformed X. This package's own SVC has reports_."
         )
-    names = tuple(getattr(estimator, "feature_names_in_", ())) or None
+    names = validation.fitted_names(estimator)
     X = validation.matrix(validation.in_order(X, names))
     classes, signs = validation.labels(y, X.shape[0])
     if not np.array_equal(classes, estimator.classes_) or X.shape[1] != estimator.n_features_in_:

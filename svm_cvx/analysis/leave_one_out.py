@@ -58,11 +58,11 @@ def leave_one_out(formulation: SVM) -> LeaveOneOut:
     for sign in (-1, 1):
         if len(own := np.flatnonzero(used & (sample.signs == sign))) == 1:  # the rest have one class
             errors[own], is_open[own] = True, False
-    follow, (leaders, groups) = _follower(solution), sample.distinct
+    follow, groups = _follower(solution), sample.distinct[1]
     answers: dict[tuple[int, float], bool] = {}  # equal rows have equal answers
     with serial_blas(), np.errstate(all="ignore"):
         for row in np.flatnonzero(is_open).tolist():
-            if (key := (leaders[groups[row]], sample.weights[row])) not in answers:
+            if (key := (groups[row], sample.weights[row])) not in answers:
                 found = follow(row)
                 answers[key] = _is_error_after_refit(solution, row) if found is None else found
             errors[row] = answers[key]

@@ -61,7 +61,7 @@ def analyze_support(solution: Solution) -> SupportAnalysis:
         raise InputError("analyze_support takes a Solution. Call .solve() on the formulation first.")
     exact = _polished(solution)
     svm, alpha, deficit = exact.formulation, exact.alpha, 1 - exact.functional_margins
-    loss, used = svm.loss(), svm.loss().upper > 0
+    loss = svm.loss()
     free = np.flatnonzero((alpha > 0) & (alpha < loss.upper))
     noise = np.abs(deficit[free] - (loss.take(free).slack(alpha[free]) if svm.p > 1 else 0)).max(initial=0)
     tolerance = float(max(1e-10, 10 * noise))
@@ -70,7 +70,7 @@ def analyze_support(solution: Solution) -> SupportAnalysis:
         # What a more generous view of "on the margin" or "dependent" would change is not decided.
         kinds[_kinds(exact, _DOUBT * tolerance, is_generous=True)[0] != kinds] = _UNDECIDED
     if not exact.report.ok:
-        kinds[used] = _UNDECIDED
+        kinds[loss.upper > 0] = _UNDECIDED
     inside = (deficit > tolerance) | (svm.p > 1)
     supports = (kinds == _ALWAYS) | (kinds == _SOMETIMES)
     sets = [kinds == kind for kind in (_ALWAYS, _SOMETIMES, _NEVER, _UNDECIDED)]

@@ -63,10 +63,11 @@ def train(arguments: Namespace) -> Outcome:
 def predict(arguments: Namespace) -> Outcome:
     model = any_model(arguments.model)
     X, _, _ = read_data(arguments, model, needs_labels=False)
-    labels = model.predict(X).tolist()
+    scores = model.decision_function(X)
+    labels = model._labels(scores).tolist()
     if not arguments.csv:
         return Outcome("\n".join(map(str, labels)), {"labels": labels})
-    scores, text = model.decision_function(X), io.StringIO()
+    text = io.StringIO()
     rows = zip(map(_inert, labels), (scores if scores.ndim == 1 else scores.max(axis=1)).tolist(), strict=True)
     csv.writer(text, lineterminator="\n").writerows([("label", "score"), *rows])
     return Outcome(text.getvalue().rstrip("\n"), {"labels": labels})

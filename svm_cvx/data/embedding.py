@@ -25,7 +25,7 @@ from svm_cvx.base.errors import InputError
 from svm_cvx.base.roundoff import EPS, roundoff
 from svm_cvx.base.threads import Result, in_parallel
 
-TILE = 512  # a square tile of float64 fills a core's own cache
+TILE = 512  # 2 MB of float64: enough for quick matrix products, and little enough to stay in the cache
 
 Tiler = Callable[[slice], Vector]  # from a span of rows to their kernel values against fixed centres
 Part = tuple[slice, slice, Vector]  # rows, columns, and their tile

@@ -42,6 +42,11 @@ def column_names(X: Any) -> tuple[str, ...] | None:
     return names if names and all(isinstance(name, str) for name in names) else None
 
 
+def fitted_names(estimator: Any) -> tuple[str, ...] | None:
+    """The columns that a scikit-learn estimator was fitted on, if they had names."""
+    return tuple(getattr(estimator, "feature_names_in_", ())) or None
+
+
 def in_order(X: Any, names: tuple[str, ...] | None) -> Any:
     """A DataFrame's columns of these names. Anything else goes by position."""
     given = column_names(X)

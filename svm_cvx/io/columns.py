@@ -34,7 +34,7 @@ def for_model(
     sheet: Sheet, model: Model, label: str | int | None, drop: Sequence[str | int], needs_labels: bool
 ) -> tuple[Any, Any, Layout]:
     """By name where both the table and the model have names, and otherwise by position."""
-    layout, count = model._layout, model._classifiers[0].features
+    layout, count = model._layout, model._features
     ignored = {_find(sheet, column) for column in [*drop, *([] if label is None else [label])]}
     kept = [k for k in range(len(sheet.columns)) if k not in ignored]
     if sheet.names is not None and model.feature_names is not None:

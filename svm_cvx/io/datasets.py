@@ -110,16 +110,22 @@ def _arff(path: Path, request: Request) -> tuple[Any, Any, Layout]:
 
 def _libsvm(path: Path, request: Request) -> tuple[Any, Any, Layout]:
     X, y = parse_libsvm(_text(path, request).splitlines())
-    base, has_zero = request.index_base, bool((X.indices == 0).any())
+    base = request.index_base
     if base is None and request.model is not None:
         base = request.model._layout.index_base
+    X, base = rebased(X, base)
+    if request.model is not None:  # the last features may happen not to occur
+        X = with_columns(X, max(X.shape[1], request.model._features))
+    return validation.matrix(X), cells.whole_if_possible(y), Layout(index_base=base)
+
+
+def rebased(X: Any, base: int | None = None) -> tuple[Any, int]:
+    """Parsed rows with their first index in column 0, and that index: if not given, 1 unless a 0 occurs."""
+    has_zero = bool((X.indices == 0).any())
     base = int(not has_zero) if base is None else base
     if base and has_zero:
         raise InputError("it has a feature 0, but indices start at 1 here. If all start at 0, use --index-base 0.")
-    X = sparse.csr_array((X.data, X.indices - base, X.indptr), (len(y), max(X.shape[1] - base, 1)))
-    if request.model is not None:  # the last features may happen not to occur
-        X = with_columns(X, max(X.shape[1], request.model._classifiers[0].features))
-    return validation.matrix(X), cells.whole_if_possible(y), Layout(index_base=base)
+    return sparse.csr_array((X.data, X.indices - base, X.indptr), (X.shape[0], max(X.shape[1] - base, 1))), base
 
 
 def parse_libsvm(lines: list[str], first_line: int = 1) -> tuple[Any, Vector]:
@@ -163,7 +169,7 @@ def _npy(path: Path, request: Request) -> tuple[Any, Any, Layout]:
         with reading(Path(request.labels), "an .npy file of labels"):
             return X, np.asarray(np.load(request.labels, mmap_mode="r", allow_pickle=False)), Layout()
     if request.model is not None:
-        if X.shape[1] == request.model._classifiers[0].features and not request.needs_labels:
+        if X.shape[1] == request.model._features and not request.needs_labels:
             return X, None, Layout()
         request = replace(request, label=request.label or request.model._layout.label)
     if str(request.label) == "1":

@@ -17,7 +17,7 @@ from svm_cvx.classifier import Classifier
 from svm_cvx.data import validation
 from svm_cvx.data.duplicates import distinct
 from svm_cvx.data.kernels import RBF, Kernel, Polynomial
-from svm_cvx.io.datasets import parse_libsvm
+from svm_cvx.io.datasets import parse_libsvm, rebased
 from svm_cvx.io.files import PathLike, reading, replacing
 from svm_cvx.io.models import model_of
 from svm_cvx.model import Layout, Model, Training, pairs
@@ -83,7 +83,7 @@ def _support_table(listed: list[Classifier], count: int) -> tuple[Matrix, Vector
         values.append(weights)
     vectors, classes = stack_rows(parts), np.concatenate(owners)
     # Pairs share their support vectors. Within a pair, equal rows stay apart, so that α keeps to its box.
-    repeats = np.concatenate([_repeat_numbers(part, own) for part, own in zip(parts, owners, strict=True)])
+    repeats = np.concatenate([_repeat_numbers(part) for part in parts])
     keys = np.column_stack([distinct(vectors, classes * 0)[1], classes, repeats])
     _, leaders, groups = np.unique(keys, axis=0, return_index=True, return_inverse=True)
     coefficients = np.zeros((len(leaders), count - 1))
@@ -91,8 +91,8 @@ def _support_table(listed: list[Classifier], count: int) -> tuple[Matrix, Vector
     return vectors[leaders], classes[leaders], coefficients
 
 
-def _repeat_numbers(X: Matrix, owners: Vector) -> Vector:
-    groups = distinct(X, owners * 0)[1]
+def _repeat_numbers(X: Matrix) -> Vector:
+    groups = distinct(X, np.zeros(X.shape[0]))[1]
     order, numbers = np.argsort(groups, kind="stable"), np.empty(len(groups), np.intp)
     numbers[order] = np.arange(len(groups)) - np.searchsorted(groups[order], groups[order])
     return numbers
@@ -118,10 +118,8 @@ def read_libsvm_model(path: PathLike) -> Model:
         others = len(labels) - 1
         coefficients = np.array([line[:others] for line in body], dtype=float).reshape(len(body), others)
         X = parse_libsvm([" ".join(["0", *line[others:]]) for line in body] or ["0"], start + 1)[0][: len(body)]
-        base = int(not (X.indices == 0).any())
-        X = validation.matrix(
-            sparse.csr_array((X.data, X.indices - base, X.indptr), (len(body), max(X.shape[1] - base, 1)))
-        )
+        X, base = rebased(X)
+        X = validation.matrix(X)
         rhos = np.array(header["rho"], dtype=float)
         if not all(np.isfinite(values).all() for values in (rhos, coefficients, X.data)):
             raise ValueError("it holds NaN or inf")

@@ -34,7 +34,7 @@ def model_of(trained: Any) -> Model:
     if isinstance(trained, Pipeline) and len(trained) == 1:
         return model_of(trained[0])
     if isinstance(trained, Pipeline) and len(trained) == 2 and type(scaler := trained[0]) is StandardScaler:
-        names = tuple(getattr(scaler, "feature_names_in_", ())) or None
+        names = validation.fitted_names(scaler)
         return replace(model_of(trained[1]), feature_names=names, _scaling=scaling_of(scaler))
     raise InputError(
         f"A {type(trained).__name__} cannot be saved. Give a Solution or a fitted svm_cvx.estimator.SVC, "
@@ -57,7 +57,7 @@ def save_model(model: Any, path: PathLike) -> None:
         "version": _VERSION,
         "classes": model.classes.tolist(),
         "kernel": _kernel_entry(model._classifiers[0].kernel),
-        "features": model._classifiers[0].features,
+        "features": model._features,
         "feature_names": model.feature_names,
         "training": model._training and asdict(model._training),
         "layout": asdict(model._layout),

@@ -41,12 +41,10 @@ def starting_point(svm: SVM, warm_start: Solution | Point | None) -> Iterate | N
     if warm_start is None:
         return None
     if isinstance(warm_start, Point):
-        start = Iterate.of(svm, _finite(check_point(svm, warm_start, DEFAULT_TOL).answer))
-    elif isinstance(warm_start, Solution):
-        start = _carried_over(svm, warm_start)
-    else:
-        raise InputError(f"warm_start is a {type(warm_start).__name__}, but it must be a Solution or a Point.")
-    return start
+        return Iterate.of(svm, _finite(check_point(svm, warm_start, DEFAULT_TOL).answer))
+    if isinstance(warm_start, Solution):
+        return _carried_over(svm, warm_start)
+    raise InputError(f"warm_start is a {type(warm_start).__name__}, but it must be a Solution or a Point.")
 
 
 def _finite(answer: Answer) -> Answer:

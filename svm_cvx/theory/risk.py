@@ -12,7 +12,6 @@ from svm_cvx.base.arrays import squared_norms
 from svm_cvx.base.errors import InputError
 from svm_cvx.data import validation
 from svm_cvx.data.kernels import RBF
-from svm_cvx.data.rows import Block, shifted
 from svm_cvx.data.sample import Sample
 from svm_cvx.solution import Solution
 from svm_cvx.theory.bounds import Bound, bounded_weight_bound
@@ -58,9 +57,7 @@ def bounds_by_rho(solution: Solution, delta: float, radius: float | None) -> lis
 
 
 def _largest_norm(sample: Sample) -> float:
-    def largest(block: Block) -> float:
-        return float(squared_norms(shifted(block.stored, np.zeros(sample.X.shape[1]))).max())
-
     if sample.is_linear:
-        return math.sqrt(max(replace(sample, may_shift=False).rows.scan(largest)))
+        rows = replace(sample, may_shift=False).rows
+        return math.sqrt(max(rows.scan(lambda block: squared_norms(block.load()).max())))
     return math.sqrt(sample.embedding.diagonal.max())
