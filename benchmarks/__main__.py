@@ -2,7 +2,7 @@ from argparse import ArgumentParser
 from pathlib import Path
 
 from benchmarks import analysis, chunks, everyday, kernels, linear, scaling
-from benchmarks.stress.run import stress
+from benchmarks.stress.run import stress, stress_family
 
 ON_FILES = [
     linear.certify,
@@ -17,7 +17,7 @@ ON_FILES = [
     analysis.loo,
     analysis.sets,
 ]
-ON_THEIR_OWN = [scaling.dense, scaling.growth, scaling.startup, chunks.memmap, chunks.dask, stress]
+ON_THEIR_OWN = [scaling.dense, scaling.growth, scaling.startup, chunks.memmap, chunks.dask, stress, stress_family]
 
 
 def main() -> None:

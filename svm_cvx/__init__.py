@@ -18,7 +18,12 @@ from svm_cvx.base.errors import (
 )
 from svm_cvx.formulations.base import Formulation, check_kkt
 from svm_cvx.formulations.hard_margin import hard_margin_dual, hard_margin_primal
+from svm_cvx.formulations.nu_svc import nu_svc
+from svm_cvx.formulations.one_class import one_class
+from svm_cvx.formulations.quantile import quantile_regression
 from svm_cvx.formulations.soft_margin import soft_margin_dual, soft_margin_primal
+from svm_cvx.formulations.svdd import svdd
+from svm_cvx.formulations.svr import nu_svr, svr
 from svm_cvx.kernels.named import RBF, Polynomial
 from svm_cvx.kkt.report import KKTReport
 from svm_cvx.solution import Solution
@@ -48,9 +53,15 @@ __all__ = [
     "hard_margin_dual",
     "hard_margin_primal",
     "leave_one_out",
+    "nu_svc",
+    "nu_svr",
+    "one_class",
+    "quantile_regression",
     "soft_margin_dual",
     "soft_margin_primal",
     "solve_path",
+    "svdd",
+    "svr",
     "theory",
 ]
 

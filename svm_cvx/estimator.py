@@ -22,10 +22,10 @@ from svm_cvx.data.own_rows import OwnRows, copy_for_user
 from svm_cvx.formulations.soft_margin import primal_of
 from svm_cvx.kernels import named
 from svm_cvx.kernels.functions import rows_for
-from svm_cvx.prediction.classifier import Classifier
 from svm_cvx.prediction.model import Model, Training, pairs
+from svm_cvx.prediction.predictors import Predictor
 from svm_cvx.prediction.records import from_record, to_record
-from svm_cvx.solution import Solution, classifier_of
+from svm_cvx.solution import Solution, predictor_of
 from svm_cvx.solving.outcome import Status
 
 __all__ = ["SVC"]
@@ -112,9 +112,9 @@ class SVC(ClassifierMixin, BaseEstimator):
     @property
     def coef_(self) -> Vector:
         check_is_fitted(self)
-        if self._model.classifiers[0].kernel != "linear":
+        if self._model.predictors[0].kernel != "linear":
             raise AttributeError("coef_ exists only for a linear kernel.")
-        return self._orientation * np.array([classifier.weights for classifier in self._model.classifiers])
+        return self._orientation * np.array([classifier.weights for classifier in self._model.predictors])
 
     @property
     def _orientation(self) -> int:
@@ -134,7 +134,7 @@ class SVC(ClassifierMixin, BaseEstimator):
 
     def _validated(self, X: Any) -> Matrix:
         check_is_fitted(self)
-        if isinstance(centres := self._model.classifiers[0].centres, OwnRows):
+        if isinstance(centres := self._model.predictors[0].centres, OwnRows):
             return centres.alike(validation.in_order(_loaded(X), self._model.feature_names))
         return validate_data(self, _for_scikit_learn(X, "X"), accept_sparse="csr", dtype=_FLOATS, reset=False)
 
@@ -186,8 +186,8 @@ class SVC(ClassifierMixin, BaseEstimator):
             )
         return solution
 
-    def _classifier(self, solution: Solution, rows: Indices, all_rows: int) -> Classifier:
-        classifier = replace(classifier_of(solution), feature_names=None)
+    def _classifier(self, solution: Solution, rows: Indices, all_rows: int) -> Predictor:
+        classifier = replace(predictor_of(solution), feature_names=None)
         if self.kernel != "precomputed":
             return classifier
         return replace(classifier, weights=np.bincount(rows, classifier.weights, all_rows))

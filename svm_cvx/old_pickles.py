@@ -8,8 +8,8 @@ from types import ModuleType
 from typing import Any
 
 from svm_cvx.kernels.named import RBF, Polynomial
-from svm_cvx.prediction.classifier import Classifier
 from svm_cvx.prediction.model import Layout, Model, Scaling, Training
+from svm_cvx.prediction.predictors import Classifier
 
 
 def _become(old: Any, new: Any) -> None:
@@ -25,7 +25,8 @@ class _Classifier:
 
 class _Model:
     def __setstate__(self, state: dict[str, Any]) -> None:
-        _become(self, Model(**{name.removeprefix("_"): value for name, value in state.items()}))
+        fields = {name.removeprefix("_"): value for name, value in state.items()}
+        _become(self, Model(predictors=fields.pop("classifiers"), **fields))
 
 
 class _Cache:

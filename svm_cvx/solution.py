@@ -1,23 +1,25 @@
 """A checked answer."""
 
+import math
 import warnings
 from dataclasses import dataclass
 from functools import cached_property
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, ClassVar
 
 import numpy as np
 
 from svm_cvx.base.arrays import Indices, Vector, read_only
-from svm_cvx.base.errors import NotCertifiedError
+from svm_cvx.base.errors import NotCertifiedError, UnsupportedError
 from svm_cvx.base.run import Step
 from svm_cvx.base.tables import Table, Tabular
 from svm_cvx.base.threads import serial_blas
+from svm_cvx.data.terms import by_row
 from svm_cvx.kernels.repair import RepairedRows
 from svm_cvx.kkt.checker import Verdict, examine
 from svm_cvx.kkt.measure import largest_norm
 from svm_cvx.kkt.offset import offset_interval
 from svm_cvx.kkt.report import KKTReport
-from svm_cvx.prediction.classifier import Classifier
+from svm_cvx.prediction.predictors import Classifier, Detector, Predictor
 from svm_cvx.solving.outcome import Outcome, Provenance, Status
 from svm_cvx.standard.form import StandardForm
 
@@ -31,6 +33,8 @@ class Solution(Tabular):
 
     formulation: "Formulation"
     _outcome: Outcome
+
+    _predictor_type: ClassVar[type[Predictor]] = Classifier
 
     @property
     def _form(self) -> StandardForm:
@@ -95,6 +99,9 @@ class Solution(Tabular):
     @cached_property
     def b_interval(self) -> tuple[float, float]:
         """The offsets that are optimal for this w. Both ends are b where it is unique."""
+        return self._offset_interval()
+
+    def _offset_interval(self) -> tuple[float, float]:
         return offset_interval(self._form, self._verdict)
 
     @property
@@ -108,17 +115,22 @@ class Solution(Tabular):
 
     @cached_property
     def xi(self) -> Vector:
-        return read_only(self._form.loss.least_slack(self._form.targets - self.functional_margins))
+        return read_only(self._form.notation.factor * self._form.loss.least_slack(self._deficits))
+
+    @property
+    def _deficits(self) -> Vector:
+        return self._form.deficits(self._verdict.margins, self._verdict.answer.epsilon)
 
     @property
     def functional_margins(self) -> Vector:
         """yᵢf(xᵢ) for each training row."""
+        self._require_hyperplane("functional_margins")
         return read_only(self._verdict.margins)
 
     @property
     def multipliers(self) -> tuple[Vector, ...]:
         """One array for each constraint of `subject_to`, in that constraint's shape."""
-        return self._form.constraints.unflatten(self._verdict.answer.mu)
+        return self._form.constraints.unflatten(self._form.notation.factor * self._verdict.answer.mu)
 
     @property
     def objective(self) -> float:
@@ -127,53 +139,80 @@ class Solution(Tabular):
     @cached_property
     def margin(self) -> float:
         """1/‖w‖. Where round-off leaves ‖w‖ in doubt, the least that this can be."""
-        with serial_blas(), np.errstate(all="ignore"):
-            return float(np.divide(1, largest_norm(self._form, self._verdict.answer, self._verdict.seen)))
+        self._require_hyperplane("margin")
+        return self._over_norm(1.0)
+
+    def _over_norm(self, score: float) -> float:
+        norm = norm_of(self)
+        return math.inf if norm == 0 else score / norm
+
+    def _require_hyperplane(self, what: str) -> None:
+        if self._predictor_type not in (Classifier, Detector):
+            raise UnsupportedError(f"{self.formulation.title} separates no classes, so it has no {what}. See xi.")
 
     @cached_property
     def support(self) -> Indices:
-        """The sorted rows with α > 0.
+        """The sorted rows with α ≠ 0.
 
         An unpolished α has no exact zeros. There a row counts if its α, beside the largest, outweighs its
         distance beyond the margin: at the optimum one of the two is zero.
         """
-        alpha = self.alpha
         if self._provenance.has_exact_zeros:
-            return read_only(np.flatnonzero(alpha > 0))
-        beyond = np.maximum(self.functional_margins - self._form.targets, 0)
-        return read_only(np.flatnonzero((alpha > alpha.max() * beyond) & (self._form.weights > 0)))
+            return read_only(np.flatnonzero(self.alpha))
+        form, answer = self._form, self._verdict.answer
+        beyond = np.maximum(-self._deficits, 0) / form.unit(answer.b, answer.epsilon)
+        terms = np.flatnonzero((answer.alpha > answer.alpha.max() * beyond) & (form.weights > 0))
+        return read_only(np.unique(terms // form.sample.multiplicity))
 
     @property
     def classes(self) -> Vector:
-        """The labels that stand for −1 and +1."""
+        """The labels that stand for −1 and +1. None in regression."""
         return self.formulation.classes
 
     def decision_function(self, X: Any) -> Vector:
         """f(x) for each row. With a precomputed kernel, X holds the kernel values against the training rows."""
-        return self._classifier.decision_function(X)
+        return self._predictor.decision_function(X)
 
     def predict(self, X: Any) -> Vector:
-        return self._classifier.predict(X)
+        return self._predictor.predict(X)
 
     @cached_property
-    def _classifier(self) -> Classifier:
-        return classifier_of(self)
+    def _predictor(self) -> Predictor:
+        return self._new_predictor()
+
+    def _new_predictor(self) -> Predictor:
+        sample, weights, centres = self.formulation.sample, self.w, None
+        if weights is None:
+            weights = by_row(self._verdict.answer.alpha * sample.terms.signs, sample.multiplicity)
+            if sample.kernel != "precomputed":
+                used = np.flatnonzero(weights)
+                weights, centres = weights[used], sample.X[used]
+        return self._predictor_type(self.classes, sample.kernel, weights, self.b, centres, sample.feature_names)
 
     def _table(self) -> Table:
-        low, high = self.b_interval
         rows = [
             ("status", str(self.status)),
             ("back end", credit(self.backend, self.finished_by)),
             *([(f"gap of {self.backend} alone", f"{self.backend_gap:.1e}")] if self.finished_by else []),
             ("objective", f"{self.objective:.12g}"),
             ("relative gap", f"{self.report.gap:.1e}"),
-            ("margin", f"{self.margin:.6g}"),
-            ("b", f"{self.b:.6g}" + (f" (any in [{low:.6g}, {high:.6g}])" if low < high else "")),
+            *self._facts(),
             ("support vectors", f"{len(self.support):,} of {len(self.alpha):,} rows"),
-            ("classes", f"{self.classes[0]} (−1), {self.classes[1]} (+1)"),
-            ("seconds", f"{sum(step.seconds for step in self.steps):.3f}"),
         ]
+        if self.w is not None and self.formulation.l1:
+            rows.append(("weights other than 0", f"{np.count_nonzero(self.w):,} of {len(self.w):,}"))
+        if self._predictor_type is Classifier:
+            rows.append(("classes", f"{self.classes[0]} (−1), {self.classes[1]} (+1)"))
+        rows.append(("seconds", f"{sum(step.seconds for step in self.steps):.3f}"))
         return Table(f"Solution of the {self.formulation.name}", (), rows, self.formulation.sample.notes)
+
+    def _facts(self) -> list[tuple[str, str]]:
+        """The table's rows that differ between formulations."""
+        return [("margin", f"{self.margin:.6g}"), *self._offset_facts()]
+
+    def _offset_facts(self) -> list[tuple[str, str]]:
+        low, high = self.b_interval
+        return [("b", f"{self.b:.6g}" + (f" (any in [{low:.6g}, {high:.6g}])" if low < high else ""))]
 
 
 def outcome_of(solution: Solution) -> Outcome:
@@ -190,8 +229,9 @@ def deliver(solution: Solution, strict: bool) -> Solution:
             f"The best point is in .solution; strict=False returns it instead.\n{solution.report}",
             solution,
         )
-    if solution.status == Status.OPTIMAL and outcome_of(solution).verdict.is_constant:
-        warnings.warn("The optimum has w = 0: there is no hyperplane, and every row gets the same score.", stacklevel=3)
+    is_constant = solution.status == Status.OPTIMAL and outcome_of(solution).verdict.is_constant
+    if is_constant and (cause := solution.formulation.why_constant(solution)):
+        warnings.warn(f"The optimum has w = 0, so every row gets the same score. {cause}", stacklevel=3)
     if solution.status == Status.OPTIMAL and (rows := _separated_by_repair(solution)):
         warnings.warn(
             "This hard margin rests on what was added to the diagonal: with the kernel as given, "
@@ -213,12 +253,20 @@ def credit(backend: str, finished_by: str | None) -> str:
     return backend if finished_by is None else f"{backend}, finished by {finished_by}"
 
 
-def classifier_of(solution: Solution) -> Classifier:
+def predictor_of(solution: Solution) -> Predictor:
     """The part of a solution that predicts."""
-    sample, weights, centres = solution.formulation.sample, solution.w, None
-    if weights is None:
-        weights = solution.alpha * sample.terms.signs
-        if sample.kernel != "precomputed":
-            used = np.flatnonzero(weights)
-            weights, centres = weights[used], sample.X[used]
-    return Classifier(solution.classes, sample.kernel, weights, solution.b, centres, sample.feature_names)
+    return solution._predictor  # noqa: SLF001
+
+
+def require_classifier(solution: Solution, what: str) -> None:
+    if solution._predictor_type is not Classifier:  # noqa: SLF001
+        raise UnsupportedError(
+            f"{what} is about classification, and this is a solution of {solution.formulation.title}."
+        )
+
+
+def norm_of(solution: Solution) -> float:
+    """‖w‖. Where round-off leaves it in doubt, the most that it can be."""
+    verdict = outcome_of(solution).verdict
+    with serial_blas(), np.errstate(all="ignore"):
+        return largest_norm(solution.formulation.standard_form, verdict.answer, verdict.seen)

@@ -16,7 +16,7 @@ from sklearn.utils.estimator_checks import parametrize_with_checks
 import svm_cvx as sc
 from svm_cvx.analysis.auditing import judge
 from svm_cvx.estimator import SVC
-from svm_cvx.solution import classifier_of
+from svm_cvx.solution import predictor_of
 from tests.helpers import blobs, close
 
 X, y = blobs(60, 3)
@@ -128,7 +128,7 @@ def test_audit_finds_support_vectors_beside_a_huge_value():
 def test_rounded_support_vectors_are_judged_as_they_are():
     form = sc.soft_margin_dual(X + 1000, y, kernel=sc.RBF(0.5))
     optimum = form.solve()
-    exact = classifier_of(optimum)
+    exact = predictor_of(optimum)
     rounded = replace(exact, centres=exact.centres.round(3))
     w_squared = rounded.weights @ form.kernel(rounded.centres, rounded.centres) @ rounded.weights
     objective = w_squared / 2 + np.maximum(1 - y * rounded.decision_function(X + 1000), 0).sum()

@@ -101,7 +101,7 @@ class Gradient(Backend):
     name = "gradient"
 
     def obstacle(self, form, raw):
-        return "keep Σαy = 0" if form.offsets.balanced else None if form.sample.is_linear else NO_KERNELS
+        return "keep Σαy = 0" if form.offsets.count else None if form.sample.is_linear else NO_KERNELS
 
     def candidates(self, task):
         form, Z = task.form, task.form.sample.X * task.form.signs[:, None]

@@ -14,12 +14,12 @@ _MARGIN_SHARE = Decimal("1e-3")  # a margin is quoted to a few digits
 _CLEAR_GAP = 1e-4  # a point with this gap is clearly not the optimum
 
 
-def judge_objective(solution: sc.Solution, bracket: Bracket) -> None:
+def judge_objective(solution: sc.Solution, primal: Decimal, dual: Decimal, unit: Decimal) -> None:
     """`objective` is within TOL of an optimum that lies between D and P, or within what the report admits."""
-    low, high = sorted(map(float, (bracket.dual, bracket.primal)))
+    low, high = sorted(map(float, (dual, primal)))
     admitted = re.search(r"known only to ±(\S+):", " ".join(solution.report.notes))
-    doubt = float(admitted[1]) if admitted else 0.0
-    is_near = low * (1 - TOL) - doubt <= solution.objective <= high * (1 + TOL) + doubt
+    doubt = TOL * float(unit) + (float(admitted[1]) if admitted else 0.0)
+    is_near = low - doubt <= solution.objective <= high + doubt
     require(is_near, f"it is given as {solution.objective:.12g}, but is in [{low:.12g}, {high:.12g}]")
 
 

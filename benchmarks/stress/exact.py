@@ -113,7 +113,7 @@ class Exact:
         """P at the point, and D at its α and μ made feasible. The diagonal of K is repaired by `ridge`."""
         y, given = self.y, decimals(point.alpha)
         alpha = self._feasible(given)
-        dual = alpha.sum() - self._conjugate(alpha)
+        dual = alpha.sum() - self.conjugate(alpha)
         if self.is_linear:
             w, used = decimals(point.w), np.flatnonzero(alpha)
             v = (alpha * y)[used] @ self.X[used]
@@ -170,6 +170,7 @@ class Exact:
                 alpha[side] *= lighter / (alpha[side].sum() or 1)
         return alpha
 
-    def _conjugate(self, alpha: np.ndarray) -> Decimal:
+    def conjugate(self, alpha: np.ndarray) -> Decimal:
+        """Σφᵢ(αᵢ)."""
         p, pairs = self.p, zip(self.costs, alpha, strict=True)
         return sum((p - 1) * c * power(a / (p * c), p / (p - 1)) for c, a in pairs if a > 0) if p > 1 else ZERO

@@ -4,20 +4,24 @@ import math
 import os
 import time
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from concurrent.futures import ProcessPoolExecutor
+from functools import partial
 from multiprocessing import get_context
+from statistics import mean
 
 from threadpoolctl import threadpool_limits
 
 from benchmarks.common import print_table
-from benchmarks.stress.cases import case
+from benchmarks.stress.cases import Case, case
+from benchmarks.stress.family_cases import MEMBERS, family_case
 from benchmarks.stress.kernels import KINDS
 from benchmarks.stress.trial import NAMED, Finding, trial
 
 _SEEDS_A_WORKER = 500  # fewer are not worth another process's start-up
 _OF_SOLVES = ("certified", "not separable", "infeasible", "no kernel", "beyond float64", "not certified")
 _TRAITS = (*KINDS, "float32", "hard margin", "own constraints", "weights over 16 orders", "outlier")
+_FAMILY_TRAITS = ("targets in other units", "targets far from 0", "a tiny ν", "the largest ν", "own constraints")
 _DERIVED = (
     "objective",
     "margin",
@@ -30,29 +34,37 @@ _DERIVED = (
 
 
 def stress(first: int = 4_000_000, count: int = 10_000) -> None:
-    """No false statement, hang or stray exception on hostile problems."""
-    seeds, counts, times = range(first, first + count), Counter(), []
-    workers = min(os.cpu_count() or 1, math.ceil(count / _SEEDS_A_WORKER))
+    """No false statement, hang or stray exception on hostile problems with a hard or a soft margin."""
+    _run(case, range(first, first + count), _TRAITS, _DERIVED)
+
+
+def stress_family(first: int = 6_000_000, count: int = 10_000) -> None:
+    """The same for the rest of the family."""
+    _run(family_case, range(first, first + count), (*MEMBERS, *_FAMILY_TRAITS), ("objective", "cross_check agrees"))
+
+
+def _run(make: Callable[[int], Case], seeds: range, traits: Sequence[str], statements: Sequence[str]) -> None:
+    counts, times = Counter(), []
+    workers = min(os.cpu_count() or 1, math.ceil(len(seeds) / _SEEDS_A_WORKER))
     with ProcessPoolExecutor(workers, get_context("spawn"), threadpool_limits, (1,)) as pool:
-        for seed, (findings, seconds) in zip(seeds, pool.map(_timed_trial, seeds, chunksize=20), strict=True):
+        trials = pool.map(partial(_timed_trial, make), seeds, chunksize=20)
+        for seed, (findings, seconds) in zip(seeds, trials, strict=True):
             times.append(seconds)
             counts.update((finding.subject, finding.outcome) for finding in findings)
-            counts.update((trait, findings[0].outcome) for trait in case(seed).traits)
+            counts.update((trait, findings[0].outcome) for trait in make(seed).traits)
             for finding in findings:
                 if finding.complaint or (finding.subject, finding.outcome) == ("auto", "not certified"):
                     print(f"seed {seed}, {finding.subject}: {finding.outcome} {finding.complaint}", flush=True)
     print()
     _print_counts(counts, "back end", ("auto", *sorted(NAMED)), (*_OF_SOLVES, "out of time", "unsupported"))
-    _print_counts(counts, "`auto` on", _TRAITS, _OF_SOLVES)
-    _print_counts(counts, "statement", _DERIVED, ("true", "too close to call", "not certified"))
-    print(
-        f"Seeds {first:,} to {seeds[-1]:,}, with judging: mean {sum(times) / count:.3f} s, slowest {max(times):.1f} s"
-    )
+    _print_counts(counts, "`auto` on", traits, _OF_SOLVES)
+    _print_counts(counts, "statement", statements, ("true", "too close to call", "not certified"))
+    print(f"Seeds {seeds[0]:,} to {seeds[-1]:,}, with judging: mean {mean(times):.3f} s, slowest {max(times):.1f} s")
 
 
-def _timed_trial(seed: int) -> tuple[list[Finding], float]:
+def _timed_trial(make: Callable[[int], Case], seed: int) -> tuple[list[Finding], float]:
     start = time.perf_counter()
-    return trial(seed), time.perf_counter() - start
+    return trial(seed, make), time.perf_counter() - start
 
 
 def _print_counts(counts: Counter, title: str, subjects: Sequence[str], outcomes: Sequence[str]) -> None:

@@ -1,16 +1,19 @@
 """One seed: solve its case with `auto` and with one named back end, and judge all that the package says."""
 
 import warnings
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
 import svm_cvx as sc
 from benchmarks.stress import analyses, refusals
 from benchmarks.stress.cases import Case, case
-from benchmarks.stress.exact import Bracket, Exact, Fault, require
+from benchmarks.stress.exact import Exact, Fault, require
+from benchmarks.stress.family_cases import FamilyCase
+from benchmarks.stress.family_judge import judge_family_certificate
 from benchmarks.stress.judge import TOL, judge_certificate, noted_ridge
 
 NAMED = ("newton", "smo", "bcd", "osqp", "ecos", "clarabel", "scs")
@@ -28,8 +31,8 @@ class Finding:
     complaint: str = ""  # only a fault has one
 
 
-def trial(seed: int) -> list[Finding]:
-    problem, rng = case(seed), np.random.default_rng([seed, 1])
+def trial(seed: int, make: Callable[[int], Case] = case) -> list[Finding]:
+    problem, rng = make(seed), np.random.default_rng([seed, 1])
     too_slow = ["ecos"] * ("imbalanced" in problem.traits)  # it has no time limit, and can take minutes there
     named = str(rng.choice([name for name in NAMED if name in sc.available_backends() and name not in too_slow]))
     return findings(problem, dict(zip(("auto", named), rng.permutation(["primal", "dual"]), strict=True)))
@@ -37,7 +40,7 @@ def trial(seed: int) -> list[Finding]:
 
 def findings(problem: Case, sides: dict[str, str]) -> list[Finding]:
     """`sides` names the back ends, and gives each the primal or the dual. The first finding is the first one's."""
-    hearing = _Hearing(problem)
+    hearing = (_FamilyHearing if isinstance(problem, FamilyCase) else _Hearing)(problem)
     with warnings.catch_warnings(action="ignore"):  # of w = 0
         for backend, side in sides.items():
             hearing.solve(backend, side)
@@ -47,10 +50,12 @@ def findings(problem: Case, sides: dict[str, str]) -> list[Finding]:
 
 
 class _Hearing:
+    judge = staticmethod(judge_certificate)
+
     def __init__(self, problem: Case) -> None:
         self.case, self.exact = problem, Exact(problem)
         self.findings: list[Finding] = []
-        self.certified: list[tuple[sc.Solution, Bracket]] = []  # only those whose certificates are true
+        self.certified: list[tuple[sc.Solution, Any]] = []  # only those whose certificates are true
 
     @contextmanager
     def _judging(self, subject: str) -> Iterator[Finding]:
@@ -87,26 +92,31 @@ class _Hearing:
                 finding.outcome = _OUTCOMES.get(solution.status, "not certified")
                 require((backend, solution.status) != ("auto", "time_limit"), f"it hangs for {_HANG} s")
                 if solution.status == "optimal":
-                    self.certified.append((solution, judge_certificate(self.exact, solution)))
+                    self.certified.append((solution, self.judge(self.exact, solution)))
 
     def analyse(self) -> None:
         for solution, bracket in self.certified:
             with self._judging("objective"):
-                analyses.judge_objective(solution, bracket)
+                analyses.judge_objective(solution, bracket.primal, bracket.dual, bracket.primal)
             with self._judging("margin"):
                 analyses.judge_margin(self.exact, solution, bracket)
             with self._judging("b_interval"):
                 analyses.judge_offsets(self.exact, solution, bracket)
-        first, *others = (solution for solution, _ in self.certified)
-        for other in others:
-            with self._judging("cross_check agrees"):
-                analyses.judge_agreement(first, other)
+        first = self._cross_check()
         if len(self.case.y) <= _PERTURB_ROWS:
             with self._judging("cross_check disagrees") as finding:
                 if not analyses.judge_disagreement(self.exact, first):
                     finding.outcome = "too close to call"
         if len(self.case.y) <= _REFIT_ROWS and not noted_ridge(first):  # a refit would have another δ
             self._leave_one_out(first.formulation)
+
+    def _cross_check(self) -> sc.Solution:
+        """Returns the solution that the others were held to."""
+        first, *others = (solution for solution, _ in self.certified)
+        for other in others:
+            with self._judging("cross_check agrees"):
+                analyses.judge_agreement(first, other)
+        return first
 
     def _leave_one_out(self, form: sc.Formulation) -> None:
         with self._judging("leave_one_out") as finding:
@@ -117,3 +127,13 @@ class _Hearing:
                 return
             for is_decided in analyses.judge_leave_one_out(self.exact, errors):
                 self.findings.append(Finding("leave_one_out, by row", "true" if is_decided else "too close to call"))
+
+
+class _FamilyHearing(_Hearing):
+    judge = staticmethod(judge_family_certificate)
+
+    def analyse(self) -> None:
+        for solution, numbers in self.certified:
+            with self._judging("objective"):
+                analyses.judge_objective(solution, *numbers)
+        self._cross_check()

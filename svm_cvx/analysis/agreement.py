@@ -15,6 +15,7 @@ from svm_cvx.base.arrays import Matrix, Vector
 from svm_cvx.base.errors import InputError
 from svm_cvx.base.roundoff import EPS, roundoff
 from svm_cvx.base.tables import Table, Tabular
+from svm_cvx.data.terms import by_row
 from svm_cvx.formulations.base import Formulation
 from svm_cvx.kernels.named import is_function
 from svm_cvx.kkt.feasibility import made_feasible
@@ -23,8 +24,10 @@ from svm_cvx.standard.points import Answer
 
 _LAST_BITS = 16 * EPS  # relative: what two exact solutions may differ by
 _B_BITS = 4 * EPS  # the same for b, which is rounded a few times on its way from the rows' origin
-_SHIFTS = 4.0 ** np.arange(-25, 25)  # of b, from round-off to beyond any score
-_SHARP = 0.01  # a support vector counts as compared if a margin this far beyond 1 would have been caught
+_SHIFTS = 4.0 ** np.arange(-25, 25)  # of a level, in units: from round-off to beyond any score
+_SHARP = (
+    0.01  # a support vector counts as compared if a margin this many units beyond its target would have been caught
+)
 
 
 @dataclass(frozen=True)
@@ -134,20 +137,22 @@ class _Pair:
     """The first solution's hyperplane, held to the second's α."""
 
     def __init__(self, first: Solution, second: Solution) -> None:
-        self.first, self.second, self.form = first, second, first.formulation.standard_form
+        self.form, self.support = first.formulation.standard_form, second.support
+        self.first, self.second = verdicts = outcome_of(first).verdict, outcome_of(second).verdict
         self.loss = self.form.loss_of()
-        verdicts = outcome_of(first).verdict, outcome_of(second).verdict
-        self.alpha = made_feasible(self.form, verdicts[1].answer).coefficients * self.form.signs  # what its gap is of
+        self.alpha = made_feasible(self.form, self.second.answer).coefficients * self.form.signs  # what its gap is of
         # An uncertified solution gets only the tolerance that it missed, or its own gap would excuse it.
-        size = min(first.objective, second.objective)
+        size = min(verdict.scale for verdict in verdicts)
         self.tol = first.report.tol + second.report.tol
         self.gap = size * sum(min(_doubt(s), s.report.tol) + _LAST_BITS for s in (first, second))
         self.stretch = sum(min(_shortfall(s), s.report.tol) for s in (first, second)) + _LAST_BITS
         if first.report.ok and second.report.ok:
             self.gap += sum(self._bought(*pair) for pair in permutations(verdict.answer for verdict in verdicts))
+            self.gap += sum(verdict.scale * verdict.report.gap for verdict in verdicts if verdict.vanishes)
         self.objective_error = sum(verdict.objective_error for verdict in verdicts)
-        self.score_errors = verdicts[0].seen.errors + verdicts[1].seen.errors
-        self.norm = math.sqrt(verdicts[1].seen.w_squared + verdicts[1].seen.w_error)
+        self.score_errors = self.first.seen.errors + self.second.seen.errors
+        self.norm = math.sqrt(self.second.seen.w_squared + self.second.seen.w_error)
+        self.unit = self.form.unit(self.second.answer.b, self.second.answer.epsilon)
 
     def _bought(self, breaking: Answer, pricing: Answer) -> float:
         """What one's breach of the constraints, within tolerance, saves at the other's multipliers."""
@@ -160,36 +165,49 @@ class _Pair:
 
     def differences(self) -> dict[str, _Difference]:
         first, second, form = self.first, self.second, self.form
-        apart = 2 * math.sqrt(self.gap) + self.stretch * self.norm  # ‖w − w*‖ ≤ √(2·gap) for each
-        moved = np.abs(form.signs * (first.functional_margins - second.functional_margins) - (first.b - second.b))
-        found = {"objective": _Difference(abs(first.objective - second.objective), self.gap + self.objective_error)}
-        if first.w is not None and second.w is not None:
-            found["w"] = _Difference(float(np.linalg.norm(first.w - second.w)), apart)
+        objectives = abs(first.report.primal_objective - second.report.primal_objective)
+        found = {"objective": _Difference(objectives, form.notation.factor * (self.gap + self.objective_error))}
+        if not form.penalty.is_strongly_convex:  # no gap limits w
+            return found
+        a, b = first.answer, second.answer
+        apart = 2 * math.sqrt(self.gap / form.penalty.l2) + self.stretch * self.norm  # l2·‖w − w*‖² ≤ 2·gap for each
+        moved = np.abs(form.signs * (first.margins - second.margins) - (a.b - b.b))
+        if a.w is not None and b.w is not None:
+            found["w"] = _Difference(float(np.linalg.norm(a.w - b.w)), apart)
         else:
             allowed = apart * np.sqrt(np.abs(form.sample.embedding.diagonal)) + self.score_errors
-            row = int(np.where(moved > 0, moved / allowed, 0).argmax())
-            found["scores"] = _Difference(float(moved[row]), float(allowed[row]), f" at row {row}")
-        if form.offsets.count:
-            free_play = sum(self._reach(direction, moved) for direction in (1, -1))
-            found["b"] = _Difference(abs(first.b - second.b), free_play + _B_BITS * abs(first.b))
-        terms = self._terms(first.functional_margins)
-        row = int(terms.argmax())
-        found["support sets"] = _Difference(max(float(terms[row]), 0.0), self.gap, f" at row {row}")
+            term = int(np.where(moved > 0, moved / allowed, 0).argmax())
+            found["scores"] = _Difference(float(moved[term]), float(allowed[term]), self._at(term))
+        levels = [form.offsets.levels(each.b, each.epsilon) for each in (a, b)]
+        for column, ours, theirs in zip(form.offsets.columns(form.signs).T, *levels, strict=True):
+            free_play = self._reach(column, moved) + self._reach(-column, moved) + _B_BITS * (abs(a.b) + abs(a.epsilon))
+            name, difference = (
+                "offsets" if form.offsets.has_epsilon else "b",
+                _Difference(abs(ours - theirs), free_play),
+            )
+            found[name] = max(difference, found.get(name, difference), key=lambda each: each.excess)
+        shares = self._shares(form.deficits(first.margins, a.epsilon))
+        term = int(shares.argmax())
+        found["support sets"] = _Difference(max(float(shares[term]), 0.0), self.gap, self._at(term))
         return found
 
     def sharp_rows(self) -> Vector:
-        return np.isin(np.arange(len(self.alpha)), self.second.support) & (self.alpha * _SHARP > self.gap)
+        is_sharp = by_row(self.alpha, self.form.sample.multiplicity) * _SHARP * self.unit > self.gap
+        return np.isin(np.arange(len(is_sharp)), self.support) & is_sharp & self.form.penalty.is_strongly_convex
 
-    def _terms(self, margins: Vector) -> Vector:
-        """Each row's share of the gap, as far as round-off lets it be shown: zero where its margin and α fit."""
-        deficits = (self.form.targets - margins + k * self.score_errors for k in (-1, 0, 1))
-        return np.min([self.loss.fenchel_young(self.alpha, deficit, self.tol) for deficit in deficits], axis=0)
+    def _at(self, term: int) -> str:
+        return f" at row {term // self.form.sample.multiplicity}"
 
-    def _reach(self, direction: int, moved: Vector) -> float:
-        """How far the second's b could move one way, before some row alone used up the gap."""
-        for shift in _SHIFTS:
-            margins = self.second.functional_margins + direction * shift * self.form.signs
-            if (stopping := self._terms(margins) > self.gap).any():
+    def _shares(self, deficits: Vector) -> Vector:
+        """Each term's share of the gap, as far as round-off lets it be shown: zero where its deficit and α fit."""
+        ends = (deficits + k * self.score_errors for k in (-1, 0, 1))
+        return np.min([self.loss.fenchel_young(self.alpha, end, self.tol) for end in ends], axis=0)
+
+    def _reach(self, column: Vector, moved: Vector) -> float:
+        """How far a level of the second could move along its column, before some term alone used up the gap."""
+        deficits = self.form.deficits(self.second.margins, self.second.answer.epsilon)
+        for shift in self.unit * _SHIFTS:
+            if (stopping := (self._shares(deficits - shift * column) > self.gap) & (column != 0)).any():
                 return float(shift + (moved + self.score_errors)[stopping].min())
         return math.inf
 
@@ -207,13 +225,17 @@ def _what_differs(a: Formulation, b: Formulation) -> str | None:
     s, t, ours, theirs = a.sample, b.sample, a.user_constraints, b.user_constraints
     by_functions = is_function(s.kernel) and is_function(t.kernel)  # which may take rows of any type
     same = {
-        "C": a.C == b.C,
-        "p": a.p == b.p,
+        "C": a.C == b.C or None in (a.C, b.C),
         "formulation": type(a) is type(b),
+        **{
+            name: a.parameters.get(name) == b.parameters.get(name)
+            for name in a.parameters | b.parameters
+            if name != "C"
+        },
         "kernel": s.has_kernel_matrix_of(t) if by_functions else s.kernel == t.kernel,
         "fit_intercept": a.fit_intercept == b.fit_intercept,
         "X": s.X.shape == t.X.shape and (by_functions or s.is_streamed or t.is_streamed or _equal(s.X, t.X)),
-        "y": np.array_equal(s.terms.signs, t.terms.signs),
+        "y": np.array_equal(a.y, b.y),
         "sample_weight": np.array_equal(a.sample_weight, b.sample_weight),
         "constraints": ours.A.shape == theirs.A.shape
         and _equal(ours.A, theirs.A)

@@ -20,7 +20,7 @@ from svm_cvx.kernels import named
 from svm_cvx.kernels.functions import rows_for
 from svm_cvx.kkt.report import KKTReport
 from svm_cvx.kkt.residuals import square
-from svm_cvx.prediction.classifier import Classifier
+from svm_cvx.prediction.predictors import Classifier, Predictor
 from svm_cvx.solution import Solution, outcome_of
 from svm_cvx.solving.options import DEFAULT_TOL
 from svm_cvx.standard.form import StandardForm
@@ -94,7 +94,7 @@ def _classifier_of_svc(estimator: Any, kernel: named.Kernel, weights: Vector) ->
     return Classifier(classes, kernel, coefficients, b, validation.matrix(estimator.support_vectors_))
 
 
-def judge(form: Formulation, classifier: Classifier, tol: float) -> KKTReport:
+def judge(form: Formulation, classifier: Predictor, tol: float) -> KKTReport:
     """The classifier's report, with the optimum's dual value for D, so that the gap is its true excess."""
     optimum = solved(form)
     if form.sample.is_linear:
@@ -107,7 +107,7 @@ def judge(form: Formulation, classifier: Classifier, tol: float) -> KKTReport:
     return replace(report, notes=(*report.notes, note))
 
 
-def _judge_with_kernel(form: Formulation, classifier: Classifier, optimum: Solution, tol: float) -> KKTReport:
+def _judge_with_kernel(form: Formulation, classifier: Predictor, optimum: Solution, tol: float) -> KKTReport:
     alpha, is_exact = _alpha_of(form.sample, classifier)
     report = check_kkt(form, b=classifier.b, alpha=alpha, tol=tol)
     with np.errstate(all="ignore"):
@@ -122,7 +122,7 @@ def _judge_with_kernel(form: Formulation, classifier: Classifier, optimum: Solut
     return replace(report, gap=gap, roundoff=float(np.clip(gap - excess, 0, gap)), dual_objective=best.dual_objective)
 
 
-def _primal_at_most(form: StandardForm, classifier: Classifier) -> float:
+def _primal_at_most(form: StandardForm, classifier: Predictor) -> float:
     """The classifier's objective, with ‖w‖ and every margin at the worst that round-off allows."""
     rows, weights, b = form.sample.embedding, classifier.weights, classifier.b
     if classifier.centres is None:
@@ -136,10 +136,10 @@ def _primal_at_most(form: StandardForm, classifier: Classifier) -> float:
     if (stretch := form.loss.stretch(margins, form.targets)) == math.inf:
         return math.inf
     loss = form.loss_of().value(form.loss.least_slack(form.targets - margins)).sum()
-    return float(form.penalty.value(square(stretch) * w_squared) + loss) * (1 + roundoff(len(margins)))
+    return float(square(stretch) * w_squared / 2 + loss) * (1 + roundoff(len(margins)))
 
 
-def _alpha_of(sample: Sample, classifier: Classifier) -> tuple[Vector, bool]:
+def _alpha_of(sample: Sample, classifier: Predictor) -> tuple[Vector, bool]:
     """Each row's α, by finding the support vectors among the rows, and whether no file has rounded them."""
     signs, equal = sample.terms.signs, sample.equal_rows
     if classifier.centres is None:

@@ -53,6 +53,13 @@ def leave_one_out(formulation: Formulation) -> LeaveOneOut:
     """For each row, whether the classifier trained on the others has yf(x) ≤ 0 there."""
     if not isinstance(formulation, Formulation):
         raise InputError("leave_one_out takes a Formulation. For a solution, pass solution.formulation.")
+    if not formulation.standard_form.is_margin_problem:
+        raise UnsupportedError(
+            f"leave_one_out is for classification with a hard or a soft margin, and this is {formulation.title}. "
+            "Use cross-validation."
+        )
+    if formulation.l2 == 0:
+        raise UnsupportedError("With l2 = 0 the classifier without a row need not be unique. Give l2 a value above 0.")
     if formulation.sample.is_streamed:
         raise UnsupportedError("Leave-one-out needs the rows in memory. Load them with numpy.array(X).")
     solution = _certified(as_it_stands(formulation), None)
@@ -85,10 +92,10 @@ def _certified(formulation: Formulation, start: Iterate | None) -> Solution:
 def _ends_offset_interval(solution: Solution) -> Vector:
     """The rows that limit b, where no free support vector pins it."""
     form, margins = solution.formulation.standard_form, solution.functional_margins
-    if not form.offsets.count or is_pinned(form, solution.alpha, margins):
+    if not form.offsets.count or is_pinned(form, outcome_of(solution).verdict):
         return np.zeros(len(margins), bool)
     kinks = form.signs * (form.targets - margins)
-    return (np.abs(kinks[:, None] - best_shifts(form, margins)) <= _AT_END).any(axis=1)
+    return (np.abs(kinks[:, None] - best_shifts(form, margins)[0]) <= _AT_END).any(axis=1)
 
 
 def _is_outlier(solution: Solution) -> Vector:
@@ -104,7 +111,8 @@ def _follower(solution: Solution) -> Callable[[int], bool | None]:
     merged = Merged.of(form, None if form.loss.is_piecewise_linear else EqualRows.all_different(len(form.sample)))
     equal, alpha, upper, bounds = merged.rows, merged.merge(solution.alpha), merged.loss.upper, form.loss_of().upper
     size = _BYTES_PER_ENTRY * np.count_nonzero((alpha > 0) & (alpha < upper)) * len(alpha)
-    if not form.loss.is_piecewise_quadratic or len(form.constraints) or not 0 < size < memory_limit():
+    is_plain = form.loss.is_piecewise_quadratic and form.penalty.is_plain and len(form.constraints) == 0
+    if not (is_plain and 0 < size < memory_limit()):
         return lambda row: None
 
     @cache
@@ -112,7 +120,7 @@ def _follower(solution: Solution) -> Callable[[int], bool | None]:
         rows, y = form.sample.embedding.take(equal.leaders), merged.terms.signs.astype(np.float64)
         ridge = merged.loss.conjugate_curvature(alpha)
         margins = solution.functional_margins[equal.leaders] + ridge * alpha
-        return Tableau(rows, y, alpha, upper, margins, merged.terms.targets, ridge, form.offsets.balanced)
+        return Tableau(rows, y, alpha, upper, margins, merged.terms.targets, ridge, form.offsets.has_b)
 
     def follow(row: int) -> bool | None:
         group = equal.groups[np.searchsorted(equal.members, row)]

@@ -1,4 +1,4 @@
-"""Solutions for a range of C, each started from its neighbour."""
+"""Solutions for a range of C or ν, each started from its neighbour."""
 
 from collections.abc import Iterable
 from dataclasses import replace
@@ -12,7 +12,7 @@ from svm_cvx.base.errors import InputError
 from svm_cvx.data import validation
 from svm_cvx.formulations.base import Formulation, as_it_stands, solved
 from svm_cvx.formulations.warm_start import starting_point, warn_of_cold_start
-from svm_cvx.solution import Solution, deliver
+from svm_cvx.solution import Solution, deliver, outcome_of
 from svm_cvx.solving.options import new_run
 from svm_cvx.standard.points import Point
 
@@ -26,16 +26,17 @@ def solve_path(
     strict: bool = True,
     **solve_options: Any,
 ) -> list[Solution]:
-    """A certified solution of a soft formulation for each C, in the order of `Cs`.
+    """A certified solution for each C, in the order of `Cs`. For a formulation without a C, they are values of ν.
 
     The options are those of `Formulation.solve`, and `time_limit` is for the whole path.
     """
-    if not formulation.standard_form.loss.allows_slack:
+    if not formulation.parameter_names:
         raise InputError("A hard margin has no C to vary. Give a soft formulation.")
     if not isinstance(Cs, Iterable):
         raise InputError(f"Cs is {Cs!r}, but it must be a sequence of numbers.")
-    values = [validation.number(C, "C", at_least=0) for C in Cs]
-    formulation = as_it_stands(formulation)
+    formulation, name = as_it_stands(formulation), formulation.parameter_names[0]
+    values = [validation.number(C, name, at_least=0) for C in Cs]
+    problems = [_with(formulation, name, value) for value in sorted(set(values))]
     warn_of_cold_start(backend, warm_start)
     whole = new_run(**{**solve_options, "progress": False})
     plan(formulation.standard_form, chosen(backend), whole)
@@ -43,10 +44,15 @@ def solve_path(
     C = cp.Parameter(nonneg=True)
     declare = cache(replace(formulation, C=C).textbook.declare)
     solutions: dict[float, Solution] = {}
-    for value in sorted(set(values)):
-        problem, C.value = replace(formulation, C=value), value
-        start = starting_point(problem.standard_form, warm_start)
+    for problem in problems:
+        C.value = value = problem.parameters[name]
+        start = starting_point(problem.standard_form, warm_start, problem.standard_point)
         run = new_run(**{**solve_options, "time_limit": max(whole.seconds_left, 0)})
-        solution = solved(problem, backend, run, start, replace(problem.textbook, declare=declare))
-        solutions[value], warm_start = deliver(solution, strict), solution if value > 0 else None
+        textbook = replace(problem.textbook, declare=declare) if name == "C" else problem.textbook
+        solution = solutions[value] = deliver(solved(problem, backend, run, start, textbook), strict)
+        warm_start = None if outcome_of(solution).verdict.is_constant else solution
     return [solutions[value] for value in values]
+
+
+def _with(formulation: Formulation, name: str, value: Any) -> Formulation:
+    return replace(formulation, **{name: value})

@@ -4,19 +4,20 @@ It is one step of a decomposition method whose block holds every free row.
 """
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Self
 
 import numpy as np
 
 from svm_cvx.backends.dual.smo import SMO, finish_block
 from svm_cvx.backends.newton.grams import DenseGram
-from svm_cvx.backends.newton.program import NEWTON, Background, Program, State
+from svm_cvx.backends.newton.program import NEWTON, Program, State
 from svm_cvx.backends.newton.proximal import minimise
 from svm_cvx.backends.protocol import Polished
 from svm_cvx.base.arrays import Indices, Vector, smallest
 from svm_cvx.base.roundoff import EPS
 from svm_cvx.base.run import Run
+from svm_cvx.kkt.measure import with_target_errors
 from svm_cvx.standard.form import StandardForm
 from svm_cvx.standard.merging import Merged
 from svm_cvx.standard.points import Iterate
@@ -27,6 +28,7 @@ _ALL_ROWS_UP_TO = 600  # so few are as quick to solve as to choose from
 _SPARE_ROWS, _SPARE_SHARE = 200, 5  # beside the rows that must move: this many, or one in this many
 _PROBES = 100  # rows whose round-off stands for that of a large block
 _SMO_FROM = 1000  # free rows; with this many, SMO on the stored matrix is often quicker than factoring it
+_FINEST_VIOLATION = 1e-11  # units: what the round-off of many SMO steps leaves in the gradient
 _CLEARANCE = 1.5  # errors beyond the margin: where C is large, falling short of it by round-off is costly
 _ERROR_OVER_NOISE = 8  # a score's bound on round-off, over what round-off usually is
 
@@ -38,23 +40,24 @@ def polish_kernel(form: StandardForm, start: Iterate, run: Run, precise: bool) -
     """
     alpha, equal = np.clip(start.alpha, 0, form.loss_of().upper), form.sample.equal_rows
     most_rows = min(_MOST_ROWS, math.isqrt(int(run.cache_bytes / _BYTES_PER_ENTRY)))
-    if (near := _near_groups(form, alpha, start.margins, most_rows)) is None:
+    if (near := _near_groups(form, alpha, start, most_rows)) is None:
         return None
     merged = Merged.of(form, equal.among(np.isin(equal.groups, near)))
-    block = _Block.of(merged, alpha, start.offset, precise)
+    block = _Block.of(merged, replace(start, alpha=alpha), precise)
     method, found = SMO.name, None if precise else block.by_smo(run)
     if found is None:
-        method, found = NEWTON, block.by_newton(start.offset, run)
-    iterate = Iterate(None, found[1], block.fixed + merged.share_out(found[0]), start.mu)
+        method, found = NEWTON, block.by_newton(form.offsets.levels(start.offset, start.epsilon), run)
+    offset, epsilon = form.offsets.b_and_epsilon(found[1])
+    iterate = Iterate(None, offset, block.fixed + merged.share_out(found[0]), start.mu, epsilon)
     return Polished(iterate, method, start)
 
 
-def _near_groups(form: StandardForm, alpha: Vector, margins: Vector | None, most_rows: int) -> Indices | None:
+def _near_groups(form: StandardForm, alpha: Vector, start: Iterate, most_rows: int) -> Indices | None:
     """Of the groups of equal rows: the free ones, those on the wrong side, and some of the nearest others."""
     equal, upper = form.sample.equal_rows, form.loss_of().upper
-    if margins is None or len(equal) <= min(_ALL_ROWS_UP_TO, most_rows):
+    if start.margins is None or len(equal) <= min(_ALL_ROWS_UP_TO, most_rows):
         return np.arange(len(equal)) if len(equal) <= most_rows else None
-    deficit = form.targets - margins
+    deficit = form.deficits(start.margins, start.epsilon)
     by_row = np.where((alpha > 0) & (alpha < upper), -np.inf, np.where(alpha > 0, deficit, -deficit))
     clearance = np.full(len(equal), np.inf)
     np.minimum.at(clearance, equal.groups[upper > 0], by_row[upper > 0])
@@ -75,13 +78,18 @@ class _Block:
     targets: Vector  # less what the fixed rows give
     errors: Vector  # of the scores
     fixed: Vector  # the α of every other row
+    unit: float
 
     @classmethod
-    def of(cls, merged: Merged, alpha: Vector, offset: float, precise: bool) -> Self:
-        form, leaders = merged.form, merged.rows.leaders
-        embedding, coefficients = form.sample.embedding, alpha * form.signs
+    def of(cls, merged: Merged, start: Iterate, precise: bool) -> Self:
+        form, leaders, alpha = merged.form, merged.rows.leaders, start.alpha
+        embedding, coefficients, unit = (
+            form.sample.embedding,
+            alpha * form.signs,
+            form.unit(start.offset, start.epsilon),
+        )
         rows, y, block_alpha = embedding.take(leaders), merged.terms.signs.astype(np.float64), merged.merge(alpha)
-        errors, fixed = _score_errors(form, leaders, coefficients, offset), alpha.copy()
+        errors, fixed = _score_errors(form, leaders, coefficients, start.offset), alpha.copy()
         fixed[merged.rows.members] = 0
         K, others = rows.gram(rows), np.flatnonzero(fixed)
         fixed_scores = rows.sums(embedding.take(others), coefficients[others])
@@ -89,39 +97,38 @@ class _Block:
             scores, score_errors = form.sample.precise_sums(leaders, coefficients)
             if np.isfinite(score_errors).all():
                 fixed_scores = scores - K @ (block_alpha * y)  # this takes up the error in K, while α hardly moves
-                rounding = 1 + np.sqrt(np.einsum("ij,ij,j->i", K, K, block_alpha**2)) + np.abs(fixed_scores)
-                errors = score_errors + EPS * rounding
-        targets = merged.terms.targets + _CLEARANCE * errors - y * fixed_scores
-        return cls(merged, K, y, block_alpha, targets, errors, fixed)
+                rounding = np.sqrt(np.einsum("ij,ij,j->i", K, K, block_alpha**2)) + np.abs(fixed_scores)
+                errors = score_errors + EPS * (np.abs(merged.terms.targets) + abs(start.epsilon) + rounding)
+        errors = with_target_errors(form, start.epsilon, errors, leaders)
+        clearance = np.minimum(_CLEARANCE * errors, form.room(start.epsilon, leaders))
+        return cls(merged, K, y, block_alpha, merged.terms.targets + clearance - y * fixed_scores, errors, fixed, unit)
 
-    def by_smo(self, run: Run) -> tuple[Vector, float] | None:
-        """α and the offset, if SMO suits the block and ends it. Even if not, it leaves a better α."""
-        loss, balanced = self.merged.loss, self.merged.form.offsets.balanced
-        if np.count_nonzero((self.alpha > 0) & (self.alpha < loss.upper)) < _SMO_FROM:
+    def by_smo(self, run: Run) -> tuple[Vector, Vector] | None:
+        """α and the levels, if SMO suits the block and ends it. Even if not, it leaves a better α."""
+        if np.count_nonzero((self.alpha > 0) & (self.alpha < self.merged.loss.upper)) < _SMO_FROM:
             return None
-        offset = finish_block(self.K, self.y, self.alpha, self.targets, loss, balanced, float(self.errors.max()), run)
-        return None if offset is None else (self.alpha, offset)
+        goal = max(float(self.errors.max()), _FINEST_VIOLATION * self.unit)
+        levels = finish_block(self.K, self.merged, self.alpha, self.targets, goal, run)
+        return None if levels is None else (self.alpha, levels)
 
-    def by_newton(self, offset: float, run: Run) -> tuple[Vector, float]:
-        """α and the offset. K becomes Q in place, since memory is what limits the block."""
+    def by_newton(self, levels: Vector, run: Run) -> tuple[Vector, Vector]:
+        """α and the levels. K becomes Q in place, since memory is what limits the block."""
         form, Q = self.merged.form, self.K
         Q *= self.y
         Q *= self.y[:, None]
-        zeros = np.zeros(form.offsets.count)
-        gradient = -(self.fixed @ form.offsets.columns(form.signs))  # of the fixed rows' loss, in the offset
         program = Program(
             rows=form.offsets.columns(self.y),
-            penalty=zeros,
+            penalty=np.zeros(len(levels)),
+            prices=-form.offsets.excess(self.fixed, form.signs),  # what the fixed rows leave of the sums
             targets=self.targets,
             loss=self.merged.loss,
             weights=self.merged.terms.weights,
-            lower=np.zeros(0),
+            unit=self.unit,
             gram=DenseGram(Q),
-            background=Background(zeros, gradient, np.diag(zeros)),
             noise=float(np.median(self.errors)) / _ERROR_OVER_NOISE,
         )
-        state, _ = minimise(program, State(zeros + offset, self.alpha, self.alpha), run)
-        return state.alpha, float(state.theta.sum())
+        state, _ = minimise(program, State(levels, self.alpha, self.alpha), run)
+        return state.alpha, state.theta
 
 
 def _score_errors(form: StandardForm, rows: Indices, coefficients: Vector, offset: float) -> Vector:

@@ -10,7 +10,7 @@ from svm_cvx.base.run import Run
 from svm_cvx.standard.cones import Cones
 from svm_cvx.standard.declaration import Declaration
 from svm_cvx.standard.form import StandardForm
-from svm_cvx.standard.points import Answer, Iterate
+from svm_cvx.standard.points import Answer, Iterate, Point
 
 Side = Literal["primal", "dual"]
 
@@ -28,6 +28,7 @@ class Textbook:
     side: Side
     declare: Callable[[Cones], Declaration]
     formulation_of: Callable[[StandardForm], Any]  # the user's kind of problem, on the rows of this form
+    standard_point: Callable[[Point], Point]  # from one in the user's terms
 
 
 @dataclass(frozen=True, eq=False)

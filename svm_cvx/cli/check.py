@@ -13,8 +13,8 @@ from svm_cvx.base.errors import InputError, UnsupportedError
 from svm_cvx.cli.inputs import any_model, read_data
 from svm_cvx.cli.outcome import Outcome, without_infinities
 from svm_cvx.formulations.soft_margin import primal_of
-from svm_cvx.prediction.classifier import Classifier
-from svm_cvx.prediction.model import Model, Training
+from svm_cvx.prediction.model import MARGIN, Model, Training
+from svm_cvx.prediction.predictors import Classifier, Predictor
 
 _CLEAR_SLACK = 0.01  # ten times svm-train's default tolerance, which is all that a row below its bound may have
 _SAME_ALPHA = 1e-6  # relative; older versions of LIBSVM save α with fewer digits
@@ -23,6 +23,11 @@ _SAME_ALPHA = 1e-6  # relative; older versions of LIBSVM save α with fewer digi
 def check(arguments: Namespace) -> Outcome:
     model = any_model(arguments.model)
     training = model.training or Training(math.nan, 1.0, True, True)
+    if not isinstance(model.predictors[0], Classifier) or training.builder != MARGIN or training.parameters:
+        raise UnsupportedError(
+            "check judges classifiers with a hard or a soft margin and the penalty ½‖w‖², and this model is another. "
+            "Use check_kkt in Python."
+        )
     C = training.C if arguments.C is None else arguments.C
     if math.isnan(C):
         raise InputError(f"{arguments.model} does not tell its C. Give it with -C.")
@@ -54,8 +59,8 @@ def check(arguments: Namespace) -> Outcome:
     return Outcome("\n\n".join(notes + texts), without_infinities(record), ok)
 
 
-def _by_pair(model: Model, X: Matrix, y: Vector) -> Iterator[tuple[Classifier, Matrix, Vector]]:
-    for classifier in model.classifiers:
+def _by_pair(model: Model, X: Matrix, y: Vector) -> Iterator[tuple[Predictor, Matrix, Vector]]:
+    for classifier in model.predictors:
         rows = slice(None) if len(model.classes) == 2 else np.isin(y, classifier.classes)
         yield classifier, X[rows], np.ravel(y[rows])
 

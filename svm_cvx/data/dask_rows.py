@@ -17,9 +17,10 @@ _MESSAGE_ROWS = 2**19  # 4 MB of numbers; Dask warns of a graph above 10 MB
 
 
 class DaskRows(Rows):
-    def __init__(self, X: Any, terms: Terms, origin: Vector) -> None:
-        super().__init__(X.rechunk({1: -1}), terms, origin)
-        self._spans = [slice(*ends) for ends in pairwise(np.cumsum([0, *X.chunks[0]]).tolist())]
+    def __init__(self, X: Any, terms: Terms, origin: Vector, base: Vector | None = None) -> None:
+        super().__init__(X.rechunk({1: -1}), terms, origin, base)
+        self._sizes = tuple(self._multiplicity * rows for rows in X.chunks[0])  # in terms
+        self._spans = [slice(*ends) for ends in pairwise(np.cumsum([0, *self._sizes]).tolist())]
 
     @cached_property
     def _chunked_terms(self) -> list[Any]:
@@ -31,10 +32,10 @@ class DaskRows(Rows):
         return list(dask.persist(*map(dask.delayed(_together), *columns)))
 
     def _sent(self, values: Vector) -> list[Any]:
-        """A number for each row, in the chunks of the rows. It travels in messages of a modest size."""
+        """A number for each term, in the chunks of the rows. It travels in messages of a modest size."""
         messages = [da.from_array(values[span], -1, name=False).persist() for span in tiles(len(values), _MESSAGE_ROWS)]
         # Optimising would drop the references that keep the messages on the workers.
-        return list(da.concatenate(messages).rechunk(self._X.chunks[:1]).to_delayed(optimize_graph=False))
+        return list(da.concatenate(messages).rechunk((self._sizes,)).to_delayed(optimize_graph=False))
 
     def scan(self, task: Callable[..., Result], *per_row: Vector) -> Iterator[Result]:
         return (result for results in self._on_chunks(task, list, per_row) for result in results)
@@ -44,19 +45,20 @@ class DaskRows(Rows):
 
     def _on_chunks(self, task: Callable[..., Any], merge: Callable[[Any], Any], per_row: tuple[Vector, ...]) -> Any:
         self.passes += 1
-        shared = dask.delayed(_Pass(task, merge, self.origin), traverse=False)
+        shared = dask.delayed(_Pass(task, merge, self._subtracted), traverse=False)
         chunks = self._X.to_delayed().ravel()
         parts = zip(self._spans, chunks, self._chunked_terms, *map(self._sent, per_row), strict=True)
         jobs = [
-            dask.delayed(_scan_chunk)(shared, chunk, terms, span.start, *values)
+            dask.delayed(_scan_chunk)(shared, chunk, terms, span.start, span.stop, *values)
             for span, chunk, terms, *values in parts
             if span.stop > span.start
         ]
         return dask.compute(*jobs)
 
     def take(self, indices: Indices) -> Matrix:
-        stored = stack_rows(list(self.scan(lambda block: block.stored[block.within(indices)])))
-        return shifted(stored, self.origin)
+        times = self._multiplicity
+        stored = stack_rows(list(self.scan(lambda block: block.stored[block.within(indices) // times])))
+        return shifted(stored, self._subtracted)
 
 
 class _Pass:
@@ -70,7 +72,7 @@ def _together(*columns: Any) -> tuple[Any, ...]:
     return columns
 
 
-def _scan_chunk(shared: _Pass, X: Matrix, columns: tuple[Any, ...], start: int, *per_row: Vector) -> Any:
-    blocks = split(X, Terms(*(np.broadcast_to(values, X.shape[0]) for values in columns)), shared.origin, start)
+def _scan_chunk(shared: _Pass, X: Matrix, columns: tuple[Any, ...], start: int, stop: int, *per_row: Vector) -> Any:
+    blocks = split(X, Terms(*(np.broadcast_to(values, stop - start) for values in columns)), shared.origin, start)
     with np.errstate(all="ignore"):
         return shared.merge(run_on(block, shared.task, per_row, start) for block in blocks)

@@ -55,6 +55,11 @@ class EqualRows:
     def __len__(self) -> int:
         return len(self.leaders)
 
+    def repeated(self, times: int) -> "EqualRows":
+        """For rows that have so many terms each. The first terms of equal rows are equal, and so on."""
+        parts = (self.members, self.groups, self.leaders)
+        return EqualRows(*((times * part[:, None] + np.arange(times)).ravel() for part in parts))
+
     def among(self, is_kept: Vector) -> "EqualRows":
         """The groups of some members only."""
         if is_kept.all():

@@ -25,7 +25,7 @@ from svm_cvx.base.arrays import (
 from svm_cvx.base.extended import add_dot
 from svm_cvx.base.roundoff import roundoff
 from svm_cvx.base.threads import in_parallel
-from svm_cvx.data.terms import Terms
+from svm_cvx.data.terms import Repeated, Terms, multiplicity
 from svm_cvx.data.validation import LARGEST_VALUE, is_dask, is_streamed, require_finite
 
 Result = TypeVar("Result")
@@ -36,12 +36,13 @@ _PROBES = 41  # rows: enough for a column's median, and for its spread without t
 _FAR = 16  # spreads from zero: nearer columns cancel under four bits
 
 
-def far_origin(X: Matrix) -> Vector:
-    """A typical value for each column that lies far from zero for its spread, and 0 for the others.
+def far_origin(X: Matrix, spreads: float = _FAR) -> Vector:
+    """A typical value for each column that lies more than so many spreads from zero, and 0 for the others.
 
     Subtracting it saves the digits that such columns would cancel. They are full, so sparsity survives.
     """
     probe = X[np.linspace(0, X.shape[0] - 1, min(X.shape[0], _PROBES)).astype(np.intp)]
+    probe = probe.compute() if is_dask(probe) else probe
     origin = np.zeros(X.shape[1])
     columns: Indices | slice = slice(None)
     if sparse.issparse(probe):
@@ -52,8 +53,8 @@ def far_origin(X: Matrix) -> Vector:
     middle = values[len(values) // 2]
     with np.errstate(invalid="ignore"):
         spread = values[-1 - trim] - values[trim]
-    # Indicator columns have no spread, but cancel nothing either.
-    far = (np.abs(middle) > _FAR * spread) & ((spread > 0) | (np.abs(middle) > 1))
+        # Indicator columns have no spread, but cancel nothing either.
+        far = (np.abs(middle) > spreads * spread) & ((spread > 0) | (np.abs(middle) > bool(spreads)))
     origin[columns] = np.where(far, middle, 0.0)
     return origin
 
@@ -69,7 +70,7 @@ def shifted(X: Matrix, origin: Vector) -> Matrix:
 
 @dataclass(frozen=True)
 class Block:
-    """Consecutive rows as they are stored."""
+    """Consecutive rows as they are stored. `start` and all indices count terms."""
 
     stored: Matrix
     terms: Terms
@@ -77,8 +78,12 @@ class Block:
     origin: Vector
 
     def load(self, rows: Indices | None = None) -> Matrix:
-        """The rows in float64, measured from the origin."""
-        return shifted(self.stored if rows is None else self.stored[rows], self.origin)
+        """A row for each term, in float64, measured from the origin. For all terms, that is an operator."""
+        times = multiplicity(self.stored, self.terms)
+        if rows is not None:
+            return shifted(self.stored[rows // times], self.origin)
+        X = shifted(self.stored, self.origin)
+        return X if times == 1 else Repeated(X, times)
 
     def within(self, indices: Indices) -> Indices:
         """Those of the sample's sorted `indices` that lie in this block, counted from its start."""
@@ -91,7 +96,11 @@ def split(X: Matrix, terms: Terms, origin: Vector, start: int = 0) -> list[Block
     count = entries(X) // max(BLOCK_ENTRIES, _ROWS_A_SUM * n)
     if count <= 1:
         return [Block(X, terms, start, origin)]
-    return [Block(X[t], terms.take(t), start + t.start, origin) for t in tiles(m, -(-m // count))]
+    k = multiplicity(X, terms)
+    return [
+        Block(X[t], terms.take(slice(k * t.start, k * t.stop)), start + k * t.start, origin)
+        for t in tiles(m, -(-m // count))
+    ]
 
 
 def run_on(block: Block, task: Callable[..., Result], per_row: tuple[Vector, ...], first: int = 0) -> Result:
@@ -107,17 +116,19 @@ class Rows:
     """Rows in an array, sparse array or memory map, measured from `origin`.
 
     Solvers work with the offset at that origin, b + w·origin; `local_offset` and `user_offset` convert.
+    Where there is a `base`, the problem itself is posed on X − base. Indices count terms.
     """
 
-    def __init__(self, X: Matrix, terms: Terms, origin: Vector) -> None:
-        self.shape: tuple[int, int] = X.shape
+    def __init__(self, X: Matrix, terms: Terms, origin: Vector, base: Vector | None = None) -> None:
+        self.shape: tuple[int, int] = len(terms), X.shape[1]
         self.origin = origin
         self.passes = 0
-        self._X, self._terms = X, terms
+        self._X, self._terms, self._multiplicity = X, terms, multiplicity(X, terms)
+        self._subtracted = origin if base is None else origin + base
 
     @cached_property
     def _blocks(self) -> list[Block]:
-        X, origin = self._X, self.origin
+        X, origin = self._X, self._subtracted
         # Shift once, rather than on each pass, where that is slow to repeat or cheap to keep.
         if sparse.issparse(X) or (entries(X) <= 2 * BLOCK_ENTRIES and not is_streamed(X)):
             X, origin = shifted(X, origin), np.zeros_like(origin)
@@ -142,10 +153,10 @@ class Rows:
         return values, total
 
     def take(self, indices: Indices) -> Matrix:
-        """The rows at the sorted `indices`, in memory."""
-        if len(indices) == self.shape[0]:
-            return shifted(self._X, self.origin)
-        return shifted(self._X[indices], self.origin)
+        """The rows of the terms at the sorted `indices`, in memory."""
+        if len(indices) == self.shape[0] and self._multiplicity == 1:
+            return shifted(self._X, self._subtracted)
+        return shifted(self._X[indices // self._multiplicity], self._subtracted)
 
     def scores(self, w: Vector) -> Vector:
         return self.gather(lambda block: (block.load() @ w, 0.0))[0]
@@ -170,12 +181,12 @@ class Rows:
 
     @cached_property
     def _score_roundoff(self) -> float:
-        return roundoff(terms_per_row(self._X) + int(np.count_nonzero(self.origin)) + 1)
+        return roundoff(terms_per_row(self._X) + int(np.count_nonzero(self._subtracted)) + 1)
 
     def score_error(self, w: Vector, local_offset: float, extents: Vector | None = None) -> float:
         """How far round-off can move the computed score of any row, or of any within these `extents`."""
         extents = self.extents if extents is None else extents
-        return self._score_roundoff * float(extents @ np.abs(w) + abs(local_offset))
+        return self._score_roundoff * float(extents @ np.abs(w) + abs(local_offset)) if w.any() else 0.0
 
     def local_offset(self, w: Vector, b: float) -> float:
         return add_dot(b, w, self.origin)
@@ -184,17 +195,17 @@ class Rows:
         return add_dot(local_offset, -w, self.origin)
 
 
-def rows_of(X: Matrix, terms: Terms, origin: Vector) -> Rows:
+def rows_of(X: Matrix, terms: Terms, origin: Vector, base: Vector | None = None) -> Rows:
     if not is_dask(X):
-        return Rows(X, terms, origin)
+        return Rows(X, terms, origin, base)
     from svm_cvx.data.dask_rows import DaskRows
 
-    return DaskRows(X, terms, origin)
+    return DaskRows(X, terms, origin, base)
 
 
 def _checked_extents(block: Block) -> Vector:
     with np.errstate(invalid="ignore"):
-        extents = column_extents(block.load())
+        extents = column_extents(shifted(block.stored, block.origin))
     if not extents.max() <= LARGEST_VALUE:
         require_finite(block.stored, block.start)
     return extents

@@ -5,14 +5,17 @@ from typing import Self
 
 import numpy as np
 
-from svm_cvx.base.arrays import Indices, Vector
+from svm_cvx.base.arrays import Indices, Matrix, Vector
 
 
 @dataclass(frozen=True, eq=False)
 class Terms:
-    """Row i costs weightᵢ·loss(targetᵢ − signᵢ·f(xᵢ)). A value that all rows share is stored once, as a broadcast."""
+    """Term i costs weightᵢ·loss(targetᵢ − signᵢ·f(xᵢ)). A value that all share is stored once, as a broadcast.
 
-    signs: Vector  # ±1, one byte a row
+    A row has one term, or in regression two, which then follow each other.
+    """
+
+    signs: Vector  # ±1, one byte a term
     targets: Vector
     weights: Vector
 
@@ -33,6 +36,40 @@ class Terms:
     def take(self, rows: Indices | slice) -> "Terms":
         return Terms(self.signs[rows], self.targets[rows], self.weights[rows])
 
-    def deficits(self, scores: Vector) -> Vector:
-        """How far each margin yᵢf(xᵢ) falls short of its target."""
-        return self.targets - self.signs * scores
+    def deficits(self, scores: Vector, epsilon: float = 0.0) -> Vector:
+        """How far each margin yᵢf(xᵢ) falls short of its target, less ε."""
+        deficits = self.targets - self.signs * scores
+        return deficits - epsilon if epsilon else deficits
+
+
+def multiplicity(X: Matrix, terms: Terms) -> int:
+    """How many terms each row has."""
+    return len(terms) // X.shape[0] if X.shape[0] else 1
+
+
+def by_row(values: Vector, multiplicity: int) -> Vector:
+    """The sum over each row's terms."""
+    return sum((values[k::multiplicity] for k in range(1, multiplicity)), values[::multiplicity])
+
+
+@dataclass(frozen=True, eq=False)
+class Repeated:
+    """A matrix with each row once for each of its terms. Only `[]` makes the copies."""
+
+    X: Matrix
+    times: int
+    is_transposed: bool = False
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        return self.times * self.X.shape[0], self.X.shape[1]
+
+    @property
+    def T(self) -> "Repeated":
+        return Repeated(self.X, self.times, not self.is_transposed)
+
+    def __matmul__(self, values: Vector) -> Vector:
+        return self.X.T @ by_row(values, self.times) if self.is_transposed else (self.X @ values).repeat(self.times)
+
+    def __getitem__(self, terms: Indices) -> Matrix:
+        return self.X[terms // self.times]

@@ -26,6 +26,14 @@ def number(value: Any, name: str, *, at_least: float = -math.inf, above: float =
     raise InputError(f"{name} is {value!r}, but it must be a finite number{bound}. {remedy}".strip())
 
 
+def share(value: Any, name: str, may_be_1: bool = True) -> float:
+    if isinstance(value, Real) and (0 < float(value) < 1 or (may_be_1 and value == 1)):
+        return float(value)
+    raise InputError(
+        f"{name} is {value!r}, but it is a share of the rows, and must be in (0, 1{']' if may_be_1 else ')'}."
+    )
+
+
 def whole_number(value: Any, name: str, *, at_least: int) -> int:
     if not number(value, name, at_least=at_least).is_integer():
         raise InputError(f"{name} is {value!r}, but it must be a whole number.")
@@ -169,6 +177,32 @@ def labels(y: Any, rows: int) -> tuple[Vector, Vector]:
     return read_only(classes), read_only(2 * positive.view(np.int8) - 1)
 
 
+def targets(y: Any, rows: int) -> Vector:
+    """A finite number for each row."""
+    given = label_array(y)
+    if given.shape != (rows,):
+        raise InputError(f"X has {rows} rows, but y has shape {given.shape}. Give one target for each row.")
+    if given.dtype.kind in "OUS":
+        given = np.array([_target(value, row) for row, value in enumerate(given.tolist())])
+    values = vector(given, "y")
+    if not (is_fine := np.abs(values) <= LARGEST_VALUE).all():
+        row = int(is_fine.argmin())
+        raise InputError(
+            f"y has {'NaN' if np.isnan(values[row]) else values[row]} at row {row}, but a target must be a finite "
+            f"number below {LARGEST_VALUE:g}. Correct it or drop the row."
+        )
+    return read_only(values)
+
+
+def _target(value: Any, row: int) -> float:
+    try:
+        return float(value)
+    except (TypeError, ValueError, OverflowError):
+        raise InputError(
+            f"y has {value!r} at row {row}, but a target must be a finite number. Correct it or drop the row."
+        ) from None
+
+
 def _require_present(y: Vector) -> None:
     if y.dtype.kind in "fmM":
         missing = ~np.isfinite(y)
@@ -194,6 +228,14 @@ def row_weights(sample_weight: Any, rows: int) -> Vector:
             "Use 0 to leave a row out."
         )
     return read_only(given)
+
+
+def some_weights(sample_weight: Any, rows: int) -> Vector:
+    """Row weights that leave some row in."""
+    given = row_weights(sample_weight, rows)
+    if sample_weight is not None and rows and not given.any():
+        raise InputError("Every sample_weight is zero. Give some rows a positive weight.")
+    return given
 
 
 def weights(sample_weight: Any, signs: Vector, classes: Vector) -> Vector:

@@ -5,7 +5,7 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from types import MappingProxyType
-from typing import Any, Self
+from typing import Any, ClassVar, Self
 
 import cvxpy as cp
 import numpy as np
@@ -18,44 +18,48 @@ from svm_cvx.base.errors import InputError, UnsupportedError
 from svm_cvx.base.run import Run
 from svm_cvx.data import validation
 from svm_cvx.data.own_rows import OwnRows, copy_for_user
-from svm_cvx.formulations.diagnosis import diagnose, require_classifier_of_alpha
+from svm_cvx.formulations.diagnosis import diagnose, require_w_of_alpha
 from svm_cvx.formulations.symbols import Symbols
 from svm_cvx.formulations.user_constraints import at_present_values, read_constraints
 from svm_cvx.formulations.warm_start import starting_point, warn_of_cold_start
 from svm_cvx.kernels.named import Kernel
 from svm_cvx.kkt.report import KKTReport
+from svm_cvx.prediction.model import MARGIN
 from svm_cvx.solution import Solution, deliver
 from svm_cvx.solving import pipeline
 from svm_cvx.solving.options import DEFAULT_TOL, checked_tol, new_run
 from svm_cvx.solving.outcome import Outcome, Provenance, status_of
 from svm_cvx.standard.cones import Cones
 from svm_cvx.standard.constraints import Constraints
-from svm_cvx.standard.declaration import Declaration
-from svm_cvx.standard.form import StandardForm
+from svm_cvx.standard.declaration import Declaration, explicit_rows
+from svm_cvx.standard.form import Notation, StandardForm
 from svm_cvx.standard.losses import Loss
-from svm_cvx.standard.offsets import offsets_for
-from svm_cvx.standard.penalty import SquaredNorm
+from svm_cvx.standard.offsets import Offsets, offsets_for
+from svm_cvx.standard.penalty import Penalty
 from svm_cvx.standard.points import Iterate, Point
 from svm_cvx.standard.sample import Sample
 
 
-@dataclass(frozen=True, eq=False, repr=False)
+@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
 class Formulation(ABC):
-    """A textbook problem on a sample. Builders such as `soft_margin_primal` make them."""
+    """A textbook problem on a sample. Builders such as `soft_margin_primal` and `svr` make them."""
 
     sample: Sample
-    classes: Vector  # the labels that stand for −1 and +1
-    fit_intercept: bool
-    user_constraints: Constraints
-    C: float  # inf for the hard margin
-    p: float
+    classes: Any = None  # the labels that stand for −1 and +1; None in regression
+    fit_intercept: bool = True
+    C: Any = None  # inf for the hard margin, and None where there is none
+    p: float = 1.0
+    l1: float = 0.0
+    l2: float = 1.0
     side: Side = "primal"
+    added_constraints: Constraints | None = None
 
     # What each formulation states.
 
-    @property
-    @abstractmethod
-    def name(self) -> str: ...
+    title: ClassVar[str]
+    builder: ClassVar[str] = MARGIN  # its name in a saved model
+    parameter_names: ClassVar[tuple[str, ...]]  # a path varies the first
+    solution_type: ClassVar[type[Solution]] = Solution
 
     @abstractmethod
     def _primal(self, t: Symbols) -> Declaration: ...
@@ -66,30 +70,79 @@ class Formulation(ABC):
     @abstractmethod
     def _loss(self) -> Loss: ...
 
+    @abstractmethod
+    def _target_size(self) -> float: ...
+
+    # What it states only if it differs from the soft margin.
+
+    def _offsets(self) -> Offsets:
+        return offsets_for(self.fit_intercept)
+
+    def _constraints(self) -> Constraints:
+        return self.user_constraints
+
+    def _notation(self) -> Notation:
+        return Notation()
+
+    def standard_point(self, point: Point) -> Point:
+        """The user's numbers, as the standard form has them."""
+        return point
+
+    def standard_slacks(self, point: Point, xi: Vector | None, beta: Vector | None) -> tuple[Any, Any]:
+        """Likewise ξ and β, which go with this standard point."""
+        return xi, beta
+
+    def why_constant(self, solution: Solution) -> str | None:
+        """The cause of an optimum with w = 0, as a sentence. None if that is no fault."""
+        if self.C == 0:
+            return "C is 0."
+        if self.l1:
+            return f"l1 = {self.l1:g} outweighs what any feature gains at C = {self.C:g}. Lower l1, or raise C."
+        if len(self.user_constraints):
+            return "No w within your constraints lowers the loss."
+        return "No w lowers the loss: these features do not help, at least with this kernel."
+
     # What follows from that.
 
     @classmethod
-    def of(cls, X: Any, y: Any, sample_weight: Any, kernel: Any, fit_intercept: Any, **parameters: Any) -> Self:
-        """The primal on the user's data, validated."""
+    def on(cls, sample: Sample, fit_intercept: Any, **fields: Any) -> Self:
+        """The primal, where b is free of charge or absent."""
         if fit_intercept not in (True, False):
             raise InputError(f"fit_intercept is {fit_intercept!r}, but it must be True or False.")
-        sample = Sample.of(X, kernel)
-        classes, signs = validation.labels(y, len(sample))
-        terms = replace(sample.terms, signs=signs, weights=validation.weights(sample_weight, signs, classes))
-        sample = replace(sample, terms=terms, may_shift=offsets_for(fit_intercept).absorb_shift).validated()
-        return cls(sample, classes, bool(fit_intercept), Constraints.none(sample.X.shape[1]), **parameters)
+        sample = replace(sample, may_shift=bool(fit_intercept)).validated()
+        return cls(sample=sample, fit_intercept=bool(fit_intercept), **fields)
 
     @cached_property
     def standard_form(self) -> StandardForm:
-        offsets = offsets_for(self.fit_intercept)
-        return StandardForm(self.sample, self._loss(), offsets, SquaredNorm(), self.user_constraints)
+        parts = self._loss(), self._offsets(), Penalty(self.l1, self.l2), self._constraints()
+        return StandardForm(self.sample, *parts, self._target_size(), self._notation())
+
+    @cached_property
+    def user_constraints(self) -> Constraints:
+        return Constraints.none(self.sample.X.shape[1]) if self.added_constraints is None else self.added_constraints
+
+    @property
+    def parameters(self) -> dict[str, float]:
+        """By name. l1 and l2 are left out where they make the plain ½‖w‖²."""
+        names = self.parameter_names + ("l1", "l2") * ((self.l1, self.l2) != (0, 1))
+        return {name: getattr(self, name) for name in names}
+
+    @cached_property
+    def total_weight(self) -> float:
+        return float(self.sample_weight.sum())
 
     @property
     def textbook(self) -> Textbook:
-        return Textbook(self.side, lambda cones: self._declare(self._symbols(cones)), self._on_rows_of)
+        return Textbook(
+            self.side,
+            lambda cones: self._declare(self._symbols(cones)),
+            self._on_rows_of,
+            self.standard_point,
+        )
 
     def _symbols(self, cones: Cones) -> Symbols:
-        return Symbols.of(self.sample, self.fit_intercept, self.user_constraints, cones)
+        data = explicit_rows(self.sample), np.array(self.y), np.array(self.sample_weight)
+        return Symbols(*data, self.fit_intercept, Penalty(self.l1, self.l2), self.user_constraints, cones)
 
     def _declare(self, symbols: Symbols) -> Declaration:
         return self._primal(symbols) if self.side == "primal" else self._dual(symbols)
@@ -108,13 +161,18 @@ class Formulation(ABC):
     # What users see.
 
     @property
+    def name(self) -> str:
+        values = ", ".join(f"{name}={value:g}" for name, value in self.parameters.items())
+        return f"{self.title} {self.side}" + f" ({values})" * bool(values)
+
+    @property
     def X(self) -> Matrix:
         X = self.sample.X
         return copy_for_user(X) if isinstance(X, OwnRows) else X
 
     @property
     def y(self) -> Vector:
-        """The labels as −1 and +1."""
+        """The labels as −1 and +1, or in regression the targets."""
         return read_only(self.sample.terms.signs.astype(np.float64))
 
     @property
@@ -160,7 +218,7 @@ class Formulation(ABC):
         if self.side != "primal" or not self.sample.is_linear:
             raise UnsupportedError("Constraints on w need a linear primal. Use kernel='linear' and .primal().")
         more = read_constraints(f, self.sample.X.shape[1], self.sample.feature_names or ())
-        return replace(self, user_constraints=self.user_constraints + more)
+        return replace(self, added_constraints=self.user_constraints + more)
 
     def solve(
         self,
@@ -180,7 +238,7 @@ class Formulation(ABC):
         the working set and the polish. An uncertified result raises `NotCertifiedError`, unless `strict=False`.
         """
         formulation = as_it_stands(self)
-        start = starting_point(formulation.standard_form, warm_start)
+        start = starting_point(formulation.standard_form, warm_start, formulation.standard_point)
         warn_of_cold_start(backend, warm_start)
         run = new_run(tol, time_limit, raw, progress, solver_options)
         return deliver(solved(formulation, backend, run, start), strict)
@@ -198,18 +256,17 @@ class Formulation(ABC):
         formulation, point, solver = as_it_stands(self), Point(w, b, alpha, multipliers), None
         if all(part is None for part in (w, b, alpha, multipliers)):
             point, solver = self._solved_point()
-        verdict = diagnose(formulation.standard_form, self.classes, point, checked_tol(tol))
-        return Solution(formulation, Outcome(status_of(verdict), verdict, Provenance("given", solver, self.side)))
+        verdict = diagnose(formulation.standard_form, self.classes, formulation.standard_point(point), checked_tol(tol))
+        outcome = Outcome(status_of(verdict), verdict, Provenance("given", solver, self.side))
+        return self.solution_type(formulation, outcome)
 
     def _solved_point(self) -> tuple[Point, str | None]:
         """What the variables hold, and the solver's name if they have it from `problem` itself."""
         declaration = self._declaration
-        if (answer := declaration.answer(self.sample.is_linear)) is None:
-            raise InputError("The problem holds no solution. Call .problem.solve() first, or give w or alpha.")
-        solver = declaration.last_solver()
+        point, solver = declaration.point(self.standard_form), declaration.last_solver()
         if solver is None and not self.sample.is_linear:
-            require_classifier_of_alpha(declaration, self._users_symbols)
-        return Point(answer.w, answer.b, answer.alpha, self.user_constraints.unflatten(answer.mu)), solver
+            require_w_of_alpha(declaration, self._users_symbols.X, self.sample.single.terms.signs)
+        return point, solver
 
     def __repr__(self) -> str:
         m, n = self.sample.X.shape
@@ -220,7 +277,7 @@ def as_it_stands(formulation: Formulation) -> Formulation:
     """With its constraints' parameters fixed at their present values."""
     if not formulation.user_constraints.written:
         return formulation
-    return replace(formulation, user_constraints=at_present_values(formulation.user_constraints))
+    return replace(formulation, added_constraints=at_present_values(formulation.user_constraints))
 
 
 def solved(
@@ -233,7 +290,7 @@ def solved(
     """The best checked point, certified or not."""
     task = Task(formulation.standard_form, textbook or formulation.textbook, run or new_run(), start)
     try:
-        return Solution(formulation, pipeline.solve(task, plan(task.form, chosen(backend), task.run)))
+        return formulation.solution_type(formulation, pipeline.solve(task, plan(task.form, chosen(backend), task.run)))
     finally:
         task.run.close()
 
@@ -253,5 +310,10 @@ def check_kkt(
 
     The report is true only if it certifies. Where one common slip explains a failure, its notes name it.
     """
-    form, point = as_it_stands(formulation).standard_form, Point(w, b, alpha, multipliers)
-    return diagnose(form, formulation.classes, point, checked_tol(tol), xi, beta).report
+    formulation, tol = as_it_stands(formulation), checked_tol(tol)
+    point, rows = formulation.standard_point(Point(w, b, alpha, multipliers)), formulation.sample.X.shape[0]
+    xi = None if xi is None else validation.vector(xi, "xi", rows)
+    beta = None if beta is None else validation.vector(beta, "beta", rows)
+    if xi is not None or beta is not None:
+        xi, beta = formulation.standard_slacks(point, xi, beta)
+    return diagnose(formulation.standard_form, formulation.classes, point, tol, xi, beta).report

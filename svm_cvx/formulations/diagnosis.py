@@ -3,15 +3,12 @@
 import math
 from collections.abc import Iterator
 from dataclasses import replace
-from typing import Any
 
 import numpy as np
 
-from svm_cvx.base.arrays import Vector
+from svm_cvx.base.arrays import Matrix, Vector
 from svm_cvx.base.errors import InputError
 from svm_cvx.base.threads import serial_blas
-from svm_cvx.data import validation
-from svm_cvx.formulations.symbols import Symbols
 from svm_cvx.kkt.checker import Verdict, examine
 from svm_cvx.kkt.completion import check_point
 from svm_cvx.kkt.evidence import as_given
@@ -31,11 +28,8 @@ Slip = tuple[str, StandardForm, Point]  # what went wrong, and the problem and p
 
 
 def diagnose(
-    form: StandardForm, classes: Vector, point: Point, tol: float, xi: Any = None, beta: Any = None
+    form: StandardForm, classes: Vector, point: Point, tol: float, xi: Vector | None = None, beta: Vector | None = None
 ) -> Verdict:
-    m = len(form.sample)
-    xi = None if xi is None else validation.vector(xi, "xi", m)
-    beta = None if beta is None else validation.vector(beta, "beta", m)
     with serial_blas(), np.errstate(all="ignore"):
         verdict = check_point(form, point, tol, xi, beta)
         if verdict.report.ok or "finite" in verdict.report.conditions:
@@ -61,7 +55,7 @@ def _slip(form: StandardForm, classes: Vector, point: Point, verdict: Verdict) -
         None if point.multipliers is None else form.constraints.unflatten(answer.mu),
     )
     slips = [*_wrong_signs(form, classes, given), *_wrong_problems(form, given)]
-    if given.b is not None and form.offsets.count:
+    if given.b is not None and form.offsets.has_b:
         slips.append(("Only b is wrong. Leave it out, and the best one is derived.", form, replace(given, b=None)))
     for sentence, problem, mended in slips:
         if _is_promising(problem, mended, verdict) and check_point(problem, mended, enough).report.ok:
@@ -82,14 +76,18 @@ def _is_promising(form: StandardForm, point: Point, failed: Verdict) -> bool:
 
 
 def _wrong_signs(form: StandardForm, classes: Vector, given: Point) -> Iterator[Slip]:
-    if given.b:
+    if given.b and form.notation.factor == 1:  # a ball has R² in its place
         yield "b has the wrong sign: here f(x) = w·x + b, and LIBSVM's rho is −b.", form, replace(given, b=-given.b)
-    if given.w is not None:
+    if given.w is not None and form.sample.multiplicity == 1 and not form.offsets.balance:
         sentence = f"The classes are swapped: y = +1 is the label {classes[1]}. Negate w and b."
         yield sentence, form, replace(given, w=-given.w, b=given.b and -given.b)
     if given.alpha is not None and given.alpha.min() < 0:
         sentence = "α has signs, as αᵢyᵢ or scikit-learn's dual_coef_ does. Give its absolute values."
         yield sentence, form, replace(given, alpha=np.abs(given.alpha))
+    if given.alpha is not None and form.offsets.mass and not form.target_size and (total := given.alpha.sum()) > 0:
+        sentence, factor = "The numbers are divided by ρ, as LIBSVM's are. Here Σαᵢ = νS.", form.offsets.mass / total
+        w, b = (None if part is None else factor * part for part in (given.w, given.b))
+        yield sentence, form, replace(given, w=w, b=b, alpha=factor * given.alpha)
     if given.multipliers:
         sentence = "The multipliers have the wrong sign: here w = Σαᵢyᵢxᵢ − Aᵀμ."
         yield sentence, form, replace(given, multipliers=[-part for part in given.multipliers])
@@ -97,14 +95,14 @@ def _wrong_signs(form: StandardForm, classes: Vector, given: Point) -> Iterator[
 
 def _wrong_problems(form: StandardForm, given: Point) -> Iterator[Slip]:
     """Problems that the dual is often mistaken for."""
-    if given.alpha is None:
+    if given.alpha is None or not form.is_margin_problem:
         return
     loss, weights = form.loss, form.weights
-    if form.offsets.balanced:
+    if form.offsets.has_b:
         sentence = "α solves the dual without Σαᵢyᵢ = 0, which has no offset. Add that constraint."
     else:
         sentence = "α solves the dual with Σαᵢyᵢ = 0, which has an offset. Drop that constraint."
-    yield sentence, form.with_offsets(offsets_for(not form.offsets.balanced)), replace(given, b=None)
+    yield sentence, form.with_offsets(offsets_for(not form.offsets.has_b)), replace(given, b=None)
     if loss.allows_slack and weights.all():
         sentence = f"α solves the hard margin's dual: {'α ≤ C' if loss.has_box else 'Σφᵢ(αᵢ)'} is missing."
         yield sentence, replace(form, loss=Hard()), given
@@ -115,11 +113,11 @@ def _wrong_problems(form: StandardForm, given: Point) -> Iterator[Slip]:
         yield sentence.strip(), replace(form, loss=Hinge(C)), given
 
 
-def require_classifier_of_alpha(declaration: Declaration, t: Symbols) -> None:
+def require_w_of_alpha(declaration: Declaration, X: Matrix, signs: Vector) -> None:
     """With a kernel only α is read back. A user's variant of the problem may have a w that its α does not give."""
     answer = declaration.answer()
     assert answer is not None and answer.w is not None
-    v = t.X.T @ (answer.alpha * t.y)
+    v = X.T @ (answer.alpha * signs)
     lengths = np.linalg.norm([answer.w, v], axis=1)
     if np.linalg.norm(answer.w - v) > _ANOTHER_CLASSIFIER * lengths.max():
         raise InputError(

@@ -6,16 +6,15 @@ from typing import Any
 import cvxpy as cp
 
 from svm_cvx.formulations.base import Formulation
+from svm_cvx.formulations.classification import Classification
 from svm_cvx.formulations.symbols import Symbols
 from svm_cvx.kernels.named import Kernel
 from svm_cvx.standard.declaration import Declaration
 from svm_cvx.standard.losses import Hard, Loss
 
 
-class HardMargin(Formulation):
-    @property
-    def name(self) -> str:
-        return f"hard {self.side}"
+class HardMargin(Classification):
+    title, parameter_names = "hard", ()
 
     def _primal(self, t: Symbols) -> Declaration:
         """min ½‖w‖²  subject to  yᵢ(w·xᵢ + b) ≥ 1."""
@@ -28,8 +27,9 @@ class HardMargin(Formulation):
 
     def _dual(self, t: Symbols) -> Declaration:
         """max Σαᵢ − ½‖w‖²  subject to  w = Σαᵢyᵢxᵢ,  α ≥ 0  and  Σαᵢyᵢ = 0."""
-        w, alpha = t.w(), t.per_row("alpha")
-        return Declaration.of(cp.Maximize(cp.sum(alpha) - cp.sum_squares(w) / 2), **t.dual_constraints(w, alpha))
+        alpha = t.per_row("alpha")
+        half_squared_norm, constraints = t.dual_of(cp.multiply(t.y, alpha))
+        return Declaration.of(cp.Maximize(cp.sum(alpha) - half_squared_norm), **constraints, nonnegative=alpha >= 0)
 
     def _loss(self) -> Loss:
         return Hard()

@@ -7,32 +7,36 @@ import cvxpy as cp
 
 from svm_cvx.data import validation
 from svm_cvx.formulations.base import Formulation
+from svm_cvx.formulations.classification import Classification
 from svm_cvx.formulations.hard_margin import hard_margin_primal
+from svm_cvx.formulations.parameters import checked_exponent, checked_penalty
 from svm_cvx.formulations.symbols import Symbols
 from svm_cvx.kernels.named import Kernel
 from svm_cvx.standard.declaration import Declaration
 from svm_cvx.standard.losses import Loss, power_loss
 
 
-class SoftMargin(Formulation):
-    @property
-    def name(self) -> str:
-        return f"soft {self.side} (C={self.C:g}, p={self.p:g})"
+class SoftMargin(Classification):
+    title, parameter_names = "soft", ("C", "p")
 
     def _primal(self, t: Symbols) -> Declaration:
-        """min ½‖w‖² + Σ Cᵢξᵢᵖ  subject to  yᵢ(w·xᵢ + b) ≥ 1 − ξᵢ  and  ξ ≥ 0."""
+        """min Ω(w) + Σ Cᵢξᵢᵖ  subject to  yᵢ(w·xᵢ + b) ≥ 1 − ξᵢ  and  ξ ≥ 0."""
         w, b, xi = t.w(), t.b(), t.per_row("xi")
         return Declaration.of(
-            cp.Minimize(cp.sum_squares(w) / 2 + self.C * (t.s @ t.cones.power(xi, self.p))),
+            cp.Minimize(t.Omega(w) + self.C * (t.s @ t.cones.power(xi, self.p))),
             margin=cp.multiply(t.y, t.X @ w + b) >= 1 - xi,
             slack=xi >= 0,
             **t.constraints.declared(w),
         )
 
     def _dual(self, t: Symbols) -> Declaration:
-        """The hard margin's, with the box αᵢ ≤ Cᵢ for p = 1, and less the conjugate Σφᵢ(αᵢ) for p > 1."""
-        w, alpha, C, p = t.w(), t.per_row("alpha"), self.C, self.p
-        objective, constraints = cp.sum(alpha) - cp.sum_squares(w) / 2, t.dual_constraints(w, alpha)
+        """max Σαᵢ − Ω*(Σαᵢyᵢxᵢ)  subject to  α ≥ 0  and  Σαᵢyᵢ = 0.
+
+        p = 1 adds the box αᵢ ≤ Cᵢ, and p > 1 takes away the conjugate Σφᵢ(αᵢ).
+        """
+        alpha, C, p = t.per_row("alpha"), self.C, self.p
+        conjugate, constraints = t.dual_of(cp.multiply(t.y, alpha))
+        objective, constraints = cp.sum(alpha) - conjugate, constraints | {"nonnegative": alpha >= 0}
         if p == 1:
             return Declaration.of(cp.Maximize(objective), **constraints, box=alpha <= C * t.s)
         # φᵢ(α) = (p − 1)·Cᵢ·(α / pCᵢ)^q, where α = pCᵢ·ratio. For Cᵢ = 0 that leaves α = 0.
@@ -53,14 +57,19 @@ def soft_margin_primal(
     *,
     C: float = 1.0,
     p: float = 1.0,
+    l1: float = 0.0,
+    l2: float = 1.0,
     sample_weight: Any = None,
     kernel: Kernel = "linear",
     fit_intercept: bool = True,
 ) -> Formulation:
-    """min ½‖w‖² + C·Σ sᵢξᵢᵖ subject to yᵢf(xᵢ) ≥ 1 − ξᵢ and ξ ≥ 0, where s is `sample_weight`."""
+    """min l1·‖w‖₁ + l2·½‖w‖² + C·Σ sᵢξᵢᵖ subject to yᵢf(xᵢ) ≥ 1 − ξᵢ and ξ ≥ 0, where s is `sample_weight`.
+
+    `l1` and `l2` are for the linear kernel. The zeros that `l1` leaves in w are exact.
+    """
     C = validation.number(C, "C", at_least=0, remedy="For C = ∞ use the hard margin.")
-    p = validation.number(p, "p", at_least=1, remedy="Below 1 the problem is not convex.")
-    return SoftMargin.of(X, y, sample_weight, kernel, fit_intercept, C=C, p=p)
+    parameters = {"C": C, "p": checked_exponent(p), **checked_penalty(l1, l2, kernel)}
+    return SoftMargin.of(X, y, sample_weight, kernel, fit_intercept, **parameters)
 
 
 def soft_margin_dual(
@@ -69,13 +78,15 @@ def soft_margin_dual(
     *,
     C: float = 1.0,
     p: float = 1.0,
+    l1: float = 0.0,
+    l2: float = 1.0,
     sample_weight: Any = None,
     kernel: Kernel = "linear",
     fit_intercept: bool = True,
 ) -> Formulation:
     """The dual of `soft_margin_primal`: α has the box αᵢ ≤ C·sᵢ for p = 1, and a penalty for p > 1."""
     return soft_margin_primal(
-        X, y, C=C, p=p, sample_weight=sample_weight, kernel=kernel, fit_intercept=fit_intercept
+        X, y, C=C, p=p, l1=l1, l2=l2, sample_weight=sample_weight, kernel=kernel, fit_intercept=fit_intercept
     ).dual()
 
 

@@ -1,16 +1,13 @@
 """The data, under the names that the textbook gives them."""
 
 from dataclasses import dataclass
-from typing import Self
 
 import cvxpy as cp
-import numpy as np
 
 from svm_cvx.base.arrays import Matrix, Vector
 from svm_cvx.standard.cones import Cones
 from svm_cvx.standard.constraints import Constraints
-from svm_cvx.standard.declaration import explicit_rows
-from svm_cvx.standard.sample import Sample
+from svm_cvx.standard.penalty import Penalty
 
 
 @dataclass(frozen=True, eq=False)
@@ -19,13 +16,13 @@ class Symbols:
     y: Vector
     s: Vector  # the rows' weights
     has_offset: bool
+    penalty: Penalty
     constraints: Constraints  # the user's
     cones: Cones
 
-    @classmethod
-    def of(cls, sample: Sample, has_offset: bool, constraints: Constraints, cones: Cones) -> Self:
-        y, s = sample.terms.signs.astype(np.float64), np.array(sample.terms.weights)
-        return cls(explicit_rows(sample), y, s, has_offset, constraints, cones)
+    @property
+    def S(self) -> float:
+        return float(self.s.sum())
 
     def w(self) -> cp.Variable:
         return cp.Variable(self.X.shape[1], name="w")
@@ -36,8 +33,12 @@ class Symbols:
     def per_row(self, name: str) -> cp.Variable:
         return cp.Variable(len(self.y), name=name)
 
-    def dual_constraints(self, w: cp.Variable, alpha: cp.Variable) -> dict[str, cp.Constraint]:
-        """w = Σαᵢyᵢxᵢ,  α ≥ 0  and, with an offset,  Σαᵢyᵢ = 0."""
-        # With w as a variable no m × m matrix is formed. "== 0" fixes the multipliers' signs: they are −w and b.
-        constraints = {"stationarity": w - self.X.T @ cp.multiply(self.y, alpha) == 0, "nonnegative": alpha >= 0}
-        return constraints | ({"balance": self.y @ alpha == 0} if self.has_offset else {})
+    def Omega(self, w: cp.Variable) -> cp.Expression:
+        """½‖w‖², or l1·‖w‖₁ + l2·½‖w‖²."""
+        return self.penalty.declared(w)
+
+    def dual_of(self, coefficients: cp.Expression) -> tuple[cp.Expression, dict[str, cp.Constraint]]:
+        """Ω*(Σcᵢxᵢ), which for ½‖w‖² is ½‖w‖² with w = Σcᵢxᵢ; and with an offset, Σcᵢ = 0 among the constraints."""
+        conjugate, constraints = self.penalty.declared_conjugate(self.X.T @ coefficients)
+        # Written with "== 0", its multiplier is b.
+        return conjugate, constraints | ({"balance": cp.sum(coefficients) == 0} if self.has_offset else {})

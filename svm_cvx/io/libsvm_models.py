@@ -2,10 +2,12 @@
 
 It lists the classes in any order. A pair (i, j) is positive for i, with rho = −b; the support vectors are grouped
 by class, and class i's keep their coefficient against j in column j − 1, and class j's theirs in column i.
+A regression or a one-class model is laid out as one pair, without the lines on the classes.
 """
 
 import re
 from dataclasses import replace
+from itertools import pairwise, starmap
 from pathlib import Path
 from typing import Any
 
@@ -21,11 +23,11 @@ from svm_cvx.io.libsvm_text import PER_ENTRY, first_index, parse_libsvm, rebased
 from svm_cvx.io.models import model_of
 from svm_cvx.io.saving import replacing
 from svm_cvx.kernels.named import RBF, Kernel, Polynomial
-from svm_cvx.prediction.classifier import Classifier
 from svm_cvx.prediction.model import Layout, Model, Training, pairs
+from svm_cvx.prediction.predictors import Ball, Classifier, Detector, Predictor, Regressor
 
 _WORD, _WHOLE, _REAL = r"\w+", r"[+-]?[0-9]+", r"[+-]?(?:[0-9]+\.?[0-9]*|\.[0-9]+)(?:[eE][+-]?[0-9]+)?"
-# The header lines that LIBSVM knows: the form of their values, and whether there is one, or one a class or pair.
+# The header lines that LIBSVM knows: the form of their values, and what there is one for.
 _HEADER = {
     "svm_type": (_WORD, "one"),
     "kernel_type": (_WORD, "one"),
@@ -38,42 +40,74 @@ _HEADER = {
     "label": (_WHOLE, "class"),
     "probA": (r"\S+", "pair"),
     "probB": (r"\S+", "pair"),
+    "prob_density_marks": (r"\S+", "decile"),
     "nr_sv": (r"[0-9]+", "class"),
+}
+_TYPES: dict[str, type[Predictor]] = {
+    "c_svc": Classifier,
+    "nu_svc": Classifier,
+    "one_class": Detector,
+    "epsilon_svr": Regressor,
+    "nu_svr": Regressor,
 }
 
 
 def write_libsvm_model(model: Any, path: PathLike) -> None:
     """Write a model that svm-predict reads. A linear one is written as one vector, w, for each pair."""
     model = model_of(model)
+    first = model.predictors[0]
+    if isinstance(first, Ball):
+        raise UnsupportedError("LIBSVM has no ball, except with the RBF kernel, as a one-class model. Use save_model.")
+    kernel_lines, is_nu = _kernel_lines(first.kernel), model.training and model.training.builder.startswith("nu_")
+    if isinstance(first, Classifier):
+        svm_type, (vectors, coefficients, rhos, class_lines) = "nu_svc" if is_nu else "c_svc", _by_class(model)
+    else:
+        svm_type = "one_class" if isinstance(first, Detector) else "nu_svr" if is_nu else "epsilon_svr"
+        vectors, weights = _expansion(first := _unscaled(first, model))
+        coefficients, rhos, class_lines = weights[:, None], [-first.b], []
+    lines = [
+        f"svm_type {svm_type}",
+        *kernel_lines,
+        f"nr_class {coefficients.shape[1] + 1}",
+        f"total_sv {len(coefficients)}",
+        "rho " + " ".join(repr(float(rho)) for rho in rhos),
+        *class_lines,
+        "SV",
+    ]
+    base = 0 if model.layout.index_base == 0 else 1
+    for row, span in enumerate(starmap(slice, pairwise(vectors.indptr))):
+        entries = zip((vectors.indices[span] + base).tolist(), vectors.data[span].tolist(), strict=True)
+        lines.append(" ".join([*map(repr, coefficients[row].tolist()), *(f"{k}:{v!r}" for k, v in entries)]) + " ")
+    with replacing(Path(path)) as file:
+        file.write("\n".join([*lines, ""]).encode())
+
+
+def _by_class(model: Model) -> tuple[Matrix, Vector, list[float], list[str]]:
+    """A classifier's support vectors and their coefficients, each pair's rho, and the header's lines on the classes."""
     labels, count = model.classes, len(model.classes)
     if labels.dtype.kind not in "iuf" or (labels % 1).any() or np.abs(labels).max() >= 2**31:
         raise UnsupportedError(f"LIBSVM's labels are whole numbers, and these are {labels.tolist()}. Use save_model.")
-    kernel_lines = _kernel_lines(model.classifiers[0].kernel)
     # With the classes listed last first, each pair keeps its sign. LIBSVM's own order stays, as it settles ties.
     order = np.arange(count)[::-1] if model.tie_ranks is None else np.argsort(model.tie_ranks)
     by_pair = {}
-    for (first, second), classifier in zip(pairs(count), model.classifiers, strict=True):
+    for (first, second), classifier in zip(pairs(count), model.predictors, strict=True):
         by_pair[second, first] = c = _unscaled(classifier, model)
         by_pair[first, second] = replace(c, weights=-c.weights, b=-c.b)
     listed = [by_pair[order[i], order[j]] for i, j in pairs(count)]
     vectors, owners, coefficients = _support_table(listed, count)
     lines = [
-        "svm_type c_svc",
-        *kernel_lines,
-        f"nr_class {count}",
-        f"total_sv {len(owners)}",
-        "rho " + " ".join(repr(-float(c.b)) for c in listed),
         "label " + " ".join(str(int(label)) for label in labels[order]),
         "nr_sv " + " ".join(map(str, np.bincount(owners, minlength=count))),
-        "SV",
     ]
-    base = 0 if model.layout.index_base == 0 else 1
-    for row in np.argsort(owners, kind="stable"):
-        span = slice(vectors.indptr[row], vectors.indptr[row + 1])
-        entries = zip((vectors.indices[span] + base).tolist(), vectors.data[span].tolist(), strict=True)
-        lines.append(" ".join([*map(repr, coefficients[row].tolist()), *(f"{k}:{v!r}" for k, v in entries)]) + " ")
-    with replacing(Path(path)) as file:
-        file.write("\n".join([*lines, ""]).encode())
+    rows = np.argsort(owners, kind="stable")
+    return vectors[rows], coefficients[rows], [-c.b for c in listed], lines
+
+
+def _expansion(predictor: Predictor) -> tuple[Matrix, Vector]:
+    """Vectors and their coefficients."""
+    if predictor.centres is None:
+        return sparse.csr_array(predictor.weights[None]), np.ones(1)
+    return sparse.csr_array(predictor.centres), predictor.weights
 
 
 def _kernel_lines(kernel: Kernel) -> list[str]:
@@ -86,21 +120,21 @@ def _kernel_lines(kernel: Kernel) -> list[str]:
     raise UnsupportedError("Only linear, RBF and polynomial kernels can be written for LIBSVM.")
 
 
-def _unscaled(classifier: Classifier, model: Model) -> Classifier:
+def _unscaled(predictor: Predictor, model: Model) -> Predictor:
     if model.scaling is None:
-        return classifier
-    if classifier.centres is not None:
+        return predictor
+    if predictor.centres is not None:
         raise UnsupportedError("LIBSVM's format cannot hold a scaler in front of a kernel. Use save_model.")
-    w = classifier.weights / model.scaling.scale
-    return replace(classifier, weights=w, b=classifier.b - float(w @ model.scaling.mean))
+    w = predictor.weights / model.scaling.scale
+    return replace(predictor, weights=w, b=predictor.b - float(w @ model.scaling.mean))
 
 
-def _support_table(listed: list[Classifier], count: int) -> tuple[Matrix, Vector, Vector]:
+def _support_table(listed: list[Predictor], count: int) -> tuple[Matrix, Vector, Vector]:
     """The distinct support vectors, each one's class, and its coefficients."""
     parts, owners, columns, values = [], [], [], []
     for (i, j), c in zip(pairs(count), listed, strict=True):
-        centres, weights = (c.weights[None], np.ones(1)) if c.centres is None else (c.centres, c.weights)
-        parts.append(sparse.csr_array(centres))
+        centres, weights = _expansion(c)
+        parts.append(centres)
         owners.append(np.where(weights > 0, i, j))
         columns.append(np.where(weights > 0, j - 1, i))
         values.append(weights)
@@ -122,35 +156,47 @@ def _repeat_numbers(X: Matrix) -> Vector:
 
 
 def read_libsvm_model(path: PathLike) -> Model:
-    """A C-SVC or ν-SVC model of svm-train, which then predicts as svm-predict does."""
+    """A model of svm-train, of any of its five types, which then predicts as svm-predict does."""
     with reading(Path(path), "a LIBSVM model"):
         lines = read_lines(Path(path), None, b":", PER_ENTRY, expected=b"svm_type")
         header, start = _header(lines)
-        kernel = _kernel(header)
-        labels, sizes = (np.array(header[name], dtype=np.int64) for name in ("label", "nr_sv"))
-        if len(set(labels)) != len(labels) or sizes.sum() != int(header["total_sv"][0]):
-            raise ValueError("its labels repeat, or nr_sv does not add up to total_sv")
-        coefficients, X = _support_vectors(lines, start, sizes)
+        kind, kernel, classes = _TYPES[header["svm_type"][0]], _kernel(header), int(header["nr_class"][0])
+        if kind is not Classifier and classes != 2:
+            raise ValueError(f"nr_class is {classes}, and a model of its type has 2")
+        coefficients, X = _support_vectors(lines, start, classes - 1, int(header["total_sv"][0]))
         base = first_index(X)
         X, rhos = validation.matrix(rebased(X, base)), np.array(header["rho"], dtype=float)
         if not all(np.isfinite(values).all() for values in (rhos, coefficients, X.data)):
             raise ValueError("it holds NaN or inf")
-        owners, by_labels = np.repeat(np.arange(len(labels)), sizes), {}
-        for (i, j), rho in zip(pairs(len(labels)), rhos, strict=True):
-            weights = coefficients[:, j - 1] * (owners == i) + coefficients[:, i] * (owners == j)
-            sign, pair = 1 if labels[i] > labels[j] else -1, np.sort(labels[[i, j]])
-            by_labels[tuple(pair)] = _classifier(pair, kernel, sign * weights, -sign * rho, X)
-        # The format leaves C out, but a C-SVC's largest α is C, or a value of C with the same optimum.
-        knows_C = header["svm_type"] == ["c_svc"] and sizes.all()
-        largest = tuple(float(np.abs(coefficients[owners == k]).max(initial=0)) for k in np.argsort(labels))
-        return Model(
-            np.sort(labels),
-            tuple(by_labels[pair] for pair in sorted(by_labels)),
-            training=Training(max(largest), 1.0, True, True) if knows_C else None,
-            layout=Layout(index_base=base),
-            tie_ranks=tuple(np.argsort(labels).tolist()),
-            largest_alphas=largest if knows_C else None,
-        )
+        if kind is Classifier:
+            model = _classifiers(header, kernel, coefficients, rhos, X)
+        else:  # the ranks give a score of 0 to the outside, as LIBSVM does
+            labels = np.array([-1, 1]) if kind is Detector else None
+            model = Model(
+                labels, (_predictor(kind, labels, kernel, coefficients[:, 0], -rhos[0], X),), tie_ranks=(1, 0)
+            )
+        return replace(model, layout=Layout(index_base=base))
+
+
+def _classifiers(header: dict[str, list[str]], kernel: Kernel, coefficients: Vector, rhos: Vector, X: Matrix) -> Model:
+    labels, sizes = (np.array(header[name], dtype=np.int64) for name in ("label", "nr_sv"))
+    if len(set(labels)) != len(labels) or sizes.sum() != len(coefficients):
+        raise ValueError("its labels repeat, or nr_sv does not add up to total_sv")
+    owners, by_labels = np.repeat(np.arange(len(labels)), sizes), {}
+    for (i, j), rho in zip(pairs(len(labels)), rhos, strict=True):
+        weights = coefficients[:, j - 1] * (owners == i) + coefficients[:, i] * (owners == j)
+        sign, pair = 1 if labels[i] > labels[j] else -1, np.sort(labels[[i, j]])
+        by_labels[tuple(pair)] = _predictor(Classifier, pair, kernel, sign * weights, -sign * rho, X)
+    # The format leaves C out, but a C-SVC's largest α is C, or a value of C with the same optimum.
+    knows_C = header["svm_type"] == ["c_svc"] and sizes.all()
+    largest = tuple(float(np.abs(coefficients[owners == k]).max(initial=0)) for k in np.argsort(labels))
+    return Model(
+        np.sort(labels),
+        tuple(by_labels[pair] for pair in sorted(by_labels)),
+        training=Training(max(largest), 1.0, True, True) if knows_C else None,
+        tie_ranks=tuple(np.argsort(labels).tolist()),
+        largest_alphas=largest if knows_C else None,
+    )
 
 
 def _header(lines: list[str]) -> tuple[dict[str, list[str]], int]:
@@ -169,22 +215,22 @@ def _header(lines: list[str]) -> tuple[dict[str, list[str]], int]:
             raise InputError(f"line {number} has the {'repeated' if name in header else 'unknown'} entry {name!r}.")
         form, extent = _HEADER[name]
         classes = 0 if extent == "one" else int(header["nr_class"][0])
-        count = {"one": 1, "class": classes, "pair": classes * (classes - 1) // 2}[extent]
+        count = {"one": 1, "decile": 10, "class": classes, "pair": classes * (classes - 1) // 2}[extent]
         if len(values) != count or not all(re.fullmatch(form, value) for value in values):
             raise InputError(f"line {number} ({line.strip()[:40]!r}) needs {count} value(s), as LIBSVM writes them.")
-        if name == "svm_type" and values[0] not in ("c_svc", "nu_svc"):
-            raise UnsupportedError(f"it is a model of type {values[0]}, and no classifier.")
+        if name == "svm_type" and values[0] not in _TYPES:
+            raise UnsupportedError(f"it is a model of type {values[0]}; {', '.join(_TYPES)} can be read.")
         if name == "nr_class" and int(values[0]) < 2:
             raise UnsupportedError("it was trained on fewer than two classes.")
         header[name] = values
     return header, end + 1
 
 
-def _support_vectors(lines: list[str], start: int, sizes: Vector) -> tuple[Vector, Matrix]:
-    """Their coefficients, and the vectors with index j in column j."""
+def _support_vectors(lines: list[str], start: int, others: int, count: int) -> tuple[Vector, Matrix]:
+    """Their coefficients against the `others` classes, and the vectors with index j in column j."""
     if not lines[-1].endswith("\n"):
         raise InputError("its last line has no end, so it may be damaged: cut short. If it is whole, end the line.")
-    others, coefficients, rows = len(sizes) - 1, [], []
+    coefficients, rows = [], []
     form = re.compile(rf"\s*((?:{_REAL}\s+){{{others}}})((?:[0-9]+:{_REAL}\s+)*+)", re.ASCII)
     for number, line in enumerate(lines[start:], start + 1):
         if match := form.fullmatch(line):
@@ -192,16 +238,16 @@ def _support_vectors(lines: list[str], start: int, sizes: Vector) -> tuple[Vecto
         elif line.strip():
             raise InputError(f"line {number} is not {others} finite coefficient(s) and then 'index:value …'.")
         rows.append(f"0 {match[2].rstrip()}\n" if match else "\n")
-    if len(coefficients) != sizes.sum():
-        raise InputError(f"it is damaged: it has {len(coefficients)} support vectors, and says it has {sizes.sum()}.")
+    if len(coefficients) != count:
+        raise InputError(f"it is damaged: it has {len(coefficients)} support vectors, and says it has {count}.")
     X = parse_libsvm([*rows, "0"], start + 1)[0][:-1]  # there may be no rows
     return np.reshape(coefficients, (-1, others)), X
 
 
-def _classifier(classes: Vector, kernel: Kernel, weights: Vector, b: float, X: Matrix) -> Classifier:
+def _predictor(kind: type[Predictor], classes: Any, kernel: Kernel, weights: Vector, b: float, X: Matrix) -> Predictor:
     if kernel == "linear":
-        return Classifier(classes, kernel, X.T @ weights, b)
-    return Classifier(classes, kernel, weights[weights != 0], b, X[weights != 0])
+        return kind(classes, kernel, X.T @ weights, b)
+    return kind(classes, kernel, weights[weights != 0], b, X[weights != 0])
 
 
 def _kernel(header: dict[str, list[str]]) -> Kernel:

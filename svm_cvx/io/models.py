@@ -17,7 +17,7 @@ from svm_cvx.io.files import PathLike, reading
 from svm_cvx.io.saving import replacing
 from svm_cvx.prediction.model import Model, Scaling, Training
 from svm_cvx.prediction.records import FUNCTION, from_record, to_record
-from svm_cvx.solution import Solution, classifier_of
+from svm_cvx.solution import Solution, predictor_of
 
 _KIND = "a model saved by svm-cvx"
 
@@ -40,10 +40,9 @@ def model_of(trained: Any) -> Model:
 def _model_of_solution(solution: Solution) -> Model:
     problem = solution.formulation
     is_plain = not problem.user_constraints.shapes and bool((problem.sample_weight == 1).all())
-    training = Training(problem.C, problem.p, problem.fit_intercept, is_plain)
-    return Model(
-        problem.classes, (classifier_of(solution),), (solution.report,), problem.sample.feature_names, training
-    )
+    others = {name: value for name, value in problem.parameters.items() if name not in ("C", "p")}
+    training = Training(problem.C, problem.p, problem.fit_intercept, is_plain, problem.builder, others)
+    return Model(problem.classes, (predictor_of(solution),), (solution.report,), problem.sample.feature_names, training)
 
 
 def _why_no_model(given: Any) -> str:
@@ -73,7 +72,8 @@ def scaling_of(scaler: StandardScaler) -> Scaling:
 def save_model(model: Any, path: PathLike) -> None:
     """Write what prediction needs, with the certificate. An existing file is replaced only on success."""
     model = model_of(model)
-    if not all(isinstance(label, str | int | float) for label in model.classes.tolist()):
+    labels = [] if model.classes is None else model.classes.tolist()
+    if not all(isinstance(label, str | int | float) for label in labels):
         raise UnsupportedError("Only labels that are text, numbers or truth values can be saved. Convert them.")
     header, arrays = to_record(model)
     if header["kernel"]["name"] == FUNCTION:

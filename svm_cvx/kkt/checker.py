@@ -1,9 +1,9 @@
 """The certificate: P − D as a sum of terms that are each ≥ 0 and each one KKT condition.
 
-    P − D = [Ω(w) + Ω*(v) − w·v] + Σ αᵢ(yᵢf(xᵢ) − rᵢ + ξᵢ) + Σ [lossᵢ(ξᵢ) + φᵢ(αᵢ) − αᵢξᵢ] + μᵀ(h − Aw)
+    P − D = [Ω(w) + Ω*(v) − w·v] + Σ αᵢ(ξᵢ − dᵢ) + Σ [lossᵢ(ξᵢ) + φᵢ(αᵢ) − αᵢξᵢ] + μᵀ(h − Aw)
 
-with v = Σαᵢyᵢxᵢ − Aᵀμ. Summing these cancels nothing, unlike subtracting D from P. Each is taken at the worst that
-round-off allows.
+with v = Σαᵢyᵢxᵢ − Aᵀμ and the deficits dᵢ = rᵢ − ε − yᵢf(xᵢ). Summing these cancels nothing, unlike subtracting D
+from P. Each is taken at the worst that round-off allows.
 """
 
 import math
@@ -20,6 +20,7 @@ from svm_cvx.kkt.feasibility import ROWS_AT_ONCE, Multipliers, made_feasible, vi
 from svm_cvx.kkt.measure import Measurements, has_few_terms, measure, measure_precisely
 from svm_cvx.kkt.report import REQUIREMENTS, Condition, KKTReport
 from svm_cvx.kkt.residuals import Tally, condition, share, square
+from svm_cvx.kkt.stationarity import PenaltyTerms, is_roundoff, penalty_terms, within_domain
 from svm_cvx.kkt.wording import requirements
 from svm_cvx.standard.form import StandardForm
 from svm_cvx.standard.losses import Loss
@@ -33,11 +34,15 @@ _IN_DOUBT = 3  # allowances above tol: the allowance itself, the error that it c
 
 @dataclass(frozen=True, eq=False)
 class Verdict:
+    """The report's objectives are the user's. All else is in the standard form's units."""
+
     answer: Answer
     report: KKTReport
     seen: Measurements
+    scale: float  # what the gap is a share of
     objective_error: float  # how far round-off can have moved P
     float64_roundoff: float  # the allowance before any more exact sums
+    vanishes: bool = False  # whether P and D are both 0, to within round-off
 
     @property
     def margins(self) -> Vector:
@@ -50,7 +55,7 @@ class Verdict:
             return not self.answer.w.any()
         apart = np.abs(np.abs(self.margins) - abs(self.answer.b))
         is_roundoff = apart <= np.minimum(_SAME_SCORE * self.seen.errors, _NO_SCORE)
-        return self.seen.w_squared <= self.seen.w_error and bool(is_roundoff.all())
+        return self.vanishes or (self.seen.w_squared <= self.seen.w_error and bool(is_roundoff.all()))
 
     def with_notes(self, *notes: str) -> Self:
         return replace(self, report=replace(self.report, notes=self.report.notes + notes))
@@ -70,16 +75,16 @@ def examine(
     """
     if not (answer.is_finite and all(np.isfinite(v).all() for v in (xi, beta) if v is not None)):
         report = KKTReport(math.inf, 0.0, tol, math.inf, -math.inf, {"finite": Condition(math.inf, False)})
-        return Verdict(answer, report, Measurements.unknown(len(form.sample)), math.inf, 0.0)
+        return Verdict(answer, report, Measurements.unknown(len(form.sample)), math.inf, math.inf, 0.0)
     with np.errstate(all="ignore"):  # an overflow gives inf or NaN, and either fails
         multipliers = made_feasible(form, answer)
         seen = measure(form, answer, multipliers)
-        verdict = Examination(form, answer, multipliers, seen, tol, xi, beta).verdict()
+        verdict = Examination(form, answer, *within_domain(form, multipliers, seen), tol, xi, beta).verdict()
         if hurry or not _is_in_doubt(verdict):
-            return _with_doubt_noted(verdict)
+            return _with_doubt_noted(form, verdict)
         seen = measure_precisely(form, answer, multipliers, seen)
-        closer = Examination(form, answer, multipliers, seen, tol, xi, beta).verdict()
-    return _with_doubt_noted(replace(closer, float64_roundoff=verdict.report.roundoff))
+        closer = Examination(form, answer, *within_domain(form, multipliers, seen), tol, xi, beta).verdict()
+    return _with_doubt_noted(form, replace(closer, float64_roundoff=verdict.report.roundoff))
 
 
 def quick_gap(form: StandardForm, iterate: Iterate, tol: float) -> float:
@@ -87,11 +92,14 @@ def quick_gap(form: StandardForm, iterate: Iterate, tol: float) -> float:
     return examine(form, iterate.answer(form), tol, hurry=True).report.gap
 
 
-def _with_doubt_noted(verdict: Verdict) -> Verdict:
+def _with_doubt_noted(form: StandardForm, verdict: Verdict) -> Verdict:
     """A certified point's P can be known less well than its gap."""
     report, error = verdict.report, verdict.objective_error
-    if not (report.ok and error > report.tol * report.primal_objective):
+    if report.ok and verdict.vanishes:
+        return verdict.with_notes("P and D are 0 to within round-off, so the gap is a share of ½(Σαᵢ‖xᵢ‖)².")
+    if not (report.ok and error > report.tol * verdict.scale):
         return verdict
+    error *= form.notation.factor
     return verdict.with_notes(f"P and D are known only to ±{error:.1e}: their round-off cancels in the gap.")
 
 
@@ -100,7 +108,7 @@ def _is_in_doubt(verdict: Verdict) -> bool:
     report = verdict.report
     if report.gap > report.tol:
         return report.gap <= report.tol + _IN_DOUBT * report.roundoff
-    return verdict.objective_error > report.tol * report.primal_objective and has_few_terms(verdict.answer)
+    return verdict.objective_error > report.tol * verdict.scale and has_few_terms(verdict.answer)
 
 
 @dataclass(eq=False)
@@ -128,7 +136,7 @@ class Examination:
         self.stretch = self._stretch() if is_stretched else 1.0
 
     def verdict(self) -> Verdict:
-        form, seen, multipliers = self.form, self.seen, self.multipliers
+        form, answer, seen, multipliers = self.form, self.answer, self.seen, self.multipliers
         add_rows = self._add_rows_with_slack if form.loss.allows_slack else self._add_rows_without_slack
         gain = cost_error = 0.0
         for span in tiles(len(form.sample), ROWS_AT_ONCE):
@@ -136,22 +144,35 @@ class Examination:
             add_rows(span, alpha)
             gain += float((alpha * form.targets[span]).sum())
             cost_error += float(alpha @ seen.errors[span])
-        penalty = form.penalty.value(square(self.stretch) * seen.w_squared) if self.stretch < math.inf else math.inf
-        primal = penalty + self.slack_cost
-        dual = gain - self.conjugate - form.penalty.conjugate(seen.v_squared) - form.constraints.h @ multipliers.mu
+        penalty, offsets_cost = (
+            penalty_terms(form, answer, seen, self.stretch),
+            form.offsets.cost(answer.b, answer.epsilon),
+        )
+        primal = penalty.value + offsets_cost + self.slack_cost
+        magnitude = penalty.value + abs(offsets_cost) + self.slack_cost
+        dual = gain - self.conjugate - penalty.conjugate - form.constraints.h @ multipliers.mu
         if len(form.constraints):
-            self._add_constraints(primal)
-        terms = self._stationarity() + sum(self.tallies[name].total for name in self._terms_of_rows())
+            self._add_constraints(magnitude)
+        self.allowance += penalty.allowance
+        terms = penalty.gap + sum(self.tallies[name].total for name in self._terms_of_rows())
+        objective_error = penalty.error + cost_error + self.allowance + roundoff(len(form.sample)) * magnitude
+        vanishes = form.offsets.is_priced and is_roundoff(form, seen, abs(primal) + terms + self.allowance)
         # The gap is a share of P, so P is taken at its least.
-        least = max(primal - form.penalty.value(square(self.stretch) * seen.w_error), self.slack_cost)
-        allowance = share(self.allowance, least) + (_TERM_ROUNDOFF * form.loss.condition_number if primal > 0 else 0.0)
-        if self.stretch == math.inf and seen.margins.min() > 0:  # round-off alone hides that it separates
-            allowance = math.inf
-        gap = share(terms, least) + allowance
-        report = KKTReport(gap, allowance, self.tol, primal, float(dual), self._conditions(primal))
-        summing = roundoff(len(form.sample)) * primal
-        objective_error = form.penalty.value(seen.w_error) + cost_error + self.allowance + summing
-        return Verdict(self.answer, report, seen, objective_error, allowance)
+        if vanishes:
+            scale = least = square(seen.reach) / 2
+        elif form.offsets.is_priced:
+            scale = max(abs(primal), penalty.value * (form.target_size == 0))
+            least = max(scale - objective_error, 0.0)
+        else:
+            scale, least = primal, max(primal - penalty.error, self.slack_cost)
+        allowance = share(self.allowance, least) + _TERM_ROUNDOFF * form.loss.condition_number * share(magnitude, scale)
+        if self.stretch == math.inf:  # if every margin is positive, round-off alone hides that it separates
+            allowance = math.inf if seen.margins.min() > 0 else _TERM_ROUNDOFF
+        objectives = form.notation.factor * primal, form.notation.factor * float(dual)
+        report = KKTReport(
+            share(terms, least) + allowance, allowance, self.tol, *objectives, self._conditions(penalty, scale)
+        )
+        return Verdict(answer, report, seen, scale, objective_error, allowance, vanishes)
 
     def _stretch(self) -> float:
         return self.form.loss.stretch(self.seen.margins - self.seen.errors, self.form.targets)
@@ -168,10 +189,11 @@ class Examination:
 
     def _add_rows_with_slack(self, span: slice, alpha: Vector) -> None:
         loss, error, rows = self.form.loss_of(span), self.seen.errors[span], np.arange(span.start, span.stop)
-        deficit = self.form.targets[span] - self.seen.margins[span]
+        deficit = self.form.deficits(self.seen.margins[span], self.answer.epsilon, span)
         slack = loss.least_slack(deficit)
         if self.xi is not None:
-            self.tallies["primal_feasibility"].add(slack - self.xi[span], rows)
+            unit = self.form.unit(self.answer.b, self.answer.epsilon)
+            self.tallies["primal_feasibility"].add((slack - self.xi[span]) / unit, rows)
             slack = self.xi[span] if self.as_given else np.maximum(slack, self.xi[span])
         if self.beta is not None:
             self._add_beta(loss, alpha, self.beta[span], rows)
@@ -202,39 +224,34 @@ class Examination:
             self.tallies["slack_slackness"].add(lost, rows)
         self.tallies["dual_feasibility"].add(-beta / unit, rows)
 
-    def _add_constraints(self, primal: float) -> None:
+    def _add_constraints(self, objective: float) -> None:
         constraints, w, mu = self.form.constraints, self.answer.w, self.multipliers.mu
         assert w is not None
         rows = np.arange(len(constraints))
-        self.tallies["constraint_feasibility"].add(violations(self.form, w, primal), rows)
+        self.tallies["constraint_feasibility"].add(violations(self.form, self.answer, objective), rows)
         self.tallies["constraint_slackness"].add(
             np.abs(mu * (self.stretch * (constraints.A @ w) - constraints.h)), rows
         )
         sizes = abs(constraints.A) @ np.abs(w) + np.abs(constraints.h)
         self.allowance += roundoff(len(w)) * float(np.abs(mu) @ sizes)
 
-    def _stationarity(self) -> float:
-        """The penalty's share of the gap, at the stretched w."""
-        if self.stretch == math.inf:
-            return math.inf
-        seen, extra = self.seen, self.stretch - 1
-        cross = seen.w_squared + square(seen.drift) - seen.v_squared  # 2·w·(w − v)
-        squared = square(seen.drift) + (abs(square(extra) * seen.w_squared + extra * cross) if extra else 0.0)
-        self.allowance += seen.drift_error * (math.sqrt(squared) + seen.drift_error / 2) if squared < math.inf else 0.0
-        return self.form.penalty.fenchel_young(squared)
-
     def _terms_of_rows(self) -> list[str]:
         """The conditions whose residuals, row by row, are terms of the gap."""
         return [*self.form.loss.gap_conditions, *["constraint_slackness"] * bool(len(self.form.constraints))]
 
-    def _conditions(self, primal: float) -> dict[str, Condition]:
+    def _conditions(self, penalty: PenaltyTerms, scale: float) -> dict[str, Condition]:
         form, tol, words = self.form, self.tol, requirements(self.form, self.beta is not None)
-        found = {name: self.tallies[name].by_total(primal, tol) for name in self._terms_of_rows()}
-        found["stationarity"] = condition(form.penalty.fenchel_young(square(self.seen.drift)), primal, tol)
-        found["balance"] = condition(self.multipliers.imbalance, 1.0, tol)
+        found = {name: self.tallies[name].by_total(scale, tol) for name in self._terms_of_rows()}
+        found["stationarity"] = condition(max(share(penalty.residual, scale), penalty.excess), 1.0, tol)
+        found |= {name: condition(miss, 1.0, tol) for name, miss in self.multipliers.misses.items()}
         found |= {name: self.tallies[name].by_largest(tol) for name in words if name not in found}
         if self.multipliers.wrong_sign > found["dual_feasibility"].residual:
             found["dual_feasibility"] = condition(self.multipliers.wrong_sign, 1.0, tol)
-        if not form.offsets.count and self.answer.b != 0:
+        if not form.offsets.has_b and self.answer.b != 0:
             found["primal_feasibility"] = Condition(math.inf, False)
-        return {name: replace(found[name], requires=words[name]) for name in REQUIREMENTS if name in words}
+        return {name: self._for_user(name, found[name], words[name]) for name in REQUIREMENTS if name in words}
+
+    def _for_user(self, name: str, found: Condition, words: str) -> Condition:
+        """In the problem's words, and naming rows where the tallies have terms."""
+        times = 1 if name.startswith("constraint") else self.form.sample.multiplicity
+        return replace(found, requires=words, worst_rows=tuple(dict.fromkeys(k // times for k in found.worst_rows)))

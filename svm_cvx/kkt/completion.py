@@ -12,11 +12,13 @@ from svm_cvx.base.threads import serial_blas
 from svm_cvx.data import validation
 from svm_cvx.data.duplicates import EqualRows
 from svm_cvx.kkt.checker import Verdict, examine
-from svm_cvx.kkt.offset import best_shifts
 from svm_cvx.standard.form import StandardForm
+from svm_cvx.standard.offsets import Offsets, middles
 from svm_cvx.standard.points import Answer, Point
 
-_WIDTHS = (1e-9, 1e-7, 1e-5, 1e-3, 1e-2, 1e-1)  # how near its margin a row may be to count as on it
+Bounds = tuple[Vector, Vector]
+
+_WIDTHS = (1e-9, 1e-7, 1e-5, 1e-3, 1e-2, 1e-1)  # in units: how near its margin a row may be to count as on it
 _KNOWN = 1e-3  # an α that its margin fixes to this share is taken from the margin, and not fitted
 _DENSE_CELLS = 4_000_000  # beyond this, least squares is iterative
 _DENSE_RANK = 400  # so it is for a sparse system of higher rank
@@ -42,10 +44,16 @@ def check_point(
     return best
 
 
+def completed(form: StandardForm, point: Point) -> Answer:
+    """For a point that lacks only what has one best value."""
+    with serial_blas(), np.errstate(all="ignore"):
+        return next(_completions(form, point))
+
+
 def _completions(form: StandardForm, point: Point) -> Iterator[Answer]:
     """The point with its blanks filled in: in several ways, where it is unclear which rows are marginal."""
     sample, constraints = form.sample, form.constraints
-    m, n = sample.X.shape
+    m, n = sample.shape
     if point.w is not None and not sample.is_linear:
         raise InputError("With a kernel there is no w to give. Give alpha, and b if you have it.")
     if point.w is None and point.alpha is None:
@@ -67,32 +75,42 @@ def _completions(form: StandardForm, point: Point) -> Iterator[Answer]:
     if w is None and sample.is_linear:
         if mu is None:
             raise InputError("With your own constraints alpha alone does not give w. Give w or multipliers too.")
-        w = sample.rows.combine(filled.alpha * form.signs) - constraints.A.T @ mu
-    if b is None:
-        b = _best_offset(form, w, filled.alpha)
+        if not form.penalty.is_strongly_convex:
+            raise InputError("With l2 = 0 alpha does not give w. Give w too.")
+        w = form.penalty.w_of(sample.rows.combine(filled.alpha * form.signs) - constraints.A.T @ mu)
+    b, epsilon = _best_offsets(form, w, filled.alpha, b)
     if w is None or (alpha is not None and mu is not None):
-        yield Answer(w, b, filled.alpha, filled.mu)
+        yield Answer(w, b, filled.alpha, filled.mu, epsilon)
         return
-    deficit = sample.terms.deficits(sample.rows.scores(w) + sample.rows.local_offset(w, b))
+    deficit = sample.terms.deficits(sample.rows.scores(w) + sample.rows.local_offset(w, b), epsilon)
+    unit = form.unit(b, epsilon)
     for width in _WIDTHS:
-        bounds = _alpha_bounds(form, deficit, width) if alpha is None else (alpha, alpha)
-        yield Answer(w, b, *_fit_multipliers(form, w, bounds, _mu_bounds(form, w, width) if mu is None else (mu, mu)))
+        alpha_bounds = _alpha_bounds(form, deficit, unit * width) if alpha is None else (alpha, alpha)
+        mu_bounds = _mu_bounds(form, w, width) if mu is None else (mu, mu)
+        fitted = _fit_multipliers(form, w, alpha_bounds, mu_bounds, _u_bounds(form, w, unit * width))
+        yield Answer(w, b, *fitted, epsilon)
 
 
-def _best_offset(form: StandardForm, w: Vector | None, alpha: Vector) -> float:
-    sample = form.sample
+def _best_offsets(form: StandardForm, w: Vector | None, alpha: Vector, b: float | None) -> tuple[float, float]:
+    """b, unless it is given, and ε."""
+    sample, offsets = form.sample, form.offsets if b is None else Offsets(mass=form.offsets.mass)
+    if offsets.count == 0 or form.loss.is_zero:
+        return b or 0.0, 0.0
     if w is None:
         used = np.flatnonzero(alpha)
-        scores = sample.embedding.sums(sample.embedding.take(used), (alpha * form.signs)[used])
+        scores = sample.embedding.sums(sample.embedding.take(used), (alpha * form.signs)[used]) + (b or 0.0)
     else:
-        scores = sample.rows.scores(w)
-    if form.loss.is_zero or not np.isfinite(scores).all():
-        return 0.0
-    offset = sum(best_shifts(form, form.signs * scores)) / 2
-    return offset if w is None else sample.rows.user_offset(w, offset)
+        scores = sample.rows.scores(w) + (0.0 if b is None else sample.rows.local_offset(w, b))
+    if not np.isfinite(scores).all():
+        return b or 0.0, 0.0
+    shifts = offsets.best_shifts(form.loss_of(), form.signs, sample.terms.deficits(scores))
+    offset, epsilon = offsets.b_and_epsilon(middles(shifts))
+    if b is None:
+        b = offset if w is None else sample.rows.user_offset(w, offset)
+    return b, epsilon
 
 
-def _alpha_bounds(form: StandardForm, deficit: Vector, width: float) -> tuple[Vector, Vector]:
+def _alpha_bounds(form: StandardForm, deficit: Vector, width: float) -> Bounds:
     """The α that each row could ask for, were its margin off by `width`."""
     loss = form.loss_of()
     if not loss.allows_slack:  # a row that falls short asks for no α in particular
@@ -102,7 +120,13 @@ def _alpha_bounds(form: StandardForm, deficit: Vector, width: float) -> tuple[Ve
     return np.where(known, loss.slope(deficit), low), np.where(known, loss.slope(deficit), high)
 
 
-def _mu_bounds(form: StandardForm, w: Vector, width: float) -> tuple[Vector, Vector]:
+def _u_bounds(form: StandardForm, w: Vector, width: float) -> Bounds:
+    """Those of l1 times a subgradient of ‖w‖₁, where a weight that moves no score by `width` may be 0."""
+    l1, is_zero = form.penalty.l1, np.abs(w) * form.sample.rows.extents <= width
+    return np.where(is_zero, -l1, l1 * np.sign(w)), np.where(is_zero, l1, l1 * np.sign(w))
+
+
+def _mu_bounds(form: StandardForm, w: Vector, width: float) -> Bounds:
     constraints = form.constraints
     reach = np.sqrt(squared_norms(constraints.A)) * np.linalg.norm(w) + np.abs(constraints.h)
     return constraints.lower, np.where(
@@ -110,24 +134,20 @@ def _mu_bounds(form: StandardForm, w: Vector, width: float) -> tuple[Vector, Vec
     )
 
 
-def _fit_multipliers(
-    form: StandardForm, w: Vector, alpha_bounds: tuple[Vector, Vector], mu_bounds: tuple[Vector, Vector]
-) -> tuple[Vector, Vector]:
-    """The α and μ within their bounds that come nearest to w = Σαᵢyᵢxᵢ − Aᵀμ and Σαᵢyᵢ = 0."""
-    sample, A, m = form.sample, form.constraints.A, len(form.sample)
-    low, high = (np.r_[a, b] for a, b in zip(alpha_bounds, mu_bounds, strict=True))
+def _fit_multipliers(form: StandardForm, w: Vector, *bounds: Bounds) -> tuple[Vector, Vector]:
+    """The α, μ and u within their bounds that come nearest to l2·w = Σαᵢyᵢxᵢ − Aᵀμ − u, and to the sums of α."""
+    sample, (m, n) = form.sample, form.sample.shape
+    A = stack_rows([form.constraints.A, sparse.eye_array(n, format="csr")])
+    low, high = (np.concatenate(ends) for ends in zip(*bounds, strict=True))
     values = np.where(np.isfinite(low), low, 0.0)
-    unknown = np.flatnonzero(low < high)
-    if len(unknown) == 0:
-        return values[:m], values[m:]
-    rows, constraints = unknown[unknown < m], unknown[unknown >= m] - m
-    signs = np.r_[form.signs[rows], -np.ones(len(constraints))]
-    offsets = np.r_[np.ones(len(rows)), np.zeros(len(constraints))] * form.offsets.count
-    Z = scale_rows(append_columns(stack_rows([sample.rows.take(rows), A[constraints]]), offsets[:, None]), signs)
-    known = values[:m] * form.signs
-    residual = np.r_[w - sample.rows.combine(known) + A.T @ values[m:], -form.offsets.imbalance(known)]
-    values[unknown] += _bounded_least_squares(Z, residual, (low - values)[unknown], (high - values)[unknown])
-    return values[:m], values[m:]
+    if len(unknown := np.flatnonzero(low < high)):
+        rows, others = unknown[unknown < m], unknown[unknown >= m] - m
+        X = scale_rows(stack_rows([sample.rows.take(rows), A[others]]), np.r_[form.signs[rows], -np.ones(len(others))])
+        Z = append_columns(X, form.offsets.columns(np.r_[form.signs[rows], np.zeros(len(others))]))
+        v = sample.rows.combine(values[:m] * form.signs) - A.T @ values[m:]
+        residual = np.r_[form.penalty.l2 * w - v, -form.offsets.excess(values[:m], form.signs)]
+        values[unknown] += _bounded_least_squares(Z, residual, (low - values)[unknown], (high - values)[unknown])
+    return values[:m], values[m:-n]
 
 
 def _bounded_least_squares(Z: Matrix, residual: Vector, low: Vector, high: Vector) -> Vector:

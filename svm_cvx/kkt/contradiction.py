@@ -18,7 +18,7 @@ _LEVELLING_ROUNDS = 8  # the scales need only come within a few powers of two
 def require_consistent(form: StandardForm) -> None:
     """Raise if no w satisfies the user's constraints."""
     constraints = form.constraints
-    if (np.where(constraints.equality, constraints.h == 0, constraints.h >= 0)).all():  # w = 0 does
+    if constraints.admit_zero:
         return
     blamed = _contradiction(constraints.A, constraints.h, constraints.lower)
     if blamed.any():

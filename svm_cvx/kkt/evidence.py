@@ -22,7 +22,7 @@ def as_given(form: StandardForm, verdict: Verdict, xi: Vector | None = None, bet
     with np.errstate(all="ignore"):
         given = unrepaired(form, answer)
         v = _combination(form, answer, given.coefficients)
-        seen = replace(verdict.seen, drift=0.0 if v is None else float(np.linalg.norm(answer.w - v)))
+        seen = replace(verdict.seen, drift=0.0 if v is None else float(np.linalg.norm(answer.w - v)), v=v)
         examination = Examination(form, answer, given, seen, report.tol, xi, beta, as_given=True)
         numbers = _Numbers(form, answer, verdict.margins, v, xi, beta)
         conditions = {
@@ -39,7 +39,8 @@ def _combination(form: StandardForm, answer: Answer, coefficients: Vector) -> Ve
         return None
     rows = form.sample.rows
     v = rows.combine(coefficients) - form.constraints.A.T @ answer.mu
-    return min(v, v + coefficients.sum() * rows.origin, key=lambda each: float(np.linalg.norm(answer.w - each)))
+    w = answer.w
+    return min(v, v + coefficients.sum() * rows.origin, key=lambda each: form.penalty.fenchel_young(w, each).sum())
 
 
 @dataclass(frozen=True, eq=False)
@@ -54,13 +55,15 @@ class _Numbers:
     def against(self, name: str, condition: Condition) -> str:
         form, answer = self.form, self.answer
         if name == "stationarity":
-            assert answer.w is not None and self.v is not None
-            j = int(np.abs(answer.w - self.v).argmax())
-            return f"w[{j}] = {answer.w[j]:.10g}, but the right side gives {self.v[j]:.10g}"
+            return self._weight()
+        if name == "mass" or (name == "balance" and form.offsets.balance):
+            return f"the sum is {answer.alpha.sum():.10g}, and must be {form.offsets.mass or form.offsets.balance:.10g}"
         if name == "balance":
             negative, positive = (answer.alpha[form.signs == sign].sum() for sign in (-1, 1))
+            if form.sample.multiplicity > 1:
+                return f"α sums to {positive - negative:.10g}"
             return f"α sums to {positive:.10g} where y = +1, and to {negative:.10g} where y = −1"
-        if name == "primal_feasibility" and not form.offsets.count and answer.b != 0:
+        if name == "primal_feasibility" and not form.offsets.has_b and answer.b != 0:
             return f"b = {answer.b:.10g}, but this problem has no offset"
         if name == "dual_feasibility" and not condition.worst_rows and len(answer.mu):
             return self._constraint(int(wrong_signs(form, answer).argmax()))
@@ -69,29 +72,54 @@ class _Numbers:
         row = condition.worst_rows[0]
         return self._constraint(row) if name.startswith("constraint") else self._row(name, row)
 
+    @property
+    def _base(self) -> Vector:
+        """What the user's w has, beyond the standard form's."""
+        sample = self.form.sample
+        return np.zeros(sample.shape[1]) if sample.base is None else sample.base
+
+    def _weight(self) -> str:
+        w, v, penalty = self.answer.w, self.v, self.form.penalty
+        if w is None or v is None:
+            return "α is too far from feasible to give w"
+        if penalty.is_strongly_convex:
+            j = int(np.abs(w - penalty.w_of(v)).argmax())
+            given, derived = w[j] + self._base[j], penalty.w_of(v)[j] + self._base[j]
+            return f"w[{j}] = {given:.10g}, but the right side gives {derived:.10g}"
+        j = int(np.abs(v).argmax() if np.abs(v).max() > penalty.l1 else penalty.fenchel_young(w, v).argmax())
+        return f"w[{j}] = {w[j]:.10g} and l1 = {penalty.l1:.10g}, but the right side is {v[j]:.10g} there"
+
     def _constraint(self, row: int) -> str:
-        constraints = self.form.constraints
+        constraints, a = self.form.constraints, self.form.constraints.A[[row]]
         number, span = next((k, span) for k, span in enumerate(constraints.spans()) if row < span.stop)
         entry = f", entry {row - span.start}," if span.stop - span.start > 1 else ""
-        values = {"a·w": (constraints.A[[row]] @ self.answer.w)[0], "h": constraints.h[row], "μ": self.answer.mu[row]}
+        moved, mu = (a @ self._base)[0], self.form.notation.factor * self.answer.mu[row]
+        values = {"a·w": (a @ self.answer.w)[0] + moved, "h": constraints.h[row] + moved, "μ": mu}
         return f"constraint {number}{entry} has {_listed(values)}"
 
     def _row(self, name: str, row: int) -> str:
-        span = slice(row, row + 1)
-        loss, alpha, margin = self.form.loss_of(span), self.answer.alpha[row], self.margins[row]
+        form, notation, times = self.form, self.form.notation, self.form.sample.multiplicity
+        terms = np.arange(times * row, times * (row + 1))
+        deficits, alphas = form.deficits(self.margins[terms], self.answer.epsilon, terms), self.answer.alpha[terms]
+        # Of a row's two terms, the one that has its α, or the one that has its slack.
+        place = int((alphas if name in ("dual_feasibility", "margin_slackness") else deficits).argmax())
+        term, alpha, deficit = terms[place], alphas[place], deficits[place]
+        loss = form.loss_of(terms[[place]])
         if not loss.allows_slack and (strays := self._strays(row)) and name.endswith("feasibility"):
             return f"row {row} has {_listed(strays)}, but a hard margin has no slack"
         cost = loss.costs[0]
-        xi = max(self.form.targets[row] - margin, 0.0) if self.xi is None else self.xi[row]
-        beta = loss.beta(self.answer.alpha[span])[0] if self.beta is None else self.beta[row]
+        xi = max(deficit, 0.0) if self.xi is None else self.xi[term]
+        beta = loss.beta(alphas[[place]])[0] if self.beta is None else self.beta[term]
         if name == "dual_feasibility":
             return f"row {row} " + self._outside(alpha, beta, cost)
-        values = {"α": alpha, "β": beta, "C": cost, "yf(x)": margin, "ξ": xi}
+        fit, value = ("yf(x)", self.margins[term]) if notation.deficit is None else (notation.deficit, deficits.max())
+        values = {"α": alpha if times == 1 else alphas @ form.signs[terms], "β": beta, notation.cost: cost}
+        values |= {fit: notation.factor * value, "ξ": notation.factor * xi}
         shown = {
-            "primal_feasibility": ("yf(x)", "ξ"),
-            "margin_slackness": ("α", "yf(x)", "ξ"),
-            "slack_slackness": ("α", "β", "C", "ξ"),
-            "slack_stationarity": ("α", "β", "C") if loss.has_box else ("α", "C", "ξ"),
+            "primal_feasibility": (fit, "ξ"),
+            "margin_slackness": ("α", fit, "ξ"),
+            "slack_slackness": ("α", "β", notation.cost, "ξ"),
+            "slack_stationarity": ("α", "β", notation.cost) if loss.has_box else ("α", "C", "ξ"),
         }[name]
         return f"row {row} has " + _listed({key: values[key] for key in shown if loss.allows_slack or key != "ξ"})
 
@@ -103,7 +131,8 @@ class _Numbers:
         if alpha < 0:
             return f"breaks α ≥ 0, with α = {alpha:.10g}"
         if alpha > cost and self.form.loss.has_box:
-            return f"breaks α ≤ C, with α = {alpha:.10g} and C = {cost:.10g}"
+            size, bound = "α" if self.form.sample.multiplicity == 1 else "|α|", self.form.notation.cost
+            return f"breaks {size} ≤ {bound}, with {size} = {alpha:.10g} and {bound} = {cost:.10g}"
         if alpha > 0 == cost:
             return f"costs nothing and must have α = 0, but has α = {alpha:.10g}"
         return f"breaks β ≥ 0, with β = {beta:.10g}"

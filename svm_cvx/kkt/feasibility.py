@@ -1,6 +1,5 @@
 """How far multipliers are from feasible, the feasible ones next to them, and how far w is from Aw ≤ h."""
 
-import math
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -9,6 +8,7 @@ from svm_cvx.base.arrays import Vector, tiles
 from svm_cvx.base.roundoff import EPS
 from svm_cvx.kkt.residuals import Tally, share, shares
 from svm_cvx.standard.form import StandardForm
+from svm_cvx.standard.offsets import scale_down_heavier
 from svm_cvx.standard.points import Answer
 
 ROWS_AT_ONCE = 2**15  # so that the temporary arrays stay in the cache, whatever the sample's size
@@ -23,16 +23,19 @@ class Multipliers:
     mu: Vector
     total: float  # Σαᵢ
     outside_box: Tally
-    imbalance: float  # |Σαᵢyᵢ|/Σαᵢ
+    misses: dict[str, float]  # of the equalities "balance" and "mass", as a share of Σαᵢ
     wrong_sign: float  # of μ, as a share of the largest multiplier
+
+    def scaled(self, factor: float) -> "Multipliers":
+        return replace(self, coefficients=factor * self.coefficients, mu=factor * self.mu, total=factor * self.total)
 
 
 def made_feasible(form: StandardForm, answer: Answer) -> Multipliers:
-    """α clipped to its box, with the heavier sign scaled down, and μ ≥ 0. Only then is D a bound."""
-    alpha = answer.alpha
+    """α clipped to its box and brought to its sums, and μ ≥ 0. Only then is D a bound."""
+    alpha, offsets = answer.alpha, form.offsets
     largest = float(max(alpha.max(), -alpha.min(), _mass_of_mu(form, answer) / len(alpha)))
     coefficients, outside_box = np.empty(len(alpha)), Tally()
-    masses, imbalances = [], []
+    masses, balances = [], []
     for span in tiles(len(alpha), ROWS_AT_ONCE):
         upper = form.loss_of(span).upper
         clipped = np.minimum(np.maximum(alpha[span], 0), upper)
@@ -42,22 +45,32 @@ def made_feasible(form: StandardForm, answer: Answer) -> Multipliers:
             outside_box.add(np.abs(clipped - alpha[span])[rows] / units, span.start + rows)
         coefficients[span] = clipped * form.signs[span]
         masses.append(clipped.sum())
-        imbalances.append(form.offsets.imbalance(coefficients[span]))
-    total, imbalance = float(np.sum(masses)), float(np.sum(imbalances))
-    relative_imbalance = share(abs(imbalance), max(total, _mass_of_mu(form, answer)))
-    if abs(imbalance) > _BALANCED * total:
-        form.offsets.rebalance(coefficients, form.signs, total, imbalance)
-        total -= abs(imbalance)
+        balances.append(coefficients[span].sum())
+    total, balance = float(np.sum(masses)), float(np.sum(balances))
+    misses = _misses(form, answer, total, balance)
+    if not offsets.is_priced and offsets.has_b:
+        scale_down_heavier(coefficients, form.signs, total, balance, _BALANCED)
+    elif max(misses.values(), default=0) > _BALANCED:
+        repaired = np.abs(coefficients)
+        offsets.repair(repaired, form.signs, form.loss_of().upper, _BALANCED)
+        coefficients, total = repaired * form.signs, float(repaired.sum())
     mu = np.maximum(answer.mu, form.constraints.lower)
     wrong_sign = float(wrong_signs(form, answer).max(initial=0))
-    return Multipliers(coefficients, mu, total, outside_box, relative_imbalance, wrong_sign)
+    return Multipliers(coefficients, mu, total, outside_box, misses, wrong_sign)
 
 
 def unrepaired(form: StandardForm, answer: Answer) -> Multipliers:
     """The multipliers as they are given."""
     coefficients = answer.alpha * form.signs
-    imbalance = share(abs(coefficients.sum()), max(np.abs(coefficients).sum(), _mass_of_mu(form, answer)))
-    return replace(made_feasible(form, answer), coefficients=coefficients, mu=answer.mu, imbalance=imbalance)
+    misses = _misses(form, answer, float(np.abs(coefficients).sum()), float(coefficients.sum()))
+    return replace(made_feasible(form, answer), coefficients=coefficients, mu=answer.mu, misses=misses)
+
+
+def _misses(form: StandardForm, answer: Answer, total: float, balance: float) -> dict[str, float]:
+    offsets = form.offsets
+    unit = float(np.abs(offsets.prices).sum()) or max(total, _mass_of_mu(form, answer))
+    sums = {"balance": (balance, offsets.balance), "mass": (total, offsets.mass)}
+    return {name: share(abs(found - price), unit) for name, (found, price) in sums.items() if price is not None}
 
 
 def _mass_of_mu(form: StandardForm, answer: Answer) -> float:
@@ -78,17 +91,19 @@ def wrong_signs(form: StandardForm, answer: Answer) -> Vector:
     return shares(negative * sizes.power(2).sum(axis=1), sizes @ terms)
 
 
-def violations(form: StandardForm, w: Vector, objective: float) -> Vector:
+def violations(form: StandardForm, answer: Answer, objective: float) -> Vector:
     """By how much w breaks each row of Aw ≤ h, as a share of that row's own terms.
 
     Those of a row with h = 0 may all vanish, as in wⱼ ≥ 0 at its bound. So there the least weight that
-    matters counts as a term: one that moves a score by 1, or is as large as w, whichever is less.
+    matters counts as a term: one that moves a score by a unit, or is as large as w, whichever is less.
     """
-    constraints, extents = form.constraints, form.sample.rows.extents
+    constraints, extents, w = form.constraints, form.sample.rows.extents, answer.w
+    assert w is not None
+    unit = form.target_size or float(extents @ np.abs(w))
     sizes, excess = abs(constraints.A), constraints.A @ w - constraints.h
-    size_of_w = min(max(float(np.linalg.norm(w)), 1 / extents.max()), math.sqrt(2 * objective))
+    size_of_w = min(max(float(np.linalg.norm(w)), unit / extents.max()), form.penalty.largest_norm(objective))
     # Extents are measured from the origin, but a weight moves a score by its column as given.
-    least_weights = np.minimum(1 / (extents + np.abs(form.sample.rows.origin)), size_of_w)
+    least_weights = np.fmin(unit / (extents + np.abs(form.sample.rows.origin)), size_of_w)
     least_terms = np.full(len(constraints), np.inf)
     owners = np.repeat(np.arange(len(constraints)), np.diff(sizes.indptr))
     np.minimum.at(least_terms, owners, sizes.data * least_weights[sizes.indices])

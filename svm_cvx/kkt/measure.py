@@ -11,6 +11,7 @@ from svm_cvx.base.arrays import Indices, Vector, terms_per_row
 from svm_cvx.base.extended import Extended, matrix_times
 from svm_cvx.base.roundoff import EPS, roundoff
 from svm_cvx.data.rows import Block, shifted
+from svm_cvx.data.terms import by_row
 from svm_cvx.kernels.definiteness import KERNEL_ROUNDOFF, indefinite
 from svm_cvx.kkt.feasibility import Multipliers
 from svm_cvx.kkt.residuals import square
@@ -29,52 +30,67 @@ class Measurements:
     """v is Σαᵢyᵢxᵢ − Aᵀμ, for the multipliers made feasible. Each error is how far round-off can have gone."""
 
     margins: Vector  # yᵢf(xᵢ)
-    errors: Vector
+    errors: Vector  # of the deficits
     w_squared: float
     w_error: float
     v_squared: float
     drift: float  # ‖w − v‖
     drift_error: float
+    reach: float = 0.0  # ‖v‖ if nothing cancelled; 0 until that is measured
+    v: Vector | None = None  # without a kernel
+    v_errors: Vector | None = None
 
     @classmethod
     def unknown(cls, rows: int) -> Self:
-        return cls(np.full(rows, np.nan), np.full(rows, np.nan), *[math.nan] * 5)
+        return cls(np.full(rows, np.nan), np.full(rows, np.nan), math.nan, math.nan, math.nan, math.nan, math.nan)
 
 
 def measure(form: StandardForm, answer: Answer, multipliers: Multipliers) -> Measurements:
     """In float64. A linear problem's rows all get the error that the largest values would give."""
-    if answer.w is None:
-        return _with_kernel(form, answer, multipliers.coefficients)
-    rows, w = form.sample.rows, answer.w
+    seen = _with_kernel(form, answer, multipliers) if answer.w is None else _linear(form, answer, answer.w, multipliers)
+    return replace(seen, errors=with_target_errors(form, answer.epsilon, seen.errors))
+
+
+def with_target_errors(
+    form: StandardForm, epsilon: float, errors: Vector, terms: Indices | slice = slice(None)
+) -> Vector:
+    """Those of the deficits, from those of the scores."""
+    if (of_targets := form.sample.target_errors) is not None:
+        errors = errors + of_targets[terms]
+    return errors + EPS * abs(epsilon) if epsilon else errors
+
+
+def _linear(form: StandardForm, answer: Answer, w: Vector, multipliers: Multipliers) -> Measurements:
+    rows = form.sample.rows
     offset = rows.local_offset(w, answer.b)
     margins, v = rows.margins_and_sum(w, offset, multipliers.coefficients)
     if len(multipliers.mu):
         v = v - form.constraints.A.T @ multipliers.mu
     errors = np.broadcast_to(rows.score_error(w, offset), len(margins))
-    w_squared, v_error = float(w @ w), _error_of_v(form, multipliers, multipliers.total * rows.extents)
-    drift = float(np.linalg.norm(w - v))
-    return Measurements(margins, errors, w_squared, roundoff(len(w)) * w_squared, float(v @ v), drift, v_error)
+    w_squared, v_errors = float(w @ w), _errors_of_v(form, multipliers, multipliers.total * rows.extents)
+    drift, drift_error = float(np.linalg.norm(w - v)), float(np.linalg.norm(v_errors))
+    w_error = roundoff(len(w)) * w_squared
+    return Measurements(margins, errors, w_squared, w_error, float(v @ v), drift, drift_error, 0.0, v, v_errors)
 
 
-def _error_of_v(form: StandardForm, multipliers: Multipliers, magnitudes: Vector) -> float:
+def _errors_of_v(form: StandardForm, multipliers: Multipliers, magnitudes: Vector) -> Vector:
     """`magnitudes` bounds Σαᵢ|xᵢ|."""
-    error = roundoff(int(np.count_nonzero(multipliers.coefficients))) * np.linalg.norm(magnitudes)
+    errors = roundoff(int(np.count_nonzero(multipliers.coefficients))) * magnitudes
     if len(mu := multipliers.mu):
-        error += roundoff(len(mu)) * np.linalg.norm(abs(form.constraints.A).T @ np.abs(mu))
-    return float(error)
+        errors += roundoff(len(mu)) * (abs(form.constraints.A).T @ np.abs(mu))
+    return errors
 
 
-def _with_kernel(form: StandardForm, answer: Answer, feasible: Vector) -> Measurements:
-    embedding, signs = form.sample.embedding, form.signs
-    given = answer.alpha * signs
-    equal = form.sample.equal_rows
+def _with_kernel(form: StandardForm, answer: Answer, multipliers: Multipliers) -> Measurements:
+    embedding, equal, times = form.sample.single.embedding, form.sample.single.equal_rows, form.sample.multiplicity
+    given, feasible = by_row(answer.alpha * form.signs, times), by_row(multipliers.coefficients, times)
     leaders, merged, sums = equal.leaders, equal.sum(given), np.empty((2, len(equal)))
     used, support = merged != 0, embedding.take(leaders[merged != 0])
     sums[:, used] = support.sums_with_errors(support, merged[used])
     sums[:, ~used] = embedding.take(leaders[~used]).sums_with_errors(support, merged[used])
     scores, errors = sums[:, equal.groups]
     norms = np.sqrt(np.abs(embedding.diagonal))
-    reach = float(np.abs(given) @ norms)  # ‖w‖ if nothing cancelled
+    reach = float(np.abs(given) @ norms)
     w_squared, w_error = float(given @ scores), float(np.abs(given) @ errors)
     if w_squared < -w_error - KERNEL_ROUNDOFF * square(reach):
         raise indefinite(f"these α give ‖w‖² = {w_squared:.3g}")
@@ -86,14 +102,15 @@ def _with_kernel(form: StandardForm, answer: Answer, feasible: Vector) -> Measur
         shifts, sum_errors = moved.sums_with_errors(moved, repair[changed])
         drift = math.sqrt(abs(repair[changed] @ shifts) + np.abs(repair[changed]) @ sum_errors)
     v_squared = max(w_squared - 2 * float(repair @ scores) + square(drift), 0.0)
-    margins, errors = signs * (scores + answer.b), errors + EPS * (np.abs(scores) + abs(answer.b))
-    return Measurements(margins, errors, max(w_squared, 0.0), w_error, v_squared, drift, _LAST_BITS * reach)
+    margins = form.signs * (scores + answer.b).repeat(times)
+    errors = (errors + EPS * (np.abs(scores) + abs(answer.b)) * used.any()).repeat(times)
+    return Measurements(margins, errors, max(w_squared, 0.0), w_error, v_squared, drift, _LAST_BITS * reach, reach)
 
 
 def measure_precisely(form: StandardForm, answer: Answer, multipliers: Multipliers, seen: Measurements) -> Measurements:
     """The same measurements, with the margins that matter summed in extended precision, each with its own error."""
     sample = form.sample
-    alpha, deficit = multipliers.coefficients * form.signs, form.targets - seen.margins
+    alpha, deficit = multipliers.coefficients * form.signs, form.deficits(seen.margins, answer.epsilon)
     rows = np.flatnonzero(~form.loss_of().settled(alpha, deficit, seen.errors))
     if answer.w is None:
         if has_few_terms(answer):  # then all that ‖w‖² is made of
@@ -103,16 +120,19 @@ def measure_precisely(form: StandardForm, answer: Answer, multipliers: Multiplie
         task = partial(_precise_block, rows=rows, w=answer.w, b=answer.b, origin=sample.rows.origin)
         parts = list(sample.stored_rows.scan(task, multipliers.coefficients))
         scores, errors = np.hstack([part[0] for part in parts])
-        seen = replace(seen, drift_error=_error_of_v(form, multipliers, np.sum([part[1] for part in parts], axis=0)))
+        magnitudes = np.sum([part[1] for part in parts], axis=0)
+        v_errors, reach = _errors_of_v(form, multipliers, magnitudes), float(np.linalg.norm(magnitudes))
+        seen = replace(seen, drift_error=float(np.linalg.norm(v_errors)), v_errors=v_errors, reach=reach)
+    errors = with_target_errors(form, answer.epsilon, errors, rows)
     better = errors < seen.errors[rows]
     margins, all_errors = seen.margins.copy(), seen.errors.copy()
     margins[rows[better]], all_errors[rows[better]] = (scores * form.signs[rows])[better], errors[better]
     if answer.w is None:
         w_squared = max(float(answer.alpha @ (margins - answer.b * form.signs)), 0.0)
         summing = roundoff(len(sample)) * (np.abs(margins) + abs(answer.b))
-        w_error = float(np.abs(answer.alpha) @ (all_errors + summing))
-        v_squared = max(seen.v_squared + w_squared - seen.w_squared, 0.0)
-        seen = replace(seen, w_squared=w_squared, w_error=w_error, v_squared=v_squared)
+        if (w_error := float(np.abs(answer.alpha) @ (all_errors + summing))) < seen.w_error:
+            v_squared = max(seen.v_squared + w_squared - seen.w_squared, 0.0)
+            seen = replace(seen, w_squared=w_squared, w_error=w_error, v_squared=v_squared)
     return replace(seen, margins=margins, errors=all_errors)
 
 
@@ -123,11 +143,12 @@ def has_few_terms(answer: Answer) -> bool:
 def _precise_block(
     block: Block, coefficients: Vector, rows: Indices, w: Vector, b: float, origin: Vector
 ) -> tuple[Vector, Vector]:
-    """The scores of `rows` with their errors, from the values as they are stored; and Σαᵢ|xᵢ − origin|."""
+    """The scores of `rows` with their errors, from the values as they are given; and Σαᵢ|xᵢ − origin|."""
     X, used = block.load(block.within(rows)), np.flatnonzero(coefficients)
     scores, terms = (matrix_times(X, w) + Extended(b)).rounded, terms_per_row(X) + 1
     errors = EPS * np.abs(scores) + terms * _TAIL * roundoff(terms) * (abs(X) @ np.abs(w) + abs(b))
-    return np.array([scores, errors]), abs(shifted(block.stored[used], origin)).T @ np.abs(coefficients[used])
+    errors += EPS * (abs(X) @ np.abs(w * (block.origin != 0)))  # taking a base away rounds
+    return np.array([scores, errors]), abs(shifted(block.load(used), origin)).T @ np.abs(coefficients[used])
 
 
 def largest_norm(form: StandardForm, answer: Answer, seen: Measurements) -> float:

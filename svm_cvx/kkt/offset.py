@@ -1,58 +1,76 @@
 """The best offsets for a given w."""
 
+from dataclasses import replace
+
 import numpy as np
 
 from svm_cvx.base.arrays import Vector, column_extents, tiles
 from svm_cvx.kkt.checker import Verdict
 from svm_cvx.kkt.feasibility import ROWS_AT_ONCE
 from svm_cvx.standard.form import StandardForm
+from svm_cvx.standard.offsets import middles
+from svm_cvx.standard.points import Answer
 
-_ONE_POINT = 1e-12  # of the margin; a polish leaves its rows about this far beyond it
+_ONE_POINT = 1e-12  # of a deficit's unit; a polish leaves its rows about this far beyond the margin
 _ONE_POINT_ERRORS = 8  # or this many times a score's error, since it aims beyond round-off at both ends
 _CLEARLY_FREE = 1e-6  # an α this far from its bounds, as a share of them, is no unpolished zero
-_ON_MARGIN = 1e-9  # a free row nearer than this leaves b no room worth reporting
+_ON_MARGIN = 1e-9  # of the unit: a free row nearer than this leaves its level no room worth reporting
 
 
-def best_shifts(form: StandardForm, margins: Vector) -> tuple[float, float]:
-    """The ends of the interval of changes to b that minimise the loss, from the present margins."""
-    return form.offsets.best_shifts(form.loss_of(), form.signs, form.targets - margins)
+def best_shifts(form: StandardForm, margins: Vector, epsilon: float = 0.0) -> Vector:
+    """For each level, the ends of the interval of changes that minimise the objective."""
+    return form.offsets.best_shifts(form.loss_of(), form.signs, form.deficits(margins, epsilon))
+
+
+def optimal_shifts(form: StandardForm, verdict: Verdict) -> Vector:
+    """The same for a checked point. If it is certified, both ends are 0 unless no support vector pins the level."""
+    answer, margins, is_certified = verdict.answer, verdict.margins, verdict.report.ok
+    if not form.loss.is_zero and (not np.isfinite(margins).all() or (is_certified and is_pinned(form, verdict))):
+        return np.zeros((form.offsets.count, 2))
+    shifts = best_shifts(form, margins, answer.epsilon)
+    shifts[[is_certified and _is_one_point(form, verdict, *ends) for ends in shifts]] = 0
+    return shifts
 
 
 def offset_interval(form: StandardForm, verdict: Verdict) -> tuple[float, float]:
     """The optimal b: one value, unless no support vector pins it."""
-    b, margins, is_certified = verdict.answer.b, verdict.margins, verdict.report.ok
-    if not form.loss.is_zero and (
-        not np.isfinite(margins).all() or (is_certified and is_pinned(form, verdict.answer.alpha, margins))
-    ):
-        return b, b
-    low, high = best_shifts(form, margins)
-    if is_certified and _is_one_point(form, verdict, low, high):
-        return b, b
-    return b + low, b + high
+    low, high = optimal_shifts(form, verdict).mean(axis=0) if form.offsets.has_b else (0.0, 0.0)
+    return verdict.answer.b + float(low), verdict.answer.b + float(high)
+
+
+def centred(form: StandardForm, answer: Answer, shifts: Vector) -> Answer:
+    """With each level in the middle of its interval."""
+    b, epsilon = form.offsets.b_and_epsilon(middles(shifts))
+    return replace(answer, b=answer.b + b, epsilon=answer.epsilon + epsilon)
 
 
 def _is_one_point(form: StandardForm, verdict: Verdict, low: float, high: float) -> bool:
     """Whether the interval is no more than the round-off of the two rows that end it."""
-    if high - low <= _ONE_POINT:
+    answer, w = verdict.answer, verdict.answer.w
+    if (width := high - low - _ONE_POINT * form.unit(answer.b, answer.epsilon)) <= 0:
         return True
-    kinks, w = form.signs * (form.targets - verdict.margins), verdict.answer.w
+    kinks = form.offsets.directions(form.signs) * form.deficits(verdict.margins, answer.epsilon)
     ends = np.unique([np.abs(kinks - end).argmin() for end in (low, high)])
     error = verdict.seen.errors[ends].max()
-    if w is not None and high - low <= _ONE_POINT + _ONE_POINT_ERRORS * error:  # that error is the largest row's
+    if w is not None and width <= _ONE_POINT_ERRORS * error:  # that error is the largest row's
         rows = form.sample.rows
-        error = rows.score_error(w, rows.local_offset(w, verdict.answer.b), column_extents(rows.take(ends)))
-    return bool(high - low <= _ONE_POINT + _ONE_POINT_ERRORS * error)
+        error = rows.score_error(w, rows.local_offset(w, answer.b), column_extents(rows.take(ends)))
+    return bool(width <= _ONE_POINT_ERRORS * error)
 
 
-def is_pinned(form: StandardForm, alpha: Vector, margins: Vector) -> bool:
-    """Whether an optimum clearly has one b. This spares large samples a sort."""
+def is_pinned(form: StandardForm, verdict: Verdict) -> bool:
+    """Whether an optimum clearly has one value for each level. This spares large samples a sort."""
+    answer, alpha = verdict.answer, verdict.answer.alpha
     if len(form.constraints):  # they can hold w alone, and leave every α as noise
         return False
     if not form.loss.has_box:  # any support vector pins it
-        return True
-    least = _CLEARLY_FREE * alpha.max()
+        return bool(alpha.any())
+    least, near = _CLEARLY_FREE * alpha.max(), _ON_MARGIN * form.unit(answer.b, answer.epsilon)
+    loose = set(range(form.offsets.count))
     for span in tiles(len(alpha), ROWS_AT_ONCE):
-        free = (alpha[span] > least) & (alpha[span] < (1 - _CLEARLY_FREE) * form.loss_of(span).upper)
-        if (np.abs(margins[span][free] - form.targets[span][free]) < _ON_MARGIN).any():
+        is_free = (alpha[span] > least) & (alpha[span] < (1 - _CLEARLY_FREE) * form.loss_of(span).upper)
+        free = span.start + np.flatnonzero(is_free)
+        pins = free[np.abs(form.deficits(verdict.margins[free], answer.epsilon, free)) < near]
+        if not (loose := loose - set(form.offsets.groups(form.signs[pins]).tolist())):
             return True
     return False

@@ -9,6 +9,7 @@ from svm_cvx.base.tables import Table, Tabular
 REQUIREMENTS = {
     "stationarity": "w = Σαᵢyᵢxᵢ",
     "balance": "Σαᵢyᵢ = 0",
+    "mass": "Σαᵢ = νS",
     "slack_stationarity": "αᵢ + βᵢ = p·Cᵢ·ξᵢ^(p−1)",
     "primal_feasibility": "yᵢf(xᵢ) ≥ 1 − ξᵢ, ξ ≥ 0",
     "dual_feasibility": "α ≥ 0, β ≥ 0",
@@ -39,7 +40,7 @@ class Condition:
 
 @dataclass(frozen=True, repr=False)
 class KKTReport(Tabular):
-    """True if it certifies. `gap` bounds (P − P*)/P, and includes `roundoff`, the checker's allowance for itself."""
+    """True if it certifies. `gap` bounds (P − P*)/|P|, and includes `roundoff`, the checker's own allowance."""
 
     gap: float
     roundoff: float
@@ -65,7 +66,15 @@ class KKTReport(Tabular):
             (name, c.requires or REQUIREMENTS[name], f"{c.residual:.1e}", _word(c.ok), _listed(c.worst_rows))
             for name, c in self.conditions.items()
         ]
-        rows.append(("duality gap", "(P − D)/P", f"{self.gap:.1e}", _word(self.gap <= self.tol), ""))
+        rows.append(
+            (
+                "duality gap",
+                "(P − D)/|P|" if self.primal_objective < 0 else "(P − D)/P",
+                f"{self.gap:.1e}",
+                _word(self.gap <= self.tol),
+                "",
+            )
+        )
         objectives = (
             f"P = {self.primal_objective:.12g}, D = {self.dual_objective:.12g}; "
             f"the gap allows {self.roundoff:.1e} for round-off."

@@ -36,14 +36,14 @@ _STEPS_A_ROW = 20  # of the search, in which a row may come and go many times
 def refute_margin(form: StandardForm, suspects: Indices) -> Vector:
     """Raise if the sorted rows `suspects` alone rule out a hard margin. If not, give the λ that came nearest."""
     signs = form.signs[suspects].astype(np.float64)
-    if len(suspects) == 0 or (form.offsets.balanced and abs(signs.sum()) == len(signs)):
+    if len(suspects) == 0 or (form.offsets.has_b and abs(signs.sum()) == len(signs)):
         return np.zeros(len(suspects))
     if (
         isinstance(form.sample.kernel, RBF) and form.sample.kernel.gamma > 0
     ):  # only equal rows refute it, and those are known
         return _nearest_in_kernel(form, suspects)
     if (features := _features(form, suspects)) is not None:
-        weights = _nearest_hull_weights(_levelled(features, form.offsets.balanced), signs, form.offsets.balanced)
+        weights = _nearest_hull_weights(_levelled(features, form.offsets.has_b), signs, form.offsets.has_b)
         require_no_witness(form, suspects, weights)
     if not form.sample.is_linear:
         require_no_witness(form, suspects, weights := _nearest_in_kernel(form, suspects))
@@ -57,11 +57,11 @@ def require_no_witness(form: StandardForm, rows: Indices, weights: Vector) -> No
         return
     rows, weights = rows[found > 0], found[found > 0]
     signs = form.signs[rows]
-    hulls = [signs > 0, signs < 0] if form.offsets.balanced else [signs != 0]
+    hulls = [signs > 0, signs < 0] if form.offsets.has_b else [signs != 0]
     witness = np.zeros(len(form.sample))
     witness[rows] = np.sum([hull * weights / weights[hull].sum() for hull in hulls], axis=0)
     bound = _distance(form, rows, witness[rows] * signs) / len(hulls)
-    place = "in the convex hulls of both classes" if form.offsets.balanced else "Σλᵢyᵢxᵢ at the origin"
+    place = "in the convex hulls of both classes" if form.offsets.has_b else "Σλᵢyᵢxᵢ at the origin"
     raise NotSeparableError(
         f"The classes are not separable: weights on {len(rows)} rows (.witness) put a point {place}, "
         f"so no margin exceeds {bound:.2g}, which is round-off for those rows. Use a soft margin.",
@@ -73,7 +73,7 @@ def require_no_witness(form: StandardForm, rows: Indices, weights: Vector) -> No
 def _witness(form: StandardForm, rows: Indices, weights: Vector) -> Vector | None:
     centre = int(weights.argmax())
     if (features := _features(form, rows, centre)) is not None:
-        features = features - features[centre] * form.offsets.balanced
+        features = features - features[centre] * form.offsets.has_b
         sizes, clear = np.abs(features), _CLEAR_IN_FEATURES
     elif _has_linear_features(form.sample.kernel) and _witness(_linear(form), rows, weights) is None:
         return None  # the kernel matrix can hide a difference that the rows themselves show
@@ -82,7 +82,7 @@ def _witness(form: StandardForm, rows: Indices, weights: Vector) -> Vector | Non
         given = _given(form)
         features, norms = given.take(rows).gram(given.take(columns)), np.sqrt(np.abs(given.diagonal))
         sizes, clear = np.outer(norms[rows], norms[columns]), _CLEAR_IN_KERNEL
-    offsets = np.full((len(rows), 1), float(form.offsets.balanced))
+    offsets = np.full((len(rows), 1), float(form.offsets.has_b))
     signed, sizes = np.hstack([features, offsets]) * form.signs[rows, None], np.hstack([sizes, offsets])
     found = cancelling(signed, weights, sizes)
     if found is None or form.sample.is_linear or np.count_nonzero(found) <= 2:
@@ -141,7 +141,7 @@ def _levelled(X: Vector, centre: bool) -> Vector:
 def _nearest_in_kernel(form: StandardForm, rows: Indices) -> Vector:
     embedded = form.sample.embedding.take(rows)
     features = factor(embedded.gram(embedded)) / (np.sqrt(np.median(np.abs(embedded.diagonal))) or 1.0)
-    return _nearest_hull_weights(features, form.signs[rows].astype(np.float64), form.offsets.balanced)
+    return _nearest_hull_weights(features, form.signs[rows].astype(np.float64), form.offsets.has_b)
 
 
 def _nearest_hull_weights(X: Vector, signs: Vector, balanced: bool) -> Vector:
@@ -168,7 +168,7 @@ def _distance(form: StandardForm, rows: Indices, signed: Vector) -> float:
     if form.sample.is_linear:
         X = _features(form, rows)
         assert X is not None
-        X = X - X[np.abs(signed).argmax()] * form.offsets.balanced
+        X = X - X[np.abs(signed).argmax()] * form.offsets.has_b
         return float(np.linalg.norm(np.abs(signed @ X) + roundoff(len(rows)) * (np.abs(signed) @ np.abs(X))))
     embedded = _given(form).take(rows)
     sums, errors = embedded.sums_with_errors(embedded, signed)

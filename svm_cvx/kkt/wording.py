@@ -2,17 +2,24 @@
 
 from svm_cvx.kkt.report import REQUIREMENTS
 from svm_cvx.standard.form import StandardForm
+from svm_cvx.standard.penalty import Penalty
 
 
 def requirements(form: StandardForm, has_beta: bool) -> dict[str, str]:
     """By name. β is spoken of as a sign only where the user gave one: otherwise β ≥ 0 is the box."""
-    constraints, words = form.constraints, form.loss.conditions()
-    words["stationarity"] = "w = Σαᵢyᵢxᵢ" if form.sample.is_linear else "w = Σαᵢyᵢφ(xᵢ)"
+    constraints, offsets = form.constraints, form.offsets
+    words = {"stationarity": "w = Σαᵢyᵢxᵢ", "balance": REQUIREMENTS["balance"], "mass": REQUIREMENTS["mass"]}
+    words |= form.loss.conditions() | dict(form.notation.conditions)
+    if not form.penalty.is_plain:
+        words["stationarity"] = words["stationarity"].replace("w =", _gradient(form.penalty))
+    if not form.sample.is_linear:
+        words["stationarity"] = words["stationarity"].replace("xᵢ", "φ(xᵢ)")
     if has_beta and form.loss.allows_slack:
         words["dual_feasibility"] += ", β ≥ 0"
-    if form.offsets.balanced:
-        words["balance"] = REQUIREMENTS["balance"]
-    else:
+    if not offsets.has_epsilon:
+        del words["mass"]
+    if not offsets.has_b:
+        del words["balance"]
         words["primal_feasibility"] += ", b = 0"
     if len(constraints):
         words |= {name: REQUIREMENTS[name] for name in ("constraint_feasibility", "constraint_slackness")}
@@ -21,3 +28,9 @@ def requirements(form: StandardForm, has_beta: bool) -> dict[str, str]:
         if constraints.equality.any():
             words["constraint_feasibility"] = "Aw = h" if constraints.equality.all() else "Aw ≤ h, or = h"
     return words
+
+
+def _gradient(penalty: Penalty) -> str:
+    if not penalty.is_sparse:
+        return "l2·w ="
+    return "l2·w + l1·∂‖w‖₁ ∋" if penalty.is_strongly_convex else "l1·∂‖w‖₁ ∋"

@@ -1,4 +1,4 @@
-"""A trained model as it is kept and passed around: classifiers for each pair of classes, and their context."""
+"""A trained model as it is kept and passed around: its predictors, and their context."""
 
 from dataclasses import dataclass, replace
 from itertools import combinations
@@ -12,7 +12,9 @@ from svm_cvx.base.errors import InputError
 from svm_cvx.base.limits import require_memory
 from svm_cvx.data import validation
 from svm_cvx.kkt.report import KKTReport
-from svm_cvx.prediction.classifier import Classifier
+from svm_cvx.prediction.predictors import Predictor
+
+MARGIN = "margin"  # stands for the builders of the hard and the soft margin
 
 
 def pairs(classes: int) -> list[tuple[int, int]]:
@@ -24,10 +26,12 @@ def pairs(classes: int) -> list[tuple[int, int]]:
 class Training:
     """The problem that was solved. `is_plain` means that it had neither weights nor constraints."""
 
-    C: float
+    C: Any  # None where it has none
     p: float
     fit_intercept: bool
     is_plain: bool
+    builder: str = MARGIN
+    parameters: dict[str, float] | None = None  # the builder's others, such as nu or l1
 
 
 @dataclass(frozen=True)
@@ -58,8 +62,8 @@ class Scaling:
 class Model:
     """A trained model. For users it has `classes`, `feature_names`, `reports`, `decision_function` and `predict`."""
 
-    classes: Vector
-    classifiers: tuple[Classifier, ...]
+    classes: Any  # None in regression
+    predictors: tuple[Predictor, ...]  # one, or one for each pair of classes
     reports: tuple[KKTReport, ...] = ()
     feature_names: tuple[str, ...] | None = None
     training: Training | None = None
@@ -70,17 +74,17 @@ class Model:
 
     @property
     def features(self) -> int:
-        return self.classifiers[0].features
+        return self.predictors[0].features
 
     @property
     def is_from_libsvm(self) -> bool:
         return self.tie_ranks is not None
 
     def decision_function(self, X: Any) -> Vector:
-        """f(x) for two classes. For more, each class's votes, and less than half a vote for its scores."""
+        """f(x). For more than two classes, each one's votes, and less than half a vote for its scores."""
         model, X = self.prepared(X)
-        scores = [classifier.decision_function(X) for classifier in model.classifiers]
-        if len(self.classes) == 2:
+        scores = [predictor.decision_function(X) for predictor in model.predictors]
+        if len(scores) == 1:
             return scores[0]
         votes, sums = np.zeros((2, X.shape[0], len(self.classes)))
         for (first, second), score in zip(pairs(len(self.classes)), scores, strict=True):
@@ -97,6 +101,8 @@ class Model:
         return self.labels_of(self.decision_function(X))
 
     def labels_of(self, scores: Vector) -> Vector:
+        if self.classes is None or (scores.ndim == 1 and self.tie_ranks is None):
+            return self.predictors[0].labels_of(scores)
         return self.classes[scores.argmax(axis=1) if scores.ndim == 2 else self._second_wins(scores, 0, 1) * 1]
 
     def _second_wins(self, scores: Vector, first: int, second: int) -> Vector:
@@ -105,7 +111,7 @@ class Model:
         return scores >= 0 if ranks is not None and ranks[second] > ranks[first] else scores > 0
 
     def prepared(self, X: Any) -> tuple[Self, Matrix]:
-        """The rows as the classifiers take them, and a model of the same width."""
+        """The rows as the predictors take them, and a model of the same width."""
         model, X = self, validation.matrix(validation.in_order(X, self.feature_names))
         features = self.features
         if self.layout.index_base is not None:  # LIBSVM text leaves zeros out, so it fixes no width
@@ -119,16 +125,17 @@ class Model:
 
     def _widened(self, features: int) -> Self:
         more, scaling = (0, features - self.features), self.scaling
-        classifiers = tuple(
+        predictors = tuple(
             replace(c, weights=np.pad(c.weights, more))
             if c.centres is None
             else replace(c, centres=with_columns(c.centres, features))
-            for c in self.classifiers
+            for c in self.predictors
         )
         if scaling is not None:
             scaling = Scaling(np.pad(scaling.mean, more), np.pad(scaling.scale, more, constant_values=1))
-        return replace(self, classifiers=classifiers, scaling=scaling)
+        return replace(self, predictors=predictors, scaling=scaling)
 
     def __repr__(self) -> str:
-        first = self.classifiers[0]
-        return f"<Model: {len(self.classes)} classes, {first.features:,} features, kernel={first.kernel!r}>"
+        first = self.predictors[0]
+        task = f"{len(self.classes)} classes" if first.task == "classification" else first.task
+        return f"<Model: {task}, {first.features:,} features, kernel={first.kernel!r}>"

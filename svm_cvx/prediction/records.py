@@ -15,14 +15,14 @@ from svm_cvx.data import validation
 from svm_cvx.data.own_rows import OwnRows
 from svm_cvx.kernels.named import RBF, Kernel, Polynomial
 from svm_cvx.kkt.report import Condition, KKTReport
-from svm_cvx.prediction.classifier import Classifier
 from svm_cvx.prediction.model import Layout, Model, Scaling, Training, pairs
+from svm_cvx.prediction.predictors import PREDICTORS, Classifier, Regressor
 
 Header = dict[str, Any]
 Arrays = dict[str, Any]
 
 FUNCTION = "function"  # the name of a kernel that is the user's own
-_FORMAT, _VERSION = "svm-cvx model", 1
+_FORMAT, _VERSION = "svm-cvx model", 2
 _KERNELS = {"rbf": RBF, "poly": Polynomial}
 _SPARSE_PARTS = ("data", "indices", "indptr")
 
@@ -31,8 +31,9 @@ def to_record(model: Model) -> tuple[Header, Arrays]:
     header = {
         "format": _FORMAT,
         "version": _VERSION,
+        "task": model.predictors[0].task,
         "classes": model.classes,
-        "kernel": _kernel_entry(model.classifiers[0].kernel),
+        "kernel": _kernel_entry(model.predictors[0].kernel),
         "features": model.features,
         "feature_names": model.feature_names,
         "training": model.training and asdict(model.training),
@@ -40,9 +41,9 @@ def to_record(model: Model) -> tuple[Header, Arrays]:
         "tie_ranks": model.tie_ranks,
         "reports": [asdict(report) for report in model.reports],
     }
-    arrays: Arrays = {"offsets": np.array([classifier.b for classifier in model.classifiers])}
-    for k, classifier in enumerate(model.classifiers):
-        arrays[f"weights_{k}"], centres = classifier.weights, classifier.centres
+    arrays: Arrays = {"offsets": np.array([predictor.b for predictor in model.predictors])}
+    for k, predictor in enumerate(model.predictors):
+        arrays[f"weights_{k}"], centres = predictor.weights, predictor.centres
         if isinstance(centres, OwnRows):
             arrays[f"centres_{k}_rows"] = centres.rows
         elif sparse.issparse(centres):
@@ -56,25 +57,27 @@ def from_record(header: Header, arrays: Arrays) -> Model:
     """Raises `ValueError` or `KeyError` for a record that is not whole."""
     if header["format"] != _FORMAT:
         raise ValueError(f"its format is {header['format']!r}")
-    if header["version"] != _VERSION:
+    if header["version"] not in range(1, _VERSION + 1):
         raise InputError(
-            f"it has format version {header['version']}, and this release reads version {_VERSION}. "
+            f"it has format version {header['version']}, and this release reads up to version {_VERSION}. "
             "If a newer release wrote it, upgrade svm-cvx."
         )
-    classes, features = np.array(header["classes"]), header["features"]
+    kind, features = PREDICTORS[header["task"]] if header["version"] > 1 else Classifier, header["features"]
+    classes = None if kind is Regressor else np.array(header["classes"])
     validation.require_features(features)
     kernel, offsets = _kernel(**header["kernel"]), _numbers(arrays, "offsets")
-    if len(classes) < 2 or len(offsets) != len(classes) * (len(classes) - 1) // 2:
-        raise ValueError("it needs a classifier for each pair of classes")
-    classifiers = []
-    for k, pair in enumerate(pairs(len(classes))):
+    labels = 2 if classes is None else len(classes)
+    if labels < 2 or len(offsets) != labels * (labels - 1) // 2 or (labels > 2 and kind is not Classifier):
+        raise ValueError("it needs a classifier for each pair of classes, or else one predictor")
+    predictors = []
+    for k, pair in enumerate(pairs(labels)):
         count = features if isinstance(kernel, str) else len(arrays[f"weights_{k}"])
         centres = None if isinstance(kernel, str) else _centres(arrays, f"centres_{k}", count, features, kernel)
         weights = _numbers(arrays, f"weights_{k}", count)
-        classifiers.append(Classifier(classes[list(pair)], kernel, weights, offsets[k], centres))
+        predictors.append(kind(None if classes is None else classes[list(pair)], kernel, weights, offsets[k], centres))
     return Model(
         classes,
-        tuple(classifiers),
+        tuple(predictors),
         tuple(map(_report, header["reports"])),
         _frozen(header["feature_names"]),
         header["training"] and Training(**header["training"]),

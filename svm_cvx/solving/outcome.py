@@ -65,7 +65,7 @@ def status_of(verdict: Verdict) -> Status:
     if report.ok:
         return Status.OPTIMAL
     answer = verdict.answer
-    last_bit_of_b = EPS * abs(answer.b) * np.abs(answer.alpha).sum() / (report.primal_objective or math.inf)
+    last_bit_of_b = EPS * abs(answer.b) * np.abs(answer.alpha).sum() / (verdict.scale or math.inf)
     floor = verdict.float64_roundoff + (last_bit_of_b if answer.is_finite else 0)
     if _MUCH_OF_TOL * report.tol < floor < math.inf and min(report.gap, 1) <= _AT_FLOOR * floor:
         return Status.PRECISION_LIMIT

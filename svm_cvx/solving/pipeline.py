@@ -1,7 +1,6 @@
 """From a task to a checked point: back end, polish, check, and on to the next try if that fails."""
 
 import math
-from dataclasses import replace
 
 import numpy as np
 
@@ -10,16 +9,17 @@ from svm_cvx.backends.protocol import EXACT, Backend, Final, Intermediate, Polis
 from svm_cvx.base.arrays import Vector
 from svm_cvx.base.threads import serial_blas
 from svm_cvx.kkt.checker import Verdict, examine, quick_gap
+from svm_cvx.kkt.completion import completed
 from svm_cvx.kkt.contradiction import require_consistent
 from svm_cvx.kkt.evidence import as_given
-from svm_cvx.kkt.offset import offset_interval
+from svm_cvx.kkt.offset import centred, optimal_shifts
 from svm_cvx.solving.outcome import ADVICE, Outcome, Provenance, Status, status_of
 from svm_cvx.solving.rounding import rounded
 from svm_cvx.solving.separability import refute_early, refute_from
-from svm_cvx.standard.points import Answer, Iterate
+from svm_cvx.standard.points import Answer, Iterate, Point
 
 _POLISH_ROUNDS = 8  # each must halve the gap
-_FORMULA = "a formula"  # for C = 0, where no back end runs
+_FORMULA = "a formula"  # where w = 0 costs nothing, and no back end runs
 _NO_PROOF = 0.1  # a gap from here up
 # A kernel solution is polished on, though certified, until its gap is this many times its round-off, or this small.
 # Only then do its zeros show the support vectors.
@@ -66,7 +66,9 @@ class _Search:
 
     def _try(self, backend: Backend) -> None:
         if self.form.is_trivial:
-            self._check(Iterate.zero(self.form).answer(self.form), Provenance(backend.name, _FORMULA, None, _FORMULA))
+            zero = Iterate.zero(self.form)
+            point = Point(zero.w, None, zero.alpha, self.form.constraints.unflatten(zero.mu))
+            self._check(completed(self.form, point), Provenance(backend.name, _FORMULA, None, _FORMULA))
             return
         if backend.is_native:
             alone = Provenance(backend.name, self._if_cold(backend.identity))
@@ -141,10 +143,11 @@ class _Search:
         verdict = examine(form, answer, run.tol, hurry=run.expired)
         if step:
             run.measured(verdict.report.gap)
-        if verdict.report.ok and not form.loss.is_zero:
-            low, high = offset_interval(form, verdict)
-            if low < high and (centred := examine(form, replace(answer, b=(low + high) / 2), run.tol)).report.ok:
-                verdict = centred
+        # A priced level can be optimal without end, and a solver may have gone so far that round-off fails it.
+        is_centred = verdict.report.ok or (form.offsets.is_priced and not (run.raw or run.expired))
+        if is_centred and not form.loss.is_zero and np.ptp(shifts := optimal_shifts(form, verdict), axis=1).any():
+            middle = examine(form, centred(form, answer, shifts), run.tol)
+            verdict = middle if middle.report.ok else verdict
         run.finished("check", verdict.report.gap)
         if answer.is_finite and (self.best is None or _rank(verdict) < _rank(self.best[0])):
             self.best = verdict, provenance

@@ -1,16 +1,18 @@
 """The last bits of a solution, chosen so that round-off does not spoil its certificate."""
 
+from dataclasses import replace
+from functools import reduce
+
 import numpy as np
 
-from svm_cvx.base.arrays import Vector, column_extents
+from svm_cvx.base.arrays import Indices, Vector, column_extents
 from svm_cvx.base.roundoff import EPS
-from svm_cvx.data.rows import Rows
 from svm_cvx.standard.form import StandardForm
 from svm_cvx.standard.points import Answer, Iterate
 
 _CHEAP_CLEARANCE = 1e-12  # it costs about this share of the objective
 _MOST_PROBES = 5000  # free rows, whose sizes stand for those of all
-_NO_SCORE = 1e-13  # of the margin: a few hundred roundings, which no tolerance can see
+_NO_SCORE = 1e-13  # of a deficit's unit: a few hundred roundings, which no tolerance can see
 _SUM_ERROR = 8 * EPS  # of Σαᵢyᵢxᵢ, as a share of its terms' sizes
 _CLEARANCE_TRIES = 4  # each at least doubles it
 _MOST_BITS = 256  # steps of a weight's last bit, to bring b near a float
@@ -18,39 +20,64 @@ _OVER_LOSS = 4  # the clearance, over what rounding b takes from the scores
 
 
 def rounded(form: StandardForm, iterate: Iterate) -> Answer:
-    rows, w, offset = form.sample.rows, iterate.w, iterate.offset
+    w = iterate.w
     if w is None or not np.isfinite(w).all():
         return iterate.answer(form)
     if _is_only_roundoff(form, w, iterate.alpha):
-        w = np.zeros(len(w))
+        iterate = replace(iterate, w=(w := np.zeros(len(w))))
+        if form.target_size == 0:  # the offsets are as small as w
+            iterate = replace(iterate, offset=0.0, epsilon=0.0)
     # Marginal rows go just beyond the margin: where C is large, falling short of it is costly.
-    clearance = 2 * _marginal_error(form, w, offset, iterate.alpha) if w.any() else 0.0
-    unconstrained = np.bincount(form.constraints.A.indices, minlength=len(w)) == 0
+    clearance = 2 * _marginal_error(form, w, iterate.offset, iterate.alpha) if w.any() else 0.0
+    if form.is_margin_problem:
+        return _stretched(form, iterate, w, clearance)
+    iterate = replace(iterate, w=_on_bounds(form, w.copy(), iterate.mu))
+    if (errors := form.sample.target_errors) is not None and len(free := _free(form, iterate.alpha)):
+        clearance += 2 * float(errors[free].max())
+    if form.offsets.has_epsilon:
+        iterate = replace(iterate, epsilon=iterate.epsilon + clearance + 4 * EPS * abs(iterate.epsilon))
+    elif form.offsets.balance:
+        iterate = replace(iterate, offset=iterate.offset + clearance)
+    answer = iterate.answer(form)
+    assert answer.w is not None
+    w, b, _ = _with_nearest_offset(form, answer.w, iterate.offset)
+    return replace(answer, w=w, b=b)
+
+
+def _stretched(form: StandardForm, iterate: Iterate, w: Vector, clearance: float) -> Answer:
     for _ in range(_CLEARANCE_TRIES):
         stretched = _on_bounds(form, (1 + clearance) * w, iterate.mu)
-        nudged, b, lost = _with_nearest_offset(rows, stretched, (1 + clearance) * offset, unconstrained)
+        nudged, b, lost = _with_nearest_offset(form, stretched, (1 + clearance) * iterate.offset)
         if lost <= clearance / _OVER_LOSS:
             break
         clearance = max(_OVER_LOSS * lost, 2 * clearance)
     return Answer(nudged, b, iterate.alpha, iterate.mu)
 
 
+def _free(form: StandardForm, alpha: Vector) -> Indices:
+    return np.flatnonzero((alpha > 0) & (alpha < form.loss_of().upper))
+
+
 def _marginal_error(form: StandardForm, w: Vector, offset: float, alpha: Vector) -> float:
     """The round-off in the scores on the margin. The bound for all rows will do, unless it is costly."""
     rows = form.sample.rows
-    if (error := rows.score_error(w, offset)) <= _CHEAP_CLEARANCE:
+    if (error := rows.score_error(w, offset)) <= _CHEAP_CLEARANCE * form.target_size:
         return error
-    free = np.flatnonzero((alpha > 0) & (alpha < form.loss_of().upper))
+    free = _free(form, alpha)
     probes = free[:: 1 + len(free) // _MOST_PROBES]
     return rows.score_error(w, offset, column_extents(rows.take(probes))) if len(free) else 0.0
 
 
 def _is_only_roundoff(form: StandardForm, w: Vector, alpha: Vector) -> bool:
     """Whether w moves no score, and is no more than the error of Σαᵢyᵢxᵢ."""
-    extents = form.sample.rows.extents
-    if form.constraints.h.any() or extents @ np.abs(w) > _NO_SCORE:
+    rows = form.sample.rows
+    if form.constraints.h.any() or np.linalg.norm(w) > _SUM_ERROR * alpha.sum() * np.linalg.norm(rows.extents):
         return False
-    return bool(np.linalg.norm(w) <= _SUM_ERROR * alpha.sum() * np.linalg.norm(extents))
+    if form.target_size:
+        return bool(rows.extents @ np.abs(w) <= _NO_SCORE * form.target_size)
+    # Without targets no score is small in itself. So a huge row that is no support vector must have no say.
+    magnitudes = reduce(np.add, rows.scan(lambda block, part: abs(block.load()).T @ part, alpha))
+    return bool(np.linalg.norm(w) <= _SUM_ERROR * np.linalg.norm(magnitudes))
 
 
 def _on_bounds(form: StandardForm, w: Vector, mu: Vector) -> Vector:
@@ -63,13 +90,14 @@ def _on_bounds(form: StandardForm, w: Vector, mu: Vector) -> Vector:
     return w
 
 
-def _with_nearest_offset(rows: Rows, w: Vector, offset: float, adjustable: Vector) -> tuple[Vector, float, float]:
+def _with_nearest_offset(form: StandardForm, w: Vector, offset: float) -> tuple[Vector, float, float]:
     """w, b, and what rounding b took from the scores.
 
     Far from the origin b is huge and its last bit is coarse. Changing the last bits of a weight moves the
     exact b: a small weight can take up the rounding, and a large one can be stepped until b falls on a float.
     """
-    b = rows.user_offset(w, offset)
+    rows, is_constrained = form.sample.rows, np.bincount(form.constraints.A.indices, minlength=len(w)) > 0
+    b, adjustable = rows.user_offset(w, offset), ~is_constrained & ((w != 0) | (not form.penalty.is_sparse))
     missing = offset - rows.local_offset(w, b)
     best, far = (w, b, abs(missing)), np.flatnonzero((rows.origin != 0) & adjustable)
     if len(far) == 0:
@@ -78,7 +106,7 @@ def _with_nearest_offset(rows: Rows, w: Vector, offset: float, adjustable: Vecto
     coarse = far[sizes.argmax()]
     fine = far[np.argmin(EPS * sizes + np.abs(missing * rows.extents[far] / rows.origin[far]))]
     for bits in range(_MOST_BITS):
-        if not best[2] > max(_NO_SCORE, bits * EPS * abs(w[coarse]) * rows.extents[coarse]):
+        if not best[2] > max(_NO_SCORE * form.target_size, bits * EPS * abs(w[coarse]) * rows.extents[coarse]):
             break
         trial = w.copy()
         trial[coarse] *= 1 + bits * EPS

@@ -47,6 +47,10 @@ class Constraints:
         """The bound on the multipliers."""
         return np.where(self.equality, -np.inf, 0.0)
 
+    @property
+    def admit_zero(self) -> bool:
+        return bool(np.where(self.equality, self.h == 0, self.h >= 0).all())
+
     def spans(self) -> list[slice]:
         """The rows of each constraint."""
         sizes = [int(np.prod(shape)) for shape in self.shapes]

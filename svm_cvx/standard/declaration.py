@@ -7,12 +7,12 @@ import cvxpy as cp
 import numpy as np
 
 from svm_cvx.base.arrays import Matrix, entries
-from svm_cvx.base.errors import UnsupportedError
+from svm_cvx.base.errors import InputError, UnsupportedError
 from svm_cvx.base.limits import require_memory
 from svm_cvx.kernels.definiteness import factor
 from svm_cvx.standard.cones import Cones
 from svm_cvx.standard.form import StandardForm
-from svm_cvx.standard.points import Answer
+from svm_cvx.standard.points import Answer, Point
 from svm_cvx.standard.sample import Sample
 
 _BYTES_PER_ENTRY = 200  # CVXPY's copies of the data, and the solver's factorisation
@@ -21,7 +21,10 @@ _ENTRIES_PER_VARIABLE = 8  # what a row or a feature costs, however sparse it is
 
 @dataclass(frozen=True)
 class Declaration:
-    """A primal has the variables w and b and the constraint "margin"; a dual has w, alpha and "stationarity"."""
+    """A primal has the variable w and the constraint "margin"; a dual has alpha and "stationarity".
+
+    In regression α is the difference of two: of the constraints "above" and "below", or of alpha and alpha_star.
+    """
 
     problem: cp.Problem
     variables: dict[str, cp.Variable]
@@ -32,48 +35,61 @@ class Declaration:
         problem = cp.Problem(objective, list(constraints.values()))
         return cls(problem, {variable.name(): variable for variable in problem.variables()}, constraints)
 
-    def answer(self, has_w: bool = True) -> Answer | None:
+    def answer(self) -> Answer | None:
         """The solved problem's variables, completed by its multipliers. None if the solver left no numbers."""
         values = {name: variable.value for name, variable in self.variables.items()}
         duals = {name: constraint.dual_value for name, constraint in self.constraints.items()}
         if any(value is None for value in (*values.values(), *duals.values())):
             return None
         if "alpha" in values:  # the multiplier gives w far more accurately than Σαᵢyᵢxᵢ does
-            w, b, alpha = -duals["stationarity"], duals.get("balance", 0.0), values["alpha"]
+            w, b, epsilon = -duals["stationarity"], duals.get("balance", 0.0), duals.get("mass", 0.0)
+            alpha = values["alpha"] - values.get("alpha_star", 0.0)
         else:
-            w, b, alpha = values["w"], values.get("b", 0.0), duals["margin"]
+            w, b, epsilon = values["w"], values.get("b", 0.0), values.get("epsilon", 0.0)
+            alpha = duals["margin"] if "margin" in duals else duals["above"] - duals["below"]
         mu = np.hstack([np.zeros(0), *(value for name, value in duals.items() if name.startswith("own_"))])
-        return Answer(np.array(w, ndmin=1) if has_w else None, float(b), np.array(alpha), mu)
+        return Answer(np.array(w, ndmin=1), float(b), np.array(alpha, ndmin=1), mu, float(epsilon))
+
+    def point(self, form: StandardForm) -> Point:
+        """The same for a textbook problem, in its own terms."""
+        if (answer := self.answer()) is None:
+            raise InputError("The problem holds no solution. Call .problem.solve() first, or give w or alpha.")
+        w = answer.w if form.sample.is_linear else None
+        b = answer.b if "b" in self.variables or "balance" in self.constraints else None
+        return Point(w, b, answer.alpha, form.constraints.unflatten(answer.mu))
 
     def last_solver(self) -> str | None:
         """The solver that the variables have their values from. None if another problem on them was solved since."""
-        w, problem = self.variables["w"], self.problem
-        if problem.solver_stats is None or not np.array_equal(problem.solution.primal_vars.get(w.id), w.value):
+        problem, variables = self.problem, self.variables.values()
+        if problem.solver_stats is None or not all(
+            np.array_equal(problem.solution.primal_vars.get(variable.id), variable.value) for variable in variables
+        ):
             return None
         return str(problem.solver_stats.solver_name).lower()
 
 
 def standard_primal(form: StandardForm, cones: Cones) -> Declaration:
-    """Of a linear form."""
+    """Of a linear form with a row for each term."""
     X, y, r = form.sample.X, form.signs.astype(np.float64), np.array(form.targets)
-    w, b = cp.Variable(X.shape[1], name="w"), form.offsets.declared()
-    xi, cost, domain = form.loss.declared(form.weights, cones)
+    w, (b, epsilon, offsets_cost) = cp.Variable(X.shape[1], name="w"), form.offsets.declared()
+    xi, slack_cost, domain = form.loss.declared(form.weights, cones)
     return Declaration.of(
-        cp.Minimize(form.penalty.declared(w) + cost),
-        margin=cp.multiply(y, X @ w + b) >= r - xi,
+        cp.Minimize(form.penalty.declared(w) + offsets_cost + slack_cost),
+        margin=cp.multiply(y, X @ w + b) >= r - epsilon - xi,
         **domain,
         **form.constraints.declared(w),
     )
 
 
 def standard_dual(form: StandardForm, cones: Cones) -> Declaration:
-    """Of a linear form without constraints. Ω is quadratic, so Ω*(∇Ω(w)) = Ω(w)."""
+    """Likewise, without constraints."""
     X, y, r = form.sample.X, form.signs.astype(np.float64), np.array(form.targets)
-    w, alpha = cp.Variable(X.shape[1], name="w"), cp.Variable(len(y), name="alpha")
-    conjugate, domain = form.loss.declared_conjugate(alpha, form.weights, cones)
+    alpha = cp.Variable(len(y), name="alpha")
+    of_penalty, stationarity = form.penalty.declared_conjugate(X.T @ cp.multiply(y, alpha))
+    of_loss, domain = form.loss.declared_conjugate(alpha, form.weights, cones)
     return Declaration.of(
-        cp.Maximize(r @ alpha - form.penalty.declared(w) - conjugate),
-        stationarity=form.penalty.declared_gradient(w) - X.T @ cp.multiply(y, alpha) == 0,
+        cp.Maximize(r @ alpha - of_penalty - of_loss),
+        **stationarity,
         nonnegative=alpha >= 0,
         **form.offsets.declared_equalities(y, alpha),
         **domain,
@@ -81,7 +97,8 @@ def standard_dual(form: StandardForm, cones: Cones) -> Declaration:
 
 
 def explicit_rows(sample: Sample) -> Matrix:
-    """Rows for CVXPY. With a kernel they are a factor of its matrix, which gives an equal linear problem."""
+    """Each row once, for CVXPY. With a kernel they are a factor of its matrix, which gives an equal linear problem."""
+    size, sample = sample.multiplicity, sample.single
     m = len(sample)
     if sample.is_streamed:
         raise UnsupportedError(
@@ -89,10 +106,10 @@ def explicit_rows(sample: Sample) -> Matrix:
             "Use backend='newton' without raw=True, or load the rows with numpy.array(X)."
         )
     if sample.is_linear:
-        size, what = entries(sample.X) + _ENTRIES_PER_VARIABLE * sum(sample.X.shape), f"A CVXPY problem on {m:,} rows"
-        alternative = "Use backend='newton' or 'bcd'."
+        size *= entries(sample.X) + _ENTRIES_PER_VARIABLE * sum(sample.X.shape)
+        what, alternative = f"A CVXPY problem on {m:,} rows", "Use backend='newton' or 'bcd'."
     else:
-        size, what = m * m, f"A CVXPY problem on the dense {m:,} × {m:,} kernel matrix"
+        size, what = size * m * m, f"A CVXPY problem on the dense {m:,} × {m:,} kernel matrix"
         alternative = "Use backend='smo', which works in tiles."
     require_memory(_BYTES_PER_ENTRY * size, what, alternative, UnsupportedError)
     return sample.X.astype(np.float64) if sample.is_linear else factor(sample.embedding.gram(sample.embedding))

@@ -1,37 +1,56 @@
 """The one problem that back ends solve and the checker judges:
 
-    min  Ω(w) + Σ sᵢ·loss(rᵢ − yᵢ(w·xᵢ + b))   subject to  Aw ≤ h.
+    min  Ω(w) + balance·b + mass·ε + Σ sᵢ·loss(rᵢ − ε − yᵢ(w·xᵢ + b))   subject to  Aw ≤ h.
 
-Row i has the sign yᵢ, the target rᵢ and the weight sᵢ. With φᵢ the conjugate of its loss, the dual is
+Term i has the sign yᵢ, the target rᵢ and the weight sᵢ. With φᵢ the conjugate of its loss, the dual is
 
-    max  Σ rᵢαᵢ − Σ φᵢ(αᵢ) − hᵀμ − Ω*(Σ αᵢyᵢxᵢ − Aᵀμ)   subject to  μ ≥ 0, and Σ αᵢyᵢ = 0 if there is a b.
+    max  Σ rᵢαᵢ − Σ φᵢ(αᵢ) − hᵀμ − Ω*(Σ αᵢyᵢxᵢ − Aᵀμ)   subject to  μ ≥ 0,  Σ αᵢyᵢ = balance  and  Σ αᵢ = mass.
+
+A problem without b or ε lacks that equality.
 """
 
-from dataclasses import dataclass, replace
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+from functools import cached_property
 from typing import Self
+
+import numpy as np
 
 from svm_cvx.base.arrays import Indices, Matrix, Vector
 from svm_cvx.data.terms import Terms
 from svm_cvx.standard.constraints import Constraints
 from svm_cvx.standard.losses import Loss
 from svm_cvx.standard.offsets import Offsets
-from svm_cvx.standard.penalty import SquaredNorm
+from svm_cvx.standard.penalty import Penalty
 from svm_cvx.standard.sample import Sample
+
+
+@dataclass(frozen=True)
+class Notation:
+    """How a report speaks of a problem, where that is not as of the soft margin."""
+
+    conditions: Mapping[str, str] = field(default_factory=dict)  # by name
+    deficit: str | None = None
+    cost: str = "C"  # the bound on α
+    factor: float = 1.0  # the user's objective and slacks, over the standard form's
 
 
 @dataclass(frozen=True, eq=False)
 class StandardForm:
-    """Both signs occur, and targets are of order 1, which is the unit of the solvers' thresholds on deficits."""
+    """If b is free of charge, both signs occur."""
 
     sample: Sample
-    loss: Loss  # of a row of weight 1
+    loss: Loss  # of a term of weight 1
     offsets: Offsets
-    penalty: SquaredNorm
+    penalty: Penalty
     constraints: Constraints
+    target_size: float = 1.0  # of a typical deficit; 0 if all targets are 0, where only the answer has a size
+    notation: Notation = field(default_factory=Notation)
 
     def __post_init__(self) -> None:
         # Otherwise solver and checker would agree on another problem.
         assert self.offsets.absorb_shift or not self.sample.may_shift
+        assert self.penalty.is_plain or self.sample.is_linear
 
     @property
     def signs(self) -> Vector:
@@ -45,14 +64,44 @@ class StandardForm:
     def weights(self) -> Vector:
         return self.sample.terms.weights
 
-    @property
-    def is_trivial(self) -> bool:
-        """Whether nothing pulls w from 0."""
-        return self.loss.is_zero and len(self.constraints) == 0
+    def unit(self, offset: float = 0.0, epsilon: float = 0.0) -> float:
+        """What the solvers' thresholds on deficits are a share of, near a point with these offsets."""
+        return self.target_size or abs(epsilon if self.offsets.has_epsilon else offset) or self._score_of_one_term
 
-    def loss_of(self, rows: Indices | slice = slice(None)) -> Loss:
-        """With each row's own cost."""
-        return self.loss.weighted(self.weights[rows])
+    @cached_property
+    def _score_of_one_term(self) -> float:
+        sample = self.sample
+        squared = sample.rows.extents @ sample.rows.extents if sample.is_linear else sample.embedding.diagonal.mean()
+        return float(squared * np.median(self.loss_of().upper[self.weights > 0])) or 1.0
+
+    @property
+    def is_margin_problem(self) -> bool:
+        """Whether it asks each row for a margin of order 1. Then stretching (w, b) helps every row on the margin."""
+        return self.target_size == 1 and self.sample.multiplicity == 1 and not self.offsets.is_priced
+
+    @cached_property
+    def is_trivial(self) -> bool:
+        """Whether w = 0 costs nothing: because C = 0, or one b meets every target."""
+        if not self.constraints.admit_zero:
+            return False
+        if self.loss.is_zero or self.is_margin_problem or self.offsets.is_priced:
+            return self.loss.is_zero
+        low, high = (self.targets[(self.signs == sign) & (self.weights > 0)].max() for sign in (1, -1))
+        return bool(low + high <= 0 if self.offsets.has_b else max(low, high) <= 0)
+
+    def deficits(self, margins: Vector, epsilon: float, terms: Indices | slice = slice(None)) -> Vector:
+        """From the margins yᵢf(xᵢ) of these terms."""
+        return self.targets[terms] - margins - epsilon if epsilon else self.targets[terms] - margins
+
+    def room(self, epsilon: float, terms: Indices) -> Vector | float:
+        """How far beyond their margins these terms can go before the other terms of their rows fall short."""
+        if self.sample.multiplicity == 1:
+            return np.inf
+        return np.maximum(epsilon - (self.targets[terms] + self.targets[terms ^ 1]) / 2, 0)
+
+    def loss_of(self, terms: Indices | slice = slice(None)) -> Loss:
+        """With each term's own cost."""
+        return self.loss.weighted(self.weights[terms])
 
     def on_rows(self, X: Matrix, terms: Terms) -> Self:
         """The same linear problem on other rows, which `sample.rows` has measured from its origin."""

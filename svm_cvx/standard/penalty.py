@@ -1,4 +1,8 @@
-"""The penalty Ω on the weights."""
+"""The penalty on the weights: Ω(w) = l1·‖w‖₁ + l2·½‖w‖²."""
+
+import math
+from dataclasses import dataclass
+from typing import Any
 
 import cvxpy as cp
 import numpy as np
@@ -6,25 +10,78 @@ import numpy as np
 from svm_cvx.base.arrays import Vector
 
 
-class SquaredNorm:
-    """Ω(w) = ½‖w‖². It needs inner products only, so it serves kernels; and w = Σαᵢyᵢxᵢ at the optimum."""
+@dataclass(frozen=True, eq=False)
+class Penalty:
+    """At the optimum v = Σαᵢyᵢxᵢ is l2·w + u, where u is l1 times a subgradient of ‖w‖₁.
 
-    def value(self, w_squared: float) -> float:
-        return w_squared / 2
+    For a solver, l1 and l2 may have an entry for each weight.
+    """
 
-    def conjugate(self, v_squared: float) -> float:
-        return v_squared / 2
+    l1: Any = 0.0
+    l2: Any = 1.0
 
-    def fenchel_young(self, distance_squared: float) -> float:
-        """Ω(w) + Ω*(v) − w·v, from ‖w − v‖²."""
-        return distance_squared / 2
+    @property
+    def is_plain(self) -> bool:
+        """Whether it is ½‖w‖². That needs inner products only, so it serves kernels; and w = v."""
+        return not self.is_sparse and bool(np.all(self.l2 == 1))
 
-    def curvature(self, features: int) -> Vector:
-        """The diagonal of its Hessian."""
-        return np.ones(features)
+    @property
+    def is_sparse(self) -> bool:
+        return bool(np.any(self.l1))
+
+    @property
+    def is_strongly_convex(self) -> bool:
+        """If not, w need not be unique, and α is feasible only where ‖v‖∞ ≤ l1."""
+        return bool(np.all(self.l2))
+
+    def value(self, w: Vector) -> float:
+        return float((self.l1 * np.abs(w) + self.l2 * w**2 / 2).sum())
+
+    def largest_norm(self, value: float) -> float:
+        """Of a w whose penalty is no more than this."""
+        return math.sqrt(2 * value / self.l2) if self.is_strongly_convex else float(value / np.min(self.l1))
+
+    def u_of(self, v: Vector) -> Vector:
+        return np.clip(v, -self.l1, self.l1)
+
+    def w_of(self, v: Vector) -> Vector:
+        """The w that goes with v, by soft thresholding. Without l2 there are many, and this is 0."""
+        return (v - self.u_of(v)) / self.l2 if self.is_strongly_convex else np.zeros(len(v))
+
+    def conjugate(self, v: Vector) -> float:
+        """Ω*(v), for a feasible v."""
+        return float((self.l2 * self.w_of(v) ** 2).sum() / 2)
+
+    def fenchel_young(self, w: Vector, v: Vector) -> Vector:
+        """Each weight's share of Ω(w) + Ω*(v) − w·v, in two parts that are each ≥ 0."""
+        return self.l2 * (w - self.w_of(v)) ** 2 / 2 + np.abs(w) * (self.l1 - np.sign(w) * self.u_of(v))
+
+    def smoothed_curvature(self, w: Vector, widths: Vector) -> Vector:
+        """That of a parabola which touches Ω at w from above, once each kink is spread over its width."""
+        return self.l2 + self.l1 / np.hypot(w, widths)
 
     def declared(self, w: cp.Variable) -> cp.Expression:
-        return cp.sum_squares(w) / 2
+        parts = [cp.norm1(_times(self.l1, w))] if self.is_sparse else []
+        return sum(parts, self._declared_squares(w) if self.is_strongly_convex else 0)
 
-    def declared_gradient(self, w: cp.Variable) -> cp.Expression:
-        return w
+    def declared_conjugate(self, v: cp.Expression) -> tuple[Any, dict[str, cp.Constraint]]:
+        """Ω*(v), as the least ½·l2·‖w‖² with l2·w + u = v and |u| ≤ l1; and those constraints.
+
+        With w as a variable no m × m matrix is formed. "== 0" fixes the multiplier's sign: it is −w.
+        """
+        conjugate, gradient, constraints = 0, 0, {}
+        if self.is_strongly_convex:
+            w = cp.Variable(v.size, name="w")
+            conjugate, gradient = self._declared_squares(w), _times(self.l2, w)
+        if self.is_sparse:
+            u = cp.Variable(v.size, name="u")
+            gradient, constraints = gradient + u, {"l1_upper": u <= self.l1, "l1_lower": u >= -self.l1}
+        return conjugate, {"stationarity": gradient - v == 0, **constraints}
+
+    def _declared_squares(self, w: cp.Variable) -> cp.Expression:
+        return cp.sum_squares(_times(np.sqrt(self.l2), w)) / 2
+
+
+def _times(factors: Any, w: cp.Variable) -> cp.Expression:
+    """A factor of 1 is left out, so that the plain problem reads as in the textbook."""
+    return w if np.all(factors == 1) else cp.multiply(factors, w)

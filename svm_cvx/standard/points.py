@@ -22,16 +22,17 @@ class Point:
 
 @dataclass(frozen=True, eq=False)
 class Answer:
-    """A complete point, in the user's coordinates."""
+    """A complete point of the standard form, with an α for each term. Its b is the score at x = 0."""
 
     w: Vector | None  # None with a kernel, where w is Σ αᵢyᵢφ(xᵢ) by definition
     b: float
     alpha: Vector
     mu: Vector  # the multipliers of the user's constraints, flattened
+    epsilon: float = 0.0
 
     @property
     def is_finite(self) -> bool:
-        parts = (self.b, self.alpha, self.mu, 0.0 if self.w is None else self.w)
+        parts = (self.b, self.epsilon, self.alpha, self.mu, 0.0 if self.w is None else self.w)
         return all(np.isfinite(part).all() for part in parts)
 
 
@@ -43,18 +44,22 @@ class Iterate:
     offset: float
     alpha: Vector
     mu: Vector
+    epsilon: float = 0.0
     margins: Vector | None = None  # roughly yᵢf(xᵢ), from a solver that has them anyway
 
     @classmethod
     def zero(cls, form: StandardForm) -> Self:
-        m, n = form.sample.X.shape
+        m, n = form.sample.shape
         return cls(np.zeros(n) if form.sample.is_linear else None, 0.0, np.zeros(m), np.zeros(len(form.constraints)))
 
     @classmethod
     def of(cls, form: StandardForm, answer: Answer, margins: Vector | None = None) -> Self:
         offset = answer.b if answer.w is None else form.sample.rows.local_offset(answer.w, answer.b)
-        return cls(answer.w, offset, answer.alpha, answer.mu, margins)
+        return cls(answer.w, offset, answer.alpha, answer.mu, answer.epsilon, margins)
 
     def answer(self, form: StandardForm) -> Answer:
-        b = self.offset if self.w is None else form.sample.rows.user_offset(self.w, self.offset)
-        return Answer(self.w, b, self.alpha, self.mu)
+        w, base = self.w, form.sample.base
+        if w is not None and base is not None:  # the user gets base + w, so that is what must be checked
+            w = (base + w) - base
+        b = self.offset if w is None else form.sample.rows.user_offset(w, self.offset)
+        return Answer(w, b, self.alpha, self.mu, self.epsilon)

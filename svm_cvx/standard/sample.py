@@ -13,14 +13,15 @@ from svm_cvx.base.limits import require_memory
 from svm_cvx.data import validation
 from svm_cvx.data.duplicates import EqualRows
 from svm_cvx.data.own_rows import OwnRows
-from svm_cvx.data.rows import Rows, far_origin, rows_of, shifted
-from svm_cvx.data.terms import Terms
+from svm_cvx.data.rows import Rows, far_origin, rows_of
+from svm_cvx.data.terms import Terms, by_row, multiplicity
 from svm_cvx.kernels import named
 from svm_cvx.kernels.definiteness import examine_kernel
 from svm_cvx.kernels.embedding import Embedding
 from svm_cvx.kernels.functions import rows_for
 from svm_cvx.kernels.named import Kernel
 from svm_cvx.kernels.precise import precise_sums
+from svm_cvx.kernels.repeated import RepeatedRows
 
 _COPY_UP_TO = 250_000  # entries; copying more would be a large part of a linear solve
 _CONVERT_UP_TO = 2**21  # the same for rows that are not contiguous, where every pass gains from a copy
@@ -29,7 +30,10 @@ _COPY_PRECOMPUTED_UP_TO = 2**24  # entries; prediction does not read the trainin
 
 @dataclass(frozen=True, eq=False)
 class Sample:
-    """Rows with their terms. What is derived from them is cached here, and so serves every C."""
+    """Rows with their terms. What is derived from them is cached here, and so serves every C.
+
+    Its length and all indices count terms. Only X and `single` have each row once.
+    """
 
     X: Matrix  # or `OwnRows`, for a kernel function
     terms: Terms
@@ -38,6 +42,8 @@ class Sample:
     feature_names: tuple[str, ...] | None = None
     repaired: Embedding | None = None  # what is trained on, where round-off has spoilt the user's kernel
     notes: tuple[str, ...] = ()  # for every report: the repair, and what is assumed of the kernel
+    base: Vector | None = None  # if given, a linear problem is posed on X − base
+    target_errors: Vector | None = None  # how far round-off can have moved each target, if at all
 
     @classmethod
     def of(cls, X: Any, kernel: Any) -> Self:
@@ -55,17 +61,21 @@ class Sample:
         self._require_kernel_values()
         if named.is_psd_by_construction(self.kernel):
             return self
-        repaired, notes = examine_kernel(self.embedding)
+        repaired, notes = examine_kernel(self.single.embedding)
         return replace(self, repaired=repaired, notes=notes)
 
     def take(self, rows: Indices) -> Self:
+        """For rows of one term each."""
         X = self.X[rows][:, rows] if self.kernel == "precomputed" else self.X[rows]
         repaired = None if self.repaired is None else self.repaired.take(rows)
         return replace(self, X=X, terms=self.terms.take(rows), repaired=repaired)
 
     def precise_sums(self, rows: Indices, coefficients: Vector, offset: float = 0.0) -> tuple[Vector, Vector]:
         """Σⱼ coefficientⱼ·K(xᵢ, xⱼ) + offset for these rows, in extended precision, and each sum's error."""
-        return precise_sums(self.kernel, self.X, self.embedding, rows, coefficients, offset)
+        rows, places = np.unique(rows // self.multiplicity, return_inverse=True)
+        coefficients = by_row(coefficients, self.multiplicity)
+        sums, errors = precise_sums(self.kernel, self.X, self.single.embedding, rows, coefficients, offset)
+        return sums[places], errors[places]
 
     def has_kernel_matrix_of(self, other: Self) -> bool:
         """Whether two samples' kernel matrices act alike on a random vector: functions compare only by value."""
@@ -87,13 +97,31 @@ class Sample:
                 "Pass the kernel matrix of the training rows."
             )
         if self.kernel == "precomputed" and sparse.issparse(self.X):
-            require_memory(8 * len(self) ** 2, "The dense kernel matrix", "Pass the kernel as a function.")
+            require_memory(8 * self.X.shape[0] ** 2, "The dense kernel matrix", "Pass the kernel as a function.")
         with np.errstate(over="ignore", invalid="ignore"):
             if not np.abs(self.embedding.diagonal).max() <= validation.LARGEST_VALUE:
                 raise InputError("The kernel's values overflow. Rescale the features, or lower gamma.")
 
     def __len__(self) -> int:
         return len(self.terms)
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        """The numbers of terms and of features."""
+        return len(self), self.X.shape[1]
+
+    @property
+    def multiplicity(self) -> int:
+        return multiplicity(self.X, self.terms)
+
+    @property
+    def single(self) -> Self:
+        """With the first term of each row only."""
+        return self if self.multiplicity == 1 else self._first_terms
+
+    @cached_property
+    def _first_terms(self) -> Self:
+        return replace(self, terms=self.terms.take(slice(None, None, self.multiplicity)), target_errors=None)
 
     @property
     def is_linear(self) -> bool:
@@ -109,16 +137,18 @@ class Sample:
         origin = np.zeros(self.X.shape[1])
         if self.is_linear and self.may_shift:
             origin = far_origin(self.X[:1000].compute() if validation.is_dask(self.X) else self.X)
-        return rows_of(self.X, self.terms, origin)
+        return rows_of(self.X, self.terms, origin, self.base)
 
     @property
     def stored_rows(self) -> Rows:
         """The same from the user's origin: a proof is about the values as given, which a shift would round."""
-        return rows_of(self.X, self.terms, np.zeros(self.X.shape[1]))
+        return rows_of(self.X, self.terms, np.zeros(self.X.shape[1]), self.base)
 
     @cached_property
     def equal_rows(self) -> EqualRows:
-        """Those with the same features, sign and target."""
+        """The terms with the same features, sign and target."""
+        if self.multiplicity > 1:
+            return self.single.equal_rows.repeated(self.multiplicity)
         if self.kernel == "precomputed" or self.repaired is not None:  # a repair sets equal rows apart
             return EqualRows.all_different(len(self))
         return EqualRows.of(self.X, self.terms.signs, self.terms.targets)
@@ -126,9 +156,11 @@ class Sample:
     @cached_property
     def embedding(self) -> Embedding:
         """The rows in feature space. Linear ones are measured from the origin of `rows`."""
+        if self.multiplicity > 1:
+            return RepeatedRows.of(self.single.embedding, self.multiplicity)
         if self.repaired is not None:
             return self.repaired
-        return named.embed(self.kernel, shifted(self.X, self.rows.origin) if self.is_linear else self.X)
+        return named.embed(self.kernel, self.rows.take(np.arange(len(self))) if self.is_linear else self.X)
 
 
 def _rows_and_kernel(X: Any, kernel: Any) -> tuple[Matrix, Kernel]:

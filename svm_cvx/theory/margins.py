@@ -7,7 +7,7 @@ import numpy as np
 from svm_cvx.base.arrays import Vector
 from svm_cvx.base.errors import InputError
 from svm_cvx.data import validation
-from svm_cvx.prediction.classifier import Classifier
+from svm_cvx.prediction.predictors import Classifier
 
 
 def margin_loss(u: Any, rho: float) -> Any:

@@ -12,7 +12,7 @@ from svm_cvx.base.arrays import squared_norms
 from svm_cvx.base.errors import InputError
 from svm_cvx.data import validation
 from svm_cvx.kernels.named import RBF
-from svm_cvx.solution import Solution, outcome_of
+from svm_cvx.solution import Solution, norm_of, outcome_of, require_classifier
 from svm_cvx.standard.sample import Sample
 from svm_cvx.theory.bounds import Bound, bounded_weight_bound
 
@@ -31,6 +31,8 @@ def risk_bound(solution: Solution, *, delta: float = 0.05, radius: float | None 
 
 
 def bounds_by_rho(solution: Solution, delta: float, radius: float | None) -> list[Bound]:
+    if isinstance(solution, Solution):
+        require_classifier(solution, "risk_bound")
     if not (isinstance(solution, Solution) and np.isfinite(solution.functional_margins).all()):
         raise InputError("risk_bound takes a Solution with finite numbers. Call .solve() on the formulation.")
     sample, m = solution.formulation.sample, len(solution.alpha)
@@ -41,7 +43,7 @@ def bounds_by_rho(solution: Solution, delta: float, radius: float | None) -> lis
         raise InputError(f"radius is {radius:g}, but a row has norm {largest:.8g}. Give a bound that every x obeys.")
     r = math.hypot(radius, solution.formulation.fit_intercept) or 1.0
     least_margins = solution.functional_margins - outcome_of(solution).verdict.seen.errors
-    margins = np.sort(least_margins) / (math.hypot(1 / solution.margin, solution.b) or 1.0)
+    margins = np.sort(least_margins) / (math.hypot(norm_of(solution), solution.b) or 1.0)
     wrong = int(np.searchsorted(margins, 0, side="right"))
     right = margins[wrong:]
     # Between two margins the bound has no minimum worth the search: it is a + c/ρ, and a term that barely moves.

@@ -1,20 +1,21 @@
 """The back end `bcd`: the dual of a linear problem, one α at a time. It suits wide sparse rows.
 
-    max  Σ rᵢαᵢ − Σ φᵢ(αᵢ) − ½‖Σ αᵢyᵢxᵢ‖²   subject to  0 ≤ α ≤ upper,  and Σαᵢyᵢ = 0 with an offset.
+    max  Σ rᵢαᵢ − Σ φᵢ(αᵢ) − ½‖Σ αᵢyᵢxᵢ‖²   subject to  0 ≤ α ≤ upper,  and the offsets' equalities.
 
 It is the coordinate descent of Hsieh, Chang, Lin, Keerthi and Sundararajan ("A dual coordinate descent method for
 large-scale linear SVM", 2008), with their random order and shrinking. Unlike LIBLINEAR it does not penalise the
-offset: that is the multiplier of Σαᵢyᵢ = 0, in a method of multipliers with parameter ρ. And once the sweeps have found
-the free rows, conjugate gradients on those end the slow tail.
+offsets: they are the equalities' multipliers, in a method of multipliers with parameter ρ. And once the sweeps have
+found the free rows, conjugate gradients on those end the slow tail.
 """
 
+import math
 from collections.abc import Iterator
 
 import numpy as np
 from scipy import sparse
 
 from svm_cvx.backends.dual.face import Face
-from svm_cvx.backends.dual.pacing import estimated_gap, feasible, stages
+from svm_cvx.backends.dual.pacing import estimated_gap, feasible, gain_of, stages
 from svm_cvx.backends.newton.representation import is_narrow
 from svm_cvx.backends.protocol import (
     EXACT,
@@ -52,6 +53,8 @@ class BCD(Backend):
     def obstacle(self, form: StandardForm, raw: bool) -> str | None:
         if not form.sample.is_linear:
             return NO_KERNELS
+        if form.penalty.is_sparse:
+            return "take l1"
         return NO_CONSTRAINTS if form.constraints.shapes else NO_CHUNKS if form.sample.is_streamed else None
 
     def priority(self, form: StandardForm) -> Priority:
@@ -63,23 +66,29 @@ class BCD(Backend):
         method = _Descent(form, task.start or Iterate.zero(form), run)
         for goal, rounds in stages(run.tol / 2 if run.raw else EXACT, _ROUNDS):
             run.finished(self.name, gap := method.descend(goal, rounds))
-            iterate = Iterate(method.w.copy(), method.offset, method.alpha.copy(), np.zeros(0))
-            yield Intermediate(iterate, gap)
+            yield Intermediate(iterate := method.iterate(), gap)
         yield Final(iterate.answer(form))
 
 
 class _Descent:
     def __init__(self, form: StandardForm, start: Iterate, run: Run) -> None:
-        self.X = X = sparse.csr_array(form.sample.rows.take(np.arange(len(form.sample))))
+        X = sparse.csr_array(form.sample.rows.take(np.arange(len(form.sample))))
+        self.root = math.sqrt(form.penalty.l2)  # in these units of w the penalty is ½‖w‖²
+        self.X = X = X if self.root == 1 else X / self.root
         # Unsigned indices spare the compiled loop its test for negative ones.
         self.arrays = (_unsigned(X.indptr), _unsigned(X.indices), np.require(X.data, requirements="W"))
         self.y, self.targets, self.norms = form.signs.astype(np.float64), np.array(form.targets), squared_norms(X)
-        self.loss, self.offsets = form.loss_of(), form.offsets
+        self.form, self.loss, self.offsets = form, form.loss_of(), form.offsets
+        self.columns = self.offsets.columns(self.y)
         self.parameters, self.usable = self.loss.parameters, np.flatnonzero(form.weights > 0)
-        self.rho = _rho(self.norms[self.usable], self.loss.costs[self.usable]) * form.offsets.balanced
+        rho = _rho(self.norms[self.usable], self.loss.in_units(form.unit()).costs[self.usable])
+        self.rhos = rho * self.offsets.has_b, rho * self.offsets.has_epsilon
         self.alpha = feasible(start.alpha, self.y, self.loss.upper, form.offsets)
-        self.w, self.offset = X.T @ (self.alpha * self.y), start.offset
+        self.w, self.offset, self.epsilon = X.T @ (self.alpha * self.y), start.offset, start.epsilon
         self.rng, self.run = np.random.default_rng(0), run
+
+    def iterate(self) -> Iterate:
+        return Iterate(self.w / self.root, self.offset, self.alpha.copy(), np.zeros(0), self.epsilon)
 
     def descend(self, goal: float, rounds: int) -> float:
         """Go on until the estimated gap is below `goal`, and return it."""
@@ -87,7 +96,8 @@ class _Descent:
             self._sweep_shrinking()
             gap = self._gap()
             if gap > goal and (gap < _SECOND_ORDER_FROM or round_ >= _SECOND_ORDER_AFTER):
-                self._second_order_step(max(_REDUCTION * gap, goal / _BELOW_GOAL))
+                unit = self.form.unit(self.offset, self.epsilon)
+                self._second_order_step(unit * max(_REDUCTION * gap, goal / _BELOW_GOAL))
                 gap = self._gap()
             self.run.show(BCD.name, gap)
             if gap <= goal or self.run.expired:
@@ -109,18 +119,19 @@ class _Descent:
             return
         X, y, alpha, loss = self.X[free], self.y[free], self.alpha[free], self.loss.take(free)
         low, high = np.sort([-alpha * y, (loss.upper - alpha) * y], axis=0)
-        face = Face(X, loss.conjugate_curvature(alpha), low, high, self.offsets.balanced)
-        residual, imbalance = y * self.targets[free] - (X @ self.w + self.offset), float(self.alpha @ self.y)
-        u, shift = face.minimise(residual - y * loss.conjugate_slope(alpha), imbalance, accuracy, self.run)
+        face = Face(X, loss.conjugate_curvature(alpha), low, high, sums := self.columns[free] * y[:, None])
+        residual, excess = y * (self.targets[free] - self.epsilon) - (X @ self.w + self.offset), self._excess()
+        u, shift = face.minimise(residual - y * loss.conjugate_slope(alpha), excess, accuracy, self.run)
         for length in _LENGTHS:
             moved = np.clip(alpha + length * u * y, 0, loss.upper)
             moved[moved < _ROUNDOFF * alpha] = 0
             change = (moved - alpha) * y
-            w = X.T @ change
-            gain = (residual - shift) @ change - w @ w / 2 - (loss.conjugate(moved) - loss.conjugate(alpha)).sum()
-            gain -= self.rho * change.sum() * (imbalance + change.sum() / 2)
-            if gain > -_ROUNDOFF * alpha.sum():
-                self.alpha[free], self.w, self.offset = moved, self.w + w, self.offset + length * shift
+            w, more = X.T @ change, change @ sums
+            gain = residual @ change - shift @ more - w @ w / 2 - (loss.conjugate(moved) - loss.conjugate(alpha)).sum()
+            gain -= sum(self.rhos) * more @ (excess + more / 2)
+            if gain > -_ROUNDOFF * alpha.sum() * self.form.unit(self.offset, self.epsilon):
+                self.alpha[free], self.w = moved, self.w + w
+                self._move_levels(length * shift)
                 return
 
     def _sweep(self, rows: Indices, deficits: Vector) -> None:
@@ -129,17 +140,24 @@ class _Descent:
         self.run.count(BCD.name)
         for block in np.array_split(self.rng.permutation(rows), 1 + self.X.nnz // _BLOCK_NONZEROS):
             if not self.run.expired:
-                self.offset = bcd_sweep(
+                self.offset, self.epsilon = bcd_sweep(
                     self.arrays, block, self.y, self.targets, self.norms, self.parameters,
-                    self.rho, self.offset, self.alpha, self.w, deficits,
+                    self.rhos, (self.offset, self.epsilon), self.alpha, self.w, deficits,
                 )  # fmt: skip
-        self.offset += self.rho * float(self.alpha @ self.y)
+        self._move_levels(sum(self.rhos) * self._excess())
+
+    def _excess(self) -> Vector:
+        return self.alpha @ self.columns - self.offsets.prices
+
+    def _move_levels(self, shifts: Vector) -> None:
+        b, epsilon = self.offsets.b_and_epsilon(shifts)
+        self.offset, self.epsilon = self.offset + b, self.epsilon + epsilon
 
     def _gap(self) -> float:
-        total = self.alpha.sum()
-        deficit = self.targets - self.y * (self.X @ self.w + self.offset)
-        imbalance = abs(self.alpha @ self.y) / total if self.rho and total else 0.0
-        return estimated_gap(self.loss, self.alpha, deficit, (self.alpha * self.targets).sum()) + imbalance
+        deficit = self.targets - self.epsilon - self.y * (self.X @ self.w + self.offset)
+        gain = gain_of(self.form, self.alpha, self.targets, self.offset, self.epsilon)
+        imbalance = float(np.abs(self._excess()).sum() / (self.alpha.sum() or 1.0))
+        return estimated_gap(self.loss, self.alpha, deficit, gain) + imbalance
 
 
 def _rho(norms: Vector, costs: Vector) -> float:

@@ -15,6 +15,7 @@ Parameters = tuple[Vector, Vector, float]
 
 _compiled = compiler(error_model="numpy", fastmath={"contract", "reassoc", "nsz"})
 _INDEX = 2**13 - 1  # a block has no more rows than this
+_TURN = 16  # steps in one of two groups, before the other gets its turn
 _LOWEST = -(2**63)
 _FLAT = 1e-14  # the least curvature assumed, as a share of the pair's own diagonal entries
 _LARGEST_SLACK = 1e300  # as in `Power.conjugate_slope`
@@ -71,14 +72,14 @@ def smo_steps(
     alpha: Vector,
     gradient: Vector,
     loss: Parameters,
-    balanced: bool,
+    groups: int,
     goal: float,
     most_steps: int,
 ) -> int:
     """SMO on a block, in place. `gradient` is the dual's, in αy.
 
-    A row whose αy can rise must have no larger gradient than one whose αy can fall;
-    the worst such pair, by second-order gain, takes a step. Without the balance one row steps alone.
+    A row whose αy can rise must have no larger gradient than one of its group whose αy can fall; the worst such
+    pair, by second-order gain, takes a step. Two groups are the two signs, and take turns. With none a row steps alone.
     Returns the steps taken, which are fewer than `most_steps` only if every violation fell below `goal`.
     """
     n, (upper, scales, power) = len(y), loss
@@ -86,12 +87,15 @@ def smo_steps(
     diagonal = np.diag(K).astype(np.float64)
     # For choosing a pair, φ″ counts with its mean up to a slack of 1, unless it vanishes at α = 0.
     curvatures = diagonal + (1 / scales if power <= 1 else 0.0 * diagonal)
-    no_rise, no_fall = np.empty(n), np.empty(n)  # 0, or inf where the move is barred
+    no_rises, no_falls = np.full((2, n), np.inf), np.full((2, n), np.inf)  # for each group: 0, or inf where barred
     for k in range(n):
-        no_rise[k], no_fall[k] = _barriers(alpha[k], y[k], upper[k])
-    i, j, up, down, top = 0, 0, 0.0, 0.0, 0.0
+        group = int(groups == 2 and y[k] < 0)
+        no_rises[group, k], no_falls[group, k] = _barriers(alpha[k], y[k], upper[k])
+    i, j, up, down, top, other_top, group, is_idle = 0, 0, 0.0, 0.0, 0.0, 0.0, 0, False
     for count in range(most_steps + 1):
-        best, first, second = _LOWEST, K[i], K[j]
+        if groups == 2 and (is_idle or count % _TURN == 0):
+            group, top, other_top = 1 - group, other_top, top
+        best, first, second, no_rise, no_fall = _LOWEST, K[i], K[j], no_rises[group], no_falls[group]
         for k in range(n):  # one pass applies the last step and picks the next row
             gradient[k] -= up * first[k] + down * second[k]
             best = max(best, _ranked(gradient[k] - no_rise[k] - top, k))
@@ -99,7 +103,7 @@ def smo_steps(
             break
         i, best = best & _INDEX, _LOWEST
         top, first, curvature = gradient[i] - no_rise[i], K[i], curvatures[i]
-        if balanced:
+        if groups:
             flat = _least_curvature(diagonal[i])
             for k in range(n):
                 excess = max(top - gradient[k] - no_fall[k] - goal, 0.0)
@@ -107,8 +111,11 @@ def smo_steps(
                 best = max(best, _ranked(gain, k))
             j = best & _INDEX
             if not top - gradient[j] - no_fall[j] > goal:
-                return count
-            rise, fall, descent = y[i], -y[j], top - gradient[j]
+                if groups == 1 or is_idle:
+                    return count
+                up, down, top, is_idle = 0.0, 0.0, 0.0, True
+                continue
+            rise, fall, descent, is_idle = y[i], -y[j], top - gradient[j], False
             curvature = max(diagonal[i] + diagonal[j] - 2 * K[i, j], flat)
         else:
             for k in range(n):
@@ -165,23 +172,24 @@ def bcd_sweep(
     targets: Vector,
     norms: Vector,
     loss: Parameters,
-    rho: float,
-    offset: float,
+    rhos: tuple[float, float],
+    offsets: tuple[float, float],
     alpha: Vector,
     w: Vector,
     deficits: Vector,
-) -> float:
-    """One exact step on each row of `order`, in place. Returns the offset, which follows rho·Σαᵢyᵢ.
+) -> tuple[float, float]:
+    """One exact step on each row of `order`, in place. Returns b and ε, which follow Σαᵢyᵢ and Σαᵢ times their rho.
 
-    `rows` are a CSR matrix's arrays. `deficits` gets r − yf(x) − φ′(α) as each row found it.
+    `rows` are a CSR matrix's arrays. `deficits` gets r − ε − yf(x) − φ′(α) as each row found it.
     """
     (pointers, columns, values), (upper, scales, power) = rows, loss
+    (offset, epsilon), rho = offsets, rhos[0] + rhos[1]
     for i in order:
         span = range(pointers[i], pointers[i + 1])
         score = offset
         for k in span:
             score += values[k] * w[columns[k]]
-        deficit = deficits[i] = targets[i] - y[i] * score - _slack(alpha[i], scales[i], power)
+        deficit = deficits[i] = targets[i] - epsilon - y[i] * score - _slack(alpha[i], scales[i], power)
         direction = np.sign(deficit)
         room = _room(alpha[i], direction, upper[i])
         if deficit == 0 or room == 0:
@@ -191,7 +199,7 @@ def bcd_sweep(
         before = alpha[i]
         alpha[i] = _moved(before, direction * step, upper[i])
         change = (alpha[i] - before) * y[i]
-        offset += rho * change
+        offset, epsilon = offset + rhos[0] * change, epsilon + rhos[1] * change * y[i]
         for k in span:
             w[columns[k]] += change * values[k]
-    return offset
+    return offset, epsilon

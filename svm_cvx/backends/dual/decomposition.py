@@ -8,10 +8,11 @@ import math
 import time
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 
-from svm_cvx.backends.dual.pacing import estimated_gap, feasible
+from svm_cvx.backends.dual.pacing import estimated_gap, feasible, gain_of
 from svm_cvx.base.arrays import Indices, Vector, entries, smallest, tiles
 from svm_cvx.base.run import Run
 from svm_cvx.standard.merging import Merged
@@ -23,7 +24,7 @@ _BLOCK = 1024  # rows; their Gram matrix takes 8 MB, and stays in the cache
 _HELD = 3000  # the most rows whose whole Gram matrix is kept
 _HELD_PER_FEATURE = 4  # beyond a block: the more an entry costs, the sooner it pays to keep them
 _BYTES_PER_ENTRY = 32  # of a block's matrix: with its copy for the steps, and the last block's
-_FLOAT32_UP_TO = 100  # C·K(x, x): up to here single precision moves a score too little to hide the free rows
+_FLOAT32_UP_TO = 100  # C·K(x, x), in units: up to here single precision moves a score too little to hide the free rows
 _AT_BOUND = 1e-12  # a warm α this near to its bound was on it, before C was rescaled
 # A guess at the rows that a warm start will move: one of so many support vectors, and some. The rest catch up later.
 _ONE_MOVES_IN, _SPARE = 6, 100
@@ -58,20 +59,33 @@ class Decomposition:
         form, rows = merged.form, merged.rows.leaders
         self.exact = self.embedding = form.sample.embedding.take(rows)
         self.y, self.targets = merged.terms.signs.astype(np.float64), merged.terms.targets
-        self.loss, self.offsets = merged.loss, form.offsets
-        self.suits_float32 = self.loss.costs.mean() * self.exact.diagonal.max() <= _FLOAT32_UP_TO
+        self.form, self.loss, self.offsets = form, merged.loss, form.offsets
         most = max(2, math.isqrt(int(run.cache_bytes / _BYTES_PER_ENTRY)))
         # Once this few rows are active their whole Gram matrix is kept.
-        self.held = min(_BLOCK + _HELD_PER_FEATURE * entries(form.sample.X) // len(form.sample), _HELD, most)
+        self.held = min(_BLOCK + _HELD_PER_FEATURE * entries(form.sample.X) // form.sample.X.shape[0], _HELD, most)
         self.block, self.run = min(_BLOCK, most), run
-        self.alpha, self.scores, self.offset = np.zeros(len(rows)), np.zeros(len(rows)), 0.0
+        self.scores, self.levels = np.zeros(len(rows)), np.zeros(self.offsets.count)
         run.count(SMO_NAME, 0)
         self.rng, self.first_rows = np.random.default_rng(0), np.arange(len(rows))
         self.scored: Vector | None = None  # the α that the scores belong to, if they can be trusted
-        if start is not None:
-            self.offset = start.offset
+        if start is None:
+            self._begin_at(np.zeros(len(rows)), None)
+        else:
+            self.levels = self.offsets.levels(start.offset, start.epsilon)
             scores = None if start.margins is None else (form.signs * start.margins - start.offset)[rows]
             self._begin_at(merged.merge(start.alpha), scores)
+
+    @property
+    def b_and_epsilon(self) -> tuple[float, float]:
+        return self.offsets.b_and_epsilon(self.levels)
+
+    @property
+    def unit(self) -> float:
+        return self.form.unit(*self.b_and_epsilon)
+
+    @property
+    def suits_float32(self) -> bool:
+        return bool(self.loss.in_units(self.unit).costs.mean() * self.exact.diagonal.max() <= _FLOAT32_UP_TO)
 
     def _begin_at(self, alpha: Vector, scores: Vector | None) -> None:
         """Known scores save a pass, and tell where the work lies: near the level of the free rows."""
@@ -81,8 +95,8 @@ class Decomposition:
         free = (alpha > 0) & (alpha < upper)
         if scores is not None and free.any():
             self.scores, self.scored = scores, alpha
-            margins = self.y * (scores + self.offset)
-            distances = np.where(free, 0, np.abs(margins - margins[free].max()))
+            deficits = self.targets - self.y * (scores + self.b_and_epsilon[0])
+            distances = np.where(free, 0, np.abs(deficits - deficits[free].min()))
             may_move = np.count_nonzero(alpha) // _ONE_MOVES_IN + _SPARE
             self.first_rows = np.sort(smallest(distances, free.sum() + may_move))
 
@@ -102,7 +116,7 @@ class Decomposition:
                 self._catch_up(group)
             gap = _Active(self, everyone).assess()
             self.rounds_left -= 1
-            if gap <= goal or self.rounds_left <= 0 or self.run.expired:
+            if gap <= goal or self.rounds_left <= 0 or self.run.expired or (in_float32 and not self.suits_float32):
                 self.scored = None if in_float32 or goal < _TRUSTED_GAP else self.alpha.copy()
                 return gap
             rows, aside = everyone, []
@@ -160,13 +174,19 @@ class _Active:
         self.targets, self.loss = method.targets[rows], method.loss.take(rows)
         self.effort = _ON_HELD if self.is_held else _ON_BLOCK
         self.upper = self.loss.upper
+        # The dual is held in α times the direction of its level. That is αy, unless there is only an ε.
+        self.directions, groups = method.offsets.directions(self.y), method.offsets.groups(self.y)
+        self.flips = self.directions * self.y
+        self.groups: list[Any] = (
+            [np.flatnonzero(groups == k) for k in (0, 1)] if method.offsets.count == 2 else [slice(None)]
+        )
         self.gain_aside = (method.alpha * method.targets).sum() - (self.alpha * self.targets).sum()
         # 0, or inf for a row whose αy cannot move that way.
         self.no_rise, self.no_fall = np.empty(len(rows)), np.empty(len(rows))
         self._bar(np.arange(len(rows)))
 
     def _bar(self, rows: Indices) -> None:
-        full, empty, positive = self.alpha[rows] >= self.upper[rows], self.alpha[rows] <= 0, self.y[rows] > 0
+        full, empty, positive = self.alpha[rows] >= self.upper[rows], self.alpha[rows] <= 0, self.directions[rows] > 0
         self.no_rise[rows] = np.where(np.where(positive, full, empty), np.inf, 0.0)
         self.no_fall[rows] = np.where(np.where(positive, empty, full), np.inf, 0.0)
 
@@ -174,30 +194,42 @@ class _Active:
         self.method.alpha[self.rows], self.method.scores[self.rows] = self.alpha, self.scores
 
     def assess(self) -> float:
-        """Find the gradient and an offset, and return the estimated gap.
+        """Find the gradient and the levels, and return the estimated gap.
 
-        The dual's gradient in αᵢyᵢ is the offset at which row i would be optimal.
+        A row's entry of the gradient is the level at which it would be optimal. `rising` and `falling` hold that
+        from the level found, for the rows that can move that way.
         """
-        self.gradient = self.y * (self.targets - self.loss.conjugate_slope(self.alpha)) - self.scores
+        method = self.method
+        self.gradient = self.directions * (self.targets - self.loss.conjugate_slope(self.alpha) - self.y * self.scores)
         self.rising, self.falling = self.gradient - self.no_rise, self.gradient + self.no_fall
-        self.high, self.low = self.rising.max(), self.falling.min()
-        if self.method.offsets.balanced:
-            free = self.rising == self.falling
-            ends = [end for end in (self.low, self.high) if np.isfinite(end)] or [self.method.offset]
-            self.method.offset = float(
-                np.average(self.gradient[free], weights=self.alpha[free]) if free.any() else np.mean(ends)
-            )
-        else:
-            self.high = max(self.high, -self.low, 0.0)
-            self.low = -self.high
-        deficit = self.targets - self.y * (self.scores + self.method.offset)
-        return estimated_gap(self.loss, self.alpha, deficit, self.gain_aside + (self.alpha * self.targets).sum())
+        self.ranges = [self._level(k, group) for k, group in enumerate(self.groups)]
+        self.violation = max(high - low for low, high in self.ranges)
+        b, epsilon = method.b_and_epsilon
+        deficit = self.targets - epsilon - self.y * (self.scores + b)
+        gain = self.gain_aside + gain_of(method.form, self.alpha, self.targets, b, epsilon)
+        return estimated_gap(self.loss, self.alpha, deficit, gain)
+
+    def _level(self, k: int, group: Indices | slice) -> tuple[float, float]:
+        """Set a group's level, and give the range about it in which its rows still disagree."""
+        rising, falling, levels = self.rising[group], self.falling[group], self.method.levels
+        low, high = falling.min(initial=np.inf), rising.max(initial=-np.inf)
+        if len(levels) == 0:
+            return -max(high, -low, 0.0), max(high, -low, 0.0)
+        if (free := rising == falling).any():
+            levels[k] = np.average(rising[free], weights=self.alpha[group][free])
+        elif ends := [end for end in (low, high) if np.isfinite(end)]:
+            levels[k] = np.mean(ends)
+        self.rising[group] -= levels[k]
+        self.falling[group] -= levels[k]
+        return low - levels[k], high - levels[k]
 
     def settled(self) -> Vector:
         """Rows at a bound that no other row could form a violating pair with."""
-        if not self.high > self.low:
-            return np.zeros(len(self.rows), bool)
-        return (self.rising < self.low) & (self.falling > self.high)
+        settled = np.zeros(len(self.rows), bool)
+        if self.violation > 0:
+            for group, (low, high) in zip(self.groups, self.ranges, strict=True):
+                settled[group] = (self.rising[group] < low) & (self.falling[group] > high)
+        return settled
 
     def next_block(self, previous: Indices) -> Indices:
         """Violators on each side, and the free rows of the last block, which damp zigzagging.
@@ -212,10 +244,12 @@ class _Active:
         count = max(1, (method.block - len(kept)) // 2 - 1)
         draws = method.rng.random(len(self.rows))
         drawn = [
-            smallest(-np.minimum(violation, np.minimum(violation, 1) * draws), count)
-            for violation in (self.rising - method.offset, method.offset - self.falling)
+            smallest(-np.minimum(violation, np.minimum(violation, method.unit) * draws), count)
+            for violation in (self.rising, -self.falling)
         ]
-        return np.unique(np.r_[kept, *drawn, self.rising.argmax(), self.falling.argmin()])
+        members = [rows for group in self.groups if len(rows := np.arange(len(self.rows))[group])]
+        worst = [rows[[self.rising[rows].argmax(), self.falling[rows].argmin()]] for rows in members]
+        return np.unique(np.r_[kept, *drawn, *worst])
 
     @cached_property
     def _gram(self) -> Vector:
@@ -224,22 +258,23 @@ class _Active:
     @cached_property
     def _gram_for_steps(self) -> Vector:
         """The matrix for the steps alone. A large one is read from memory, so half the bytes are twice the speed."""
-        return (
-            self._gram.astype(np.float32, copy=False)
-            if self.method.suits_float32 and len(self.rows) > 2 * _BLOCK
-            else self._gram
-        )
+        is_halved = self.method.suits_float32 and len(self.rows) > 2 * _BLOCK
+        return self._flipped(self._gram.astype(np.float32, copy=False) if is_halved else self._gram, slice(None))
+
+    def _flipped(self, K: Vector, block: Indices | slice) -> Vector:
+        flips = self.flips[block].astype(K.dtype)
+        return K if (flips > 0).all() else K * flips * flips[:, None]
 
     def improve(self, block: Indices) -> bool:
         """Optimise the block, and update every active score. Returns whether anything moved."""
         from svm_cvx.backends.dual.coordinate_steps import smo_steps  # loads Numba
 
         rows, alpha = self.embedding if self.is_held else self.embedding.take(block), self.alpha[block]
-        K = self._gram_for_steps if self.is_held else rows.gram(rows)
-        goal, most_steps = self.effort.reduction * (self.high - self.low), self.effort.steps_a_row * len(block)
+        K = self._gram_for_steps if self.is_held else self._flipped(rows.gram(rows), block)
+        goal, most_steps = self.effort.reduction * self.violation, self.effort.steps_a_row * len(block)
         steps = smo_steps(
-            K, self.y[block], alpha, self.gradient[block], self.loss.take(block).parameters,
-            self.method.offsets.balanced, goal, _LEAST_STEPS + most_steps,
+            K, self.directions[block], alpha, self.gradient[block], self.loss.take(block).parameters,
+            self.method.offsets.count, goal, _LEAST_STEPS + most_steps,
         )  # fmt: skip
         self.method.run.count(SMO_NAME, steps)
         change = (alpha - self.alpha[block]) * self.y[block]

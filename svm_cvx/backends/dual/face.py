@@ -1,6 +1,6 @@
 """The second-order step of `bcd`: conjugate gradients on the free rows, within their bounds.
 
-In u = Δα·y the dual's quadratic model is ½uᵀ(XXᵀ + diag(curvature))u − gradientᵀu, and the balance fixes Σu.
+In u = Δα·y the dual's quadratic model is ½uᵀ(XXᵀ + diag(curvature))u − gradientᵀu, and each equality fixes a sum of ±u.
 Alternating a cheap search for the face with conjugate gradients on it follows Moré and Toraldo ("On the solution of
 large quadratic programming problems with bound constraints", 1991). Here coordinate sweeps do that search.
 """
@@ -17,8 +17,9 @@ _FLAT = 1e-20  # the least curvature assumed, so that a step along a flat direct
 
 
 class Face:
-    def __init__(self, X: Matrix, curvature: Vector, low: Vector, high: Vector, balanced: bool) -> None:
-        self.low, self.high, self.balanced = low, high, balanced
+    def __init__(self, X: Matrix, curvature: Vector, low: Vector, high: Vector, sums: Vector) -> None:
+        """`sums` has a column for each equality. No row is in two."""
+        self.low, self.high, self.sums = low, high, sums
         diagonal = squared_norms(X) + curvature
         self.scaling = 1 / np.where(diagonal > 0, diagonal, diagonal.max() or 1.0)  # 0 once a row is bound
         # A column that one row alone uses, as most words are, adds to the diagonal only.
@@ -28,14 +29,14 @@ class Face:
         self.ridge = np.maximum(diagonal - squared_norms(self.X), curvature)
         self.products = 0
 
-    def minimise(self, gradient: Vector, imbalance: float, accuracy: float, run: Run) -> tuple[Vector, float]:
-        """A better u, and the change of the offset. It stops when no row is off by more than `accuracy`."""
-        u = self._levelled(np.zeros(len(gradient)), -imbalance, self.scaling)
-        residual, shift = gradient - self._times(u), 0.0
+    def minimise(self, gradient: Vector, excess: Vector, accuracy: float, run: Run) -> tuple[Vector, Vector]:
+        """A better u, and the change of the levels. It stops when no row is off by more than `accuracy`."""
+        u = self._levelled(np.zeros(len(gradient)), -excess, self.scaling)
+        residual, shift = gradient - self._times(u), np.zeros(len(excess))
         direction, previous = np.zeros(len(u)), np.inf
         while self.products < _PRODUCTS and self.scaling.any() and not run.expired:
-            mean = float(self.scaling @ residual / self.scaling.sum()) * self.balanced
-            residual, shift = residual - mean, shift + mean
+            means = self._per_share((self.scaling * residual) @ self.sums, self.scaling)
+            residual, shift = residual - self.sums @ means, shift + means
             if not np.abs(residual[self.scaling > 0]).max() > accuracy:
                 break
             size = residual @ (self.scaling * residual)
@@ -53,8 +54,12 @@ class Face:
         self.products += 1
         return self.X @ (self.transposed @ u) + self.ridge * u
 
-    def _levelled(self, u: Vector, total: float, shares: Vector) -> Vector:
-        return u + (total - u.sum()) / shares.sum() * shares if self.balanced and shares.any() else u
+    def _levelled(self, u: Vector, totals: Vector | float, shares: Vector) -> Vector:
+        return u + shares * (self.sums @ self._per_share(totals - u @ self.sums, shares))
+
+    def _per_share(self, totals: Vector, shares: Vector) -> Vector:
+        wholes = shares @ np.abs(self.sums)
+        return totals / np.where(wholes > 0, wholes, np.inf)
 
     def _projected(self, u: Vector, step: Vector, residual: Vector) -> tuple[Vector, Vector]:
         """The longest of a few clipped steps that gains. The rows that it brings to a bound stay there."""

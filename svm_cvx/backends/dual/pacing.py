@@ -5,6 +5,7 @@ import math
 import numpy as np
 
 from svm_cvx.base.arrays import Vector
+from svm_cvx.standard.form import StandardForm
 from svm_cvx.standard.losses import Loss
 from svm_cvx.standard.offsets import Offsets
 
@@ -12,7 +13,7 @@ _HANDOVERS = 6
 _GOAL_FALLS = 30  # from one handover to the next
 _LAST_GOAL = 1e-15  # the estimate's own round-off
 _FIRST_ORDER = 1e-3  # the weight of the scores' error, where the gap is only its square
-_BALANCED = 1e-13  # of the heavier sign: scaling for less would only take α off its bounds
+_BALANCED = 1e-13  # of Σα: a repair for less would only take α off its bounds
 
 
 def estimated_gap(loss: Loss, alpha: Vector, deficit: Vector, gain: float) -> float:
@@ -27,12 +28,19 @@ def estimated_gap(loss: Loss, alpha: Vector, deficit: Vector, gain: float) -> fl
     return float(gap / gain)
 
 
-def feasible(alpha: Vector, y: Vector, upper: Vector, offsets: Offsets) -> Vector:
-    """A start for the dual."""
+def gain_of(form: StandardForm, alpha: Vector, targets: Vector, b: float, epsilon: float) -> float:
+    """Σαᵢrᵢ. Where all targets are 0, the offsets stand in for them."""
+    return float((alpha * targets).sum()) if form.target_size else abs(form.offsets.cost(b, epsilon))
+
+
+def feasible(alpha: Vector, signs: Vector, upper: Vector, offsets: Offsets) -> Vector:
+    """A start for the dual. From nothing, random terms are filled to their bounds, as most will end."""
     alpha = np.clip(alpha, 0, upper)
-    total, imbalance = float(alpha.sum()), offsets.imbalance(alpha * y)
-    if abs(imbalance) > _BALANCED * (total + abs(imbalance)) / 2:
-        offsets.rebalance(alpha, y, total, imbalance)
+    if offsets.is_priced and not alpha.any():
+        for column, price in zip(offsets.columns(signs).T, np.abs(offsets.prices), strict=True):
+            members = np.random.default_rng(0).permutation(np.flatnonzero(column))
+            alpha[members] = np.clip(price - np.cumsum(upper[members]) + upper[members], 0, upper[members])
+    offsets.repair(alpha, signs, upper, _BALANCED)
     return alpha
 
 

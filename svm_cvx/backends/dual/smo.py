@@ -1,6 +1,6 @@
 """The back end `smo`: the dual with any kernel, two α at a time.
 
-    max  Σ rᵢαᵢ − Σ φᵢ(αᵢ) − ½ Σ αᵢαⱼyᵢyⱼK(xᵢ, xⱼ)   subject to  0 ≤ α ≤ upper,  and Σαᵢyᵢ = 0 with an offset.
+    max  Σ rᵢαᵢ − Σ φᵢ(αᵢ) − ½ Σ αᵢαⱼyᵢyⱼK(xᵢ, xⱼ)   subject to  0 ≤ α ≤ upper,  and the offsets' equalities.
 
 It is sequential minimal optimisation with the pairs of Fan, Chen and Lin ("Working set selection using second order
 information for training support vector machines", 2005). Unlike LIBSVM, it caches no columns: it runs on blocks of
@@ -27,7 +27,6 @@ from svm_cvx.backends.protocol import (
 from svm_cvx.base.arrays import Vector
 from svm_cvx.base.run import Run
 from svm_cvx.standard.form import StandardForm
-from svm_cvx.standard.losses import Loss
 from svm_cvx.standard.merging import Merged
 from svm_cvx.standard.points import Iterate
 
@@ -35,7 +34,6 @@ _HANDOVER_GAP = 1e-4  # by then the free rows are known, and the polish is quick
 _LEAST_ROUNDS = 40  # before the first handover; and one more for every
 _ROWS_A_ROUND = 40
 _ROWS_A_ROUND_IF_INFEASIBLE = 400  # a problem that may have no solution is handed over sooner, to be refuted
-_FINEST_VIOLATION = 1e-11  # what many steps' round-off leaves in the gradient
 _STEPS_A_ROW = 10  # in one call, after which Python looks at the clock
 _ROWS_A_CALL = 400  # so that all calls together take about as long as a few factorisations
 
@@ -46,6 +44,8 @@ class SMO(Backend):
     is_compiled = True
 
     def obstacle(self, form: StandardForm, raw: bool) -> str | None:
+        if not form.penalty.is_plain:
+            return "take l1 or l2"
         return NO_CONSTRAINTS if form.constraints.shapes else NO_CHUNKS if form.sample.is_streamed else None
 
     def priority(self, form: StandardForm) -> Priority:
@@ -67,25 +67,27 @@ class SMO(Backend):
 
 def _iterate(method: Decomposition, merged: Merged) -> Iterate:
     form, alpha = merged.form, merged.share_out(method.alpha)
-    margins = np.full(len(alpha), np.inf)
-    margins[merged.rows.members] = (method.y * (method.scores + method.offset))[merged.rows.groups]
+    margins, (offset, epsilon) = np.full(len(alpha), np.inf), method.b_and_epsilon
+    margins[merged.rows.members] = (method.y * (method.scores + offset))[merged.rows.groups]
     w = form.sample.rows.combine(alpha * form.signs) if form.sample.is_linear else None
-    return Iterate(w, method.offset, alpha, np.zeros(0), margins)
+    return Iterate(w, offset, alpha, np.zeros(0), epsilon, margins)
 
 
-def finish_block(
-    K: Vector, y: Vector, alpha: Vector, targets: Vector, loss: Loss, balanced: bool, error: float, run: Run
-) -> float | None:
-    """Improve α in place, for as long as a few factorisations of K would take. If that ends it, the offset."""
+def finish_block(K: Vector, merged: Merged, alpha: Vector, targets: Vector, goal: float, run: Run) -> Vector | None:
+    """Improve α in place, for as long as a few factorisations of K would take. If that ends it, the levels."""
     from svm_cvx.backends.dual.coordinate_steps import smo_steps  # loads Numba
 
-    goal, most_steps = max(error, _FINEST_VIOLATION), _STEPS_A_ROW * len(y)
-    gradient = y * (targets - loss.conjugate_slope(alpha)) - K @ (alpha * y)
+    loss, offsets, y = merged.loss, merged.form.offsets, merged.terms.signs
+    directions, most_steps = offsets.directions(y), _STEPS_A_ROW * len(y)
+    K = K if (directions == y).all() else K * y * y[:, None]
+    gradient = directions * (targets - loss.conjugate_slope(alpha)) - K @ (alpha * directions)
     for _ in range(1 + len(y) // _ROWS_A_CALL):
-        run.count(SMO_NAME, steps := smo_steps(K, y, alpha, gradient, loss.parameters, balanced, goal, most_steps))
+        steps = smo_steps(K, directions, alpha, gradient, loss.parameters, offsets.count, goal, most_steps)
+        run.count(SMO_NAME, steps)
         if steps < most_steps:
             free = (alpha > 0) & (alpha < loss.upper)
-            return float(np.median(gradient[free])) * balanced if free.any() else None
+            levels = [gradient[free & (offsets.groups(y) == k)] for k in range(offsets.count)]
+            return np.array([*map(np.median, levels)]) if all(map(len, levels)) else None
         if run.expired:
             break
     return None

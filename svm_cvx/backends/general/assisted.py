@@ -23,6 +23,9 @@ class Assisted(Backend):
     def propose(self, form: StandardForm, task: Task) -> Iterate:
         """A start for the polish, on the task's form or on a working set's."""
 
+    def takes_working_sets(self, task: Task) -> bool:
+        return True
+
     def obstacle(self, form: StandardForm, raw: bool) -> str | None:
         # Of rows in chunks it can get only a working set, and only one that has no background.
         return NO_CHUNKS if form.sample.is_streamed and (raw or not form.loss.is_piecewise_linear) else None
@@ -30,7 +33,7 @@ class Assisted(Backend):
     def candidates(self, task: Task) -> Iterator[Candidate]:
         if task.run.raw:
             yield Final(self.as_written(task), self.name)
-        elif task.form.sample.is_linear:
+        elif task.form.sample.is_linear and self.takes_working_sets(task):
             proposal, polished = assist(task.form, task.run, task.start, lambda form: self._recorded(form, task))
             yield Polished(polished, NEWTON, proposal)
         else:

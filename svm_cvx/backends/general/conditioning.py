@@ -4,29 +4,16 @@ import math
 from collections.abc import Callable
 from dataclasses import replace
 
-import cvxpy as cp
 import numpy as np
 from scipy import sparse
 
 from svm_cvx.base.arrays import Matrix, Vector, dense_if_cheaper, scale_rows, squared_norms
 from svm_cvx.standard.form import StandardForm
-from svm_cvx.standard.penalty import SquaredNorm
+from svm_cvx.standard.penalty import Penalty
 from svm_cvx.standard.points import Answer, Iterate
 
+_FAR = 16  # units: targets that lie further from 0 are centred
 _MODERATE = 100  # C·‖x‖², for a typical row
-
-
-class _RescaledNorm(SquaredNorm):
-    """½Σ metricⱼ·wⱼ²: the same penalty, in the new units of w. It is only ever declared."""
-
-    def __init__(self, metric: Vector) -> None:
-        self.metric = metric
-
-    def declared(self, w: cp.Variable) -> cp.Expression:
-        return super().declared(cp.multiply(np.sqrt(self.metric), w))
-
-    def declared_gradient(self, w: cp.Variable) -> cp.Expression:
-        return cp.multiply(self.metric, w)
 
 
 def moderate_C(X: Matrix, weights: Vector) -> float:
@@ -43,13 +30,37 @@ def _centred(X: Matrix, centre: bool = True) -> tuple[Matrix, Vector, Vector]:
 
 
 def conditioned(form: StandardForm) -> tuple[StandardForm, Callable[[Answer], Iterate]]:
-    """A linear form in better units, and the way back from its answer. The objective is divided by C."""
+    """A linear form in better units, and the way back from its answer."""
+    terms, unit, centre = form.sample.terms, form.unit(), 0.0
+    if form.offsets.absorb_shift and abs(middle := float(np.median(terms.signs * terms.targets))) > _FAR * unit:
+        centre = middle
+    better, restore = _with_level_columns(
+        replace(
+            form.on_rows(form.sample.X, replace(terms, targets=(terms.targets - terms.signs * centre) / unit)),
+            loss=form.loss.in_units(unit),
+            offsets=form.offsets.scaled(1 / unit),
+            penalty=replace(form.penalty, l1=form.penalty.l1 / unit),
+            constraints=replace(form.constraints, h=form.constraints.h / unit),
+        )
+    )
+
+    def in_given_units(answer: Answer) -> Iterate:
+        a = restore(answer)
+        assert a.w is not None
+        return Iterate(unit * a.w, unit * a.b + centre, unit * a.alpha, unit * a.mu, unit * a.epsilon)
+
+    return better, in_given_units
+
+
+def _with_level_columns(form: StandardForm) -> tuple[StandardForm, Callable[[Answer], Answer]]:
+    """The objective is divided by C."""
     X, mean, spread = _centred(dense_if_cheaper(form.sample.X), form.offsets.absorb_shift)
     weights, cost = np.array(form.weights), form.loss.costs
     weight = float(np.median(weights[weights > 0]))
     C = weight * cost if 0 < cost < math.inf else moderate_C(X, weights)
-    # The norm follows the columns, so the optimum is the same. The floor keeps its coefficients below m.
-    scale = np.maximum(spread, 1 / np.sqrt(C * len(weights)))
+    # The penalty follows the columns, so the optimum is the same. The floor keeps its coefficients below m.
+    l1, l2 = form.penalty.l1, form.penalty.l2
+    scale = np.maximum(spread, np.maximum(np.sqrt(l2 / (C * len(weights))), l1 / (C * len(weights))))
     constraints = form.constraints
     A = sparse.csr_array(constraints.A / scale) if len(constraints) else sparse.csr_array((0, len(scale)))
     sizes = np.sqrt(squared_norms(A))
@@ -58,13 +69,14 @@ def conditioned(form: StandardForm) -> tuple[StandardForm, Callable[[Answer], It
     better = replace(
         form.on_rows(rows, replace(form.sample.terms, weights=weights / weight)),
         loss=replace(form.loss, costs=cost * weight / C),
-        penalty=_RescaledNorm(1 / (C * scale**2)),
+        offsets=form.offsets.scaled(1 / C),
+        penalty=Penalty(l1 / (C * scale), l2 / (C * scale**2)),
         constraints=replace(constraints, A=scale_rows(A, 1 / sizes), h=constraints.h / sizes),
     )
 
-    def restore(answer: Answer) -> Iterate:
+    def restore(answer: Answer) -> Answer:
         assert answer.w is not None
         w = answer.w / scale
-        return Iterate(w, answer.b - float(w @ mean), C * answer.alpha, C * answer.mu / sizes)
+        return Answer(w, answer.b - float(w @ mean), C * answer.alpha, C * answer.mu / sizes, answer.epsilon)
 
     return better, restore

@@ -19,6 +19,10 @@ class UserFunction(Assisted):
     def identity(self) -> str:
         return f"{self.name} ({id(self.function):#x})"  # two functions may share a name
 
+    def takes_working_sets(self, task: Task) -> bool:
+        """Only a margin problem is still one of its kind there, which a function could be given."""
+        return task.form.is_margin_problem
+
     def as_written(self, task: Task) -> Answer:
         return self._ask(task.form, task)
 
@@ -31,7 +35,7 @@ class UserFunction(Assisted):
             raise InputError(f"{self.name} returned {type(point).__name__}, but a back end returns a Point.")
         if point.w is None and point.alpha is None:
             raise SolverFailure(f"{self.name} gave no point")
-        answer = check_point(form, point, task.run.tol).answer
+        answer = check_point(form, task.textbook.standard_point(point), task.run.tol).answer
         if not answer.is_finite:
             raise SolverFailure(f"{self.name} gave NaN or inf")
         return answer

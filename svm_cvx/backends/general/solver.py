@@ -15,6 +15,7 @@ from svm_cvx.base.arrays import entries
 from svm_cvx.base.errors import InputError
 from svm_cvx.base.process import keeping_interrupt_handler, muted
 from svm_cvx.base.run import Run
+from svm_cvx.kkt.completion import completed
 from svm_cvx.standard.declaration import Declaration, explicit_rows, standard_dual, standard_primal
 from svm_cvx.standard.form import StandardForm
 from svm_cvx.standard.points import Answer, Iterate
@@ -51,18 +52,21 @@ class GeneralSolver(Assisted):
             yield Final(self.as_written(replace(task, run=task.run.as_raw())), f"{self.name} (as written)")
 
     def as_written(self, task: Task) -> Answer:
-        answer = self._solve(task.textbook.declare(cones_of(self.name)), task.run, task.form.sample.is_linear)
-        return _within_box(task.form, answer, task.run.tol)
+        declaration = task.textbook.declare(cones_of(self.name))
+        self._solve(declaration, task.run)
+        point = task.textbook.standard_point(declaration.point(task.form))
+        return _within_box(task.form, completed(task.form, point), task.run.tol)
 
     def propose(self, form: StandardForm, task: Task) -> Iterate:
         """If the solver gives up, it gets the problem again with a tamer loss."""
         sample, run = form.sample, task.run
-        X = explicit_rows(sample)
-        linear = form.on_rows(sample.rows.take(np.arange(len(sample))) if sample.is_linear else X, sample.terms)
+        X, terms = explicit_rows(sample), np.arange(len(sample))
+        X = sample.rows.take(terms) if sample.is_linear else X[terms // sample.multiplicity]
+        linear = form.on_rows(X, sample.terms)
         try:
             iterate = self._solve_conditioned(linear, task)
         except SolverFailure:
-            if run.expired:
+            if run.expired or form.offsets.is_priced:  # with smaller costs α might not reach its sums
                 raise
             run.finished(f"{self.name} (no answer; retried with moderate C and p)")
             tamed = form.loss.tamed(moderate_C(linear.sample.X, form.weights))
@@ -85,7 +89,7 @@ class GeneralSolver(Assisted):
             return str(failure)
         return None
 
-    def _solve(self, declaration: Declaration, run: Run, has_w: bool = True) -> Answer:
+    def _solve(self, declaration: Declaration, run: Run) -> Answer:
         name = self.name
         try:
             status = self._call(declaration.problem, run)
@@ -96,7 +100,7 @@ class GeneralSolver(Assisted):
             if run.options and (isinstance(error, TypeError) or any(option in reason for option in run.options)):
                 raise InputError(f"{name} refused solver_options ({reason}). See that solver's settings.") from error
             raise SolverFailure(f"{name} failed: {reason}") from error
-        if (answer := declaration.answer(has_w)) is None:
+        if (answer := declaration.answer()) is None:
             raise SolverFailure(f"{name} gave no multipliers, and the certificate needs them")
         if not answer.is_finite:
             raise self._no_point(status)

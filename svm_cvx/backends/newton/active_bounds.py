@@ -22,10 +22,10 @@ _ROUNDS, _STEPS = 5, 50
 
 @dataclass(frozen=True, eq=False)
 class RowPoint:
-    """A point whose α goes on with the constraints' multipliers, as their rows follow the sample's."""
+    """A point whose α goes on with the multipliers of the further rows, as those follow the sample's."""
 
     w: Vector
-    offset: float
+    levels: Vector
     alpha: Vector
     converged: bool = False
 
@@ -43,7 +43,7 @@ def solve_free_weights(
     `solve` takes columns of Z, targets, a start, and the most steps.
     """
     constraints, m, point = form.constraints, len(form.sample), start
-    if len(constraints) == 0:
+    if len(constraints) == 0 or form.penalty.is_sparse:
         return start
     bounds = m + np.flatnonzero((np.diff(constraints.A.indptr) == 1) & (point.alpha[m:] != 0))
     bounds = bounds[np.unique(Z[bounds].indices, return_index=True)[1]]  # one for each weight
@@ -55,13 +55,13 @@ def solve_free_weights(
         w[held], alpha[bounds] = targets[bounds] / values, 0
         rest = targets - Z[:, held] @ w[held]
         rest[bounds] = 0
-        found = solve(Z[:, free], rest, RowPoint(w[free], point.offset, alpha), _STEPS)
+        found = solve(Z[:, free], rest, RowPoint(w[free], point.levels, alpha), _STEPS)
         if not found.converged:
             break
         w[free], alpha = found.w, found.alpha
         multipliers = (w - Z.T @ alpha)[held] / values
         alpha[bounds] = np.maximum(multipliers, constraints.lower[bounds - m])
-        point, wrong = RowPoint(w, found.offset, alpha, found.converged), np.flatnonzero(multipliers < alpha[bounds])
+        point, wrong = RowPoint(w, found.levels, alpha, found.converged), np.flatnonzero(multipliers < alpha[bounds])
         if len(wrong) == 0:
             return point
         bounds = np.delete(bounds, wrong[smallest(multipliers[wrong], _RELEASED_AT_ONCE)])

@@ -13,7 +13,7 @@ from svm_cvx.kernels.definiteness import factor
 
 _SMALL_PIVOT = 1e-6  # a smaller pivot of the scaled Cholesky factor leaves only four digits
 _ROOT_RIDGE, _RIDGE = 1e-15, 1e-12  # the least that make a singular root, or matrix (for each row), solvable
-_FLAT_STEP = 10  # in margins; the line search cuts it
+_FLAT_STEP = 10  # in units of a deficit; the line search cuts it
 _NO_CURVATURE = 1e-100  # its reciprocal would overflow in the products that follow
 
 
@@ -34,7 +34,7 @@ def newton_system(program: Program, curvature: Vector, run: Run) -> System:
     return _explicit(program, curvature) if program.gram is None else _bordered(program, curvature, run)
 
 
-def inverse(hessian: Vector, root: Callable[[], Vector] | None = None) -> Callable[[Vector], Vector]:
+def inverse(hessian: Vector, unit: float, root: Callable[[], Vector] | None = None) -> Callable[[Vector], Vector]:
     """Solving with a positive semidefinite matrix. `root` gives R with RᵀR = hessian, for twice the digits."""
     if len(hessian) == 0:
         return lambda gradient: gradient
@@ -53,7 +53,7 @@ def inverse(hessian: Vector, root: Callable[[], Vector] | None = None) -> Callab
 
     def solve(gradient: Vector) -> Vector:
         step = scale * lapack.dpotrs(triangle, scale * gradient, lower=True)[0]
-        return np.where(flat, _FLAT_STEP * np.sign(gradient), step)
+        return np.where(flat, _FLAT_STEP * unit * np.sign(gradient), step)
 
     return solve
 
@@ -69,7 +69,7 @@ def _explicit(program: Program, curvature: Vector) -> System:
         parts = [dense(scale_rows(rows, np.sqrt(curvature[free]))), np.diag(np.sqrt(program.penalty))]
         return np.vstack(parts if rest is None else [*parts, factor(rest.hessian).T])
 
-    solve = inverse(hessian, root)
+    solve = inverse(hessian, program.unit, root)
 
     def direction(gradient: Vector, residual: Vector) -> Direction:
         step = solve(-gradient)
@@ -87,7 +87,7 @@ def _bordered(program: Program, curvature: Vector, run: Run) -> System:
     solve_free = gram.solver(free, ridge, run) if len(free) else lambda columns: columns
     response = solve_free(border) if border.size else border
     schur = border.T @ response
-    solve_border = inverse((schur + schur.T) / 2 + np.diag(program.penalty))
+    solve_border = inverse((schur + schur.T) / 2 + np.diag(program.penalty), program.unit)
 
     def direction(gradient: Vector, residual: Vector) -> Direction:
         gamma = residual.copy()

@@ -7,6 +7,8 @@ Newton equations reduced to θ. With surplus s = margin − target + ξ and β =
 It takes 10 to 25 steps however many rows change sides, where the proximal method takes one for every few.
 """
 
+from collections.abc import Callable
+
 import numpy as np
 
 from svm_cvx.backends.newton.directions import inverse
@@ -15,25 +17,28 @@ from svm_cvx.base.arrays import Vector, weighted_gram
 from svm_cvx.base.run import Run
 
 _STEPS = 60
-_GAP = 1e-10  # of Σα: by then the sides of nearly all rows are clear
-_LEAST_MU = 0.1  # at the start; nearer to the boundary the first steps are short
+_GAP = 1e-10  # of Σα·unit: by then the sides of nearly all rows are clear
+_LEAST_MU = 0.1  # units, at the start; nearer to the boundary the first steps are short
 _TO_BOUNDARY = 0.995  # the share of the way that a step goes
 _STALLED = 1e-9  # a step's length
 
 
-def approach(program: Program, theta: Vector, run: Run) -> State:
-    """A point near the optimum of an explicit program with positive, finite costs and no constraints."""
-    costs, deficit = program.loss.costs, program.targets - program.rows @ theta
+def approach(program: Program, theta: Vector, unit: Callable[[Vector], float], run: Run) -> State:
+    """A point near the optimum of an explicit program in which every α has a box, of some width.
+
+    `unit` gives that of the deficits near a θ.
+    """
+    (lower, upper), terms = program.bounds, len(program.loss.costs)
+    costs, deficit = upper - lower, program.targets - program.rows @ theta
     # A row that stands for very many would, at its full cost, swamp the others on the way.
     path_weights = np.minimum(costs, np.median(costs))
-    mu = max(float(np.median(np.abs(deficit))), _LEAST_MU) * path_weights / costs
+    mu = max(float(np.median(np.abs(deficit))), _LEAST_MU * program.unit) * path_weights / costs
     root = np.hypot(mu, deficit / 2)
     slacks = mu + np.array([root - deficit / 2, root + deficit / 2])  # s and ξ
-    duals = mu * costs / slacks  # α and β
-    best = State(theta, duals[0], duals[0])
+    duals = mu * costs / slacks  # α, from its lower bound, and β
     for _ in range(_STEPS):
         gap = float(np.vdot(duals, slacks))
-        if not gap > _GAP * duals[0].sum() or run.expired:
+        if not gap > _GAP * max(unit(theta), _GAP * program.unit) * duals[0, :terms].sum() or run.expired:
             break
         run.count(NEWTON)
         system = _System(program, theta, duals, slacks)
@@ -45,8 +50,7 @@ def approach(program: Program, theta: Vector, run: Run) -> State:
             break
         length *= _TO_BOUNDARY
         theta, duals, slacks = theta + length * d_theta, duals + length * d_duals, slacks + length * d_slacks
-        best = State(theta, duals[0], duals[0])
-    return best
+    return State(theta, lower + duals[0], lower + duals[0])
 
 
 class _System:
@@ -55,8 +59,8 @@ class _System:
     def __init__(self, program: Program, theta: Vector, duals: Vector, slacks: Vector) -> None:
         self.program, self.duals, self.slacks = program, duals, slacks
         self.curvature = 1 / (slacks / duals).sum(axis=0)
-        self.solve = inverse(weighted_gram(program.rows, self.curvature) + np.diag(program.penalty))
-        self.gradient = program.gradient(theta, duals[0])
+        self.solve = inverse(weighted_gram(program.rows, self.curvature) + np.diag(program.penalty), program.unit)
+        self.gradient = program.gradient(theta, program.bounds[0] + duals[0])
         self.shortfall = program.targets - program.rows @ theta + slacks[0] - slacks[1]
 
     def step(self, changes: Vector) -> tuple[Vector, Vector, Vector, float]:

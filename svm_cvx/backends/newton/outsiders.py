@@ -7,19 +7,19 @@ import numpy as np
 
 from svm_cvx.backends.newton.locate import bordered_gram
 from svm_cvx.backends.newton.program import Background
-from svm_cvx.base.arrays import Matrix, Vector
+from svm_cvx.base.arrays import Indices, Matrix, Vector
 from svm_cvx.data.terms import Terms
+from svm_cvx.standard.form import StandardForm
 from svm_cvx.standard.losses import Loss
 
-SIGNS = (-1, 1)
-_SMOOTHING = 0.1  # the widest band over which a first α rises from 0 to its bound
+_SMOOTHING = 0.1  # in units: the widest band over which a first α rises from 0 to its bound
 
 
 @dataclass(frozen=True, eq=False)
 class Sums:
     """Over the outsiders, with the α that each asks for."""
 
-    rows: Vector  # Σα·(x, 1), for each of the `SIGNS`
+    rows: Vector  # Σα·(x, 1), for each kind
     targets: Vector  # Σα·r, likewise
     hessian: Vector | float = 0.0
 
@@ -39,9 +39,16 @@ class Outsiders:
     """
 
     loss: Loss
+    unit: float
 
     is_exact: ClassVar[bool] = True  # whether the stand-in is right for as long as no row changes sides
     failures_allowed: ClassVar[int] = 0  # reduced problems that may stay unsolved: here none would have a solution
+    # For each kind of outsider: its sign, and the share of what it asks for that it is expected to get.
+    signs: ClassVar[tuple[int, ...]] = (-1, 1)
+    shares: ClassVar[tuple[float, ...]] = (1.0, 1.0)
+
+    def kinds(self, signs: Vector, placed: Vector) -> Vector:
+        return (signs > 0).view(np.int8)
 
     def misplaced(self, placed: Vector, present: Vector) -> Vector:
         return present > 0
@@ -53,12 +60,12 @@ class Outsiders:
         """A start for rows that join: from within `band` of the margin, or else from their side."""
         return np.zeros(len(placed))
 
-    def sums(self, X: Matrix, terms: Terms, alpha: Vector, present: Vector) -> Sums:
-        return Sums(np.zeros((len(SIGNS), X.shape[1] + 1)), np.zeros(len(SIGNS)))
+    def sums(self, X: Matrix, terms: Terms, alpha: Vector, placed: Vector, present: Vector) -> Sums:
+        return Sums(np.zeros((len(self.signs), X.shape[1] + 1)), np.zeros(len(self.signs)))
 
-    def as_rows(self, sums: Sums) -> tuple[Vector, Terms, Vector]:
-        """Rows that stand in, their terms, and their α."""
-        return np.zeros((0, sums.rows.shape[1] - 1)), Terms.uniform(0), np.zeros(0)
+    def as_rows(self, sums: Sums) -> tuple[Vector, Terms, Indices]:
+        """Rows that stand in, their terms, and their kinds."""
+        return np.zeros((0, sums.rows.shape[1] - 1)), Terms.uniform(0), np.zeros(0, np.intp)
 
     def as_background(self, sums: Sums, theta: Vector, size: int) -> Background | None:
         """A quadratic term that stands in, in the first `size` entries of θ."""
@@ -71,12 +78,14 @@ class _WithSlack(Outsiders):
 
     def first_alpha(self, weights: Vector, placed: Vector, band: float | None) -> Vector:
         loss = self.loss.weighted(weights)
-        return loss.slope(placed) if band is None else loss.smoothed_slope(placed, min(_SMOOTHING, 2 * band))
+        return (
+            loss.slope(placed) if band is None else loss.smoothed_slope(placed, min(_SMOOTHING * self.unit, 2 * band))
+        )
 
-    def sums(self, X: Matrix, terms: Terms, alpha: Vector, present: Vector) -> Sums:
-        sums = super().sums(X, terms, alpha, present)
-        for k, sign in enumerate(SIGNS):
-            part = alpha * (terms.signs == sign)
+    def sums(self, X: Matrix, terms: Terms, alpha: Vector, placed: Vector, present: Vector) -> Sums:
+        sums, kinds = super().sums(X, terms, alpha, placed, present), self.kinds(terms.signs, placed)
+        for k in range(len(self.signs)):
+            part = alpha * (kinds == k)
             sums.rows[k, :-1], sums.rows[k, -1], sums.targets[k] = X.T @ part, part.sum(), (part * terms.targets).sum()
         return sums
 
@@ -89,11 +98,24 @@ class _Means(_WithSlack):
     def alpha(self, weights: Vector, placed: Vector, present: Vector) -> Vector:
         return (placed > 0) * self.loss.weighted(weights).costs
 
-    def as_rows(self, sums: Sums) -> tuple[Vector, Terms, Vector]:
+    def as_rows(self, sums: Sums) -> tuple[Vector, Terms, Indices]:
         used = np.flatnonzero(sums.masses > 0)
         masses = sums.masses[used]
-        terms = Terms(np.array(SIGNS, np.int8)[used], sums.targets[used] / masses, masses / self.loss.costs)
-        return sums.rows[used, :-1] / masses[:, None], terms, masses
+        terms = Terms(np.array(self.signs, np.int8)[used], sums.targets[used] / masses, masses / self.loss.costs)
+        return sums.rows[used, :-1] / masses[:, None], terms, used
+
+
+class _MeansOfBothSides(_Means):
+    """Where α has sums to reach, the rows beyond the margin need their means too, or it might not reach them."""
+
+    signs = (-1, 1, -1, 1)
+    shares = (1.0, 1.0, 0.0, 0.0)
+
+    def kinds(self, signs: Vector, placed: Vector) -> Vector:
+        return super().kinds(signs, placed) + 2 * (placed <= 0).view(np.int8)
+
+    def alpha(self, weights: Vector, placed: Vector, present: Vector) -> Vector:
+        return self.loss.weighted(weights).costs
 
 
 class _Quadratic(_WithSlack):
@@ -104,16 +126,19 @@ class _Quadratic(_WithSlack):
     def alpha(self, weights: Vector, placed: Vector, present: Vector) -> Vector:
         return self.loss.weighted(weights).slope(present)
 
-    def sums(self, X: Matrix, terms: Terms, alpha: Vector, present: Vector) -> Sums:
-        sums, inside = super().sums(X, terms, alpha, present), np.flatnonzero(alpha > 0)
+    def sums(self, X: Matrix, terms: Terms, alpha: Vector, placed: Vector, present: Vector) -> Sums:
+        sums, inside = super().sums(X, terms, alpha, placed, present), np.flatnonzero(alpha > 0)
         curvature = self.loss.weighted(terms.weights[inside]).curvature(present[inside])
-        return Sums(sums.rows, sums.targets, bordered_gram(X[inside], curvature))
+        return Sums(sums.rows, sums.targets, bordered_gram(X[inside], terms.signs[inside], curvature))
 
     def as_background(self, sums: Sums, theta: Vector, size: int) -> Background | None:
         return Background(theta[:size], (sums.rows[0] - sums.rows[1])[:size], np.asarray(sums.hessian)[:size, :size])
 
 
-def outsiders_for(loss: Loss) -> Outsiders:
+def outsiders_for(form: StandardForm, unit: float) -> Outsiders:
+    loss = form.loss
     if not loss.allows_slack:
-        return Outsiders(loss)
-    return _Means(loss) if loss.is_piecewise_linear else _Quadratic(loss)
+        return Outsiders(loss, unit)
+    if not loss.is_piecewise_linear:
+        return _Quadratic(loss, unit)
+    return _MeansOfBothSides(loss, unit) if form.offsets.is_priced else _Means(loss, unit)

@@ -1,6 +1,6 @@
 """The form of problem that Newton's method solves."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 
 import numpy as np
@@ -23,18 +23,23 @@ class Background:
 
 @dataclass(frozen=True, eq=False)
 class Program:
-    """min ½Σ penaltyⱼθⱼ² + ½γᵀQγ + Σ lossᵢ(targetᵢ − marginᵢ) + background,  where margins = rows·θ + Qγ.
+    """min ½Σ penaltyⱼθⱼ² + prices·θ + ½γᵀQγ + Σ lossᵢ(targetᵢ − marginᵢ) + background,  with margins = rows·θ + Qγ.
 
-    θ holds the offset and the weights that are kept explicitly. γ stands for the rest, through their Gram
-    matrix Q. Rows beyond those of `loss` are constraints, whose multipliers are at least `lower`.
+    θ holds the weights that are kept explicitly, and then the levels. γ stands for the other weights, through their
+    Gram matrix Q. Rows beyond those of `loss` have multipliers between `lower` and `upper`. Such a row is a
+    constraint, or if both bounds are finite, a term l1·|wⱼ|.
     """
 
     rows: Matrix
     penalty: Vector
+    prices: Vector
     targets: Vector
     loss: Loss
     weights: Vector  # how many rows of the sample each stands for
-    lower: Vector
+    unit: float  # of the deficits
+    lower: Vector = field(default_factory=lambda: np.zeros(0))
+    upper: Vector = field(default_factory=lambda: np.zeros(0))
+    least_rate: Vector | float = 0.0  # of the further rows: it damps the steps of weights that nothing else holds
     gram: Gram | None = None
     background: Background | None = None
     noise: float = 0.0  # in the margins, beyond the round-off of rows·θ
@@ -46,13 +51,13 @@ class Program:
     @cached_property
     def bounds(self) -> tuple[Vector, Vector]:
         upper = self.loss.upper
-        return np.r_[np.zeros(len(upper)), self.lower], np.r_[upper, np.full(len(self.lower), np.inf)]
+        return np.r_[np.zeros(len(upper)), self.lower], np.r_[upper, self.upper]
 
     def margins(self, theta: Vector, gamma: Vector) -> Vector:
         return self.rows @ theta if self.gram is None else self.rows @ theta + self.gram.times(gamma)
 
     def gradient(self, theta: Vector, alpha: Vector) -> Vector:
-        gradient = self.penalty * theta - self.columns @ alpha
+        gradient = self.penalty * theta + self.prices - self.columns @ alpha
         if (rest := self.background) is not None:
             gradient += rest.hessian @ (theta - rest.centre) + rest.gradient
         return gradient
@@ -63,12 +68,13 @@ class Program:
         return float(step @ (self.penalty * step) + rest)
 
     def prox(self, t: Vector, sigma: Vector) -> tuple[Vector, Vector]:
-        """`Loss.prox`, for the constraints too."""
+        """`Loss.prox`, for the further rows too."""
         if len(self.lower) == 0:
             return self.loss.prox(t, sigma)
         k = len(self.loss.costs)
         alpha, rate = self.loss.prox(t[:k], sigma[:k])
-        return np.r_[alpha, np.maximum(t[k:], self.lower)], np.r_[rate, t[k:] > self.lower]
+        is_free = (t[k:] > self.lower) & (t[k:] < self.upper)
+        return np.r_[alpha, np.clip(t[k:], self.lower, self.upper)], np.r_[rate, np.maximum(is_free, self.least_rate)]
 
 
 @dataclass(frozen=True, eq=False)

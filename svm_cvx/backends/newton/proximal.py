@@ -26,13 +26,13 @@ from svm_cvx.base.run import Run
 _ROUNDS = 80  # enough for σ to cross the range of any problem that float64 can solve
 _GROWTH = 10.0  # of σ: rounds converge faster as it grows, and their Newton steps slower
 _FAST = 100  # while a round divides the residual by this, σ and its factorisation still serve
-_WARM_SIGMA = 30.0  # times the largest α
+_WARM_SIGMA = 30.0  # times the largest α, over the unit of deficits
 _CLOSE_SIGMA = 100  # times that, from an interior point
 _LARGEST_SIGMA = 1e13  # times the largest α, or over Q's diagonal: beyond it round-off in t swamps α
 _STALLS = 3  # rounds that fail to halve the residual, where σ can no longer help
 _NEAR_NOISE = 100  # a residual within this many times the noise is such a place
-_GOOD_ENOUGH = 1e-9  # a residual that counts as converged, if the noise is not reached
-_LARGE_TERMS = 1e3  # in a margin; below this its round-off is too small to be worth a closer look
+_GOOD_ENOUGH = 1e-9  # units: a residual that counts as converged, if the noise is not reached
+_LARGE_TERMS = 1e3  # units, in a margin; below this its round-off is too small to be worth a closer look
 _ON_MARGIN = 4  # times the noise
 # An α is negligible if it moves no margin by more than this, and is no more than this share of the largest.
 _NEGLIGIBLE_AT_START, _NEGLIGIBLE_AT_END = 1e-11, 1e-14
@@ -93,7 +93,7 @@ class _Subproblem:
         self.t -= fall
         predicted = before - self.rate * fall
         self.alpha, self.rate = program.prox(self.t, self.sigma)
-        is_stuck = length * np.abs(direction.margins).max() < EPS**2
+        is_stuck = length * np.abs(direction.margins).max() < EPS**2 * program.unit
         return _Step(length > _FULL_STEP, is_stuck, np.abs(self.alpha - before).max(), self.alpha - predicted)
 
 
@@ -103,7 +103,7 @@ class _Method:
         self.state = State(start.theta.copy(), start.gamma.copy(), np.clip(start.alpha, *program.bounds))
         self.extents = column_extents(program.rows)
         squares = program.rows.power(2) if sparse.issparse(program.rows) else program.rows**2
-        self.row_sizes = squares @ program.penalty + (0.0 if program.gram is None else program.gram.diagonal)
+        self.row_sizes = squares @ (program.penalty > 0) + (0.0 if program.gram is None else program.gram.diagonal)
         self.steps_left, self.steps_a_round = (
             min(least + _STEPS_A_ROW * len(program.targets), most, most_steps)
             for least, most in (_STEPS, _STEPS_A_ROUND)
@@ -131,7 +131,7 @@ class _Method:
             if residual > previous / _FAST or previous == math.inf:
                 level *= _GROWTH
             level, previous = min(level, ceiling), residual
-        return residual <= _GOOD_ENOUGH
+        return residual <= _GOOD_ENOUGH * self.program.unit
 
     def _round(self, level: float, is_last: bool = False) -> tuple[float, float]:
         """One proximal step. Returns how far the margins then are from optimal, and their noise."""
@@ -171,13 +171,14 @@ class _Method:
         return move <= _LAST_BITS * size or (is_refinement and move > previous / _REFINING)
 
     def _alpha_scale(self) -> float:
-        return float(np.abs(self.state.alpha / self.program.weights).max())
+        return float(np.abs(self.state.alpha / self.program.weights).max()) / self.program.unit
 
     def _first_level(self) -> float:
         if self._alpha_scale() > 0:
             return min(_WARM_SIGMA * self._alpha_scale(), self._ceiling())
         # A cold start begins where the norm still rules, and lets α grow from there.
-        costs = self.program.loss.costs / self.program.weights[: len(self.program.loss.costs)]
+        costs = self.program.loss.in_units(self.program.unit).costs
+        costs = costs / self.program.weights[: len(costs)]
         return float(min(costs.max(initial=0) or math.inf, 1 / (self.row_sizes.mean() or 1.0)))
 
     def _ceiling(self) -> float:
@@ -188,15 +189,17 @@ class _Method:
 
     def _noise(self, deficit: Vector) -> float:
         """The margins' round-off. Where that is large, a huge row far beyond the margin must not be what sets it."""
-        theta = np.abs(self.state.theta)
+        theta, unit = np.abs(self.state.theta), self.program.unit
         size = self.extents @ theta
-        if size > _LARGE_TERMS:
-            size = column_extents(self.program.rows[np.flatnonzero((self.state.alpha != 0) | (deficit > -1))]) @ theta
-        return 2 * EPS * (1 + float(size)) + self.program.noise
+        if size > _LARGE_TERMS * unit:
+            near = np.flatnonzero((self.state.alpha != 0) | (deficit > -unit))
+            size = column_extents(self.program.rows[near]) @ theta
+        return 2 * EPS * (unit + float(size)) + self.program.noise
 
     def _negligible(self, share: float) -> Vector:
-        alpha = self.state.alpha
-        return (alpha * self.row_sizes < share) & (alpha < share * alpha.max()) & (self.program.bounds[0] == 0)
+        alpha, is_signed = self.state.alpha, self.program.bounds[0] == 0
+        largest = alpha[is_signed].max(initial=0)
+        return (alpha * self.row_sizes < share * self.program.unit) & (alpha < share * largest) & is_signed
 
     def _system(self, curvature: Vector) -> System:
         if self._factored is None or not np.array_equal(self._factored[0], curvature):

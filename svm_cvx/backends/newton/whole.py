@@ -7,61 +7,63 @@ import numpy as np
 from scipy import sparse
 
 from svm_cvx.backends.newton.active_bounds import RowPoint, solve_free_weights
+from svm_cvx.backends.newton.further_rows import FurtherRows, aimed
 from svm_cvx.backends.newton.interior import approach
 from svm_cvx.backends.newton.program import Background, Program, State
 from svm_cvx.backends.newton.proximal import minimise
 from svm_cvx.backends.newton.representation import Representation, in_features, in_rows, is_narrow
+from svm_cvx.backends.newton.sparse_weights import solve_on_features
 from svm_cvx.base.arrays import Matrix, Vector, append_columns, dense, scale_rows, stack_rows
+from svm_cvx.base.errors import UnsupportedError
+from svm_cvx.base.limits import require_memory
 from svm_cvx.base.run import Run
 from svm_cvx.standard.form import StandardForm
 from svm_cvx.standard.points import Iterate
 
-_GRAM_NOISE = 1e-15  # what a product with the Gram matrix adds to the round-off in a margin of 1
+_GRAM_NOISE = 1e-15  # what a product with the Gram matrix adds to the round-off in a margin of one unit
 _TINY_WEIGHT = 1e-12  # of the largest, for rows of weight zero: the interior of their box would be empty
+_DAMPING = 1e-9  # of the curvature at a weight's kink: it gives a direction where l2 = 0 leaves the Hessian singular
+_BYTES_PER_ENTRY = 40  # of the Hessian, with the copies that factoring it makes
 
 
-def solve_whole(
-    form: StandardForm, start: Iterate, run: Run, background: Background | None = None, is_far: bool = False
+def solve_whole(form: StandardForm, start: Iterate, run: Run, is_far: bool = False) -> tuple[Iterate, bool]:
+    """The optimum, from any start, and whether it was reached. If that `is_far`, many rows are on the wrong side."""
+    if form.penalty.is_sparse and not is_narrow(form.sample):
+        return solve_on_features(form, start, run, is_far, solve_whole_as_posed)
+    return solve_whole_as_posed(aimed(form, float(start.alpha.sum())), start, run, is_far)
+
+
+def solve_whole_as_posed(
+    form: StandardForm, start: Iterate, run: Run, is_far: bool, background: Background | None = None
 ) -> tuple[Iterate, bool]:
-    """The optimum, from any start, and whether it was reached. A `background` is over (w, offset).
-
-    A start that `is_far` has many rows on the wrong side.
-    """
+    """With all features, and the penalty as it is. A `background` is over (w, offset)."""
     assert start.w is not None
-    m, units = len(form.sample), _constraint_units(form)
-    Z, targets = _margin_conditions(form, units)
-    solver = _Solver(form, run, background, is_far)
-    point = RowPoint(start.w, start.offset, np.r_[start.alpha, start.mu / units])
-    if background is not None or is_narrow(form.sample):
-        point = solver.in_features(Z, targets, point)
-    else:
-        point = solver.solve(in_rows(Z), targets, point)
+    m, l2, further = len(form.sample), form.penalty.l2, FurtherRows.of(form)
+    is_explicit = background is not None or is_narrow(form.sample) or not form.penalty.is_strongly_convex
+    Z = scale_rows(form.sample.rows.take(np.arange(m)), form.signs)
+    if len(further):
+        Z = stack_rows([Z, further.rows if sparse.issparse(Z) or not is_narrow(form.sample) else dense(further.rows)])
+    targets, levels = np.r_[form.targets, further.targets], form.offsets.levels(start.offset, start.epsilon)
+    point = RowPoint(start.w, levels, np.r_[start.alpha, further.multipliers_at(start)])
+    if is_explicit:
+        what, alternative = f"Newton's method on {Z.shape[1]:,} weights", "Give l2 a value above 0."
+        require_memory(_BYTES_PER_ENTRY * Z.shape[1] ** 2 * (l2 == 0), what, alternative, UnsupportedError)
+        point = _Solver(form, further, l2, run, background, is_far).in_features(Z, targets, point)
+    else:  # in units of w that make its penalty ½‖w‖², as a Gram matrix needs
+        root, solver = math.sqrt(l2), _Solver(form, further, 1.0, run, None, is_far)
+        Z = Z if l2 == 1 else Z / root
+        point = solver.solve(in_rows(Z), targets, replace(point, w=root * point.w))
         point = solve_free_weights(form, Z, targets, point, solver.in_features, run)
-    return Iterate(point.w, point.offset, point.alpha[:m], point.alpha[m:] * units), point.converged
-
-
-def _margin_conditions(form: StandardForm, units: Vector) -> tuple[Matrix, Vector]:
-    """Signed rows and their targets. A constraint a·w ≤ h follows as −a·w ≥ −h: a row with no offset and no slack."""
-    sample, constraints = form.sample, form.constraints
-    Z = scale_rows(sample.rows.take(np.arange(len(sample))), form.signs)
-    if len(constraints):
-        A = scale_rows(constraints.A, -units)
-        Z = stack_rows([Z, A if sparse.issparse(Z) or not is_narrow(sample) else dense(A)])
-    return Z, np.r_[form.targets, -units * constraints.h]
-
-
-def _constraint_units(form: StandardForm) -> Vector:
-    """Factors that make each constraint's row as large as the data in the columns that it uses."""
-    if len(form.constraints) == 0:
-        return np.zeros(0)
-    extents = form.sample.rows.extents
-    sizes = np.sqrt(form.constraints.A.power(2) @ np.where(extents > 0, extents, extents.max() or 1.0) ** -2.0)
-    return 1 / np.where(sizes > 0, sizes, 1.0)
+        point = replace(point, w=point.w / root)
+    (offset, epsilon), (w, mu) = form.offsets.b_and_epsilon(point.levels), further.read(point.w, point.alpha[m:])
+    return Iterate(w, offset, point.alpha[:m], mu, epsilon), point.converged
 
 
 @dataclass(frozen=True, eq=False)
 class _Solver:
     form: StandardForm
+    further: FurtherRows
+    l2: float
     run: Run
     background: Background | None
     is_far: bool
@@ -72,34 +74,45 @@ class _Solver:
     def solve(
         self, representation: Representation, targets: Vector, start: RowPoint, most_steps: float = math.inf
     ) -> RowPoint:
-        program, features = self._program(representation, targets), representation.columns.shape[1]
-        theta = np.r_[representation.theta_of(start.w), [start.offset] * self.form.offsets.count]
+        theta, features = np.r_[representation.theta_of(start.w), start.levels], representation.columns.shape[1]
+        program = self._program(representation, targets, self._unit(theta))
         alpha = np.clip(start.alpha, *program.bounds)
         state = State(theta, alpha, alpha)
         if is_approached := self._suits_interior_point(program) and (self.is_far or not alpha.any()):
-            weights = np.maximum(self.form.weights, _TINY_WEIGHT * program.weights)
-            state = approach(replace(program, loss=self.form.loss.weighted(weights)), theta, self.run)
+            weights = np.maximum(self.form.weights, _TINY_WEIGHT * program.weights[: len(self.form.weights)])
+            state = approach(replace(program, loss=self.form.loss.weighted(weights)), theta, self._unit, self.run)
+            if (unit := self._unit(state.theta)) != program.unit:
+                program = replace(program, unit=unit)
         state, converged = minimise(program, state, self.run, is_approached, most_steps)
-        w, offset = representation.w_of(state.theta[:features], state.gamma), float(state.theta[features:].sum())
-        return RowPoint(w, offset, state.alpha, converged)
+        w = representation.w_of(state.theta[:features], state.gamma)
+        return RowPoint(w, state.theta[features:], state.alpha, converged)
 
-    def _program(self, representation: Representation, targets: Vector) -> Program:
-        form, constraints = self.form, self.form.constraints
+    def _unit(self, theta: Vector) -> float:
+        offsets = self.form.offsets
+        return self.form.unit(*offsets.b_and_epsilon(theta[len(theta) - offsets.count :]))
+
+    def _program(self, representation: Representation, targets: Vector, unit: float) -> Program:
+        form, further, features = self.form, self.further, representation.columns.shape[1]
         weights = np.where(form.weights > 0, form.weights, form.weights.max())
-        offsets = form.offsets.columns(np.r_[form.signs, np.zeros(len(constraints))])
         return Program(
-            rows=append_columns(representation.columns, offsets),
-            penalty=np.r_[form.penalty.curvature(representation.columns.shape[1]), np.zeros(form.offsets.count)],
+            rows=append_columns(
+                representation.columns, form.offsets.columns(np.r_[form.signs, np.zeros(len(further))])
+            ),
+            penalty=np.r_[np.full(features, self.l2), np.zeros(form.offsets.count)],
+            prices=np.r_[np.zeros(features), form.offsets.prices],
             targets=targets,
             loss=form.loss_of(),
-            weights=np.r_[weights, np.full(len(constraints), weights.sum())],
-            lower=constraints.lower,
+            weights=np.r_[weights, further.weights(weights, unit * form.loss.in_units(unit).unit)],
+            unit=unit,
+            lower=further.lower,
+            upper=further.upper,
+            least_rate=_DAMPING * np.isfinite(further.upper) * (self.l2 == 0),
             gram=representation.gram,
             background=self.background,
-            noise=0.0 if representation.gram is None else _GRAM_NOISE,
+            noise=0.0 if representation.gram is None else _GRAM_NOISE * unit,
         )
 
     def _suits_interior_point(self, program: Program) -> bool:
         loss = self.form.loss
         is_boxed = loss.is_piecewise_linear and loss.has_box and not loss.is_zero
-        return is_boxed and program.gram is None and len(program.lower) == 0
+        return is_boxed and program.gram is None and len(self.form.constraints) == 0

@@ -16,10 +16,11 @@ from operator import add
 
 import numpy as np
 
-from svm_cvx.backends.newton.locate import locate, subsample
-from svm_cvx.backends.newton.outsiders import SIGNS, Outsiders, Sums, outsiders_for
+from svm_cvx.backends.newton.further_rows import aimed
+from svm_cvx.backends.newton.locate import deficits_at, locate, subsample
+from svm_cvx.backends.newton.outsiders import Outsiders, Sums, outsiders_for
 from svm_cvx.backends.newton.representation import is_narrow
-from svm_cvx.backends.newton.whole import solve_whole
+from svm_cvx.backends.newton.whole import solve_whole, solve_whole_as_posed
 from svm_cvx.base.arrays import Indices, Matrix, Vector, smallest, stack_rows
 from svm_cvx.base.run import Run
 from svm_cvx.data.rows import Block
@@ -35,10 +36,13 @@ _ROWS_PER_FEATURE = 6  # up to one row for each feature ends on the margin, and 
 _PILOTS = 200  # of the set's rows: the band's width is estimated from a sample that has this many
 _TIES = 30  # times its size, that the first set may reach if very many rows tie
 _SPARE = 32  # rows that may join from any block, beyond its quota
-_NEARNESS = 0.01  # rows placed nearer to the margin than this are ranked by their violation alone
+_NEARNESS = 0.01  # in units: rows placed nearer to the margin than this are ranked by their violation alone
 _ROUNDS = 40  # the quota doubles in each
 _MANY = 10  # new rows, after which the last optimum is a far start
-_STILL, _STALLED = 1e-9, 1e-6  # changes of a score: one that ends the search, and one that does if it has grown
+_STILL, _STALLED = (
+    1e-9,
+    1e-6,
+)  # changes of a score, in units: one that ends the search, and one that does if it has grown
 
 
 def solve_linear(form: StandardForm, run: Run, start: Iterate | None = None) -> Iterate:
@@ -58,29 +62,47 @@ def assist(form: StandardForm, run: Run, start: Iterate | None, propose: Propose
 
 def _working_set(form: StandardForm, run: Run, start: Iterate | None, propose: Proposer | None) -> "_WorkingSet | None":
     """None where the problem is better solved whole. √(mn) rows balance a pass against a reduced solve."""
-    m, n = form.sample.X.shape
+    m, n = form.sample.shape
     size = int(max(_LEAST_SIZE, _ROWS_PER_FEATURE * n, math.sqrt(m * n) / (2 if propose else 1)))
     if not form.sample.is_streamed and (m <= 2 * size or not is_narrow(form.sample)):
         return None
-    if form.loss.allows_slack and len(form.constraints) == 0 and m > 2 * size:  # what smoothing needs
-        theta, members = locate(form, size / m, run, None if start is None else _theta(start)), np.zeros(0, np.intp)
-    elif start is None:
-        smaller, rows = subsample(form, 2 * size)
+    can_smooth = form.loss.allows_slack and len(form.constraints) == 0 and m > 2 * size
+    if start is not None:
+        theta, known = _theta(start), m
+        members = np.sort(smallest(-start.alpha, 0 if can_smooth else min(size, int(np.count_nonzero(start.alpha)))))
+    elif can_smooth and form.is_margin_problem:
+        theta, known = np.zeros(n + 2), 0
+    else:  # smoothing cannot begin before the size of the deficits is known
+        smaller, rows = subsample(form, size if can_smooth else 2 * size)
         pilot, _ = solve_whole(smaller, Iterate.zero(smaller), run)
-        theta, members = _theta(pilot), rows[pilot.alpha > 0]
-    else:
-        theta, members = _theta(start), np.sort(smallest(-start.alpha, min(size, int(np.count_nonzero(start.alpha)))))
+        theta, known, members = _theta(pilot), len(rows), rows[pilot.alpha > 0]
+    unit = _typical_deficit(form, theta)
+    if can_smooth:
+        theta, members = locate(form, size / m, unit, theta, known, run), np.zeros(0, np.intp)
     run.finished("locate")
-    return _WorkingSet(form, theta, size, members, propose, run)
+    return _WorkingSet(form, theta, unit, size, members, propose, run)
 
 
 def _theta(iterate: Iterate) -> Vector:
     assert iterate.w is not None
-    return np.append(iterate.w, iterate.offset)
+    return np.append(iterate.w, (iterate.offset, iterate.epsilon))
 
 
-def _deficits(X: Matrix, terms: Terms, theta: Vector) -> Vector:
-    return terms.deficits(X @ theta[:-1] + theta[-1])
+def _iterate(theta: Vector, alpha: Vector, mu: Vector) -> Iterate:
+    return Iterate(theta[:-2], float(theta[-2]), alpha, mu, float(theta[-1]))
+
+
+def _typical_deficit(form: StandardForm, theta: Vector) -> float:
+    if form.is_margin_problem:
+        return 1.0
+    distances = _pilot_distances(form, theta, max(1, len(form.sample) // _PILOTS))
+    return float(np.median(distances) if len(distances) else 0.0) or form.unit(*theta[-2:])
+
+
+def _pilot_distances(form: StandardForm, theta: Vector, stride: int) -> Vector:
+    """From the margin, of every `stride`th row."""
+    stride |= form.sample.multiplicity > 1  # an odd one meets both terms of a row
+    return np.concatenate(list(form.sample.rows.scan(partial(_distances, theta=theta, stride=stride))))
 
 
 @dataclass(frozen=True, eq=False)
@@ -106,46 +128,53 @@ class _Plan:
         if len(rows) <= (quota := int(self.quota * len(present)) + _SPARE):
             return rows
         # Those that cross first on the way from the reference say the most.
-        order = np.abs(present[rows]) if self.band else (np.abs(placed[rows]) + _NEARNESS) / np.abs(present[rows])
+        near = _NEARNESS * self.outsiders.unit
+        order = np.abs(present[rows]) if self.band else (np.abs(placed[rows]) + near) / np.abs(present[rows])
         return np.sort(rows[smallest(order, quota)])
 
 
 def _survey(block: Block, plan: _Plan) -> tuple[Indices, Matrix, Sums]:
     """The rows that join, their features, and the sums over those still outside."""
     X = block.load()
-    present = _deficits(X, block.terms, plan.current)
-    placed = present if plan.reference is plan.current else _deficits(X, block.terms, plan.reference)
+    present = deficits_at(X, block.terms, plan.current)
+    placed = present if plan.reference is plan.current else deficits_at(X, block.terms, plan.reference)
     joining = plan.joining(block, placed, present)
     alpha = plan.outsiders.alpha(block.terms.weights, placed, present)
     alpha[block.within(plan.members)] = alpha[joining] = 0
-    return block.start + joining, X[joining], plan.outsiders.sums(X, block.terms, alpha, present)
+    return block.start + joining, X[joining], plan.outsiders.sums(X, block.terms, alpha, placed, present)
 
 
 def _outsiders_alpha(block: Block, outsiders: Outsiders, theta: Vector, shares: Vector) -> tuple[Vector, float]:
-    """What each asks for, times the share of that which its sign's stand-in was given."""
-    deficit = _deficits(block.load(), block.terms, theta)
+    """What each asks for, times the share of that which its stand-in was given."""
+    deficit = deficits_at(block.load(), block.terms, theta)
     alpha = outsiders.alpha(block.terms.weights, deficit, deficit)
-    return alpha if (shares == 1).all() else alpha * shares[(block.terms.signs > 0).view(np.int8)], 0.0
+    return alpha if (shares == 1).all() else alpha * shares[outsiders.kinds(block.terms.signs, deficit)], 0.0
 
 
 def _distances(block: Block, theta: Vector, stride: int) -> Vector:
-    """From the margin, of every `stride`th row."""
     rows = np.arange(-block.start % stride, len(block.terms), stride)
     terms = block.terms.take(rows)
-    return np.abs(_deficits(block.load(rows), terms, theta))[terms.weights > 0]
+    return np.abs(deficits_at(block.load(rows), terms, theta))[terms.weights > 0]
 
 
 class _WorkingSet:
     def __init__(
-        self, form: StandardForm, theta: Vector, size: int, members: Indices, propose: Proposer | None, run: Run
+        self,
+        form: StandardForm,
+        theta: Vector,
+        unit: float,
+        size: int,
+        members: Indices,
+        propose: Proposer | None,
+        run: Run,
     ) -> None:
         self.form, self.size, self.propose, self.run = form, size, propose, run
-        self.outsiders = outsiders_for(form.loss)
+        self.outsiders = outsiders_for(form, unit)
         self.reference = self.theta = theta
         self.members = members
-        self.X = form.sample.rows.take(members) if len(members) else np.zeros((0, len(theta) - 1))
+        self.X = form.sample.rows.take(members) if len(members) else np.zeros((0, len(theta) - 2))
         self.alpha, self.mu = np.zeros(len(members)), np.zeros(len(form.constraints))
-        self.shares = np.ones(len(SIGNS))
+        self.shares = np.array(self.outsiders.shares)
         self.proposal: Iterate | None = None
 
     def solve(self) -> Iterate:
@@ -158,13 +187,13 @@ class _WorkingSet:
                 break
             before = self.theta
             failures += not self._solve_reduced(sums, joined)
-            moved, last_moved = float(np.append(rows.extents, 1) @ np.abs(self.theta - before)), moved
+            moved, last_moved = float(np.r_[rows.extents, 1, 1] @ np.abs(self.theta - before)) / outsiders.unit, moved
             if not outsiders.is_exact:
                 self.reference = before
             if self.run.expired or failures > outsiders.failures_allowed:
                 break
             quota = min(self.size * 2.0**round_ / len(self.form.sample), 1.0)
-            noise = rows.score_error(self.theta[:-1], self.theta[-1])
+            noise = rows.score_error(self.theta[:-2], np.abs(self.theta[-2:]).sum())
             plan = _Plan(outsiders, self.reference, self.theta, self.members, None, quota, noise)
         return self._whole(self.reference if outsiders.is_exact else self.theta)
 
@@ -173,14 +202,13 @@ class _WorkingSet:
         task = partial(_outsiders_alpha, outsiders=self.outsiders, theta=reference, shares=self.shares)
         alpha, _ = self.form.sample.rows.gather(task)
         alpha[self.members] = self.alpha
-        return Iterate(self.theta[:-1], float(self.theta[-1]), alpha, self.mu)
+        return _iterate(self.theta, alpha, self.mu)
 
     def _first_plan(self) -> _Plan:
         sample, stride = self.form.sample, max(1, self.size // _PILOTS)
-        pilots = sample.rows.scan(partial(_distances, theta=self.theta, stride=stride))
-        distances = np.unique(np.concatenate(list(pilots)))  # equal rows will be merged, so they count once
+        distances = np.unique(_pilot_distances(self.form, self.theta, stride))  # equal rows will be merged
         farthest = float(distances[smallest(distances, self.size // stride)].max(initial=0))
-        reach = farthest * (1 + 1e-9) + 1e-12  # the next pass may round its distance otherwise
+        reach = farthest * (1 + 1e-9) + 1e-12 * self.outsiders.unit  # the next pass may round its distance otherwise
         plan = _Plan(self.outsiders, self.theta, self.theta, self.members, (-reach, reach))
         if self.propose and not self.outsiders.is_exact:  # another back end knows no background
             return replace(plan, band=(-reach, math.inf))
@@ -198,7 +226,7 @@ class _WorkingSet:
         sums = reduce(add, map(keep, self.form.sample.rows.scan(partial(_survey, plan=plan))))
         if len(joining := np.concatenate(indices)):
             X, terms = stack_rows(rows), self.form.sample.terms.take(joining)
-            placed = _deficits(X, terms, self.reference)
+            placed = deficits_at(X, terms, self.reference)
             alpha = self.outsiders.first_alpha(terms.weights, placed, None if plan.band is None else -plan.band[0])
             order = np.argsort(members := np.r_[self.members, joining])
             self.members, self.alpha = members[order], np.r_[self.alpha, alpha][order]
@@ -207,26 +235,27 @@ class _WorkingSet:
 
     def _solve_reduced(self, sums: Sums, joined: int) -> bool:
         """On the members, merged, and what stands in for the rest. Returns whether it converged."""
-        form = self.form
+        form, outsiders = (
+            aimed(self.form, float(self.alpha.sum() + sums.masses @ self.outsiders.shares)),
+            self.outsiders,
+        )
         merged = Merged.of(form.on_rows(self.X, form.sample.terms.take(self.members)))
-        X, terms, alpha = self.outsiders.as_rows(sums)
+        X, terms, kinds = outsiders.as_rows(sums)
         reduced = form.on_rows(stack_rows([self.X[merged.rows.leaders], X]), merged.terms + terms)
-        background = self.outsiders.as_background(sums, self.theta, X.shape[1] + form.offsets.count)
-        start = Iterate(self.theta[:-1], float(self.theta[-1]), np.r_[merged.merge(self.alpha), alpha], self.mu)
-        is_far = joined > _MANY
+        background = outsiders.as_background(sums, self.theta, X.shape[1] + form.offsets.count)
+        alpha = np.r_[merged.merge(self.alpha), (sums.masses * outsiders.shares)[kinds]]
+        start, is_far = _iterate(self.theta, alpha, self.mu), joined > _MANY
         if self.propose and joined and not self.run.expired:
             start, is_far = self.propose(reduced), False
-            self._adopt(start, merged, terms)
+            self._adopt(start, merged, terms, kinds)
             self.proposal = self._whole(self.reference)
-            if not self.outsiders.is_exact:  # later sets have a background, which another back end would not see
+            if not outsiders.is_exact:  # later sets have a background, which another back end would not see
                 self.propose = None
-        result, converged = solve_whole(reduced, start, self.run, background, is_far)
-        self._adopt(result, merged, terms)
+        result, converged = solve_whole_as_posed(reduced, start, self.run, is_far, background)
+        self._adopt(result, merged, terms, kinds)
         return converged
 
-    def _adopt(self, point: Iterate, merged: Merged, stand_ins: Terms) -> None:
+    def _adopt(self, point: Iterate, merged: Merged, stand_ins: Terms, kinds: Indices) -> None:
         of_members, of_stand_ins = np.split(point.alpha, [len(merged.terms)])
         self.alpha, self.theta, self.mu = merged.share_out(of_members), _theta(point), point.mu
-        self.shares[(stand_ins.signs > 0).view(np.int8)] = (
-            of_stand_ins / self.form.loss.weighted(stand_ins.weights).costs
-        )
+        self.shares[kinds] = of_stand_ins / self.form.loss.weighted(stand_ins.weights).costs

@@ -36,6 +36,10 @@ class Loss(ABC):
     def take(self, rows: Indices | slice) -> Self:
         return replace(self, costs=self.costs[rows])
 
+    def in_units(self, unit: float) -> Self:
+        """For slacks and α that are divided by this unit, and so an objective that is divided by its square."""
+        return replace(self, costs=self.costs / unit)
+
     @property
     def is_zero(self) -> bool:
         return bool(self.costs == 0)

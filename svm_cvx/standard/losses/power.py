@@ -1,7 +1,7 @@
 """The curved losses C·ξᵖ, for p > 1."""
 
-from dataclasses import dataclass
-from typing import Any
+from dataclasses import dataclass, replace
+from typing import Any, Self
 
 import cvxpy as cp
 import numpy as np
@@ -32,6 +32,9 @@ class Power(Loss):
 
     def __str__(self) -> str:
         return f"p = {self.p:g}"
+
+    def in_units(self, unit: float) -> Self:
+        return replace(self, costs=self.costs * np.float64(unit) ** (self.p - 2))
 
     def value(self, slack: Vector) -> Vector:
         return self.costs * slack**self.p

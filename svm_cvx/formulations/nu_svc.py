@@ -1,0 +1,114 @@
+"""ν-SVC, in which the margin ρ is a variable (Schölkopf, Smola, Williamson and Bartlett, "New support vector
+algorithms", 2000).
+
+ν is at least the share of rows inside the margin, and at most that of support vectors. S is the sum of the weights.
+"""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import cvxpy as cp
+
+from svm_cvx.base.errors import InputError
+from svm_cvx.base.roundoff import roundoff
+from svm_cvx.data import validation
+from svm_cvx.formulations.base import Formulation
+from svm_cvx.formulations.classification import Classification
+from svm_cvx.formulations.symbols import Symbols
+from svm_cvx.kernels.named import Kernel
+from svm_cvx.solution import Solution
+from svm_cvx.standard.declaration import Declaration
+from svm_cvx.standard.form import Notation
+from svm_cvx.standard.losses import Hinge, Loss
+from svm_cvx.standard.offsets import Offsets, offsets_for
+
+
+class NuSolution(Solution):
+    """Its scores are f(x), which is ±ρ on the margins. LIBSVM's are f(x)/ρ."""
+
+    @property
+    def rho(self) -> float:
+        """The margin yf(x) that a row must reach to have no slack."""
+        return 0.0 - self._verdict.answer.epsilon
+
+    @cached_property
+    def margin(self) -> float:
+        """ρ/‖w‖."""
+        return self._over_norm(self.rho)
+
+    def _facts(self) -> list[tuple[str, str]]:
+        return [("ρ", f"{self.rho:.6g}"), *super()._facts()]
+
+
+@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
+class NuSVC(Classification):
+    nu: float
+
+    title, builder, parameter_names = "ν-SVC", "nu_svc", ("nu",)
+    solution_type, target = NuSolution, 0.0
+
+    def __post_init__(self) -> None:
+        validation.share(self.nu, "nu")
+        if self.nu > (most := self._largest_mass / self.total_weight) * (1 + roundoff(len(self.sample))):
+            raise InputError(
+                f"nu is {self.nu:g}, but for these classes it must be in (0, {most:.6g}]: each class must make up "
+                "half of νS, so ν is at most twice the smaller one's share. Lower nu, or weight that class up."
+            )
+
+    def _primal(self, t: Symbols) -> Declaration:
+        """min ½‖w‖² − νSρ + Σ sᵢξᵢ  subject to  yᵢ(w·xᵢ + b) ≥ ρ − ξᵢ  and  ξ ≥ 0."""
+        w, b, rho, xi = t.w(), t.b(), cp.Variable(name="rho"), t.per_row("xi")
+        return Declaration.of(
+            cp.Minimize(t.Omega(w) - self.nu * t.S * rho + t.s @ xi),
+            margin=cp.multiply(t.y, t.X @ w + b) >= rho - xi,
+            slack=xi >= 0,
+            **t.constraints.declared(w),
+        )
+
+    def _dual(self, t: Symbols) -> Declaration:
+        """max −½‖Σαᵢyᵢxᵢ‖²  subject to  0 ≤ α ≤ s,  Σαᵢyᵢ = 0  and  Σαᵢ = νS."""
+        alpha = t.per_row("alpha")
+        conjugate, constraints = t.dual_of(cp.multiply(t.y, alpha))
+        return Declaration.of(
+            cp.Maximize(-conjugate),
+            **constraints,
+            nonnegative=alpha >= 0,
+            box=alpha <= t.s,
+            mass=cp.sum(alpha) - self.nu * t.S == 0,
+        )
+
+    def _loss(self) -> Loss:
+        return Hinge(1.0)
+
+    def _offsets(self) -> Offsets:
+        """The standard form's ε is −ρ."""
+        return offsets_for(self.fit_intercept, mass=min(self.nu * self.total_weight, self._largest_mass))
+
+    @cached_property
+    def _largest_mass(self) -> float:
+        if not self.fit_intercept:
+            return self.total_weight
+        return 2 * min(float((self.sample_weight * (self.sample.terms.signs == sign)).sum()) for sign in (-1, 1))
+
+    def _notation(self) -> Notation:
+        conditions = {
+            "slack_stationarity": "αᵢ + βᵢ = sᵢ",
+            "primal_feasibility": "yᵢf(xᵢ) ≥ ρ − ξᵢ, ξ ≥ 0",
+            "dual_feasibility": "0 ≤ α ≤ s",
+            "margin_slackness": "αᵢ(yᵢf(xᵢ) − ρ + ξᵢ) = 0",
+        }
+        return Notation(conditions, deficit="ρ − yf(x)", cost="s")
+
+    def why_constant(self, solution: Solution) -> str:
+        return f"ν = {self.nu:g} is too small for classes that overlap this much. Raise it, or use another kernel."
+
+
+def nu_svc(
+    X: Any, y: Any, *, nu: float = 0.5, sample_weight: Any = None, kernel: Kernel = "linear", fit_intercept: bool = True
+) -> Formulation:
+    """min ½‖w‖² − νSρ + Σ sᵢξᵢ subject to yᵢf(xᵢ) ≥ ρ − ξᵢ and ξ ≥ 0, where s is `sample_weight` and S its sum.
+
+    `nu` is at least the share of rows inside the margin, and at most that of support vectors. The solution has `rho`.
+    """
+    return NuSVC.of(X, y, sample_weight, kernel, fit_intercept, nu=validation.share(nu, "nu"))

@@ -1,0 +1,79 @@
+"""Quantile regression, by the pinball loss (Takeuchi, Le, Sears and Smola, "Nonparametric quantile estimation", 2006).
+
+About a share τ of the rows end below f. Cᵢ is C times the weight sᵢ.
+"""
+
+from dataclasses import dataclass
+from typing import Any
+
+import cvxpy as cp
+
+from svm_cvx.data import validation
+from svm_cvx.formulations.base import Formulation
+from svm_cvx.formulations.regression import CONDITIONS, Regression
+from svm_cvx.formulations.symbols import Symbols
+from svm_cvx.kernels.named import Kernel
+from svm_cvx.standard.declaration import Declaration
+from svm_cvx.standard.form import Notation
+from svm_cvx.standard.losses import Hinge, Loss
+
+
+@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
+class QuantileRegression(Regression):
+    quantile: float
+
+    title, builder, parameter_names = "quantile regression", "quantile_regression", ("C", "quantile")
+
+    def _primal(self, t: Symbols) -> Declaration:
+        """min ½‖w‖² + Σ Cᵢ(τξᵢ + (1 − τ)ξ*ᵢ)  subject to  −ξ*ᵢ ≤ yᵢ − f(xᵢ) ≤ ξᵢ  and  ξ, ξ* ≥ 0."""
+        w, xi, xi_star, tau = t.w(), t.per_row("xi"), t.per_row("xi_star"), self.quantile
+        f = t.X @ w + t.b()
+        return Declaration.of(
+            cp.Minimize(t.Omega(w) + self.C * (t.s @ (tau * xi + (1 - tau) * xi_star))),
+            above=t.y - f <= xi,
+            below=f - t.y <= xi_star,
+            slack=xi >= 0,
+            slack_star=xi_star >= 0,
+            **t.constraints.declared(w),
+        )
+
+    def _dual(self, t: Symbols) -> Declaration:
+        """max Σ yᵢαᵢ − ½‖Σαᵢxᵢ‖²  subject to  (τ − 1)Cᵢ ≤ αᵢ ≤ τCᵢ  and  Σαᵢ = 0."""
+        alpha, tau = t.per_row("alpha"), self.quantile
+        conjugate, constraints = t.dual_of(alpha)
+        return Declaration.of(
+            cp.Maximize(t.y @ alpha - conjugate),
+            **constraints,
+            box=alpha <= tau * self.C * t.s,
+            box_star=alpha >= (tau - 1) * self.C * t.s,
+        )
+
+    def _loss(self) -> Loss:
+        return Hinge(self.C)
+
+    def _notation(self) -> Notation:
+        conditions = {
+            "slack_stationarity": "|αᵢ| + βᵢ = τCᵢ above f, (1 − τ)Cᵢ below",
+            "primal_feasibility": "|yᵢ − f(xᵢ)| ≤ ξᵢ",
+            "dual_feasibility": "(τ − 1)C ≤ α ≤ τC",
+            "margin_slackness": "α±ᵢ(ξᵢ ∓ (yᵢ − f(xᵢ))) = 0",
+        }
+        return Notation(CONDITIONS | conditions, deficit="|y − f(x)|", cost="its bound")
+
+
+def quantile_regression(
+    X: Any,
+    y: Any,
+    *,
+    C: float = 1.0,
+    quantile: float = 0.5,
+    sample_weight: Any = None,
+    kernel: Kernel = "linear",
+    fit_intercept: bool = True,
+) -> Formulation:
+    """min ½‖w‖² + C·Σ sᵢ·max(τ(yᵢ − f(xᵢ)), (1 − τ)(f(xᵢ) − yᵢ)), where τ is `quantile` and s is `sample_weight`.
+
+    About a share τ of the rows end below f. The solution's `alpha` is α⁺ − α⁻, one number a row.
+    """
+    C, tau = validation.number(C, "C", at_least=0), validation.share(quantile, "quantile", may_be_1=False)
+    return QuantileRegression.of(X, y, sample_weight, kernel, fit_intercept, C=C, quantile=tau)

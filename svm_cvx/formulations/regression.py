@@ -1,0 +1,145 @@
+"""What the regressions share: a row has two terms, for lying above f and below it, and α is their difference."""
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any, Self
+
+import numpy as np
+
+from svm_cvx.base.arrays import Indices, Vector, read_only
+from svm_cvx.base.extended import exact_sum
+from svm_cvx.base.roundoff import roundoff
+from svm_cvx.data import validation
+from svm_cvx.data.terms import Terms, by_row
+from svm_cvx.formulations.base import Formulation
+from svm_cvx.kkt.completion import check_point
+from svm_cvx.prediction.predictors import Regressor
+from svm_cvx.solution import Solution
+from svm_cvx.solving.options import DEFAULT_TOL
+from svm_cvx.standard.form import StandardForm
+from svm_cvx.standard.points import Point
+from svm_cvx.standard.sample import Sample
+
+_PROBES = 1000  # targets, whose spread stands for that of all
+
+CONDITIONS = {"stationarity": "w = Σαᵢxᵢ", "balance": "Σαᵢ = 0"}
+
+
+class RegressionSolution(Solution):
+    """`predict` gives f(x). α is positive on the rows above f, and negative on those below."""
+
+    _predictor_type = Regressor
+
+    @cached_property
+    def alpha(self) -> Vector:
+        """α⁺ − α⁻, for each row."""
+        return read_only(by_row(self._verdict.answer.alpha * self._form.signs, 2))
+
+    @cached_property
+    def beta(self) -> Vector:
+        """The multiplier of ξ ≥ 0 on the side that the row lies on."""
+        alpha = _by_term(self._form, self.alpha)
+        return read_only(self._form.loss_of().beta(alpha)[_active_terms(alpha, self._deficits)])
+
+    @cached_property
+    def xi(self) -> Vector:
+        """How far each row lies outside the tube."""
+        return read_only(by_row(np.maximum(self._deficits, 0), 2))
+
+    @property
+    def epsilon(self) -> float:
+        """Half the width of the tube."""
+        return self.formulation.parameters.get("epsilon", max(self._verdict.answer.epsilon, 0.0))
+
+    def _facts(self) -> list[tuple[str, str]]:
+        return [("ε", f"{self.epsilon:.6g}")] * ("quantile" not in self.formulation.parameters) + self._offset_facts()
+
+
+@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
+class Regression(Formulation):
+    targets: Vector
+    weights: Vector
+
+    solution_type = RegressionSolution
+
+    @classmethod
+    def of(
+        cls,
+        X: Any,
+        y: Any,
+        sample_weight: Any,
+        kernel: Any,
+        fit_intercept: Any,
+        **parameters: Any,
+    ) -> Self:
+        """The primal on the user's data, validated."""
+        sample = Sample.of(X, kernel)
+        y, s = validation.targets(y, len(sample)), validation.some_weights(sample_weight, len(sample))
+        signs = np.tile(np.array([1, -1], np.int8), len(y))
+        targets, errors = signs * y.repeat(2), None
+        if epsilon := parameters.get("epsilon"):
+            exact = exact_sum(targets, -epsilon)
+            targets, errors = exact.head, np.abs(exact.tail)
+        tau = parameters.get("quantile")
+        shares = (1.0, 1.0) if tau is None else (tau, 1 - tau)  # of a row's weight, for lying above f and below
+        is_uniform = sample_weight is None and shares == (1, 1)
+        weights = np.broadcast_to(1.0, len(signs)) if is_uniform else np.outer(s, shares).ravel()
+        sample = replace(sample, terms=Terms(signs, targets, weights), target_errors=errors)
+        return cls.on(sample, fit_intercept, targets=y, weights=s, **parameters)
+
+    @property
+    def y(self) -> Vector:
+        """The targets."""
+        return self.targets
+
+    @property
+    def sample_weight(self) -> Vector:
+        return self.weights
+
+    def _target_size(self) -> float:
+        """A typical residual of the best constant; or of 0, without an offset."""
+        used = self.targets if self.weights.all() else self.targets[self.weights > 0]
+        y = used[:: 1 + len(used) // _PROBES]
+        middle = np.median(y) * self.fit_intercept
+        return float(np.median(np.abs(y - middle)) or np.abs(used - middle).mean() or abs(middle) or 1.0)
+
+    def standard_point(self, point: Point) -> Point:
+        if point.alpha is None:
+            return point
+        alpha = validation.vector(point.alpha, "alpha", len(self.targets))
+        return replace(point, alpha=_by_term(self.standard_form, alpha))
+
+    def standard_slacks(self, point: Point, xi: Vector | None, beta: Vector | None) -> tuple[Any, Any]:
+        """They belong to the side that the row lies on. The other side gets what suits it."""
+        form = self.standard_form
+        verdict = check_point(form, point, DEFAULT_TOL)
+        active = _active_terms(verdict.answer.alpha, form.deficits(verdict.margins, verdict.answer.epsilon))
+
+        def placed(given: Vector | None, others: Vector) -> Vector | None:
+            if given is not None:
+                others[active] = given
+            return None if given is None else others
+
+        return placed(xi, np.zeros(len(form.sample))), placed(beta, form.loss_of().beta(verdict.answer.alpha))
+
+    def why_constant(self, solution: Solution) -> str | None:
+        if self.C > 0 and solution.objective == 0:
+            return "One constant fits every target to within ε." + " Lower epsilon." * bool(
+                self.parameters.get("epsilon")
+            )
+        return super().why_constant(solution)
+
+
+def _by_term(form: StandardForm, alpha: Vector) -> Vector:
+    """α⁺ and α⁻. Where their sum is fixed and α leaves some of it, both get that, which leaves α as it is."""
+    terms = np.maximum(form.signs * alpha.repeat(2), 0)
+    if form.offsets.mass and (left := form.offsets.mass - terms.sum()) > roundoff(len(terms)) * form.offsets.mass:
+        room = np.maximum(form.loss_of().upper - terms, 0).reshape(-1, 2).min(axis=1)
+        terms += (room * min(left / 2 / (room.sum() or 1.0), 1)).repeat(2)
+    return terms
+
+
+def _active_terms(alpha: Vector, deficits: Vector) -> Indices:
+    """Of each row, the term with the larger α, or else with the larger deficit."""
+    is_below = np.where(alpha[::2] == alpha[1::2], deficits[1::2] > deficits[::2], alpha[1::2] > alpha[::2])
+    return np.arange(0, len(alpha), 2) + is_below

@@ -1,0 +1,181 @@
+"""The smallest ball about most rows (Tax and Duin, "Support vector data description", 2004).
+
+    min  R² + Σ Cᵢξᵢ   subject to  ‖xᵢ − w‖² ≤ R² + ξᵢ  and  ξ ≥ 0,   where Cᵢ = sᵢ/νS.
+
+With R² = ‖w‖² + 2b, half of this is the standard form with the targets ‖xᵢ‖²/2. Those squares would cancel all their
+digits far from zero, so a linear problem is posed about a base among the rows.
+"""
+
+import math
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any
+
+import cvxpy as cp
+import numpy as np
+
+from svm_cvx.base.arrays import Vector, read_only, squared_norms, terms_per_row
+from svm_cvx.base.extended import Extended, matrix_times
+from svm_cvx.base.roundoff import roundoff
+from svm_cvx.data import validation
+from svm_cvx.data.rows import far_origin
+from svm_cvx.formulations.base import Formulation
+from svm_cvx.formulations.one_class import OUTSIDE_AND_INSIDE, unlabelled
+from svm_cvx.formulations.symbols import Symbols
+from svm_cvx.kernels.named import RBF, Kernel, Polynomial
+from svm_cvx.kkt.checker import examine
+from svm_cvx.kkt.completion import completed
+from svm_cvx.prediction.predictors import Ball, Detector, Predictor
+from svm_cvx.solution import Solution
+from svm_cvx.solving.options import DEFAULT_TOL
+from svm_cvx.standard.constraints import Constraints
+from svm_cvx.standard.declaration import Declaration
+from svm_cvx.standard.form import Notation
+from svm_cvx.standard.losses import Hinge, Loss
+from svm_cvx.standard.offsets import Offsets
+from svm_cvx.standard.points import Point
+from svm_cvx.standard.sample import Sample
+
+_SUMS = 3  # whose round-off a deficit has beside its score's: its row's square, the centre's, and R² from that
+_SAME_DIAGONAL = 1e-12  # relative
+
+
+class BallSolution(Solution):
+    """`w` is the centre and `b` is R². The score is R² − ‖x − w‖², and `predict` gives +1 where that is ≥ 0."""
+
+    _predictor_type = Ball
+
+    @cached_property
+    def w(self) -> Vector | None:
+        """The centre. None with a kernel."""
+        w = self._verdict.answer.w
+        return None if w is None else read_only(w + self._form.sample.base)
+
+    @property
+    def b(self) -> float:
+        """R²."""
+        return self._verdict.seen.w_squared + 2 * self._verdict.answer.b
+
+    @cached_property
+    def b_interval(self) -> tuple[float, float]:
+        low, high = (self.b + 2 * (end - self._verdict.answer.b) for end in self._offset_interval())
+        return low, high
+
+    @property
+    def radius(self) -> float:
+        return math.sqrt(max(self.b, 0.0))
+
+    def _facts(self) -> list[tuple[str, str]]:
+        return [("radius", f"{self.radius:.6g}")]
+
+    def _new_predictor(self) -> Predictor:
+        ball, sample = super()._new_predictor(), self._form.sample
+        if sample.is_linear:
+            return ball
+        weights, b, diagonal = 2 * ball.weights, 2 * self._verdict.answer.b, sample.embedding.diagonal
+        # A row of precomputed values lacks K(x, x). If all training rows share one, other rows are taken to have it.
+        if isinstance(sample.kernel, RBF) or (
+            sample.kernel == "precomputed" and np.ptp(diagonal) <= _SAME_DIAGONAL * diagonal.max()
+        ):
+            return Detector(ball.classes, ball.kernel, weights, b - diagonal[0], ball.centres, ball.feature_names)
+        return replace(ball, weights=weights, b=b)
+
+
+@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
+class SVDD(Formulation):
+    nu: float
+
+    title, builder, parameter_names = "SVDD", "svdd", ("nu",)
+    solution_type = BallSolution
+
+    def __post_init__(self) -> None:
+        validation.share(self.nu, "nu")
+
+    def _primal(self, t: Symbols) -> Declaration:
+        """The variable `offset` is R² − ‖w‖². That makes the constraints linear, so that OSQP can solve it too."""
+        w, offset, xi = t.w(), cp.Variable(name="offset"), t.per_row("xi")
+        return Declaration.of(
+            cp.Minimize(cp.sum_squares(w) + offset + t.s @ xi / (self.nu * t.S)),
+            margin=squared_norms(t.X) - 2 * (t.X @ w) <= offset + xi,
+            slack=xi >= 0,
+            **t.constraints.declared(w),
+        )
+
+    def _dual(self, t: Symbols) -> Declaration:
+        """max Σαᵢ‖xᵢ‖² − ‖w‖²  subject to  w = Σαᵢxᵢ,  0 ≤ αᵢ ≤ Cᵢ  and  Σαᵢ = 1."""
+        w, alpha = t.w(), t.per_row("alpha")
+        return Declaration.of(
+            cp.Maximize(squared_norms(t.X) @ alpha - cp.sum_squares(w)),
+            stationarity=2 * (w - t.X.T @ alpha) == 0,  # the Lagrangian's gradient, so that its multiplier is −w
+            nonnegative=alpha >= 0,
+            box=alpha <= t.s / (self.nu * t.S),
+            total=cp.sum(alpha) == 1,
+        )
+
+    def _loss(self) -> Loss:
+        return Hinge(1 / (self.nu * self.total_weight))
+
+    def _offsets(self) -> Offsets:
+        return Offsets(balance=1.0)
+
+    def _target_size(self) -> float:
+        targets = self.sample.terms.targets
+        return float(np.median(targets) or targets.mean() or 1.0)
+
+    def _constraints(self) -> Constraints:
+        given, base = self.user_constraints, self.sample.base
+        if base is None or len(given) == 0:
+            return given
+        return replace(given, h=(Extended(given.h) + matrix_times(given.A, -base)).rounded)
+
+    def _notation(self) -> Notation:
+        conditions = {
+            "stationarity": "w = Σαᵢxᵢ",
+            "balance": "Σαᵢ = 1",
+            "slack_stationarity": "αᵢ + βᵢ = sᵢ/νS",
+            "primal_feasibility": "‖xᵢ − w‖² ≤ R² + ξᵢ, ξ ≥ 0",
+            "dual_feasibility": "0 ≤ α ≤ s/νS",
+            "margin_slackness": "αᵢ(R² + ξᵢ − ‖xᵢ − w‖²) = 0",
+        }
+        return Notation(conditions, deficit="‖x − w‖² − R²", cost="s/νS", factor=2.0)
+
+    def standard_point(self, point: Point) -> Point:
+        form, w, multipliers = self.standard_form, point.w, point.multipliers
+        if w is not None and (base := self.sample.base) is not None:
+            w = validation.vector(w, "w", len(base)) - base
+        if multipliers is not None:
+            multipliers = form.constraints.unflatten(form.constraints.flatten(multipliers) / 2)
+        standard = Point(w, None, point.alpha, multipliers)
+        if point.b is None:
+            return standard
+        squared = examine(form, completed(form, standard), DEFAULT_TOL, hurry=True).seen.w_squared
+        return replace(standard, b=(validation.vector(np.ravel(point.b), "b", 1)[0] - squared) / 2)
+
+    def standard_slacks(self, point: Point, xi: Vector | None, beta: Vector | None) -> tuple[Any, Any]:
+        return None if xi is None else xi / 2, beta
+
+    def why_constant(self, solution: Solution) -> None:
+        """A centre at the base is as good a ball as any."""
+
+
+def _with_squares_as_targets(sample: Sample) -> Sample:
+    kernel, products = sample.kernel, terms_per_row(sample.X) if sample.kernel == "linear" else 1
+    if sample.is_linear:
+        sample = replace(sample, base=far_origin(sample.X, spreads=0)).validated()
+        _ = sample.rows.extents  # refuses NaN and inf, in chunks too
+        targets, _ = sample.rows.gather(lambda block: (squared_norms(block.load()) / 2, 0.0))
+    else:
+        targets = (sample := sample.validated()).embedding.diagonal / 2
+    share = kernel.degree * roundoff(terms_per_row(sample.X)) if isinstance(kernel, Polynomial) else 0.0
+    errors = _SUMS * (share + roundoff(products)) * (targets + np.median(targets))
+    return replace(sample, terms=replace(sample.terms, targets=targets), target_errors=errors)
+
+
+def svdd(X: Any, *, nu: float = 0.5, sample_weight: Any = None, kernel: Kernel = "linear") -> Formulation:
+    """min R² + Σ sᵢξᵢ/νS subject to ‖xᵢ − w‖² ≤ R² + ξᵢ and ξ ≥ 0, where s is `sample_weight` and S its sum.
+
+    The solution has the centre `w` and the `radius`. Scores are R² − ‖x − w‖², and `predict` gives +1 inside.
+    `nu` is at least the share of rows left outside.
+    """
+    nu, sample = validation.share(nu, "nu"), _with_squares_as_targets(unlabelled(X, sample_weight, kernel))
+    return SVDD(sample=sample, classes=OUTSIDE_AND_INSIDE, nu=nu)

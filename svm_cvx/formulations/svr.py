@@ -1,0 +1,160 @@
+"""Support vector regression, which ignores residuals within a tube of half-width ε.
+
+ε is given in ε-SVR (Vapnik, "The nature of statistical learning theory", 1995), and a variable in ν-SVR (Schölkopf,
+Smola, Williamson and Bartlett, "New support vector algorithms", 2000). Cᵢ is C times the weight sᵢ, and S is Σsᵢ.
+"""
+
+from dataclasses import dataclass
+from typing import Any
+
+import cvxpy as cp
+
+from svm_cvx.data import validation
+from svm_cvx.formulations.base import Formulation
+from svm_cvx.formulations.parameters import checked_exponent, checked_penalty
+from svm_cvx.formulations.regression import CONDITIONS, Regression
+from svm_cvx.formulations.symbols import Symbols
+from svm_cvx.kernels.named import Kernel
+from svm_cvx.standard.declaration import Declaration
+from svm_cvx.standard.form import Notation
+from svm_cvx.standard.losses import Hinge, Loss, power_loss
+from svm_cvx.standard.offsets import Offsets, offsets_for
+
+_TUBE = CONDITIONS | {
+    "mass": "Σ(α⁺ᵢ + α⁻ᵢ) = CνS",
+    "slack_stationarity": "|αᵢ| + βᵢ = Cᵢ",
+    "primal_feasibility": "|yᵢ − f(xᵢ)| ≤ ε + ξᵢ, ξ ≥ 0",
+    "dual_feasibility": "|α| ≤ C",
+    "margin_slackness": "α±ᵢ(ε + ξᵢ ∓ (yᵢ − f(xᵢ))) = 0",
+}
+_CURVED = {"slack_stationarity": "|αᵢ| + βᵢ = p·Cᵢ·ξᵢ^(p−1)", "dual_feasibility": "αᵢ = 0 where Cᵢ = 0"}
+
+
+def _within_tube(
+    t: Symbols, w: cp.Variable, epsilon: Any, xi: cp.Variable, xi_star: cp.Variable
+) -> dict[str, cp.Constraint]:
+    f = t.X @ w + t.b()
+    return {
+        "above": t.y - f <= epsilon + xi,
+        "below": f - t.y <= epsilon + xi_star,
+        "slack": xi >= 0,
+        "slack_star": xi_star >= 0,
+        **t.constraints.declared(w),
+    }
+
+
+@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
+class SVR(Regression):
+    epsilon: float
+
+    title, builder, parameter_names = "ε-SVR", "svr", ("C", "epsilon", "p")
+
+    def _primal(self, t: Symbols) -> Declaration:
+        """min Ω(w) + Σ Cᵢ(ξᵢᵖ + ξ*ᵢᵖ)  subject to  −ε − ξ*ᵢ ≤ yᵢ − f(xᵢ) ≤ ε + ξᵢ  and  ξ, ξ* ≥ 0."""
+        w, xi, xi_star = t.w(), t.per_row("xi"), t.per_row("xi_star")
+        return Declaration.of(
+            cp.Minimize(t.Omega(w) + self.C * (t.s @ (t.cones.power(xi, self.p) + t.cones.power(xi_star, self.p)))),
+            **_within_tube(t, w, self.epsilon, xi, xi_star),
+        )
+
+    def _dual(self, t: Symbols) -> Declaration:
+        """max Σ yᵢ(αᵢ − α*ᵢ) − ε·Σ(αᵢ + α*ᵢ) − Ω*(Σ(αᵢ − α*ᵢ)xᵢ)  subject to  α, α* ≥ 0  and  Σ(αᵢ − α*ᵢ) = 0.
+
+        As in the soft margin, p = 1 adds the box αᵢ + α*ᵢ ≤ Cᵢ, and p > 1 takes away the conjugate Σφᵢ(αᵢ + α*ᵢ).
+        """
+        alpha, alpha_star, C, p = t.per_row("alpha"), t.per_row("alpha_star"), self.C, self.p
+        conjugate, constraints = t.dual_of(alpha - alpha_star)
+        objective = t.y @ (alpha - alpha_star) - self.epsilon * cp.sum(alpha + alpha_star) - conjugate
+        constraints |= {"nonnegative": alpha >= 0, "nonnegative_star": alpha_star >= 0}
+        if p == 1:
+            return Declaration.of(cp.Maximize(objective), **constraints, box=alpha + alpha_star <= C * t.s)
+        q, ratio = p / (p - 1), t.per_row("ratio")
+        return Declaration.of(
+            cp.Maximize(objective - (p - 1) * C * (t.s @ t.cones.power(ratio, q))),
+            **constraints,
+            conjugate=alpha + alpha_star - p * C * cp.multiply(t.s, ratio) == 0,
+        )
+
+    def _loss(self) -> Loss:
+        return power_loss(self.C, self.p)
+
+    def _notation(self) -> Notation:
+        return Notation(_TUBE if self.p == 1 else _TUBE | _CURVED, deficit="|y − f(x)| − ε")
+
+
+@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
+class NuSVR(Regression):
+    nu: float
+
+    title, builder, parameter_names = "ν-SVR", "nu_svr", ("C", "nu")
+
+    def _primal(self, t: Symbols) -> Declaration:
+        """min ½‖w‖² + CνSε + Σ Cᵢ(ξᵢ + ξ*ᵢ), over ε too, with the constraints of ε-SVR."""
+        w, epsilon, xi, xi_star = t.w(), cp.Variable(name="epsilon"), t.per_row("xi"), t.per_row("xi_star")
+        return Declaration.of(
+            cp.Minimize(t.Omega(w) + self.C * (self.nu * t.S * epsilon + t.s @ (xi + xi_star))),
+            **_within_tube(t, w, epsilon, xi, xi_star),
+        )
+
+    def _dual(self, t: Symbols) -> Declaration:
+        """That of ε-SVR, with Σ(αᵢ + α*ᵢ) = CνS in place of the term in ε."""
+        alpha, alpha_star = t.per_row("alpha"), t.per_row("alpha_star")
+        conjugate, constraints = t.dual_of(alpha - alpha_star)
+        return Declaration.of(
+            cp.Maximize(t.y @ (alpha - alpha_star) - conjugate),
+            **constraints,
+            nonnegative=alpha >= 0,
+            nonnegative_star=alpha_star >= 0,
+            box=alpha <= self.C * t.s,
+            box_star=alpha_star <= self.C * t.s,
+            mass=cp.sum(alpha + alpha_star) - self.C * self.nu * t.S == 0,
+        )
+
+    def _loss(self) -> Loss:
+        return Hinge(self.C)
+
+    def _offsets(self) -> Offsets:
+        return offsets_for(self.fit_intercept, mass=self.C * self.nu * self.total_weight)
+
+    def _notation(self) -> Notation:
+        return Notation(_TUBE, deficit="|y − f(x)| − ε")
+
+
+def svr(
+    X: Any,
+    y: Any,
+    *,
+    C: float = 1.0,
+    epsilon: float = 0.1,
+    p: float = 1.0,
+    l1: float = 0.0,
+    l2: float = 1.0,
+    sample_weight: Any = None,
+    kernel: Kernel = "linear",
+    fit_intercept: bool = True,
+) -> Formulation:
+    """min l1·‖w‖₁ + l2·½‖w‖² + C·Σ sᵢ·max(|yᵢ − f(xᵢ)| − ε, 0)ᵖ, where s is `sample_weight`.
+
+    `epsilon` is in the units of y. The solution's `alpha` is α⁺ − α⁻, one number a row.
+    """
+    C, epsilon = validation.number(C, "C", at_least=0), validation.number(epsilon, "epsilon", at_least=0)
+    parameters = {"C": C, "epsilon": epsilon, "p": checked_exponent(p), **checked_penalty(l1, l2, kernel)}
+    return SVR.of(X, y, sample_weight, kernel, fit_intercept, **parameters)
+
+
+def nu_svr(
+    X: Any,
+    y: Any,
+    *,
+    C: float = 1.0,
+    nu: float = 0.5,
+    sample_weight: Any = None,
+    kernel: Kernel = "linear",
+    fit_intercept: bool = True,
+) -> Formulation:
+    """min ½‖w‖² + CνSε + C·Σ sᵢ·max(|yᵢ − f(xᵢ)| − ε, 0), over ε too, where s is `sample_weight` and S its sum.
+
+    `nu` is at least the share of rows outside the tube. The solution has `epsilon`, and its `alpha` is α⁺ − α⁻.
+    """
+    C, nu = validation.number(C, "C", at_least=0), validation.share(nu, "nu")
+    return NuSVR.of(X, y, sample_weight, kernel, fit_intercept, C=C, nu=nu)

@@ -1,0 +1,75 @@
+"""The penalty's part in a check: in P, in D, and in the gap, where it is Ω(w) + Ω*(v) − w·v."""
+
+import math
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from svm_cvx.base.arrays import Vector
+from svm_cvx.base.roundoff import EPS, roundoff
+from svm_cvx.kkt.feasibility import Multipliers
+from svm_cvx.kkt.measure import Measurements
+from svm_cvx.kkt.residuals import square
+from svm_cvx.standard.form import StandardForm
+from svm_cvx.standard.penalty import Penalty
+from svm_cvx.standard.points import Answer
+
+_CANCELLED = 64  # roundings: what is left of a sum whose terms, each solved for to round-off, add up to zero
+
+
+@dataclass(frozen=True)
+class PenaltyTerms:
+    value: float  # Ω(w)
+    error: float  # of that
+    conjugate: float  # Ω*(v)
+    gap: float
+    allowance: float  # what round-off can add to the gap
+    residual: float  # the gap's term, for w as it is given
+    excess: float = 0.0  # without l2, the share by which ‖v‖∞ exceeds l1
+
+
+def penalty_terms(form: StandardForm, answer: Answer, seen: Measurements, stretch: float) -> PenaltyTerms:
+    if form.penalty.is_plain:
+        return _from_norms(seen, stretch)
+    assert answer.w is not None and seen.v is not None and seen.v_errors is not None and stretch == 1
+    return _from_entries(form.penalty, answer.w, seen.v, seen.v_errors)
+
+
+def _from_norms(seen: Measurements, stretch: float) -> PenaltyTerms:
+    """For ½‖w‖², at the stretched w. The gap's term is ½‖w − v‖²."""
+    residual, extra = square(seen.drift) / 2, stretch - 1
+    if stretch == math.inf:
+        return PenaltyTerms(math.inf, math.inf, seen.v_squared / 2, math.inf, 0.0, residual)
+    cross = seen.w_squared + square(seen.drift) - seen.v_squared  # 2·w·(w − v)
+    squared = square(seen.drift) + (abs(square(extra) * seen.w_squared + extra * cross) if extra else 0.0)
+    allowance = seen.drift_error * (math.sqrt(squared) + seen.drift_error / 2) if squared < math.inf else 0.0
+    value, error = square(stretch) * seen.w_squared / 2, square(stretch) * seen.w_error / 2
+    return PenaltyTerms(value, error, seen.v_squared / 2, squared / 2, allowance, residual)
+
+
+def _from_entries(penalty: Penalty, w: Vector, v: Vector, v_errors: Vector) -> PenaltyTerms:
+    """A weight's share is convex in its entry of v, so its worst case lies at one end of the error."""
+    here, low, high = (penalty.fenchel_young(w, v + k * v_errors) for k in (0, -1, 1))
+    value, gap, allowance = penalty.value(w), float(here.sum()), float((np.maximum(low, high) - here).clip(0).sum())
+    excess = 0.0 if penalty.is_strongly_convex else float((np.abs(v) / penalty.l1).max() - 1)
+    return PenaltyTerms(value, roundoff(len(w)) * value, penalty.conjugate(v), gap, allowance, gap, excess)
+
+
+def within_domain(form: StandardForm, multipliers: Multipliers, seen: Measurements) -> tuple[Multipliers, Measurements]:
+    """Without l2, D is a bound only if ‖v‖∞ ≤ l1. Scaling all multipliers down gets there, and keeps them feasible."""
+    if form.penalty.is_strongly_convex:
+        return multipliers, seen
+    assert seen.v is not None and seen.v_errors is not None and not form.offsets.is_priced
+    factor = float((form.penalty.l1 / (np.abs(seen.v) + seen.v_errors)).min())
+    if not factor < 1:
+        return multipliers, seen
+    return multipliers.scaled(factor), replace(seen, v=factor * seen.v, v_errors=factor * seen.v_errors)
+
+
+def is_roundoff(form: StandardForm, seen: Measurements, objective: float) -> bool:
+    """Whether an objective this small is what round-off makes of w = 0.
+
+    Weights that are stored can cancel to their last bits. With a kernel only ‖w‖² can.
+    """
+    cancelled = square(_CANCELLED * roundoff(len(form.sample))) if form.sample.is_linear else _CANCELLED * EPS
+    return 0 < seen.reach < math.inf and objective <= cancelled * square(seen.reach) / 2
