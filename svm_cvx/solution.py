@@ -184,6 +184,7 @@ class Solution(Tabular):
         sample, weights, centres = self.formulation.sample, self.w, None
         if weights is None:
             weights = by_row(self._verdict.answer.alpha * sample.terms.signs, sample.multiplicity)
+            weights = weights * (not self._verdict.vanishes or self._form.target_size > 0)  # α only proves w = 0
             if sample.kernel != "precomputed":
                 used = np.flatnonzero(weights)
                 weights, centres = weights[used], sample.X[used]
@@ -268,5 +269,7 @@ def require_classifier(solution: Solution, what: str) -> None:
 def norm_of(solution: Solution) -> float:
     """‖w‖. Where round-off leaves it in doubt, the most that it can be."""
     verdict = outcome_of(solution).verdict
+    if verdict.vanishes:
+        return 0.0
     with serial_blas(), np.errstate(all="ignore"):
         return largest_norm(solution.formulation.standard_form, verdict.answer, verdict.seen)

@@ -82,6 +82,7 @@ def _nu(rng: np.random.Generator, base: Case, builder: str, has) -> float:
 
 def _with_targets(rng: np.random.Generator, problem: FamilyCase, unit: float, has) -> FamilyCase:
     X, m = problem.X, len(problem.y)
+    X = X / np.float64(np.abs(X).max() or 1.0)  # a kernel matrix in float32 would overflow in squares
     signal = X @ (rng.normal(size=X.shape[1]) / np.where(X.std(axis=0) > 0, X.std(axis=0), np.inf))
     signal = (signal - np.median(signal)) / (signal.std() or 1.0)
     y = signal + rng.normal(size=m) * (0.0 if has("no noise", 0.1) else 10 ** rng.uniform(-4, 0.5))

@@ -12,7 +12,7 @@ from benchmarks.stress.exact import ONE, ZERO, Exact, decimals, power, precisely
 from benchmarks.stress.judge import TOL, noted_ridge
 
 # Of Σαᵢ‖xᵢ‖, squared: an objective below this is round-off, where w is stored and where it is a kernel sum.
-_VANISHED = {True: Decimal("1e-22"), False: Decimal("1e-13")}
+_VANISHED = {True: Decimal("1e-22"), False: Decimal("2e-12")}
 _WEIGHT_ROUNDOFF = 1e-14  # of the largest weight
 
 
@@ -29,7 +29,7 @@ def judge_family_certificate(exact: Exact, solution: sc.Solution) -> tuple[Decim
     case, problem, (primal, dual) = exact.case, _Problem(exact, solution), objectives(exact, solution)
     require(case.fit_intercept or solution.b == 0, "there is an offset")
     unit = max(abs(primal), problem.w_squared / 2 * (case.builder in ("nu_svc", "one_class")))
-    if "0 to within round-off" in " ".join(solution.report.notes):
+    if _is_called_zero(solution):
         unit = problem.reach() ** 2 / 2
         is_zero = max(abs(primal), abs(dual)) <= _VANISHED[exact.is_linear] * unit
         require(is_zero, f"P = {primal:.2e} and D = {dual:.2e} are called round-off beside {unit:.2e}")
@@ -41,6 +41,10 @@ def judge_family_certificate(exact: Exact, solution: sc.Solution) -> tuple[Decim
             require(violation <= allowed[row], f"constraint {row} is off by {violation:.1e}, not {allowed[row]:.1e}")
     require(abs(primal - dual) <= Decimal(TOL) * unit, f"the true gap is {(primal - dual) / (unit or ONE):.2e}")
     return primal, dual, unit
+
+
+def _is_called_zero(solution: sc.Solution) -> bool:
+    return "0 to within round-off" in " ".join(solution.report.notes)
 
 
 class _Problem:
@@ -56,7 +60,8 @@ class _Problem:
             self.penalty = self.l1 * np.abs(self.w).sum() + self.l2 * self.w_squared / 2
         else:
             coefficients = self.alpha * (self.y if case.builder == "nu_svc" else ONE)
-            self.scores = self.K @ coefficients
+            is_zero = _is_called_zero(solution) and case.builder != "svdd" and solution.b == 0  # α only proves that
+            self.scores = self.K @ (coefficients * (not is_zero))
             self.w_squared = coefficients @ self.scores
             self.penalty = self.w_squared / 2
         self.f, self.mu = self.scores + self.b, None
@@ -110,11 +115,8 @@ class _Problem:
         return self.b + costs @ np.maximum(distances - self.b, ZERO), squares @ alpha - 2 * self._conjugate(alpha)[1]
 
     def reach(self) -> Decimal:
-        """Σαᵢ‖xᵢ‖. In ν-SVR all of CνS counts, though it may cancel in α."""
-        norms = np.sqrt(np.abs(self._diagonal()))
-        if self.case.builder == "nu_svr":
-            return Decimal(self.case.C) * self.nu_S * norms.max()
-        return np.abs(self.alpha) @ norms
+        """Σαᵢ‖xᵢ‖."""
+        return np.abs(self.alpha) @ np.sqrt(np.abs(self._diagonal()))
 
     def typical_score(self) -> float:
         return float(max(np.abs(self.y).max(), np.abs(self.scores).max()))

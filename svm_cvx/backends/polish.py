@@ -1,12 +1,19 @@
 """The polish: from any back end's point to the optimum, with exact zeros in α."""
 
+from dataclasses import replace
+
+import numpy as np
+
 from svm_cvx.backends.kernel_polish import polish_kernel
 from svm_cvx.backends.newton.program import NEWTON
 from svm_cvx.backends.newton.whole import solve_whole
 from svm_cvx.backends.newton.working_set import solve_linear
 from svm_cvx.backends.protocol import Polished, Task
+from svm_cvx.kkt.measure import with_target_errors
+from svm_cvx.standard.form import StandardForm
 from svm_cvx.standard.points import Iterate
 
+_OVERLAP = 1e-6  # of Σα: more than an unfinished solve leaves
 _FAR_GAP = 1e-4  # beyond this, many rows are still on the wrong side
 
 
@@ -19,7 +26,31 @@ def polish(task: Task, start: Iterate, precise: bool = False) -> Polished | None
 
 def polish_again(task: Task, start: Iterate, gap: float, precise: bool) -> Polished | None:
     """For a polished point that is still `gap` from the optimum."""
-    sample = task.form.sample
-    if sample.is_linear and not sample.is_streamed:  # the working set has had its chance
-        return Polished(solve_whole(task.form, start, task.run, is_far=gap > _FAR_GAP)[0], NEWTON, start)
-    return polish(task, start, precise)
+    form, point = _without_overlap(task.form, start)
+    if form.sample.is_linear and not form.sample.is_streamed:  # the working set has had its chance
+        form = _with_clearance(form, point)
+        return Polished(solve_whole(form, point, task.run, is_far=gap > _FAR_GAP)[0], NEWTON, start)
+    return polish(replace(task, form=form), point, precise)
+
+
+def _with_clearance(form: StandardForm, start: Iterate) -> StandardForm:
+    """Aim just within a fixed tube: where C is large, lying outside it by round-off is costly."""
+    if not form.has_tube or form.offsets.has_epsilon or start.w is None:
+        return form
+    errors = with_target_errors(
+        form, 0.0, np.full(len(form.sample), form.sample.rows.score_error(start.w, start.offset))
+    )
+    return form.with_targets(form.targets + np.minimum(2 * errors, form.room(0.0, np.arange(len(errors)))))
+
+
+def _without_overlap(form: StandardForm, start: Iterate) -> tuple[StandardForm, Iterate]:
+    """Where a tube has no width, both terms of a row may have an α, and their difference loses its digits.
+
+    If that is how α reaches its mass, ε is 0 at the optimum, and the problem without an ε has the same one.
+    """
+    if not form.has_tube:
+        return form, start
+    alpha = start.alpha - start.alpha.reshape(-1, 2).min(axis=1).repeat(2)
+    if form.offsets.has_epsilon and alpha.sum() < (1 - _OVERLAP) * start.alpha.sum():
+        return replace(form, offsets=replace(form.offsets, mass=None)), replace(start, alpha=alpha, epsilon=0.0)
+    return form, replace(start, alpha=alpha)

@@ -174,6 +174,10 @@ class Rows:
         """Σ coefficientᵢ xᵢ."""
         return reduce(np.add, self.scan(lambda block, c: block.load().T @ c, coefficients))
 
+    def magnitudes(self, coefficients: Vector) -> Vector:
+        """Σ coefficientᵢ|xᵢ|."""
+        return reduce(np.add, self.scan(lambda block, c: abs(block.load()).T @ c, coefficients))
+
     @cached_property
     def extents(self) -> Vector:
         """The largest magnitude in each column. The pass that finds it refuses NaN and inf."""

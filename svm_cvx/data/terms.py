@@ -71,5 +71,8 @@ class Repeated:
     def __matmul__(self, values: Vector) -> Vector:
         return self.X.T @ by_row(values, self.times) if self.is_transposed else (self.X @ values).repeat(self.times)
 
+    def __abs__(self) -> "Repeated":
+        return Repeated(abs(self.X), self.times, self.is_transposed)
+
     def __getitem__(self, terms: Indices) -> Matrix:
         return self.X[terms // self.times]

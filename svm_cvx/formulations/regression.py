@@ -8,7 +8,6 @@ import numpy as np
 
 from svm_cvx.base.arrays import Indices, Vector, read_only
 from svm_cvx.base.extended import exact_sum
-from svm_cvx.base.roundoff import roundoff
 from svm_cvx.data import validation
 from svm_cvx.data.terms import Terms, by_row
 from svm_cvx.formulations.base import Formulation
@@ -131,12 +130,8 @@ class Regression(Formulation):
 
 
 def _by_term(form: StandardForm, alpha: Vector) -> Vector:
-    """α⁺ and α⁻. Where their sum is fixed and α leaves some of it, both get that, which leaves α as it is."""
-    terms = np.maximum(form.signs * alpha.repeat(2), 0)
-    if form.offsets.mass and (left := form.offsets.mass - terms.sum()) > roundoff(len(terms)) * form.offsets.mass:
-        room = np.maximum(form.loss_of().upper - terms, 0).reshape(-1, 2).min(axis=1)
-        terms += (room * min(left / 2 / (room.sum() or 1.0), 1)).repeat(2)
-    return terms
+    """α⁺ and α⁻."""
+    return np.maximum(form.signs * alpha.repeat(2), 0)
 
 
 def _active_terms(alpha: Vector, deficits: Vector) -> Indices:

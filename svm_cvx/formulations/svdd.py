@@ -126,7 +126,7 @@ class SVDD(Formulation):
         given, base = self.user_constraints, self.sample.base
         if base is None or len(given) == 0:
             return given
-        return replace(given, h=(Extended(given.h) + matrix_times(given.A, -base)).rounded)
+        return replace(given, h=(Extended(given.h) + matrix_times(given.A, -base)).rounded, given_h=given.h)
 
     def _notation(self) -> Notation:
         conditions = {

@@ -21,7 +21,7 @@ from svm_cvx.standard.losses import Hinge, Loss, power_loss
 from svm_cvx.standard.offsets import Offsets, offsets_for
 
 _TUBE = CONDITIONS | {
-    "mass": "Σ(α⁺ᵢ + α⁻ᵢ) = CνS",
+    "mass": "Σ|αᵢ| = CνS, or less if ε = 0",
     "slack_stationarity": "|αᵢ| + βᵢ = Cᵢ",
     "primal_feasibility": "|yᵢ − f(xᵢ)| ≤ ε + ξᵢ, ξ ≥ 0",
     "dual_feasibility": "|α| ≤ C",

@@ -20,7 +20,7 @@ from svm_cvx.kkt.feasibility import ROWS_AT_ONCE, Multipliers, made_feasible, vi
 from svm_cvx.kkt.measure import Measurements, has_few_terms, measure, measure_precisely
 from svm_cvx.kkt.report import REQUIREMENTS, Condition, KKTReport
 from svm_cvx.kkt.residuals import Tally, condition, share, square
-from svm_cvx.kkt.stationarity import PenaltyTerms, is_roundoff, penalty_terms, within_domain
+from svm_cvx.kkt.stationarity import PenaltyTerms, is_roundoff, penalty_terms, stands_for_zero, within_domain
 from svm_cvx.kkt.wording import requirements
 from svm_cvx.standard.form import StandardForm
 from svm_cvx.standard.losses import Loss
@@ -79,6 +79,8 @@ def examine(
     with np.errstate(all="ignore"):  # an overflow gives inf or NaN, and either fails
         multipliers = made_feasible(form, answer)
         seen = measure(form, answer, multipliers)
+        if stands_for_zero(form, answer, seen):
+            answer, seen = replace(answer, epsilon=0.0), seen.at_zero()
         verdict = Examination(form, answer, *within_domain(form, multipliers, seen), tol, xi, beta).verdict()
         if hurry or not _is_in_doubt(verdict):
             return _with_doubt_noted(form, verdict)
@@ -154,9 +156,16 @@ class Examination:
         if len(form.constraints):
             self._add_constraints(magnitude)
         self.allowance += penalty.allowance
-        terms = penalty.gap + sum(self.tallies[name].total for name in self._terms_of_rows())
+        self.tallies["mass"].total = abs(answer.epsilon) * multipliers.unspent
+        terms = (
+            penalty.gap + self.tallies["mass"].total + sum(self.tallies[name].total for name in self._terms_of_rows())
+        )
         objective_error = penalty.error + cost_error + self.allowance + roundoff(len(form.sample)) * magnitude
-        vanishes = form.offsets.is_priced and is_roundoff(form, seen, abs(primal) + terms + self.allowance)
+        vanishes = (
+            form.offsets.is_priced
+            and not form.has_tube
+            and is_roundoff(form, seen, abs(primal) + terms + self.allowance)
+        )
         # The gap is a share of P, so P is taken at its least.
         if vanishes:
             scale = least = square(seen.reach) / 2
@@ -166,6 +175,7 @@ class Examination:
         else:
             scale, least = primal, max(primal - penalty.error, self.slack_cost)
         allowance = share(self.allowance, least) + _TERM_ROUNDOFF * form.loss.condition_number * share(magnitude, scale)
+        allowance += seen.domain_doubt
         if self.stretch == math.inf:  # if every margin is positive, round-off alone hides that it separates
             allowance = math.inf if seen.margins.min() > 0 else _TERM_ROUNDOFF
         objectives = form.notation.factor * primal, form.notation.factor * float(dual)
@@ -243,7 +253,8 @@ class Examination:
         form, tol, words = self.form, self.tol, requirements(self.form, self.beta is not None)
         found = {name: self.tallies[name].by_total(scale, tol) for name in self._terms_of_rows()}
         found["stationarity"] = condition(max(share(penalty.residual, scale), penalty.excess), 1.0, tol)
-        found |= {name: condition(miss, 1.0, tol) for name, miss in self.multipliers.misses.items()}
+        for name, miss in self.multipliers.misses.items():
+            found[name] = condition(max(miss, share(self.tallies[name].total, scale)), 1.0, tol)
         found |= {name: self.tallies[name].by_largest(tol) for name in words if name not in found}
         if self.multipliers.wrong_sign > found["dual_feasibility"].residual:
             found["dual_feasibility"] = condition(self.multipliers.wrong_sign, 1.0, tol)

@@ -57,7 +57,8 @@ class _Numbers:
         if name == "stationarity":
             return self._weight()
         if name == "mass" or (name == "balance" and form.offsets.balance):
-            return f"the sum is {answer.alpha.sum():.10g}, and must be {form.offsets.mass or form.offsets.balance:.10g}"
+            price = form.offsets.mass or form.offsets.balance
+            return f"the left side is {answer.alpha.sum():.10g}, and the right {price:.10g}"
         if name == "balance":
             negative, positive = (answer.alpha[form.signs == sign].sum() for sign in (-1, 1))
             if form.sample.multiplicity > 1:

@@ -1,5 +1,6 @@
 """How far multipliers are from feasible, the feasible ones next to them, and how far w is from Aw ≤ h."""
 
+import math
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -25,6 +26,7 @@ class Multipliers:
     outside_box: Tally
     misses: dict[str, float]  # of the equalities "balance" and "mass", as a share of Σαᵢ
     wrong_sign: float  # of μ, as a share of the largest multiplier
+    unspent: float  # of the mass, where α may leave some
 
     def scaled(self, factor: float) -> "Multipliers":
         return replace(self, coefficients=factor * self.coefficients, mu=factor * self.mu, total=factor * self.total)
@@ -48,15 +50,19 @@ def made_feasible(form: StandardForm, answer: Answer) -> Multipliers:
         balances.append(coefficients[span].sum())
     total, balance = float(np.sum(masses)), float(np.sum(balances))
     misses = _misses(form, answer, total, balance)
-    if not offsets.is_priced and offsets.has_b:
-        scale_down_heavier(coefficients, form.signs, total, balance, _BALANCED)
-    elif max(misses.values(), default=0) > _BALANCED:
+    unspent = 0.0
+    if not offsets.is_priced or form.has_tube:
+        scale_down_heavier(coefficients, form.signs, total, balance * offsets.has_b, _BALANCED)
+        if offsets.mass:
+            unspent = offsets.mass - float(np.abs(coefficients).sum())
+            coefficients *= offsets.mass / (offsets.mass - unspent) if unspent < -_BALANCED * total else 1.0
+    elif max(misses.values()) > _BALANCED:
         repaired = np.abs(coefficients)
         offsets.repair(repaired, form.signs, form.loss_of().upper, _BALANCED)
         coefficients, total = repaired * form.signs, float(repaired.sum())
     mu = np.maximum(answer.mu, form.constraints.lower)
     wrong_sign = float(wrong_signs(form, answer).max(initial=0))
-    return Multipliers(coefficients, mu, total, outside_box, misses, wrong_sign)
+    return Multipliers(coefficients, mu, total, outside_box, misses, wrong_sign, max(unspent, 0.0))
 
 
 def unrepaired(form: StandardForm, answer: Answer) -> Multipliers:
@@ -68,8 +74,9 @@ def unrepaired(form: StandardForm, answer: Answer) -> Multipliers:
 
 def _misses(form: StandardForm, answer: Answer, total: float, balance: float) -> dict[str, float]:
     offsets = form.offsets
-    unit = float(np.abs(offsets.prices).sum()) or max(total, _mass_of_mu(form, answer))
-    sums = {"balance": (balance, offsets.balance), "mass": (total, offsets.mass)}
+    unit = (not form.has_tube and float(np.abs(offsets.prices).sum())) or max(total, _mass_of_mu(form, answer))
+    mass = max(total, offsets.mass or 0.0) if form.has_tube else total
+    sums = {"balance": (balance, offsets.balance), "mass": (mass, offsets.mass)}
     return {name: share(abs(found - price), unit) for name, (found, price) in sums.items() if price is not None}
 
 
@@ -97,15 +104,23 @@ def violations(form: StandardForm, answer: Answer, objective: float) -> Vector:
     Those of a row with h = 0 may all vanish, as in wⱼ ≥ 0 at its bound. So there the least weight that
     matters counts as a term: one that moves a score by a unit, or is as large as w, whichever is less.
     """
-    constraints, extents, w = form.constraints, form.sample.rows.extents, answer.w
+    constraints, w, base = form.constraints, answer.w, form.sample.base
     assert w is not None
+    found = _violations(form, w, constraints.h, objective)
+    if base is None or constraints.given_h is None:
+        return found
+    return np.maximum(found, _violations(form, base + w, constraints.given_h, math.inf))
+
+
+def _violations(form: StandardForm, w: Vector, h: Vector, objective: float) -> Vector:
+    constraints, extents = form.constraints, form.sample.rows.extents
     unit = form.target_size or float(extents @ np.abs(w))
-    sizes, excess = abs(constraints.A), constraints.A @ w - constraints.h
+    sizes, excess = abs(constraints.A), constraints.A @ w - h
     size_of_w = min(max(float(np.linalg.norm(w)), unit / extents.max()), form.penalty.largest_norm(objective))
     # Extents are measured from the origin, but a weight moves a score by its column as given.
     least_weights = np.fmin(unit / (extents + np.abs(form.sample.rows.origin)), size_of_w)
     least_terms = np.full(len(constraints), np.inf)
     owners = np.repeat(np.arange(len(constraints)), np.diff(sizes.indptr))
     np.minimum.at(least_terms, owners, sizes.data * least_weights[sizes.indices])
-    units = sizes @ np.abs(w) + np.where(constraints.h == 0, least_terms, np.abs(constraints.h))
+    units = sizes @ np.abs(w) + np.where(h == 0, least_terms, np.abs(h))
     return shares(np.where(constraints.equality, np.abs(excess), np.maximum(excess, 0)), units)

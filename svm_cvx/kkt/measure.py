@@ -39,10 +39,16 @@ class Measurements:
     reach: float = 0.0  # ‖v‖ if nothing cancelled; 0 until that is measured
     v: Vector | None = None  # without a kernel
     v_errors: Vector | None = None
+    domain_doubt: float = 0.0  # the share that α was scaled down by, for the round-off in v alone
 
     @classmethod
     def unknown(cls, rows: int) -> Self:
         return cls(np.full(rows, np.nan), np.full(rows, np.nan), math.nan, math.nan, math.nan, math.nan, math.nan)
+
+    def at_zero(self) -> Self:
+        """With w = 0 in place of Σαᵢyᵢφ(xᵢ), and no offset."""
+        zeros, drift = np.zeros(len(self.margins)), math.sqrt(self.w_squared + self.w_error) + self.drift
+        return replace(self, margins=zeros, errors=zeros, w_squared=0.0, w_error=0.0, drift=drift)
 
 
 def measure(form: StandardForm, answer: Answer, multipliers: Multipliers) -> Measurements:

@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from svm_cvx.base.arrays import Vector
-from svm_cvx.base.roundoff import EPS, roundoff
+from svm_cvx.base.roundoff import roundoff
 from svm_cvx.kkt.feasibility import Multipliers
 from svm_cvx.kkt.measure import Measurements
 from svm_cvx.kkt.residuals import square
@@ -15,6 +15,8 @@ from svm_cvx.standard.penalty import Penalty
 from svm_cvx.standard.points import Answer
 
 _CANCELLED = 64  # roundings: what is left of a sum whose terms, each solved for to round-off, add up to zero
+# With a kernel only ‖w‖² is summed, which keeps half the digits. At this share of its terms it has four left.
+_CANCELLED_SQUARES = 1e-12
 
 
 @dataclass(frozen=True)
@@ -63,13 +65,22 @@ def within_domain(form: StandardForm, multipliers: Multipliers, seen: Measuremen
     factor = float((form.penalty.l1 / (np.abs(seen.v) + seen.v_errors)).min())
     if not factor < 1:
         return multipliers, seen
-    return multipliers.scaled(factor), replace(seen, v=factor * seen.v, v_errors=factor * seen.v_errors)
+    doubt = min(1.0, float((form.penalty.l1 / np.maximum(np.abs(seen.v) - seen.v_errors, 0)).min())) - factor
+    scaled = replace(seen, v=factor * seen.v, v_errors=factor * seen.v_errors, domain_doubt=doubt)
+    return multipliers.scaled(factor), scaled
 
 
 def is_roundoff(form: StandardForm, seen: Measurements, objective: float) -> bool:
-    """Whether an objective this small is what round-off makes of w = 0.
-
-    Weights that are stored can cancel to their last bits. With a kernel only ‖w‖² can.
-    """
-    cancelled = square(_CANCELLED * roundoff(len(form.sample))) if form.sample.is_linear else _CANCELLED * EPS
+    """Whether an objective this small is what round-off makes of w = 0."""
+    cancelled = square(_CANCELLED * roundoff(len(form.sample))) if form.sample.is_linear else _CANCELLED_SQUARES
     return 0 < seen.reach < math.inf and objective <= cancelled * square(seen.reach) / 2
+
+
+def stands_for_zero(form: StandardForm, answer: Answer, seen: Measurements) -> bool:
+    """With a kernel and no targets, whether the answer is w = 0: b is 0, and α cancels.
+
+    The scores that such an α leaves are noise, and would all count as slack.
+    """
+    if answer.w is not None or form.target_size or answer.b:
+        return False
+    return is_roundoff(form, seen, square(seen.at_zero().drift + seen.drift_error) / 2)

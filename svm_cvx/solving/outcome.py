@@ -11,10 +11,13 @@ from svm_cvx.backends.protocol import Side
 from svm_cvx.base.roundoff import EPS
 from svm_cvx.base.run import Step
 from svm_cvx.kkt.checker import Verdict
+from svm_cvx.kkt.residuals import square
+from svm_cvx.standard.form import StandardForm
 from svm_cvx.standard.points import Answer
 
 _MUCH_OF_TOL = 1 / 4  # round-off is to blame only if it takes this share
 _AT_FLOOR = 10  # and the gap is within this many times the round-off, so the point is as good as can be shown
+_BEYOND_PROOF = 20  # times tol: where the last bits of α move ‖w‖² by this share of it, no certificate can follow
 
 
 class Status(StrEnum):
@@ -27,6 +30,7 @@ class Status(StrEnum):
     SOLVER_FAILED = "solver_failed"  # the back end gave no point
 
 
+NEARLY_ZERO = "The optimal w is all but 0: ν is too small for rows that overlap this much. Raise it."
 ADVICE = {
     Status.TIME_LIMIT: "Time ran out. Raise time_limit, or go on from this point with warm_start.",
     Status.PRECISION_LIMIT: "float64 cannot prove tol here. Rescale or centre the features, lower C, or raise tol.",
@@ -58,6 +62,14 @@ class Outcome:
     provenance: Provenance
     steps: tuple[Step, ...] = ()
     iterations: Mapping[str, int] = field(default_factory=dict)  # by method
+
+
+def has_cancelled(form: StandardForm, verdict: Verdict) -> bool:
+    """With a kernel and no targets, whether α shows that the optimal w is too small a part of its terms to certify."""
+    seen = verdict.seen
+    return not (
+        form.sample.is_linear or form.target_size
+    ) and _BEYOND_PROOF * verdict.report.tol * seen.v_squared < EPS * square(seen.reach)
 
 
 def status_of(verdict: Verdict) -> Status:

@@ -1,6 +1,7 @@
 """From a task to a checked point: back end, polish, check, and on to the next try if that fails."""
 
 import math
+from dataclasses import replace
 
 import numpy as np
 
@@ -13,13 +14,14 @@ from svm_cvx.kkt.completion import completed
 from svm_cvx.kkt.contradiction import require_consistent
 from svm_cvx.kkt.evidence import as_given
 from svm_cvx.kkt.offset import centred, optimal_shifts
-from svm_cvx.solving.outcome import ADVICE, Outcome, Provenance, Status, status_of
+from svm_cvx.solving.outcome import ADVICE, NEARLY_ZERO, Outcome, Provenance, Status, has_cancelled, status_of
 from svm_cvx.solving.rounding import rounded
 from svm_cvx.solving.separability import refute_early, refute_from
 from svm_cvx.standard.points import Answer, Iterate, Point
 
 _POLISH_ROUNDS = 8  # each must halve the gap
 _FORMULA = "a formula"  # where w = 0 costs nothing, and no back end runs
+_NO_UNIT = 1e300  # stands for the gap of a point whose P is lost in round-off, which another polish may mend
 _NO_PROOF = 0.1  # a gap from here up
 # A kernel solution is polished on, though certified, until its gap is this many times its round-off, or this small.
 # Only then do its zeros show the support vectors.
@@ -120,7 +122,7 @@ class _Search:
                 method = polished.method
                 provenance = Provenance(provenance.backend, self._if_cold(method), None, method, handover)
             verdict = self._check(rounded(form, polished.iterate), provenance, polished.step)
-            gap = verdict.report.gap
+            gap = min(verdict.report.gap, _NO_UNIT if form.loss.allows_slack else math.inf)
             if not (precise or form.sample.is_linear) and status_of(verdict) == Status.PRECISION_LIMIT:
                 previous, precise = math.inf, True
             is_exact = form.sample.is_linear or gap <= _EXACT_ROUNDOFFS * verdict.float64_roundoff + _EXACT_GAP
@@ -148,10 +150,20 @@ class _Search:
         if is_centred and not form.loss.is_zero and np.ptp(shifts := optimal_shifts(form, verdict), axis=1).any():
             middle = examine(form, centred(form, answer, shifts), run.tol)
             verdict = middle if middle.report.ok else verdict
+        if not verdict.report.ok and has_cancelled(form, verdict):
+            verdict = self._as_zero(verdict)
         run.finished("check", verdict.report.gap)
         if answer.is_finite and (self.best is None or _rank(verdict) < _rank(self.best[0])):
             self.best = verdict, provenance
         return verdict
+
+    def _as_zero(self, verdict: Verdict) -> Verdict:
+        """An α that has all but cancelled either proves w = 0, or shows that nothing can be proved."""
+        if not self.is_too_thin:
+            self.notes.append(NEARLY_ZERO)
+        self.is_too_thin = True
+        zero = examine(self.form, replace(verdict.answer, b=0.0), self.run.tol, hurry=True)
+        return zero if zero.report.ok else verdict
 
     def _outcome(self, last_tried: str) -> Outcome:
         form, run = self.form, self.run

@@ -1,7 +1,6 @@
 """The last bits of a solution, chosen so that round-off does not spoil its certificate."""
 
 from dataclasses import replace
-from functools import reduce
 
 import numpy as np
 
@@ -34,6 +33,8 @@ def rounded(form: StandardForm, iterate: Iterate) -> Answer:
     iterate = replace(iterate, w=_on_bounds(form, w.copy(), iterate.mu))
     if (errors := form.sample.target_errors) is not None and len(free := _free(form, iterate.alpha)):
         clearance += 2 * float(errors[free].max())
+    if (base := form.sample.base) is not None:  # adding it rounds w
+        clearance += EPS * float(np.abs(base) @ form.sample.rows.extents)
     if form.offsets.has_epsilon:
         iterate = replace(iterate, epsilon=iterate.epsilon + clearance + 4 * EPS * abs(iterate.epsilon))
     elif form.offsets.balance:
@@ -76,8 +77,7 @@ def _is_only_roundoff(form: StandardForm, w: Vector, alpha: Vector) -> bool:
     if form.target_size:
         return bool(rows.extents @ np.abs(w) <= _NO_SCORE * form.target_size)
     # Without targets no score is small in itself. So a huge row that is no support vector must have no say.
-    magnitudes = reduce(np.add, rows.scan(lambda block, part: abs(block.load()).T @ part, alpha))
-    return bool(np.linalg.norm(w) <= _SUM_ERROR * np.linalg.norm(magnitudes))
+    return bool(np.linalg.norm(w) <= _SUM_ERROR * np.linalg.norm(rows.magnitudes(alpha)))
 
 
 def _on_bounds(form: StandardForm, w: Vector, mu: Vector) -> Vector:

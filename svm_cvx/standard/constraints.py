@@ -25,6 +25,7 @@ class Constraints:
     equality: Vector
     shapes: tuple[tuple[int, ...], ...]
     written: Mapping[int, Any] = field(default_factory=dict)
+    given_h: Vector | None = None  # where the sample has a base, h is for w − base, and this is the user's
 
     @classmethod
     def none(cls, features: int) -> Self:

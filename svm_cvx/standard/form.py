@@ -16,13 +16,15 @@ from typing import Self
 
 import numpy as np
 
-from svm_cvx.base.arrays import Indices, Matrix, Vector
+from svm_cvx.base.arrays import Indices, Matrix, Vector, squared_norms
 from svm_cvx.data.terms import Terms
 from svm_cvx.standard.constraints import Constraints
 from svm_cvx.standard.losses import Loss
 from svm_cvx.standard.offsets import Offsets
 from svm_cvx.standard.penalty import Penalty
 from svm_cvx.standard.sample import Sample
+
+_PROBES = 100  # terms, whose median stands for that of all
 
 
 @dataclass(frozen=True)
@@ -70,21 +72,30 @@ class StandardForm:
 
     @cached_property
     def _score_of_one_term(self) -> float:
-        sample = self.sample
-        squared = sample.rows.extents @ sample.rows.extents if sample.is_linear else sample.embedding.diagonal.mean()
-        return float(squared * np.median(self.loss_of().upper[self.weights > 0])) or 1.0
+        sample, used = self.sample, np.flatnonzero(self.weights)
+        probes = used[:: 1 + len(used) // _PROBES]
+        squares = squared_norms(sample.rows.take(probes)) if sample.is_linear else sample.embedding.diagonal[probes]
+        return float(np.median(squares * self.loss_of(probes).upper)) or 1.0
 
     @property
     def is_margin_problem(self) -> bool:
         """Whether it asks each row for a margin of order 1. Then stretching (w, b) helps every row on the margin."""
-        return self.target_size == 1 and self.sample.multiplicity == 1 and not self.offsets.is_priced
+        return self.target_size == 1 and not self.has_tube and not self.offsets.is_priced
+
+    @property
+    def has_tube(self) -> bool:
+        """Whether each row has two terms. If there is an ε, α may then fall short of its mass, at ε for each unit.
+
+        Adding the rest to both terms of some rows would change neither v nor D.
+        """
+        return self.sample.multiplicity > 1
 
     @cached_property
     def is_trivial(self) -> bool:
         """Whether w = 0 costs nothing: because C = 0, or one b meets every target."""
         if not self.constraints.admit_zero:
             return False
-        if self.loss.is_zero or self.is_margin_problem or self.offsets.is_priced:
+        if self.loss.is_zero or not self.has_tube:
             return self.loss.is_zero
         low, high = (self.targets[(self.signs == sign) & (self.weights > 0)].max() for sign in (1, -1))
         return bool(low + high <= 0 if self.offsets.has_b else max(low, high) <= 0)
@@ -95,7 +106,7 @@ class StandardForm:
 
     def room(self, epsilon: float, terms: Indices) -> Vector | float:
         """How far beyond their margins these terms can go before the other terms of their rows fall short."""
-        if self.sample.multiplicity == 1:
+        if not self.has_tube:
             return np.inf
         return np.maximum(epsilon - (self.targets[terms] + self.targets[terms ^ 1]) / 2, 0)
 
@@ -106,6 +117,9 @@ class StandardForm:
     def on_rows(self, X: Matrix, terms: Terms) -> Self:
         """The same linear problem on other rows, which `sample.rows` has measured from its origin."""
         return replace(self, sample=Sample(X, terms))
+
+    def with_targets(self, targets: Vector) -> Self:
+        return replace(self, sample=replace(self.sample, terms=replace(self.sample.terms, targets=targets)))
 
     def with_offsets(self, offsets: Offsets) -> Self:
         return replace(self, offsets=offsets, sample=replace(self.sample, may_shift=offsets.absorb_shift))

@@ -13,7 +13,6 @@ from svm_cvx.kernels.definiteness import factor
 
 _SMALL_PIVOT = 1e-6  # a smaller pivot of the scaled Cholesky factor leaves only four digits
 _ROOT_RIDGE, _RIDGE = 1e-15, 1e-12  # the least that make a singular root, or matrix (for each row), solvable
-_FLAT_STEP = 10  # in units of a deficit; the line search cuts it
 _NO_CURVATURE = 1e-100  # its reciprocal would overflow in the products that follow
 
 
@@ -26,20 +25,22 @@ class Direction:
     stiffness: float  # the curvature along it, without the rows' losses
 
 
-# From the gradient in θ and the residual α − γ to the direction.
-System = Callable[[Vector, Vector], Direction]
+# From the gradient in θ, the residual α − γ and the length of a flat step to the direction.
+System = Callable[[Vector, Vector, float], Direction]
 
 
 def newton_system(program: Program, curvature: Vector, run: Run) -> System:
     return _explicit(program, curvature) if program.gram is None else _bordered(program, curvature, run)
 
 
-def inverse(hessian: Vector, unit: float, root: Callable[[], Vector] | None = None) -> Callable[[Vector], Vector]:
-    """Solving with a positive semidefinite matrix. `root` gives R with RᵀR = hessian, for twice the digits."""
+def inverse(hessian: Vector, root: Callable[[], Vector] | None = None) -> Callable[[Vector, float], Vector]:
+    """Solving with a positive semidefinite matrix. `root` gives R with RᵀR = hessian, for twice the digits.
+
+    With no row on the margin a level has no curvature. It gets the flat step, a long one which a line search cuts.
+    """
     if len(hessian) == 0:
-        return lambda gradient: gradient
+        return lambda gradient, flat_step: gradient
     diagonal = hessian.diagonal()
-    # With no row on the margin the offset has no curvature: it gets a long step, which the line search cuts.
     flat = ~(diagonal > 0)
     scale = 1 / np.sqrt(np.where(flat, 1.0, diagonal))
     scaled = hessian * scale
@@ -51,9 +52,9 @@ def inverse(hessian: Vector, unit: float, root: Callable[[], Vector] | None = No
     elif failed:
         triangle, _ = lapack.dpotrf(scaled + _RIDGE * len(scaled) * np.eye(len(scaled)), lower=True)
 
-    def solve(gradient: Vector) -> Vector:
+    def solve(gradient: Vector, flat_step: float) -> Vector:
         step = scale * lapack.dpotrs(triangle, scale * gradient, lower=True)[0]
-        return np.where(flat, _FLAT_STEP * unit * np.sign(gradient), step)
+        return np.where(flat, flat_step * np.sign(gradient), step)
 
     return solve
 
@@ -69,10 +70,10 @@ def _explicit(program: Program, curvature: Vector) -> System:
         parts = [dense(scale_rows(rows, np.sqrt(curvature[free]))), np.diag(np.sqrt(program.penalty))]
         return np.vstack(parts if rest is None else [*parts, factor(rest.hessian).T])
 
-    solve = inverse(hessian, program.unit, root)
+    solve = inverse(hessian, root)
 
-    def direction(gradient: Vector, residual: Vector) -> Direction:
-        step = solve(-gradient)
+    def direction(gradient: Vector, residual: Vector, flat_step: float) -> Direction:
+        step = solve(-gradient, flat_step)
         return Direction(step, residual, program.rows @ step, float(-gradient @ step), program.stiffness(step))
 
     return direction
@@ -87,14 +88,14 @@ def _bordered(program: Program, curvature: Vector, run: Run) -> System:
     solve_free = gram.solver(free, ridge, run) if len(free) else lambda columns: columns
     response = solve_free(border) if border.size else border
     schur = border.T @ response
-    solve_border = inverse((schur + schur.T) / 2 + np.diag(program.penalty), program.unit)
+    solve_border = inverse((schur + schur.T) / 2 + np.diag(program.penalty))
 
-    def direction(gradient: Vector, residual: Vector) -> Direction:
+    def direction(gradient: Vector, residual: Vector, flat_step: float) -> Direction:
         gamma = residual.copy()
         gamma[free] = 0
         right_side = ridge * residual[free] - gram.times(gamma)[free]
         partial = solve_free(right_side[:, None])[:, 0]
-        theta = solve_border(border.T @ (partial - residual[free]) - gradient)
+        theta = solve_border(border.T @ (partial - residual[free]) - gradient, flat_step)
         gamma[free] = partial - response @ theta
         image = gram.times(gamma)
         descent = float(residual @ image - gradient @ theta)

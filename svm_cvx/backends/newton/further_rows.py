@@ -16,18 +16,22 @@ from svm_cvx.standard.form import StandardForm
 from svm_cvx.standard.points import Iterate
 
 _CLEARANCE = 1.5  # errors of v: the one that the checker allows for, and more than the one that it makes
+_CHEAP = 1e-9  # of l1: beyond this a closer bound on the errors is worth a pass
 _NOT_ZERO = 1e-13  # of the largest term in a score; a weight at its kink with a smaller one is round-off
 
 
-def aimed(form: StandardForm, total: float) -> StandardForm:
-    """With l1 lowered by the round-off in v = Σαᵢyᵢxᵢ, for α that sum to `total`, so that |v| ≤ l1 can be proved.
+def aimed(form: StandardForm, alpha: Vector | float) -> StandardForm:
+    """With l1 lowered by the round-off in v = Σαᵢyᵢxᵢ, so that |v| ≤ l1 can be proved. Σα will do for α, roughly.
 
     That costs about as much as the round-off in the scores: a column with a large error has a small weight.
     """
     if not form.penalty.is_sparse:
         return form
-    l1, errors = form.penalty.l1, roundoff(len(form.sample)) * abs(total) * form.sample.rows.extents
-    return replace(form, penalty=replace(form.penalty, l1=l1 - np.fmin(_CLEARANCE * errors, l1 / 2)))
+    l1, rows, share = form.penalty.l1, form.sample.rows, _CLEARANCE * roundoff(len(form.sample))
+    errors = share * np.abs(alpha).sum() * rows.extents
+    if isinstance(alpha, np.ndarray) and errors.max() > _CHEAP * l1:
+        errors = share * rows.magnitudes(np.abs(alpha))
+    return replace(form, penalty=replace(form.penalty, l1=l1 - np.fmin(errors, l1 / 2)))
 
 
 @dataclass(frozen=True, eq=False)

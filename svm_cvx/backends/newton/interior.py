@@ -59,7 +59,7 @@ class _System:
     def __init__(self, program: Program, theta: Vector, duals: Vector, slacks: Vector) -> None:
         self.program, self.duals, self.slacks = program, duals, slacks
         self.curvature = 1 / (slacks / duals).sum(axis=0)
-        self.solve = inverse(weighted_gram(program.rows, self.curvature) + np.diag(program.penalty), program.unit)
+        self.solve = inverse(weighted_gram(program.rows, self.curvature) + np.diag(program.penalty))
         self.gradient = program.gradient(theta, program.bounds[0] + duals[0])
         self.shortfall = program.targets - program.rows @ theta + slacks[0] - slacks[1]
 
@@ -67,7 +67,7 @@ class _System:
         """The step that changes the products αs and βξ by `changes`, and how far it can go."""
         program, ratios = self.program, changes / self.duals
         driven = self.curvature * (self.shortfall + ratios[0] - ratios[1])
-        d_theta = self.solve(program.columns @ driven - self.gradient)
+        d_theta = self.solve(program.columns @ driven - self.gradient, program.unit)
         d_alpha = driven - self.curvature * (program.rows @ d_theta)
         d_duals = np.array([d_alpha, -d_alpha])
         shares = d_duals / self.duals

@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 
 from svm_cvx.backends.newton.directions import inverse
-from svm_cvx.backends.newton.program import NEWTON
+from svm_cvx.backends.newton.program import FLAT_STEP, NEWTON
 from svm_cvx.base.arrays import Indices, Matrix, Vector, weighted_gram
 from svm_cvx.base.run import Run
 from svm_cvx.data.rows import Block
@@ -175,7 +175,7 @@ def _descend(objective: _Smoothed, theta: Vector, hessian: Vector | None, run: R
         run.count(NEWTON)
         hessian = latest if hessian is None else (1 - _MEMORY) * latest + _MEMORY * hessian
         step = np.zeros(len(theta))
-        step[moving] = inverse(hessian[moving][:, moving], objective.unit)(-gradient[moving])
+        step[moving] = inverse(hessian[moving][:, moving])(-gradient[moving], FLAT_STEP * objective.unit)
         descent = float(-gradient @ step)
         if run.expired or not 0 < descent < np.inf:
             break

@@ -10,6 +10,7 @@ from svm_cvx.base.arrays import Matrix, Vector
 from svm_cvx.standard.losses import Loss
 
 NEWTON = "newton"  # the name under which the method gets its credit and counts its steps
+FLAT_STEP = 10  # units, at least: for a level without curvature
 
 
 @dataclass(frozen=True, eq=False)

@@ -18,9 +18,9 @@ from scipy import sparse
 
 from svm_cvx.backends.newton.directions import System, newton_system
 from svm_cvx.backends.newton.line_search import step_length
-from svm_cvx.backends.newton.program import NEWTON, Program, State
+from svm_cvx.backends.newton.program import FLAT_STEP, NEWTON, Program, State
 from svm_cvx.base.arrays import Vector, column_extents
-from svm_cvx.base.roundoff import EPS
+from svm_cvx.base.roundoff import EPS, roundoff
 from svm_cvx.base.run import Run
 
 _ROUNDS = 80  # enough for σ to cross the range of any problem that float64 can solve
@@ -79,10 +79,19 @@ class _Subproblem:
         """How far γ is from the α that it stands for."""
         return 0.0 if self.program.gram is None else float(np.abs(self.alpha - self.state.gamma).max())
 
+    def _flat_step(self, gradient: Vector) -> float:
+        """A priced level must go on until a row joins, however far that is; unless only round-off drives it."""
+        prices, least = self.program.prices, FLAT_STEP * self.program.unit
+        if not prices.any():
+            return least
+        is_driven = np.abs(gradient) > roundoff(len(self.t), repeats=len(self.t)) * np.abs(prices)
+        return max(least, 2 * float(np.abs(self.t / self.sigma).max())) * bool(is_driven[prices != 0].any())
+
     def step(self, system: System) -> _Step | None:
         """None if there is no descent."""
         program, state, before = self.program, self.state, self.alpha
-        direction = system(program.gradient(state.theta, before), before - state.gamma)
+        gradient = program.gradient(state.theta, before)
+        direction = system(gradient, before - state.gamma, self._flat_step(gradient))
         if not 0 < direction.descent < math.inf:
             return None
         length = step_length(program, self.t, self.sigma, before, direction)

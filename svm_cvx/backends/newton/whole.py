@@ -30,7 +30,7 @@ def solve_whole(form: StandardForm, start: Iterate, run: Run, is_far: bool = Fal
     """The optimum, from any start, and whether it was reached. If that `is_far`, many rows are on the wrong side."""
     if form.penalty.is_sparse and not is_narrow(form.sample):
         return solve_on_features(form, start, run, is_far, solve_whole_as_posed)
-    return solve_whole_as_posed(aimed(form, float(start.alpha.sum())), start, run, is_far)
+    return solve_whole_as_posed(aimed(form, start.alpha), start, run, is_far)
 
 
 def solve_whole_as_posed(
