@@ -1,7 +1,7 @@
 from argparse import ArgumentParser
 from pathlib import Path
 
-from benchmarks import analysis, chunks, everyday, kernels, linear, scaling
+from benchmarks import analysis, chunks, everyday, family, kernels, linear, scaling
 from benchmarks.stress.run import stress, stress_family
 
 ON_FILES = [
@@ -13,6 +13,11 @@ ON_FILES = [
     kernels.grid,
     kernels.skin,
     everyday.small,
+    family.regression,
+    family.linear_svr,
+    family.rbf_family,
+    family.tall_l1,
+    family.wide_l1,
     analysis.paths,
     analysis.loo,
     analysis.sets,

@@ -110,6 +110,11 @@ def even_tiles(length: int, most: int) -> list[slice]:
     return list(tiles(length, -(-length // -(-length // most)))) if length else []
 
 
+def unsigned(indices: Vector) -> Vector:
+    """They spare a compiled loop its test for negative ones."""
+    return indices.view(f"u{indices.itemsize}")
+
+
 def read_only(array: Vector) -> Vector:
     view = array.view()
     view.flags.writeable = False

@@ -103,7 +103,7 @@ def _wrong_problems(form: StandardForm, given: Point) -> Iterator[Slip]:
     else:
         sentence = "α solves the dual with Σαᵢyᵢ = 0, which has an offset. Drop that constraint."
     yield sentence, form.with_offsets(offsets_for(not form.offsets.has_b)), replace(given, b=None)
-    if loss.allows_slack and weights.all():
+    if loss.allows_slack and weights.all() and form.penalty.is_plain:
         sentence = f"α solves the hard margin's dual: {'α ≤ C' if loss.has_box else 'Σφᵢ(αᵢ)'} is missing."
         yield sentence, replace(form, loss=Hard()), given
     C = float((given.alpha[weights > 0] / weights[weights > 0]).max())

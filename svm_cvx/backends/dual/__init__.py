@@ -1,1 +1,1 @@
-"""Coordinate methods on the dual: `smo` and `bcd`."""
+"""Coordinate methods that work on the dual, apart from L1: `smo` and `bcd`."""

@@ -15,6 +15,7 @@ import numpy as np
 from scipy import sparse
 
 from svm_cvx.backends.dual.face import Face
+from svm_cvx.backends.dual.features import FeatureDescent
 from svm_cvx.backends.dual.pacing import estimated_gap, feasible, gain_of, stages
 from svm_cvx.backends.newton.representation import is_narrow
 from svm_cvx.backends.protocol import (
@@ -29,12 +30,12 @@ from svm_cvx.backends.protocol import (
     Priority,
     Task,
 )
-from svm_cvx.base.arrays import Indices, Vector, squared_norms
+from svm_cvx.base.arrays import Indices, Vector, squared_norms, unsigned
 from svm_cvx.base.run import Run
 from svm_cvx.standard.form import StandardForm
 from svm_cvx.standard.points import Iterate
 
-_ROUNDS = 15  # before the first handover
+_ROUNDS, _FEATURE_ROUNDS = 15, 200  # before the first handover
 _SWEEPS_PER_ROUND = 10  # then the rows that were shrunk away come back
 _BLOCK_NONZEROS = 2**24  # in one call, after which Python looks at the clock
 _RHO = 0.03  # of a typical ‖x‖²: a larger one would shorten every step
@@ -53,8 +54,8 @@ class BCD(Backend):
     def obstacle(self, form: StandardForm, raw: bool) -> str | None:
         if not form.sample.is_linear:
             return NO_KERNELS
-        if form.penalty.is_sparse:
-            return "take l1"
+        if form.penalty.is_sparse and (form.loss.is_piecewise_linear or not form.loss.is_piecewise_quadratic):
+            return "take l1 unless p = 2"
         return NO_CONSTRAINTS if form.constraints.shapes else NO_CHUNKS if form.sample.is_streamed else None
 
     def priority(self, form: StandardForm) -> Priority:
@@ -63,11 +64,25 @@ class BCD(Backend):
 
     def candidates(self, task: Task) -> Iterator[Candidate]:
         form, run = task.form, task.run
-        method = _Descent(form, task.start or Iterate.zero(form), run)
+        start = task.start or Iterate.zero(form)
+        return self._on_features(form, start, run) if form.penalty.is_sparse else self._on_rows(form, start, run)
+
+    def _on_rows(self, form: StandardForm, start: Iterate, run: Run) -> Iterator[Candidate]:
+        method = _Descent(form, start, run)
         for goal, rounds in stages(run.tol / 2 if run.raw else EXACT, _ROUNDS):
             run.finished(self.name, gap := method.descend(goal, rounds))
             yield Intermediate(iterate := method.iterate(), gap)
         yield Final(iterate.answer(form))
+
+    def _on_features(self, form: StandardForm, start: Iterate, run: Run) -> Iterator[Candidate]:
+        """Its zeros are exact, so the costly polish is left for a point that it cannot finish."""
+        method = FeatureDescent(form, start, run, self.name)
+        for goal, rounds in stages(run.tol / 2, _FEATURE_ROUNDS):
+            run.finished(self.name, gap := method.descend(goal, rounds))
+            yield Final(method.iterate().answer(form))
+            if gap > goal and rounds > _FEATURE_ROUNDS:
+                break
+        yield Intermediate(method.iterate(), gap)
 
 
 class _Descent:
@@ -75,8 +90,7 @@ class _Descent:
         X = sparse.csr_array(form.sample.rows.take(np.arange(len(form.sample))))
         self.root = math.sqrt(form.penalty.l2)  # in these units of w the penalty is ½‖w‖²
         self.X = X = X if self.root == 1 else X / self.root
-        # Unsigned indices spare the compiled loop its test for negative ones.
-        self.arrays = (_unsigned(X.indptr), _unsigned(X.indices), np.require(X.data, requirements="W"))
+        self.arrays = (unsigned(X.indptr), unsigned(X.indices), np.require(X.data, requirements="W"))
         self.y, self.targets, self.norms = form.signs.astype(np.float64), np.array(form.targets), squared_norms(X)
         self.form, self.loss, self.offsets = form, form.loss_of(), form.offsets
         self.columns = self.offsets.columns(self.y)
@@ -168,7 +182,3 @@ def _rho(norms: Vector, costs: Vector) -> float:
     if not norms.any():
         return _RHO
     return _RHO * float(min(norms.mean(), max(np.median(norms[norms > 0]), 1 / np.median(costs))))
-
-
-def _unsigned(indices: Vector) -> Vector:
-    return indices.view(f"u{indices.itemsize}")

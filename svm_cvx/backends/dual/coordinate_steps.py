@@ -1,4 +1,4 @@
-"""The compiled inner loops of `smo` and `bcd`: exact steps on one or two dual variables.
+"""The compiled inner loops of `smo` and `bcd`: steps on one or two variables.
 
 Each call does bounded work, so Python regains control often. A loss comes as `Loss.parameters`.
 They share a file because Numba's cache does not notice changes in a function from another.
@@ -23,6 +23,7 @@ _MOST_TRIALS = 200  # of a step's length, which can lie hundreds of orders below
 _NEAR_BEST = 0.1  # of the first slope: a step that leaves less is good enough
 _FIRST_CUT = 8  # of a step's length, while none is known to be too short
 _NO_CURVATURE = 1e-100  # for a row of zeros, whose step then ends at a bound
+_OVERSHOOT = 1.5  # below 2, a step with too little curvature still lowers the objective
 _TINY = 1e-300  # keeps 0/0 away
 
 
@@ -203,3 +204,47 @@ def bcd_sweep(
         for k in span:
             w[columns[k]] += change * values[k]
     return offset, epsilon
+
+
+@_compiled
+def feature_sweep(
+    columns: tuple[Vector, Vector, Vector],
+    order: Vector,
+    curvatures: Vector,
+    l1: Vector,
+    l2: Vector,
+    w: Vector,
+    deficits: Vector,
+) -> None:
+    """One Newton step on each weight of `order`, in place, under the loss ½·curvature·max(deficit, 0)².
+
+    `columns` are the arrays of the signed features, as the rows of a CSR matrix.
+    """
+    pointers, rows, values = columns
+    for j in order:
+        span = range(pointers[j], pointers[j + 1])
+        descent, curvature = -l2[j] * w[j], l2[j]
+        for k in span:
+            part = curvatures[rows[k]] * values[k] * (deficits[rows[k]] > 0)
+            descent, curvature = descent + part * deficits[rows[k]], curvature + part * values[k]
+        step = _shrunk(w[j], descent, curvature, l1[j]) - w[j]
+        if step == 0:
+            continue
+        most = l2[j]  # the curvature of every row that has slack anywhere on the way
+        for k in span:
+            before = deficits[rows[k]]
+            deficits[rows[k]] = after = before - step * values[k]
+            most += curvatures[rows[k]] * values[k] * values[k] * (max(before, after) > 0)
+        moved = w[j] + step
+        if most > _OVERSHOOT * curvature:
+            moved = _shrunk(w[j], descent, most, l1[j])
+            for k in span:
+                deficits[rows[k]] -= (moved - w[j] - step) * values[k]
+        w[j] = moved
+
+
+@_compiled
+def _shrunk(weight: float, descent: float, curvature: float, l1: float) -> float:
+    """The weight that minimises a parabola about this one, plus l1 times its size."""
+    pull = curvature * weight + descent
+    return np.sign(pull) * max(abs(pull) - l1, 0.0) / curvature if curvature > 0 else weight * (l1 == 0)

@@ -62,9 +62,7 @@ def inverse(hessian: Vector, root: Callable[[], Vector] | None = None) -> Callab
 def _explicit(program: Program, curvature: Vector) -> System:
     free = np.flatnonzero(curvature)
     rows, rest = program.rows[free], program.background
-    hessian = weighted_gram(rows, curvature[free]) + np.diag(program.penalty)
-    if rest is not None:
-        hessian += rest.hessian
+    hessian = weighted_gram(rows, curvature[free]) + program.smooth_hessian
 
     def root() -> Vector:
         parts = [dense(scale_rows(rows, np.sqrt(curvature[free]))), np.diag(np.sqrt(program.penalty))]

@@ -10,17 +10,18 @@ from typing import Self
 import numpy as np
 from scipy import sparse
 
+from svm_cvx.backends.newton.program import Background
 from svm_cvx.base.arrays import Matrix, Vector, scale_rows
 from svm_cvx.base.roundoff import roundoff
 from svm_cvx.standard.form import StandardForm
 from svm_cvx.standard.points import Iterate
 
 _CLEARANCE = 1.5  # errors of v: the one that the checker allows for, and more than the one that it makes
-_CHEAP = 1e-9  # of l1: beyond this a closer bound on the errors is worth a pass
+_HARMLESS = 0.05  # of tol: the checker can scale α down for a smaller relative error, and ties then stay ties
 _NOT_ZERO = 1e-13  # of the largest term in a score; a weight at its kink with a smaller one is round-off
 
 
-def aimed(form: StandardForm, alpha: Vector | float) -> StandardForm:
+def aimed(form: StandardForm, alpha: Vector | float, tol: float) -> StandardForm:
     """With l1 lowered by the round-off in v = Σαᵢyᵢxᵢ, so that |v| ≤ l1 can be proved. Σα will do for α, roughly.
 
     That costs about as much as the round-off in the scores: a column with a large error has a small weight.
@@ -28,10 +29,10 @@ def aimed(form: StandardForm, alpha: Vector | float) -> StandardForm:
     if not form.penalty.is_sparse:
         return form
     l1, rows, share = form.penalty.l1, form.sample.rows, _CLEARANCE * roundoff(len(form.sample))
-    errors = share * np.abs(alpha).sum() * rows.extents
-    if isinstance(alpha, np.ndarray) and errors.max() > _CHEAP * l1:
+    errors, harmless = share * np.abs(alpha).sum() * rows.extents, _HARMLESS * tol * l1
+    if isinstance(alpha, np.ndarray) and errors.max() > harmless:
         errors = share * rows.magnitudes(np.abs(alpha))
-    return replace(form, penalty=replace(form.penalty, l1=l1 - np.fmin(errors, l1 / 2)))
+    return replace(form, penalty=replace(form.penalty, l1=l1 - np.fmin(errors, l1 / 2) * (errors > harmless)))
 
 
 @dataclass(frozen=True, eq=False)
@@ -69,10 +70,15 @@ class FurtherRows:
             return np.zeros(0)
         return np.clip(self.upper / alpha_size, np.median(of_terms), of_terms.sum())
 
-    def multipliers_at(self, start: Iterate) -> Vector:
+    def multipliers_at(self, start: Iterate, Z: Matrix, background: Background | None) -> Vector:
+        """`Z` has the signed rows of the terms, and then these."""
         assert start.w is not None
-        k = self.constraints
-        return np.r_[start.mu / self.units[:k], self.upper[k:] * np.sign(start.w[: len(self) - k])]
+        k, n = self.constraints, len(start.w)
+        mu = start.mu / self.units[:k]
+        if len(self) == k:
+            return mu
+        v = Z.T @ np.r_[start.alpha, mu, np.zeros(n)] - (0.0 if background is None else background.gradient[:n])
+        return np.r_[mu, np.where(start.w == 0, v / self.units[k:], self.upper[k:] * np.sign(start.w))]
 
     def read(self, w: Vector, multipliers: Vector) -> tuple[Vector, Vector]:
         """w with its exact zeros, and μ."""

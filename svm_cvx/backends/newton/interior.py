@@ -20,6 +20,7 @@ _STEPS = 60
 _GAP = 1e-10  # of Σα·unit: by then the sides of nearly all rows are clear
 _LEAST_MU = 0.1  # units, at the start; nearer to the boundary the first steps are short
 _TO_BOUNDARY = 0.995  # the share of the way that a step goes
+_SHORT = 0.1  # after a shorter predictor, the full second-order correction can throw θ far away
 _STALLED = 1e-9  # a step's length
 
 
@@ -30,8 +31,10 @@ def approach(program: Program, theta: Vector, unit: Callable[[Vector], float], r
     """
     (lower, upper), terms = program.bounds, len(program.loss.costs)
     costs, deficit = upper - lower, program.targets - program.rows @ theta
-    # A row that stands for very many would, at its full cost, swamp the others on the way.
-    path_weights = np.minimum(costs, np.median(costs))
+    # A row that stands for very many would, at its full cost, swamp the others on the way. And L1's narrow
+    # boxes would bar every long step.
+    typical = np.median(costs[:terms])
+    path_weights = np.r_[np.minimum(costs[:terms], typical), np.full(len(costs) - terms, typical)]
     mu = max(float(np.median(np.abs(deficit))), _LEAST_MU * program.unit) * path_weights / costs
     root = np.hypot(mu, deficit / 2)
     slacks = mu + np.array([root - deficit / 2, root + deficit / 2])  # s and ξ
@@ -45,7 +48,8 @@ def approach(program: Program, theta: Vector, unit: Callable[[Vector], float], r
         _, d_duals, d_slacks, length = system.step(-duals * slacks)
         reached = np.vdot(duals + length * d_duals, slacks + length * d_slacks)
         mu = (reached / gap) ** 3 * gap / (2 * path_weights.sum())
-        d_theta, d_duals, d_slacks, length = system.step(mu * path_weights - duals * slacks - d_duals * d_slacks)
+        correction = d_duals * d_slacks * min(1.0, length / _SHORT)
+        d_theta, d_duals, d_slacks, length = system.step(mu * path_weights - duals * slacks - correction)
         if not (length > _STALLED and np.isfinite(d_theta).all()):
             break
         length *= _TO_BOUNDARY
@@ -59,7 +63,7 @@ class _System:
     def __init__(self, program: Program, theta: Vector, duals: Vector, slacks: Vector) -> None:
         self.program, self.duals, self.slacks = program, duals, slacks
         self.curvature = 1 / (slacks / duals).sum(axis=0)
-        self.solve = inverse(weighted_gram(program.rows, self.curvature) + np.diag(program.penalty))
+        self.solve = inverse(weighted_gram(program.rows, self.curvature) + program.smooth_hessian)
         self.gradient = program.gradient(theta, program.bounds[0] + duals[0])
         self.shortfall = program.targets - program.rows @ theta + slacks[0] - slacks[1]
 

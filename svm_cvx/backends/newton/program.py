@@ -40,7 +40,7 @@ class Program:
     unit: float  # of the deficits
     lower: Vector = field(default_factory=lambda: np.zeros(0))
     upper: Vector = field(default_factory=lambda: np.zeros(0))
-    least_rate: Vector | float = 0.0  # of the further rows: it damps the steps of weights that nothing else holds
+    is_damped: bool = False  # whether some weights have no curvature but that of their kinks
     gram: Gram | None = None
     background: Background | None = None
     noise: float = 0.0  # in the margins, beyond the round-off of rows·θ
@@ -53,6 +53,11 @@ class Program:
     def bounds(self) -> tuple[Vector, Vector]:
         upper = self.loss.upper
         return np.r_[np.zeros(len(upper)), self.lower], np.r_[upper, self.upper]
+
+    @cached_property
+    def smooth_hessian(self) -> Vector:
+        """Of the penalty and the background."""
+        return np.diag(self.penalty) + (0.0 if self.background is None else self.background.hessian)
 
     def margins(self, theta: Vector, gamma: Vector) -> Vector:
         return self.rows @ theta if self.gram is None else self.rows @ theta + self.gram.times(gamma)
@@ -75,7 +80,7 @@ class Program:
         k = len(self.loss.costs)
         alpha, rate = self.loss.prox(t[:k], sigma[:k])
         is_free = (t[k:] > self.lower) & (t[k:] < self.upper)
-        return np.r_[alpha, np.clip(t[k:], self.lower, self.upper)], np.r_[rate, np.maximum(is_free, self.least_rate)]
+        return np.r_[alpha, np.clip(t[k:], self.lower, self.upper)], np.r_[rate, is_free]
 
 
 @dataclass(frozen=True, eq=False)

@@ -36,6 +36,7 @@ _LARGE_TERMS = 1e3  # units, in a margin; below this its round-off is too small 
 _ON_MARGIN = 4  # times the noise
 # An α is negligible if it moves no margin by more than this, and is no more than this share of the largest.
 _NEGLIGIBLE_AT_START, _NEGLIGIBLE_AT_END = 1e-11, 1e-14
+_DAMPING = 1e-9  # of a free row's curvature
 _FULL_STEP = 0.9  # a longer step has met no kink that matters
 _INEXACT = 0.1  # of the residual: the error of the Newton model, at which an early round has done enough
 _LINEAR = 1e-9  # of α: with a smaller error of the model, a step only refines the linear solve
@@ -78,6 +79,17 @@ class _Subproblem:
     def mismatch(self) -> float:
         """How far γ is from the α that it stands for."""
         return 0.0 if self.program.gram is None else float(np.abs(self.alpha - self.state.gamma).max())
+
+    @property
+    def curvature(self) -> Vector:
+        """Each row's. Where the Hessian could be singular, a kink keeps a little even when it is left behind."""
+        program, curvature = self.program, self.sigma * self.rate
+        if program.is_damped:
+            terms = len(program.loss.costs)
+            least = _DAMPING * ((curvature / program.weights)[:terms].max() or (self.sigma / program.weights)[0])
+            kinks = terms + np.flatnonzero(np.isfinite(program.upper))
+            curvature[kinks] = np.maximum(curvature[kinks], least * program.weights[kinks])
+        return curvature
 
     def _flat_step(self, gradient: Vector) -> float:
         """A priced level must go on until a row joins, however far that is; unless only round-off drives it."""
@@ -149,7 +161,7 @@ class _Method:
         for _ in range(int(self.steps_a_round)):
             self.steps_left -= 1
             self.run.count(NEWTON)
-            step = subproblem.step(self._system(subproblem.sigma * subproblem.rate))
+            step = subproblem.step(self._system(subproblem.curvature))
             if step is None or self.run.expired:
                 break
             is_early = subproblem.residual > noise and not is_last

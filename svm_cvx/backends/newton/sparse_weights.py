@@ -35,7 +35,7 @@ def solve_on_features(
     members, constrained = np.flatnonzero(w), np.unique(A.indices)
     for round_ in range(_ROUNDS):
         alpha = _first_alpha(form) if is_cold and not round_ else point.alpha
-        posed = aimed(form, point.alpha)
+        posed = aimed(form, point.alpha, run.tol)
         pressure = np.abs(X.T @ (alpha * form.signs) - A.T @ point.mu) / posed.penalty.l1
         joining = _joining(pressure, members, max(_LEAST_JOINING, int(np.count_nonzero(w))))
         if round_ and (len(joining) == 0 or run.expired):

@@ -22,7 +22,6 @@ from svm_cvx.standard.points import Iterate
 
 _GRAM_NOISE = 1e-15  # what a product with the Gram matrix adds to the round-off in a margin of one unit
 _TINY_WEIGHT = 1e-12  # of the largest, for rows of weight zero: the interior of their box would be empty
-_DAMPING = 1e-9  # of the curvature at a weight's kink: it gives a direction where l2 = 0 leaves the Hessian singular
 _BYTES_PER_ENTRY = 40  # of the Hessian, with the copies that factoring it makes
 
 
@@ -30,7 +29,7 @@ def solve_whole(form: StandardForm, start: Iterate, run: Run, is_far: bool = Fal
     """The optimum, from any start, and whether it was reached. If that `is_far`, many rows are on the wrong side."""
     if form.penalty.is_sparse and not is_narrow(form.sample):
         return solve_on_features(form, start, run, is_far, solve_whole_as_posed)
-    return solve_whole_as_posed(aimed(form, start.alpha), start, run, is_far)
+    return solve_whole_as_posed(aimed(form, start.alpha, run.tol), start, run, is_far)
 
 
 def solve_whole_as_posed(
@@ -44,7 +43,7 @@ def solve_whole_as_posed(
     if len(further):
         Z = stack_rows([Z, further.rows if sparse.issparse(Z) or not is_narrow(form.sample) else dense(further.rows)])
     targets, levels = np.r_[form.targets, further.targets], form.offsets.levels(start.offset, start.epsilon)
-    point = RowPoint(start.w, levels, np.r_[start.alpha, further.multipliers_at(start)])
+    point = RowPoint(start.w, levels, np.r_[start.alpha, further.multipliers_at(start, Z, background)])
     if is_explicit:
         what, alternative = f"Newton's method on {Z.shape[1]:,} weights", "Give l2 a value above 0."
         require_memory(_BYTES_PER_ENTRY * Z.shape[1] ** 2 * (l2 == 0), what, alternative, UnsupportedError)
@@ -106,7 +105,7 @@ class _Solver:
             unit=unit,
             lower=further.lower,
             upper=further.upper,
-            least_rate=_DAMPING * np.isfinite(further.upper) * (self.l2 == 0),
+            is_damped=self.l2 == 0 and self.background is None,
             gram=representation.gram,
             background=self.background,
             noise=0.0 if representation.gram is None else _GRAM_NOISE * unit,

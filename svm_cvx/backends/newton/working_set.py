@@ -19,6 +19,7 @@ import numpy as np
 from svm_cvx.backends.newton.further_rows import aimed
 from svm_cvx.backends.newton.locate import deficits_at, locate, subsample
 from svm_cvx.backends.newton.outsiders import Outsiders, Sums, outsiders_for
+from svm_cvx.backends.newton.program import Background
 from svm_cvx.backends.newton.representation import is_narrow
 from svm_cvx.backends.newton.whole import solve_whole, solve_whole_as_posed
 from svm_cvx.base.arrays import Indices, Matrix, Vector, smallest, stack_rows
@@ -39,6 +40,11 @@ _SPARE = 32  # rows that may join from any block, beyond its quota
 _NEARNESS = 0.01  # in units: rows placed nearer to the margin than this are ranked by their violation alone
 _ROUNDS = 40  # the quota doubles in each
 _MANY = 10  # new rows, after which the last optimum is a far start
+# Each lasts until no row joins. It is the pull, over l1, on a weight that has moved a score by a unit. A linear
+# program's optimum is that of a weak enough tether too, so the solve without one has little left to do.
+_TETHERS = (0.3, 1e-4)
+_DRAG = 0.01  # the same for a curved loss, whose tether follows the point and so need never be taken away
+_ONE_ROW = 0.01  # of a row's own pull, which stands in for an l1 that is less
 _STILL, _STALLED = (
     1e-9,
     1e-6,
@@ -176,6 +182,9 @@ class _WorkingSet:
         self.alpha, self.mu = np.zeros(len(members)), np.zeros(len(form.constraints))
         self.shares = np.array(self.outsiders.shares)
         self.proposal: Iterate | None = None
+        # Without l2 a reduced problem would send the weights of rare features far away, and most rows with them.
+        is_loose = self.outsiders.is_exact and not form.penalty.is_strongly_convex
+        self.tethers = list(_TETHERS) if is_loose else []
 
     def solve(self) -> Iterate:
         rows, outsiders = self.form.sample.rows, self.outsiders
@@ -184,7 +193,9 @@ class _WorkingSet:
             joined, sums = self._grow(plan)
             is_still = outsiders.is_exact or moved < _STILL or 0 < last_moved < moved < _STALLED
             if round_ and not joined and is_still:
-                break
+                if not self.tethers:
+                    break
+                self.tethers.pop(0)
             before = self.theta
             failures += not self._solve_reduced(sums, joined)
             moved, last_moved = float(np.r_[rows.extents, 1, 1] @ np.abs(self.theta - before)) / outsiders.unit, moved
@@ -235,18 +246,21 @@ class _WorkingSet:
 
     def _solve_reduced(self, sums: Sums, joined: int) -> bool:
         """On the members, merged, and what stands in for the rest. Returns whether it converged."""
-        form, outsiders = (
-            aimed(self.form, float(self.alpha.sum() + sums.masses @ self.outsiders.shares)),
-            self.outsiders,
-        )
+        outsiders = self.outsiders
+        form = aimed(self.form, float(self.alpha.sum() + sums.masses @ outsiders.shares), self.run.tol)
         merged = Merged.of(form.on_rows(self.X, form.sample.terms.take(self.members)))
         X, terms, kinds = outsiders.as_rows(sums)
         reduced = form.on_rows(stack_rows([self.X[merged.rows.leaders], X]), merged.terms + terms)
         background = outsiders.as_background(sums, self.theta, X.shape[1] + form.offsets.count)
         alpha = np.r_[merged.merge(self.alpha), (sums.masses * outsiders.shares)[kinds]]
         start, is_far = _iterate(self.theta, alpha, self.mu), joined > _MANY
+        if self.tethers:
+            background = self._tether(self.reference, self.tethers[0])
+            start, is_far = _iterate(self.reference, alpha, self.mu), True
+        elif background is not None and not form.penalty.is_strongly_convex:  # or w would drift among equal optima
+            background = replace(background, hessian=background.hessian + self._tether(self.theta, _DRAG).hessian)
         if self.propose and joined and not self.run.expired:
-            start, is_far = self.propose(reduced), False
+            start, is_far = self.propose(reduced), bool(self.tethers)
             self._adopt(start, merged, terms, kinds)
             self.proposal = self._whole(self.reference)
             if not outsiders.is_exact:  # later sets have a background, which another back end would not see
@@ -254,6 +268,13 @@ class _WorkingSet:
         result, converged = solve_whole_as_posed(reduced, start, self.run, is_far, background)
         self._adopt(result, merged, terms, kinds)
         return converged
+
+    def _tether(self, centre: Vector, pull: float) -> Background:
+        """A quadratic term that draws each weight to the centre."""
+        form, unit, extents = self.form, self.outsiders.unit, self.form.sample.rows.extents
+        slopes = np.maximum(form.penalty.l1, _ONE_ROW * unit * form.loss.in_units(unit).unit * extents)
+        stiffness = np.pad(pull * slopes * extents / unit, (0, form.offsets.count))
+        return Background(centre[: len(stiffness)], np.zeros(len(stiffness)), np.diag(stiffness))
 
     def _adopt(self, point: Iterate, merged: Merged, stand_ins: Terms, kinds: Indices) -> None:
         of_members, of_stand_ins = np.split(point.alpha, [len(merged.terms)])
