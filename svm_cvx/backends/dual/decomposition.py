@@ -31,6 +31,8 @@ _ONE_MOVES_IN, _SPARE = 6, 100
 _TRUSTED_GAP = 1e-10  # for a smaller goal, scores are summed afresh rather than updated
 _INTERIM = 30  # the gap falls by this before the rows set aside are looked at again
 _CATCH_UP_ROWS = 8192  # between looks at the clock
+_FEW_FREE = 30
+_CROWDED = 0.5  # of a block: as many free rows as it keeps from the last
 _GRACE = 0.3  # seconds by which the last check may overrun a time limit
 
 
@@ -62,7 +64,8 @@ class Decomposition:
         self.form, self.loss, self.offsets = form, merged.loss, form.offsets
         most = max(2, math.isqrt(int(run.cache_bytes / _BYTES_PER_ENTRY)))
         # Once this few rows are active their whole Gram matrix is kept.
-        self.held = min(_BLOCK + _HELD_PER_FEATURE * entries(form.sample.X) // form.sample.X.shape[0], _HELD, most)
+        self.most_held = min(_HELD, most)
+        self.held = min(_BLOCK + _HELD_PER_FEATURE * entries(form.sample.X) // form.sample.X.shape[0], self.most_held)
         self.block, self.run = min(_BLOCK, most), run
         self.scores, self.levels = np.zeros(len(rows)), np.zeros(self.offsets.count)
         run.count(SMO_NAME, 0)
@@ -168,12 +171,15 @@ class _Active:
     """The rows still in play, packed together."""
 
     def __init__(self, method: Decomposition, rows: Indices) -> None:
-        self.method, self.rows, self.is_held = method, rows, len(rows) <= method.held
+        self.method, self.rows = method, rows
         self.embedding = method.embedding if len(rows) == len(method.y) else method.embedding.take(rows)
         self.y, self.alpha, self.scores = method.y[rows], method.alpha[rows], method.scores[rows]
         self.targets, self.loss = method.targets[rows], method.loss.take(rows)
-        self.effort = _ON_HELD if self.is_held else _ON_BLOCK
         self.upper = self.loss.upper
+        # Free rows that do not fit one block would zigzag between blocks.
+        is_crowded = np.count_nonzero((self.alpha > 0) & (self.alpha < self.upper)) > _CROWDED * method.block
+        self.is_held = len(rows) <= (method.most_held if is_crowded else method.held)
+        self.effort = _ON_HELD if self.is_held else _ON_BLOCK
         # The dual is held in α times the direction of its level. That is αy, unless there is only an ε.
         self.directions, groups = method.offsets.directions(self.y), method.offsets.groups(self.y)
         self.flips = self.directions * self.y
@@ -215,8 +221,13 @@ class _Active:
         low, high = falling.min(initial=np.inf), rising.max(initial=-np.inf)
         if len(levels) == 0:
             return -max(high, -low, 0.0), max(high, -low, 0.0)
-        if (free := rising == falling).any():
-            levels[k] = np.average(rising[free], weights=self.alpha[group][free])
+        free, alpha = rising == falling, self.alpha[group]
+        if self.method.offsets.is_priced and free.sum() < _FEW_FREE and low < high < np.inf:
+            # From a random start a few free rows say nothing. As many rows should ask for an α as have one.
+            share = alpha.sum() / self.upper[group].sum()
+            levels[k] = np.quantile(self.gradient[group], 1 - share if self.directions[group][0] > 0 else share)
+        elif free.any():
+            levels[k] = np.average(rising[free], weights=alpha[free])
         elif ends := [end for end in (low, high) if np.isfinite(end)]:
             levels[k] = np.mean(ends)
         self.rising[group] -= levels[k]
