@@ -38,7 +38,8 @@ class Terms:
 
     def deficits(self, scores: Vector, epsilon: float = 0.0) -> Vector:
         """How far each margin yᵢf(xᵢ) falls short of its target, less ε."""
-        deficits = self.targets - self.signs * scores
+        margins = self.signs * scores
+        deficits = np.subtract(self.targets, margins, out=margins)
         return deficits - epsilon if epsilon else deficits
 
 
@@ -50,6 +51,11 @@ def multiplicity(X: Matrix, terms: Terms) -> int:
 def by_row(values: Vector, multiplicity: int) -> Vector:
     """The sum over each row's terms."""
     return sum((values[k::multiplicity] for k in range(1, multiplicity)), values[::multiplicity])
+
+
+def by_term(values: Vector, multiplicity: int) -> Vector:
+    """Each row's value, for each of its terms. `repeat` takes several times as long."""
+    return np.column_stack([values] * multiplicity).ravel()
 
 
 @dataclass(frozen=True, eq=False)
@@ -69,7 +75,7 @@ class Repeated:
         return Repeated(self.X, self.times, not self.is_transposed)
 
     def __matmul__(self, values: Vector) -> Vector:
-        return self.X.T @ by_row(values, self.times) if self.is_transposed else (self.X @ values).repeat(self.times)
+        return self.X.T @ by_row(values, self.times) if self.is_transposed else by_term(self.X @ values, self.times)
 
     def __abs__(self) -> "Repeated":
         return Repeated(abs(self.X), self.times, self.is_transposed)

@@ -6,7 +6,7 @@ from typing import Any, Self
 
 import numpy as np
 
-from svm_cvx.base.arrays import Indices, Vector, read_only
+from svm_cvx.base.arrays import Indices, Vector, read_only, tiles
 from svm_cvx.base.extended import exact_sum
 from svm_cvx.data import validation
 from svm_cvx.data.terms import Terms, by_row
@@ -19,6 +19,7 @@ from svm_cvx.standard.form import StandardForm
 from svm_cvx.standard.points import Point
 from svm_cvx.standard.sample import Sample
 
+_AT_ONCE = 2**13  # targets, so that the temporary arrays of an exact sum stay in the cache
 _PROBES = 1000  # targets, whose spread stands for that of all
 
 CONDITIONS = {"stationarity": "w = Σαᵢxᵢ", "balance": "Σαᵢ = 0"}
@@ -37,7 +38,7 @@ class RegressionSolution(Solution):
     @cached_property
     def beta(self) -> Vector:
         """The multiplier of ξ ≥ 0 on the side that the row lies on."""
-        alpha = _by_term(self._form, self.alpha)
+        alpha = _split(self._form, self.alpha)
         return read_only(self._form.loss_of().beta(alpha)[_active_terms(alpha, self._deficits)])
 
     @cached_property
@@ -75,10 +76,10 @@ class Regression(Formulation):
         sample = Sample.of(X, kernel)
         y, s = validation.targets(y, len(sample)), validation.some_weights(sample_weight, len(sample))
         signs = np.tile(np.array([1, -1], np.int8), len(y))
-        targets, errors = signs * y.repeat(2), None
+        targets, errors = np.column_stack([y, -y]).ravel(), None
         if epsilon := parameters.get("epsilon"):
-            exact = exact_sum(targets, -epsilon)
-            targets, errors = exact.head, np.abs(exact.tail)
+            exact = [exact_sum(targets[span], -epsilon) for span in tiles(len(targets), _AT_ONCE)]
+            targets, errors = targets - epsilon, np.concatenate([np.abs(part.tail) for part in exact])
         tau = parameters.get("quantile")
         shares = (1.0, 1.0) if tau is None else (tau, 1 - tau)  # of a row's weight, for lying above f and below
         is_uniform = sample_weight is None and shares == (1, 1)
@@ -106,7 +107,7 @@ class Regression(Formulation):
         if point.alpha is None:
             return point
         alpha = validation.vector(point.alpha, "alpha", len(self.targets))
-        return replace(point, alpha=_by_term(self.standard_form, alpha))
+        return replace(point, alpha=_split(self.standard_form, alpha))
 
     def standard_slacks(self, point: Point, xi: Vector | None, beta: Vector | None) -> tuple[Any, Any]:
         """They belong to the side that the row lies on. The other side gets what suits it."""
@@ -129,7 +130,7 @@ class Regression(Formulation):
         return super().why_constant(solution)
 
 
-def _by_term(form: StandardForm, alpha: Vector) -> Vector:
+def _split(form: StandardForm, alpha: Vector) -> Vector:
     """α⁺ and α⁻."""
     return np.maximum(form.signs * alpha.repeat(2), 0)
 

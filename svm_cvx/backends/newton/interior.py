@@ -17,17 +17,17 @@ from svm_cvx.base.arrays import Vector, weighted_gram
 from svm_cvx.base.run import Run
 
 _STEPS = 60
-_GAP = 1e-10  # of Σα·unit: by then the sides of nearly all rows are clear
+_LEAST_UNIT = 1e-10  # of the first: where the optimum is θ = 0, the unit falls with the gap
 _LEAST_MU = 0.1  # units, at the start; nearer to the boundary the first steps are short
 _TO_BOUNDARY = 0.995  # the share of the way that a step goes
 _SHORT = 0.1  # after a shorter predictor, the full second-order correction can throw θ far away
 _STALLED = 1e-9  # a step's length
 
 
-def approach(program: Program, theta: Vector, unit: Callable[[Vector], float], run: Run) -> State:
+def approach(program: Program, theta: Vector, goal: float, unit: Callable[[Vector], float], run: Run) -> State:
     """A point near the optimum of an explicit program in which every α has a box, of some width.
 
-    `unit` gives that of the deficits near a θ.
+    It ends at a gap of `goal`·unit·Σα, where `unit` gives that of the deficits near a θ.
     """
     (lower, upper), terms = program.bounds, len(program.loss.costs)
     costs, deficit = upper - lower, program.targets - program.rows @ theta
@@ -41,7 +41,7 @@ def approach(program: Program, theta: Vector, unit: Callable[[Vector], float], r
     duals = mu * costs / slacks  # α, from its lower bound, and β
     for _ in range(_STEPS):
         gap = float(np.vdot(duals, slacks))
-        if not gap > _GAP * max(unit(theta), _GAP * program.unit) * duals[0, :terms].sum() or run.expired:
+        if not gap > goal * max(unit(theta), _LEAST_UNIT * program.unit) * duals[0, :terms].sum() or run.expired:
             break
         run.count(NEWTON)
         system = _System(program, theta, duals, slacks)

@@ -22,6 +22,7 @@ from svm_cvx.standard.points import Iterate
 
 _GRAM_NOISE = 1e-15  # what a product with the Gram matrix adds to the round-off in a margin of one unit
 _TINY_WEIGHT = 1e-12  # of the largest, for rows of weight zero: the interior of their box would be empty
+_ROUGH, _CLOSE = 1e-3, 1e-10  # gaps of the interior-point method; by the second the sides of nearly all rows are clear
 _BYTES_PER_ENTRY = 40  # of the Hessian, with the copies that factoring it makes
 
 
@@ -33,9 +34,14 @@ def solve_whole(form: StandardForm, start: Iterate, run: Run, is_far: bool = Fal
 
 
 def solve_whole_as_posed(
-    form: StandardForm, start: Iterate, run: Run, is_far: bool, background: Background | None = None
+    form: StandardForm,
+    start: Iterate,
+    run: Run,
+    is_far: bool,
+    background: Background | None = None,
+    is_pilot: bool = False,
 ) -> tuple[Iterate, bool]:
-    """With all features, and the penalty as it is. A `background` is over (w, offset)."""
+    """With all features, and the penalty as it is. A `background` is over (w, offset). A pilot may be rough."""
     assert start.w is not None
     m, l2, further = len(form.sample), form.penalty.l2, FurtherRows.of(form)
     is_explicit = background is not None or is_narrow(form.sample) or not form.penalty.is_strongly_convex
@@ -47,7 +53,7 @@ def solve_whole_as_posed(
     if is_explicit:
         what, alternative = f"Newton's method on {Z.shape[1]:,} weights", "Give l2 a value above 0."
         require_memory(_BYTES_PER_ENTRY * Z.shape[1] ** 2 * (l2 == 0), what, alternative, UnsupportedError)
-        point = _Solver(form, further, l2, run, background, is_far).in_features(Z, targets, point)
+        point = _Solver(form, further, l2, run, background, is_far, is_pilot).in_features(Z, targets, point)
     else:  # in units of w that make its penalty ½‖w‖², as a Gram matrix needs
         root, solver = math.sqrt(l2), _Solver(form, further, 1.0, run, None, is_far)
         Z = Z if l2 == 1 else Z / root
@@ -66,6 +72,7 @@ class _Solver:
     run: Run
     background: Background | None
     is_far: bool
+    is_pilot: bool = False
 
     def in_features(self, Z: Matrix, targets: Vector, start: RowPoint, most_steps: float = math.inf) -> RowPoint:
         return self.solve(in_features(Z), targets, start, most_steps)
@@ -79,10 +86,12 @@ class _Solver:
         state = State(theta, alpha, alpha)
         if is_approached := self._suits_interior_point(program) and (self.is_far or not alpha.any()):
             weights = np.maximum(self.form.weights, _TINY_WEIGHT * program.weights[: len(self.form.weights)])
-            state = approach(replace(program, loss=self.form.loss.weighted(weights)), theta, self._unit, self.run)
-            if (unit := self._unit(state.theta)) != program.unit:
-                program = replace(program, unit=unit)
-        state, converged = minimise(program, state, self.run, is_approached, most_steps)
+            boxed, gap = replace(program, loss=self.form.loss.weighted(weights)), _ROUGH if self.is_pilot else _CLOSE
+            state = approach(boxed, theta, gap, self._unit, self.run)
+            program = replace(program, unit=self._unit(state.theta))
+        converged = False
+        if not (self.is_pilot and is_approached):
+            state, converged = minimise(program, state, self.run, is_approached, most_steps)
         w = representation.w_of(state.theta[:features], state.gamma)
         return RowPoint(w, state.theta[features:], state.alpha, converged)
 

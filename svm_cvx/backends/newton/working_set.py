@@ -80,7 +80,7 @@ def _working_set(form: StandardForm, run: Run, start: Iterate | None, propose: P
         theta, known = np.zeros(n + 2), 0
     else:  # smoothing cannot begin before the size of the deficits is known
         smaller, rows = subsample(form, size if can_smooth else 2 * size)
-        pilot, _ = solve_whole(smaller, Iterate.zero(smaller), run)
+        pilot, _ = solve_whole_as_posed(smaller, Iterate.zero(smaller), run, True, is_pilot=can_smooth)
         theta, known, members = _theta(pilot), len(rows), rows[pilot.alpha > 0]
     unit = _typical_deficit(form, theta)
     if can_smooth:

@@ -157,4 +157,6 @@ class Loss(ABC):
 
 def ramp(deficit: Vector, width: float) -> Vector:
     """From 0 to 1, over `width` about the margin."""
-    return np.minimum(np.maximum(deficit / width + 0.5, 0), 1)
+    shares = deficit * (1 / width)
+    shares += 0.5
+    return shares.clip(0, 1, out=shares)
