@@ -20,20 +20,16 @@ class Problem:
 
     def primal(self) -> sc.Formulation:
         settings = dict(self.settings)
-        X, y, constraints = (
-            np.array(settings.pop("X"), dtype=float),
-            settings.pop("y"),
-            settings.pop("constraints", []),
-        )
+        X, constraints = np.array(settings.pop("X"), dtype=float), settings.pop("constraints", [])
+        builder = settings.pop("builder", "soft_margin_primal")
         if "gamma" in settings:
             settings["kernel"] = sc.RBF(settings.pop("gamma"))
         if "degree" in settings:
             settings["kernel"] = sc.Polynomial(settings.pop("degree"), 1, 1)
         if settings.get("C") == math.inf:
             del settings["C"]
-            form = sc.hard_margin_primal(X, y, **settings)
-        else:
-            form = sc.soft_margin_primal(X, y, **settings)
+            builder = "hard_margin_primal"
+        form = getattr(sc, builder)(X, **settings)
         if not constraints:
             return form
         return form.subject_to(lambda v: [np.array(each["a"]) @ v["w"] <= each["h"] for each in constraints])

@@ -10,14 +10,16 @@ from matplotlib.lines import Line2D
 
 from svm_cvx.analysis.comparison import Comparison, Trial
 from svm_cvx.analysis.support_sets import analyze_support
-from svm_cvx.base.arrays import dense
+from svm_cvx.base.arrays import Vector, dense
 from svm_cvx.base.errors import InputError
-from svm_cvx.solution import Solution, credit
+from svm_cvx.solution import Solution, credit, is_classifier, require_classifier
 from svm_cvx.theory.risk import bounds_by_rho
 
 __all__ = ["plot_bound", "plot_boundary", "plot_comparison", "plot_margins", "plot_path"]
 
 _CLASS_COLOURS = ("#0072B2", "#D55E00")
+_GRID = 250  # points along an axis
+_NAMED_WEIGHTS = 10  # as many as there are colours
 _RINGS: dict[str, dict[str, Any]] = {
     "marginal support vector": {"marker": "o", "edgecolors": "black"},
     "marginal, in some optima only": {"marker": "o", "edgecolors": "black", "linestyle": ":"},
@@ -26,37 +28,77 @@ _RINGS: dict[str, dict[str, Any]] = {
 
 
 def plot_boundary(solution: Solution, *, ax: Axes | None = None) -> Axes:
-    """The rows, f = 0, the margins f = ±1, and the kinds of support vector, for two features."""
+    """The rows, f = 0, the margins and the kinds of support vector, for two features.
+
+    For a regression it is the tube: over the one feature, or with more of them, over the prediction.
+    """
+    if solution.classes is None:
+        return _plot_tube(solution, ax)
     sample = solution.formulation.sample
     if sample.X.shape[1] != 2 or sample.kernel == "precomputed":
-        raise InputError("A boundary can be drawn for two features only. Use plot_margins instead.")
+        raise InputError("A boundary can be drawn for two features only. For a classifier, use plot_margins.")
     ax, X = _axes(ax), np.asarray(dense(sample.X))
-    pad = 0.15 * np.where(np.ptp(X, axis=0) > 0, np.ptp(X, axis=0), 1)
-    grid = np.meshgrid(*np.linspace(X.min(axis=0) - pad, X.max(axis=0) + pad, 250).T)
-    scores = solution.decision_function(np.reshape(grid, (2, -1)).T).reshape(250, 250)
+    seen = X
+    if solution.w is not None and (radius := getattr(solution, "radius", None)) is not None:
+        seen = np.vstack([X, solution.w - radius, solution.w + radius])
+        ax.set_aspect("equal")
+    pad = 0.15 * np.where(np.ptp(seen, axis=0) > 0, np.ptp(seen, axis=0), 1)
+    grid = np.meshgrid(*np.linspace(seen.min(axis=0) - pad, seen.max(axis=0) + pad, _GRID).T)
+    scores = solution.decision_function(np.reshape(grid, (2, -1)).T).reshape(_GRID, _GRID)
     ax.contourf(*grid, scores, [-1e300, 0, 1e300], colors=_CLASS_COLOURS, alpha=0.07)
-    ax.contour(*grid, scores, [-1, 0, 1], colors="black", linestyles=["--", "-", "--"], linewidths=[0.8, 1.5, 0.8])
+    ax.contour(*grid, scores, [0], colors="black", linewidths=1.5)
+    lines = [Line2D([], [], color="k", label="f = 0")]
+    if is_classifier(solution):
+        signs, names = sample.terms.signs, [f"class {_literal(label)}" for label in solution.classes]
+        if (target := _target(solution)) > 0:
+            ax.contour(*grid, scores, [-target, target], colors="black", linestyles="--", linewidths=0.8)
+            lines.append(Line2D([], [], color="k", linestyle="--", label=f"f = ±{target:.3g}"))
+    else:
+        signs, names = np.where(solution.xi > 0, -1, 1), ["outside", "inside"]
     handles: list[Any] = [
-        ax.scatter(
-            X[sample.terms.signs == sign, 0],
-            X[sample.terms.signs == sign, 1],
-            s=18,
-            color=colour,
-            label=f"class {_literal(label)}",
-            zorder=3,
-        )
-        for sign, label, colour in zip((-1, 1), solution.classes, _CLASS_COLOURS, strict=True)
+        ax.scatter(*X[signs == sign].T, s=18, color=colour, label=name, zorder=3)
+        for sign, name, colour in zip((-1, 1), names, _CLASS_COLOURS, strict=True)
     ]
+    if seen is not X:
+        handles.append(ax.scatter(*seen[-2:].mean(axis=0), s=80, color="black", marker="+", label="centre"))
+    labels = sample.feature_names or ("x₁", "x₂")
+    ax.set(xlabel=_literal(labels[0]), ylabel=_literal(labels[1]), title=solution.formulation.name)
+    _legend(ax, handles=[*handles, *_rings(ax, solution, X), *lines])
+    return ax
+
+
+def _plot_tube(solution: Any, ax: Axes | None) -> Axes:
+    ax, sample, y = _axes(ax), solution.formulation.sample, solution.formulation.y
+    if sample.X.shape[1] == 1 and sample.kernel != "precomputed":
+        x, name = np.asarray(dense(sample.X))[:, 0], _literal((sample.feature_names or ("x",))[0])
+        grid = np.linspace(x.min(), x.max(), 2 * _GRID)
+        f = solution.predict(grid[:, None])
+    else:
+        x, name = solution.predict(solution.formulation.X), "f(x)"
+        f = grid = np.array([x.min(), x.max()])
+    handles = [ax.scatter(x, y, s=18, color=_CLASS_COLOURS[0], label="rows"), *ax.plot(grid, f, "k", label="f")]
+    if (epsilon := solution.epsilon) > 0:
+        style: dict[str, Any] = {"color": _CLASS_COLOURS[1], "alpha": 0.2, "linewidth": 0}
+        handles.append(ax.fill_between(grid, f - epsilon, f + epsilon, label=f"f ± {epsilon:.3g}", **style))
+    ax.set(xlabel=name, ylabel="y", title=solution.formulation.name)
+    _legend(ax, handles=[*handles, *_rings(ax, solution, np.column_stack([x, y]))])
+    return ax
+
+
+def _rings(ax: Axes, solution: Solution, places: Vector) -> list[Any]:
+    """About the support vectors, by their kind."""
     kinds = analyze_support(solution)
     groups = (np.intersect1d(kinds.marginal, kinds.always), kinds.sometimes, kinds.outliers)
-    for (name, style), rows in zip(_RINGS.items(), groups, strict=True):
-        if len(rows):
-            handles.append(ax.scatter(X[rows, 0], X[rows, 1], s=110, facecolors="none", label=name, **style))
-    handles += [Line2D([], [], color="k", label="f = 0"), Line2D([], [], color="k", linestyle="--", label="f = ±1")]
-    names = sample.feature_names or ("x₁", "x₂")
-    ax.set(xlabel=_literal(names[0]), ylabel=_literal(names[1]), title=solution.formulation.name)
-    _legend(ax, handles=handles)
-    return ax
+    return [
+        ax.scatter(*places[rows].T, s=110, facecolors="none", label=name, **style)
+        for (name, style), rows in zip(_RINGS.items(), groups, strict=True)
+        if len(rows)
+    ]
+
+
+def _target(solution: Solution) -> float:
+    """The yf(x) of a classifier's margin."""
+    return getattr(solution, "rho", 1.0)
 
 
 def plot_comparison(comparison: Comparison, *, ax: Axes | None = None) -> Axes:
@@ -91,27 +133,59 @@ def _who(row: Trial) -> str:
 
 
 def plot_path(solutions: Sequence[Solution], *, ax: Axes | None = None) -> Axes:
-    """Against C: the shares of support vectors and of training errors, and the margin."""
-    path = sorted((s for s in solutions if s.formulation.C > 0), key=lambda s: s.formulation.C)
-    ax, Cs = _axes(ax), [s.formulation.C for s in path]
-    lines = ax.plot(Cs, [len(s.support) / len(s.alpha) for s in path], ".-", label="support vectors")
-    lines += ax.plot(Cs, [np.mean(s.functional_margins <= 0) for s in path], ".-", label="training errors")
-    right = ax.twinx()
-    lines += right.plot(Cs, [s.margin for s in path], "k--", label="margin (right)")
-    right.set(yscale="log", ylabel="margin 1/‖w‖")
-    ax.set(xscale="log", xlabel="C", ylabel="share of rows", ylim=(0, 1.02))
-    ax.legend(handles=lines, loc="upper right")
+    """Against C, or ν: the shares of support vectors and of rows that are missed, and a classifier's margin.
+
+    With an L1 penalty it is each weight instead: against C, or against l1 if that is what differs.
+    """
+    name = _varied(solutions)
+    path = sorted(
+        (s for s in solutions if getattr(s.formulation, name) > 0), key=lambda s: getattr(s.formulation, name)
+    )
+    ax, values = _axes(ax), [getattr(s.formulation, name) for s in path]
+    ax.set(xscale="linear" if name == "nu" else "log", xlabel="ν" if name == "nu" else name)
+    if any(s.formulation.l1 for s in path):
+        return _plot_weights(path, values, ax)
+    lines = ax.plot(values, [len(s.support) / len(s.alpha) for s in path], ".-", label="support vectors")
+    if all(map(is_classifier, path)):
+        lines += ax.plot(values, [np.mean(s.functional_margins <= 0) for s in path], ".-", label="training errors")
+        right = ax.twinx()
+        lines += right.plot(values, [s.margin for s in path], "k--", label="margin (right)")
+        right.set(yscale="log", ylabel="margin")
+    else:
+        lines += ax.plot(values, [np.mean(s.xi > 0) for s in path], ".-", label="rows outside")
+    ax.set(ylabel="share of rows", ylim=(0, 1.02))
+    ax.legend(handles=lines, loc="best" if name == "nu" else "upper right")
+    return ax
+
+
+def _varied(solutions: Sequence[Solution]) -> str:
+    """The first parameter that differs along a path; or else the one that `solve_path` varies."""
+    names = [name for s in solutions for name in s.formulation.parameters]
+    differing = [name for name in names if len({getattr(s.formulation, name, None) for s in solutions}) > 1]
+    return [*differing, *names, "C"][0]
+
+
+def _plot_weights(path: list[Solution], values: list[float], ax: Axes) -> Axes:
+    weights = np.array([s.w for s in path])
+    names = path[0].formulation.sample.feature_names or [f"w[{j}]" for j in range(weights.shape[1])]
+    used = np.flatnonzero(weights.any(axis=0))
+    first, others = np.split(used[np.argsort(-np.abs(weights[:, used]).sum(axis=0))], [_NAMED_WEIGHTS])
+    ax.plot(values, weights[:, others], color="lightgrey", linewidth=0.8)
+    handles = [ax.plot(values, weights[:, j], ".-", label=_literal(names[j]))[0] for j in first]
+    ax.set(ylabel="weight", title=f"{len(used):,} of {weights.shape[1]:,} weights leave 0")
+    _legend(ax, handles=handles)
     return ax
 
 
 def plot_margins(solution: Solution, *, ax: Axes | None = None) -> Axes:
     """The distribution of yf(x) in each class."""
+    require_classifier(solution, "plot_margins")
     ax, margins, signs = _axes(ax), solution.functional_margins, solution.formulation.sample.terms.signs
-    labels = [f"class {_literal(label)}" for label in solution.classes]
-    span = min(margins.min(), -0.1), max(margins.max(), 1.1)
+    labels, target = [f"class {_literal(label)}" for label in solution.classes], _target(solution)
+    span = min(margins.min(), -0.1 * target), max(margins.max(), 1.1 * target)
     ax.hist([margins[signs < 0], margins[signs > 0]], 50, range=span, stacked=True, color=_CLASS_COLOURS, label=labels)
     ax.axvline(0, color="black", label="boundary")
-    ax.axvline(1, color="black", linestyle="--", label="margin")
+    ax.axvline(target, color="black", linestyle="--", label="margin")
     ax.set(xlabel="yf(x)", ylabel="rows")
     ax.legend()
     return ax

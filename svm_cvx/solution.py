@@ -259,8 +259,12 @@ def predictor_of(solution: Solution) -> Predictor:
     return solution._predictor  # noqa: SLF001
 
 
+def is_classifier(solution: Solution) -> bool:
+    return solution._predictor_type is Classifier  # noqa: SLF001
+
+
 def require_classifier(solution: Solution, what: str) -> None:
-    if solution._predictor_type is not Classifier:  # noqa: SLF001
+    if not is_classifier(solution):
         raise UnsupportedError(
             f"{what} is about classification, and this is a solution of {solution.formulation.title}."
         )

@@ -7,6 +7,8 @@ import svm_cvx as sc
 from benchmarks.stress.cases import Case
 from benchmarks.stress.constraints import Constraints
 from benchmarks.stress.exact import Exact, decimals
+from benchmarks.stress.family_cases import FamilyCase
+from benchmarks.stress.family_judge import judge_family_certificate
 from problems import catalogue
 from tests.helpers import BACKENDS, close
 
@@ -22,6 +24,8 @@ def can_do(backend, problem):
     return not (
         (backend in ("newton", "bcd") and has_kernel)
         or (backend in ("smo", "bcd") and "constraints" in settings)
+        or (backend == "smo" and "l1" in settings)
+        or (backend == "bcd" and "l1" in settings and settings.get("p") != 2)
         or (backend == "osqp" and settings.get("p", 1) not in (1, 2))
     )
 
@@ -51,10 +55,12 @@ def test_answers_are_exact(problem, side, backend):
     assert solution.status == "optimal"
     assert backend in ("auto", solution.backend)
     assert solution.objective == expected_objective(problem, 1e-9)
-    for name in {"w", "b", "b_interval", "alpha", "xi", "multipliers"} & set(answer):
+    for name in {"w", "b", "b_interval", "alpha", "xi", "multipliers", "rho", "epsilon", "radius"} & set(answer):
         assert np.array(getattr(solution, name)).tolist() == close(answer[name]), name
     if "alpha" in answer:
         assert solution.support.tolist() == np.flatnonzero(answer["alpha"]).tolist()
+    if "l1" in problem.settings and "w" in answer:
+        assert np.flatnonzero(solution.w).tolist() == np.flatnonzero(answer["w"]).tolist()
 
 
 @pytest.mark.parametrize(("problem", "side", "backend"), grid(p for p in SOLVABLE if p.well_scaled))
@@ -63,7 +69,7 @@ def test_raw_back_ends_reach_the_optimum_unaided(problem, side, backend):
     assert solution.objective == expected_objective(problem, 1e-6)
     assert "polish" not in [step.name for step in solution.steps]
     if "w" in problem.answer:
-        assert solution.w == pytest.approx(problem.answer["w"], abs=np.sqrt(2e-6 * solution.objective))
+        assert solution.w == pytest.approx(problem.answer["w"], abs=np.sqrt(2e-6 * abs(solution.objective)))
 
 
 @pytest.mark.parametrize(("problem", "side", "backend"), grid(p for p in catalogue() if "error" in p.answer))
@@ -99,10 +105,17 @@ def test_the_objective_is_bracketed_in_decimals(problem):
     form, own = problem.primal(), None
     if rows := problem.settings.get("constraints"):
         own = Constraints(np.array([row["a"] for row in rows]), np.array([row["h"] for row in rows]))
-    exact = Exact(Case(form.X, form.y, form.sample_weight, form.C, form.p, form.kernel, form.fit_intercept, own))
-    solution = form.solve()
-    bracket = exact.bracket(solution)
-    assert -1e-25 <= bracket.gap <= solution.report.gap
-    assert [float(bracket.dual), float(bracket.primal)] == [expected_objective(problem, 1e-9)] * 2
+    data = form.X, form.y, form.sample_weight, 1.0 if form.C is None else form.C, form.p, form.kernel
+    solution, settings, stretch = form.solve(), problem.settings, 1
+    if "builder" in settings or "l1" in settings:
+        named = {name: value for name, value in form.parameters.items() if name in ("nu", "epsilon", "quantile")}
+        builder, penalty = settings.get("builder", "soft_margin_primal"), {"l1": form.l1, "l2": form.l2}
+        exact = Exact(FamilyCase(*data, form.fit_intercept, own, builder=builder, penalty=penalty, **named))
+        primal, dual, unit = judge_family_certificate(exact, solution)
+    else:
+        bracket = (exact := Exact(Case(*data, form.fit_intercept, own))).bracket(solution)
+        primal, dual, unit, stretch = bracket.primal, bracket.dual, bracket.primal, bracket.stretch
+    assert -1e-25 * float(unit) <= float(primal - dual) <= solution.report.gap * float(unit)
+    assert [float(dual), float(primal)] == [expected_objective(problem, 1e-9)] * 2
     if own:  # or P would bound nothing
-        assert not any(exact.violations(bracket.stretch * decimals(solution.w)))
+        assert not any(exact.violations(stretch * decimals(solution.w)))

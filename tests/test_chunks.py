@@ -88,3 +88,24 @@ def test_a_nan_in_a_late_chunk_is_named():
     spoiled[29_000, 2] = np.nan
     with pytest.raises(sc.InputError, match="NaN at row 29000, column 2"):
         sc.soft_margin_primal(da.from_array(spoiled, chunks=UNEVEN), y).solve()
+
+
+TARGETS = 1000 * (X[:, 0] + np.sin(7 * X[:, 1]))
+FAMILY = {
+    "svr": lambda rows: sc.svr(rows, TARGETS, C=10, epsilon=100, sample_weight=np.arange(len(y)) % 3),
+    "squared svr": lambda rows: sc.svr(rows, TARGETS, p=2),
+    "nu_svr": lambda rows: sc.nu_svr(rows, TARGETS),
+    "quantile": lambda rows: sc.quantile_regression(rows, TARGETS, quantile=0.9),
+    "nu_svc": lambda rows: sc.nu_svc(rows, y),
+    "one_class": lambda rows: sc.one_class(rows, nu=0.1),
+    "svdd": lambda rows: sc.svdd(rows, nu=0.1),
+    "l1": lambda rows: sc.soft_margin_primal(rows, y, l1=200, l2=0),
+}
+
+
+@pytest.mark.parametrize("name", FAMILY)
+def test_the_family_works_on_chunks(streamed, name):
+    solution, in_memory = FAMILY[name](streamed).solve(), FAMILY[name](X).solve()
+    assert [step.name for step in solution.steps] == ["locate", "newton", "check"]
+    assert sc.cross_check(solution, in_memory).ok
+    assert solution.decision_function(streamed) == close(in_memory.decision_function(X))

@@ -12,7 +12,7 @@ from sklearn.datasets import dump_svmlight_file
 
 import svm_cvx as sc
 from svm_cvx.cli import main
-from svm_cvx.io import load_model
+from svm_cvx.io import load_model, save_model
 from tests.helpers import blobs, close
 
 X, y = blobs(60, 3)
@@ -202,3 +202,12 @@ def test_a_legacy_console_is_served_and_left_as_it_was(run, monkeypatch, command
         main(command.split())
     assert expected in console.buffer.getvalue()
     assert (console.encoding, console.errors, warnings.showwarning, warnings.filters) == ("cp1252", "strict", *before)
+
+
+def test_a_regression_predicts_values_and_check_says_that_it_is_no_classifier(run, capsys):
+    solution = sc.svr(X, 10 * X[:, 0]).solve()
+    save_model(solution, "svr.npz")
+    assert main(["predict", "svr.npz", "rows.svm"]) == 0
+    assert [float(line) for line in capsys.readouterr().out.split()] == close(solution.predict(X))
+    assert main(["check", "svr.npz", "rows.svm"]) != 0
+    assert "check_kkt" in capsys.readouterr().err

@@ -24,12 +24,22 @@ FIXTURES = Path(__file__).parent / "fixtures"
 X, y = blobs(60, 3)
 X[50:] = X[:10]
 FOUR = np.array([7, 2, 5, -1])[np.arange(60) % 4]
+TARGETS = X @ [3, 0, -1] + y
 NEW = blobs(300, 3, seed=1)[0]
 MODELS = {
     "linear": lambda: sc.soft_margin_primal(X, y).solve(),
     "sparse rbf": lambda: sc.soft_margin_dual(sparse.csr_array(X), y > 0, kernel=sc.RBF(0.5)).solve(),
     "scaled poly": lambda: make_pipeline(StandardScaler(), SVC(kernel="poly")).fit(X + 1, np.where(y > 0, "é", "=a")),
     "four classes": lambda: SVC().fit(X, FOUR),
+    "nu-svc": lambda: sc.nu_svc(X, y, kernel=sc.RBF(0.5)).solve(),
+    "l1": lambda: sc.soft_margin_primal(X, y, l1=5, l2=0).solve(),
+    "svr": lambda: sc.svr(X, TARGETS).solve(),
+    "nu-svr": lambda: sc.nu_svr(sparse.csr_array(X), TARGETS, kernel=sc.RBF(0.5)).solve(),
+    "quantile": lambda: sc.quantile_regression(X, TARGETS, kernel=sc.Polynomial(2, 1, 1)).solve(),
+    "one-class": lambda: sc.one_class(X + 2, nu=0.2).solve(),
+    "rbf ball": lambda: sc.svdd(X, nu=0.2, kernel=sc.RBF(0.5)).solve(),
+    "ball": lambda: sc.svdd(X, nu=0.2).solve(),
+    "poly ball": lambda: sc.svdd(X, nu=0.2, kernel=sc.Polynomial(2, 1, 1)).solve(),
     "hard": lambda: SVC(C=np.inf, gamma=5).fit(X, y),
 }
 
@@ -136,6 +146,46 @@ def test_libsvm_reads_our_models(model, labels, path, svmutil):
         assert scores[:, 0] == close(ours, 1e-12)
     untied = np.full(300, True) if ours.ndim == 1 else np.diff(np.sort(ours.round()))[:, -1] > 0
     assert np.array_equal(predicted[untied], model.predict(NEW)[untied])
+
+
+@pytest.mark.parametrize(
+    ("name", "svm_type"),
+    {
+        "nu-svc": "nu_svc",
+        "l1": "c_svc",
+        "svr": "epsilon_svr",
+        "nu-svr": "nu_svr",
+        "quantile": "epsilon_svr",
+        "one-class": "one_class",
+        "rbf ball": "one_class",
+    }.items(),
+)
+def test_libsvm_reads_the_family(name, svm_type, path, svmutil):
+    write_libsvm_model(solution := MODELS[name](), path)
+    predicted, scores = libsvm_predictions(svmutil, path)
+    assert path.read_text().startswith(f"svm_type {svm_type}\n")
+    assert scores[:, 0] == close(solution.decision_function(NEW), 1e-12)
+    assert predicted == close(solution.predict(NEW), 1e-12)
+
+
+def test_libsvm_has_no_ball(path):
+    with pytest.raises(sc.UnsupportedError, match="no ball"):
+        write_libsvm_model(MODELS["ball"](), path)
+
+
+@pytest.mark.parametrize("kernel", [0, 1, 2])
+@pytest.mark.parametrize("options", ["-s 1", "-s 2", "-s 2 -b 1", "-s 3 -b 1", "-s 3 -p 100", "-s 4"])
+def test_we_read_libsvms_other_types(options, kernel, path, svmutil):
+    labels = y if options == "-s 1" else TARGETS
+    svmutil.svm_save_model(str(path), svmutil.svm_train(labels.tolist(), (X + 1).tolist(), f"{options} -t {kernel} -q"))
+    predicted, _ = libsvm_predictions(svmutil, path)
+    save_model(read_libsvm_model(path), path)
+    assert load_model(path).predict(NEW) == close(predicted, 1e-12)
+
+
+def test_a_one_class_score_of_zero_is_outside_for_libsvm(path):
+    path.write_text("svm_type one_class\nkernel_type linear\nnr_class 2\ntotal_sv 1\nrho 2\nSV\n1 1:1 \n")
+    assert read_libsvm_model(path).predict([[1], [2], [3]]).tolist() == [-1, -1, 1]
 
 
 @pytest.mark.parametrize("labels", [y, (y > 0) * 1, FOUR], ids=["signs", "zero first", "four"])

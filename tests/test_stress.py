@@ -13,6 +13,8 @@ from benchmarks.stress import analyses, refusals
 from benchmarks.stress.cases import Case, case
 from benchmarks.stress.constraints import Constraints
 from benchmarks.stress.exact import Exact, Fault, decimals
+from benchmarks.stress.family_cases import MEMBERS, FamilyCase, family_case
+from benchmarks.stress.family_judge import judge_family_certificate
 from benchmarks.stress.judge import judge_certificate
 from benchmarks.stress.run import stress
 from benchmarks.stress.simplex import fractions, is_feasible
@@ -54,14 +56,45 @@ TRAPS = {
     2003724: "a repair by the median entry",
     2004823: "an outlier's score, which an error in w decides",
     3007777: "a sign constraint on a column far from the origin",
+    5000611: "a priced level that must go far before a row joins",
+    5001586: "adding the base rounds a ball's centre",
+    5001033: "rows on a tube's edge, at a large C",
+    5000787: "a tube that has closed, where α⁺ and α⁻ cancel",
+    5000006: "a kernel's α that only proves w = 0",
 }
 
 
 @pytest.mark.parametrize("seed", TRAPS, ids=TRAPS.values())
 def test_hard_cases(seed):
-    found = trial(seed)
+    found = trial(seed, family_case if seed >= 5_000_000 else case)
     assert [finding.complaint for finding in found if finding.complaint] == []
     assert found[0].outcome in ("certified", "beyond float64")
+
+
+@pytest.mark.parametrize("first", range(0, 200, 25))
+def test_a_slice_of_the_familys_run(first):
+    found = {seed: trial(seed, family_case) for seed in range(first, first + 25)}
+    assert [(seed, finding) for seed in found for finding in found[seed] if finding.complaint] == []
+    assert Counter(each[0].outcome for each in found.values())["certified"] >= 18
+
+
+@pytest.mark.parametrize("member", MEMBERS)
+@pytest.mark.parametrize("changed", ["w", "alpha"])
+def test_the_familys_judge_catches_a_number_that_is_off(member, changed):
+    rng, is_sparse = np.random.default_rng(0), member in MEMBERS[-2:]
+    X = rng.normal(size=(30, 2)) + 3
+    y = np.sign(X[:, 0] - 3) if is_sparse or member == "nu_svc" else X[:, 0] + rng.normal(size=30)
+    penalty = {"l1": 1.0, "l2": float(member != "L1")} if is_sparse else {}
+    problem = Exact(
+        FamilyCase(X, y, np.ones(30), 1.0, builder="soft_margin_primal" if is_sparse else member, penalty=penalty)
+    )
+    solution = problem.case.formulation().solve()
+    names = ("w", "b", "alpha", "report", "rho", "epsilon")
+    true = {name: getattr(solution, name) for name in names if hasattr(solution, name)}
+    judge_family_certificate(problem, SimpleNamespace(**true))
+    wrong = {"w": 1.01 * solution.w, "alpha": np.roll(solution.alpha, 1)}[changed]
+    with pytest.raises(Fault, match="the true gap"):
+        judge_family_certificate(problem, SimpleNamespace(**true | {changed: wrong}))
 
 
 @pytest.mark.parametrize("first", range(0, 200, 25))
@@ -212,9 +245,10 @@ def test_accepting_what_is_no_kernel_is_a_fault():
 @pytest.mark.parametrize("factor", [1 - 1e-7, 1 + 1e-7])
 def test_a_false_objective_is_caught(factor):
     bracket = exact().bracket(claim(exact()))
-    analyses.judge_objective(claim(exact(), objective=0.5), bracket)
+    numbers = bracket.primal, bracket.dual, bracket.primal
+    analyses.judge_objective(claim(exact(), objective=0.5), *numbers)
     with pytest.raises(Fault, match="given as"):
-        analyses.judge_objective(claim(exact(), objective=0.5 * factor), bracket)
+        analyses.judge_objective(claim(exact(), objective=0.5 * factor), *numbers)
 
 
 @pytest.mark.parametrize(

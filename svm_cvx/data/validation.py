@@ -232,8 +232,10 @@ def row_weights(sample_weight: Any, rows: int) -> Vector:
 
 def some_weights(sample_weight: Any, rows: int) -> Vector:
     """Row weights that leave some row in."""
+    if rows == 0:
+        raise InputError("X has no rows. Give at least one.")
     given = row_weights(sample_weight, rows)
-    if sample_weight is not None and rows and not given.any():
+    if sample_weight is not None and not given.any():
         raise InputError("Every sample_weight is zero. Give some rows a positive weight.")
     return given
 

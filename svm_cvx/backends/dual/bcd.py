@@ -125,7 +125,8 @@ class _Descent:
             alpha, deficit = self.alpha[active], deficits[active]
             # How far each row is pressed against a bound; below zero, how far it is from optimal.
             clearance = np.where(alpha == 0, -deficit, np.where(alpha == upper[active], deficit, -np.abs(deficit)))
-            active = active[clearance <= -clearance.min(initial=0)]
+            drift = _SWEEPS_PER_ROUND * sum(self.rhos) * np.abs(self._excess()).max(initial=0)  # of the levels
+            active = active[clearance <= drift - clearance.min(initial=0)]
 
     def _second_order_step(self, accuracy: float) -> None:
         free = np.flatnonzero((self.alpha > 0) & (self.alpha < self.loss.upper))

@@ -31,7 +31,7 @@ _ONE_MOVES_IN, _SPARE = 6, 100
 _TRUSTED_GAP = 1e-10  # for a smaller goal, scores are summed afresh rather than updated
 _INTERIM = 30  # the gap falls by this before the rows set aside are looked at again
 _CATCH_UP_ROWS = 8192  # between looks at the clock
-_FEW_FREE = 30
+_FEW_FREE = 30  # rows: too few for their mean gradient to lie among the others
 _CROWDED = 0.5  # of a block: as many free rows as it keeps from the last
 _GRACE = 0.3  # seconds by which the last check may overrun a time limit
 
@@ -222,8 +222,8 @@ class _Active:
         if len(levels) == 0:
             return -max(high, -low, 0.0), max(high, -low, 0.0)
         free, alpha = rising == falling, self.alpha[group]
-        if self.method.offsets.is_priced and free.sum() < _FEW_FREE and low < high < np.inf:
-            # From a random start a few free rows say nothing. As many rows should ask for an α as have one.
+        if self.method.offsets.is_priced and free.sum() < _FEW_FREE and self.method.unit < high - low < np.inf:
+            # Far from the optimum a few free rows say nothing. As many rows should ask for an α as have one.
             share = alpha.sum() / self.upper[group].sum()
             levels[k] = np.quantile(self.gradient[group], 1 - share if self.directions[group][0] > 0 else share)
         elif free.any():
