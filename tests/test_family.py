@@ -343,6 +343,17 @@ def test_a_constant_answer_warns_of_its_cause(form, cause):
     assert np.ptp(solution.decision_function(np.random.default_rng(0).normal(size=(9, 3)))) == 0
 
 
+@pytest.mark.filterwarnings("ignore:The optimum has w = 0")
+@pytest.mark.parametrize("kind", [np.asarray, sparse.csr_array])
+def test_w_0_is_found_at_once_though_rare_features_have_one_class(kind):
+    rng = np.random.default_rng(0)
+    rows = np.hstack([np.eye(k)[np.minimum(rng.geometric(0.4, 6000), k) - 1] for k in (3, 8, 20)])
+    y = (rows @ rng.normal(size=31) + 2 * rng.normal(size=6000) > 0) | rows[:, -8:].any(axis=1)
+    solution = sc.nu_svc(kind(rows), y, nu=0.1).solve()
+    assert not solution.w.any()
+    assert ([step.name for step in solution.steps], solution.iterations < 100) == (["newton", "check"], True)
+
+
 def test_a_nu_that_is_too_small_to_certify_says_so_early():
     solution = sc.nu_svc(*blobs(300, 2), nu=0.05, kernel=sc.RBF(0.05)).solve(strict=False)
     assert solution.status == "precision_limit"

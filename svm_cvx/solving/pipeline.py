@@ -5,6 +5,8 @@ from dataclasses import replace
 
 import numpy as np
 
+from svm_cvx.backends.newton.degenerate import zero_optimum
+from svm_cvx.backends.newton.program import NEWTON
 from svm_cvx.backends.polish import polish, polish_again
 from svm_cvx.backends.protocol import EXACT, Backend, Final, Intermediate, Polished, SolverFailure, Task
 from svm_cvx.base.arrays import Vector
@@ -46,6 +48,11 @@ class _Search:
             _ = self.form.sample.rows.extents  # refuses NaN and inf
         require_consistent(self.form)
         refute_early(self.form)
+        if not self.run.raw and (zero := zero_optimum(self.form, self.run)):
+            first = backends[0].name
+            self._check(zero, Provenance(first, NEWTON, None, None if first == NEWTON else NEWTON), NEWTON)
+            if self._is_certified():
+                return self._outcome(first)
         for backend in backends:
             try:
                 self._try(backend)

@@ -35,7 +35,7 @@ def rounded(form: StandardForm, iterate: Iterate) -> Answer:
         clearance += 2 * float(errors[free].max())
     if (base := form.sample.base) is not None:  # adding it rounds w
         clearance += EPS * float(np.abs(base) @ form.sample.rows.extents)
-    if form.offsets.has_epsilon:
+    if form.offsets.has_epsilon and not (form.has_tube and iterate.epsilon <= 0):  # a closed tube stays closed
         iterate = replace(iterate, epsilon=iterate.epsilon + clearance + 4 * EPS * abs(iterate.epsilon))
     elif form.offsets.balance:
         iterate = replace(iterate, offset=iterate.offset + clearance)

@@ -63,6 +63,16 @@ def deficits_at(X: Matrix, terms: Terms, theta: Vector) -> Vector:
     return terms.deficits(X @ theta[:-2] + theta[-2], theta[-1])
 
 
+def moving_parts(form: StandardForm) -> Indices:
+    """The entries of θ that the problem has."""
+    return np.flatnonzero(np.append(np.ones(form.sample.shape[1]), (form.offsets.has_b, form.offsets.has_epsilon)))
+
+
+def prices_of(form: StandardForm) -> Vector:
+    """Of the entries of θ."""
+    return np.append(np.zeros(form.sample.shape[1]), (form.offsets.balance or 0.0, form.offsets.mass or 0.0))
+
+
 def bordered_gram(X: Matrix, signs: Vector, curvature: Vector) -> Vector:
     """Σ curvatureᵢ·(xᵢ, 1, yᵢ)(xᵢ, 1, yᵢ)ᵀ: the loss's Hessian in θ."""
     hessian, signed = np.empty((X.shape[1] + 2, X.shape[1] + 2)), curvature * signs
@@ -119,9 +129,7 @@ class _Smoothed:
         return step * np.interp(0, rising, np.r_[0, _LENGTHS])
 
     def _gradient_without_loss(self, theta: Vector) -> Vector:
-        gradient, offsets = self._penalty(theta) * theta, self.form.offsets
-        gradient[..., -2:] = offsets.balance or 0.0, offsets.mass or 0.0
-        return gradient
+        return self._penalty(theta) * theta + prices_of(self.form)
 
     def _penalty(self, theta: Vector) -> Vector:
         """Its curvature."""
@@ -165,8 +173,7 @@ def _block_slopes(block: Block, theta: Vector, step: Vector, loss: Loss, width: 
 
 def _descend(objective: _Smoothed, theta: Vector, hessian: Vector | None, run: Run) -> tuple[Vector, Any]:
     """One stage. Returns θ, and the Hessian for the next to remember."""
-    (m, n), offsets = objective.form.sample.shape, objective.form.offsets
-    moving = np.flatnonzero([*[True] * n, offsets.has_b, offsets.has_epsilon])
+    (m, n), moving = objective.form.sample.shape, moving_parts(objective.form)
     enough = max(2 * _LEAST_ROWS, 2 * _ROWS_PER_FEATURE * n, m // _HESSIAN_SHARE)
     at_least = m * min(objective.width / objective.unit, 1) * _CURVED_PER_WIDTH
     gradient, latest, curved = objective.derivatives(theta, max(1, int(at_least / enough)))

@@ -18,6 +18,7 @@ from svm_cvx.base.errors import UnsupportedError
 from svm_cvx.base.limits import require_memory
 from svm_cvx.base.run import Run
 from svm_cvx.standard.form import StandardForm
+from svm_cvx.standard.offsets import middles
 from svm_cvx.standard.points import Iterate
 
 _GRAM_NOISE = 1e-15  # what a product with the Gram matrix adds to the round-off in a margin of one unit
@@ -81,23 +82,34 @@ class _Solver:
         self, representation: Representation, targets: Vector, start: RowPoint, most_steps: float = math.inf
     ) -> RowPoint:
         theta, features = np.r_[representation.theta_of(start.w), start.levels], representation.columns.shape[1]
-        program = self._program(representation, targets, self._unit(theta))
+        program = self._program(representation, targets, self.form.unit(*self.form.offsets.b_and_epsilon(start.levels)))
         alpha = np.clip(start.alpha, *program.bounds)
-        state = State(theta, alpha, alpha)
+        state, converged = State(theta, alpha, alpha), False
         if is_approached := self._suits_interior_point(program) and (self.is_far or not alpha.any()):
-            weights = np.maximum(self.form.weights, _TINY_WEIGHT * program.weights[: len(self.form.weights)])
-            boxed, gap = replace(program, loss=self.form.loss.weighted(weights)), _ROUGH if self.is_pilot else _CLOSE
-            state = approach(boxed, theta, gap, self._unit, self.run)
-            program = replace(program, unit=self._unit(state.theta))
-        converged = False
+            program, state = self._approached(program, theta, features)
         if not (self.is_pilot and is_approached):
             state, converged = minimise(program, state, self.run, is_approached, most_steps)
         w = representation.w_of(state.theta[:features], state.gamma)
         return RowPoint(w, state.theta[features:], state.alpha, converged)
 
-    def _unit(self, theta: Vector) -> float:
-        offsets = self.form.offsets
-        return self.form.unit(*offsets.b_and_epsilon(theta[len(theta) - offsets.count :]))
+    def _approached(self, program: Program, theta: Vector, features: int) -> tuple[Program, State]:
+        """An interior point, and the program with the unit that is found there."""
+        form, offsets = self.form, self.form.offsets
+
+        def unit(theta: Vector) -> float:
+            """At the largest ν a level can grow without end, so that no more than the scores' size counts."""
+            size = form.unit(*offsets.b_and_epsilon(theta[features:]))
+            return form.target_size or min(
+                size, float(np.abs(program.rows[:, :features] @ theta[:features]).max()) or size
+            )
+
+        weights = np.maximum(form.weights, _TINY_WEIGHT * program.weights[: len(form.weights)])
+        boxed, gap = replace(program, loss=form.loss.weighted(weights)), _ROUGH if self.is_pilot else _CLOSE
+        state = approach(boxed, theta, gap, unit, self.run)
+        if offsets.is_priced:
+            scores = program.rows[:, :features] @ state.theta[:features]
+            state.theta[features:] = middles(offsets.best_shifts(program.loss, form.signs, program.targets - scores))
+        return replace(program, unit=unit(state.theta)), state
 
     def _program(self, representation: Representation, targets: Vector, unit: float) -> Program:
         form, further, features = self.form, self.further, representation.columns.shape[1]
