@@ -23,8 +23,8 @@ def documents(m: int, n: int = 200_000):
     return X, scores > np.median(scores)
 
 
-def _fit(X, y, backend="auto", kernel="linear"):
-    return sc.soft_margin_dual(X, y, kernel=kernel).solve(backend)
+def _fit(X, y, backend="auto", build=sc.soft_margin_dual):
+    return build(X, y).solve(backend)
 
 
 def _peak_megabytes(task) -> float:
@@ -47,17 +47,36 @@ def dense() -> None:
 
 def growth() -> None:
     """Each solver at m and 10m rows."""
+    tall, few, rbf = partial(gaussian_rows, n=50), partial(gaussian_rows, n=10), sc.RBF(0.1)
     rows = []
-    for backend, data, m, kernel in [
-        ("newton", partial(gaussian_rows, n=50), 200_000, "linear"),
-        ("bcd", documents, 20_000, "linear"),
-        ("smo", partial(gaussian_rows, n=10), 5000, sc.RBF(0.1)),
+    for backend, data, m, build in [
+        ("newton", tall, 200_000, sc.soft_margin_dual),
+        ("bcd", documents, 20_000, sc.soft_margin_dual),
+        ("smo", few, 5000, partial(sc.soft_margin_dual, kernel=rbf)),
+        ("newton", partial(_with_targets, tall), 200_000, sc.svr),
+        ("newton", partial(_with_targets, tall), 200_000, sc.nu_svr),
+        ("newton", partial(_with_targets, tall), 200_000, sc.quantile_regression),
+        ("newton", tall, 200_000, partial(sc.nu_svc, nu=0.7)),
+        ("newton", tall, 200_000, lambda X, _: sc.svdd(X, nu=0.1)),
+        ("newton", tall, 200_000, partial(sc.soft_margin_dual, l1=1, l2=0)),
+        ("bcd", documents, 20_000, partial(sc.soft_margin_dual, p=2, l1=1, l2=0)),
+        ("smo", partial(_with_targets, few), 5000, partial(sc.svr, kernel=rbf)),
+        ("smo", few, 5000, partial(sc.nu_svc, nu=0.6, kernel=rbf)),
+        ("smo", few, 5000, lambda X, _: sc.one_class(X, nu=0.1, kernel=rbf)),
     ]:
+        cells = []
         for size in (m, 10 * m):
-            task = partial(_fit, *data(size), backend, kernel)
-            [(seconds, solution)] = race(task)
-            rows.append([backend, f"{size:,}", seconds, f"{_peak_megabytes(task):.0f}", f"{solution.report.gap:.0e}"])
-    print_table(["solver", "rows", "seconds", "extra MB", "gap"], rows)
+            task = partial(_fit, *data(size), backend, build)
+            [(seconds, solution)] = race(task, rounds=3)
+            cells += [seconds, f"{_peak_megabytes(task):.0f}", f"{solution.report.gap:.0e}"]
+        form = solution.formulation
+        rows.append([form.title + " with L1" * bool(form.l1), backend, f"{m:,}", *cells])
+    print_table(["problem", "solver", "m", "seconds", "extra MB", "gap", "at 10m, s", "extra MB", "gap"], rows)
+
+
+def _with_targets(data, m: int):
+    X, _ = data(m)
+    return X, X.sum(axis=1) / np.sqrt(X.shape[1]) + np.random.default_rng(1).standard_normal(m) / 2
 
 
 def startup() -> None:

@@ -12,6 +12,8 @@ from svm_cvx.analysis.comparison import Comparison, Trial
 from svm_cvx.analysis.support_sets import analyze_support
 from svm_cvx.base.arrays import Vector, dense
 from svm_cvx.base.errors import InputError
+from svm_cvx.formulations.regression import RegressionSolution
+from svm_cvx.formulations.svdd import BallSolution
 from svm_cvx.solution import Solution, credit, is_classifier, require_classifier
 from svm_cvx.theory.risk import bounds_by_rho
 
@@ -32,15 +34,15 @@ def plot_boundary(solution: Solution, *, ax: Axes | None = None) -> Axes:
 
     For a regression it is the tube: over the one feature, or with more of them, over the prediction.
     """
-    if solution.classes is None:
+    if isinstance(solution, RegressionSolution):
         return _plot_tube(solution, ax)
     sample = solution.formulation.sample
     if sample.X.shape[1] != 2 or sample.kernel == "precomputed":
         raise InputError("A boundary can be drawn for two features only. For a classifier, use plot_margins.")
     ax, X = _axes(ax), np.asarray(dense(sample.X))
-    seen = X
-    if solution.w is not None and (radius := getattr(solution, "radius", None)) is not None:
-        seen = np.vstack([X, solution.w - radius, solution.w + radius])
+    seen, centre = X, None
+    if isinstance(solution, BallSolution) and (centre := solution.w) is not None:
+        seen = np.vstack([X, centre - solution.radius, centre + solution.radius])
         ax.set_aspect("equal")
     pad = 0.15 * np.where(np.ptp(seen, axis=0) > 0, np.ptp(seen, axis=0), 1)
     grid = np.meshgrid(*np.linspace(seen.min(axis=0) - pad, seen.max(axis=0) + pad, _GRID).T)
@@ -56,18 +58,18 @@ def plot_boundary(solution: Solution, *, ax: Axes | None = None) -> Axes:
     else:
         signs, names = np.where(solution.xi > 0, -1, 1), ["outside", "inside"]
     handles: list[Any] = [
-        ax.scatter(*X[signs == sign].T, s=18, color=colour, label=name, zorder=3)
+        ax.scatter(X[signs == sign, 0], X[signs == sign, 1], s=18, color=colour, label=name, zorder=3)
         for sign, name, colour in zip((-1, 1), names, _CLASS_COLOURS, strict=True)
     ]
-    if seen is not X:
-        handles.append(ax.scatter(*seen[-2:].mean(axis=0), s=80, color="black", marker="+", label="centre"))
+    if centre is not None:
+        handles += ax.plot(*centre, "k+", markersize=10, label="centre")
     labels = sample.feature_names or ("x₁", "x₂")
     ax.set(xlabel=_literal(labels[0]), ylabel=_literal(labels[1]), title=solution.formulation.name)
     _legend(ax, handles=[*handles, *_rings(ax, solution, X), *lines])
     return ax
 
 
-def _plot_tube(solution: Any, ax: Axes | None) -> Axes:
+def _plot_tube(solution: RegressionSolution, ax: Axes | None) -> Axes:
     ax, sample, y = _axes(ax), solution.formulation.sample, solution.formulation.y
     if sample.X.shape[1] == 1 and sample.kernel != "precomputed":
         x, name = np.asarray(dense(sample.X))[:, 0], _literal((sample.feature_names or ("x",))[0])
@@ -90,7 +92,7 @@ def _rings(ax: Axes, solution: Solution, places: Vector) -> list[Any]:
     kinds = analyze_support(solution)
     groups = (np.intersect1d(kinds.marginal, kinds.always), kinds.sometimes, kinds.outliers)
     return [
-        ax.scatter(*places[rows].T, s=110, facecolors="none", label=name, **style)
+        ax.scatter(places[rows, 0], places[rows, 1], s=110, facecolors="none", label=name, **style)
         for (name, style), rows in zip(_RINGS.items(), groups, strict=True)
         if len(rows)
     ]
