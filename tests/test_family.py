@@ -11,6 +11,7 @@ from sklearn import svm
 
 import svm_cvx as sc
 from svm_cvx import plots
+from svm_cvx.backends.newton import working_set
 from tests.helpers import GENERAL, blobs, close
 
 X, LABELS = blobs(60, 3)
@@ -228,9 +229,7 @@ def test_your_own_back_end_gets_a_problem_of_the_kind_that_was_posed(name):
         found = form.solution_from()
         return sc.Point(found.w, found.b, found.alpha)
 
-    rows, y = np.tile(X, (20, 1)) + np.random.default_rng(0).normal(size=(1200, 3)) / 9, ALL[name][1]
-    form = build(name, rows=rows, sample_weight=None, **({} if y is None else {"y": np.tile(y, 20)}))
-    assert form.solve(in_cvxpy).backend_gap < 1e-4
+    assert larger(name, "linear", 20).solve(in_cvxpy).backend_gap < 1e-4
 
 
 @every_problem
@@ -297,6 +296,38 @@ def test_targets_in_any_unit_take_the_same_way(name, kernel, copies, unit, zero)
     assert (scaled.predict(X) - zero) / unit == close(plain.predict(X), 1e-6)
     assert [step.name for step in scaled.steps] == [step.name for step in plain.steps]
     assert scaled.iterations < 2 * plain.iterations
+
+
+def larger(name, kernel, copies):
+    rows, y = np.tile(X, (copies, 1)) + np.random.default_rng(0).normal(size=(60 * copies, 3)) / 2, ALL[name][1]
+    return build(name, kernel, rows, sample_weight=None, **({} if y is None else {"y": np.tile(y, copies)}))
+
+
+@pytest.mark.parametrize("name", ["svr", "nu_svr", "quantile", "nu_svc", "one_class", "svdd", "l1"])
+def test_locating_finds_nearly_all_rows_of_the_working_set(name, monkeypatch):
+    sizes, solve = [], working_set.solve_whole_as_posed
+
+    def recorded(form, *arguments, **options):
+        sizes.append(len(form.sample))
+        return solve(form, *arguments, **options)
+
+    monkeypatch.setattr(working_set, "solve_whole_as_posed", recorded)
+    larger(name, "linear", 500).solve()
+    assert 0 < max(sizes) < 1000  # of 30,000 rows
+
+
+@pytest.mark.parametrize("name", MEMBERS)
+def test_the_kernel_polish_finishes_at_once_with_most_rows_held_fixed(name):
+    solution = larger(name, RBF, 20).solve()
+    assert [step.name for step in solution.steps] == ["smo", "polish", "check"]
+    assert solution.report.gap < 1e-11
+
+
+def test_conjugate_gradients_end_the_tail_of_l1_on_similar_features():
+    rng = np.random.default_rng(0)
+    rows = (rng.normal(size=(80, 1)) + 0.1 * rng.normal(size=(80, 700))) * (rng.random(700) < 0.1)
+    solution = sc.svr(sparse.csr_array(rows), rng.normal(size=80), p=2, l1=0.2, l2=0).solve("bcd", raw=True)
+    assert solution.iterations < 500
 
 
 @pytest.mark.parametrize("p", [1, 1.5, 2])

@@ -25,9 +25,7 @@ from svm_cvx.standard.points import Answer
 _LAST_BITS = 16 * EPS  # relative: what two exact solutions may differ by
 _B_BITS = 4 * EPS  # the same for b, which is rounded a few times on its way from the rows' origin
 _SHIFTS = 4.0 ** np.arange(-25, 25)  # of a level, in units: from round-off to beyond any score
-_SHARP = (
-    0.01  # a support vector counts as compared if a margin this many units beyond its target would have been caught
-)
+_SHARP = 0.01  # units: a support vector counts as compared if a margin this far off would have been caught
 
 
 @dataclass(frozen=True)
@@ -181,10 +179,8 @@ class _Pair:
         levels = [form.offsets.levels(each.b, each.epsilon) for each in (a, b)]
         for column, ours, theirs in zip(form.offsets.columns(form.signs).T, *levels, strict=True):
             free_play = self._reach(column, moved) + self._reach(-column, moved) + _B_BITS * (abs(a.b) + abs(a.epsilon))
-            name, difference = (
-                "offsets" if form.offsets.has_epsilon else "b",
-                _Difference(abs(ours - theirs), free_play),
-            )
+            name = "offsets" if form.offsets.has_epsilon else "b"
+            difference = _Difference(abs(ours - theirs), free_play)
             found[name] = max(difference, found.get(name, difference), key=lambda each: each.excess)
         shares = self._shares(form.deficits(first.margins, a.epsilon))
         term = int(shares.argmax())

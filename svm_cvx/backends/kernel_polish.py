@@ -83,11 +83,7 @@ class _Block:
     @classmethod
     def of(cls, merged: Merged, start: Iterate, precise: bool) -> Self:
         form, leaders, alpha = merged.form, merged.rows.leaders, start.alpha
-        embedding, coefficients, unit = (
-            form.sample.embedding,
-            alpha * form.signs,
-            form.unit(start.offset, start.epsilon),
-        )
+        embedding, coefficients = form.sample.embedding, alpha * form.signs
         rows, y, block_alpha = embedding.take(leaders), merged.terms.signs.astype(np.float64), merged.merge(alpha)
         errors, fixed = _score_errors(form, leaders, coefficients, start.offset), alpha.copy()
         fixed[merged.rows.members] = 0
@@ -101,7 +97,8 @@ class _Block:
                 errors = score_errors + EPS * (np.abs(merged.terms.targets) + abs(start.epsilon) + rounding)
         errors = with_target_errors(form, start.epsilon, errors, leaders)
         clearance = np.minimum(_CLEARANCE * errors, form.room(start.epsilon, leaders))
-        return cls(merged, K, y, block_alpha, merged.terms.targets + clearance - y * fixed_scores, errors, fixed, unit)
+        targets = merged.terms.targets + clearance - y * fixed_scores
+        return cls(merged, K, y, block_alpha, targets, errors, fixed, form.unit(start.offset, start.epsilon))
 
     def by_smo(self, run: Run) -> tuple[Vector, Vector] | None:
         """α and the levels, if SMO suits the block and ends it. Even if not, it leaves a better α."""

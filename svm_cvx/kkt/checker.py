@@ -146,10 +146,8 @@ class Examination:
             add_rows(span, alpha)
             gain += float((alpha * form.targets[span]).sum())
             cost_error += float(alpha @ seen.errors[span])
-        penalty, offsets_cost = (
-            penalty_terms(form, answer, seen, self.stretch),
-            form.offsets.cost(answer.b, answer.epsilon),
-        )
+        penalty = penalty_terms(form, answer, seen, self.stretch)
+        offsets_cost = form.offsets.cost(answer.b, answer.epsilon)
         primal = penalty.value + offsets_cost + self.slack_cost
         magnitude = penalty.value + abs(offsets_cost) + self.slack_cost
         dual = gain - self.conjugate - penalty.conjugate - form.constraints.h @ multipliers.mu
@@ -157,32 +155,28 @@ class Examination:
             self._add_constraints(magnitude)
         self.allowance += penalty.allowance
         self.tallies["mass"].total = abs(answer.epsilon) * multipliers.unspent
-        terms = (
-            penalty.gap + self.tallies["mass"].total + sum(self.tallies[name].total for name in self._terms_of_rows())
-        )
+        terms = penalty.gap + sum(self.tallies[name].total for name in (*self._terms_of_rows(), "mass"))
         objective_error = penalty.error + cost_error + self.allowance + roundoff(len(form.sample)) * magnitude
-        vanishes = (
-            form.offsets.is_priced
-            and not form.has_tube
-            and is_roundoff(form, seen, abs(primal) + terms + self.allowance)
-        )
-        # The gap is a share of P, so P is taken at its least.
-        if vanishes:
-            scale = least = square(seen.reach) / 2
-        elif form.offsets.is_priced:
-            scale = max(abs(primal), penalty.value * (form.target_size == 0))
-            least = max(scale - objective_error, 0.0)
-        else:
-            scale, least = primal, max(primal - penalty.error, self.slack_cost)
-        allowance = share(self.allowance, least) + _TERM_ROUNDOFF * form.loss.condition_number * share(magnitude, scale)
-        allowance += seen.domain_doubt
+        scale, least, vanishes = self._scale(primal, penalty, terms, objective_error)
+        allowance = share(self.allowance, least) + seen.domain_doubt
+        allowance += _TERM_ROUNDOFF * form.loss.condition_number * share(magnitude, scale)
         if self.stretch == math.inf:  # if every margin is positive, round-off alone hides that it separates
             allowance = math.inf if seen.margins.min() > 0 else _TERM_ROUNDOFF
-        objectives = form.notation.factor * primal, form.notation.factor * float(dual)
-        report = KKTReport(
-            share(terms, least) + allowance, allowance, self.tol, *objectives, self._conditions(penalty, scale)
-        )
+        gap, factor = share(terms, least) + allowance, form.notation.factor
+        objectives = factor * primal, factor * float(dual)
+        report = KKTReport(gap, allowance, self.tol, *objectives, self._conditions(penalty, scale))
         return Verdict(answer, report, seen, scale, objective_error, allowance, vanishes)
+
+    def _scale(self, primal: float, penalty: PenaltyTerms, terms: float, error: float) -> tuple[float, float, bool]:
+        """What the gap is a share of; the least that this can be; and whether P and D vanish."""
+        form = self.form
+        if not form.offsets.is_priced:
+            return primal, max(primal - penalty.error, self.slack_cost), False
+        if not form.has_tube and is_roundoff(form, self.seen, abs(primal) + terms + self.allowance):
+            return square(self.seen.reach) / 2, square(self.seen.reach) / 2, True
+        # Without targets the optimal P is −Ω(w). Constraints can raise it through 0, but not Ω(w) with it.
+        scale = max(abs(primal), penalty.value * (form.target_size == 0))
+        return scale, max(scale - error, 0.0), False
 
     def _stretch(self) -> float:
         return self.form.loss.stretch(self.seen.margins - self.seen.errors, self.form.targets)

@@ -21,6 +21,7 @@ from svm_cvx.standard.points import Iterate
 _LEAST_JOINING = 300  # features in a round; or as many as have a weight, so the set at most doubles
 _SWEEPS_PER_ROUND = 8
 _SECOND_ORDER_FROM = 0.1  # the gap below which the signs of most weights are known
+_SECOND_ORDER_AFTER = 20  # rounds, if the sweeps are slow to get there
 _REDUCTION = 0.01  # of the largest violation, that a second-order step aims at
 _LENGTHS = 0.5 ** np.arange(8)  # of that step: its model is exact only while no row changes sides
 _IMBALANCE = 100  # what a share of Σαᵢyᵢ adds to the gap, roughly: mending it moves v
@@ -46,7 +47,7 @@ class FeatureDescent:
 
     def descend(self, goal: float, rounds: int) -> float:
         """Go on until the estimated gap is below `goal`, and return it."""
-        for _ in range(rounds):
+        for round_ in range(rounds):
             gap, excess = self._assess()
             self.run.show(self.name, gap)
             if gap <= goal or self.run.expired:
@@ -55,7 +56,7 @@ class FeatureDescent:
             outside = np.flatnonzero((excess > 0) & (self.theta == 0))
             joining = outside[smallest(-excess[outside], max(_LEAST_JOINING, len(members)))]
             self._sweep(np.union1d(members, joining), _SWEEPS_PER_ROUND)
-            if gap < _SECOND_ORDER_FROM:
+            if gap < _SECOND_ORDER_FROM or round_ >= _SECOND_ORDER_AFTER:
                 self._second_order_step()
                 self._sweep(np.arange(self.n, len(self.theta)), 1)  # an exact balance is worth more than it costs
         return gap

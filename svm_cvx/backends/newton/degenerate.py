@@ -95,11 +95,8 @@ def _search(form: StandardForm, loss: _Logistic, theta: Vector, run: Run) -> tup
     """The last θ, and whether its α cancels."""
     rows, prices, moving = form.sample.rows, prices_of(form), moving_parts(form)
     smooth, hinge = _values(form, loss, theta)
-    extents, weights, offsets = (
-        np.append(rows.extents, (1, 1))[moving],
-        slice(len(theta) - 2),
-        slice(len(theta) - 2, None),
-    )
+    extents = np.append(rows.extents, (1, 1))[moving]
+    weights, offsets = slice(len(theta) - 2), slice(len(theta) - 2, None)
     for _ in range(_STEPS):
         if hinge < -_QUADRATIC * np.abs(prices * theta).sum() or run.expired:
             break

@@ -40,15 +40,12 @@ _SPARE = 32  # rows that may join from any block, beyond its quota
 _NEARNESS = 0.01  # in units: rows placed nearer to the margin than this are ranked by their violation alone
 _ROUNDS = 40  # the quota doubles in each
 _MANY = 10  # new rows, after which the last optimum is a far start
-# Each lasts until no row joins. It is the pull, over l1, on a weight that has moved a score by a unit. A linear
+# A tether's pull, over l1, on a weight that has moved a score by a unit. Each lasts until no row joins. A linear
 # program's optimum is that of a weak enough tether too, so the solve without one has little left to do.
 _TETHERS = (0.3, 1e-4)
 _DRAG = 0.01  # the same for a curved loss, whose tether follows the point and so need never be taken away
-_ONE_ROW = 0.01  # of a row's own pull, which stands in for an l1 that is less
-_STILL, _STALLED = (
-    1e-9,
-    1e-6,
-)  # changes of a score, in units: one that ends the search, and one that does if it has grown
+_ONE_ROW = 0.01  # of one row's pull on a weight: it stands in for an l1 that is less
+_STILL, _STALLED = 1e-9, 1e-6  # units, of a score's change: one ends the search, and the other does if it has grown
 
 
 def solve_linear(form: StandardForm, run: Run, start: Iterate | None = None) -> Iterate:
