@@ -1,5 +1,7 @@
 """Every member of the family, against its problem written anew in CVXPY, and through every part of the package."""
 
+import io
+import sys
 from functools import cache
 
 import cvxpy as cp
@@ -160,8 +162,11 @@ def test_a_failed_report_names_rows_and_gives_their_numbers(name, kernel):
         ("l1", "stationarity", "l1·∂‖w‖₁"),
     ],
 )
-def test_a_report_has_its_problems_own_conditions(name, condition, words):
-    assert words in build(name).solve().report.conditions[condition].requires
+def test_a_report_has_its_problems_own_conditions(name, condition, words, monkeypatch):
+    solution = build(name).solve()
+    assert words in solution.report.conditions[condition].requires
+    monkeypatch.setattr(sys, "stdout", io.TextIOWrapper(io.BytesIO(), "ascii"))
+    assert "\\" not in f"{solution} {solution.report}"
 
 
 @pytest.mark.parametrize("name", ["nu_svr", "nu_svc", "one_class", "svdd"])

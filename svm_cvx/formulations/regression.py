@@ -124,9 +124,8 @@ class Regression(Formulation):
 
     def why_constant(self, solution: Solution) -> str | None:
         if self.C > 0 and solution.objective == 0:
-            return "One constant fits every target to within ε." + " Lower epsilon." * bool(
-                self.parameters.get("epsilon")
-            )
+            has_width = self.parameters.get("epsilon")
+            return "One constant fits every target" + (" to within ε. Lower epsilon." if has_width else ".")
         return super().why_constant(solution)
 
 
