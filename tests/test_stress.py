@@ -61,6 +61,8 @@ TRAPS = {
     5001033: "rows on a tube's edge, at a large C",
     5000787: "a tube that has closed, where α⁺ and α⁻ cancel",
     5000006: "a kernel's α that only proves w = 0",
+    6003199: "νS a last bit above a whole number, beside an outlier",
+    6004778: "an outlier whose α⁺ and α⁻ all but cancel",
 }
 
 

@@ -99,18 +99,18 @@ class _Problem:
         sides = [self.case.y > 0, self.case.y < 0] if self.case.fit_intercept else [self.case.y != 0]
         total = min(total, *(len(sides) * self.s[side].sum() for side in sides))  # the largest ν is itself rounded
         for side in sides:
-            alpha[side] = _with_sum(alpha[side], self.s[side], total / len(sides))
+            alpha[side] = _with_sum(alpha[side], self.s[side], total / len(sides), self._diagonal()[side])
         primal = self.penalty - total * rho + self.s @ np.maximum(rho - self.y * self.f, ZERO)
         return primal, -self._conjugate(alpha * self.y)[1]
 
     def one_class(self) -> tuple[Decimal, Decimal]:
         primal = self.penalty + self.nu_S * self.b + self.s @ np.maximum(-self.f, ZERO)
-        return primal, -self._conjugate(_with_sum(self.alpha, self.s, self.nu_S))[1]
+        return primal, -self._conjugate(_with_sum(self.alpha, self.s, self.nu_S, self._diagonal()))[1]
 
     def svdd(self) -> tuple[Decimal, Decimal]:
         """b is R². Halving the multipliers turns ‖v‖² + hᵀμ into twice the usual conjugate."""
         squares, costs = self._diagonal(), self.s / self.nu_S
-        distances, alpha = squares - 2 * self.scores + self.w_squared, _with_sum(self.alpha, costs, ONE)
+        distances, alpha = squares - 2 * self.scores + self.w_squared, _with_sum(self.alpha, costs, ONE, squares)
         self.mu = None if self.mu is None else self.mu / 2
         return self.b + costs @ np.maximum(distances - self.b, ZERO), squares @ alpha - 2 * self._conjugate(alpha)[1]
 
@@ -153,11 +153,11 @@ class _Problem:
         return factor * coefficients, factor * price
 
 
-def _with_sum(alpha: np.ndarray, upper: np.ndarray, total: Decimal) -> np.ndarray:
-    """Within 0 and `upper`, and with this sum. Rows take up the difference in turn, the freest first."""
+def _with_sum(alpha: np.ndarray, upper: np.ndarray, total: Decimal, sizes: np.ndarray) -> np.ndarray:
+    """Within 0 and `upper`, and with this sum. Rows take up the difference in turn: the freest, then the smallest."""
     alpha = np.clip(alpha, ZERO, upper)
     missing = total - alpha.sum()
-    for row in sorted(range(len(alpha)), key=lambda i: (-min(alpha[i], upper[i] - alpha[i]), -alpha[i])):
+    for row in sorted(range(len(alpha)), key=lambda i: (-min(alpha[i], upper[i] - alpha[i]), sizes[i])):
         if missing == 0:
             break
         change = min(max(missing, -alpha[row]), upper[row] - alpha[row])

@@ -7,6 +7,7 @@ import numpy as np
 
 from svm_cvx.base.arrays import Vector, tiles
 from svm_cvx.base.roundoff import EPS
+from svm_cvx.data.terms import by_term
 from svm_cvx.kkt.residuals import Tally, share, shares
 from svm_cvx.standard.form import StandardForm
 from svm_cvx.standard.offsets import scale_down_heavier
@@ -34,7 +35,7 @@ class Multipliers:
 
 def made_feasible(form: StandardForm, answer: Answer) -> Multipliers:
     """α clipped to its box and brought to its sums, and μ ≥ 0. Only then is D a bound."""
-    alpha, offsets = answer.alpha, form.offsets
+    alpha, offsets = _netted(form, answer.alpha), form.offsets
     largest = float(max(alpha.max(), -alpha.min(), _mass_of_mu(form, answer) / len(alpha)))
     coefficients, outside_box = np.empty(len(alpha)), Tally()
     masses, balances = [], []
@@ -63,6 +64,11 @@ def made_feasible(form: StandardForm, answer: Answer) -> Multipliers:
     mu = np.maximum(answer.mu, form.constraints.lower)
     wrong_sign = float(wrong_signs(form, answer).max(initial=0))
     return Multipliers(coefficients, mu, total, outside_box, misses, wrong_sign, max(unspent, 0.0))
+
+
+def _netted(form: StandardForm, alpha: Vector) -> Vector:
+    """A row with two terms publishes α⁺ − α⁻, so that must be the proof. Repairing each term would change it."""
+    return alpha if form.sample.multiplicity == 1 else alpha - by_term(np.minimum(alpha[::2], alpha[1::2]), 2)
 
 
 def unrepaired(form: StandardForm, answer: Answer) -> Multipliers:
