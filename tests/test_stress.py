@@ -63,6 +63,8 @@ TRAPS = {
     5000006: "a kernel's α that only proves w = 0",
     6003199: "νS a last bit above a whole number, beside an outlier",
     6004778: "an outlier whose α⁺ and α⁻ all but cancel",
+    7003322: "a sum's last bit, where the one free row is an outlier",
+    7004976: "two active bounds on a weight, a last bit apart",
 }
 
 

@@ -3,6 +3,7 @@
 Each is written as its paper has it. Nothing here knows the standard form, or that a row may have two terms.
 """
 
+from collections.abc import Callable
 from decimal import Decimal
 
 import numpy as np
@@ -11,6 +12,8 @@ import svm_cvx as sc
 from benchmarks.stress.exact import ONE, ZERO, Exact, decimals, power, precisely, require
 from benchmarks.stress.judge import TOL, noted_ridge
 
+Order = Callable[[Decimal, Decimal], tuple[Decimal, Decimal]]
+
 # Of Σαᵢ‖xᵢ‖, squared: an objective below this is round-off, where w is stored and where it is a kernel sum.
 _VANISHED = {True: Decimal("1e-22"), False: Decimal("2e-12")}
 _WEIGHT_ROUNDOFF = 1e-14  # of the largest weight
@@ -18,9 +21,11 @@ _WEIGHT_ROUNDOFF = 1e-14  # of the largest weight
 
 @precisely
 def objectives(exact: Exact, solution: sc.Solution) -> tuple[Decimal, Decimal]:
-    """P at the solution, and D at its multipliers made feasible."""
-    problem = _Problem(exact, solution)
-    return getattr(problem, exact.case.builder)()
+    """P at the solution, and D at its multipliers made feasible. Any feasible α gives a bound, so the best counts."""
+    problem, builder = _Problem(exact, solution), exact.case.builder
+    if builder in ("nu_svc", "one_class", "svdd"):
+        return max(getattr(problem, builder)(order) for order in (_freest_first, _smallest_first))
+    return getattr(problem, builder)()
 
 
 @precisely
@@ -68,6 +73,7 @@ class _Problem:
         if case.constraints:
             mu = decimals(np.hstack(solution.multipliers))
             self.mu = np.where(case.constraints.is_equality, mu, np.maximum(mu, ZERO))
+            self.mu /= 2 if case.builder == "svdd" else 1  # that turns ‖v‖² + hᵀμ into twice the usual conjugate
 
     def soft_margin_primal(self) -> tuple[Decimal, Decimal]:
         signed = self._balanced(self.y * self._within_costs(np.maximum(self.alpha, ZERO)))
@@ -94,24 +100,23 @@ class _Problem:
         alpha, conjugate = self._conjugate(self._balanced(np.clip(self.alpha, (tau - 1) * costs, tau * costs)))
         return self.penalty + costs @ np.maximum(tau * residuals, (tau - 1) * residuals), self.y @ alpha - conjugate
 
-    def nu_svc(self) -> tuple[Decimal, Decimal]:
+    def nu_svc(self, order: Order) -> tuple[Decimal, Decimal]:
         rho, alpha, total = Decimal(self.solution.rho), self.alpha.copy(), self.nu_S
         sides = [self.case.y > 0, self.case.y < 0] if self.case.fit_intercept else [self.case.y != 0]
         total = min(total, *(len(sides) * self.s[side].sum() for side in sides))  # the largest ν is itself rounded
         for side in sides:
-            alpha[side] = _with_sum(alpha[side], self.s[side], total / len(sides), self._diagonal()[side])
+            alpha[side] = _with_sum(alpha[side], self.s[side], total / len(sides), self._diagonal()[side], order)
         primal = self.penalty - total * rho + self.s @ np.maximum(rho - self.y * self.f, ZERO)
         return primal, -self._conjugate(alpha * self.y)[1]
 
-    def one_class(self) -> tuple[Decimal, Decimal]:
+    def one_class(self, order: Order) -> tuple[Decimal, Decimal]:
         primal = self.penalty + self.nu_S * self.b + self.s @ np.maximum(-self.f, ZERO)
-        return primal, -self._conjugate(_with_sum(self.alpha, self.s, self.nu_S, self._diagonal()))[1]
+        return primal, -self._conjugate(_with_sum(self.alpha, self.s, self.nu_S, self._diagonal(), order))[1]
 
-    def svdd(self) -> tuple[Decimal, Decimal]:
-        """b is R². Halving the multipliers turns ‖v‖² + hᵀμ into twice the usual conjugate."""
+    def svdd(self, order: Order) -> tuple[Decimal, Decimal]:
+        """b is R²."""
         squares, costs = self._diagonal(), self.s / self.nu_S
-        distances, alpha = squares - 2 * self.scores + self.w_squared, _with_sum(self.alpha, costs, ONE, squares)
-        self.mu = None if self.mu is None else self.mu / 2
+        distances, alpha = squares - 2 * self.scores + self.w_squared, _with_sum(self.alpha, costs, ONE, squares, order)
         return self.b + costs @ np.maximum(distances - self.b, ZERO), squares @ alpha - 2 * self._conjugate(alpha)[1]
 
     def reach(self) -> Decimal:
@@ -153,11 +158,20 @@ class _Problem:
         return factor * coefficients, factor * price
 
 
-def _with_sum(alpha: np.ndarray, upper: np.ndarray, total: Decimal, sizes: np.ndarray) -> np.ndarray:
-    """Within 0 and `upper`, and with this sum. Rows take up the difference in turn: the freest, then the smallest."""
+def _freest_first(room: Decimal, size: Decimal) -> tuple[Decimal, Decimal]:
+    return -room, size
+
+
+def _smallest_first(room: Decimal, size: Decimal) -> tuple[Decimal, Decimal]:
+    """The last bit of a sum is too much for a far outlier, free though it is."""
+    return size, -room
+
+
+def _with_sum(alpha: np.ndarray, upper: np.ndarray, total: Decimal, sizes: np.ndarray, order: Order) -> np.ndarray:
+    """Within 0 and `upper`, and with this sum. Rows take up the difference in turn."""
     alpha = np.clip(alpha, ZERO, upper)
     missing = total - alpha.sum()
-    for row in sorted(range(len(alpha)), key=lambda i: (-min(alpha[i], upper[i] - alpha[i]), sizes[i])):
+    for row in sorted(range(len(alpha)), key=lambda i: order(min(alpha[i], upper[i] - alpha[i]), sizes[i])):
         if missing == 0:
             break
         change = min(max(missing, -alpha[row]), upper[row] - alpha[row])

@@ -38,7 +38,7 @@ def stress(first: int = 4_000_000, count: int = 10_000) -> None:
     _run(case, range(first, first + count), _TRAITS, _DERIVED)
 
 
-def stress_family(first: int = 7_000_000, count: int = 10_000) -> None:
+def stress_family(first: int = 8_000_000, count: int = 10_000) -> None:
     """The same for the rest of the family."""
     _run(family_case, range(first, first + count), (*MEMBERS, *_FAMILY_TRAITS), ("objective", "cross_check agrees"))
 

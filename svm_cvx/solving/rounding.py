@@ -83,9 +83,12 @@ def _is_only_roundoff(form: StandardForm, w: Vector, alpha: Vector) -> bool:
 def _on_bounds(form: StandardForm, w: Vector, mu: Vector) -> Vector:
     """Constraints on single weights hold exactly, so that w ≥ 0 gives true zeros."""
     constraints = form.constraints
-    for row in np.flatnonzero(np.diff(constraints.A.indptr) == 1):
+    rows = np.flatnonzero(np.diff(constraints.A.indptr) == 1)
+    # Two bounds on a weight may differ in their last bits. So the active ones come first, and then any that is broken.
+    active = rows[(mu[rows] != 0) | constraints.equality[rows]]
+    for turn, row in enumerate([*active, *rows]):
         column, a = constraints.A.indices[constraints.A.indptr[row]], constraints.A.data[constraints.A.indptr[row]]
-        if mu[row] != 0 or constraints.equality[row] or a * w[column] > constraints.h[row]:
+        if turn < len(active) or a * w[column] > constraints.h[row]:
             w[column] = constraints.h[row] / a + 0.0
     return w
 
