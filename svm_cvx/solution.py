@@ -176,6 +176,13 @@ class Solution(Tabular):
     def predict(self, X: Any) -> Vector:
         return self._predictor.predict(X)
 
+    def unpack(self) -> None:
+        """Write the answer into the CVXPY problem's variables and multipliers, as `problem.solve()` would.
+
+        The problem's status becomes "optimal" if this solution is certified, and otherwise "user_limit".
+        """
+        self.formulation.unpack(self)
+
     @cached_property
     def _predictor(self) -> Predictor:
         return self._new_predictor()

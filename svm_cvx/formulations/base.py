@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from types import MappingProxyType
 from typing import Any, ClassVar, Self
@@ -20,7 +20,8 @@ from svm_cvx.data import validation
 from svm_cvx.data.own_rows import OwnRows, copy_for_user
 from svm_cvx.formulations.diagnosis import diagnose, require_w_of_alpha
 from svm_cvx.formulations.symbols import Symbols
-from svm_cvx.formulations.user_constraints import at_present_values, read_constraints
+from svm_cvx.formulations.unpacking import write_textbook
+from svm_cvx.formulations.user_constraints import at_present_values, have_moved, read_constraints
 from svm_cvx.formulations.warm_start import starting_point, warn_of_cold_start
 from svm_cvx.kernels.named import Kernel
 from svm_cvx.kkt.report import KKTReport
@@ -28,7 +29,7 @@ from svm_cvx.prediction.model import MARGIN
 from svm_cvx.solution import Solution, deliver
 from svm_cvx.solving import pipeline
 from svm_cvx.solving.options import DEFAULT_TOL, checked_tol, new_run
-from svm_cvx.solving.outcome import Outcome, Provenance, status_of
+from svm_cvx.solving.outcome import Outcome, Provenance, Status, status_of
 from svm_cvx.standard.cones import Cones
 from svm_cvx.standard.constraints import Constraints
 from svm_cvx.standard.declaration import Declaration, explicit_rows
@@ -53,6 +54,8 @@ class Formulation(ABC):
     l2: float = 1.0
     side: Side = "primal"
     added_constraints: Constraints | None = None
+    # The one whose parameters this has fixed. Neither `replace` nor a pickle carries it over.
+    _original: "Formulation | None" = field(default=None, init=False)
 
     # What each formulation states.
 
@@ -185,7 +188,7 @@ class Formulation(ABC):
 
     @property
     def problem(self) -> cp.Problem:
-        """The textbook problem, built on first use. It is yours: `solve` never touches it."""
+        """The textbook problem, built on first use. It is yours: only a solution's `unpack` touches it."""
         return self._declaration.problem
 
     @property
@@ -268,6 +271,17 @@ class Formulation(ABC):
             require_w_of_alpha(declaration, self._users_symbols.X, self.sample.single.terms.signs)
         return point, solver
 
+    def unpack(self, solution: Solution) -> None:
+        """The work of `Solution.unpack`, for a solution of this formulation."""
+        is_stale = have_moved(self.user_constraints, solution.formulation.user_constraints)
+        is_optimal = solution.status == Status.OPTIMAL and not is_stale
+        write_textbook(self._declaration, self._users_symbols.X, solution, is_optimal)
+        if self._original is not None:
+            self._original.unpack(solution)
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {name: value for name, value in vars(self).items() if name != "_original"}
+
     def __repr__(self) -> str:
         m, n = self.sample.X.shape
         return legible(f"<Formulation: {self.name}, {m:,} × {n:,}, kernel={self.kernel!r}>")
@@ -277,7 +291,9 @@ def as_it_stands(formulation: Formulation) -> Formulation:
     """With its constraints' parameters fixed at their present values."""
     if not formulation.user_constraints.written:
         return formulation
-    return replace(formulation, added_constraints=at_present_values(formulation.user_constraints))
+    fixed = replace(formulation, added_constraints=at_present_values(formulation.user_constraints))
+    object.__setattr__(fixed, "_original", formulation)
+    return fixed
 
 
 def solved(

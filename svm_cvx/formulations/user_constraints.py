@@ -53,6 +53,14 @@ def at_present_values(given: Constraints) -> Constraints:
     return replace(present, written={})
 
 
+def have_moved(given: Constraints, fixed: Constraints) -> bool:
+    """Whether their parameters have changed since they were fixed."""
+    if not given.written:
+        return False
+    present = at_present_values(given)
+    return bool((present.A != fixed.A).nnz or (present.h != fixed.h).any())
+
+
 def _require_affine(constraint: Any, w: cp.Variable) -> None:
     if not isinstance(constraint, _EQUALITY | cp.constraints.Inequality | cp.constraints.NonNeg) or not (
         constraint.expr.is_affine() and all(variable is w for variable in constraint.variables())
