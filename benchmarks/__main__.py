@@ -1,8 +1,8 @@
 from argparse import ArgumentParser
 from pathlib import Path
 
-from benchmarks import analysis, chunks, everyday, family, kernels, linear, scaling
-from benchmarks.stress.run import stress, stress_family
+from benchmarks import analysis, chunks, everyday, family, kernels, linear, own_models, scaling
+from benchmarks.stress.run import stress, stress_family, stress_models
 
 ON_FILES = [
     linear.certify,
@@ -18,11 +18,21 @@ ON_FILES = [
     family.rbf_family,
     family.tall_l1,
     family.wide_l1,
+    own_models.own_models,
     analysis.paths,
     analysis.loo,
     analysis.sets,
 ]
-ON_THEIR_OWN = [scaling.dense, scaling.growth, scaling.startup, chunks.memmap, chunks.dask, stress, stress_family]
+ON_THEIR_OWN = [
+    scaling.dense,
+    scaling.growth,
+    scaling.startup,
+    chunks.memmap,
+    chunks.dask,
+    stress,
+    stress_family,
+    stress_models,
+]
 
 
 def main() -> None:

@@ -17,6 +17,7 @@ from svm_cvx.base.errors import (
     UnsupportedError,
 )
 from svm_cvx.formulations.base import Formulation, check_kkt
+from svm_cvx.formulations.from_cvxpy.formulation import from_cvxpy
 from svm_cvx.formulations.hard_margin import hard_margin_dual, hard_margin_primal
 from svm_cvx.formulations.nu_svc import nu_svc
 from svm_cvx.formulations.one_class import one_class
@@ -50,6 +51,7 @@ __all__ = [
     "check_kkt",
     "compare",
     "cross_check",
+    "from_cvxpy",
     "hard_margin_dual",
     "hard_margin_primal",
     "leave_one_out",

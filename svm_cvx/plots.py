@@ -14,7 +14,7 @@ from svm_cvx.base.arrays import Vector, dense
 from svm_cvx.base.errors import InputError
 from svm_cvx.formulations.regression import RegressionSolution
 from svm_cvx.formulations.svdd import BallSolution
-from svm_cvx.solution import Solution, credit, is_classifier, require_classifier
+from svm_cvx.solution import Solution, credit, is_classifier, require_classifier, scorer_of
 from svm_cvx.theory.risk import bounds_by_rho
 
 __all__ = ["plot_bound", "plot_boundary", "plot_comparison", "plot_margins", "plot_path"]
@@ -22,11 +22,14 @@ __all__ = ["plot_bound", "plot_boundary", "plot_comparison", "plot_margins", "pl
 _CLASS_COLOURS = ("#0072B2", "#D55E00")
 _GRID = 250  # points along an axis
 _NAMED_WEIGHTS = 10  # as many as there are colours
+_ON_MARGIN = 1e-5  # units; a general solver's rows come this near
 _RINGS: dict[str, dict[str, Any]] = {
     "marginal support vector": {"marker": "o", "edgecolors": "black"},
     "marginal, in some optima only": {"marker": "o", "edgecolors": "black", "linestyle": ":"},
     "outlier": {"marker": "s", "edgecolors": "dimgrey"},
 }
+
+_Drawing = tuple[Axes, Vector, list[Any], list[Any]]  # the rows' places, and the legend before and after the rings
 
 
 def plot_boundary(solution: Solution, *, ax: Axes | None = None) -> Axes:
@@ -34,8 +37,14 @@ def plot_boundary(solution: Solution, *, ax: Axes | None = None) -> Axes:
 
     For a regression it is the tube: over the one feature, or with more of them, over the prediction.
     """
-    if isinstance(solution, RegressionSolution):
-        return _plot_tube(solution, ax)
+    scorer = scorer_of(solution)
+    ax, places, marks, lines = (_draw_tube if isinstance(scorer, RegressionSolution) else _draw_boundary)(scorer, ax)
+    ax.set(title=solution.formulation.name)
+    _legend(ax, handles=[*marks, *_rings(ax, solution, places), *lines])
+    return ax
+
+
+def _draw_boundary(solution: Solution, ax: Axes | None) -> _Drawing:
     sample = solution.formulation.sample
     if sample.X.shape[1] != 2 or sample.kernel == "precomputed":
         raise InputError("A boundary can be drawn for two features only. For a classifier, use plot_margins.")
@@ -64,12 +73,11 @@ def plot_boundary(solution: Solution, *, ax: Axes | None = None) -> Axes:
     if centre is not None:
         handles += ax.plot(*centre, "k+", markersize=10, label="centre")
     labels = sample.feature_names or ("x₁", "x₂")
-    ax.set(xlabel=_literal(labels[0]), ylabel=_literal(labels[1]), title=solution.formulation.name)
-    _legend(ax, handles=[*handles, *_rings(ax, solution, X), *lines])
-    return ax
+    ax.set(xlabel=_literal(labels[0]), ylabel=_literal(labels[1]))
+    return ax, X, handles, lines
 
 
-def _plot_tube(solution: RegressionSolution, ax: Axes | None) -> Axes:
+def _draw_tube(solution: Any, ax: Axes | None) -> _Drawing:
     ax, sample, y = _axes(ax), solution.formulation.sample, solution.formulation.y
     if sample.X.shape[1] == 1 and sample.kernel != "precomputed":
         x, name = np.asarray(dense(sample.X))[:, 0], _literal((sample.feature_names or ("x",))[0])
@@ -82,15 +90,19 @@ def _plot_tube(solution: RegressionSolution, ax: Axes | None) -> Axes:
     if (epsilon := solution.epsilon) > 0:
         style: dict[str, Any] = {"color": _CLASS_COLOURS[1], "alpha": 0.2, "linewidth": 0}
         handles.append(ax.fill_between(grid, f - epsilon, f + epsilon, label=f"f ± {epsilon:.3g}", **style))
-    ax.set(xlabel=name, ylabel="y", title=solution.formulation.name)
-    _legend(ax, handles=[*handles, *_rings(ax, solution, np.column_stack([x, y]))])
-    return ax
+    ax.set(xlabel=name, ylabel="y")
+    return ax, np.column_stack([x, y]), handles, []
 
 
 def _rings(ax: Axes, solution: Solution, places: Vector) -> list[Any]:
     """About the support vectors, by their kind."""
-    kinds = analyze_support(solution)
-    groups = (np.intersect1d(kinds.marginal, kinds.always), kinds.sometimes, kinds.outliers)
+    groups: tuple[Any, ...] = ((), (), ())
+    if scorer_of(solution) is solution:
+        kinds = analyze_support(solution)
+        groups = (np.intersect1d(kinds.marginal, kinds.always), kinds.sometimes, kinds.outliers)
+    elif len(solution.alpha) == len(places):  # of a variant only this optimum is known
+        is_inside = solution.xi[solution.support] > _ON_MARGIN * solution.formulation.standard_form.unit()
+        groups = (solution.support[~is_inside], (), solution.support[is_inside])
     return [
         ax.scatter(places[rows, 0], places[rows, 1], s=110, facecolors="none", label=name, **style)
         for (name, style), rows in zip(_RINGS.items(), groups, strict=True)
@@ -139,6 +151,8 @@ def plot_path(solutions: Sequence[Solution], *, ax: Axes | None = None) -> Axes:
 
     With an L1 penalty it is each weight instead: against C, or against l1 if that is what differs.
     """
+    for solution in solutions:
+        solution.formulation.require_textbook("plot_path")
     name = _varied(solutions)
     path = sorted(
         (s for s in solutions if getattr(s.formulation, name) > 0), key=lambda s: getattr(s.formulation, name)
@@ -181,7 +195,7 @@ def _plot_weights(path: list[Solution], values: list[float], ax: Axes) -> Axes:
 
 def plot_margins(solution: Solution, *, ax: Axes | None = None) -> Axes:
     """The distribution of yf(x) in each class."""
-    require_classifier(solution, "plot_margins")
+    require_classifier(solution := scorer_of(solution), "plot_margins")
     ax, margins, signs = _axes(ax), solution.functional_margins, solution.formulation.sample.terms.signs
     labels, target = [f"class {_literal(label)}" for label in solution.classes], _target(solution)
     span = min(margins.min(), -0.1 * target), max(margins.max(), 1.1 * target)

@@ -159,10 +159,7 @@ class Solution(Tabular):
         """
         if self._provenance.has_exact_zeros:
             return read_only(np.flatnonzero(self.alpha))
-        form, answer = self._form, self._verdict.answer
-        beyond = np.maximum(-self._deficits, 0) / form.unit(answer.b, answer.epsilon)
-        terms = np.flatnonzero((answer.alpha > answer.alpha.max() * beyond) & (form.weights > 0))
-        return read_only(np.unique(terms // form.sample.multiplicity))
+        return read_only(supporting_rows(self))
 
     @property
     def classes(self) -> Vector:
@@ -182,6 +179,10 @@ class Solution(Tabular):
         The problem's status becomes "optimal" if this solution is certified, and otherwise "user_limit".
         """
         self.formulation.unpack(self)
+
+    @property
+    def _scorer(self) -> "Solution":
+        return self
 
     @cached_property
     def _predictor(self) -> Predictor:
@@ -209,7 +210,7 @@ class Solution(Tabular):
         ]
         if self.w is not None and self.formulation.l1:
             rows.append(("weights other than 0", f"{np.count_nonzero(self.w):,} of {len(self.w):,}"))
-        if self._predictor_type is Classifier:
+        if self.classes is not None and is_classifier(self):
             rows.append(("classes", f"{self.classes[0]} (−1), {self.classes[1]} (+1)"))
         rows.append(("seconds", f"{sum(step.seconds for step in self.steps):.3f}"))
         return Table(f"Solution of the {self.formulation.name}", (), rows, self.formulation.sample.notes)
@@ -226,6 +227,21 @@ class Solution(Tabular):
 def outcome_of(solution: Solution) -> Outcome:
     """The checker's measurements and who did what, for the analyses. They are no part of the public `Solution`."""
     return solution._outcome  # noqa: SLF001
+
+
+def supporting_terms(solution: Solution) -> Indices:
+    """Of the standard form, by the rule of `Solution.support`."""
+    form, outcome = solution.formulation.standard_form, outcome_of(solution)
+    answer = outcome.verdict.answer
+    if outcome.provenance.has_exact_zeros:
+        return np.flatnonzero(answer.alpha)
+    deficits = form.deficits(outcome.verdict.margins, answer.epsilon)
+    beyond = np.maximum(-deficits, 0) / form.unit(answer.b, answer.epsilon)
+    return np.flatnonzero((answer.alpha > answer.alpha.max() * beyond) & (form.weights > 0))
+
+
+def supporting_rows(solution: Solution) -> Indices:
+    return np.unique(supporting_terms(solution) // solution.formulation.standard_form.sample.multiplicity)
 
 
 def deliver(solution: Solution, strict: bool) -> Solution:
@@ -250,15 +266,20 @@ def deliver(solution: Solution, strict: bool) -> Solution:
 
 
 def _separated_by_repair(solution: Solution) -> int:
-    form = solution.formulation.standard_form
+    form, verdict = solution.formulation.standard_form, outcome_of(solution).verdict
     if form.loss.allows_slack or not isinstance(kernel := form.sample.repaired, RepairedRows):
         return 0
-    return int(np.count_nonzero(solution.functional_margins <= kernel.ridge * solution.alpha))
+    return int(np.count_nonzero(verdict.margins <= kernel.ridge * verdict.answer.alpha))
 
 
 def credit(backend: str, finished_by: str | None) -> str:
     """Who reached an answer, for a table."""
     return backend if finished_by is None else f"{backend}, finished by {finished_by}"
+
+
+def scorer_of(solution: Solution) -> Solution:
+    """What knows its rows and scores them: itself, or for a variant, its point in the formulation that it is like."""
+    return solution._scorer  # noqa: SLF001
 
 
 def predictor_of(solution: Solution) -> Predictor:
@@ -267,7 +288,7 @@ def predictor_of(solution: Solution) -> Predictor:
 
 
 def is_classifier(solution: Solution) -> bool:
-    return solution._predictor_type is Classifier  # noqa: SLF001
+    return scorer_of(solution)._predictor_type is Classifier  # noqa: SLF001
 
 
 def require_classifier(solution: Solution, what: str) -> None:

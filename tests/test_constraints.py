@@ -55,7 +55,9 @@ def test_constraints_that_rule_out_the_hard_margin_are_infeasible():
         sc.hard_margin_primal([[-1], [1]], [0, 1]).subject_to(lambda v: v["w"] <= 0.5).solve()
 
 
-@pytest.mark.parametrize("rule", [lambda v: [cp.norm1(v["w"]) <= 1], lambda v: [v["b"] >= 0], lambda v: [True], 3])
+@pytest.mark.parametrize(
+    "rule", [lambda v: [cp.norm1(v["w"]) >= 1], lambda v: [cp.Variable() >= 0], lambda v: [True], 3]
+)
 def test_other_constraints_are_refused(rule):
     with pytest.raises(sc.InputError):
         sc.soft_margin_primal(X, y).subject_to(rule)

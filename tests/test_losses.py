@@ -7,18 +7,35 @@ import numpy as np
 import pytest
 
 from svm_cvx.backends.dual.coordinate_steps import _slack
+from svm_cvx.data.terms import Terms
 from svm_cvx.standard import losses
 from svm_cvx.standard.cones import Cones
 from tests.helpers import close
 
-LOSSES = [losses.Hard(), losses.Hinge(3.0), losses.Squared(3.0), *(losses.Power(3.0, p) for p in (1.1, 1.5, 4))]
 WEIGHTS = np.geomspace(0.1, 10, 40)
 DEFICITS = np.random.default_rng(0).uniform(-2, 2, 40)
 STEP = 1e-6
 
-every_loss = pytest.mark.parametrize("loss", [loss.weighted(WEIGHTS) for loss in LOSSES], ids=map(repr, LOSSES))
-WITH_SLACK = [loss for loss in LOSSES if loss.allows_slack]
-with_slack = pytest.mark.parametrize("loss", [loss.weighted(WEIGHTS) for loss in WITH_SLACK], ids=map(repr, WITH_SLACK))
+
+def weighted(loss, shapes=None):
+    return loss.weighted(Terms(np.ones(40), np.ones(40), WEIGHTS, shapes))
+
+
+def mixed(*shapes):
+    shapes = np.resize(shapes, (40, 2))
+    return weighted(losses.mixed_loss(3.0, 0.7, shapes), shapes)
+
+
+POWERS = [losses.Hard(), losses.Hinge(3.0), losses.Squared(3.0), *(losses.Power(3.0, p) for p in (1.1, 1.5, 4))]
+LOSSES = {repr(loss): weighted(loss) for loss in POWERS} | {
+    "Huberised": mixed((2, 1.1)),
+    "hinges and squares": mixed((1, np.inf), (2, np.inf), (2, 0.9)),
+    "several powers": mixed((1, np.inf), (1.5, 1.2), (3, np.inf)),
+}
+WITH_SLACK = {name: loss for name, loss in LOSSES.items() if loss.allows_slack}
+
+every_loss = pytest.mark.parametrize("loss", LOSSES.values(), ids=LOSSES)
+with_slack = pytest.mark.parametrize("loss", WITH_SLACK.values(), ids=WITH_SLACK)
 
 
 def feasible_alpha(loss, seed=1):
@@ -34,7 +51,7 @@ def test_every_loss_is_held_to_the_contract():
     def kinds(parent):
         return {kind for child in parent.__subclasses__() for kind in (child, *kinds(child))}
 
-    assert {type(loss) for loss in LOSSES} == kinds(losses.Loss)
+    assert {type(loss) for loss in LOSSES.values()} == kinds(losses.Loss)
 
 
 @every_loss
@@ -65,7 +82,7 @@ def test_slope_and_curvature_are_the_derivatives_of_the_value(loss):
     assert loss.slope(slack) == close(derivative(loss.value, slack))
     assert loss.curvature(slack) == close(derivative(loss.slope, slack))
     assert not loss.slope(-slack).any()
-    assert slack * loss.slope(slack) / loss.value(slack) == close(np.full(40, loss.condition_number))
+    assert (slack * loss.slope(slack) / loss.value(slack)).max() == close(loss.condition_number)
 
 
 @every_loss
@@ -102,7 +119,8 @@ def test_smoothing_changes_the_slope_only_near_the_kink(loss):
 def test_the_compiled_loops_get_the_same_loss(loss):
     alpha, (upper, scales, power) = feasible_alpha(loss), loss.parameters
     assert np.array_equal(upper, loss.upper)
-    assert [_slack(*pair, power) for pair in zip(alpha, scales, strict=True)] == close(loss.conjugate_slope(alpha))
+    slacks = [_slack(*pair, power) for pair in zip(alpha, scales, strict=True)]
+    assert (slacks == close(loss.conjugate_slope(alpha))) == loss.has_one_power
 
 
 @every_loss
@@ -117,7 +135,7 @@ def test_a_settled_row_adds_nothing_wherever_its_error_puts_it(loss):
 def test_the_traits_are_true(loss):
     alpha, slack = feasible_alpha(loss), np.abs(DEFICITS)
     assert loss.allows_slack == np.isfinite(loss.value(slack)).all()
-    assert loss.has_box == np.isfinite(loss.upper).all()
+    assert loss.is_mixed or loss.has_box == np.isfinite(loss.upper).all()
     assert loss.is_piecewise_linear == (not loss.conjugate(alpha).any())
     is_constant = np.allclose(loss.conjugate_curvature(alpha), loss.conjugate_curvature(alpha / 2))
     assert loss.is_piecewise_quadratic == is_constant
@@ -142,17 +160,23 @@ def test_the_best_offset_is_a_minimum(loss):
         assert total(end) < min(total(end - 1e-3), total(end + 1e-3))
 
 
-@pytest.mark.parametrize("loss", LOSSES, ids=repr)
+@every_loss
 def test_cvxpy_gets_the_same_loss_and_conjugate(loss):
-    by_row, cones = loss.weighted(WEIGHTS), Cones()
+    cones = Cones()
     if loss.allows_slack:
-        xi, cost, domain = loss.declared(WEIGHTS, cones)
+        xi, cost, domain = loss.declared(cones)
         least = cp.Problem(cp.Minimize(cost), [xi >= DEFICITS, *domain.values()]).solve(cp.CLARABEL)
-        assert least == close(by_row.value(np.maximum(DEFICITS, 0)).sum(), 1e-6)
+        assert least == close(loss.value(np.maximum(DEFICITS, 0)).sum(), 1e-6)
     alpha, deficits = cp.Variable(40, nonneg=True), DEFICITS if loss.allows_slack else -np.abs(DEFICITS)
-    conjugate, domain = loss.declared_conjugate(alpha, WEIGHTS, cones)
+    conjugate, domain = loss.declared_conjugate(alpha, cones)
     most = cp.Problem(cp.Maximize(deficits @ alpha - conjugate), list(domain.values())).solve(cp.CLARABEL)
-    assert most == close(by_row.value(np.maximum(deficits, 0)).sum(), 1e-6)  # the conjugate's conjugate
+    assert most == close(loss.value(np.maximum(deficits, 0)).sum(), 1e-6)  # the conjugate's conjugate
+
+
+@with_slack
+def test_in_other_units_it_is_the_same_loss(loss):
+    slack = np.abs(DEFICITS)
+    assert loss.in_units(50.0).value(slack / 50) == close(loss.value(slack) / 50**2)
 
 
 def test_stretching_makes_every_hard_margin_reach_its_target():

@@ -13,6 +13,7 @@ from statistics import mean
 from threadpoolctl import threadpool_limits
 
 from benchmarks.common import print_table
+from benchmarks.stress import models
 from benchmarks.stress.cases import Case, case
 from benchmarks.stress.family_cases import MEMBERS, family_case
 from benchmarks.stress.kernels import KINDS
@@ -43,10 +44,28 @@ def stress_family(first: int = 8_000_000, count: int = 10_000) -> None:
     _run(family_case, range(first, first + count), (*MEMBERS, *_FAMILY_TRAITS), ("objective", "cross_check agrees"))
 
 
+def stress_models(first: int = 0, count: int = 2_000) -> None:
+    """The same for random models in plain CVXPY, read by `from_cvxpy`."""
+    counts, seeds = Counter(), range(first, first + count)
+    with _pool_for(seeds) as pool:
+        for seed, (outcome, complaint) in zip(seeds, pool.map(models.judged, seeds, chunksize=20), strict=True):
+            counts.update((trait, outcome) for trait in ("all", *models.Model(seed).traits))
+            if complaint:
+                print(f"seed {seed}, {outcome}: {complaint}", flush=True)
+    print()
+    rows = [[trait, *(counts[trait, outcome] for outcome in models.OUTCOMES)] for trait in ("all", *models.TRAITS)]
+    print_table(["models", *models.OUTCOMES], rows)
+    print(f"Seeds {seeds[0]:,} to {seeds[-1]:,}")
+
+
+def _pool_for(seeds: range) -> ProcessPoolExecutor:
+    workers = min(os.cpu_count() or 1, math.ceil(len(seeds) / _SEEDS_A_WORKER))
+    return ProcessPoolExecutor(workers, get_context("spawn"), threadpool_limits, (1,))
+
+
 def _run(make: Callable[[int], Case], seeds: range, traits: Sequence[str], statements: Sequence[str]) -> None:
     counts, times = Counter(), []
-    workers = min(os.cpu_count() or 1, math.ceil(len(seeds) / _SEEDS_A_WORKER))
-    with ProcessPoolExecutor(workers, get_context("spawn"), threadpool_limits, (1,)) as pool:
+    with _pool_for(seeds) as pool:
         trials = pool.map(partial(_timed_trial, make), seeds, chunksize=20)
         for seed, (findings, seconds) in zip(seeds, trials, strict=True):
             times.append(seconds)

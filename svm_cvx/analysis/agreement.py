@@ -9,18 +9,15 @@ from dataclasses import dataclass
 from itertools import permutations
 
 import numpy as np
-from scipy import sparse
 
-from svm_cvx.base.arrays import Matrix, Vector
+from svm_cvx.analysis.sameness import what_differs
+from svm_cvx.base.arrays import Vector
 from svm_cvx.base.errors import InputError
 from svm_cvx.base.roundoff import EPS, roundoff
 from svm_cvx.base.tables import Table, Tabular
 from svm_cvx.data.terms import by_row
-from svm_cvx.formulations.base import Formulation
-from svm_cvx.kernels.named import is_function
 from svm_cvx.kkt.feasibility import made_feasible
-from svm_cvx.solution import Solution, credit, outcome_of
-from svm_cvx.standard.points import Answer
+from svm_cvx.solution import Solution, credit, outcome_of, supporting_rows
 
 _LAST_BITS = 16 * EPS  # relative: what two exact solutions may differ by
 _B_BITS = 4 * EPS  # the same for b, which is rounded a few times on its way from the rows' origin
@@ -103,7 +100,7 @@ def cross_check(*solutions: Solution) -> CrossCheck:
     if len(solutions) < 2 or not all(isinstance(solution, Solution) for solution in solutions):
         raise InputError("cross_check takes two or more solutions, each as its own argument.")
     for other in solutions[1:]:
-        if what := _what_differs(solutions[0].formulation, other.formulation):
+        if what := what_differs(solutions[0].formulation, other.formulation):
             raise InputError(f"The solutions belong to problems that differ in {what}. Solve one problem.")
     reasons = [
         f"solution {k} is not certified: its status is '{s.status}', with a gap of {s.report.gap:.1e}"
@@ -111,7 +108,7 @@ def cross_check(*solutions: Solution) -> CrossCheck:
         if not s.report.ok
     ]
     worst: dict[str, tuple[_Difference, int, int]] = {}
-    compared = np.zeros(len(solutions[0].alpha), bool)
+    compared = np.zeros(solutions[0].formulation.standard_form.sample.X.shape[0], bool)
     finite = [(k, s) for k, s in enumerate(solutions) if "finite" not in s.report.conditions]
     with np.errstate(all="ignore"):
         for (j, first), (k, second) in permutations(finite, 2):
@@ -135,31 +132,23 @@ class _Pair:
     """The first solution's hyperplane, held to the second's α."""
 
     def __init__(self, first: Solution, second: Solution) -> None:
-        self.form, self.support = first.formulation.standard_form, second.support
+        self.form, self.support = first.formulation.standard_form, supporting_rows(second)
         self.first, self.second = verdicts = outcome_of(first).verdict, outcome_of(second).verdict
         self.loss = self.form.loss_of()
-        self.alpha = made_feasible(self.form, self.second.answer).coefficients * self.form.signs  # what its gap is of
+        feasible = made_feasible(second.formulation.standard_form, self.second.answer)
+        self.alpha = feasible.coefficients * self.form.signs  # what its gap is of
         # An uncertified solution gets only the tolerance that it missed, or its own gap would excuse it.
         size = min(verdict.scale for verdict in verdicts)
         self.tol = first.report.tol + second.report.tol
         self.gap = size * sum(min(_doubt(s), s.report.tol) + _LAST_BITS for s in (first, second))
         self.stretch = sum(min(_shortfall(s), s.report.tol) for s in (first, second)) + _LAST_BITS
         if first.report.ok and second.report.ok:
-            self.gap += sum(self._bought(*pair) for pair in permutations(verdict.answer for verdict in verdicts))
+            self.gap += _bought(first, second) + _bought(second, first)
             self.gap += sum(verdict.scale * verdict.report.gap for verdict in verdicts if verdict.vanishes)
         self.objective_error = sum(verdict.objective_error for verdict in verdicts)
         self.score_errors = self.first.seen.errors + self.second.seen.errors
         self.norm = math.sqrt(self.second.seen.w_squared + self.second.seen.w_error)
         self.unit = self.form.unit(self.second.answer.b, self.second.answer.epsilon)
-
-    def _bought(self, breaking: Answer, pricing: Answer) -> float:
-        """What one's breach of the constraints, within tolerance, saves at the other's multipliers."""
-        constraints, w = self.form.constraints, breaking.w
-        if w is None or len(constraints) == 0:
-            return 0.0
-        excess = constraints.A @ w - constraints.h
-        error = roundoff(len(w)) * (abs(constraints.A) @ np.abs(w) + np.abs(constraints.h))
-        return float(np.maximum(pricing.mu * excess, 0).sum() + np.abs(pricing.mu) @ error)
 
     def differences(self) -> dict[str, _Difference]:
         first, second, form = self.first, self.second, self.form
@@ -168,7 +157,8 @@ class _Pair:
         if not form.penalty.is_strongly_convex:  # no gap limits w
             return found
         a, b = first.answer, second.answer
-        apart = 2 * math.sqrt(self.gap / form.penalty.l2) + self.stretch * self.norm  # l2·‖w − w*‖² ≤ 2·gap for each
+        apart = 2 * math.sqrt(self.gap / np.min(form.penalty.l2))  # l2·‖w − w*‖² ≤ 2·gap for each
+        apart += self.stretch * self.norm
         moved = np.abs(form.signs * (first.margins - second.margins) - (a.b - b.b))
         if a.w is not None and b.w is not None:
             found["w"] = _Difference(float(np.linalg.norm(a.w - b.w)), apart)
@@ -208,6 +198,16 @@ class _Pair:
         return math.inf
 
 
+def _bought(breaking: Solution, pricing: Solution) -> float:
+    """What one's breach of the constraints, within tolerance, saves at the other's multipliers."""
+    constraints, w = pricing.formulation.standard_form.constraints, outcome_of(breaking).verdict.answer.w
+    if w is None or len(constraints) == 0:
+        return 0.0
+    excess, mu = constraints.A @ w - constraints.h, outcome_of(pricing).verdict.answer.mu
+    error = roundoff(len(w)) * (abs(constraints.A) @ np.abs(w) + np.abs(constraints.h))
+    return float(np.maximum(mu * excess, 0).sum() + np.abs(mu) @ error)
+
+
 def _doubt(solution: Solution) -> float:
     """The gap, and what feasibility within tolerance can take off the objective."""
     return solution.report.gap + 2 * _shortfall(solution)
@@ -215,32 +215,3 @@ def _doubt(solution: Solution) -> float:
 
 def _shortfall(solution: Solution) -> float:
     return sum(c.residual for name, c in solution.report.conditions.items() if name.endswith("feasibility"))
-
-
-def _what_differs(a: Formulation, b: Formulation) -> str | None:
-    s, t, ours, theirs = a.sample, b.sample, a.user_constraints, b.user_constraints
-    by_functions = is_function(s.kernel) and is_function(t.kernel)  # which may take rows of any type
-    same = {
-        "C": a.C == b.C or None in (a.C, b.C),
-        "formulation": type(a) is type(b),
-        **{
-            name: a.parameters.get(name) == b.parameters.get(name)
-            for name in a.parameters | b.parameters
-            if name != "C"
-        },
-        "kernel": s.has_kernel_matrix_of(t) if by_functions else s.kernel == t.kernel,
-        "fit_intercept": a.fit_intercept == b.fit_intercept,
-        "X": s.X.shape == t.X.shape and (by_functions or s.is_streamed or t.is_streamed or _equal(s.X, t.X)),
-        "y": np.array_equal(a.y, b.y),
-        "sample_weight": np.array_equal(a.sample_weight, b.sample_weight),
-        "constraints": ours.A.shape == theirs.A.shape
-        and _equal(ours.A, theirs.A)
-        and np.array_equal([ours.h, ours.equality], [theirs.h, theirs.equality]),
-    }
-    return next((name for name, is_same in same.items() if not is_same), None)
-
-
-def _equal(A: Matrix, B: Matrix) -> bool:
-    if sparse.issparse(A) or sparse.issparse(B):
-        return (sparse.csr_array(A) != sparse.csr_array(B)).nnz == 0
-    return A is B or np.array_equal(A, B)

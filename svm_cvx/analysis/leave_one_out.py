@@ -14,7 +14,7 @@ from svm_cvx.base.roundoff import EPS
 from svm_cvx.base.tables import Table, Tabular
 from svm_cvx.base.threads import serial_blas
 from svm_cvx.data.duplicates import EqualRows
-from svm_cvx.formulations.base import Formulation, as_it_stands, solved
+from svm_cvx.formulations.base import Formulation, solved
 from svm_cvx.kernels.embedding import TILE
 from svm_cvx.kkt.offset import best_shifts, is_pinned
 from svm_cvx.solution import Solution, deliver, outcome_of
@@ -53,6 +53,7 @@ def leave_one_out(formulation: Formulation) -> LeaveOneOut:
     """For each row, whether the classifier trained on the others has yf(x) ≤ 0 there."""
     if not isinstance(formulation, Formulation):
         raise InputError("leave_one_out takes a Formulation. For a solution, pass solution.formulation.")
+    formulation.require_textbook("leave_one_out")
     if not formulation.standard_form.is_margin_problem:
         raise UnsupportedError(
             f"leave_one_out is for classification with a hard or a soft margin, and this is {formulation.title}. "
@@ -62,7 +63,7 @@ def leave_one_out(formulation: Formulation) -> LeaveOneOut:
         raise UnsupportedError("With l2 = 0 the classifier without a row need not be unique. Give l2 a value above 0.")
     if formulation.sample.is_streamed:
         raise UnsupportedError("Leave-one-out needs the rows in memory. Load them with numpy.array(X).")
-    solution = _certified(as_it_stands(formulation), None)
+    solution = _certified(formulation.fixed(), None)
     form, margins = solution.formulation.standard_form, solution.functional_margins
     errors, used = margins <= 0, form.weights > 0
     absent = np.flatnonzero(~used)  # the fit is already the one without such a row

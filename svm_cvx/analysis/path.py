@@ -10,7 +10,7 @@ import cvxpy as cp
 from svm_cvx.backends.registry import Choice, chosen, plan
 from svm_cvx.base.errors import InputError
 from svm_cvx.data import validation
-from svm_cvx.formulations.base import Formulation, as_it_stands, solved
+from svm_cvx.formulations.base import Formulation, solved
 from svm_cvx.formulations.warm_start import starting_point, warn_of_cold_start
 from svm_cvx.solution import Solution, deliver, outcome_of
 from svm_cvx.solving.options import new_run
@@ -30,11 +30,12 @@ def solve_path(
 
     The options are those of `Formulation.solve`, and `time_limit` is for the whole path.
     """
+    formulation.require_textbook("solve_path")
     if not formulation.parameter_names:
         raise InputError("A hard margin has no C to vary. Give a soft formulation.")
     if not isinstance(Cs, Iterable):
         raise InputError(f"Cs is {Cs!r}, but it must be a sequence of numbers.")
-    formulation, name = as_it_stands(formulation), formulation.parameter_names[0]
+    formulation, name = formulation.fixed(), formulation.parameter_names[0]
     values = [validation.number(C, name, at_least=0) for C in Cs]
     problems = [_with(formulation, name, value) for value in sorted(set(values))]
     warn_of_cold_start(backend, warm_start)

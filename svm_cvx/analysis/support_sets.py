@@ -80,6 +80,7 @@ def analyze_support(solution: Solution) -> SupportAnalysis:
     """Sort the rows by their part in all optima of the solution's problem, not only in the one found."""
     if not isinstance(solution, Solution):
         raise InputError("analyze_support takes a Solution. Call .solve() on the formulation first.")
+    solution.formulation.require_textbook("analyze_support")
     exact = _polished(solution)
     form, verdict = exact.formulation.standard_form, outcome_of(exact).verdict
     alpha, times = verdict.answer.alpha, form.sample.multiplicity

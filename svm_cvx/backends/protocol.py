@@ -18,6 +18,7 @@ EXACT = 1e-12  # a point with this gap needs no polish
 
 NO_CHUNKS = "work on chunks of a memory map or Dask array here"
 NO_CONSTRAINTS = "take your own constraints"
+NO_POWERS = "take losses with several powers"
 NO_KERNELS = "solve kernel problems"
 
 
@@ -29,6 +30,7 @@ class Textbook:
     declare: Callable[[Cones], Declaration]
     formulation_of: Callable[[StandardForm], Any]  # the user's kind of problem, on the rows of this form
     standard_point: Callable[[Point], Point]  # from one in the user's terms
+    takes_other_rows: bool = True  # if not, `formulation_of` serves the whole form only
 
 
 @dataclass(frozen=True, eq=False)

@@ -39,6 +39,10 @@ def scale_rows(matrix: Matrix, factors: Vector) -> Matrix:
     return sparse.csr_array((data, matrix.indices, matrix.indptr), shape=matrix.shape)
 
 
+def scale_columns(matrix: Matrix, factors: Vector) -> Matrix:
+    return matrix @ sparse.diags_array(factors) if sparse.issparse(matrix) else matrix * factors
+
+
 def squared_norms(matrix: Matrix) -> Vector:
     """‖row‖² for each row."""
     if sparse.issparse(matrix):

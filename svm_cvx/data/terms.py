@@ -18,6 +18,7 @@ class Terms:
     signs: Vector  # ±1, one byte a term
     targets: Vector
     weights: Vector
+    shapes: Vector | None = None  # terms × 2, under a loss that differs from term to term: see `Mixed`
 
     @classmethod
     def uniform(cls, rows: int) -> Self:
@@ -27,14 +28,21 @@ class Terms:
         return len(self.signs)
 
     def __add__(self, more: "Terms") -> "Terms":
+        if len(more) == 0:
+            return self
         return Terms(*(np.concatenate(pair) for pair in zip(self.columns, more.columns, strict=True)))
 
     @property
-    def columns(self) -> tuple[Vector, Vector, Vector]:
-        return self.signs, self.targets, self.weights
+    def columns(self) -> tuple[Vector, ...]:
+        return self.signs, self.targets, self.weights, *([] if self.shapes is None else [self.shapes])
+
+    @property
+    def traits(self) -> tuple[Vector, ...]:
+        """All but the weights: terms that share these and their features act as one."""
+        return self.signs, self.targets, *self.columns[3:]
 
     def take(self, rows: Indices | slice) -> "Terms":
-        return Terms(self.signs[rows], self.targets[rows], self.weights[rows])
+        return Terms(*(column[rows] for column in self.columns))
 
     def deficits(self, scores: Vector, epsilon: float = 0.0) -> Vector:
         """How far each margin yᵢf(xᵢ) falls short of its target, less ε."""

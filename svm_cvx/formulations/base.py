@@ -21,7 +21,13 @@ from svm_cvx.data.own_rows import OwnRows, copy_for_user
 from svm_cvx.formulations.diagnosis import diagnose, require_w_of_alpha
 from svm_cvx.formulations.symbols import Symbols
 from svm_cvx.formulations.unpacking import write_textbook
-from svm_cvx.formulations.user_constraints import at_present_values, have_moved, read_constraints
+from svm_cvx.formulations.user_constraints import (
+    at_present_values,
+    have_moved,
+    is_affine_in,
+    read_constraints,
+    written_by,
+)
 from svm_cvx.formulations.warm_start import starting_point, warn_of_cold_start
 from svm_cvx.kernels.named import Kernel
 from svm_cvx.kkt.report import KKTReport
@@ -192,6 +198,11 @@ class Formulation(ABC):
         return self._declaration.problem
 
     @property
+    def rows_in_problem(self) -> Matrix:
+        """What `problem` multiplies w by: X, or with a kernel a factor of its matrix."""
+        return self._users_symbols.X
+
+    @property
     def variables(self) -> Mapping[str, cp.Variable]:
         return MappingProxyType(self._declaration.variables)
 
@@ -213,15 +224,21 @@ class Formulation(ABC):
         return replace(self, side="dual")
 
     def subject_to(self, f: Callable[[Mapping[str, cp.Variable]], Any]) -> "Formulation":
-        """This linear primal with more constraints: `f(variables)` returns affine ones on `variables["w"]`.
+        """This linear primal with more constraints: `f(variables)` returns convex ones on "w" and "b".
 
         If X was a DataFrame, `variables[name]` is the weight of the column of that name. CVXPY parameters
-        are read at each solve.
+        are read at each solve. Unless all are affine and on w alone, the result is as that of `from_cvxpy`.
         """
+        from svm_cvx.formulations.from_cvxpy.formulation import constrained  # which builds on this class
+
         if self.side != "primal" or not self.sample.is_linear:
             raise UnsupportedError("Constraints on w need a linear primal. Use kernel='linear' and .primal().")
-        more = read_constraints(f, self.sample.X.shape[1], self.sample.feature_names or ())
-        return replace(self, added_constraints=self.user_constraints + more)
+        variables = {"w": (w := cp.Variable(self.sample.X.shape[1], name="w"))}
+        variables |= {"b": cp.Variable(name="b")} if self.fit_intercept else {}
+        written = written_by(f, variables, self.sample.feature_names or ())
+        if not all(is_affine_in(constraint, w) for constraint in written):
+            return constrained(self, written, variables)
+        return replace(self, added_constraints=self.user_constraints + read_constraints(written, w))
 
     def solve(
         self,
@@ -240,7 +257,7 @@ class Formulation(ABC):
         `backend` is a name, or a function from a `Formulation` to a `Point`. `raw=True` turns off conditioning,
         the working set and the polish. An uncertified result raises `NotCertifiedError`, unless `strict=False`.
         """
-        formulation = as_it_stands(self)
+        formulation = self.fixed()
         start = starting_point(formulation.standard_form, warm_start, formulation.standard_point)
         warn_of_cold_start(backend, warm_start)
         run = new_run(tol, time_limit, raw, progress, solver_options)
@@ -256,26 +273,53 @@ class Formulation(ABC):
         tol: float = DEFAULT_TOL,
     ) -> Solution:
         """A checked, unpolished solution from anyone's numbers; with none, from the solved `problem`."""
-        formulation, point, solver = as_it_stands(self), Point(w, b, alpha, multipliers), None
-        if all(part is None for part in (w, b, alpha, multipliers)):
-            point, solver = self._solved_point()
-        verdict = diagnose(formulation.standard_form, self.classes, formulation.standard_point(point), checked_tol(tol))
-        outcome = Outcome(status_of(verdict), verdict, Provenance("given", solver, self.side))
-        return self.solution_type(formulation, outcome)
+        is_given = any(part is not None for part in (w, b, alpha, multipliers))
+        return self.judged(Point(w, b, alpha, multipliers) if is_given else None, checked_tol(tol))
+
+    # What the package asks of it.
+
+    def fixed(self) -> "Formulation":
+        """With its CVXPY parameters at their present values."""
+        if not self.user_constraints.written:
+            return self
+        fixed = replace(self, added_constraints=at_present_values(self.user_constraints))
+        object.__setattr__(fixed, "_original", self)
+        return fixed
+
+    def require_textbook(self, what: str) -> None:
+        """Raise, if this is the user's own model."""
+        return
+
+    def searched(self, task: Task, backend: Choice) -> Solution:
+        return self.solution_type(self, pipeline.solve(task, plan(task.form, chosen(backend), task.run)))
+
+    def judged(self, point: Point | None, tol: float, xi: Any = None, beta: Any = None) -> Solution:
+        """With no point, that of the solved `problem`."""
+        formulation, rows = self.fixed(), self.sample.X.shape[0]
+        point, solver = self._solved_point() if point is None else (point, None)
+        point = formulation.standard_point(point)
+        xi = None if xi is None else validation.vector(xi, "xi", rows)
+        beta = None if beta is None else validation.vector(beta, "beta", rows)
+        if xi is not None or beta is not None:
+            xi, beta = formulation.standard_slacks(point, xi, beta)
+        verdict = diagnose(formulation.standard_form, self.classes, point, tol, xi, beta)
+        return self.solution_type(
+            formulation, Outcome(status_of(verdict), verdict, Provenance("given", solver, self.side))
+        )
 
     def _solved_point(self) -> tuple[Point, str | None]:
         """What the variables hold, and the solver's name if they have it from `problem` itself."""
         declaration = self._declaration
         point, solver = declaration.point(self.standard_form), declaration.last_solver()
         if solver is None and not self.sample.is_linear:
-            require_w_of_alpha(declaration, self._users_symbols.X, self.sample.single.terms.signs)
+            require_w_of_alpha(declaration, self.rows_in_problem, self.sample.single.terms.signs)
         return point, solver
 
     def unpack(self, solution: Solution) -> None:
         """The work of `Solution.unpack`, for a solution of this formulation."""
         is_stale = have_moved(self.user_constraints, solution.formulation.user_constraints)
         is_optimal = solution.status == Status.OPTIMAL and not is_stale
-        write_textbook(self._declaration, self._users_symbols.X, solution, is_optimal)
+        write_textbook(self._declaration, self.rows_in_problem, solution, is_optimal)
         if self._original is not None:
             self._original.unpack(solution)
 
@@ -285,15 +329,6 @@ class Formulation(ABC):
     def __repr__(self) -> str:
         m, n = self.sample.X.shape
         return legible(f"<Formulation: {self.name}, {m:,} × {n:,}, kernel={self.kernel!r}>")
-
-
-def as_it_stands(formulation: Formulation) -> Formulation:
-    """With its constraints' parameters fixed at their present values."""
-    if not formulation.user_constraints.written:
-        return formulation
-    fixed = replace(formulation, added_constraints=at_present_values(formulation.user_constraints))
-    object.__setattr__(fixed, "_original", formulation)
-    return fixed
 
 
 def solved(
@@ -306,7 +341,7 @@ def solved(
     """The best checked point, certified or not."""
     task = Task(formulation.standard_form, textbook or formulation.textbook, run or new_run(), start)
     try:
-        return formulation.solution_type(formulation, pipeline.solve(task, plan(task.form, chosen(backend), task.run)))
+        return formulation.searched(task, backend)
     finally:
         task.run.close()
 
@@ -326,10 +361,4 @@ def check_kkt(
 
     The report is true only if it certifies. Where one common slip explains a failure, its notes name it.
     """
-    formulation, tol = as_it_stands(formulation), checked_tol(tol)
-    point, rows = formulation.standard_point(Point(w, b, alpha, multipliers)), formulation.sample.X.shape[0]
-    xi = None if xi is None else validation.vector(xi, "xi", rows)
-    beta = None if beta is None else validation.vector(beta, "beta", rows)
-    if xi is not None or beta is not None:
-        xi, beta = formulation.standard_slacks(point, xi, beta)
-    return diagnose(formulation.standard_form, formulation.classes, point, tol, xi, beta).report
+    return formulation.judged(Point(w, b, alpha, multipliers), checked_tol(tol), xi, beta).report

@@ -19,27 +19,43 @@ _BYTES_PER_ROW = 320
 _BYTES_PER_FEATURE = 50
 
 
-def read_constraints(
-    write: Callable[[Mapping[str, cp.Variable]], Any], features: int, names: Sequence[str]
-) -> Constraints:
-    """The coefficients of the constraints that `write` returns."""
+def written_by(
+    write: Callable[[Mapping[str, cp.Variable]], Any], variables: Mapping[str, cp.Variable], names: Sequence[str]
+) -> list[cp.Constraint]:
+    """The convex constraints that `write` returns. It also sees the columns' weights, and a column "b" hides b."""
     if not callable(write):
         raise InputError("subject_to takes a function, such as lambda v: [v['w'] >= 0].")
-    w = cp.Variable(features, name="w")
+    columns = {name: variables["w"][k] for k, name in enumerate(names) if name != "w"}
     try:
-        written = write(MappingProxyType({name: w[k] for k, name in enumerate(names)} | {"w": w}))
+        written = write(MappingProxyType({**variables, **columns}))
     except (KeyError, IndexError, ValueError) as error:
+        sizes = [f"v[{name!r}]" + f", which has {each.size} entries" * each.ndim for name, each in variables.items()]
         raise InputError(
-            f"The constraints could not be written ({type(error).__name__}: {error}). "
-            f"They may use v['w'], which has {features} entries"
-            + (f", and the columns {list(names)}." if names else "; names need X to be a DataFrame.")
+            f"The constraints could not be written ({type(error).__name__}: {error}). They may use {'; '.join(sizes)}"
+            + (f"; and the columns {list(names)}." if names else "; names need X to be a DataFrame.")
         ) from error
-    w.value = np.zeros(features)
-    constraints = Constraints.none(features)
-    for constraint in written if isinstance(written, list | tuple) else [written]:
-        _require_affine(constraint, w)
-        constraints += _coefficients(constraint, features)
-    return constraints
+    written, known = (
+        list(written) if isinstance(written, list | tuple) else [written],
+        {v.id for v in variables.values()},
+    )
+    for each in written:
+        if not (isinstance(each, cp.Constraint) and each.is_dcp() and known >= {v.id for v in each.variables()}):
+            raise InputError(
+                f"{each} is not a convex constraint on {' and '.join(variables)} alone. "
+                "With variables of your own, build on form.problem and use from_cvxpy."
+            )
+    return written
+
+
+def is_affine_in(constraint: cp.Constraint, w: cp.Variable) -> bool:
+    is_plain = isinstance(constraint, _EQUALITY | cp.constraints.Inequality | cp.constraints.NonNeg)
+    return is_plain and constraint.expr.is_affine() and all(variable is w for variable in constraint.variables())
+
+
+def read_constraints(written: Sequence[cp.Constraint], w: cp.Variable) -> Constraints:
+    """The coefficients of affine ones."""
+    w.value = np.zeros(w.size)
+    return sum((_coefficients(constraint, w.size) for constraint in written), Constraints.none(w.size))
 
 
 def at_present_values(given: Constraints) -> Constraints:
@@ -59,16 +75,6 @@ def have_moved(given: Constraints, fixed: Constraints) -> bool:
         return False
     present = at_present_values(given)
     return bool((present.A != fixed.A).nnz or (present.h != fixed.h).any())
-
-
-def _require_affine(constraint: Any, w: cp.Variable) -> None:
-    if not isinstance(constraint, _EQUALITY | cp.constraints.Inequality | cp.constraints.NonNeg) or not (
-        constraint.expr.is_affine() and all(variable is w for variable in constraint.variables())
-    ):
-        raise InputError(
-            f"{constraint} is not an affine constraint (<=, >= or ==) on w alone. "
-            "For other variants, build on form.problem in CVXPY."
-        )
 
 
 def _coefficients(constraint: cp.Constraint, features: int) -> Constraints:

@@ -17,7 +17,7 @@ from svm_cvx.io.files import PathLike, reading
 from svm_cvx.io.saving import replacing
 from svm_cvx.prediction.model import Model, Scaling, Training
 from svm_cvx.prediction.records import FUNCTION, from_record, to_record
-from svm_cvx.solution import Solution, predictor_of
+from svm_cvx.solution import Solution, predictor_of, scorer_of
 
 _KIND = "a model saved by svm-cvx"
 
@@ -38,8 +38,9 @@ def model_of(trained: Any) -> Model:
 
 
 def _model_of_solution(solution: Solution) -> Model:
-    problem = solution.formulation
-    is_plain = not problem.user_constraints.shapes and bool((problem.sample_weight == 1).all())
+    problem = scorer_of(solution).formulation
+    is_plain = problem is solution.formulation and not problem.user_constraints.shapes
+    is_plain &= bool((problem.sample_weight == 1).all())
     others = {name: value for name, value in problem.parameters.items() if name not in ("C", "p")}
     training = Training(problem.C, problem.p, problem.fit_intercept, is_plain, problem.builder, others)
     return Model(problem.classes, (predictor_of(solution),), (solution.report,), problem.sample.feature_names, training)

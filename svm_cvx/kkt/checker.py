@@ -16,11 +16,12 @@ import numpy as np
 
 from svm_cvx.base.arrays import Indices, Vector, tiles
 from svm_cvx.base.roundoff import EPS, roundoff
+from svm_cvx.kkt.domain import repaired, scaled_down
 from svm_cvx.kkt.feasibility import ROWS_AT_ONCE, Multipliers, made_feasible, violations
 from svm_cvx.kkt.measure import Measurements, has_few_terms, measure, measure_precisely
 from svm_cvx.kkt.report import REQUIREMENTS, Condition, KKTReport
 from svm_cvx.kkt.residuals import Tally, condition, share, square
-from svm_cvx.kkt.stationarity import PenaltyTerms, is_roundoff, penalty_terms, stands_for_zero, within_domain
+from svm_cvx.kkt.stationarity import PenaltyTerms, is_roundoff, penalty_terms, stands_for_zero
 from svm_cvx.kkt.wording import requirements
 from svm_cvx.standard.form import StandardForm
 from svm_cvx.standard.losses import Loss
@@ -78,14 +79,14 @@ def examine(
         return Verdict(answer, report, Measurements.unknown(len(form.sample)), math.inf, math.inf, 0.0)
     with np.errstate(all="ignore"):  # an overflow gives inf or NaN, and either fails
         multipliers = made_feasible(form, answer)
-        seen = measure(form, answer, multipliers)
+        multipliers, seen = repaired(form, answer, multipliers, measure(form, answer, multipliers))
         if stands_for_zero(form, answer, seen):
             answer, seen = replace(answer, epsilon=0.0), seen.at_zero()
-        verdict = Examination(form, answer, *within_domain(form, multipliers, seen), tol, xi, beta).verdict()
+        verdict = Examination(form, answer, *scaled_down(form, multipliers, seen), tol, xi, beta).verdict()
         if hurry or not _is_in_doubt(verdict):
             return _with_doubt_noted(form, verdict)
         seen = measure_precisely(form, answer, multipliers, seen)
-        closer = Examination(form, answer, *within_domain(form, multipliers, seen), tol, xi, beta).verdict()
+        closer = Examination(form, answer, *scaled_down(form, multipliers, seen), tol, xi, beta).verdict()
     return _with_doubt_noted(form, replace(closer, float64_roundoff=verdict.report.roundoff))
 
 
@@ -149,7 +150,7 @@ class Examination:
         penalty = penalty_terms(form, answer, seen, self.stretch)
         offsets_cost = form.offsets.cost(answer.b, answer.epsilon)
         primal = penalty.value + offsets_cost + self.slack_cost
-        magnitude = penalty.value + abs(offsets_cost) + self.slack_cost
+        magnitude = abs(penalty.value) + abs(offsets_cost) + self.slack_cost
         dual = gain - self.conjugate - penalty.conjugate - form.constraints.h @ multipliers.mu
         if len(form.constraints):
             self._add_constraints(magnitude)
@@ -170,6 +171,10 @@ class Examination:
     def _scale(self, primal: float, penalty: PenaltyTerms, terms: float, error: float) -> tuple[float, float, bool]:
         """What the gap is a share of; the least that this can be; and whether P and D vanish."""
         form = self.form
+        if form.penalty.is_tilted:  # P can pass through 0 as a sum of parts that do not
+            assert self.answer.w is not None
+            scale = max(abs(primal), form.penalty.norms(self.answer.w))
+            return scale, max(scale - error, 0.0), False
         if not form.offsets.is_priced:
             return primal, max(primal - penalty.error, self.slack_cost), False
         if not form.has_tube and is_roundoff(form, self.seen, abs(primal) + terms + self.allowance):

@@ -145,7 +145,7 @@ def _fit_multipliers(form: StandardForm, w: Vector, *bounds: Bounds) -> tuple[Ve
         X = scale_rows(stack_rows([sample.rows.take(rows), A[others]]), np.r_[form.signs[rows], -np.ones(len(others))])
         Z = append_columns(X, form.offsets.columns(np.r_[form.signs[rows], np.zeros(len(others))]))
         v = sample.rows.combine(values[:m] * form.signs) - A.T @ values[m:]
-        residual = np.r_[form.penalty.l2 * w - v, -form.offsets.excess(values[:m], form.signs)]
+        residual = np.r_[form.penalty.l2 * w + form.penalty.linear - v, -form.offsets.excess(values[:m], form.signs)]
         values[unknown] += _bounded_least_squares(Z, residual, (low - values)[unknown], (high - values)[unknown])
     return values[:m], values[m:-n]
 

@@ -22,7 +22,7 @@ def require_consistent(form: StandardForm) -> None:
         return
     blamed = _contradiction(constraints.A, constraints.h, constraints.lower)
     if blamed.any():
-        numbers = [str(k) for k, span in enumerate(constraints.spans()) if blamed[span].any()]
+        numbers = [str(constraints.label(k)) for k, span in enumerate(constraints.spans()) if blamed[span].any()]
         raise InfeasibleError(
             f"Your constraints contradict each other: no w satisfies number {' and '.join(numbers)} "
             "(counted from 0). Relax or remove one."

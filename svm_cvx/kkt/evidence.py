@@ -87,8 +87,10 @@ class _Numbers:
             j = int(np.abs(w - penalty.w_of(v)).argmax())
             given, derived = w[j] + self._base[j], penalty.w_of(v)[j] + self._base[j]
             return f"w[{j}] = {given:.10g}, but the right side gives {derived:.10g}"
-        j = int(np.abs(v).argmax() if np.abs(v).max() > penalty.l1 else penalty.fenchel_young(w, v).argmax())
-        return f"w[{j}] = {w[j]:.10g} and l1 = {penalty.l1:.10g}, but the right side is {v[j]:.10g} there"
+        excess = np.abs(penalty.excess(v))
+        j = int((excess if excess.any() else penalty.fenchel_young(w, v)).argmax())
+        l1, pull = np.broadcast_to(penalty.l1, len(w))[j], (v - penalty.linear)[j]
+        return f"w[{j}] = {w[j]:.10g} and l1 = {l1:.10g}, but the right side is {pull:.10g} there"
 
     def _constraint(self, row: int) -> str:
         constraints, a = self.form.constraints, self.form.constraints.A[[row]]
@@ -96,7 +98,7 @@ class _Numbers:
         entry = f", entry {row - span.start}," if span.stop - span.start > 1 else ""
         moved, mu = (a @ self._base)[0], self.form.notation.factor * self.answer.mu[row]
         values = {"a·w": (a @ self.answer.w)[0] + moved, "h": constraints.h[row] + moved, "μ": mu}
-        return f"constraint {number}{entry} has {_listed(values)}"
+        return f"constraint {constraints.label(number)}{entry} has {_listed(values)}"
 
     def _row(self, name: str, row: int) -> str:
         form, notation, times = self.form, self.form.notation, self.form.sample.multiplicity
@@ -134,6 +136,8 @@ class _Numbers:
         if alpha > cost and self.form.loss.has_box:
             size, bound = "α" if self.form.sample.multiplicity == 1 else "|α|", self.form.notation.cost
             return f"breaks {size} ≤ {bound}, with {size} = {alpha:.10g} and {bound} = {cost:.10g}"
+        if alpha > cost > 0 and self.form.loss.is_mixed:
+            return f"has α = {alpha:.10g}, which is above its loss's steepest slope"
         if alpha > 0 == cost:
             return f"costs nothing and must have α = 0, but has α = {alpha:.10g}"
         return f"breaks β ≥ 0, with β = {beta:.10g}"

@@ -73,7 +73,10 @@ def _linear(form: StandardForm, answer: Answer, w: Vector, multipliers: Multipli
     if len(multipliers.mu):
         v = v - form.constraints.A.T @ multipliers.mu
     errors = np.broadcast_to(rows.score_error(w, offset), len(margins))
-    w_squared, v_errors = float(w @ w), _errors_of_v(form, multipliers, multipliers.total * rows.extents)
+    magnitudes = multipliers.total * rows.extents
+    if np.any(form.penalty.is_pinned):  # there the error is a licence too, so a rough one will not do
+        magnitudes = rows.magnitudes(np.abs(multipliers.coefficients))
+    w_squared, v_errors = float(w @ w), _errors_of_v(form, multipliers, magnitudes)
     drift, drift_error = float(np.linalg.norm(w - v)), float(np.linalg.norm(v_errors))
     w_error = roundoff(len(w)) * w_squared
     return Measurements(margins, errors, w_squared, w_error, float(v @ v), drift, drift_error, 0.0, v, v_errors)

@@ -63,14 +63,15 @@ def is_pinned(form: StandardForm, verdict: Verdict) -> bool:
     answer, alpha = verdict.answer, verdict.answer.alpha
     if len(form.constraints):  # they can hold w alone, and leave every α as noise
         return False
-    if not form.loss.has_box:  # any support vector pins it
+    if not (form.loss.has_box or form.loss.is_mixed):  # any support vector pins it
         return bool(alpha.any())
     least, near = _CLEARLY_FREE * alpha.max(), _ON_MARGIN * form.unit(answer.b, answer.epsilon)
     loose = set(range(form.offsets.count))
     for span in tiles(len(alpha), ROWS_AT_ONCE):
         is_free = (alpha[span] > least) & (alpha[span] < (1 - _CLEARLY_FREE) * form.loss_of(span).upper)
         free = span.start + np.flatnonzero(is_free)
-        pins = free[np.abs(form.deficits(verdict.margins[free], answer.epsilon, free)) < near]
+        slacks = form.loss_of(free).conjugate_slope(alpha[free])
+        pins = free[np.abs(form.deficits(verdict.margins[free], answer.epsilon, free) - slacks) < near]
         if not (loose := loose - set(form.offsets.groups(form.signs[pins]).tolist())):
             return True
     return False

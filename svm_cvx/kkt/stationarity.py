@@ -7,9 +7,9 @@ import numpy as np
 
 from svm_cvx.base.arrays import Vector
 from svm_cvx.base.roundoff import roundoff
-from svm_cvx.kkt.feasibility import Multipliers
+from svm_cvx.kkt.domain import is_in_domain
 from svm_cvx.kkt.measure import Measurements
-from svm_cvx.kkt.residuals import square
+from svm_cvx.kkt.residuals import shares, square
 from svm_cvx.standard.form import StandardForm
 from svm_cvx.standard.penalty import Penalty
 from svm_cvx.standard.points import Answer
@@ -27,7 +27,7 @@ class PenaltyTerms:
     gap: float
     allowance: float  # what round-off can add to the gap
     residual: float  # the gap's term, for w as it is given
-    excess: float = 0.0  # without l2, the share by which ‖v‖∞ exceeds l1
+    excess: float = 0.0  # without l2, the share by which v leaves its domain
 
 
 def penalty_terms(form: StandardForm, answer: Answer, seen: Measurements, stretch: float) -> PenaltyTerms:
@@ -52,22 +52,16 @@ def _from_norms(seen: Measurements, stretch: float) -> PenaltyTerms:
 def _from_entries(penalty: Penalty, w: Vector, v: Vector, v_errors: Vector) -> PenaltyTerms:
     """A weight's share is convex in its entry of v, so its worst case lies at one end of the error."""
     here, low, high = (penalty.fenchel_young(w, v + k * v_errors) for k in (0, -1, 1))
-    value, gap, allowance = penalty.value(w), float(here.sum()), float((np.maximum(low, high) - here).clip(0).sum())
-    excess = 0.0 if penalty.is_strongly_convex else float((np.abs(v) / penalty.l1).max() - 1)
-    return PenaltyTerms(value, roundoff(len(w)) * value, penalty.conjugate(v), gap, allowance, gap, excess)
-
-
-def within_domain(form: StandardForm, multipliers: Multipliers, seen: Measurements) -> tuple[Multipliers, Measurements]:
-    """Without l2, D is a bound only if ‖v‖∞ ≤ l1. Scaling all multipliers down gets there, and keeps them feasible."""
-    if form.penalty.is_strongly_convex:
-        return multipliers, seen
-    assert seen.v is not None and seen.v_errors is not None and not form.offsets.is_priced
-    factor = float((form.penalty.l1 / (np.abs(seen.v) + seen.v_errors)).min())
-    if not factor < 1:
-        return multipliers, seen
-    doubt = min(1.0, float((form.penalty.l1 / np.maximum(np.abs(seen.v) - seen.v_errors, 0)).min())) - factor
-    scaled = replace(seen, v=factor * seen.v, v_errors=factor * seen.v_errors, domain_doubt=doubt)
-    return multipliers.scaled(factor), scaled
+    gap, allowance = float(here.sum()), float((np.maximum(low, high) - here).clip(0).sum())
+    size = penalty.norms(w) + float(np.abs(penalty.linear * w).sum())
+    terms = PenaltyTerms(penalty.value(w), roundoff(len(w)) * size, penalty.conjugate(v), gap, allowance, gap)
+    if penalty.is_strongly_convex:
+        return terms
+    excess = np.abs(penalty.excess(v))
+    if is_in_domain(penalty, v, v_errors).all():
+        return replace(terms, allowance=allowance + float(np.abs(w) @ ((excess + v_errors) * penalty.is_pinned)))
+    units = np.where(penalty.l1, penalty.l1, v_errors / roundoff(0) + np.abs(penalty.linear))
+    return replace(terms, conjugate=math.inf, gap=math.inf, excess=float(shares(excess, units).max()))
 
 
 def is_roundoff(form: StandardForm, seen: Measurements, objective: float) -> bool:

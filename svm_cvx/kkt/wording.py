@@ -1,5 +1,7 @@
 """The KKT conditions that a problem has, in its own words."""
 
+import numpy as np
+
 from svm_cvx.kkt.report import REQUIREMENTS
 from svm_cvx.standard.form import StandardForm
 from svm_cvx.standard.penalty import Penalty
@@ -31,6 +33,7 @@ def requirements(form: StandardForm, has_beta: bool) -> dict[str, str]:
 
 
 def _gradient(penalty: Penalty) -> str:
-    if not penalty.is_sparse:
-        return "l2·w ="
-    return "l2·w + l1·∂‖w‖₁ ∋" if penalty.is_strongly_convex else "l1·∂‖w‖₁ ∋"
+    parts = {"l2·w": np.any(penalty.l2), "l1·∂‖w‖₁": penalty.is_sparse, "c": penalty.is_tilted}
+    return (" + ".join(part for part, is_there in parts.items() if is_there) or "0") + (
+        " ∋" if penalty.is_sparse else " ="
+    )

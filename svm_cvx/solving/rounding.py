@@ -72,7 +72,11 @@ def _marginal_error(form: StandardForm, w: Vector, offset: float, alpha: Vector)
 def _is_only_roundoff(form: StandardForm, w: Vector, alpha: Vector) -> bool:
     """Whether w moves no score, and is no more than the error of Σαᵢyᵢxᵢ."""
     rows = form.sample.rows
-    if form.constraints.h.any() or np.linalg.norm(w) > _SUM_ERROR * alpha.sum() * np.linalg.norm(rows.extents):
+    if (
+        form.constraints.h.any()
+        or form.penalty.is_tilted
+        or np.linalg.norm(w) > _SUM_ERROR * alpha.sum() * np.linalg.norm(rows.extents)
+    ):
         return False
     if form.target_size:
         return bool(rows.extents @ np.abs(w) <= _NO_SCORE * form.target_size)

@@ -26,6 +26,7 @@ class Constraints:
     shapes: tuple[tuple[int, ...], ...]
     written: Mapping[int, Any] = field(default_factory=dict)
     given_h: Vector | None = None  # where the sample has a base, h is for w − base, and this is the user's
+    labels: tuple[int, ...] = ()  # the numbers that the user knows them by, if those are not their places
 
     @classmethod
     def none(cls, features: int) -> Self:
@@ -41,6 +42,7 @@ class Constraints:
             np.r_[self.equality, other.equality],
             self.shapes + other.shapes,
             {**self.written, **{len(self.shapes) + k: constraint for k, constraint in other.written.items()}},
+            labels=self.labels + other.labels,
         )
 
     @property
@@ -51,6 +53,9 @@ class Constraints:
     @property
     def admit_zero(self) -> bool:
         return bool(np.where(self.equality, self.h == 0, self.h >= 0).all())
+
+    def label(self, place: int) -> int:
+        return self.labels[place] if place < len(self.labels) else place
 
     def spans(self) -> list[slice]:
         """The rows of each constraint."""

@@ -72,7 +72,7 @@ def standard_primal(form: StandardForm, cones: Cones) -> Declaration:
     """Of a linear form with a row for each term."""
     X, y, r = form.sample.X, form.signs.astype(np.float64), np.array(form.targets)
     w, (b, epsilon, offsets_cost) = cp.Variable(X.shape[1], name="w"), form.offsets.declared()
-    xi, slack_cost, domain = form.loss.declared(form.weights, cones)
+    xi, slack_cost, domain = form.loss_of().declared(cones)
     return Declaration.of(
         cp.Minimize(form.penalty.declared(w) + offsets_cost + slack_cost),
         margin=cp.multiply(y, X @ w + b) >= r - epsilon - xi,
@@ -86,7 +86,7 @@ def standard_dual(form: StandardForm, cones: Cones) -> Declaration:
     X, y, r = form.sample.X, form.signs.astype(np.float64), np.array(form.targets)
     alpha = cp.Variable(len(y), name="alpha")
     of_penalty, stationarity = form.penalty.declared_conjugate(X.T @ cp.multiply(y, alpha))
-    of_loss, domain = form.loss.declared_conjugate(alpha, form.weights, cones)
+    of_loss, domain = form.loss_of().declared_conjugate(alpha, cones)
     return Declaration.of(
         cp.Maximize(r @ alpha - of_penalty - of_loss),
         **stationarity,

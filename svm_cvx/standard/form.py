@@ -53,6 +53,7 @@ class StandardForm:
         # Otherwise solver and checker would agree on another problem.
         assert self.offsets.absorb_shift or not self.sample.may_shift
         assert self.penalty.is_plain or self.sample.is_linear
+        assert self.loss.is_mixed <= (self.sample.terms.shapes is not None)
 
     @property
     def signs(self) -> Vector:
@@ -93,7 +94,7 @@ class StandardForm:
     @cached_property
     def is_trivial(self) -> bool:
         """Whether w = 0 costs nothing: because C = 0, or one b meets every target."""
-        if not self.constraints.admit_zero:
+        if not self.constraints.admit_zero or self.penalty.is_tilted:
             return False
         if self.loss.is_zero or not self.has_tube:
             return self.loss.is_zero
@@ -112,7 +113,7 @@ class StandardForm:
 
     def loss_of(self, terms: Indices | slice = slice(None)) -> Loss:
         """With each term's own cost."""
-        return self.loss.weighted(self.weights[terms])
+        return self.loss.weighted(self.sample.terms.take(terms))
 
     def on_rows(self, X: Matrix, terms: Terms) -> Self:
         """The same linear problem on other rows, which `sample.rows` has measured from its origin."""

@@ -27,7 +27,7 @@ class Merged:
         rows = form.sample.equal_rows if rows is None else rows
         rows = rows.among(form.weights[rows.members] > 0)
         terms = replace(form.sample.terms.take(rows.leaders), weights=rows.sum(form.weights))
-        return cls(form, rows, terms, form.loss.weighted(terms.weights))
+        return cls(form, rows, terms, form.loss.weighted(terms))
 
     def merge(self, alpha: Vector) -> Vector:
         """Each group's α: exactly at its bound, if that of every member is."""

@@ -1,4 +1,4 @@
-"""The penalty on the weights: Ω(w) = l1·‖w‖₁ + l2·½‖w‖²."""
+"""The penalty on the weights: Ω(w) = l1·‖w‖₁ + l2·½‖w‖² + linear·w."""
 
 import math
 from dataclasses import dataclass
@@ -7,46 +7,76 @@ from typing import Any
 import cvxpy as cp
 import numpy as np
 
-from svm_cvx.base.arrays import Vector
+from svm_cvx.base.arrays import Indices, Vector
 
 
 @dataclass(frozen=True, eq=False)
 class Penalty:
-    """At the optimum v = Σαᵢyᵢxᵢ is l2·w + u, where u is l1 times a subgradient of ‖w‖₁.
+    """At the optimum v = Σαᵢyᵢxᵢ is l2·w + u + linear, where u is l1 times a subgradient of ‖w‖₁.
 
-    For a solver, l1 and l2 may have an entry for each weight.
+    Each part is a number, or has an entry for each weight. A weight with neither l1 nor l2 is *free*.
     """
 
     l1: Any = 0.0
     l2: Any = 1.0
+    linear: Any = 0.0
 
     @property
     def is_plain(self) -> bool:
         """Whether it is ½‖w‖². That needs inner products only, so it serves kernels; and w = v."""
-        return not self.is_sparse and bool(np.all(self.l2 == 1))
+        return not (self.is_sparse or self.is_tilted) and bool(np.all(self.l2 == 1))
 
     @property
     def is_sparse(self) -> bool:
         return bool(np.any(self.l1))
 
     @property
+    def is_tilted(self) -> bool:
+        return bool(np.any(self.linear))
+
+    @property
     def is_strongly_convex(self) -> bool:
-        """If not, w need not be unique, and α is feasible only where ‖v‖∞ ≤ l1."""
+        """If not, w need not be unique, and α is feasible only where v leaves no `excess`."""
         return bool(np.all(self.l2))
 
+    @property
+    def is_pinned(self) -> Vector:
+        """For each weight, whether it limits v in a way that smaller multipliers would not meet."""
+        return np.equal(self.l2, 0) & (np.equal(self.l1, 0) | self.is_tilted)
+
+    @property
+    def is_uniform(self) -> bool:
+        """Whether it is one that the builders make: the same for all weights, and not 0."""
+        return np.ndim(self.l1) == np.ndim(self.l2) == 0 < self.l1 + self.l2 and not self.is_tilted
+
+    def take(self, columns: Indices) -> "Penalty":
+        return Penalty(*(part[columns] if np.ndim(part) else part for part in (self.l1, self.l2, self.linear)))
+
     def value(self, w: Vector) -> float:
+        return self.norms(w) + float((self.linear * w).sum())
+
+    def norms(self, w: Vector) -> float:
+        """The value without its linear part."""
         return float((self.l1 * np.abs(w) + self.l2 * w**2 / 2).sum())
 
     def largest_norm(self, value: float) -> float:
         """Of a w whose penalty is no more than this."""
-        return math.sqrt(2 * value / self.l2) if self.is_strongly_convex else float(value / np.min(self.l1))
+        if self.is_tilted:
+            return math.inf
+        if self.is_strongly_convex:
+            return math.sqrt(2 * value / np.min(self.l2))
+        return float(value / np.min(self.l1)) if np.all(self.l1) else math.inf
 
     def u_of(self, v: Vector) -> Vector:
-        return np.clip(v, -self.l1, self.l1)
+        return np.clip(v - self.linear, -self.l1, self.l1)
 
     def w_of(self, v: Vector) -> Vector:
         """The w that goes with v, by soft thresholding. Without l2 there are many, and this is 0."""
-        return (v - self.u_of(v)) / self.l2 if self.is_strongly_convex else np.zeros(len(v))
+        return (v - self.linear - self.u_of(v)) / np.where(self.l2, self.l2, np.inf)
+
+    def excess(self, v: Vector) -> Vector:
+        """What is left of v, with its sign, where there is no l2 to take it up."""
+        return (v - self.linear - self.u_of(v)) * np.equal(self.l2, 0)
 
     def conjugate(self, v: Vector) -> float:
         """Ω*(v), for a feasible v."""
@@ -62,7 +92,8 @@ class Penalty:
 
     def declared(self, w: cp.Variable) -> cp.Expression:
         parts = [cp.norm1(_times(self.l1, w))] if self.is_sparse else []
-        return sum(parts, self._declared_squares(w) if self.is_strongly_convex else 0)
+        parts += [cp.sum(_times(self.linear, w))] if self.is_tilted else []
+        return sum(parts, self._declared_squares(w) if np.any(self.l2) else 0)
 
     def declared_conjugate(self, v: cp.Expression) -> tuple[Any, dict[str, cp.Constraint]]:
         """Ω*(v), as the least ½·l2·‖w‖² with l2·w + u = v and |u| ≤ l1; and those constraints.
@@ -70,7 +101,8 @@ class Penalty:
         With w as a variable no m × m matrix is formed. "== 0" fixes the multiplier's sign: it is −w.
         """
         conjugate, gradient, constraints = 0, 0, {}
-        if self.is_strongly_convex:
+        v = v - self.linear if self.is_tilted else v
+        if np.any(self.l2):
             w = cp.Variable(v.size, name="w")
             conjugate, gradient = self._declared_squares(w), _times(self.l2, w)
         if self.is_sparse:

@@ -151,7 +151,7 @@ class Sample:
             return self.single.equal_rows.repeated(self.multiplicity)
         if self.kernel == "precomputed" or self.repaired is not None:  # a repair sets equal rows apart
             return EqualRows.all_different(len(self))
-        return EqualRows.of(self.X, self.terms.signs, self.terms.targets)
+        return EqualRows.of(self.X, *self.terms.traits)
 
     @cached_property
     def embedding(self) -> Embedding:

@@ -12,7 +12,7 @@ from svm_cvx.base.arrays import squared_norms
 from svm_cvx.base.errors import InputError
 from svm_cvx.data import validation
 from svm_cvx.kernels.named import RBF
-from svm_cvx.solution import Solution, norm_of, outcome_of, require_classifier
+from svm_cvx.solution import Solution, norm_of, outcome_of, require_classifier, scorer_of
 from svm_cvx.standard.sample import Sample
 from svm_cvx.theory.bounds import Bound, bounded_weight_bound
 
@@ -32,7 +32,7 @@ def risk_bound(solution: Solution, *, delta: float = 0.05, radius: float | None 
 
 def bounds_by_rho(solution: Solution, delta: float, radius: float | None) -> list[Bound]:
     if isinstance(solution, Solution):
-        require_classifier(solution, "risk_bound")
+        require_classifier(solution := scorer_of(solution), "risk_bound")
     if not (isinstance(solution, Solution) and np.isfinite(solution.functional_margins).all()):
         raise InputError("risk_bound takes a Solution with finite numbers. Call .solve() on the formulation.")
     sample, m = solution.formulation.sample, len(solution.alpha)

@@ -23,6 +23,7 @@ from svm_cvx.backends.protocol import (
     NO_CHUNKS,
     NO_CONSTRAINTS,
     NO_KERNELS,
+    NO_POWERS,
     Backend,
     Candidate,
     Final,
@@ -54,8 +55,13 @@ class BCD(Backend):
     def obstacle(self, form: StandardForm, raw: bool) -> str | None:
         if not form.sample.is_linear:
             return NO_KERNELS
-        if form.penalty.is_sparse and (form.loss.is_piecewise_linear or not form.loss.is_piecewise_quadratic):
+        if not form.penalty.is_uniform:
+            return "take a penalty that differs between weights, or leaves some out"
+        loss = form.loss
+        if form.penalty.is_sparse and (loss.is_piecewise_linear or loss.is_mixed or not loss.is_piecewise_quadratic):
             return "take l1 unless p = 2"
+        if not loss.has_one_power:
+            return NO_POWERS
         return NO_CONSTRAINTS if form.constraints.shapes else NO_CHUNKS if form.sample.is_streamed else None
 
     def priority(self, form: StandardForm) -> Priority:

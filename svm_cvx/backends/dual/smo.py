@@ -17,6 +17,7 @@ from svm_cvx.backends.protocol import (
     EXACT,
     NO_CHUNKS,
     NO_CONSTRAINTS,
+    NO_POWERS,
     Backend,
     Candidate,
     Final,
@@ -46,6 +47,8 @@ class SMO(Backend):
     def obstacle(self, form: StandardForm, raw: bool) -> str | None:
         if not form.penalty.is_plain:
             return "take l1 or l2"
+        if not form.loss.has_one_power:
+            return NO_POWERS
         return NO_CONSTRAINTS if form.constraints.shapes else NO_CHUNKS if form.sample.is_streamed else None
 
     def priority(self, form: StandardForm) -> Priority:

@@ -7,7 +7,7 @@ from dataclasses import replace
 import numpy as np
 from scipy import sparse
 
-from svm_cvx.base.arrays import Matrix, Vector, dense_if_cheaper, scale_rows, squared_norms
+from svm_cvx.base.arrays import Matrix, Vector, column_extents, dense_if_cheaper, scale_rows, squared_norms
 from svm_cvx.standard.form import StandardForm
 from svm_cvx.standard.penalty import Penalty
 from svm_cvx.standard.points import Answer, Iterate
@@ -39,7 +39,7 @@ def conditioned(form: StandardForm) -> tuple[StandardForm, Callable[[Answer], It
             form.on_rows(form.sample.X, replace(terms, targets=(terms.targets - terms.signs * centre) / unit)),
             loss=form.loss.in_units(unit),
             offsets=form.offsets.scaled(1 / unit),
-            penalty=replace(form.penalty, l1=form.penalty.l1 / unit),
+            penalty=replace(form.penalty, l1=form.penalty.l1 / unit, linear=form.penalty.linear / unit),
             constraints=replace(form.constraints, h=form.constraints.h / unit),
         )
     )
@@ -61,6 +61,8 @@ def _with_level_columns(form: StandardForm) -> tuple[StandardForm, Callable[[Ans
     # The penalty follows the columns, so the optimum is the same. The floor keeps its coefficients below m.
     l1, l2 = form.penalty.l1, form.penalty.l2
     scale = np.maximum(spread, np.maximum(np.sqrt(l2 / (C * len(weights))), l1 / (C * len(weights))))
+    if not scale.all():
+        scale = np.where(scale > 0, scale, _from_constraints(form.constraints.A, scale))
     constraints = form.constraints
     A = sparse.csr_array(constraints.A / scale) if len(constraints) else sparse.csr_array((0, len(scale)))
     sizes = np.sqrt(squared_norms(A))
@@ -70,7 +72,7 @@ def _with_level_columns(form: StandardForm) -> tuple[StandardForm, Callable[[Ans
         form.on_rows(rows, replace(form.sample.terms, weights=weights / weight)),
         loss=replace(form.loss, costs=cost * weight / C),
         offsets=form.offsets.scaled(1 / C),
-        penalty=Penalty(l1 / (C * scale), l2 / (C * scale**2)),
+        penalty=Penalty(l1 / (C * scale), l2 / (C * scale**2), form.penalty.linear / (C * scale)),
         constraints=replace(constraints, A=scale_rows(A, 1 / sizes), h=constraints.h / sizes),
     )
 
@@ -80,3 +82,10 @@ def _with_level_columns(form: StandardForm) -> tuple[StandardForm, Callable[[Ans
         return Answer(w, answer.b - float(w @ mean), C * answer.alpha, C * answer.mu / sizes, answer.epsilon)
 
     return better, restore
+
+
+def _from_constraints(A: Matrix, scale: Vector) -> Vector:
+    """For a weight that is in constraints alone: a scale that makes it as large there as the others."""
+    known = np.sqrt(A.power(2) @ np.where(scale > 0, scale, np.inf) ** -2.0)
+    found = column_extents(scale_rows(A, 1 / np.where(known > 0, known, np.inf)))
+    return np.where(found > 0, found, 1.0)

@@ -21,7 +21,7 @@ class UserFunction(Assisted):
 
     def takes_working_sets(self, task: Task) -> bool:
         """Only a margin problem is still one of its kind there, which a function could be given."""
-        return task.form.is_margin_problem
+        return task.form.is_margin_problem and task.textbook.takes_other_rows
 
     def as_written(self, task: Task) -> Answer:
         return self._ask(task.form, task)

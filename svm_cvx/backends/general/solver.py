@@ -53,7 +53,7 @@ class GeneralSolver(Assisted):
 
     def as_written(self, task: Task) -> Answer:
         declaration = task.textbook.declare(cones_of(self.name))
-        self._solve(declaration, task.run)
+        self.solve(declaration, task.run)
         point = task.textbook.standard_point(declaration.point(task.form))
         return _within_box(task.form, completed(task.form, point), task.run.tol)
 
@@ -76,7 +76,7 @@ class GeneralSolver(Assisted):
     def _solve_conditioned(self, form: StandardForm, task: Task) -> Iterate:
         better, restore = conditioned(form)
         declare = standard_primal if task.textbook.side == "primal" else standard_dual
-        return restore(self._solve(declare(better, cones_of(self.name)), task.run))
+        return restore(self.solve(declare(better, cones_of(self.name)), task.run))
 
     def _defect(self) -> str | None:
         """Why it is of no use here, if it is not. CVXPY cannot tell of a licence or of multipliers, so we try."""
@@ -84,12 +84,13 @@ class GeneralSolver(Assisted):
             return None
         w = cp.Variable(1, name="w")
         try:
-            self._solve(Declaration.of(cp.Minimize(cp.sum_squares(w)), margin=w >= 1), Run(tol=1e-6))
+            self.solve(Declaration.of(cp.Minimize(cp.sum_squares(w)), margin=w >= 1), Run(tol=1e-6))
         except SolverFailure as failure:
             return str(failure)
         return None
 
-    def _solve(self, declaration: Declaration, run: Run) -> Answer:
+    def solve(self, declaration: Declaration, run: Run) -> Answer:
+        """The declaration as it is. A failure raises `SolverFailure`."""
         name = self.name
         try:
             status = self._call(declaration.problem, run)

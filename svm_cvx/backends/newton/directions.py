@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 from scipy.linalg import lapack
@@ -26,14 +27,14 @@ class Direction:
 
 
 # From the gradient in θ, the residual α − γ and the length of a flat step to the direction.
-System = Callable[[Vector, Vector, float], Direction]
+System = Callable[[Vector, Vector, Vector | float], Direction]
 
 
 def newton_system(program: Program, curvature: Vector, run: Run) -> System:
     return _explicit(program, curvature) if program.gram is None else _bordered(program, curvature, run)
 
 
-def inverse(hessian: Vector, root: Callable[[], Vector] | None = None) -> Callable[[Vector, float], Vector]:
+def inverse(hessian: Vector, root: Callable[[], Vector] | None = None) -> Callable[[Vector, Any], Vector]:
     """Solving with a positive semidefinite matrix. `root` gives R with RᵀR = hessian, for twice the digits.
 
     With no row on the margin a level has no curvature. It gets the flat step, a long one which a line search cuts.
@@ -52,7 +53,7 @@ def inverse(hessian: Vector, root: Callable[[], Vector] | None = None) -> Callab
     elif failed:
         triangle, _ = lapack.dpotrf(scaled + _RIDGE * len(scaled) * np.eye(len(scaled)), lower=True)
 
-    def solve(gradient: Vector, flat_step: float) -> Vector:
+    def solve(gradient: Vector, flat_step: Vector | float) -> Vector:
         step = scale * lapack.dpotrs(triangle, scale * gradient, lower=True)[0]
         return np.where(flat, flat_step * np.sign(gradient), step)
 
@@ -70,7 +71,7 @@ def _explicit(program: Program, curvature: Vector) -> System:
 
     solve = inverse(hessian, root)
 
-    def direction(gradient: Vector, residual: Vector, flat_step: float) -> Direction:
+    def direction(gradient: Vector, residual: Vector, flat_step: Vector | float) -> Direction:
         step = solve(-gradient, flat_step)
         return Direction(step, residual, program.rows @ step, float(-gradient @ step), program.stiffness(step))
 
@@ -88,7 +89,7 @@ def _bordered(program: Program, curvature: Vector, run: Run) -> System:
     schur = border.T @ response
     solve_border = inverse((schur + schur.T) / 2 + np.diag(program.penalty))
 
-    def direction(gradient: Vector, residual: Vector, flat_step: float) -> Direction:
+    def direction(gradient: Vector, residual: Vector, flat_step: Vector | float) -> Direction:
         gamma = residual.copy()
         gamma[free] = 0
         right_side = ridge * residual[free] - gram.times(gamma)[free]

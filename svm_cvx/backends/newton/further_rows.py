@@ -10,8 +10,7 @@ from typing import Self
 import numpy as np
 from scipy import sparse
 
-from svm_cvx.backends.newton.program import Background
-from svm_cvx.base.arrays import Matrix, Vector, scale_rows
+from svm_cvx.base.arrays import Indices, Matrix, Vector, scale_rows
 from svm_cvx.base.roundoff import roundoff
 from svm_cvx.standard.form import StandardForm
 from svm_cvx.standard.points import Iterate
@@ -30,7 +29,7 @@ def aimed(form: StandardForm, alpha: Vector | float, tol: float) -> StandardForm
         return form
     l1, rows, share = form.penalty.l1, form.sample.rows, _CLEARANCE * roundoff(len(form.sample))
     errors, harmless = share * np.abs(alpha).sum() * rows.extents, _HARMLESS * tol * l1
-    if isinstance(alpha, np.ndarray) and errors.max() > harmless:
+    if isinstance(alpha, np.ndarray) and ((errors > harmless) & (l1 > 0)).any():
         errors = share * rows.magnitudes(np.abs(alpha))
     return replace(form, penalty=replace(form.penalty, l1=l1 - np.fmin(errors, l1 / 2) * (errors > harmless)))
 
@@ -45,21 +44,23 @@ class FurtherRows:
     upper: Vector
     units: Vector  # the scales
     constraints: int
+    kinks: Indices  # the weights that have an l1
 
     @classmethod
     def of(cls, form: StandardForm) -> Self:
         A, h, n = form.constraints.A, form.constraints.h, form.sample.shape[1]
         lower, upper = form.constraints.lower, np.full(len(h), np.inf)
-        if form.penalty.is_sparse:
-            l1 = np.broadcast_to(form.penalty.l1, n)
-            A, h = sparse.vstack([A, sparse.eye_array(n)], format="csr"), np.r_[h, np.zeros(n)]
+        kinks = np.flatnonzero(np.broadcast_to(form.penalty.l1, n))
+        if len(kinks):
+            l1, units = np.broadcast_to(form.penalty.l1, n)[kinks], sparse.eye_array(n, format="csr")[kinks]
+            A, h = sparse.vstack([A, units], format="csr"), np.r_[h, np.zeros(len(kinks))]
             lower, upper = np.r_[lower, -l1], np.r_[upper, l1]
         if len(h) == 0:
-            return cls(A, h, h, h, h, 0)
+            return cls(A, h, h, h, h, 0, kinks)
         extents = form.sample.rows.extents
         sizes = np.sqrt(A.power(2) @ np.where(extents > 0, extents, extents.max() or 1.0) ** -2.0)
         units = 1 / np.where(sizes > 0, sizes, 1.0)
-        return cls(scale_rows(A, -units), -units * h, lower / units, upper / units, units, len(form.constraints))
+        return cls(scale_rows(A, -units), -units * h, lower / units, upper / units, units, len(form.constraints), kinks)
 
     def __len__(self) -> int:
         return len(self.targets)
@@ -70,21 +71,21 @@ class FurtherRows:
             return np.zeros(0)
         return np.clip(self.upper / alpha_size, np.median(of_terms), of_terms.sum())
 
-    def multipliers_at(self, start: Iterate, Z: Matrix, background: Background | None) -> Vector:
-        """`Z` has the signed rows of the terms, and then these."""
+    def multipliers_at(self, start: Iterate, Z: Matrix, gradient: Vector) -> Vector:
+        """`Z` has the signed rows of the terms, and then these. `gradient` is that of all else, at zero weights."""
         assert start.w is not None
-        k, n = self.constraints, len(start.w)
+        k, w = self.constraints, start.w[self.kinks]
         mu = start.mu / self.units[:k]
         if len(self) == k:
             return mu
-        v = Z.T @ np.r_[start.alpha, mu, np.zeros(n)] - (0.0 if background is None else background.gradient[:n])
-        return np.r_[mu, np.where(start.w == 0, v / self.units[k:], self.upper[k:] * np.sign(start.w))]
+        v = (Z.T @ np.r_[start.alpha, mu, np.zeros(len(w))] - gradient)[self.kinks]
+        return np.r_[mu, np.where(w == 0, v / self.units[k:], self.upper[k:] * np.sign(w))]
 
     def read(self, w: Vector, multipliers: Vector) -> tuple[Vector, Vector]:
         """w with its exact zeros, and μ."""
         k = self.constraints
         if len(self) > k:
-            terms = w * self.units[k:] * np.sign(multipliers[k:])
+            terms, w = w[self.kinks] * self.units[k:] * np.sign(multipliers[k:]), w.copy()
             is_zero = (np.abs(multipliers[k:]) < self.upper[k:]) | (terms <= _NOT_ZERO * terms.max())
-            w = np.where(is_zero, 0.0, w)
+            w[self.kinks[is_zero]] = 0.0
         return w, multipliers[:k] * self.units[:k]

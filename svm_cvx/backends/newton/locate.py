@@ -70,7 +70,8 @@ def moving_parts(form: StandardForm) -> Indices:
 
 def prices_of(form: StandardForm) -> Vector:
     """Of the entries of θ."""
-    return np.append(np.zeros(form.sample.shape[1]), (form.offsets.balance or 0.0, form.offsets.mass or 0.0))
+    of_weights = np.broadcast_to(form.penalty.linear, form.sample.shape[1])
+    return np.append(of_weights, (form.offsets.balance or 0.0, form.offsets.mass or 0.0))
 
 
 def bordered_gram(X: Matrix, signs: Vector, curvature: Vector) -> Vector:
@@ -152,7 +153,7 @@ def _block_derivatives(
     block: Block, theta: Vector, loss: Loss, width: float, stride: int
 ) -> tuple[Vector, Vector, int]:
     """Σαᵢyᵢ(xᵢ, 1, yᵢ), the loss's Hessian, and the number of curved rows."""
-    X, terms, loss = block.load(), block.terms, loss.weighted(block.terms.weights)
+    X, terms, loss = block.load(), block.terms, loss.weighted(block.terms)
     deficit = deficits_at(X, terms, theta)
     alpha, curved = loss.smoothed_slope(deficit, width), loss.curved(deficit, width)
     chosen, coefficients = curved[block.start % stride :: stride], alpha * terms.signs
@@ -167,7 +168,7 @@ def _block_slopes(block: Block, theta: Vector, step: Vector, loss: Loss, width: 
     deficit = deficits_at(X, terms, theta)
     rise = terms.signs * (X @ step[:-2] + step[-2]) + step[-1]
     live = np.flatnonzero(np.maximum(deficit, deficit - rise) > -width / 2)
-    deficit, rise, loss = deficit[live], rise[live], loss.weighted(terms.weights[live])
+    deficit, rise, loss = deficit[live], rise[live], loss.weighted(terms).take(live)
     return (np.array([-loss.smoothed_slope(deficit - length * rise, width) @ rise for length in _LENGTHS]),)
 
 

@@ -50,13 +50,13 @@ class Outsiders:
     def kinds(self, signs: Vector, placed: Vector) -> Vector:
         return (signs > 0).view(np.int8)
 
-    def misplaced(self, placed: Vector, present: Vector) -> Vector:
+    def misplaced(self, terms: Terms, placed: Vector, present: Vector) -> Vector:
         return present > 0
 
-    def alpha(self, weights: Vector, placed: Vector, present: Vector) -> Vector:
+    def alpha(self, terms: Terms, placed: Vector, present: Vector) -> Vector:
         return np.zeros(len(present))
 
-    def first_alpha(self, weights: Vector, placed: Vector, band: float | None) -> Vector:
+    def first_alpha(self, terms: Terms, placed: Vector, band: float | None) -> Vector:
         """A start for rows that join: from within `band` of the margin, or else from their side."""
         return np.zeros(len(placed))
 
@@ -73,11 +73,11 @@ class Outsiders:
 
 
 class _WithSlack(Outsiders):
-    def misplaced(self, placed: Vector, present: Vector) -> Vector:
+    def misplaced(self, terms: Terms, placed: Vector, present: Vector) -> Vector:
         return (placed > 0) != (present > 0)
 
-    def first_alpha(self, weights: Vector, placed: Vector, band: float | None) -> Vector:
-        loss = self.loss.weighted(weights)
+    def first_alpha(self, terms: Terms, placed: Vector, band: float | None) -> Vector:
+        loss = self.loss.weighted(terms)
         return (
             loss.slope(placed) if band is None else loss.smoothed_slope(placed, min(_SMOOTHING * self.unit, 2 * band))
         )
@@ -95,8 +95,8 @@ class _Means(_WithSlack):
 
     failures_allowed = 2
 
-    def alpha(self, weights: Vector, placed: Vector, present: Vector) -> Vector:
-        return (placed > 0) * self.loss.weighted(weights).costs
+    def alpha(self, terms: Terms, placed: Vector, present: Vector) -> Vector:
+        return (placed > 0) * self.loss.weighted(terms).costs
 
     def as_rows(self, sums: Sums) -> tuple[Vector, Terms, Indices]:
         used = np.flatnonzero(sums.masses > 0)
@@ -114,8 +114,8 @@ class _MeansOfBothSides(_Means):
     def kinds(self, signs: Vector, placed: Vector) -> Vector:
         return super().kinds(signs, placed) + 2 * (placed <= 0).view(np.int8)
 
-    def alpha(self, weights: Vector, placed: Vector, present: Vector) -> Vector:
-        return self.loss.weighted(weights).costs
+    def alpha(self, terms: Terms, placed: Vector, present: Vector) -> Vector:
+        return self.loss.weighted(terms).costs
 
 
 class _Quadratic(_WithSlack):
@@ -123,12 +123,16 @@ class _Quadratic(_WithSlack):
 
     is_exact = False
 
-    def alpha(self, weights: Vector, placed: Vector, present: Vector) -> Vector:
-        return self.loss.weighted(weights).slope(present)
+    def misplaced(self, terms: Terms, placed: Vector, present: Vector) -> Vector:
+        loss = self.loss.weighted(terms)
+        return loss.piece(placed) != loss.piece(present)
+
+    def alpha(self, terms: Terms, placed: Vector, present: Vector) -> Vector:
+        return self.loss.weighted(terms).slope(present)
 
     def sums(self, X: Matrix, terms: Terms, alpha: Vector, placed: Vector, present: Vector) -> Sums:
         sums, inside = super().sums(X, terms, alpha, placed, present), np.flatnonzero(alpha > 0)
-        curvature = self.loss.weighted(terms.weights[inside]).curvature(present[inside])
+        curvature = self.loss.weighted(terms).take(inside).curvature(present[inside])
         return Sums(sums.rows, sums.targets, bordered_gram(X[inside], terms.signs[inside], curvature))
 
     def as_background(self, sums: Sums, theta: Vector, size: int) -> Background | None:

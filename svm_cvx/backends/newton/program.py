@@ -6,7 +6,7 @@ from functools import cached_property
 import numpy as np
 
 from svm_cvx.backends.newton.grams import Gram
-from svm_cvx.base.arrays import Matrix, Vector
+from svm_cvx.base.arrays import Matrix, Vector, column_extents
 from svm_cvx.standard.losses import Loss
 
 NEWTON = "newton"  # the name under which the method gets its credit and counts its steps
@@ -48,6 +48,10 @@ class Program:
     @cached_property
     def columns(self) -> Matrix:
         return self.rows.T
+
+    @cached_property
+    def extents(self) -> Vector:
+        return column_extents(self.rows)
 
     @cached_property
     def bounds(self) -> tuple[Vector, Vector]:

@@ -91,13 +91,15 @@ class _Subproblem:
             curvature[kinks] = np.maximum(curvature[kinks], least * program.weights[kinks])
         return curvature
 
-    def _flat_step(self, gradient: Vector) -> float:
+    def _flat_step(self, gradient: Vector) -> Vector:
         """A priced level must go on until a row joins, however far that is; unless only round-off drives it."""
         prices, least = self.program.prices, FLAT_STEP * self.program.unit
+        extents = np.where(self.program.extents, self.program.extents, 1.0)
         if not prices.any():
-            return least
+            return least / extents
         is_driven = np.abs(gradient) > roundoff(len(self.t), repeats=len(self.t)) * np.abs(prices)
-        return max(least, 2 * float(np.abs(self.t / self.sigma).max())) * bool(is_driven[prices != 0].any())
+        far = max(least, 2 * float(np.abs(self.t / self.sigma).max())) * bool(is_driven[prices != 0].any())
+        return np.where(prices, far, least) / extents
 
     def step(self, system: System) -> _Step | None:
         """None if there is no descent."""
@@ -122,7 +124,6 @@ class _Method:
     def __init__(self, program: Program, start: State, run: Run, most_steps: float) -> None:
         self.program, self.run = program, run
         self.state = State(start.theta.copy(), start.gamma.copy(), np.clip(start.alpha, *program.bounds))
-        self.extents = column_extents(program.rows)
         squares = program.rows.power(2) if sparse.issparse(program.rows) else program.rows**2
         self.row_sizes = squares @ (program.penalty > 0) + (0.0 if program.gram is None else program.gram.diagonal)
         self.steps_left, self.steps_a_round = (
@@ -211,7 +212,7 @@ class _Method:
     def _noise(self, deficit: Vector) -> float:
         """The margins' round-off. Where that is large, a huge row far beyond the margin must not be what sets it."""
         theta, unit = np.abs(self.state.theta), self.program.unit
-        size = self.extents @ theta
+        size = self.program.extents @ theta
         if size > _LARGE_TERMS * unit:
             near = np.flatnonzero((self.state.alpha != 0) | (deficit > -unit))
             size = column_extents(self.program.rows[near]) @ theta

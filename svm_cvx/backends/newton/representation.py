@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 from scipy import linalg, sparse
@@ -11,6 +12,7 @@ from svm_cvx.base.arrays import (
     Indices,
     Matrix,
     Vector,
+    append_columns,
     column_extents,
     dense,
     dense_if_cheaper,
@@ -32,12 +34,14 @@ _SMALL_GRAM, _GRAM_OVER_ROWS = 10**6, 4  # entries; beyond that it may be only s
 
 @dataclass(frozen=True, eq=False)
 class Representation:
-    """Margins are columns·θ + gram·γ."""
+    """Margins are columns·θ + gram·γ, and the penalty on θ is l2·½θ² + linear·θ."""
 
     columns: Matrix
     gram: Gram | None
     theta_of: Callable[[Vector], Vector]  # from w
     w_of: Callable[[Vector, Vector], Vector]  # from θ and γ
+    l2: Any = 1.0
+    linear: Any = 0.0
 
 
 def is_narrow(sample: Sample) -> bool:
@@ -48,8 +52,28 @@ def is_narrow(sample: Sample) -> bool:
     return n <= min(m, _DENSE_NARROW) and _FULL * entries(sample.X) >= m * n
 
 
-def in_features(Z: Matrix) -> Representation:
-    return Representation(dense_if_cheaper(Z), None, lambda w: w, lambda theta, gamma: theta)
+def in_features(Z: Matrix, l2: Any = 1.0, linear: Any = 0.0) -> Representation:
+    return Representation(dense_if_cheaper(Z), None, lambda w: w, lambda theta, gamma: theta, l2, linear)
+
+
+def partly_in_rows(Z: Matrix, is_apart: Vector, l2: Vector, linear: Vector) -> Representation:
+    """The weights whose penalty is not ½w² are kept by their entries."""
+    rest, apart = in_rows(Z[:, np.flatnonzero(~is_apart)]), np.flatnonzero(is_apart)
+    count = rest.columns.shape[1]
+
+    def w_of(theta: Vector, gamma: Vector) -> Vector:
+        w = np.empty(Z.shape[1])
+        w[~is_apart], w[apart] = rest.w_of(theta[:count], gamma), theta[count:]
+        return w
+
+    return Representation(
+        append_columns(rest.columns, dense(Z[:, apart])),
+        rest.gram,
+        lambda w: np.r_[rest.theta_of(w[~is_apart]), w[apart]],
+        w_of,
+        np.r_[np.ones(count), l2[apart]],
+        np.r_[np.zeros(count), linear[apart]],
+    )
 
 
 def in_rows(Z: Matrix) -> Representation:

@@ -32,20 +32,21 @@ def solve_on_features(
     assert start.w is not None
     X, A = form.sample.rows.take(np.arange(len(form.sample))), form.constraints.A
     point, w, converged, is_cold = start, start.w, False, not start.alpha.any()
-    members, constrained = np.flatnonzero(w), np.unique(A.indices)
+    members = np.flatnonzero(w)
+    staying = np.union1d(A.indices, np.flatnonzero(np.broadcast_to(form.penalty.l1, len(w)) == 0))
     for round_ in range(_ROUNDS):
         alpha = _first_alpha(form) if is_cold and not round_ else point.alpha
         posed = aimed(form, point.alpha, run.tol)
-        pressure = np.abs(X.T @ (alpha * form.signs) - A.T @ point.mu) / posed.penalty.l1
+        pressure = np.abs(X.T @ (alpha * form.signs) - A.T @ point.mu - form.penalty.linear) / posed.penalty.l1
         joining = _joining(pressure, members, max(_LEAST_JOINING, int(np.count_nonzero(w))))
         if round_ and (len(joining) == 0 or run.expired):
             break
         if round_ < _DROPPING_ROUNDS:
             members = members[pressure[members] > _NEAR]
-        members = np.unique(np.r_[members, joining, constrained, pressure.argmax()])
+        members = np.unique(np.r_[members, joining, staying, pressure.argmax()])
         reduced = replace(
             form.on_rows(X[:, members], form.sample.terms),
-            penalty=replace(form.penalty, l1=posed.penalty.l1[members]),
+            penalty=posed.penalty.take(members),
             constraints=replace(form.constraints, A=A[:, members]),
         )
         point, converged = solve(reduced, replace(point, w=w[members]), run, is_far or len(joining) > _MANY)

@@ -11,9 +11,9 @@ from svm_cvx.backends.newton.further_rows import FurtherRows, aimed
 from svm_cvx.backends.newton.interior import approach
 from svm_cvx.backends.newton.program import Background, Program, State
 from svm_cvx.backends.newton.proximal import minimise
-from svm_cvx.backends.newton.representation import Representation, in_features, in_rows, is_narrow
+from svm_cvx.backends.newton.representation import Representation, in_features, in_rows, is_narrow, partly_in_rows
 from svm_cvx.backends.newton.sparse_weights import solve_on_features
-from svm_cvx.base.arrays import Matrix, Vector, append_columns, dense, scale_rows, stack_rows
+from svm_cvx.base.arrays import Matrix, Vector, append_columns, dense, scale_columns, scale_rows, stack_rows
 from svm_cvx.base.errors import UnsupportedError
 from svm_cvx.base.limits import require_memory
 from svm_cvx.base.run import Run
@@ -44,23 +44,28 @@ def solve_whole_as_posed(
 ) -> tuple[Iterate, bool]:
     """With all features, and the penalty as it is. A `background` is over (w, offset). A pilot may be rough."""
     assert start.w is not None
-    m, l2, further = len(form.sample), form.penalty.l2, FurtherRows.of(form)
-    is_explicit = background is not None or is_narrow(form.sample) or not form.penalty.is_strongly_convex
+    (m, n), penalty, further = form.sample.shape, form.penalty, FurtherRows.of(form)
+    l2, linear = np.broadcast_to(penalty.l2, n), np.broadcast_to(penalty.linear, n)
     Z = scale_rows(form.sample.rows.take(np.arange(m)), form.signs)
     if len(further):
         Z = stack_rows([Z, further.rows if sparse.issparse(Z) or not is_narrow(form.sample) else dense(further.rows)])
     targets, levels = np.r_[form.targets, further.targets], form.offsets.levels(start.offset, start.epsilon)
-    point = RowPoint(start.w, levels, np.r_[start.alpha, further.multipliers_at(start, Z, background)])
-    if is_explicit:
-        what, alternative = f"Newton's method on {Z.shape[1]:,} weights", "Give l2 a value above 0."
-        require_memory(_BYTES_PER_ENTRY * Z.shape[1] ** 2 * (l2 == 0), what, alternative, UnsupportedError)
-        point = _Solver(form, further, l2, run, background, is_far, is_pilot).in_features(Z, targets, point)
+    gradient = linear if background is None else linear + background.gradient[:n]
+    point = RowPoint(start.w, levels, np.r_[start.alpha, further.multipliers_at(start, Z, gradient)])
+    solver, is_apart = _Solver(form, further, run, background, is_far, is_pilot), (l2 == 0) | (linear != 0)
+    what, alternative = f"Newton's method on {is_apart.sum():,} weights", "Give l2 a value above 0."
+    require_memory(_BYTES_PER_ENTRY * int(is_apart.sum()) ** 2, what, alternative, UnsupportedError)
+    if background is not None or is_narrow(form.sample) or is_apart.all():
+        point = solver.solve(in_features(Z, l2, linear), targets, point)
     else:  # in units of w that make its penalty ½‖w‖², as a Gram matrix needs
-        root, solver = math.sqrt(l2), _Solver(form, further, 1.0, run, None, is_far)
-        Z = Z if l2 == 1 else Z / root
-        point = solver.solve(in_rows(Z), targets, replace(point, w=root * point.w))
-        point = solve_free_weights(form, Z, targets, point, solver.in_features, run)
-        point = replace(point, w=point.w / root)
+        roots = np.sqrt(np.where(l2, l2, 1.0))
+        Z, point = Z if (roots == 1).all() else scale_columns(Z, 1 / roots), replace(point, w=roots * point.w)
+        if is_apart.any():
+            point = solver.solve(partly_in_rows(Z, is_apart, 1.0 * (l2 > 0), linear / roots), targets, point)
+        else:
+            point = solver.solve(in_rows(Z), targets, point)
+            point = solve_free_weights(form, Z, targets, point, solver.in_features, run)
+        point = replace(point, w=point.w / roots)
     (offset, epsilon), (w, mu) = form.offsets.b_and_epsilon(point.levels), further.read(point.w, point.alpha[m:])
     return Iterate(w, offset, point.alpha[:m], mu, epsilon), point.converged
 
@@ -69,11 +74,10 @@ def solve_whole_as_posed(
 class _Solver:
     form: StandardForm
     further: FurtherRows
-    l2: float
     run: Run
     background: Background | None
     is_far: bool
-    is_pilot: bool = False
+    is_pilot: bool
 
     def in_features(self, Z: Matrix, targets: Vector, start: RowPoint, most_steps: float = math.inf) -> RowPoint:
         return self.solve(in_features(Z), targets, start, most_steps)
@@ -104,8 +108,8 @@ class _Solver:
             )
 
         weights = np.maximum(form.weights, _TINY_WEIGHT * program.weights[: len(form.weights)])
-        boxed, gap = replace(program, loss=form.loss.weighted(weights)), _ROUGH if self.is_pilot else _CLOSE
-        state = approach(boxed, theta, gap, unit, self.run)
+        boxed = replace(program, loss=form.loss.weighted(replace(form.sample.terms, weights=weights)))
+        state = approach(boxed, theta, _ROUGH if self.is_pilot else _CLOSE, unit, self.run)
         if offsets.is_priced:
             scores = program.rows[:, :features] @ state.theta[:features]
             state.theta[features:] = middles(offsets.best_shifts(program.loss, form.signs, program.targets - scores))
@@ -118,15 +122,15 @@ class _Solver:
             rows=append_columns(
                 representation.columns, form.offsets.columns(np.r_[form.signs, np.zeros(len(further))])
             ),
-            penalty=np.r_[np.full(features, self.l2), np.zeros(form.offsets.count)],
-            prices=np.r_[np.zeros(features), form.offsets.prices],
+            penalty=np.r_[np.broadcast_to(representation.l2, features), np.zeros(form.offsets.count)],
+            prices=np.r_[np.broadcast_to(representation.linear, features), form.offsets.prices],
             targets=targets,
             loss=form.loss_of(),
             weights=np.r_[weights, further.weights(weights, unit * form.loss.in_units(unit).unit)],
             unit=unit,
             lower=further.lower,
             upper=further.upper,
-            is_damped=self.l2 == 0 and self.background is None,
+            is_damped=not np.all(representation.l2) and self.background is None,
             gram=representation.gram,
             background=self.background,
             noise=0.0 if representation.gram is None else _GRAM_NOISE * unit,

@@ -124,7 +124,7 @@ class _Plan:
         if self.band is not None:
             joins = (present >= self.band[0]) & (present <= self.band[1])
         else:
-            joins = self.outsiders.misplaced(placed, present) & (np.abs(present) > self.noise)
+            joins = self.outsiders.misplaced(block.terms, placed, present) & (np.abs(present) > self.noise)
         joins[block.within(self.members)] = False
         rows = np.flatnonzero(joins)
         rows = rows[block.terms.weights[rows] > 0]
@@ -142,7 +142,7 @@ def _survey(block: Block, plan: _Plan) -> tuple[Indices, Matrix, Sums]:
     present = deficits_at(X, block.terms, plan.current)
     placed = present if plan.reference is plan.current else deficits_at(X, block.terms, plan.reference)
     joining = plan.joining(block, placed, present)
-    alpha = plan.outsiders.alpha(block.terms.weights, placed, present)
+    alpha = plan.outsiders.alpha(block.terms, placed, present)
     alpha[block.within(plan.members)] = alpha[joining] = 0
     return block.start + joining, X[joining], plan.outsiders.sums(X, block.terms, alpha, placed, present)
 
@@ -150,7 +150,7 @@ def _survey(block: Block, plan: _Plan) -> tuple[Indices, Matrix, Sums]:
 def _outsiders_alpha(block: Block, outsiders: Outsiders, theta: Vector, shares: Vector) -> tuple[Vector, float]:
     """What each asks for, times the share of that which its stand-in was given."""
     deficit = deficits_at(block.load(), block.terms, theta)
-    alpha = outsiders.alpha(block.terms.weights, deficit, deficit)
+    alpha = outsiders.alpha(block.terms, deficit, deficit)
     return alpha if (shares == 1).all() else alpha * shares[outsiders.kinds(block.terms.signs, deficit)], 0.0
 
 
@@ -235,7 +235,7 @@ class _WorkingSet:
         if len(joining := np.concatenate(indices)):
             X, terms = stack_rows(rows), self.form.sample.terms.take(joining)
             placed = deficits_at(X, terms, self.reference)
-            alpha = self.outsiders.first_alpha(terms.weights, placed, None if plan.band is None else -plan.band[0])
+            alpha = self.outsiders.first_alpha(terms, placed, None if plan.band is None else -plan.band[0])
             order = np.argsort(members := np.r_[self.members, joining])
             self.members, self.alpha = members[order], np.r_[self.alpha, alpha][order]
             self.X = stack_rows([self.X, X])[order]
@@ -276,4 +276,4 @@ class _WorkingSet:
     def _adopt(self, point: Iterate, merged: Merged, stand_ins: Terms, kinds: Indices) -> None:
         of_members, of_stand_ins = np.split(point.alpha, [len(merged.terms)])
         self.alpha, self.theta, self.mu = merged.share_out(of_members), _theta(point), point.mu
-        self.shares[kinds] = of_stand_ins / self.form.loss.weighted(stand_ins.weights).costs
+        self.shares[kinds] = of_stand_ins / (self.form.loss.costs * stand_ins.weights)

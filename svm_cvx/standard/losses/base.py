@@ -9,6 +9,7 @@ import cvxpy as cp
 import numpy as np
 
 from svm_cvx.base.arrays import Indices, Vector
+from svm_cvx.data.terms import Terms
 from svm_cvx.standard.cones import Cones
 
 Domain = dict[str, cp.Constraint]
@@ -27,11 +28,12 @@ class Loss(ABC):
     is_piecewise_linear: ClassVar[bool] = False  # so φ = 0 within the bounds, and a margin does not determine its α
     is_piecewise_quadratic: ClassVar[bool] = False  # or linear: the problem is a quadratic program
     has_box: ClassVar[bool] = False  # α ≤ C
+    is_mixed: ClassVar[bool] = False  # its shape differs from term to term, and some α may have a bound
 
     gap_conditions: ClassVar[tuple[str, ...]]  # the KKT conditions whose residuals are terms of the gap
 
-    def weighted(self, weights: Vector) -> Self:
-        return replace(self, costs=self.costs * weights)
+    def weighted(self, terms: Terms) -> Self:
+        return replace(self, costs=self.costs * terms.weights)
 
     def take(self, rows: Indices | slice) -> Self:
         return replace(self, costs=self.costs[rows])
@@ -61,6 +63,10 @@ class Loss(ABC):
     @abstractmethod
     def curvature(self, slack: Vector) -> Vector:
         """The second derivative, for slack > 0."""
+
+    def piece(self, deficit: Vector) -> Vector:
+        """A number for the interval that the deficit lies in, between those at which the loss changes its formula."""
+        return deficit > 0
 
     def least_slack(self, deficit: Vector) -> Vector:
         return np.maximum(deficit, 0)
@@ -111,6 +117,11 @@ class Loss(ABC):
         """φ″(α), for α > 0."""
 
     @property
+    def has_one_power(self) -> bool:
+        """Whether it has `parameters`."""
+        return True
+
+    @property
     @abstractmethod
     def parameters(self) -> tuple[Vector, Vector, float]:
         """For the compiled loops: `upper`, and the scales and the power in φ′(α) = (α/scale)^power."""
@@ -140,19 +151,19 @@ class Loss(ABC):
     def conditions(self) -> dict[str, str]:
         """The KKT conditions on a row, by name, as a report states them."""
 
-    # In CVXPY, for a loss that is not yet `weighted`.
+    # In CVXPY.
 
     @abstractmethod
-    def declared(self, weights: Vector, cones: Cones) -> tuple[Any, Any, Domain]:
+    def declared(self, cones: Cones) -> tuple[Any, Any, Domain]:
         """The slacks, their total cost, and the constraints on them."""
 
     @abstractmethod
-    def declared_conjugate(self, alpha: cp.Variable, weights: Vector, cones: Cones) -> tuple[Any, Domain]:
+    def declared_conjugate(self, alpha: cp.Expression, cones: Cones) -> tuple[Any, Domain]:
         """Σφᵢ(αᵢ), and the constraints that it needs beside α ≥ 0."""
 
     @abstractmethod
     def tamed(self, most_cost: float) -> "Loss":
-        """A similar loss that any solver of quadratic programs can handle."""
+        """A similar loss that any solver of quadratic programs can handle, for one that is not yet `weighted`."""
 
 
 def ramp(deficit: Vector, width: float) -> Vector:

@@ -76,12 +76,12 @@ class Hinge(Loss):
             "slack_slackness": "βᵢξᵢ = 0",
         }
 
-    def declared(self, weights: Vector, cones: Cones) -> tuple[Any, Any, Domain]:
-        xi = cp.Variable(len(weights), name="xi")
-        return xi, self.costs * (weights @ xi), {"slack": xi >= 0}
+    def declared(self, cones: Cones) -> tuple[Any, Any, Domain]:
+        xi = cp.Variable(len(self.costs), name="xi")
+        return xi, self.costs @ xi, {"slack": xi >= 0}
 
-    def declared_conjugate(self, alpha: cp.Variable, weights: Vector, cones: Cones) -> tuple[Any, Domain]:
-        return 0, {"box": alpha <= self.costs * weights}
+    def declared_conjugate(self, alpha: cp.Expression, cones: Cones) -> tuple[Any, Domain]:
+        return 0, {"box": alpha <= self.costs}
 
     def tamed(self, most_cost: float) -> Loss:
         return Hinge(min(self.costs, most_cost))
@@ -124,8 +124,8 @@ class Hard(Hinge):
             "margin_slackness": "αᵢ(yᵢf(xᵢ) − 1) = 0",
         }
 
-    def declared(self, weights: Vector, cones: Cones) -> tuple[Any, Any, Domain]:
+    def declared(self, cones: Cones) -> tuple[Any, Any, Domain]:
         return 0, 0, {}
 
-    def declared_conjugate(self, alpha: cp.Variable, weights: Vector, cones: Cones) -> tuple[Any, Domain]:
+    def declared_conjugate(self, alpha: cp.Expression, cones: Cones) -> tuple[Any, Domain]:
         return 0, {}

@@ -17,7 +17,7 @@ _PROX_STEPS = 60  # a safeguard only: the convergence is quadratic
 _PROX_ACCURACY = 1e-9  # its last step squares this
 
 
-def power_loss(C: float, p: float) -> Loss:
+def power_loss(C: Any, p: float) -> Loss:
     """C·ξᵖ, for any p ≥ 1."""
     return Hinge(C) if p == 1 else Squared(C) if p == 2 else Power(C, p)
 
@@ -83,14 +83,14 @@ class Power(Loss):
         changes = {"slack_stationarity": "αᵢ + βᵢ = p·Cᵢ·ξᵢ^(p−1)", "dual_feasibility": "α ≥ 0"}
         return Hinge(self.costs).conditions() | changes
 
-    def declared(self, weights: Vector, cones: Cones) -> tuple[Any, Any, Domain]:
-        xi = cp.Variable(len(weights), name="xi")
-        return xi, self.costs * (weights @ cones.power(xi, self.p)), {"slack": xi >= 0}
+    def declared(self, cones: Cones) -> tuple[Any, Any, Domain]:
+        xi = cp.Variable(len(self.costs), name="xi")
+        return xi, self.costs @ cones.power(xi, self.p), {"slack": xi >= 0}
 
-    def declared_conjugate(self, alpha: cp.Variable, weights: Vector, cones: Cones) -> tuple[Any, Domain]:
-        p, ratio = self.p, cp.Variable(len(weights), name="ratio")
-        total = (p - 1) * self.costs * (weights @ cones.power(ratio, p / (p - 1)))
-        return total, {"conjugate": alpha - p * self.costs * cp.multiply(weights, ratio) == 0}
+    def declared_conjugate(self, alpha: cp.Expression, cones: Cones) -> tuple[Any, Domain]:
+        p, ratio = self.p, cp.Variable(len(self.costs), name="ratio")
+        total = (p - 1) * (self.costs @ cones.power(ratio, p / (p - 1)))
+        return total, {"conjugate": alpha - cp.multiply(p * self.costs, ratio) == 0}
 
     def tamed(self, most_cost: float) -> Loss:
         return power_loss(min(self.costs, most_cost), min(round(self.p), 2))

@@ -1,0 +1,108 @@
+"""The nonlinear atoms of a problem. Each has columns of its own, for its values, so that all else is affine.
+
+Every node is convex: a concave atom is minus one. Asking only that its columns be at least its values changes no
+optimum, since a convex problem gains nothing from larger ones.
+"""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import NamedTuple
+
+import cvxpy as cp
+import numpy as np
+
+from svm_cvx.base.arrays import Indices, Matrix, Vector, dense
+from svm_cvx.formulations.from_cvxpy.affine import Affine
+from svm_cvx.formulations.from_cvxpy.script import flat, refusal, value_of
+from svm_cvx.kernels.definiteness import factor
+
+_DEFINITE = 1e-10  # of √(QᵢᵢQⱼⱼ): what a factor may miss of a matrix that is semidefinite but for round-off
+
+
+class Bound(NamedTuple):
+    """Row i bounds the node's value number owners[i] from below."""
+
+    rows: Affine
+    owners: Indices
+
+
+@dataclass(frozen=True, eq=False)
+class Maximum:
+    """The largest of its bounds: `pos`, `abs`, `maximum`, `max`, and their like."""
+
+    source: cp.Expression
+    columns: Indices
+    bounds: list[Bound]
+    is_even: bool = False  # whether they are u and −u
+
+    @property
+    def is_nonnegative(self) -> bool:
+        return self.is_even or any(not rows.parts and (rows.constant >= 0).all() for rows in self.arguments)
+
+    @property
+    def arguments(self) -> list[Affine]:
+        return [bound.rows for bound in self.bounds]
+
+    def at(self, z: Vector) -> Vector:
+        values = np.full(len(self.columns), -np.inf)
+        for rows, owners in self.bounds:
+            np.maximum.at(values, owners, rows.at(z))
+        return values
+
+
+@dataclass(frozen=True, eq=False)
+class Applied:
+    """Any other atom: a `template` in CVXPY, whose `variables` stand for the `arguments`."""
+
+    source: cp.Expression
+    columns: Indices
+    template: cp.Expression
+    variables: list[cp.Variable]
+    arguments: list[Affine]
+
+    @property
+    def is_nonnegative(self) -> bool:
+        return bool(self.template.is_nonneg())
+
+    def at(self, z: Vector) -> Vector:
+        pairs = zip(self.variables, self.arguments, strict=True)
+        with np.errstate(all="ignore"):
+            return flat(value_of(self.template, {v.id: u.at(z).reshape(v.shape, order="F") for v, u in pairs}))
+
+
+@dataclass(frozen=True, eq=False)
+class Loss(Applied):
+    """|u|ᵖ or max(u, 0)ᵖ for each entry; with a knee, Huber's function."""
+
+    exponent: float
+    knee: float
+    is_even: bool
+
+    @classmethod
+    def of(cls, source: cp.Expression, columns: Indices, u: Affine, exponent: float, knee: float) -> "Loss":
+        x, is_even = cp.Variable(len(u)), np.log2(exponent) % 1 == 0
+        if knee < np.inf:
+            template = cp.huber(x, knee)
+        else:
+            template = cp.power(x, exponent) if is_even else cp.power(cp.pos(x), exponent, approx=False)
+        return cls(source, columns, template, [x], [u], exponent, knee, is_even)
+
+
+@dataclass(frozen=True, eq=False)
+class Quadratic(Applied):
+    """uᵀQu."""
+
+    Q: Matrix
+
+    @cached_property
+    def root(self) -> Vector:
+        """R with RᵀR = Q. A matrix that has none is refused."""
+        Q = np.asarray(dense(self.Q), np.float64)
+        Q, sizes = (Q + Q.T) / 2, np.sqrt(np.abs(Q.diagonal()))
+        L = factor(Q) if (Q.diagonal() >= 0).all() else 0 * Q
+        if not (np.abs(L @ L.T - Q) <= _DEFINITE * np.outer(sizes, sizes)).all():
+            raise refusal(self.source, "it is not convex, since its matrix is not semidefinite")
+        return L.T
+
+
+Node = Maximum | Applied

@@ -1,0 +1,143 @@
+"""Convex terms outside the standard form.
+
+Each is an open node: columns t among the weights, and the constraint t ≥ f(u). A general solver solves that. Then
+f(u) ≥ g·u + c for a tangent, so with t ≥ g·u + c in its place the problem is a relaxation in the standard form, and
+that relaxation's D is a true bound. Where f has kinks, the right g comes from the solver's multipliers.
+"""
+
+from dataclasses import dataclass, replace
+from typing import NamedTuple
+
+import cvxpy as cp
+import numpy as np
+from scipy import sparse
+
+from svm_cvx.backends.general.conditioning import conditioned
+from svm_cvx.backends.general.dialects import cones_of
+from svm_cvx.backends.general.solver import GeneralSolver
+from svm_cvx.base.arrays import Matrix, Vector
+from svm_cvx.base.run import Run
+from svm_cvx.formulations.from_cvxpy.affine import Affine
+from svm_cvx.formulations.from_cvxpy.expressions import jacobian, owners_of
+from svm_cvx.formulations.from_cvxpy.nodes import Applied, Loss, Quadratic
+from svm_cvx.formulations.from_cvxpy.primal import Primal
+from svm_cvx.formulations.from_cvxpy.radii import radii
+from svm_cvx.formulations.from_cvxpy.script import flat, on_variables
+from svm_cvx.kkt.feasibility import made_feasible
+from svm_cvx.standard.constraints import Constraints
+from svm_cvx.standard.declaration import explicit_rows, standard_primal
+from svm_cvx.standard.form import StandardForm
+from svm_cvx.standard.points import Answer, Iterate
+
+
+class _Tangent(NamedTuple):
+    """t ≥ Σ slopeₖ·uₖ + constant, with this multiplier."""
+
+    slopes: list[sparse.csr_array]
+    constant: Vector
+    multipliers: Vector
+
+
+def relaxed(primal: Primal, solver: GeneralSolver, run: Run) -> tuple[Primal, Answer]:
+    """The relaxation at the solver's answer, and that answer as one of the relaxation."""
+    answer, links, unit = _solved(primal, solver, run)
+    z, constraints, mu = primal.z_of(answer), primal.form.constraints, [answer.mu]
+    for link in links:
+        tangent = _tangent(link.node, z, *link.multipliers())
+        line = Affine.sum([u.after(slope) for u, slope in zip(link.node.arguments, tangent.slopes, strict=True)])
+        A, at_zero = primal.coordinates.in_w(line + Affine(tangent.constant) + -Affine.of_columns(link.node.columns))
+        constraints += _inequalities(A, -at_zero)
+        mu.append(unit * tangent.multipliers)
+    constraints.A.eliminate_zeros()
+    form = replace(primal.form, constraints=constraints)
+    answer = replace(answer, w=primal.coordinates.w_and_b(z)[0], mu=np.concatenate(mu))
+    form, answer = _within(radii(primal, z), form, answer)
+    return replace(primal, form=form), answer
+
+
+def _within(radii: Vector, form: StandardForm, answer: Answer) -> tuple[StandardForm, Answer]:
+    """With |w| ≤ radii for the weights without l2, and multipliers that take up what the others leave of v."""
+    columns = np.flatnonzero(np.isfinite(radii) & np.equal(form.penalty.l2, 0))
+    if len(columns) == 0 or not answer.is_finite:
+        return form, answer
+    feasible = made_feasible(form, answer)
+    v = form.sample.rows.combine(feasible.coefficients) - form.constraints.A.T @ feasible.mu
+    excess, units = form.penalty.excess(v)[columns], sparse.eye_array(len(v), format="csr")[columns]
+    box = _inequalities(sparse.vstack([units, -units]), np.tile(radii[columns], 2))
+    mu = np.r_[answer.mu, np.maximum(excess, 0), np.maximum(-excess, 0)]
+    return replace(form, constraints=form.constraints + box), replace(answer, mu=mu)
+
+
+def _inequalities(A: Matrix, h: Vector) -> Constraints:
+    return Constraints(sparse.csr_array(A), h, np.zeros(len(h), bool), ((len(h),),))
+
+
+@dataclass(frozen=True, eq=False)
+class _Link:
+    """The arguments are variables of their own, so that the solver tells its slopes in them."""
+
+    node: Applied
+    epigraph: cp.Constraint
+    copies: list[cp.Constraint]
+
+    @classmethod
+    def of(cls, node: Applied, primal: Primal, w: cp.Expression) -> "_Link":
+        def declared(expression: Affine) -> cp.Expression:
+            matrix, at_zero = primal.coordinates.in_w(expression)
+            return matrix @ w + at_zero
+
+        fresh = {variable.id: cp.Variable(variable.shape) for variable in node.variables}
+        copies = [declared(u) - cp.vec(v, order="F") == 0 for u, v in zip(node.arguments, fresh.values(), strict=True)]
+        values = cp.vec(on_variables(node.template, fresh), order="F")
+        return cls(node, values <= declared(Affine.of_columns(node.columns)), copies)
+
+    def multipliers(self) -> tuple[Vector, Vector]:
+        """τ, and τ times the slope in the first argument."""
+        return np.maximum(flat(self.epigraph.dual_value), 0), flat(self.copies[0].dual_value)
+
+
+def _solved(primal: Primal, solver: GeneralSolver, run: Run) -> tuple[Answer, list[_Link], float]:
+    """Also the unit of the links' multipliers."""
+    form = primal.form
+    explicit_rows(form.sample)  # refuses what would not fit
+    terms, rows = np.arange(len(form.sample)), form.sample.stored_rows if run.raw else form.sample.rows
+    posed = form.on_rows(rows.take(terms), form.sample.terms)
+    posed, restore = (posed, lambda answer: Iterate.of(form, answer)) if run.raw else conditioned(posed)
+    ones = restore(Answer(np.ones(form.sample.shape[1]), 0.0, np.ones(len(terms)), np.zeros(len(form.constraints))))
+    declaration = standard_primal(posed, cones_of(solver.name))
+    links = [_Link.of(node, primal, cp.multiply(ones.w, declaration.variables["w"])) for node in primal.outside]
+    more = [constraint for link in links for constraint in (link.epigraph, *link.copies)]
+    problem = cp.Problem(declaration.problem.objective, declaration.problem.constraints + more)
+    answer = restore(solver.solve(replace(declaration, problem=problem), run.as_raw())).answer(form)
+    # α's unit is the objective's over that of the deficits.
+    return answer, links, float(ones.alpha[0]) * (1.0 if run.raw else form.unit())
+
+
+def _tangent(node: Applied, z: Vector, tau: Vector, pulls: Vector) -> _Tangent:
+    atom, points = node.template, [u.at(z) for u in node.arguments]
+    if isinstance(atom, cp.Pnorm):  # ‖u‖ ≥ g·u for every g in the dual norm's unit ball
+        owners, q = owners_of(atom), float(atom.original_p) / (float(atom.original_p) - 1)
+        largest = np.abs(pulls).max() or 1.0
+        tau = np.maximum(tau, largest * np.bincount(owners, np.abs(pulls / largest) ** q) ** (1 / q))
+        g = _ratios(pulls, tau[owners])
+        return _Tangent([sparse.csr_array((g, (owners, np.arange(len(owners)))))], 0 * tau, tau)
+    if isinstance(atom, cp.sum_largest) and atom.size == 1:  # and this for every g in [0, 1] that sums to k
+        g, k = np.clip(_ratios(pulls, tau), 0, 1), min(float(atom.k), len(pulls))
+        room = 1 - g if g.sum() < k else g
+        return _Tangent([sparse.csr_array([g + room * (k - g.sum()) / (room.sum() or 1.0)])], 0 * tau, tau)
+    if isinstance(node, Loss) and node.exponent == 2 and node.knee == np.inf:
+        # Any tangent will do. The multipliers tell where to touch far more exactly than the variables do.
+        points = [np.where(tau > 0, _ratios(pulls, 2 * tau), points[0])]
+    if isinstance(node, Quadratic):
+        _ = node.root  # refuses a matrix that is not semidefinite
+    fresh = {
+        v.id: cp.Variable(v.shape, value=u.reshape(v.shape, order="F"))
+        for v, u in zip(node.variables, points, strict=True)
+    }
+    atom = on_variables(atom, fresh)
+    slopes = [jacobian(atom, variable) for variable in fresh.values()]
+    return _Tangent(slopes, flat(atom.value) - sum(slope @ u for slope, u in zip(slopes, points, strict=True)), tau)
+
+
+def _ratios(tops: Vector, bottoms: Vector) -> Vector:
+    return np.divide(tops, bottoms, out=np.zeros(len(tops)), where=bottoms > 0)

@@ -1,0 +1,77 @@
+"""Where a weight has no l2, D is a bound only if its entry of v is within l1 of the linear term. This brings it there.
+
+For a free weight that is an equality, as Σαᵢyᵢ = 0 is for b, and like that one it is held to its own round-off.
+"""
+
+from dataclasses import replace
+
+import numpy as np
+from scipy import sparse
+from scipy.sparse.linalg import lsmr
+
+from svm_cvx.base.arrays import Vector, append_columns, scale_rows, squared_norms, stack_rows
+from svm_cvx.base.roundoff import EPS
+from svm_cvx.kkt.feasibility import Multipliers
+from svm_cvx.kkt.measure import Measurements, measure
+from svm_cvx.standard.form import StandardForm
+from svm_cvx.standard.penalty import Penalty
+from svm_cvx.standard.points import Answer
+
+_ROUNDINGS = 4  # errors of v: that of the check, and those of the solve that made it
+_REPAIRS = 4  # each starts from what the last has left
+_AT_KINK = 1e-4  # of l1: an entry this near to it is held still by a repair
+_GONE = 1e-6  # a multiplier that a repair cuts to this share should be 0
+_LEAST_SQUARES = {"atol": 1e-12, "btol": 1e-12, "conlim": 1e14, "maxiter": 1000}
+
+
+def is_in_domain(penalty: Penalty, v: Vector, v_errors: Vector) -> Vector:
+    """For each weight."""
+    return np.abs(penalty.excess(v)) <= _ROUNDINGS * (v_errors + EPS * (penalty.l1 + np.abs(penalty.linear)))
+
+
+def repaired(
+    form: StandardForm, answer: Answer, multipliers: Multipliers, seen: Measurements
+) -> tuple[Multipliers, Measurements]:
+    """With the entries that no scaling can mend brought into the domain, if a small change does that."""
+    penalty = form.penalty
+    for _ in range(_REPAIRS * bool(np.any(penalty.is_pinned))):
+        assert seen.v is not None and seen.v_errors is not None
+        if (is_in_domain(penalty, seen.v, seen.v_errors) | ~penalty.is_pinned).all() or not np.isfinite(seen.v).all():
+            break
+        multipliers = _moved(form, multipliers, seen.v)
+        seen = measure(form, answer, multipliers)
+    return multipliers, seen
+
+
+def _moved(form: StandardForm, multipliers: Multipliers, v: Vector) -> Multipliers:
+    """By least squares, with each change measured as a share of that multiplier's distance from its bounds."""
+    penalty, upper, alpha, mu = form.penalty, form.loss_of().upper, np.abs(multipliers.coefficients), multipliers.mu
+    columns = np.flatnonzero(penalty.is_pinned & (np.abs(v - penalty.linear) >= (1 - _AT_KINK) * penalty.l1))
+    terms = np.flatnonzero((alpha > 0) & (alpha < upper))
+    signs, room = form.signs[terms], np.r_[np.minimum(alpha, upper - alpha)[terms], np.abs(mu)]
+    Z = stack_rows([scale_rows(form.sample.rows.take(terms)[:, columns], signs), -form.constraints.A[:, columns]])
+    Z = scale_rows(append_columns(Z, form.offsets.columns(np.r_[signs, np.zeros(len(mu))])), room)
+    misses, sizes = np.r_[penalty.excess(v)[columns], form.offsets.excess(alpha, form.signs)], squared_norms(Z.T) ** 0.5
+    sizes[sizes == 0] = np.inf
+    shares = lsmr(scale_rows(sparse.csr_array(Z.T), 1 / sizes), -misses / sizes, **_LEAST_SQUARES)[0]
+    before = np.r_[alpha[terms], mu]
+    after = np.maximum(before + room * shares, np.r_[np.zeros(len(terms)), form.constraints.lower])
+    after[np.abs(after) < _GONE * np.abs(before)] = 0
+    alpha[terms] = np.minimum(after[: len(terms)], upper[terms])
+    form.offsets.repair(alpha, form.signs, upper, EPS)
+    return replace(multipliers, coefficients=alpha * form.signs, mu=after[len(terms) :], total=float(alpha.sum()))
+
+
+def scaled_down(form: StandardForm, multipliers: Multipliers, seen: Measurements) -> tuple[Multipliers, Measurements]:
+    """For the other weights without l2. Scaling all multipliers down gets |v| ≤ l1, and keeps them feasible."""
+    penalty = form.penalty
+    if penalty.is_strongly_convex or penalty.is_tilted:
+        return multipliers, seen
+    assert seen.v is not None and seen.v_errors is not None and not form.offsets.is_priced
+    limits = np.where(np.not_equal(penalty.l2, 0) | penalty.is_pinned, np.inf, penalty.l1)
+    factor = float((limits / (np.abs(seen.v) + seen.v_errors)).min())
+    if not factor < 1:
+        return multipliers, seen
+    doubt = min(1.0, float((limits / np.maximum(np.abs(seen.v) - seen.v_errors, 0)).min())) - factor
+    scaled = replace(seen, v=factor * seen.v, v_errors=factor * seen.v_errors, domain_doubt=doubt)
+    return multipliers.scaled(factor), scaled

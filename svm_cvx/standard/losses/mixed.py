@@ -1,0 +1,163 @@
+"""Losses whose shape differs from term to term: hinges, powers and Huberised hinges side by side."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any, Self
+
+import cvxpy as cp
+import numpy as np
+from scipy import sparse
+from scipy.optimize import brentq
+
+from svm_cvx.base.arrays import Indices, Vector
+from svm_cvx.base.roundoff import roundoff
+from svm_cvx.data.terms import Terms
+from svm_cvx.standard.cones import Cones
+from svm_cvx.standard.losses.base import Domain, Loss
+from svm_cvx.standard.losses.hinge import Hinge
+from svm_cvx.standard.losses.power import power_loss
+
+_BISECTIONS = 200  # enough to find a kink to its last bit
+
+
+def mixed_loss(C: float, size: float, shapes: Vector) -> "Mixed":
+    """For terms with these shapes."""
+    exponents = tuple(np.unique(shapes[:, 0]).tolist())
+    return (MixedQuadratic if set(exponents) <= {1, 2} else Mixed)(C, size, exponents)
+
+
+@dataclass(frozen=True, eq=False)
+class Mixed(Loss):
+    """C·size·h(ξ/size), where h(t) is tᵖ up to a knee, and its tangent beyond. A term's shape is its p and its knee.
+
+    So C has the same unit for every p. The conjugate is that of the power, with the tangent's slope as a bound on α.
+    """
+
+    size: float
+    exponents: tuple[float, ...]  # all that occur
+    shapes: Any = None  # once `weighted`
+
+    is_mixed = True
+    gap_conditions = ("margin_slackness", "slack_slackness", "slack_stationarity")
+
+    def __str__(self) -> str:
+        return "p = " + " and ".join(f"{p:g}" for p in self.exponents)
+
+    def weighted(self, terms: Terms) -> Self:
+        return replace(self, costs=self.costs * terms.weights, shapes=terms.shapes)
+
+    def take(self, rows: Indices | slice) -> Self:
+        return replace(self, costs=self.costs[rows], shapes=self.shapes[rows])
+
+    def in_units(self, unit: float) -> Self:
+        return replace(self, costs=self.costs / unit, size=self.size / unit)
+
+    @cached_property
+    def _powers(self) -> list[tuple[Any, Loss]]:
+        """For each exponent its terms, and their loss without the knees."""
+        is_one = len(self.exponents) == 1
+        groups = {p: slice(None) if is_one else np.flatnonzero(self.shapes[:, 0] == p) for p in self.exponents}
+        return [(rows, power_loss(self.costs[rows] * self.size ** (1 - p), p)) for p, rows in groups.items()]
+
+    @cached_property
+    def _knees(self) -> Vector:
+        return self.size * self.shapes[:, 1]
+
+    def _by_power(self, method: Callable[..., Any], *arguments: Vector, results: tuple[int, ...] = ()) -> Vector:
+        found = np.empty((*results, len(self.costs)))
+        for rows, loss in self._powers:
+            found[..., rows] = method(loss, *(argument[rows] for argument in arguments))
+        return found
+
+    def value(self, slack: Vector) -> Vector:
+        within = np.minimum(slack, self._knees)
+        return self._by_power(lambda loss, x: loss.value(x), within) + self.slope(slack) * (slack - within)
+
+    def slope(self, deficit: Vector) -> Vector:
+        return self._by_power(lambda loss, x: loss.slope(x), np.minimum(deficit, self._knees))
+
+    def curvature(self, slack: Vector) -> Vector:
+        return self._by_power(lambda loss, x: loss.curvature(x), slack) * (slack < self._knees)
+
+    def piece(self, deficit: Vector) -> Vector:
+        return np.add(deficit > 0, deficit > self._knees, dtype=np.int8)
+
+    @property
+    def condition_number(self) -> float:
+        return max(self.exponents)
+
+    def curved(self, deficit: Vector, width: float) -> Indices:
+        ends = np.maximum(np.where(self.shapes[:, 0] > 1, self._knees, 0), width / 2)
+        return np.flatnonzero((deficit > -width / 2) & (deficit < ends))
+
+    def least_between(self, low: float, high: float, signs: Vector, kinks: Vector) -> tuple[float, float]:
+        def slope(t: float, tie: float) -> float:
+            slopes = self.slope(signs * (kinks - t))
+            return tie * slopes.sum() - signs @ slopes
+
+        def end(tie: float) -> float:
+            if slope(low, tie) >= 0 or slope(high, tie) <= 0:
+                return low if slope(low, tie) >= 0 else high
+            return brentq(slope, low, high, (tie,), xtol=1e-16 * self.size, maxiter=_BISECTIONS, disp=False)
+
+        return end(roundoff(len(signs))), end(-roundoff(len(signs)))
+
+    @cached_property
+    def upper(self) -> Vector:
+        with np.errstate(invalid="ignore"):
+            return np.where(self.costs > 0, self.slope(self._knees), 0.0)
+
+    def conjugate(self, alpha: Vector) -> Vector:
+        return self._by_power(lambda loss, x: loss.conjugate(x), alpha)
+
+    def conjugate_slope(self, alpha: Vector) -> Vector:
+        return self._by_power(lambda loss, x: loss.conjugate_slope(x), alpha)
+
+    def conjugate_curvature(self, alpha: Vector) -> Vector:
+        return self._by_power(lambda loss, x: loss.conjugate_curvature(x), alpha)
+
+    @property
+    def has_one_power(self) -> bool:
+        return len(set(self.exponents) - {1}) <= 1
+
+    @property
+    def parameters(self) -> tuple[Vector, Vector, float]:
+        return self.upper, self._by_power(lambda loss: loss.parameters[1]), self._powers[-1][1].parameters[2]
+
+    def prox(self, t: Vector, sigma: Vector) -> tuple[Vector, Vector]:
+        alpha, rate = self._by_power(lambda loss, *x: loss.prox(*x), t, sigma, results=(2,))
+        return np.minimum(alpha, self.upper), rate * (alpha < self.upper)
+
+    def conditions(self) -> dict[str, str]:
+        changes = {"slack_stationarity": "αᵢ + βᵢ = lossᵢ′(ξᵢ)", "dual_feasibility": "0 ≤ αᵢ ≤ sup lossᵢ′"}
+        return Hinge(self.costs).conditions() | changes
+
+    @property
+    def _parts(self) -> list[tuple[Any, Loss]]:
+        """A slack beyond its knee is one up to it, and a second one at the tangent's price."""
+        bent = np.flatnonzero(self._knees < np.inf)
+        return [part for part in (*self._powers, (bent, Hinge(self.upper[bent]))) if len(part[1].costs)]
+
+    def declared(self, cones: Cones) -> tuple[Any, Any, Domain]:
+        places = sparse.eye_array(len(self.costs), format="csc")
+        slacks, costs, domains = zip(*(loss.declared(cones) for _, loss in self._parts), strict=True)
+        xi = sum(places[:, rows] @ slack for (rows, _), slack in zip(self._parts, slacks, strict=True))
+        return xi, sum(costs), _joined(domains)
+
+    def declared_conjugate(self, alpha: cp.Expression, cones: Cones) -> tuple[Any, Domain]:
+        totals, domains = zip(*(loss.declared_conjugate(alpha[rows], cones) for rows, loss in self._parts), strict=True)
+        return sum(totals), _joined(domains)
+
+    def tamed(self, most_cost: float) -> Loss:
+        return Hinge(min(self.costs, most_cost))
+
+
+class MixedQuadratic(Mixed):
+    """With no exponents but 1 and 2."""
+
+    is_piecewise_quadratic = True
+
+
+def _joined(domains: Sequence[Domain]) -> Domain:
+    return {f"{name}_{k}": constraint for k, domain in enumerate(domains) for name, constraint in domain.items()}
