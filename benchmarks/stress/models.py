@@ -240,13 +240,8 @@ class Model:
     def _inline(self, pieces: list[cp.Expression]) -> cp.Expression:
         if len(pieces) == 1:
             [u] = pieces
-            return self._spell(
-                lambda: cp.pos(u),
-                lambda: cp.maximum(0, u),
-                lambda: cp.neg(-u),
-                lambda: -cp.minimum(-u, 0),
-                lambda: cp.pos((cp.abs(u) + u) / 2),
-            )
+            spellings = [lambda: cp.pos(u), lambda: cp.maximum(0, u), lambda: cp.neg(-u), lambda: -cp.minimum(-u, 0)]
+            return self._spell(*spellings, lambda: cp.pos((cp.abs(u) + u) / 2 if u.is_affine() else u))
         u, v = pieces
         spellings = [lambda: cp.maximum(u, v, 0), lambda: cp.pos(cp.maximum(u, v)), lambda: cp.pos(u) + cp.pos(v)]
         if u.is_affine():

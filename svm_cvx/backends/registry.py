@@ -75,7 +75,7 @@ def plan(form: StandardForm, backend: Backend | None, run: Run) -> list[Backend]
     if run.cache_mb != DEFAULT_CACHE_MB and not _uses_cache(form, tries, run.raw):
         warnings.warn(
             f"cache_size has no effect on {name_of(backend)} here: only smo and the polish of a kernel problem use it.",
-            stacklevel=4,
+            stacklevel=5,
         )
     return tries
 

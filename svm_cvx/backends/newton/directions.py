@@ -2,7 +2,6 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 from scipy.linalg import lapack
@@ -34,7 +33,7 @@ def newton_system(program: Program, curvature: Vector, run: Run) -> System:
     return _explicit(program, curvature) if program.gram is None else _bordered(program, curvature, run)
 
 
-def inverse(hessian: Vector, root: Callable[[], Vector] | None = None) -> Callable[[Vector, Any], Vector]:
+def inverse(hessian: Vector, root: Callable[[], Vector] | None = None) -> Callable[..., Vector]:
     """Solving with a positive semidefinite matrix. `root` gives R with RᵀR = hessian, for twice the digits.
 
     With no row on the margin a level has no curvature. It gets the flat step, a long one which a line search cuts.

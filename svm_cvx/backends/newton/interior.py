@@ -21,15 +21,17 @@ _LEAST_UNIT = 1e-10  # of the first: where the optimum is θ = 0, the unit falls
 _LEAST_MU = 0.1  # units, at the start; nearer to the boundary the first steps are short
 _TO_BOUNDARY = 0.995  # the share of the way that a step goes
 _SHORT = 0.1  # after a shorter predictor, the full second-order correction can throw θ far away
+_FINE = 100  # of all costs: for breaking a constraint, which so has a box too. The proximal method then enforces it
 _STALLED = 1e-9  # a step's length
 
 
 def approach(program: Program, theta: Vector, goal: float, unit: Callable[[Vector], float], run: Run) -> State:
-    """A point near the optimum of an explicit program in which every α has a box, of some width.
+    """A point near the optimum of an explicit program in which every term's α has a box, of some width.
 
     It ends at a gap of `goal`·unit·Σα, where `unit` gives that of the deficits near a θ.
     """
-    (lower, upper), terms = program.bounds, len(program.loss.costs)
+    terms, largest = len(program.loss.costs), _FINE * program.loss.costs.sum()
+    lower, upper = np.nan_to_num(program.bounds, posinf=largest, neginf=-largest)
     costs, deficit = upper - lower, program.targets - program.rows @ theta
     # A row that stands for very many would, at its full cost, swamp the others on the way. And L1's narrow
     # boxes would bar every long step.
@@ -44,7 +46,7 @@ def approach(program: Program, theta: Vector, goal: float, unit: Callable[[Vecto
         if not gap > goal * max(unit(theta), _LEAST_UNIT * program.unit) * duals[0, :terms].sum() or run.expired:
             break
         run.count(NEWTON)
-        system = _System(program, theta, duals, slacks)
+        system = _System(program, theta, lower, duals, slacks)
         _, d_duals, d_slacks, length = system.step(-duals * slacks)
         reached = np.vdot(duals + length * d_duals, slacks + length * d_slacks)
         mu = (reached / gap) ** 3 * gap / (2 * path_weights.sum())
@@ -60,11 +62,11 @@ def approach(program: Program, theta: Vector, goal: float, unit: Callable[[Vecto
 class _System:
     """The Newton equations at one point, reduced to θ and factored."""
 
-    def __init__(self, program: Program, theta: Vector, duals: Vector, slacks: Vector) -> None:
+    def __init__(self, program: Program, theta: Vector, lower: Vector, duals: Vector, slacks: Vector) -> None:
         self.program, self.duals, self.slacks = program, duals, slacks
         self.curvature = 1 / (slacks / duals).sum(axis=0)
         self.solve = inverse(weighted_gram(program.rows, self.curvature) + program.smooth_hessian)
-        self.gradient = program.gradient(theta, program.bounds[0] + duals[0])
+        self.gradient = program.gradient(theta, lower + duals[0])
         self.shortfall = program.targets - program.rows @ theta + slacks[0] - slacks[1]
 
     def step(self, changes: Vector) -> tuple[Vector, Vector, Vector, float]:

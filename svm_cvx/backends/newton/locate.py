@@ -13,6 +13,7 @@ from typing import Any
 import numpy as np
 
 from svm_cvx.backends.newton.directions import inverse
+from svm_cvx.backends.newton.feasible_steps import kept_feasible
 from svm_cvx.backends.newton.program import FLAT_STEP, NEWTON
 from svm_cvx.base.arrays import Indices, Matrix, Vector, weighted_gram
 from svm_cvx.base.run import Run
@@ -24,6 +25,8 @@ from svm_cvx.standard.losses import Loss
 # Widths of the smoothing, in units. The first covers every row at θ = 0; the last follows the band's share.
 _FIRST_WIDTHS, _MIDDLE_WIDTH, _LAST_WIDTHS = (3.0, 0.7), 0.3, (0.02, 0.1)
 _WIDE_BAND = 0.02  # a larger share of the rows means a small sample, which can afford one more stage
+# Where w is small, most of a class crowds at its margin. Further stages then narrow the width to these shares of itself.
+_NARROWINGS, _CROWD, _CROWD_OVER_BAND = (1 / 5, 1 / 25, 1 / 125), 0.1, 4
 _GROWTH = 8  # from one subsample to the next
 _SUBSAMPLE_ENTRIES = 2**23  # 64 MB
 _LEAST_ROWS, _ROWS_PER_FEATURE = 500, 10  # a smaller subsample says too little about w
@@ -96,8 +99,16 @@ def locate(form: StandardForm, band_share: float, unit: float, theta: Vector, kn
         first = [] if known else [(samples[0], width) for width in _FIRST_WIDTHS]
         stages[:0] = [*first, *((sample, _MIDDLE_WIDTH) for sample in samples[not known :])]
     hessian = None
+    if len(form.constraints):  # the steps then keep it feasible
+        squares = np.append(form.sample.rows.extents, (1, 1)) ** 2
+        theta = theta + kept_feasible(
+            0 * theta, theta[:-2], form.constraints, lambda a: a / np.where(squares, squares, 1)
+        )
     for sample, width in stages:
-        theta, hessian = _descend(_Smoothed(sample, unit * width, unit), theta, hessian, run)
+        theta, hessian, curved = _descend(_Smoothed(sample, unit * width, unit), theta, hessian, run)
+    for narrowing in _NARROWINGS * form.loss.is_piecewise_linear:
+        if curved > max(_CROWD, _CROWD_OVER_BAND * band_share) * len(form.sample):
+            theta, hessian, curved = _descend(_Smoothed(form, unit * width * narrowing, unit), theta, hessian, run)
     return theta
 
 
@@ -172,8 +183,8 @@ def _block_slopes(block: Block, theta: Vector, step: Vector, loss: Loss, width: 
     return (np.array([-loss.smoothed_slope(deficit - length * rise, width) @ rise for length in _LENGTHS]),)
 
 
-def _descend(objective: _Smoothed, theta: Vector, hessian: Vector | None, run: Run) -> tuple[Vector, Any]:
-    """One stage. Returns θ, and the Hessian for the next to remember."""
+def _descend(objective: _Smoothed, theta: Vector, hessian: Vector | None, run: Run) -> tuple[Vector, Any, int]:
+    """One stage. Returns θ, the Hessian for the next to remember, and the number of curved rows."""
     (m, n), moving = objective.form.sample.shape, moving_parts(objective.form)
     enough = max(2 * _LEAST_ROWS, 2 * _ROWS_PER_FEATURE * n, m // _HESSIAN_SHARE)
     at_least = m * min(objective.width / objective.unit, 1) * _CURVED_PER_WIDTH
@@ -183,12 +194,14 @@ def _descend(objective: _Smoothed, theta: Vector, hessian: Vector | None, run: R
         run.count(NEWTON)
         hessian = latest if hessian is None else (1 - _MEMORY) * latest + _MEMORY * hessian
         step = np.zeros(len(theta))
-        step[moving] = inverse(hessian[moving][:, moving])(-gradient[moving], FLAT_STEP * objective.unit)
+        solve = inverse(hessian[moving][:, moving])
+        free_step = solve(-gradient[moving], FLAT_STEP * objective.unit)
+        step[moving] = kept_feasible(free_step, theta[:-2], objective.form.constraints, partial(solve, flat_step=0.0))
         descent = float(-gradient @ step)
         if run.expired or not 0 < descent < np.inf:
             break
         if descent <= (_SMALL_STEP * objective.width) ** 2 * hessian[-1, -1]:
-            return theta + step, hessian
+            return theta + step, hessian, curved
         stride = max(1, curved // enough)
         if not is_cautious:  # full steps save a pass, for as long as they do not overshoot
             gradient, latest, curved = objective.derivatives(theta + step, stride)
@@ -198,4 +211,4 @@ def _descend(objective: _Smoothed, theta: Vector, hessian: Vector | None, run: R
             gradient, latest, curved = objective.derivatives(theta + step, stride)
         theta = theta + step
         run.show("locate")
-    return theta, hessian
+    return theta, hessian, curved

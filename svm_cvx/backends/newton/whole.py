@@ -139,4 +139,4 @@ class _Solver:
     def _suits_interior_point(self, program: Program) -> bool:
         loss = self.form.loss
         is_boxed = loss.is_piecewise_linear and loss.has_box and not loss.is_zero
-        return is_boxed and program.gram is None and len(self.form.constraints) == 0
+        return is_boxed and program.gram is None

@@ -16,6 +16,7 @@ from operator import add
 
 import numpy as np
 
+from svm_cvx.backends.newton.feasible_steps import MOST_CONSTRAINTS
 from svm_cvx.backends.newton.further_rows import aimed
 from svm_cvx.backends.newton.locate import deficits_at, locate, subsample
 from svm_cvx.backends.newton.outsiders import Outsiders, Sums, outsiders_for
@@ -69,7 +70,7 @@ def _working_set(form: StandardForm, run: Run, start: Iterate | None, propose: P
     size = int(max(_LEAST_SIZE, _ROWS_PER_FEATURE * n, math.sqrt(m * n) / (2 if propose else 1)))
     if not form.sample.is_streamed and (m <= 2 * size or not is_narrow(form.sample)):
         return None
-    can_smooth = form.loss.allows_slack and len(form.constraints) == 0 and m > 2 * size
+    can_smooth = form.loss.allows_slack and len(form.constraints) <= MOST_CONSTRAINTS and m > 2 * size
     if start is not None:
         theta, known = _theta(start), m
         members = np.sort(smallest(-start.alpha, 0 if can_smooth else min(size, int(np.count_nonzero(start.alpha)))))

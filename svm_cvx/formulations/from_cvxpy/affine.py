@@ -37,6 +37,17 @@ class Part(NamedTuple):
             return sparse.diags_array(self.factors, format="csr")
         return self.matrix if (self.factors == 1).all() else scale_rows(self.matrix, self.factors)
 
+    def in_columns(self, is_used: Vector, columns: Indices) -> Matrix:
+        """Its coefficients of these sorted columns, which those of its own that are marked are among."""
+        places, starts = np.searchsorted(columns, self.columns[is_used]), np.r_[0, np.cumsum(is_used)]
+        values = self.factors[is_used] if self.matrix is None else np.ones(len(places))
+        moves = sparse.csr_array((values, places, starts), (len(is_used), len(columns)))
+        if self.matrix is None:
+            return moves
+        # A few dense columns among very many others must not make those dense too.
+        is_few = 4 * entries(matrix := self.scaled_matrix()) < len(self.factors) * len(columns)
+        return (sparse.csr_array(matrix) if is_few else matrix) @ moves
+
     def triplets(self) -> tuple[Indices, Indices, Vector]:
         if self.matrix is None:
             return np.arange(len(self.columns)), self.columns, self.factors
@@ -155,12 +166,8 @@ class Affine:
         for part in self.parts:
             if part.matrix is not None and np.array_equal(part.columns, columns):
                 found.append(part.scaled_matrix())
-            elif len(used := np.flatnonzero(np.isin(part.columns, columns))):
-                places = np.searchsorted(columns, part.columns[used])
-                moves = sparse.csr_array((np.ones(len(used)), (used, places)), (len(part.columns), shape[1]))
-                matrix = part.scaled_matrix()
-                # A few dense columns among very many others must not make those dense too.
-                found.append((sparse.csr_array(matrix) if 4 * entries(matrix) < np.prod(shape) else matrix) @ moves)
+            elif (is_used := np.isin(part.columns, columns)).any():
+                found.append(part.in_columns(is_used, columns))
         return reduce(add, found) if found else sparse.csr_array(shape)
 
     def nonzeros(self, columns: Indices) -> sparse.csr_array:

@@ -83,7 +83,7 @@ class Curve:
         """The composition. None where a square meets a square."""
         levels = (np.multiply.outer([1, 0, 0], np.where(k < np.inf, k, np.nan))[:, :, None] for k in self.knots.T)
         knots = _merged(inner.knots, *(_roots(inner.knots, inner.coefficients - level) for level in levels))
-        c0, c1, c2 = within = inner._between(knots)
+        c0, c1, c2 = within = inner._between(knots)  # noqa: SLF001
         d0, d1, d2 = self._near(_value(within, _inner_points(knots)))
         if ((c2 != 0) & (d2 != 0) & np.less(*_ends(knots))).any():
             return None
