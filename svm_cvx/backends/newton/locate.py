@@ -25,7 +25,7 @@ from svm_cvx.standard.losses import Loss
 # Widths of the smoothing, in units. The first covers every row at θ = 0; the last follows the band's share.
 _FIRST_WIDTHS, _MIDDLE_WIDTH, _LAST_WIDTHS = (3.0, 0.7), 0.3, (0.02, 0.1)
 _WIDE_BAND = 0.02  # a larger share of the rows means a small sample, which can afford one more stage
-# Where w is small, most of a class crowds at its margin. Further stages then narrow the width to these shares of itself.
+# Where w is small, most of a class crowds at its margin. Further stages then have these shares of the last width.
 _NARROWINGS, _CROWD, _CROWD_OVER_BAND = (1 / 5, 1 / 25, 1 / 125), 0.1, 4
 _GROWTH = 8  # from one subsample to the next
 _SUBSAMPLE_ENTRIES = 2**23  # 64 MB

@@ -25,18 +25,21 @@ from svm_cvx.standard.points import Answer, Iterate
 
 _SOLVERS = ("clarabel", "ecos")  # of `auto`, in this order
 _MOST_APART = 300  # columns of open nodes: Newton's method would hold them all in a dense matrix
+_APART_A_WEIGHT = 2
 _NO_BOUND = "No bound was found: the tangents at this point leave the problem unbounded. A ridge on w gives one."
 
 Try = tuple[Reduction, Verdict, Provenance]
 
 
 def needs_general_solver(reduction: Reduction, backend: Backend | None) -> bool:
-    return bool(reduction.outside) or (backend is None and _is_large(reduction))
+    """A maximum alone is a few constraints to Newton's method. One for each row would have it crawl."""
+    apart = _columns_apart(reduction)
+    is_large = apart > min(_MOST_APART, _APART_A_WEIGHT * (len(reduction.reading.unknowns) - apart))
+    return bool(reduction.outside) or (backend is None and is_large)
 
 
-def _is_large(reduction: Reduction) -> bool:
-    nodes = reduction.reading.program.open_nodes
-    return isinstance(reduction, Primal) and sum(len(node.columns) for node in nodes) > _MOST_APART
+def _columns_apart(reduction: Reduction) -> int:
+    return sum(len(node.columns) for node in reduction.reading.program.open_nodes) * isinstance(reduction, Primal)
 
 
 def solve_by_tangents(primal: Reduction, backend: Backend | None, run: Run) -> tuple[Reduction, Outcome]:
@@ -78,12 +81,13 @@ def _try(primal: Primal, solver: GeneralSolver, run: Run) -> Try:
     relaxation, answer = relaxed(primal, solver, run)
     run.finished(solver.name)
     alone = relaxation, _checked(relaxation, answer, run), Provenance(solver.name, solver.name, "primal")
-    if alone[1].report.ok or run.raw or run.expired or _is_large(primal) or not answer.is_finite:
+    if alone[1].report.ok or run.raw or run.expired or _columns_apart(primal) > _MOST_APART or not answer.is_finite:
         return alone
     # The relaxation's exact multipliers give its best bound. Its own optimum may break the true terms.
     exact = solve_linear(relaxation.form, run, Iterate.of(relaxation.form, answer))
     run.finished("polish")
-    verdict = _checked(relaxation, replace(answer, alpha=exact.alpha, mu=exact.mu), run)
+    answer = replace(answer, alpha=exact.alpha, mu=exact.mu) if primal.outside else exact.answer(relaxation.form)
+    verdict = _checked(relaxation, answer, run)
     helped = replace(alone[2], finished_by=NEWTON, handover=alone[1].report.gap)
     return min(alone, (relaxation, verdict, helped), key=_rank)
 

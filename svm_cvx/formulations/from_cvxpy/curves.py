@@ -12,6 +12,7 @@ import numpy as np
 
 from svm_cvx.base.arrays import Indices, Vector
 
+_SLIVER = 1e-14  # of a knot: two that are nearer are one, and between them round-off would pick a maximum's branch
 _SMOOTH = 1e-12  # of the slopes' terms: a smaller jump at a knot is their round-off
 
 
@@ -161,7 +162,9 @@ def _roots(knots: Vector, c: Vector) -> Vector:
 def _simplified(knots: Vector, coefficients: Vector) -> Curve:
     """Without empty intervals, and without knots at which nothing changes."""
     knots = np.broadcast_to(knots, (coefficients.shape[1], knots.shape[1]))
-    last_real = np.maximum.accumulate(np.less(*_ends(knots)) * np.arange(knots.shape[1] + 1), axis=1)
+    left, right = _ends(knots)
+    is_real = left * (1 + _SLIVER * np.sign(left)) < right
+    last_real = np.maximum.accumulate(is_real * np.arange(knots.shape[1] + 1), axis=1)
     coefficients = np.take_along_axis(coefficients, last_real[None], axis=2)
     changes = (coefficients[:, :, 1:] != coefficients[:, :, :-1]).any(axis=0)
     fewer = _merged(np.where(changes, knots, np.inf))

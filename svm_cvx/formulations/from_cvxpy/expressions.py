@@ -25,7 +25,7 @@ from svm_cvx.base.arrays import Indices, Matrix, Vector
 from svm_cvx.base.errors import InputError
 from svm_cvx.formulations.from_cvxpy.affine import Affine
 from svm_cvx.formulations.from_cvxpy.nodes import Applied, Bound, Loss, Maximum, Node, Quadratic
-from svm_cvx.formulations.from_cvxpy.script import HUBER, Script, flat, refusal, spelled
+from svm_cvx.formulations.from_cvxpy.script import HUBER, Script, flat, is_never_negative, refusal, spelled
 
 # Their entries are those of their arguments, in another order or number.
 _REARRANGING = (
@@ -107,6 +107,8 @@ class Reader:
 
     def _nonlinear(self, atom: cp.Expression) -> Affine:
         args = atom.args
+        if isinstance(atom, cp.maximum) and len(args) == 2 and _is_cut_at_zero_for_nothing(*args):
+            return self._spread(args[args[0].is_constant()], atom.shape)
         if isinstance(atom, cp.maximum | cp.minimum):
             sign, owners = 1 if isinstance(atom, cp.maximum) else -1, np.arange(atom.size)
             return self._maximum(atom, [self._spread(a, atom.shape).times(sign) for a in args], owners).times(sign)
@@ -116,10 +118,8 @@ class Reader:
             return self._maximum(atom, [u.times(sign)], owners_of(atom)).times(sign)
         if isinstance(atom, cp.norm_inf):
             return self._absolute(atom, u, owners_of(atom))
-        if isinstance(atom, cp.abs):
-            return self._absolute(atom, u)
-        if isinstance(atom, cp.norm1) or (isinstance(atom, cp.Pnorm) and atom.p >= 1 and len(u) == atom.size):
-            return _summed(self._absolute(atom, u), atom)
+        if isinstance(atom, cp.abs | cp.norm1) or (isinstance(atom, cp.Pnorm) and atom.p >= 1 and len(u) == atom.size):
+            return _summed(u if is_never_negative(args[0]) else self._absolute(atom, u), atom)
         if isinstance(atom, HUBER):
             return self._loss(atom, u, 2.0, float(atom.M.value))
         if isinstance(atom, cp.Power) and atom.p.value >= 1:
@@ -171,6 +171,10 @@ class Reader:
         if isinstance(atom, cp.Pnorm) and atom.size == 1 and isinstance(norm := self._nodes[-1], Applied):
             self._norms[norm.columns[0]] = norm
         return values.times(sign)
+
+
+def _is_cut_at_zero_for_nothing(*pair: cp.Expression) -> bool:
+    return any(zero.is_constant() and zero.is_zero() and is_never_negative(other) for zero, other in (pair, pair[::-1]))
 
 
 def jacobian(expression: cp.Expression, variable: cp.Variable) -> sparse.csr_array:

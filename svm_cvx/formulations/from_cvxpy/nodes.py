@@ -15,6 +15,7 @@ from svm_cvx.base.arrays import Indices, Matrix, Vector, dense
 from svm_cvx.formulations.from_cvxpy.affine import Affine
 from svm_cvx.formulations.from_cvxpy.script import flat, refusal, value_of
 from svm_cvx.kernels.definiteness import factor
+from svm_cvx.standard.cones import Cones
 
 _DEFINITE = 1e-10  # of √(QᵢᵢQⱼⱼ): what a factor may miss of a matrix that is semidefinite but for round-off
 
@@ -84,7 +85,7 @@ class Loss(Applied):
         if knee < np.inf:
             template = cp.huber(x, knee)
         else:
-            template = cp.power(x, exponent) if is_even else cp.power(cp.pos(x), exponent, approx=False)
+            template = cp.power(x, exponent) if is_even else Cones().power(x, exponent)
         return cls(source, columns, template, [x], [u], exponent, knee, is_even)
 
 

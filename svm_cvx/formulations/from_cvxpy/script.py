@@ -43,10 +43,11 @@ class Script:
         sense = -1 if isinstance(problem.objective, cp.Maximize) else 1
         cost = objective if sense > 0 else -objective
         _require_convex(cost, constraints)
-        powers = {id(e): e for part in (cost, *constraints) for e in within(part) if isinstance(e, cp.Power)}
-        bases = [power.args[0] for power in powers.values() if _needs_positive_base(power)]
-        values = [parameter.value for parameter in problem.parameters()]
-        return cls(cost, sense, constraints + [base >= 0 for base in bases], variables, deepcopy(values))
+        bases = {id(e): e.args[0] for part in (cost, *constraints) for e in within(part) if _needs_positive_base(e)}
+        if bases:
+            cost, *constraints = (rebuilt(part, _on_positive_base) for part in (cost, *constraints))
+        constraints += [base >= 0 for base in bases.values() if base.is_affine() and not base.is_nonneg()]
+        return cls(cost, sense, constraints, variables, deepcopy([each.value for each in problem.parameters()]))
 
     def has(self, parameters: list[Any]) -> bool:
         """Whether these are the values that it was read at."""
@@ -133,6 +134,14 @@ def on_variables(expression: Any, others: Mapping[int, cp.Expression]) -> Any:
     return rebuilt(expression, lambda part: others[part.id] if isinstance(part, cp.Variable) else part)
 
 
+def is_never_negative(expression: cp.Expression) -> bool:
+    """At any point. A variable's sign does not count: that is a constraint, which a point may break."""
+    variables = expression.variables() if expression.is_nonneg() else []
+    if any(v.is_nonneg() or v.is_nonpos() for v in variables):
+        expression = on_variables(expression, {v.id: cp.Variable(v.shape) for v in variables})
+    return bool(expression.is_nonneg())
+
+
 def spelled(expression: Any) -> str:
     """On one line, with arrays by their shapes."""
 
@@ -173,10 +182,17 @@ def _excess(constraint: cp.Constraint) -> cp.Expression:
     return -constraint.expr if isinstance(constraint, cp.constraints.NonNeg) else constraint.expr
 
 
-def _needs_positive_base(power: cp.Power) -> bool:
-    """CVXPY's xᵖ is finite for x < 0 only if p is 1, 2, 4, 8, …"""
-    p, base = float(power.p.value), power.args[0]
-    return p > 1 and np.log2(p) % 1 != 0 and not (base.is_nonneg() or base.is_constant())
+def _needs_positive_base(part: Any) -> bool:
+    """Unless p is 1, 2, 4, 8, …, CVXPY's solvers hold an affine x in xᵖ to x ≥ 0, and cut a convex one off at 0."""
+    if not isinstance(part, cp.Power):
+        return False
+    p, base = float(part.p.value), part.args[0]
+    return p > 1 and np.log2(p) % 1 != 0 and not (base.is_constant() or is_never_negative(base))
+
+
+def _on_positive_base(part: Any) -> Any:
+    """The same function, but with a value on both sides of its domain's edge."""
+    return part.copy([cp.pos(part.args[0])]) if _needs_positive_base(part) else part
 
 
 def _require_plain(variable: cp.Variable, parts: list[Any]) -> None:

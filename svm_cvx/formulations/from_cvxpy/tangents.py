@@ -125,9 +125,10 @@ def _tangent(node: Applied, z: Vector, tau: Vector, pulls: Vector) -> _Tangent:
         g, k = np.clip(_ratios(pulls, tau), 0, 1), min(float(atom.k), len(pulls))
         room = 1 - g if g.sum() < k else g
         return _Tangent([sparse.csr_array([g + room * (k - g.sum()) / (room.sum() or 1.0)])], 0 * tau, tau)
-    if isinstance(node, Loss) and node.exponent == 2 and node.knee == np.inf:
-        # Any tangent will do. The multipliers tell where to touch far more exactly than the variables do.
-        points = [np.where(tau > 0, _ratios(pulls, 2 * tau), points[0])]
+    if isinstance(node, Loss):  # the multipliers tell where to touch far more exactly than the variables do
+        p, g = node.exponent, _ratios(pulls, tau)
+        g = np.clip(g, -2 * node.knee if node.is_even else 0, 2 * node.knee)
+        return _Tangent([sparse.diags_array(g, format="csr")], (1 - p) * np.abs(g / p) ** (p / (p - 1)), tau)
     if isinstance(node, Quadratic):
         _ = node.root  # refuses a matrix that is not semidefinite
     fresh = {
