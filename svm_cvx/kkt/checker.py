@@ -90,6 +90,15 @@ def examine(
     return _with_doubt_noted(form, replace(closer, float64_roundoff=verdict.report.roundoff))
 
 
+def examine_found(form: StandardForm, answer: Answer, tol: float, hurry: bool = False) -> Verdict:
+    """For a solver's answer. Of P = 0 no gap is a share, and only multipliers that are exactly 0 can prove it."""
+    verdict = examine(form, answer, tol, hurry=hurry)
+    if verdict.report.ok or verdict.report.primal_objective != 0 or not (answer.alpha.any() or answer.mu.any()):
+        return verdict
+    zero = examine(form, replace(answer, alpha=0 * answer.alpha, mu=0 * answer.mu), tol, hurry=hurry)
+    return zero if zero.report.ok else verdict
+
+
 def quick_gap(form: StandardForm, iterate: Iterate, tol: float) -> float:
     """Of a solver's point, for the record."""
     return examine(form, iterate.answer(form), tol, hurry=True).report.gap

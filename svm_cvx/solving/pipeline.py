@@ -11,7 +11,7 @@ from svm_cvx.backends.polish import polish, polish_again
 from svm_cvx.backends.protocol import EXACT, Backend, Final, Intermediate, Polished, SolverFailure, Task
 from svm_cvx.base.arrays import Vector
 from svm_cvx.base.threads import serial_blas
-from svm_cvx.kkt.checker import Verdict, examine, quick_gap
+from svm_cvx.kkt.checker import Verdict, examine, examine_found, quick_gap
 from svm_cvx.kkt.completion import completed
 from svm_cvx.kkt.contradiction import require_consistent
 from svm_cvx.kkt.evidence import as_given
@@ -149,7 +149,7 @@ class _Search:
         form, run = self.form, self.run
         if step:
             run.finished(step)
-        verdict = examine(form, answer, run.tol, hurry=run.expired)
+        verdict = examine_found(form, answer, run.tol, hurry=run.expired)
         if step:
             run.measured(verdict.report.gap)
         # A priced level can be optimal without end, and a solver may have gone so far that round-off fails it.

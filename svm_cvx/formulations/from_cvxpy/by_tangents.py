@@ -18,7 +18,7 @@ from svm_cvx.formulations.from_cvxpy.primal import Primal
 from svm_cvx.formulations.from_cvxpy.reduction import Reduction
 from svm_cvx.formulations.from_cvxpy.script import spelled
 from svm_cvx.formulations.from_cvxpy.tangents import relaxed
-from svm_cvx.kkt.checker import Verdict, examine
+from svm_cvx.kkt.checker import Verdict, examine, examine_found
 from svm_cvx.kkt.contradiction import require_consistent
 from svm_cvx.solving.outcome import ADVICE, Outcome, Provenance, Status, status_of
 from svm_cvx.standard.points import Answer, Iterate
@@ -94,7 +94,7 @@ def _try(primal: Primal, solver: GeneralSolver, run: Run) -> Try:
 
 def _checked(relaxation: Primal, answer: Answer, run: Run) -> Verdict:
     """A point can be optimal for the relaxation, and not for the script."""
-    verdict = examine(relaxation.form, answer, run.tol, hurry=run.expired)
+    verdict = examine_found(relaxation.form, answer, run.tol, hurry=run.expired)
     run.finished("check", verdict.report.gap)
     with_cvxpy, _ = confirmed(relaxation, verdict, relaxation.z_of(answer))
     return verdict if with_cvxpy.report.ok else with_cvxpy
