@@ -19,7 +19,16 @@ EQUALITY = cp.constraints.Equality | cp.constraints.Zero
 _INEQUALITY = cp.constraints.Inequality | cp.constraints.NonNeg | cp.constraints.NonPos | cp.SOC
 _PLAIN_ATTRIBUTES = ("nonneg", "nonpos", "pos", "neg", "bounds")
 _LONGEST_TEXT = 120  # letters of an expression
-_CLUTTER = {r"Promote\(([^(),]+), \([\d, ]+\)\)": r"\1", r", None, False\)": ")", r"\+ -": "− ", r"\bSum\(": "sum("}
+_CLUTTER = {
+    r"Promote\(([^(),]+), \([\d, ]+\)\)": r"\1",
+    r", None, False\)": ")",
+    r"\+ -": "− ",
+    r"\bSum\(": "sum(",
+    r"\bPnorm(Approx)?\(": "norm(",
+    r"\bPower(Approx)?\(": "power(",
+    r"\bHuberAtom\(": "huber(",
+    r"\bQuadForm\(": "quad_form(",
+}
 _NUMBERS_SHOWN = 3  # a larger constant is shown by its shape
 
 
