@@ -179,6 +179,12 @@ def columns_throughout():
     return cp.Problem(cp.Minimize(0.5 * cp.sum_squares(w) + np.ones((1, m)) @ xi), constraints)
 
 
+def norm_of_a_column():
+    """norm(w)**2, where w is a matrix of one column."""
+    w, b = cp.Variable((n, 1)), cp.Variable()
+    return cp.Problem(cp.Minimize(cp.norm(w) ** 2 + cp.sum(cp.pos(1 - cp.multiply(y[:, None], X @ w + b)))))
+
+
 def maximise_the_negative():
     """A concave reward, with the hinge as a minimum, and a constant."""
     w, b = variables()
@@ -798,6 +804,7 @@ RECOGNISED = [
     sparse_rows,
     pandas_inputs,
     columns_throughout,
+    norm_of_a_column,
     maximise_the_negative,
     constants_everywhere,
     parameters_for_a_sweep,
@@ -831,7 +838,6 @@ RECOGNISED = [
     squared_tube,
     tube_with_two_slacks,
     tube_with_one_slack,
-    nu_svr,
     pinball_by_maximum,
     pinball_by_abs,
     pinball_by_pos_and_neg,
@@ -877,6 +883,7 @@ BY_TANGENTS = [
     robust_margin_in_boxes,
     robust_margin_in_ellipsoids,
     largest_geometric_margin,
+    nu_svr,
     budget_on_losses,
     budget_on_one_class,
     largest_losses,

@@ -1,6 +1,7 @@
 import tracemalloc
 from concurrent.futures import ThreadPoolExecutor
 
+import cvxpy as cp
 import numpy as np
 import pytest
 from scipy import sparse
@@ -8,7 +9,11 @@ from scipy.spatial.distance import cdist
 from threadpoolctl import threadpool_info, threadpool_limits
 
 import svm_cvx as sc
+from svm_cvx.backends.newton.feasible_steps import kept_feasible
+from svm_cvx.backends.newton.locate import locate
 from svm_cvx.kernels.exponential import exp_in_place
+from svm_cvx.solving.options import new_run
+from svm_cvx.standard.constraints import Constraints
 from tests.helpers import blobs, close
 
 X, y = blobs(2500, 5)
@@ -135,3 +140,27 @@ def test_a_warm_start_from_another_kernel_is_only_a_start():
     form = sc.soft_margin_dual(X, y, kernel=RBF, C=2)
     other = sc.soft_margin_dual(X, y, kernel=sc.RBF(1)).solve()
     assert sc.cross_check(form.solve(warm_start=other), form.solve(warm_start=sc.Point(alpha=np.ones(2500)))).ok
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_a_step_is_kept_feasible_at_the_least_distance(seed):
+    rng = np.random.default_rng(seed)
+    root, A, w, step = rng.normal(size=(9, 6)), rng.normal(size=(4, 5)), rng.normal(size=5), 3 * rng.normal(size=6)
+    constraints = Constraints(sparse.csr_array(A), rng.normal(size=4), np.arange(4) == 0, ((4,),))
+    nearest = cp.Variable(6)
+    excess = A @ (w + nearest[:5]) - constraints.h
+    cp.Problem(cp.Minimize(cp.sum_squares(root @ (nearest - step))), [excess[0] == 0, excess[1:] <= 0]).solve(
+        "CLARABEL"
+    )
+    found = kept_feasible(step, w, constraints, lambda a: np.linalg.solve(root.T @ root, a))
+    assert found == close(nearest.value, 1e-5)
+
+
+def test_the_margin_is_located_under_constraints_that_crowd_it():
+    X, y = blobs(12_000, 4)
+    X, y = X[np.arange(len(y)) % 4 != 1], y[np.arange(len(y)) % 4 != 1]
+    form = sc.soft_margin_primal(X, y).subject_to(lambda v: [v["w"][0] <= 0.02, v["w"][1] == 0.01])
+    solution, standard = form.solve(), form.standard_form
+    theta = locate(standard, 400 / len(y), 1.0, np.zeros(6), 0, new_run())
+    assert theta[:2] == close([0.02, 0.01])
+    assert standard.sample.rows.scores(theta[:4]) + theta[4] == close(solution.decision_function(X), 2e-3)

@@ -12,15 +12,16 @@ from svm_cvx.standard.form import StandardForm
 
 # The tightest that HiGHS accepts. Its answer is only a candidate for the proof.
 _PRECISE = {"primal_feasibility_tolerance": 1e-10, "dual_feasibility_tolerance": 1e-10}
+_LEAST_SECONDS = 0.1  # enough for a few constraints, so that a contradiction among them is always named
 _LEVELLING_ROUNDS = 8  # the scales need only come within a few powers of two
 
 
-def require_consistent(form: StandardForm) -> None:
-    """Raise if no w satisfies the user's constraints."""
+def require_consistent(form: StandardForm, seconds: float) -> None:
+    """Raise if no w satisfies the user's constraints, and a proof is found in that time."""
     constraints = form.constraints
     if constraints.admit_zero:
         return
-    blamed = _contradiction(constraints.A, constraints.h, constraints.lower)
+    blamed = _contradiction(constraints.A, constraints.h, constraints.lower, seconds)
     if blamed.any():
         numbers = [str(constraints.label(k)) for k, span in enumerate(constraints.spans()) if blamed[span].any()]
         raise InfeasibleError(
@@ -29,7 +30,7 @@ def require_consistent(form: StandardForm) -> None:
         )
 
 
-def require_room_for_margin(form: StandardForm, rows: Indices) -> None:
+def require_room_for_margin(form: StandardForm, rows: Indices, seconds: float) -> None:
     """Raise if no w within the user's constraints gives the sorted `rows` a hard margin."""
     constraints = form.constraints
     if len(constraints) == 0 or len(rows) == 0:
@@ -41,18 +42,18 @@ def require_room_for_margin(form: StandardForm, rows: Indices) -> None:
         X = shifted(X, origin)
     margins = append_columns(scale_rows(X, signs), (signs * form.offsets.count)[:, None])
     A = sparse.vstack([-margins, append_columns(constraints.A, np.zeros((len(constraints), 1)))], format="csr")
-    if _contradiction(
-        A, np.r_[-form.targets[rows], constraints.h], np.r_[np.zeros(len(rows)), constraints.lower]
-    ).any():
+    h, lower = np.r_[-form.targets[rows], constraints.h], np.r_[np.zeros(len(rows)), constraints.lower]
+    if _contradiction(A, h, lower, seconds).any():
         raise InfeasibleError("No w within your constraints separates the classes. Relax them, or use a soft margin.")
 
 
-def _contradiction(A: Matrix, h: Vector, lower: Vector) -> Vector:
+def _contradiction(A: Matrix, h: Vector, lower: Vector, seconds: float) -> Vector:
     """Which rows take part in a checked proof against Aw ≤ h: μ ≥ lower with Aᵀμ = 0 and hᵀμ < 0."""
     system = _levelled(append_columns(A, h[:, None]))
     A, h = system[:, :-1], system[:, [-1]].toarray().ravel()
     bounds = np.column_stack([np.maximum(lower, -1), np.ones(len(h))])
-    found = linprog(h, A_eq=A.T, b_eq=np.zeros(A.shape[1]), bounds=bounds, options=_PRECISE).x
+    options = _PRECISE | {"time_limit": max(seconds, _LEAST_SECONDS)}
+    found = linprog(h, A_eq=A.T, b_eq=np.zeros(A.shape[1]), bounds=bounds, options=options).x
     mu = None if found is None else cancelling(A, np.maximum(found, lower))
     if mu is None:
         return np.zeros(len(h), bool)

@@ -46,8 +46,8 @@ class _Search:
     def through(self, backends: list[Backend]) -> Outcome:
         if self.form.sample.is_streamed:
             _ = self.form.sample.rows.extents  # refuses NaN and inf
-        require_consistent(self.form)
-        refute_early(self.form)
+        require_consistent(self.form, self.run.seconds_left)
+        refute_early(self.form, self.run)
         if not self.run.raw and (zero := zero_optimum(self.form, self.run)):
             first = backends[0].name
             self._check(zero, Provenance(first, NEWTON, None, None if first == NEWTON else NEWTON), NEWTON)

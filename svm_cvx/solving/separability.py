@@ -19,14 +19,14 @@ _PROGRESS = 0.8  # the hulls' squared distance must fall to this share, or the s
 _SUSPECTS = (_FEW, 3 * _FEW, 9 * _FEW)  # rows with the largest α; a witness may need one for each feature
 
 
-def refute_early(form: StandardForm) -> None:
+def refute_early(form: StandardForm, run: Run) -> None:
     """The cheap cases: a few random rows already overlap, or one row has both signs."""
     if form.loss.allows_slack:
         return
     sample = form.sample
     m, n = sample.X.shape
     if sample.is_linear and n <= _FEW:
-        _refute(form, np.unique(np.random.default_rng(0).integers(m, size=_MOST)) if m > _MOST else np.arange(m))
+        _refute(form, np.unique(np.random.default_rng(0).integers(m, size=_MOST)) if m > _MOST else np.arange(m), run)
     if not sample.is_streamed:
         keys, positive = fingerprints(sample.X), form.signs > 0
         for key in np.intersect1d(keys[positive], keys[~positive])[:1]:
@@ -34,9 +34,9 @@ def refute_early(form: StandardForm) -> None:
             require_no_witness(form, pair, np.ones(2))
 
 
-def _refute(form: StandardForm, rows: Indices) -> None:
+def _refute(form: StandardForm, rows: Indices, run: Run) -> None:
     refute_margin(form, rows)
-    require_room_for_margin(form, rows)
+    require_room_for_margin(form, rows, run.seconds_left)
 
 
 def refute_from(form: StandardForm, alpha: Vector | None, run: Run) -> float | None:
@@ -60,7 +60,7 @@ def _try_largest(form: StandardForm, alpha: Vector, run: Run) -> None:
     width = min(form.sample.X.shape[1], used)
     for count in _SUSPECTS:
         if not run.expired and count >= min(width, _SUSPECTS[-1]):
-            _refute(form, np.sort(smallest(-alpha, min(count, used))))
+            _refute(form, np.sort(smallest(-alpha, min(count, used))), run)
         if count >= used:
             break
 

@@ -38,6 +38,7 @@ _SMALL_STEP = 0.12  # of the width: a stage ends with a step that moves the curv
 _WIDTH_OVER_BAND = 10  # so the last stage has many more curved rows than the working set will have members
 _CURVED_PER_WIDTH = 1 / 8  # of the rows: a low guess, until the first pass has counted them
 _KINK_WIDTH = 0.1  # of the width: a weight that moves no score by more than this has its L1 kink smoothed
+_GIVE = 1e-6  # of the largest curvature
 _HESSIAN_SHARE = 200  # a good Hessian has one row in this many, and twice those of a least subsample
 
 
@@ -183,6 +184,14 @@ def _block_slopes(block: Block, theta: Vector, step: Vector, loss: Loss, width: 
     return (np.array([-loss.smoothed_slope(deficit - length * rise, width) @ rise for length in _LENGTHS]),)
 
 
+def _with_slack_weights(hessian: Vector, form: StandardForm) -> Vector:
+    """A weight that is in constraints alone has no curvature. With a little, it gives way to them."""
+    if len(form.constraints) == 0:
+        return hessian
+    curvatures = hessian.diagonal()[:-2]
+    return hessian + np.diag(np.append((curvatures == 0) * _GIVE * curvatures.max(), (0, 0)))
+
+
 def _descend(objective: _Smoothed, theta: Vector, hessian: Vector | None, run: Run) -> tuple[Vector, Any, int]:
     """One stage. Returns θ, the Hessian for the next to remember, and the number of curved rows."""
     (m, n), moving = objective.form.sample.shape, moving_parts(objective.form)
@@ -194,7 +203,7 @@ def _descend(objective: _Smoothed, theta: Vector, hessian: Vector | None, run: R
         run.count(NEWTON)
         hessian = latest if hessian is None else (1 - _MEMORY) * latest + _MEMORY * hessian
         step = np.zeros(len(theta))
-        solve = inverse(hessian[moving][:, moving])
+        solve = inverse(_with_slack_weights(hessian, objective.form)[moving][:, moving])
         free_step = solve(-gradient[moving], FLAT_STEP * objective.unit)
         step[moving] = kept_feasible(free_step, theta[:-2], objective.form.constraints, partial(solve, flat_step=0.0))
         descent = float(-gradient @ step)

@@ -47,7 +47,6 @@ def solve_by_tangents(primal: Reduction, backend: Backend | None, run: Run) -> t
     assert isinstance(primal, Primal)
     solvers, tries, notes = _solvers(primal, backend, run), [], []
     with serial_blas(), np.errstate(all="ignore"):
-        require_consistent(primal.form)
         for solver in solvers:
             try:
                 tries.append(_try(primal, solver, run))
@@ -56,6 +55,8 @@ def solve_by_tangents(primal: Reduction, backend: Backend | None, run: Run) -> t
                 notes.append(str(failure))
             if run.expired or (tries and tries[-1][1].report.ok):
                 break
+        if not tries:  # with a row for each of a maximum's bounds, this can take longer than a solve
+            require_consistent(primal.form, run.seconds_left)
         nothing = primal, examine(primal.form, Iterate.zero(primal.form).answer(primal.form), run.tol, hurry=True)
     reduction, verdict, provenance = min(tries, key=_rank, default=(*nothing, Provenance(solver.name, None)))
     status = status_of(verdict) if tries else Status.SOLVER_FAILED

@@ -7,6 +7,7 @@ import numpy as np
 
 from svm_cvx.base.arrays import Indices
 from svm_cvx.base.tables import Table
+from svm_cvx.formulations.from_cvxpy.by_tangents import needs_general_solver
 from svm_cvx.formulations.from_cvxpy.curves import Piece
 from svm_cvx.formulations.from_cvxpy.nodes import Maximum
 from svm_cvx.formulations.from_cvxpy.penalties import as_even
@@ -31,10 +32,15 @@ def described(title: str, reduction: Reduction) -> Table:
         seen[line[:2]] += 1
         shown += [line] * (seen[line[:2]] <= _MOST_ALIKE)
     shown += [(*kind, f"and {count - _MOST_ALIKE:,} more") for kind, count in seen.items() if count > _MOST_ALIKE]
-    route = (
-        "A general solver solves it, and its tangents bound it." if reduction.outside else "All of it is recognised."
-    )
-    return Table(title, ("part", "read as", "in the problem"), shown, [route])
+    return Table(title, ("part", "read as", "in the problem"), shown, [_route(reduction)])
+
+
+def _route(reduction: Reduction) -> str:
+    if reduction.outside:
+        return "A general solver solves it, and its tangents bound it."
+    if needs_general_solver(reduction, None):
+        return "A general solver solves it, since its maxima make many constraints."
+    return "All of it is recognised."
 
 
 def _of_primal(primal: Primal) -> Iterator[Line]:

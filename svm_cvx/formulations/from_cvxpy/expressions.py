@@ -115,7 +115,7 @@ class Reader:
         u = self.read(args[0])
         if isinstance(atom, cp.max | cp.min):
             sign = 1 if isinstance(atom, cp.max) else -1
-            return self._maximum(atom, [u.times(sign)], owners_of(atom)).times(sign)
+            return u if len(u) == atom.size else self._maximum(atom, [u.times(sign)], owners_of(atom)).times(sign)
         if isinstance(atom, cp.norm_inf):
             return self._absolute(atom, u, owners_of(atom))
         if isinstance(atom, cp.abs | cp.norm1) or (isinstance(atom, cp.Pnorm) and atom.p >= 1 and len(u) == atom.size):

@@ -37,6 +37,8 @@ from svm_cvx.standard.form import StandardForm
 from svm_cvx.standard.points import Iterate, Point
 from svm_cvx.standard.sample import Sample
 
+Shapes = dict[int, tuple[int, ...]]  # by the constraints' ids
+
 
 def from_cvxpy(problem: cp.Problem, *, like: Formulation | None = None) -> Formulation:
     """Your own CVXPY problem as a formulation, to be solved and certified like any other.
@@ -51,7 +53,7 @@ def from_cvxpy(problem: cp.Problem, *, like: Formulation | None = None) -> Formu
         like = like.like
     if like is not None:
         _require_built_on(problem, like)
-    return Variant(problem, like, problem.constraints).with_faults_raised()
+    return Variant(problem, like, _shapes(problem.constraints)).with_faults_raised()
 
 
 def constrained(form: Formulation, constraints: Sequence[cp.Constraint], stand_ins: Mapping[str, Any]) -> Formulation:
@@ -60,9 +62,13 @@ def constrained(form: Formulation, constraints: Sequence[cp.Constraint], stand_i
     if missing := used - set(form.variables):
         raise UnsupportedError(f"{form.title} has no variable {missing.pop()} to constrain.")
     added = [on_variables(each, {stand_ins[name].id: form.variables[name] for name in used}) for each in constraints]
-    earlier = [constraint for name, constraint in form.constraints.items() if name.startswith("own_")]
+    earlier = {form.constraints[f"own_{k}"].id: shape for k, shape in enumerate(form.user_constraints.shapes)}
     problem = cp.Problem(form.problem.objective, form.problem.constraints + added)
-    return Variant(problem, form, earlier + added).with_faults_raised()
+    return Variant(problem, form, earlier | _shapes(added)).with_faults_raised()
+
+
+def _shapes(constraints: Sequence[cp.Constraint]) -> Shapes:
+    return {constraint.id: constraint.shape for constraint in constraints}
 
 
 def _require_built_on(problem: cp.Problem, like: Formulation) -> None:
@@ -80,13 +86,13 @@ class Variant(Tabular, Formulation):
     title, parameter_names, solution_type = "CVXPY model", (), VariantSolution
 
     like: Formulation | None
-    reported: Sequence[cp.Constraint]  # those whose multipliers a solution gives
+    reported: Shapes  # of the constraints whose multipliers a solution gives
     _problem: cp.Problem
     _fixed: Reduction | None
     _memory: dict[str, Any]  # the last reading, and the last solution
 
-    def __init__(self, problem: cp.Problem, like: Formulation | None, reported: Sequence[cp.Constraint]) -> None:
-        vars(self).update(_problem=problem, like=like, reported=list(reported), _fixed=None, _memory={})
+    def __init__(self, problem: cp.Problem, like: Formulation | None, reported: Shapes) -> None:
+        vars(self).update(_problem=problem, like=like, reported=reported, _fixed=None, _memory={})
 
     def with_faults_raised(self) -> "Variant":
         if all(parameter.value is not None for parameter in self._problem.parameters()):
@@ -178,7 +184,7 @@ class Variant(Tabular, Formulation):
     def subject_to(self, f: Callable[[Mapping[str, cp.Variable]], Any]) -> Formulation:
         added = written_by(f, self.variables, self.sample.feature_names or ())
         problem = cp.Problem(self._problem.objective, self._problem.constraints + added)
-        return Variant(problem, self.like, [*self.reported, *added]).with_faults_raised()
+        return Variant(problem, self.like, self.reported | _shapes(added)).with_faults_raised()
 
     def require_textbook(self, what: str) -> None:
         raise UnsupportedError(

@@ -101,7 +101,7 @@ class VariantSolution(Solution):
     @property
     def multipliers(self) -> tuple[Vector, ...]:
         """One array for each constraint of the problem, in its shape; or after `subject_to`, for each of its."""
-        pairs = ((self._dual_values[each.id], each.shape) for each in self.formulation.reported)
+        pairs = ((self._dual_values[key], shape) for key, shape in self.formulation.reported.items())
         return tuple(read_only(v.reshape(shape, order="F") if v.size == np.prod(shape) else v) for v, shape in pairs)
 
     def unpack(self) -> None:

@@ -1,0 +1,295 @@
+"""Reading, solving and judging the user's own CVXPY problem."""
+
+import pickle
+import warnings
+from dataclasses import replace
+
+import cvxpy as cp
+import numpy as np
+import pytest
+
+import svm_cvx as sc
+from benchmarks.stress import models
+from svm_cvx.formulations.from_cvxpy import confirmation, curves, formulation, tangents
+from tests import scripts
+from tests.helpers import blobs, close
+from tests.scripts import APART, BY_TANGENTS, RECOGNISED, REFUSED, X, hinge, variables, y
+
+TIGHT = {"tol_gap_abs": 1e-11, "tol_gap_rel": 1e-11, "tol_feas": 1e-11}
+
+
+def by_clarabel(problem, tolerances=TIGHT):
+    with warnings.catch_warnings(action="ignore"):  # it may call its last digits inaccurate
+        problem.solve(solver="CLARABEL", **tolerances)
+    return problem
+
+
+def minimise(cost, *constraints):
+    return sc.from_cvxpy(cp.Problem(cp.Minimize(cost), list(constraints)))
+
+
+@pytest.mark.parametrize("script", RECOGNISED + BY_TANGENTS, ids=lambda script: script.__name__)
+def test_a_script_is_certified_at_clarabels_value(script):
+    problem = script()
+    solution = sc.from_cvxpy(problem).solve()
+    assert all(variable.value is None for variable in problem.variables())
+    assert solution.objective == pytest.approx(by_clarabel(script(), {}).value, rel=1e-7)
+    assert solution.report.dual_objective == pytest.approx(solution.report.primal_objective, rel=2e-8)
+    solution.unpack()
+    assert problem.status == "optimal"
+    assert problem.objective.value == pytest.approx(solution.objective, rel=1e-12)
+    assert all(np.max(constraint.violation()) < 1e-7 for constraint in problem.constraints)
+
+
+@pytest.mark.parametrize("script", RECOGNISED, ids=lambda script: script.__name__)
+def test_a_recognised_script_takes_the_fast_path(script):
+    form = sc.from_cvxpy(script())
+    assert form.solve().backend in ("newton", "smo", "bcd")
+    assert "All of it is recognised" in str(form) and "maximum, as constraints" not in str(form)
+
+
+@pytest.mark.parametrize(
+    "script",
+    [
+        *(scripts.explicit_slacks, scripts.constraints_in_a_loop, scripts.hard_margin_by_class, scripts.nu_svc),
+        *(scripts.least_squares_svm, scripts.tube_with_two_slacks, scripts.l1_by_bounding_variables),
+        *(scripts.fair_by_covariance, scripts.bounded_intercept, scripts.dual_by_sum_squares, scripts.ball_with_ridge),
+        *(scripts.robust_margin_with_slacks, scripts.budget_on_losses),
+    ],
+    ids=lambda script: script.__name__,
+)
+def test_the_multipliers_are_clarabels(script):
+    ours = np.concatenate([np.ravel(each) for each in sc.from_cvxpy(script()).solve().multipliers])
+    theirs = np.concatenate([np.ravel(each.dual_value) for each in by_clarabel(script()).constraints])
+    assert ours == close(theirs, 1e-4)
+
+
+@pytest.mark.parametrize(
+    ("script", "builder"),
+    [
+        (scripts.textbook_hinge, lambda: sc.soft_margin_primal(X, y, C=2)),
+        (scripts.constraints_in_a_loop, lambda: sc.soft_margin_primal(X, y)),
+        (scripts.squared_hinge, lambda: sc.soft_margin_primal(X, y, p=2)),
+        (scripts.hard_margin, lambda: sc.hard_margin_primal(APART, y)),
+        (scripts.dual_by_sum_squares, lambda: sc.soft_margin_dual(X, y)),
+        (scripts.tube, lambda: sc.svr(X, scripts.TARGETS, epsilon=0.5)),
+    ],
+)
+def test_a_textbook_script_has_the_builders_solution(script, builder):
+    ours, theirs = sc.from_cvxpy(script()).solve(), builder().solve()
+    for name in ("w", "b", "alpha", "xi", "objective"):
+        assert getattr(ours, name) == close(getattr(theirs, name))
+    assert ours.support.tolist() == theirs.support.tolist()
+    assert sc.cross_check(ours, theirs).ok
+
+
+def test_l1_leaves_exact_zeros():
+    w = sc.from_cvxpy(scripts.l1_from_cvxpy_gallery()).solve().w
+    assert 0 < np.count_nonzero(w) < len(w)
+
+
+@pytest.mark.parametrize("backend", ["smo", "bcd", "clarabel", "osqp"])
+@pytest.mark.parametrize("script", [scripts.huberised_hinge, scripts.pinball_classifier, scripts.three_slopes])
+def test_a_back_end_solves_a_composed_loss_before_any_polish(script, backend):
+    solution = sc.from_cvxpy(script()).solve(backend)
+    assert solution.backend_gap < 1e-2
+    assert sc.from_cvxpy(script()).solve(backend, raw=True, tol=1e-6).objective == close(solution.objective, 1e-6)
+
+
+def test_printing_shows_what_was_recognised():
+    text = str(sc.from_cvxpy(scripts.huberised_slacks()))
+    assert all(words in text for words in ("L1, on 6 weights", "Huberised hinge", "40 rows", "slack"))
+    assert "outside the form" in str(sc.from_cvxpy(scripts.groups_with_ridge()))
+
+
+@pytest.mark.parametrize("seed", range(40))
+def test_random_models_get_no_false_certificate(seed):
+    outcome, complaint = models.judged(seed)
+    assert outcome not in ("false certificate", "crash", "refused"), complaint
+
+
+@pytest.mark.parametrize("seed", [59, 98, 108, 260, 282, 410, 810, 1181])
+def test_awkward_random_models_are_certified(seed):
+    assert models.fault(seed) is None
+
+
+def test_knots_a_last_bit_apart_are_one():
+    loss = curves.Curve.huber(np.inf).of_line(1.7, 0.3) + curves.Curve.line(0, -0.9)
+    for knot in np.linspace(0.1, 2, 50):
+        rising = (loss + curves.Curve.line(0, -loss.at(np.array([knot]))[0])).maximum(curves.Curve.line(0, 0))
+        [right] = [piece for piece in rising.maximum(rising.times(-1)).decomposed.pieces if piece.exponent == 2][:1]
+        assert right.knot == close([knot], 1e-12)
+
+
+def test_a_power_of_a_convex_base_is_cut_off_at_zero_as_in_cvxpy():
+    def problem():
+        w, b = variables()
+        loss = cp.sum(cp.power(cp.abs(X @ w + b - scripts.TARGETS) - 0.5, 1.5))
+        return cp.Problem(cp.Minimize(cp.sum_squares(w) + loss))
+
+    assert sc.from_cvxpy(problem()).solve().objective == close(by_clarabel(problem()).solution.opt_val)
+
+
+def test_an_optimum_of_zero_is_proved():
+    w, b = variables()
+    assert minimise(cp.sum(cp.pos(1 - cp.multiply(y, APART @ w + b))), cp.norm(w) <= 50).solve().objective == 0
+
+
+# Parameters.
+
+
+def test_parameters_are_read_at_each_solve_and_a_sweep_starts_warm():
+    (rows, labels), (w, b), C = blobs(300, 6), variables(), cp.Parameter(nonneg=True, name="C")
+    form = minimise(cp.sum_squares(w) / 2 + C * cp.sum_squares(cp.pos(1 - cp.multiply(labels, rows @ w + b))))
+    assert "once C has a value" in str(form)
+    with pytest.raises(sc.InputError, match="parameter C has no value"):
+        form.solve()
+    C.value = 1.0
+    first = form.solve()
+    C.value = 1.01
+    warm, cold = form.solve(), sc.from_cvxpy(form.problem).solve()
+    assert warm.w == close(sc.soft_margin_primal(rows, labels, C=1.01, p=2).solve().w)
+    assert warm.iterations < cold.iterations
+    assert first.objective == close(sc.soft_margin_primal(rows, labels, p=2).solve().objective)
+    first.unpack()
+    assert form.problem.status != "optimal"
+
+
+# Judging.
+
+
+@pytest.mark.parametrize(
+    "script",
+    [scripts.textbook_hinge, scripts.explicit_slacks, scripts.dual_with_a_kernel, scripts.groups_with_ridge],
+    ids=lambda script: script.__name__,
+)
+def test_what_the_users_solver_left_is_judged_as_it_is(script):
+    problem = by_clarabel(script())
+    form = sc.from_cvxpy(problem)
+    solution = form.solution_from()
+    assert (solution.status, solution.objective) == ("optimal", close(problem.value, 1e-14))
+    largest = max(problem.variables(), key=lambda variable: variable.size)
+    largest.value = 0.999 * largest.value
+    assert form.solution_from().status == "not_certified"
+
+
+def test_slacks_that_are_too_large_or_too_small_fail():
+    problem = by_clarabel(scripts.explicit_slacks())
+    [xi] = [variable for variable in problem.variables() if variable.size == len(y)]
+    best = xi.value
+    for values, condition in [(best + 1e-3, "cvxpy_objective"), (best - 1e-3, "cvxpy_feasibility")]:
+        xi.value = values
+        assert not sc.from_cvxpy(problem).solution_from().report.conditions[condition].ok
+
+
+def test_a_point_outside_the_ball_fails_though_it_meets_the_tangent():
+    problem = by_clarabel(scripts.ball_without_ridge())
+    [w] = [variable for variable in problem.variables() if variable.size > 1]
+    w.value = w.value + 0.1 * np.r_[w.value[1], -w.value[0], np.zeros(4)]
+    assert not sc.from_cvxpy(problem).solution_from().report.conditions["cvxpy_feasibility"].ok
+
+
+def test_check_kkt_takes_numbers_and_an_unsolved_problem_has_none():
+    form = sc.from_cvxpy(scripts.huberised_hinge())
+    solution = form.solve()
+    assert sc.check_kkt(form, w=solution.w, b=solution.b, alpha=solution.alpha)
+    assert not sc.check_kkt(form, w=1.01 * solution.w, b=solution.b)
+    with pytest.raises(sc.InputError, match="holds no solution"):
+        form.solution_from()
+
+
+@pytest.fixture
+def misreading(monkeypatch):
+    """Huber's knee is read a little too far out."""
+    huber = curves.Curve.huber
+    monkeypatch.setattr(curves.Curve, "huber", lambda knee: huber(1.001 * knee))
+
+
+@pytest.mark.usefixtures("misreading")
+def test_a_misreading_is_caught_at_the_seeded_points():
+    with pytest.raises(sc.UnsupportedError, match="at a test point"):
+        sc.from_cvxpy(scripts.huberised_hinge())
+
+
+@pytest.mark.usefixtures("misreading")
+def test_a_misreading_is_caught_at_the_answer_too(monkeypatch):
+    monkeypatch.setattr(confirmation, "_SCALES", ())
+    solution = sc.from_cvxpy(scripts.huberised_hinge()).solve(strict=False)
+    assert (solution.status, solution.report.conditions["cvxpy_objective"].ok) == ("not_certified", False)
+
+
+def test_a_misread_constraint_is_caught(monkeypatch):
+    def tighter(reading, as_primal=formulation.as_primal):
+        primal = as_primal(reading)
+        constraints = replace(primal.form.constraints, h=0.999 * primal.form.constraints.h)
+        return replace(primal, form=replace(primal.form, constraints=constraints))
+
+    monkeypatch.setattr(formulation, "as_primal", tighter)
+    with pytest.raises(sc.UnsupportedError, match="another value at a test point"):
+        sc.from_cvxpy(scripts.fair_by_covariance())
+
+
+@pytest.mark.parametrize("script", BY_TANGENTS, ids=lambda script: script.__name__)
+def test_tangents_from_wrong_multipliers_still_give_a_true_bound(script, monkeypatch):
+    def wrong(link, multipliers=tangents._Link.multipliers, rng=np.random.default_rng(0)):  # noqa: B008
+        return tuple(values * rng.uniform(0.5, 3, values.shape) for values in multipliers(link))
+
+    best = sc.from_cvxpy(script()).solve().report.primal_objective
+    monkeypatch.setattr(tangents._Link, "multipliers", wrong)
+    assert sc.from_cvxpy(script()).solve("clarabel", strict=False).report.dual_objective <= best + 1e-9 * abs(best)
+
+
+@pytest.mark.parametrize("script", [scripts.ball_with_ridge, scripts.groups_without_ridge, scripts.largest_losses])
+def test_the_solvers_own_multipliers_give_the_tangents(script):
+    solution = sc.from_cvxpy(script()).solve("clarabel", raw=True, tol=1e-6)
+    assert (solution.backend, solution.finished_by) == ("clarabel", None)
+
+
+def test_what_has_no_bound_is_not_optimal():
+    w, b = variables()
+    assert minimise(cp.sum_squares(w) + hinge(w, b) - 100 * b).solve(strict=False).status == "not_certified"
+
+
+# Refusals.
+
+
+@pytest.mark.parametrize(("script", "word"), REFUSED, ids=[script.__name__ for script, _ in REFUSED])
+def test_what_is_no_svm_is_refused_with_the_term_at_fault(script, word):
+    with pytest.raises(sc.UnsupportedError, match=f"(?s)(?=.*{word})(?=.*The term at fault is .)"):
+        sc.from_cvxpy(script())
+
+
+def test_bad_input_gets_its_own_error():
+    w, b = variables()
+    with pytest.raises(sc.InputError, match="this is a Variable"):
+        sc.from_cvxpy(w)
+    with pytest.raises(sc.InputError, match="NaN or inf"):
+        minimise(cp.sum_squares(w) + cp.sum(cp.pos(1 - np.where(X > 2, np.inf, X) @ w)))
+    with pytest.raises(sc.InfeasibleError, match="number 0 and 2"):
+        minimise(cp.sum_squares(w) + hinge(w, b), w >= 1, b <= 5, cp.sum(w) <= 1).solve()
+    with pytest.raises(sc.NotSeparableError):
+        minimise(cp.sum_squares(w), cp.multiply(y, X @ w + b) >= 1).solve()
+    with pytest.raises(sc.UnsupportedError, match=r"newton cannot take norm.*These can: clarabel"):
+        sc.from_cvxpy(scripts.ball_with_ridge()).solve("newton")
+
+
+# With the rest of the toolkit.
+
+
+def test_compare_runs_the_back_ends_on_the_script():
+    rows = sc.compare(sc.from_cvxpy(scripts.fair_by_covariance()), backends=["newton", "smo", "clarabel"]).rows
+    assert [row.status for row in rows] == ["optimal", "unsupported", "optimal"]
+
+
+def test_cross_check_tells_agreement_from_another_problem():
+    form = sc.from_cvxpy(scripts.ball_with_ridge())
+    check = sc.cross_check(form.solve("clarabel"), form.solve("ecos", raw=True, tol=1e-6))
+    assert check.ok and check.independent
+    with pytest.raises(sc.InputError, match="problems that differ"):
+        sc.cross_check(sc.from_cvxpy(scripts.textbook_hinge()).solve(), sc.soft_margin_primal(X, y).solve())
+
+
+def test_a_solution_and_its_formulation_can_be_pickled():
+    solution = sc.from_cvxpy(scripts.fair_by_covariance()).solve()
+    copy = pickle.loads(pickle.dumps(solution))
+    assert copy.report.ok and copy.formulation.solve().w == close(solution.w)
