@@ -113,12 +113,10 @@ def test_awkward_random_models_are_certified(seed):
     assert models.fault(seed) is None
 
 
-def test_knots_a_last_bit_apart_are_one():
-    loss = curves.Curve.huber(np.inf).of_line(1.7, 0.3) + curves.Curve.line(0, -0.9)
-    for knot in np.linspace(0.1, 2, 50):
-        rising = (loss + curves.Curve.line(0, -loss.at(np.array([knot]))[0])).maximum(curves.Curve.line(0, 0))
-        [right] = [piece for piece in rising.maximum(rising.times(-1)).decomposed.pieces if piece.exponent == 2][:1]
-        assert right.knot == close([knot], 1e-12)
+def test_a_root_a_last_bit_from_a_knot_makes_no_piece():
+    parabola = [-0.14211769830369236, -1.1683706639876683, 3.1633780217022065]
+    loss = curves.Curve(np.array([[0.4657931199308456]]), np.column_stack([np.zeros(3), parabola])[:, None])
+    assert [piece.direction for piece in loss.maximum(loss.times(-1)).decomposed.pieces] == [1, 1]
 
 
 def test_a_power_of_a_convex_base_is_cut_off_at_zero_as_in_cvxpy():
@@ -229,14 +227,28 @@ def test_a_misread_constraint_is_caught(monkeypatch):
         sc.from_cvxpy(scripts.fair_by_covariance())
 
 
-@pytest.mark.parametrize("script", BY_TANGENTS, ids=lambda script: script.__name__)
-def test_tangents_from_wrong_multipliers_still_give_a_true_bound(script, monkeypatch):
-    def wrong(link, multipliers=tangents._Link.multipliers, rng=np.random.default_rng(0)):  # noqa: B008
-        return tuple(values * rng.uniform(0.5, 3, values.shape) for values in multipliers(link))
-
-    best = sc.from_cvxpy(script()).solve().report.primal_objective
-    monkeypatch.setattr(tangents._Link, "multipliers", wrong)
-    assert sc.from_cvxpy(script()).solve("clarabel", strict=False).report.dual_objective <= best + 1e-9 * abs(best)
+@pytest.mark.parametrize(
+    "term",
+    [
+        cp.norm,
+        lambda w: cp.norm(w, 3),
+        lambda w: cp.sum_largest(w, 2),
+        cp.log_sum_exp,
+        cp.sum_squares,
+        lambda w: cp.sum(cp.huber(w, 0.5)),
+        lambda w: cp.sum(cp.power(cp.pos(w), 1.5)),
+        lambda w: cp.quad_form(w, np.cov(X.T)),
+    ],
+)
+def test_a_tangent_lies_below_its_term_whatever_the_multipliers(term):
+    (w, b), rng = variables(), np.random.default_rng(0)
+    reduction = minimise(cp.sum_squares(w) + hinge(w, b), term(w) <= 1).reduction
+    [node] = reduction.outside
+    for size in np.logspace(-1, 1, 20):
+        z, *others = size * rng.normal(size=(30, reduction.reading.program.width))
+        tau, pulls = rng.random(len(node.columns)), size * rng.normal(size=len(node.arguments[0]))
+        [slopes], constant, _ = tangents._tangent(node, z, tau, pulls)
+        assert all((slopes @ node.arguments[0].at(x) + constant <= node.at(x) + 1e-12).all() for x in others)
 
 
 @pytest.mark.parametrize("script", [scripts.ball_with_ridge, scripts.groups_without_ridge, scripts.largest_losses])
