@@ -128,6 +128,15 @@ def test_a_power_of_a_convex_base_is_cut_off_at_zero_as_in_cvxpy():
     assert sc.from_cvxpy(problem()).solve().objective == close(by_clarabel(problem()).solution.opt_val)
 
 
+def test_a_bound_of_zero_is_held_to_the_size_of_its_terms():
+    w, b = variables()
+    bounded, fixed = (
+        minimise(cp.sum_squares(w) + hinge(w, b), constraint).solve()
+        for constraint in (cp.abs(cp.mean(X @ w + b)) <= 0, cp.mean(X @ w + b) == 0)
+    )
+    assert bounded.w == close(fixed.w)
+
+
 def test_an_optimum_of_zero_is_proved():
     w, b = variables()
     assert minimise(cp.sum(cp.pos(1 - cp.multiply(y, APART @ w + b))), cp.norm(w) <= 50).solve().objective == 0

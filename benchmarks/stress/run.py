@@ -44,7 +44,7 @@ def stress_family(first: int = 8_000_000, count: int = 10_000) -> None:
     _run(family_case, range(first, first + count), (*MEMBERS, *_FAMILY_TRAITS), ("objective", "cross_check agrees"))
 
 
-def stress_models(first: int = 0, count: int = 2_000) -> None:
+def stress_models(first: int = 1_000_000, count: int = 2_000) -> None:
     """The same for random models in plain CVXPY, read by `from_cvxpy`."""
     counts, seeds = Counter(), range(first, first + count)
     with _pool_for(seeds) as pool:

@@ -4,7 +4,7 @@ Every node is convex: a concave atom is minus one. Asking only that its columns 
 optimum, since a convex problem gains nothing from larger ones.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import NamedTuple
 
@@ -50,6 +50,10 @@ class Maximum:
             np.maximum.at(values, owners, rows.at(z))
         return values
 
+    def size_at(self, z: Vector, sizes: Vector) -> Vector:
+        """That of its bounds' terms, which may cancel in its value."""
+        return replace(self, bounds=[Bound(abs(rows), owners) for rows, owners in self.bounds]).at(sizes)
+
 
 @dataclass(frozen=True, eq=False)
 class Applied:
@@ -69,6 +73,9 @@ class Applied:
         pairs = zip(self.variables, self.arguments, strict=True)
         with np.errstate(all="ignore"):
             return flat(value_of(self.template, {v.id: u.at(z).reshape(v.shape, order="F") for v, u in pairs}))
+
+    def size_at(self, z: Vector, sizes: Vector) -> Vector:
+        return np.abs(z[self.columns])
 
 
 @dataclass(frozen=True, eq=False)

@@ -84,9 +84,10 @@ class Reading:
     def sizes(self, z: Vector, least: Vector) -> Vector:
         """For each entry of the constraints, the sum of its terms' magnitudes. No unknown counts below `least`."""
         z, found = z.copy(), np.zeros(self.script.starts[-1])
+        sizes = np.abs(z) + least
         for node in Program(0 * z, 0.0, [], self.as_written, self.program.nodes).open_nodes:
             z[node.columns] = node.at(z)
-        sizes = np.abs(z) + least
+            sizes[node.columns] = least[node.columns] + node.size_at(z, sizes)
         for helper in self.helpers:
             sizes[helper.columns] = helper.size_at(sizes)
         for rows in self.as_written:

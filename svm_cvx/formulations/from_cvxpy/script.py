@@ -20,7 +20,7 @@ _INEQUALITY = cp.constraints.Inequality | cp.constraints.NonNeg | cp.constraints
 _PLAIN_ATTRIBUTES = ("nonneg", "nonpos", "pos", "neg", "bounds")
 _LONGEST_TEXT = 120  # letters of an expression
 _CLUTTER = {
-    r"Promote\(([^(),]+), \([\d, ]+\)\)": r"\1",
+    r"Promote\(((?:[^(),]|\([^()]*\))+), \([\d, ]+\)\)": r"\1",
     r", None, False\)": ")",
     r"\+ -": "− ",
     r"\bSum\(": "sum(",
