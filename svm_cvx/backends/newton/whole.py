@@ -139,4 +139,6 @@ class _Solver:
     def _suits_interior_point(self, program: Program) -> bool:
         loss = self.form.loss
         is_boxed = loss.is_piecewise_linear and loss.has_box and not loss.is_zero
-        return is_boxed and program.gram is None
+        (m, n), is_constrained = self.form.sample.shape, len(self.form.constraints) > 0
+        # With constraints and more weights than terms, it leaves a worse start than none.
+        return is_boxed and program.gram is None and not (is_constrained and n > m)
