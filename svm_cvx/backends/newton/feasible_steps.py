@@ -21,6 +21,8 @@ def kept_feasible(step: Vector, w: Vector, constraints: Constraints, solve: Call
     That is a least-distance problem, and so one of nonnegative least squares (Lawson and Hanson, "Solving least
     squares problems", chapter 23). The step may have further entries, after those of w. If none is found, it stays.
     """
+    if len(constraints) == 0:
+        return step
     excess, twice = constraints.A @ (w + step[: len(w)]) - constraints.h, np.flatnonzero(constraints.equality)
     if not ((excess := np.r_[excess, -excess[twice]]) > 0).any():
         return step

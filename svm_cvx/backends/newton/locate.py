@@ -184,7 +184,7 @@ def _block_slopes(block: Block, theta: Vector, step: Vector, loss: Loss, width: 
     return (np.array([-loss.smoothed_slope(deficit - length * rise, width) @ rise for length in _LENGTHS]),)
 
 
-def _with_slack_weights(hessian: Vector, form: StandardForm) -> Vector:
+def _with_give(hessian: Vector, form: StandardForm) -> Vector:
     """A weight that is in constraints alone has no curvature. With a little, it gives way to them."""
     if len(form.constraints) == 0:
         return hessian
@@ -203,7 +203,7 @@ def _descend(objective: _Smoothed, theta: Vector, hessian: Vector | None, run: R
         run.count(NEWTON)
         hessian = latest if hessian is None else (1 - _MEMORY) * latest + _MEMORY * hessian
         step = np.zeros(len(theta))
-        solve = inverse(_with_slack_weights(hessian, objective.form)[moving][:, moving])
+        solve = inverse(_with_give(hessian, objective.form)[moving][:, moving])
         free_step = solve(-gradient[moving], FLAT_STEP * objective.unit)
         step[moving] = kept_feasible(free_step, theta[:-2], objective.form.constraints, partial(solve, flat_step=0.0))
         descent = float(-gradient @ step)

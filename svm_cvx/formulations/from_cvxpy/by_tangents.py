@@ -25,7 +25,7 @@ from svm_cvx.standard.points import Answer, Iterate
 
 _SOLVERS = ("clarabel", "ecos")  # of `auto`, in this order
 _MOST_APART = 300  # columns of open nodes: Newton's method would hold them all in a dense matrix
-_APART_A_WEIGHT = 2
+_APART_A_WEIGHT = 2  # such columns, for each other unknown: more are taken for a maximum in each row
 _NO_BOUND = "No bound was found: the tangents at this point leave the problem unbounded. A ridge on w gives one."
 
 Try = tuple[Reduction, Verdict, Provenance]

@@ -114,7 +114,7 @@ def _solved(primal: Primal, solver: GeneralSolver, run: Run) -> tuple[Answer, li
 
 
 def _tangent(node: Applied, z: Vector, tau: Vector, pulls: Vector) -> _Tangent:
-    atom, points = node.template, [u.at(z) for u in node.arguments]
+    atom = node.template
     if isinstance(atom, cp.Pnorm):  # ‖u‖ ≥ g·u for every g in the dual norm's unit ball
         owners, q = owners_of(atom), float(atom.original_p) / (float(atom.original_p) - 1)
         largest = np.abs(pulls).max() or 1.0
@@ -131,6 +131,7 @@ def _tangent(node: Applied, z: Vector, tau: Vector, pulls: Vector) -> _Tangent:
         return _Tangent([sparse.diags_array(g, format="csr")], (1 - p) * np.abs(g / p) ** (p / (p - 1)), tau)
     if isinstance(node, Quadratic):
         _ = node.root  # refuses a matrix that is not semidefinite
+    points = [u.at(z) for u in node.arguments]
     fresh = {
         v.id: cp.Variable(v.shape, value=u.reshape(v.shape, order="F"))
         for v, u in zip(node.variables, points, strict=True)
