@@ -1,5 +1,7 @@
 """Support vector machines in which every answer comes with its proof."""
 
+from typing import TYPE_CHECKING, Any
+
 from svm_cvx import old_pickles, theory
 from svm_cvx.analysis.agreement import cross_check
 from svm_cvx.analysis.auditing import audit
@@ -17,7 +19,6 @@ from svm_cvx.base.errors import (
     UnsupportedError,
 )
 from svm_cvx.formulations.base import Formulation, check_kkt
-from svm_cvx.formulations.from_cvxpy.formulation import from_cvxpy
 from svm_cvx.formulations.hard_margin import hard_margin_dual, hard_margin_primal
 from svm_cvx.formulations.nu_svc import nu_svc
 from svm_cvx.formulations.one_class import one_class
@@ -30,6 +31,9 @@ from svm_cvx.kkt.report import KKTReport
 from svm_cvx.solution import Solution
 from svm_cvx.solving.outcome import Status
 from svm_cvx.standard.points import Point
+
+if TYPE_CHECKING:
+    from svm_cvx.formulations.from_cvxpy.formulation import from_cvxpy
 
 __all__ = [
     "RBF",
@@ -66,5 +70,19 @@ __all__ = [
     "svr",
     "theory",
 ]
+
+
+def __getattr__(name: str) -> Any:
+    """`from_cvxpy` is the one name that cannot be defined without loading CVXPY."""
+    if name != "from_cvxpy":
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    from svm_cvx.formulations.from_cvxpy.formulation import from_cvxpy
+
+    return from_cvxpy
+
+
+def __dir__() -> list[str]:
+    return sorted({*globals(), *__all__})
+
 
 old_pickles.register()

@@ -9,6 +9,7 @@ from typing import Any
 
 from svm_cvx.kernels.named import RBF, Polynomial
 from svm_cvx.prediction.model import Layout, Model, Scaling, Training
+from svm_cvx.prediction.pairs import joined
 from svm_cvx.prediction.predictors import Classifier
 
 
@@ -26,7 +27,7 @@ class _Classifier:
 class _Model:
     def __setstate__(self, state: dict[str, Any]) -> None:
         fields = {name.removeprefix("_"): value for name, value in state.items()}
-        _become(self, Model(predictors=fields.pop("classifiers"), **fields))
+        _become(self, Model(predictor=joined(fields["classes"], fields.pop("classifiers")), **fields))
 
 
 class _Cache:

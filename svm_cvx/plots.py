@@ -7,6 +7,7 @@ import matplotlib.pyplot as plt
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.lines import Line2D
+from matplotlib.patches import Rectangle
 
 from svm_cvx.analysis.comparison import Comparison, Trial
 from svm_cvx.analysis.support_sets import analyze_support
@@ -17,10 +18,11 @@ from svm_cvx.formulations.svdd import BallSolution
 from svm_cvx.solution import Solution, credit, is_classifier, require_classifier, scorer_of
 from svm_cvx.theory.risk import bounds_by_rho
 
-__all__ = ["plot_bound", "plot_boundary", "plot_comparison", "plot_margins", "plot_path"]
+__all__ = ["plot_bound", "plot_boundary", "plot_comparison", "plot_grid", "plot_margins", "plot_path"]
 
 _CLASS_COLOURS = ("#0072B2", "#D55E00")
 _GRID = 250  # points along an axis
+_DARKEST_SHARE = 0.4  # of a grid's cells
 _NAMED_WEIGHTS = 10  # as many as there are colours
 _ON_MARGIN = 1e-5  # units; a general solver's rows come this near
 _RINGS: dict[str, dict[str, Any]] = {
@@ -224,6 +226,34 @@ def plot_bound(solution: Solution, *, delta: float = 0.05, radius: float | None 
     )
     _legend(ax)
     return ax
+
+
+def plot_grid(search: Any, *, ax: Axes | None = None) -> Axes:
+    """The cross-validated score of each C and gamma of a fitted `SVCCV` or `SVRCV`, with the best cell framed."""
+    if not hasattr(search, "cv_results_") or "C" not in search.cv_results_["params"][0]:
+        raise InputError(f"plot_grid takes a fitted SVCCV or SVRCV. This {type(search).__name__} has no grid of C.")
+    cells, scores = search.cv_results_["params"], search.cv_results_["mean_test_score"]
+    (Cs, columns), (gammas, rows) = (_ticks([cell.get(name, "") for cell in cells]) for name in ("C", "gamma"))
+    table = np.full((len(gammas), len(Cs)), np.nan)
+    table[rows, columns] = scores
+    # The colours go to the better cells: a few hopeless ones would leave no contrast between those.
+    low = np.nanquantile(scores, _DARKEST_SHARE, method="lower")
+    low = np.nanmin(scores) if low == np.nanmax(scores) else low
+    image = (ax := _axes(ax)).imshow(table, origin="lower", aspect="auto", vmin=low)
+    ax.figure.colorbar(image, label="mean held-out score", extend="min" if low > np.nanmin(scores) else "neither")
+    best = search.best_index_
+    ax.add_patch(Rectangle((columns[best] - 0.5, rows[best] - 0.5), 1, 1, fill=False, edgecolor="red", linewidth=2))
+    ax.set_xticks(range(len(Cs)), Cs, rotation=45)
+    ax.set_yticks(range(len(gammas)), gammas)
+    where = f"C = {Cs[columns[best]]}" + f", gamma = {gammas[rows[best]]}" * ("gamma" in cells[0])
+    ax.set(xlabel="C", ylabel="gamma" * ("gamma" in cells[0]), title=f"best: {scores[best]:.4g} at {where}")
+    return ax
+
+
+def _ticks(values: list[Any]) -> tuple[list[str], list[int]]:
+    """The labels of the distinct values, with numbers in order before words, and the place of each value."""
+    distinct = sorted(set(values), key=lambda value: (isinstance(value, str), value))
+    return [each if isinstance(each, str) else f"{each:.5g}" for each in distinct], list(map(distinct.index, values))
 
 
 def _axes(ax: Axes | None) -> Axes:

@@ -213,8 +213,9 @@ def test_a_fit_needs_no_writable_folder():
         def refuse(*_, **__):
             raise PermissionError
         tempfile.TemporaryFile = refuse  # how Numba tries a folder
-        from svm_cvx.kernels.exponential import _double, exp_in_place
-        print(form.solve("bcd").status, exp_in_place(np.zeros(1)), type(_double._cache).__name__)
+        from svm_cvx.kernels.exponential import _double, gaussian_in_place
+        [one] = gaussian_in_place(np.zeros((1, 1)), np.zeros(1), np.zeros(1))
+        print(form.solve("bcd").status, one, type(_double._cache).__name__)
     """
     assert output_of(code) == "optimal [1.] NullCache\n"
 

@@ -5,9 +5,8 @@ from dataclasses import replace
 from functools import cache
 from typing import Any
 
-import cvxpy as cp
-
 from svm_cvx.backends.registry import Choice, chosen, plan
+from svm_cvx.base import lazy_cvxpy as cp
 from svm_cvx.base.errors import InputError
 from svm_cvx.data import validation
 from svm_cvx.formulations.base import Formulation, solved

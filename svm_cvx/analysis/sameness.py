@@ -9,14 +9,13 @@ from scipy import sparse
 from svm_cvx.base.arrays import Matrix
 from svm_cvx.base.roundoff import EPS
 from svm_cvx.formulations.base import Formulation
-from svm_cvx.formulations.from_cvxpy.formulation import Variant
 from svm_cvx.kernels.named import is_function
 
 _LAST_BITS = 4 * EPS  # relative: what two spellings of a number differ by
 
 
 def what_differs(a: Formulation, b: Formulation) -> str | None:
-    same = _by_numbers(a, b) if isinstance(a, Variant) or isinstance(b, Variant) else _by_arguments(a, b)
+    same = _by_arguments(a, b) if a.is_textbook and b.is_textbook else _by_numbers(a, b)
     return next((name for name, is_same in same.items() if not is_same), None)
 
 
@@ -44,6 +43,8 @@ def _by_arguments(a: Formulation, b: Formulation) -> dict[str, Any]:
 
 def _by_numbers(a: Formulation, b: Formulation) -> dict[str, Any]:
     """By their standard forms. Terms outside those are the same only in one problem, at the same parameters."""
+    from svm_cvx.formulations.from_cvxpy.formulation import Variant  # loads CVXPY
+
     if any(isinstance(each, Variant) and each.reduction.outside for each in (a, b)):
         is_one = isinstance(a, Variant) and isinstance(b, Variant) and a.problem is b.problem
         scripts = [each.reduction.reading.script for each in (a, b) if isinstance(each, Variant)]

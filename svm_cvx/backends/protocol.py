@@ -55,6 +55,7 @@ class Intermediate:
 
     iterate: Iterate
     gap: float
+    is_exact: bool = False  # if so, and the checker agrees, it needs no polish
 
 
 @dataclass(frozen=True, eq=False)
@@ -108,6 +109,10 @@ class Backend(ABC):
 
     def priority(self, form: StandardForm) -> Priority:
         return Priority.NEVER
+
+    def prepared(self, form: StandardForm, run: Run) -> StandardForm:
+        """The same problem, with whatever it keeps for the length of its try. The polish and the checks share that."""
+        return form
 
     @abstractmethod
     def candidates(self, task: Task) -> Iterator[Candidate]:

@@ -1,12 +1,12 @@
 """Which back ends there are, and which of them a solve tries."""
 
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any, TypeAlias
 
 from svm_cvx.backends.dual.bcd import BCD
 from svm_cvx.backends.dual.smo import SMO
-from svm_cvx.backends.general.dialects import solver_names
+from svm_cvx.backends.general.dialects import DIALECTS, solver_names
 from svm_cvx.backends.general.function import UserFunction
 from svm_cvx.backends.general.solver import GeneralSolver
 from svm_cvx.backends.newton.backend import Newton
@@ -34,17 +34,20 @@ def available_backends() -> list[str]:
     return [backend.name for backend in _installed() if backend.is_available]
 
 
-def _installed() -> list[Backend]:
-    return [*NATIVE, *map(GeneralSolver, solver_names())]
+def _installed() -> Iterator[Backend]:
+    """Ours first, so that finding one of them does not load CVXPY."""
+    yield from NATIVE
+    yield from map(GeneralSolver, solver_names())
 
 
 def chosen(choice: Choice) -> Backend | None:
     """None for "auto"."""
     if callable(choice):
         return UserFunction(choice)
-    by_name = {_AUTO: None} | {backend.name: backend for backend in _installed()}
-    if isinstance(choice, str) and choice.lower() in by_name:
-        return by_name[choice.lower()]
+    if (name := choice.lower() if isinstance(choice, str) else None) == _AUTO:
+        return None
+    if backend := next((backend for backend in _installed() if backend.name == name), None):
+        return backend
     hint = " For ECOS, install the 'ecos' extra." if str(choice).lower() == "ecos" else ""
     raise InputError(
         f"Unknown back end {choice!r}. Use 'auto', one of {', '.join(available_backends())}, "
@@ -81,7 +84,7 @@ def plan(form: StandardForm, backend: Backend | None, run: Run) -> list[Backend]
 
 
 def _by_priority(form: StandardForm, raw: bool) -> list[Backend]:
-    priorities = {backend: backend.priority(form) for backend in _installed()}
+    priorities = {backend: backend.priority(form) for backend in (*NATIVE, *map(GeneralSolver, DIALECTS))}
     ranked = sorted(priorities, key=priorities.__getitem__, reverse=True)
     return [backend for backend in ranked if priorities[backend] > Priority.NEVER and not backend.obstacle(form, raw)]
 

@@ -105,6 +105,12 @@ def smallest(values: Vector, count: int) -> Indices:
     return np.arange(len(values)) if count >= len(values) else np.argpartition(values, count)[:count]
 
 
+def ranges(starts: Indices, lengths: Indices) -> Indices:
+    """Each start with the indices that follow it, one range after another."""
+    ends = lengths.cumsum()
+    return np.arange(ends[-1]) + (starts + lengths - ends).repeat(lengths)
+
+
 def tiles(length: int, size: int) -> Iterator[slice]:
     return (slice(start, min(start + size, length)) for start in range(0, length, size))
 
@@ -117,6 +123,11 @@ def even_tiles(length: int, most: int) -> list[slice]:
 def unsigned(indices: Vector) -> Vector:
     """They spare a compiled loop its test for negative ones."""
     return indices.view(f"u{indices.itemsize}")
+
+
+def narrowed(indices: Vector) -> Vector:
+    """In the smallest type that holds them, for storing."""
+    return indices.astype(np.min_scalar_type(indices.max(initial=0)))
 
 
 def read_only(array: Vector) -> Vector:

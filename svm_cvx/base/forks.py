@@ -23,11 +23,11 @@ def _before() -> None:
 
 
 def _wait_for_imports() -> None:
-    """A solve imports the modules that need Numba on first use. Importing one again waits until it is whole."""
+    """CVXPY and the modules that need Numba are imported on first use. Importing one again waits until it is whole."""
     # Not `sys.modules`, which lists a module only some time after its lock is taken.
     locks = getattr(sys.modules["importlib._bootstrap"], "_module_locks", {})
     awaited: set[str] = set()
-    while names := {name for name in locks.copy() if name.startswith(_PREFIX)} - awaited:
+    while names := {name for name in locks.copy() if name.startswith((_PREFIX, "cvxpy"))} - awaited:
         for name in names:
             importlib.import_module(name)
         awaited |= names

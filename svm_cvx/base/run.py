@@ -1,6 +1,7 @@
 """One solve in progress: its goal, its clock, and the record of what has run."""
 
 import math
+import threading
 import time
 from collections.abc import Mapping
 from copy import copy
@@ -36,6 +37,7 @@ class Run:
         self.steps: list[Step] = []
         self.iterations: dict[str, int] = {}  # by method
         self.reserved = 0.0  # seconds to leave for the last check
+        self.stop: threading.Event | None = None  # by which another thread can end it
         self._lap = time.perf_counter()
         self._deadline = self._lap + (math.inf if time_limit is None else time_limit)
         self._bar = None
@@ -51,7 +53,7 @@ class Run:
 
     @property
     def expired(self) -> bool:
-        return self.seconds_left <= 0
+        return self.seconds_left <= 0 or bool(self.stop and self.stop.is_set())
 
     def as_raw(self) -> Self:
         """The same clock and record, for a try without help."""

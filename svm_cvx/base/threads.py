@@ -16,6 +16,7 @@ from typing import TypeVar
 import numpy as np
 from threadpoolctl import ThreadpoolController
 
+from svm_cvx.base.arrays import Indices, Vector
 from svm_cvx.base.forks import guard_forks
 from svm_cvx.base.process import SharedChange, Undo
 
@@ -23,6 +24,8 @@ Item = TypeVar("Item")
 Result = TypeVar("Result")
 
 _THREAD_VARIABLES = ("OMP_NUM_THREADS", "VECLIB_MAXIMUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS")
+WORTH_A_THREAD = 1_500_000  # nanoseconds: several times what it takes to hand a task over
+_SHARES_A_CORE = 3  # since the costs are guesses
 
 
 class _Blas:
@@ -79,8 +82,11 @@ def _pool(cores: int, process: int) -> ThreadPoolExecutor:
     return ThreadPoolExecutor(cores, thread_name_prefix=__name__)
 
 
-def in_parallel(task: Callable[[Item], Result], items: Iterable[Item]) -> Iterator[Result]:
-    """`map`, in order. Only a few tasks run ahead, which bounds memory and lets Ctrl-C act at once."""
+def in_parallel(task: Callable[[Item], Result], items: Iterable[Item], most: int | None = None) -> Iterator[Result]:
+    """`map`, in order. Only a few tasks run ahead, which bounds memory and lets Ctrl-C act at once.
+
+    `most` is a limit on the threads.
+    """
     items = list(items)
     if len(items) == 1 or threading.current_thread().name.startswith(__name__):
         yield from map(task, items)
@@ -88,7 +94,10 @@ def in_parallel(task: Callable[[Item], Result], items: Iterable[Item]) -> Iterat
     # Each task holds the limit itself: a generator that an error leaves unfinished would never lift it.
     with serial_blas() as cores:
         guarded = serial_blas()(np.errstate(**np.geterr())(task))
-    pool = _pool(cores, os.getpid())
+    if cores == 1:
+        yield from map(guarded, items)
+        return
+    pool = _pool(min(cores, most or cores), os.getpid())
     pending: deque[Future[Result]] = deque()
     for item in items:
         pending.append(pool.submit(guarded, item))
@@ -96,3 +105,20 @@ def in_parallel(task: Callable[[Item], Result], items: Iterable[Item]) -> Iterat
             yield pending.popleft().result()
     while pending:
         yield pending.popleft().result()
+
+
+def side_by_side(task: Callable[[Item], object], items: list[Item], most: int) -> None:
+    """Run tasks that can use the cores themselves: each on one core if there are enough tasks, and else in turn."""
+    with serial_blas() as cores:
+        deque(in_parallel(task, items, most) if min(len(items), most) >= cores / 2 + 1 else map(task, items), maxlen=0)
+
+
+def over_shares(task: Callable[[Indices], object], items: Indices, costs: Vector) -> None:
+    """Run a task that releases the GIL on shares of the items. A cost is about a nanosecond's work."""
+    if len(items) < 2 or (total := costs.sum()) < WORTH_A_THREAD:
+        task(items)
+        return
+    with serial_blas() as cores:
+        count = int(min(_SHARES_A_CORE * cores, len(items), 1 + total // WORTH_A_THREAD))
+        order = items[np.argsort(-costs)]
+        deque(in_parallel(task, [order[k::count].copy() for k in range(count)]), maxlen=0)

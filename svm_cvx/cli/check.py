@@ -14,6 +14,7 @@ from svm_cvx.cli.inputs import any_model, read_data
 from svm_cvx.cli.outcome import Outcome, without_infinities
 from svm_cvx.formulations.soft_margin import primal_of
 from svm_cvx.prediction.model import MARGIN, Model, Training
+from svm_cvx.prediction.pairs import by_pair
 from svm_cvx.prediction.predictors import Classifier, Predictor
 
 _CLEAR_SLACK = 0.01  # ten times svm-train's default tolerance, which is all that a row below its bound may have
@@ -23,7 +24,7 @@ _SAME_ALPHA = 1e-6  # relative; older versions of LIBSVM save α with fewer digi
 def check(arguments: Namespace) -> Outcome:
     model = any_model(arguments.model)
     training = model.training or Training(math.nan, 1.0, True, True)
-    if not isinstance(model.predictors[0], Classifier) or training.builder != MARGIN or training.parameters:
+    if not isinstance(model.predictor, Classifier) or training.builder != MARGIN or training.parameters:
         raise UnsupportedError(
             "check judges classifiers with a hard or a soft margin and the penalty ½‖w‖², and this model is another. "
             "Use check_kkt in Python."
@@ -60,7 +61,7 @@ def check(arguments: Namespace) -> Outcome:
 
 
 def _by_pair(model: Model, X: Matrix, y: Vector) -> Iterator[tuple[Predictor, Matrix, Vector]]:
-    for classifier in model.predictors:
+    for classifier in by_pair(model.predictor):
         rows = slice(None) if len(model.classes) == 2 else np.isin(y, classifier.classes)
         yield classifier, X[rows], np.ravel(y[rows])
 

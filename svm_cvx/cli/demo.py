@@ -2,14 +2,14 @@
 
 from argparse import Namespace
 
-from sklearn.datasets import load_breast_cancer
-from sklearn.preprocessing import scale
-
 import svm_cvx as sc
 from svm_cvx.cli.outcome import Outcome, record_of
 
 
 def demo(arguments: Namespace) -> Outcome:
+    from sklearn.datasets import load_breast_cancer  # slow to load, for the other commands
+    from sklearn.preprocessing import scale
+
     X, y = load_breast_cancer(return_X_y=True)
     general = [name for name in ("osqp", "ecos", "clarabel") if name in sc.available_backends()]
     primal, unscaled = sc.soft_margin_primal(scale(X), y), sc.soft_margin_dual(X, y)

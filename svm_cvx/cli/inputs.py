@@ -8,7 +8,6 @@ from typing import Any
 
 import numpy as np
 from scipy import sparse
-from sklearn.preprocessing import StandardScaler
 
 from svm_cvx.base.arrays import dense_if_cheaper
 from svm_cvx.base.errors import InputError, UnsupportedError
@@ -17,7 +16,6 @@ from svm_cvx.formulations.base import Formulation
 from svm_cvx.formulations.soft_margin import primal_of
 from svm_cvx.io import datasets, load_model, read_libsvm_model
 from svm_cvx.io.files import ZIP, reading, start_of, warn_ignored
-from svm_cvx.io.models import scaling_of
 from svm_cvx.kernels import named
 from svm_cvx.prediction.model import Layout, Model, Scaling
 
@@ -54,6 +52,10 @@ def read_problem(arguments: Namespace) -> tuple[Formulation, Scaling | None, Lay
         raise UnsupportedError("An .npy file is read in chunks, which rules out kernels and --standardise. Use .npz.")
     scaling, X = None, dense_if_cheaper(X) if sparse.issparse(X) else X
     if arguments.standardise:
+        from sklearn.preprocessing import StandardScaler  # slow to load
+
+        from svm_cvx.io.estimators import scaling_of
+
         validation.require_finite(rows := validation.matrix(X))
         scaling = scaling_of(StandardScaler(with_mean=not sparse.issparse(X)).fit(rows))
         X = scaling.apply(rows) if validation.column_names(X) is None else (X - scaling.mean) / scaling.scale

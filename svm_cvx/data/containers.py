@@ -9,7 +9,7 @@ from svm_cvx.base.errors import InputError
 
 def _offers(X: Any, *attributes: str) -> bool:
     """Asked of the type, since a DataFrame also has an attribute for each of its columns."""
-    return all(hasattr(type(X), attribute) for attribute in attributes)
+    return type(X) is not np.ndarray and all(hasattr(type(X), attribute) for attribute in attributes)
 
 
 def is_dask(X: Any) -> bool:

@@ -6,24 +6,30 @@ from typing import Self
 import numpy as np
 from scipy import sparse
 
-from svm_cvx.base.arrays import Indices, Matrix, Vector
+from svm_cvx.base.arrays import Indices, Matrix, Vector, tiles
 from svm_cvx.data.own_rows import OwnRows
 
 _MIXER = np.uint64(0x9E3779B97F4A7C15)
+_AT_ONCE = 2**15  # entries, so that the temporary arrays stay in the cache
 
 
 def fingerprints(X: Matrix) -> Vector:
     """A 64-bit hash of each row. Rows that only a kernel function can read all count as different."""
     if isinstance(X, OwnRows):
         return np.arange(X.shape[0], dtype=np.uint64)
-    keys = np.random.default_rng(0).integers(2**63, size=X.shape[1], dtype=np.uint64) * 2 + 1
-    values = X.data if sparse.issparse(X) else X
-    bits = np.add(values, 0.0, dtype=np.float64).view(np.uint64)  # the sum turns −0 into 0
-    bits = (bits ^ (bits >> 32)) * _MIXER
-    bits ^= bits >> 29
+    keys = _mixed(np.arange(1.0, X.shape[1] + 1)) | 1
     if sparse.issparse(X):
-        return sparse.csr_array((bits, X.indices, X.indptr), shape=X.shape) @ keys
-    return bits @ keys
+        return sparse.csr_array((_mixed(X.data), X.indices, X.indptr), shape=X.shape) @ keys
+    spans = tiles(max(len(X), 1), 1 + _AT_ONCE // X.shape[1])
+    return np.concatenate([_mixed(X[span]) @ keys for span in spans])
+
+
+def _mixed(values: Vector) -> Vector:
+    bits = np.add(values, 0.0, dtype=np.float64).view(np.uint64)  # the sum turns −0 into 0
+    bits ^= bits >> 32
+    bits *= _MIXER
+    bits ^= bits >> 29
+    return bits
 
 
 @dataclass(frozen=True, eq=False)
@@ -37,8 +43,11 @@ class EqualRows:
     @classmethod
     def of(cls, X: Matrix, *columns: Vector) -> Self:
         """Those that are equal in X, and in these further columns."""
-        rows, beside = np.arange(X.shape[0]), np.column_stack([*columns] or [np.zeros(X.shape[0])])
-        keys, groups = np.unique(fingerprints(X) + _MIXER * fingerprints(beside), return_inverse=True)
+        rows, keys = np.arange(X.shape[0]), fingerprints(X)
+        if np.diff(np.sort(keys)).all():
+            return cls.all_different(len(rows))
+        beside = np.column_stack([*columns] or [np.zeros(X.shape[0])])
+        keys, groups = np.unique(keys + _MIXER * fingerprints(beside), return_inverse=True)
         leaders = np.empty(len(keys), np.intp)
         leaders[groups] = rows
         repeats = np.flatnonzero(leaders[groups] != rows)

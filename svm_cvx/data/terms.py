@@ -1,6 +1,7 @@
 """What each row contributes to a problem, beside its features."""
 
 from dataclasses import dataclass
+from functools import lru_cache
 from typing import Self
 
 import numpy as np
@@ -21,6 +22,7 @@ class Terms:
     shapes: Vector | None = None  # terms × 2, under a loss that differs from term to term: see `Mixed`
 
     @classmethod
+    @lru_cache
     def uniform(cls, rows: int) -> Self:
         return cls(np.broadcast_to(np.int8(1), rows), np.broadcast_to(1.0, rows), np.broadcast_to(1.0, rows))
 

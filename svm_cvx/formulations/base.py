@@ -1,5 +1,7 @@
 """What all formulations share: the public `Formulation`, and `check_kkt`."""
 
+from __future__ import annotations
+
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
@@ -7,11 +9,11 @@ from functools import cached_property
 from types import MappingProxyType
 from typing import Any, ClassVar, Self
 
-import cvxpy as cp
 import numpy as np
 
 from svm_cvx.backends.protocol import Side, Task, Textbook
 from svm_cvx.backends.registry import Choice, chosen, plan
+from svm_cvx.base import lazy_cvxpy as cp
 from svm_cvx.base.arrays import Matrix, Vector, read_only
 from svm_cvx.base.console import legible
 from svm_cvx.base.errors import InputError, UnsupportedError
@@ -61,7 +63,7 @@ class Formulation(ABC):
     side: Side = "primal"
     added_constraints: Constraints | None = None
     # The one whose parameters this has fixed. Neither `replace` nor a pickle carries it over.
-    _original: "Formulation | None" = field(default=None, init=False)
+    _original: Formulation | None = field(default=None, init=False)
 
     # What each formulation states.
 
@@ -69,6 +71,7 @@ class Formulation(ABC):
     builder: ClassVar[str] = MARGIN  # its name in a saved model
     parameter_names: ClassVar[tuple[str, ...]]  # a path varies the first
     solution_type: ClassVar[type[Solution]] = Solution
+    is_textbook: ClassVar[bool] = True  # if not, it is the user's own model
 
     @abstractmethod
     def _primal(self, t: Symbols) -> Declaration: ...
@@ -210,11 +213,11 @@ class Formulation(ABC):
     def constraints(self) -> Mapping[str, cp.Constraint]:
         return MappingProxyType(self._declaration.constraints)
 
-    def primal(self) -> "Formulation":
+    def primal(self) -> Formulation:
         """The primal side of the same problem."""
         return replace(self, side="primal")
 
-    def dual(self) -> "Formulation":
+    def dual(self) -> Formulation:
         """The dual side of the same problem."""
         if self.user_constraints.shapes:
             raise UnsupportedError(
@@ -223,7 +226,7 @@ class Formulation(ABC):
             )
         return replace(self, side="dual")
 
-    def subject_to(self, f: Callable[[Mapping[str, cp.Variable]], Any]) -> "Formulation":
+    def subject_to(self, f: Callable[[Mapping[str, cp.Variable]], Any]) -> Formulation:
         """This linear primal with more constraints: `f(variables)` returns convex ones on "w" and "b".
 
         If X was a DataFrame, `variables[name]` is the weight of the column of that name. CVXPY parameters
@@ -278,7 +281,7 @@ class Formulation(ABC):
 
     # What the package asks of it.
 
-    def fixed(self) -> "Formulation":
+    def fixed(self) -> Formulation:
         """With its CVXPY parameters at their present values."""
         if not self.user_constraints.written:
             return self
@@ -287,8 +290,11 @@ class Formulation(ABC):
         return fixed
 
     def require_textbook(self, what: str) -> None:
-        """Raise, if this is the user's own model."""
-        return
+        if not self.is_textbook:
+            raise UnsupportedError(
+                f"{what} needs a builder's formulation, with affine constraints on w at most, and this is your own "
+                "model. To vary it, use a cvxpy.Parameter and solve again."
+            )
 
     def searched(self, task: Task, backend: Choice) -> Solution:
         return self.solution_type(self, pipeline.solve(task, plan(task.form, chosen(backend), task.run)))

@@ -8,8 +8,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
-import cvxpy as cp
-
+from svm_cvx.base import lazy_cvxpy as cp
 from svm_cvx.base.errors import InputError
 from svm_cvx.base.roundoff import roundoff
 from svm_cvx.data import validation

@@ -6,8 +6,7 @@ About a share τ of the rows end below f. Cᵢ is C times the weight sᵢ.
 from dataclasses import dataclass
 from typing import Any
 
-import cvxpy as cp
-
+from svm_cvx.base import lazy_cvxpy as cp
 from svm_cvx.data import validation
 from svm_cvx.formulations.base import Formulation
 from svm_cvx.formulations.regression import CONDITIONS, Regression

@@ -3,8 +3,7 @@
 import math
 from typing import Any
 
-import cvxpy as cp
-
+from svm_cvx.base import lazy_cvxpy as cp
 from svm_cvx.data import validation
 from svm_cvx.formulations.base import Formulation
 from svm_cvx.formulations.classification import Classification

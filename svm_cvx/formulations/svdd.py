@@ -11,9 +11,9 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
-import cvxpy as cp
 import numpy as np
 
+from svm_cvx.base import lazy_cvxpy as cp
 from svm_cvx.base.arrays import Vector, read_only, squared_norms, terms_per_row
 from svm_cvx.base.extended import Extended, matrix_times
 from svm_cvx.base.roundoff import roundoff

@@ -4,11 +4,12 @@
 Smola, Williamson and Bartlett, "New support vector algorithms", 2000). Cᵢ is C times the weight sᵢ, and S is Σsᵢ.
 """
 
+from __future__ import annotations
+
 from dataclasses import dataclass
 from typing import Any
 
-import cvxpy as cp
-
+from svm_cvx.base import lazy_cvxpy as cp
 from svm_cvx.data import validation
 from svm_cvx.formulations.base import Formulation
 from svm_cvx.formulations.parameters import checked_exponent, checked_penalty

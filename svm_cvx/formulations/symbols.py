@@ -1,9 +1,10 @@
 """The data, under the names that the textbook gives them."""
 
+from __future__ import annotations
+
 from dataclasses import dataclass
 
-import cvxpy as cp
-
+from svm_cvx.base import lazy_cvxpy as cp
 from svm_cvx.base.arrays import Matrix, Vector
 from svm_cvx.standard.cones import Cones
 from svm_cvx.standard.constraints import Constraints

@@ -3,12 +3,14 @@
 The multipliers have CVXPY's signs: the Lagrangian is the objective, negated for a maximum, plus each times its `expr`.
 """
 
+from __future__ import annotations
+
 from collections.abc import Mapping
 from typing import Any
 
-import cvxpy as cp
 import numpy as np
 
+from svm_cvx.base import lazy_cvxpy as cp
 from svm_cvx.base.arrays import Matrix, Vector
 from svm_cvx.base.roundoff import roundoff
 from svm_cvx.data.terms import by_row

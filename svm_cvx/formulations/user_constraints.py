@@ -1,14 +1,16 @@
 """The user's constraints, read from CVXPY into numbers."""
 
+from __future__ import annotations
+
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from types import MappingProxyType
 from typing import Any
 
-import cvxpy as cp
 import numpy as np
 from scipy import sparse
 
+from svm_cvx.base import lazy_cvxpy as cp
 from svm_cvx.base.errors import InputError
 from svm_cvx.base.limits import require_memory
 from svm_cvx.standard.constraints import Constraints, excess_of

@@ -5,8 +5,6 @@ from collections import Counter
 from collections.abc import Sequence
 from typing import Any
 
-import pandas as pd
-
 from svm_cvx.base.errors import InputError
 from svm_cvx.io.cells import Sheet
 from svm_cvx.io.files import warn_ignored
@@ -14,6 +12,8 @@ from svm_cvx.prediction.model import Layout, Model
 
 
 def for_training(sheet: Sheet, label: str | int | None, drop: Sequence[str | int]) -> tuple[Any, Any, Layout]:
+    import pandas as pd  # slow to load, for prediction
+
     names = _names(sheet)
     dropped = {_find(sheet, column) for column in drop}
     spacers = {k for k, cells in enumerate(sheet.columns) if not (names[k] or any(cells))}

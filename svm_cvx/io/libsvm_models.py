@@ -14,16 +14,16 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
-from svm_cvx.base.arrays import Matrix, Vector, stack_rows
+from svm_cvx.base.arrays import Matrix, Vector
 from svm_cvx.base.errors import InputError, UnsupportedError
 from svm_cvx.data import validation
-from svm_cvx.data.duplicates import EqualRows
 from svm_cvx.io.files import PathLike, read_lines, reading
 from svm_cvx.io.libsvm_text import PER_ENTRY, first_index, parse_libsvm, rebased
 from svm_cvx.io.models import model_of
 from svm_cvx.io.saving import replacing
 from svm_cvx.kernels.named import RBF, Kernel, Polynomial
-from svm_cvx.prediction.model import Layout, Model, Training, pairs
+from svm_cvx.prediction.model import Layout, Model, Training
+from svm_cvx.prediction.pairs import joined, pairs
 from svm_cvx.prediction.predictors import Ball, Classifier, Detector, Predictor, Regressor
 
 _WORD, _WHOLE, _REAL = r"\w+", r"[+-]?[0-9]+", r"[+-]?(?:[0-9]+\.?[0-9]*|\.[0-9]+)(?:[eE][+-]?[0-9]+)?"
@@ -55,7 +55,7 @@ _TYPES: dict[str, type[Predictor]] = {
 def write_libsvm_model(model: Any, path: PathLike) -> None:
     """Write a model that svm-predict reads. A linear one is written as one vector, w, for each pair."""
     model = model_of(model)
-    first = model.predictors[0]
+    first = model.predictor
     if isinstance(first, Ball):
         raise UnsupportedError("LIBSVM has no ball, except with the RBF kernel, as a one-class model. Use save_model.")
     kernel_lines, is_nu = _kernel_lines(first.kernel), model.training and model.training.builder.startswith("nu_")
@@ -64,7 +64,7 @@ def write_libsvm_model(model: Any, path: PathLike) -> None:
     else:
         svm_type = "one_class" if isinstance(first, Detector) else "nu_svr" if is_nu else "epsilon_svr"
         vectors, weights = _expansion(first := _unscaled(first, model))
-        coefficients, rhos, class_lines = weights[:, None], [-first.b], []
+        coefficients, rhos, class_lines = weights.toarray(), [-first.b], []
     lines = [
         f"svm_type {svm_type}",
         *kernel_lines,
@@ -89,25 +89,28 @@ def _by_class(model: Model) -> tuple[Matrix, Vector, list[float], list[str]]:
         raise UnsupportedError(f"LIBSVM's labels are whole numbers, and these are {labels.tolist()}. Use save_model.")
     # With the classes listed last first, each pair keeps its sign. LIBSVM's own order stays, as it settles ties.
     order = np.arange(count)[::-1] if model.tie_ranks is None else np.argsort(model.tie_ranks)
-    by_pair = {}
-    for (first, second), classifier in zip(pairs(count), model.predictors, strict=True):
-        by_pair[second, first] = c = _unscaled(classifier, model)
-        by_pair[first, second] = replace(c, weights=-c.weights, b=-c.b)
-    listed = [by_pair[order[i], order[j]] for i, j in pairs(count)]
-    vectors, owners, coefficients = _support_table(listed, count)
+    (firsts, seconds), classifier = np.argsort(order)[np.array(pairs(count))], _unscaled(model.predictor, model)
+    i, j, signs = np.minimum(firsts, seconds), np.maximum(firsts, seconds), np.sign(firsts - seconds)
+    vectors, weights = _expansion(classifier)
+    (rows, columns), values = weights.coords, weights.data * signs[weights.col]
+    owners, others = (np.where(values > 0, a[columns], b[columns]) for a, b in ((i, j), (j - 1, i)))
+    # A vector is listed under each class that it supports.
+    (owners, rows), places = np.unique([owners, rows], axis=1, return_inverse=True)
+    coefficients = np.zeros((len(rows), count - 1))
+    coefficients[places.ravel(), others] = values
     lines = [
         "label " + " ".join(str(int(label)) for label in labels[order]),
         "nr_sv " + " ".join(map(str, np.bincount(owners, minlength=count))),
     ]
-    rows = np.argsort(owners, kind="stable")
-    return vectors[rows], coefficients[rows], [-c.b for c in listed], lines
+    return vectors[rows], coefficients, list((-signs * classifier.b)[np.lexsort((j, i))]), lines
 
 
-def _expansion(predictor: Predictor) -> tuple[Matrix, Vector]:
-    """Vectors and their coefficients."""
+def _expansion(predictor: Predictor) -> tuple[Matrix, Matrix]:
+    """Vectors, and their coefficients in each of the predictor's functions."""
+    weights = predictor.weights.reshape(predictor.weights.shape[0], np.size(predictor.b))
     if predictor.centres is None:
-        return sparse.csr_array(predictor.weights[None]), np.ones(1)
-    return sparse.csr_array(predictor.centres), predictor.weights
+        return sparse.csr_array(weights.T), sparse.eye_array(weights.shape[1], format="coo")
+    return sparse.csr_array(predictor.centres), sparse.coo_array(weights)
 
 
 def _kernel_lines(kernel: Kernel) -> list[str]:
@@ -125,34 +128,8 @@ def _unscaled(predictor: Predictor, model: Model) -> Predictor:
         return predictor
     if predictor.centres is not None:
         raise UnsupportedError("LIBSVM's format cannot hold a scaler in front of a kernel. Use save_model.")
-    w = predictor.weights / model.scaling.scale
-    return replace(predictor, weights=w, b=predictor.b - float(w @ model.scaling.mean))
-
-
-def _support_table(listed: list[Predictor], count: int) -> tuple[Matrix, Vector, Vector]:
-    """The distinct support vectors, each one's class, and its coefficients."""
-    parts, owners, columns, values = [], [], [], []
-    for (i, j), c in zip(pairs(count), listed, strict=True):
-        centres, weights = _expansion(c)
-        parts.append(centres)
-        owners.append(np.where(weights > 0, i, j))
-        columns.append(np.where(weights > 0, j - 1, i))
-        values.append(weights)
-    vectors, classes = stack_rows(parts), np.concatenate(owners)
-    # Pairs share their support vectors. Within a pair, equal rows stay apart, so that α keeps to its box.
-    repeats = np.concatenate([_repeat_numbers(part) for part in parts])
-    keys = np.column_stack([EqualRows.of(vectors).groups, classes, repeats])
-    _, leaders, groups = np.unique(keys, axis=0, return_index=True, return_inverse=True)
-    coefficients = np.zeros((len(leaders), count - 1))
-    coefficients[groups.ravel(), np.concatenate(columns)] = np.concatenate(values)  # a column in NumPy 2.0.0
-    return vectors[leaders], classes[leaders], coefficients
-
-
-def _repeat_numbers(X: Matrix) -> Vector:
-    groups = EqualRows.of(X).groups
-    order, numbers = np.argsort(groups, kind="stable"), np.empty(len(groups), np.intp)
-    numbers[order] = np.arange(len(groups)) - np.searchsorted(groups[order], groups[order])
-    return numbers
+    w = (predictor.weights.T / model.scaling.scale).T
+    return replace(predictor, weights=w, b=predictor.b - model.scaling.mean @ w)
 
 
 def read_libsvm_model(path: PathLike) -> Model:
@@ -172,9 +149,7 @@ def read_libsvm_model(path: PathLike) -> Model:
             model = _classifiers(header, kernel, coefficients, rhos, X)
         else:  # the ranks give a score of 0 to the outside, as LIBSVM does
             labels = np.array([-1, 1]) if kind is Detector else None
-            model = Model(
-                labels, (_predictor(kind, labels, kernel, coefficients[:, 0], -rhos[0], X),), tie_ranks=(1, 0)
-            )
+            model = Model(labels, _predictor(kind, labels, kernel, coefficients[:, 0], -rhos[0], X), tie_ranks=(1, 0))
         return replace(model, layout=Layout(index_base=base))
 
 
@@ -183,7 +158,7 @@ def _classifiers(header: dict[str, list[str]], kernel: Kernel, coefficients: Vec
     if len(set(labels)) != len(labels) or sizes.sum() != len(coefficients):
         raise ValueError("its labels repeat, or nr_sv does not add up to total_sv")
     owners, by_labels = np.repeat(np.arange(len(labels)), sizes), {}
-    for (i, j), rho in zip(pairs(len(labels)), rhos, strict=True):
+    for i, j, rho in zip(*pairs(len(labels)), rhos, strict=True):
         weights = coefficients[:, j - 1] * (owners == i) + coefficients[:, i] * (owners == j)
         sign, pair = 1 if labels[i] > labels[j] else -1, np.sort(labels[[i, j]])
         by_labels[tuple(pair)] = _predictor(Classifier, pair, kernel, sign * weights, -sign * rho, X)
@@ -192,7 +167,7 @@ def _classifiers(header: dict[str, list[str]], kernel: Kernel, coefficients: Vec
     largest = tuple(float(np.abs(coefficients[owners == k]).max(initial=0)) for k in np.argsort(labels))
     return Model(
         np.sort(labels),
-        tuple(by_labels[pair] for pair in sorted(by_labels)),
+        joined(np.sort(labels), [by_labels[pair] for pair in sorted(by_labels)]),
         training=Training(max(largest), 1.0, True, True) if knows_C else None,
         tie_ranks=tuple(np.argsort(labels).tolist()),
         largest_alphas=largest if knows_C else None,

@@ -6,7 +6,6 @@ from typing import Any
 
 import numpy as np
 from scipy import sparse
-from sklearn.datasets import load_svmlight_file
 
 from svm_cvx.base.arrays import Vector
 from svm_cvx.base.errors import InputError
@@ -45,6 +44,8 @@ def parse_libsvm(lines: list[str], first_line: int = 1) -> tuple[Any, Vector]:
 
 
 def _parse(lines: list[str]) -> Any:
+    from sklearn.datasets import load_svmlight_file  # slow to load, for the other formats
+
     text = io.BytesIO()
     text.writelines(line.encode() for line in lines)
     text.seek(0)

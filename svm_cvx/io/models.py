@@ -1,21 +1,16 @@
 """The package's own model files: an .npz archive of a record's arrays, with its header in JSON."""
 
 import json
-from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-from sklearn.pipeline import Pipeline
-from sklearn.preprocessing import StandardScaler
 
 from svm_cvx.base.errors import InputError, UnsupportedError
-from svm_cvx.data import validation
-from svm_cvx.estimator import SVC, fitted_model
 from svm_cvx.io.archives import read_npz
 from svm_cvx.io.files import PathLike, reading
 from svm_cvx.io.saving import replacing
-from svm_cvx.prediction.model import Model, Scaling, Training
+from svm_cvx.prediction.model import Model, Training
 from svm_cvx.prediction.records import FUNCTION, from_record, to_record
 from svm_cvx.solution import Solution, predictor_of, scorer_of
 
@@ -27,14 +22,9 @@ def model_of(trained: Any) -> Model:
         return trained
     if isinstance(trained, Solution):
         return _model_of_solution(trained)
-    if isinstance(trained, SVC) and trained.__sklearn_is_fitted__():
-        return fitted_model(trained)
-    if isinstance(trained, Pipeline) and len(trained) == 1:
-        return model_of(trained[0])
-    if isinstance(trained, Pipeline) and len(trained) == 2 and type(scaler := trained[0]) is StandardScaler:
-        model = model_of(trained[1])
-        return replace(model, feature_names=validation.fitted_names(scaler), scaling=scaling_of(scaler))
-    raise InputError(_why_no_model(trained))
+    from svm_cvx.io.estimators import model_of_estimator  # loads scikit-learn
+
+    return model_of_estimator(trained)
 
 
 def _model_of_solution(solution: Solution) -> Model:
@@ -43,31 +33,7 @@ def _model_of_solution(solution: Solution) -> Model:
     is_plain &= bool((problem.sample_weight == 1).all())
     others = {name: value for name, value in problem.parameters.items() if name not in ("C", "p")}
     training = Training(problem.C, problem.p, problem.fit_intercept, is_plain, problem.builder, others)
-    return Model(problem.classes, (predictor_of(solution),), (solution.report,), problem.sample.feature_names, training)
-
-
-def _why_no_model(given: Any) -> str:
-    name, package = type(given).__name__, type(given).__module__.partition(".")[0]
-    if isinstance(given, Pipeline):
-        steps = ", ".join(type(step).__name__ for _, step in given.steps)
-        return f"A Pipeline of {steps} cannot be saved: a model holds one StandardScaler at most. Pickle it instead."
-    if hasattr(given, "best_estimator_"):
-        return f"A {name} cannot be saved. Give its best_estimator_."
-    if package == "svm_cvx" and hasattr(given, "fit"):
-        return f"This {name} is not fitted. Call fit first."
-    if package == "svm_cvx" and hasattr(given, "solve"):
-        return f"A {name} is a problem, and no model. Give the result of its solve()."
-    if package == "sklearn":
-        return f"This is scikit-learn's {name}, which has no certificate. Fit svm_cvx.estimator.SVC in its place."
-    return (
-        f"A {name} cannot be saved. Give a Solution or a fitted svm_cvx.estimator.SVC, "
-        "alone or in a Pipeline behind a StandardScaler."
-    )
-
-
-def scaling_of(scaler: StandardScaler) -> Scaling:
-    ones = np.ones(scaler.n_features_in_)
-    return Scaling(scaler.mean_ if scaler.with_mean else 0 * ones, scaler.scale_ if scaler.with_std else ones)
+    return Model(problem.classes, predictor_of(solution), (solution.report,), problem.sample.feature_names, training)
 
 
 def save_model(model: Any, path: PathLike) -> None:

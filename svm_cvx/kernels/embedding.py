@@ -28,6 +28,7 @@ from svm_cvx.data.own_rows import copy_for_user
 from svm_cvx.data.validation import real_array
 
 TILE = 512  # 2 MB of float64: enough for quick matrix products, and little enough to stay in the cache
+_ONE_TILE = TILE**2 // 4  # values: so few are not worth dividing
 _FEW_TERMS = 16  # up to here the usual allowance for a sum covers repeated terms too
 _PROBES = 8  # rows whose repeats stand for those of all
 _ALIKE = 1e-7  # values this near to each other are rounded alike in a long sum
@@ -51,8 +52,16 @@ class Embedding(ABC):
     @abstractmethod
     def tiler(self, centres: Self) -> Tiler: ...
 
+    def write(self, centres: Self, out: Vector) -> None:
+        """K(self, centres) as one tile, into a contiguous array."""
+        out[:] = self.tiler(centres)(slice(None))
+
     def in_float32(self) -> Self:
         """The same rows in single precision, where that is quicker and good to about 1e-6."""
+        return self
+
+    def compiled(self) -> Self:
+        """The same rows, for a caller that loads Numba in any case."""
         return self
 
     @property
@@ -77,31 +86,39 @@ class Embedding(ABC):
             pass
         return matrix
 
-    def sums(self, centres: Self, coefficients: Vector) -> Vector:
-        """K(self, centres) @ coefficients."""
-        return self._reduce(centres, 1, lambda tile, span: tile @ coefficients[span].astype(tile.dtype))[0]
+    def sums(self, centres: Self, coefficients: Matrix) -> Vector:
+        """K(self, centres) @ coefficients, which are a vector, or a matrix that may be sparse."""
+        coefficients = coefficients.astype(self.dtype, copy=False)
+        if 0 < len(self) * len(centres) <= _ONE_TILE:
+            return (self.tiler(centres)(slice(None)) @ coefficients).astype(np.float64, copy=False)
+        return self._reduce(centres, coefficients.shape[1:], lambda tile, span: (tile @ coefficients[span]).T).T
 
     def sums_with_errors(self, centres: Self, coefficients: Vector) -> tuple[Vector, Vector]:
         """`sums`, and how far round-off can have moved each."""
         magnitudes = np.abs(coefficients)
         sums, sizes = self._reduce(
-            centres, 2, lambda tile, span: (tile @ coefficients[span], self._abs(tile) @ magnitudes[span])
+            centres, (2,), lambda tile, span: (tile @ coefficients[span], self._abs(tile) @ magnitudes[span])
         )
         summing = roundoff(min(len(centres), TILE) + len(centres) // TILE)
-        return sums, summing * sizes + self.entry_errors(centres, magnitudes, sizes)
+        relative, absolute = self.value_errors()
+        return sums, (summing + relative) * sizes + absolute * (centres.error_norms @ magnitudes)
 
     def _abs(self, tile: Vector) -> Vector:
         return np.abs(tile)
 
-    def entry_errors(self, centres: Self, magnitudes: Vector, sizes: Vector) -> Vector:
-        """The part of each sum's error that is in the kernel values. Users' own values count as exact."""
-        return np.zeros(len(self))
+    def value_errors(self) -> tuple[Vector, Vector]:
+        """rᵢ and aᵢ: round-off moves Kᵢⱼ by up to rᵢ|Kᵢⱼ| + aᵢ·error_normsⱼ. Users' own values count as exact."""
+        return np.zeros(len(self)), np.zeros(len(self))
 
-    def _reduce(self, centres: Self, count: int, reducer: Callable[[Vector, slice], Any]) -> Vector:
-        totals = np.zeros((count, len(self)))
+    @cached_property
+    def error_norms(self) -> Vector:
+        return np.ones(len(self))
+
+    def _reduce(self, centres: Self, shape: tuple[int, ...], reducer: Callable[[Vector, slice], Any]) -> Vector:
+        totals = np.zeros((*shape, len(self)))
         for sums in self._over_tiles(centres, lambda parts: [(r, reducer(tile, c)) for r, c, tile in parts]):
             for rows, values in sums:
-                totals[:, rows] += values
+                totals[..., rows] += values
         return totals
 
     def _over_tiles(self, centres: Self, task: Callable[[Iterator[Part]], Result]) -> Iterator[Result]:
@@ -129,9 +146,9 @@ def product_roundoff(X: Matrix, terms: int) -> float:
     if terms <= _FEW_TERMS:
         return roundoff(terms)
     probes = X[:: 1 + X.shape[0] // _PROBES]
-    rows = np.split(probes.data, probes.indptr[1:-1]) if sparse.issparse(probes) else probes
-    sizes = (np.sort(np.abs(row[row != 0])) for row in rows)
-    return roundoff(terms, max((int((np.diff(row) <= _ALIKE * row[1:]).sum()) for row in sizes), default=0))
+    sizes = np.sort(np.abs(dense(probes[:, np.unique(probes.indices)]) if sparse.issparse(probes) else probes))
+    is_repeat = (sizes[:, 1:] - sizes[:, :-1] <= _ALIKE * sizes[:, 1:]) & (sizes[:, :-1] > 0)
+    return roundoff(terms, int(is_repeat.sum(axis=1).max(initial=0)))
 
 
 def inner_products(centres: Matrix) -> Callable[[Matrix], Vector]:
@@ -180,12 +197,14 @@ class PolynomialRows(_StoredRows):
             power *= base
         return power
 
-    def entry_errors(self, centres: Self, magnitudes: Vector, sizes: Vector) -> Vector:
-        # An inner product's error follows the rows' norms, however small the product is.
-        norms, centre_norms = (np.sqrt(self._raise(squared_norms(X), abs(self.coef0))) for X in (self.X, centres.X))
-        return (
-            self.degree * (product_roundoff(self.X, terms_per_row(self.X)) - EPS) * norms * (centre_norms @ magnitudes)
-        )
+    def value_errors(self) -> tuple[Vector, Vector]:
+        share = self.degree * (product_roundoff(self.X, terms_per_row(self.X)) - EPS)
+        return np.zeros(len(self)), share * self.error_norms
+
+    @cached_property
+    def error_norms(self) -> Vector:
+        """An inner product's error follows the rows' norms, however small the product is."""
+        return np.sqrt(self._raise(squared_norms(self.X), abs(self.coef0)))
 
 
 @dataclass(frozen=True, eq=False)

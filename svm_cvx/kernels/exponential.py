@@ -18,36 +18,41 @@ _SINGLE_TERMS = tuple(np.float32(1 / math.factorial(n)) for n in range(6, -1, -1
 _compiled = compiler(fastmath={"contract", "nnan", "nsz"})
 
 
-def exp_in_place(exponents: Vector) -> Vector:
-    """eˣ for x up to about 0. It stays above the subnormal range, where arithmetic is very slow."""
-    exponents = np.ascontiguousarray(exponents)
-    (_single if exponents.dtype == np.float32 else _double)(exponents.reshape(-1))
-    return exponents
+def gaussian_in_place(products: Vector, radii: Vector, centre_radii: Vector) -> Vector:
+    """eˣ, for x = productᵢⱼ − radiusᵢ − centre radiusⱼ up to about 0. It stays above the slow subnormal range."""
+    products = np.ascontiguousarray(products)
+    exponentiate = _single if products.dtype == np.float32 else _double
+    exponentiate(products, np.ascontiguousarray(radii), np.ascontiguousarray(centre_radii))
+    return products
 
 
 @_compiled
-def _double(values: Vector) -> None:
-    for i in range(len(values)):
-        x = max(values[i], -600.0)
-        k = np.rint(x * _LOG2_E)
-        r = x - k * _LN2_HEAD - k * _LN2_TAIL
-        series = 0.0
-        for term in _DOUBLE_TERMS:
-            series = series * r + term
-        # Adding 2⁵² leaves the biased exponent in the low bits.
-        bits = np.float64(k + (2.0**52 + 1023)).view(np.int64)
-        values[i] = series * np.int64(bits << 52).view(np.float64)
+def _double(products: Vector, radii: Vector, centre_radii: Vector) -> None:
+    for i in range(len(radii)):
+        values, radius = products[i], radii[i]
+        for j in range(len(values)):
+            x = max(values[j] - radius - centre_radii[j], -600.0)
+            k = np.rint(x * _LOG2_E)
+            r = x - k * _LN2_HEAD - k * _LN2_TAIL
+            series = 0.0
+            for term in _DOUBLE_TERMS:
+                series = series * r + term
+            # Adding 2⁵² leaves the biased exponent in the low bits.
+            bits = np.float64(k + (2.0**52 + 1023)).view(np.int64)
+            values[j] = series * np.int64(bits << 52).view(np.float64)
 
 
 @_compiled
-def _single(values: Vector) -> None:
+def _single(products: Vector, radii: Vector, centre_radii: Vector) -> None:
     single = np.float32
-    for i in range(len(values)):
-        x = max(values[i], single(-50))
-        k = np.rint(x * single(_LOG2_E))
-        r = x - k * single(_LN2_HEAD) - k * single(_LN2_TAIL)
-        series = single(0)
-        for term in _SINGLE_TERMS:
-            series = series * r + term
-        bits = single(k + single(2**23 + 127)).view(np.int32)
-        values[i] = series * np.int32(bits << 23).view(np.float32)
+    for i in range(len(radii)):
+        values, radius = products[i], radii[i]
+        for j in range(len(values)):
+            x = max(values[j] - radius - centre_radii[j], single(-50))
+            k = np.rint(x * single(_LOG2_E))
+            r = x - k * single(_LN2_HEAD) - k * single(_LN2_TAIL)
+            series = single(0)
+            for term in _SINGLE_TERMS:
+                series = series * r + term
+            bits = single(k + single(2**23 + 127)).view(np.int32)
+            values[j] = series * np.int32(bits << 23).view(np.float32)

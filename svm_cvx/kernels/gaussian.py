@@ -9,26 +9,18 @@ import numpy as np
 from scipy import sparse
 from scipy.spatial.distance import cdist
 
-from svm_cvx.base.arrays import (
-    Indices,
-    Matrix,
-    Vector,
-    append_columns,
-    dense,
-    squared_norms,
-    terms_per_row,
-    tiles,
-)
+from svm_cvx.base.arrays import Indices, Matrix, Vector, dense, squared_norms, terms_per_row, tiles
 from svm_cvx.data.rows import far_origin, shifted
 from svm_cvx.kernels.embedding import Embedding, Tiler, inner_products, product_roundoff
 
 # The product's exponent is off by eps·γ‖x − origin‖². Rows beyond this reach use differences.
 _REACH = 256.0
-_FEW_ROWS = 400  # differences are quick enough for all rows of a sample this small
+_SHORT_REACH = 8.0  # where differences are quick enough for all rows:
+_FEW_ROWS = 400  # in a sample this small,
 _FEW_FEATURES = 100  # and no wider than this
 _FLOAT32_REACH = 8  # up to this mean of γ‖x − origin‖², single precision leaves six digits
 _COMPILED_FROM = 2000  # rows; below this NumPy's exponential costs less than loading Numba
-_NEGLIGIBLE = -80.0  # an exponent surely below this needs no more digits; `entry_errors` allows for the whole value
+_NEGLIGIBLE = -80.0  # an exponent surely below this needs no more digits; `value_errors` allows for the whole value
 _PAIR_ENTRIES = 2**17  # differences are taken this many at a time, to stay in the cache
 _EXPONENT_DOUBT = 100  # times the usual round-off of a far row's exponent: "surely" must hold for any row
 _PAIR_COST = 4  # of a pair by itself, over that of one in a whole block
@@ -36,16 +28,16 @@ _PAIR_COST = 4  # of a pair by itself, over that of one in a whole block
 
 @dataclass(frozen=True, eq=False)
 class GaussianRows(Embedding):
-    """Each row is lifted to (√(2γ)·x, −γ‖x‖², 1), so that one product gives the exponent −γ‖x − x′‖²."""
+    """The exponent −γ‖x − x′‖² is the inner product of the scaled rows, less their radii."""
 
     X: Matrix
     rows: Indices
-    lifted: Matrix
+    scaled: Matrix  # √(2γ)·(x − origin)
     radii: Vector  # γ‖x − origin‖²
     gamma: float
     origin: Vector
     reach: float
-    compiled: bool
+    is_compiled: bool
 
     @classmethod
     def of(cls, X: Matrix, gamma: float, origin: Vector | None = None) -> Self:
@@ -53,16 +45,15 @@ class GaussianRows(Embedding):
         if origin is None:
             origin = _typical_row(X)
         scaled = shifted(X, origin) * np.sqrt(2 * gamma)
-        radii = squared_norms(scaled) / 2
-        lifted = append_columns(scaled, np.column_stack([-radii, np.ones(m)]))
-        reach = -1.0 if m <= _FEW_ROWS and X.shape[1] <= _FEW_FEATURES and not sparse.issparse(X) else _REACH
-        return cls(X, np.arange(m), lifted, radii, gamma, origin, reach, m >= _COMPILED_FROM)
+        is_small = m <= _FEW_ROWS and X.shape[1] <= _FEW_FEATURES and not sparse.issparse(X)
+        reach = _SHORT_REACH if is_small else _REACH
+        return cls(X, np.arange(m), scaled, squared_norms(scaled) / 2, gamma, origin, reach, m >= _COMPILED_FROM)
 
     def __len__(self) -> int:
         return len(self.rows)
 
     def take(self, indices: Indices | slice) -> Self:
-        return replace(self, rows=self.rows[indices], lifted=self.lifted[indices], radii=self.radii[indices])
+        return replace(self, rows=self.rows[indices], scaled=self.scaled[indices], radii=self.radii[indices])
 
     def alike(self, X: Matrix) -> Self:
         return self.of(
@@ -75,79 +66,82 @@ class GaussianRows(Embedding):
         return sparse.csr_array(X) if sparse.issparse(self.X) else dense(X)
 
     def in_float32(self) -> Self:
-        return replace(self, lifted=self.lifted.astype(np.float32)) if self.radii.mean() < _FLOAT32_REACH else self
+        if not self.radii.mean() < _FLOAT32_REACH:
+            return self
+        return replace(self, scaled=self.scaled.astype(np.float32), radii=self.radii.astype(np.float32))
+
+    def compiled(self) -> Self:
+        return replace(self, is_compiled=True)
 
     @property
     def dtype(self) -> Any:
-        return self.lifted.dtype
+        return self.scaled.dtype
 
     @cached_property
     def diagonal(self) -> Vector:
         return np.ones(len(self))
 
     def tiler(self, centres: Self) -> Tiler:
-        products = inner_products(_with_last_columns_swapped(centres.lifted))
-        exponentiate = self._exponential()
-        any_far = self._any_far
+        return lambda rows: self._values(centres._products(self.scaled[rows]), rows, centres)
 
-        def tile(rows: slice) -> Vector:
-            exponents = products(self.lifted[rows])
-            if any_far:
-                self._redo_far_rows(exponents, rows, centres)
-            return exponentiate(exponents)
-
-        return tile
+    def write(self, centres: Self, out: Vector) -> None:
+        if sparse.issparse(self.X):
+            super().write(centres, out)
+        else:
+            self._values(np.matmul(self.scaled, centres.scaled.T, out=out), slice(None), centres)
 
     @cached_property
-    def _any_far(self) -> bool:
-        return bool((self.radii > self.reach).any())
+    def _products(self) -> Callable[[Matrix], Vector]:
+        return inner_products(self.scaled)
 
-    def _exponential(self) -> Callable[[Vector], Vector]:
-        if not self.compiled:
-            return np.exp
-        from svm_cvx.kernels.exponential import exp_in_place
-
-        return exp_in_place
-
-    def _redo_far_rows(self, exponents: Vector, rows: slice, centres: Self) -> None:
+    def _values(self, products: Vector, rows: slice, centres: Self) -> Vector:
+        """From the products, in their place."""
         radii = self.radii[rows]
-        far = np.flatnonzero(radii > self.reach)
-        if len(far) == 0:
-            return
-        originals = self.rows[rows][far]
-        if self.reach < 0 or not self._redo_pairs(exponents, far, originals, radii, centres):
-            exponents[far] = -self.gamma * cdist(self.X[originals], centres.X[centres.rows], "sqeuclidean")
+        [far] = (radii > self.reach).nonzero()
+        exponents = self._of_far_rows(products[far], self.rows[rows][far], radii[far], centres) if len(far) else None
+        values = self._exponential(products, radii, centres.radii)
+        if exponents is not None:
+            values[far] = self._exponential(exponents, np.zeros_like(radii[far]), np.zeros_like(centres.radii))
+        return values
 
-    def _redo_pairs(self, exponents: Vector, far: Indices, originals: Indices, radii: Vector, centres: Self) -> bool:
-        """Only the pairs whose value is not negligible. Returns False, having done none, if they are too many."""
-        terms = max(terms_per_row(self.X), 1)
-        doubt = _EXPONENT_DOUBT * np.finfo(exponents.dtype).eps * np.sqrt(terms) * radii[far, None]
-        matters = ~(exponents[far] < _NEGLIGIBLE - doubt)  # NaN too
-        if not sparse.issparse(self.X) and matters.mean() > 1 / _PAIR_COST:
-            return False
+    def _exponential(self, products: Vector, radii: Vector, centre_radii: Vector) -> Vector:
+        if self.is_compiled:
+            from svm_cvx.kernels.exponential import gaussian_in_place
+
+            return gaussian_in_place(products, radii, centre_radii)
+        with np.errstate(over="ignore", invalid="ignore"):  # in far rows, which are done again
+            products -= radii[:, None]
+            products -= centre_radii
+            return np.exp(products, out=products)
+
+    def _of_far_rows(self, products: Vector, originals: Indices, radii: Vector, centres: Self) -> Vector:
+        """Their exponents, by differences. If most values are negligible, only the others are done again."""
+        terms, is_sparse = max(terms_per_row(self.X), 1), sparse.issparse(self.X)
+        exponents = products - radii[:, None] - centres.radii
+        doubt = _EXPONENT_DOUBT * np.finfo(exponents.dtype).eps * np.sqrt(terms) * radii[:, None]
+        matters = ~(exponents < _NEGLIGIBLE - doubt)  # NaN too
+        if not is_sparse and _PAIR_COST * np.count_nonzero(matters) > matters.size:
+            exponents[:] = -self.gamma * cdist(self.X[originals], centres.X[centres.rows], "sqeuclidean")
+            return exponents
         i, j = np.nonzero(matters)
-        for pairs in tiles(len(i), 4096 if sparse.issparse(self.X) else 1 + _PAIR_ENTRIES // terms):
+        for pairs in tiles(len(i), 4096 if is_sparse else 1 + _PAIR_ENTRIES // terms):
             differences = self.X[originals[i[pairs]]] - centres.X[centres.rows[j[pairs]]]
-            exponents[far[i[pairs]], j[pairs]] = -self.gamma * squared_norms(differences)
-        return True
+            exponents[i[pairs], j[pairs]] = -self.gamma * squared_norms(differences)
+        return exponents
 
     def _abs(self, tile: Vector) -> Vector:
         return tile
 
-    def entry_errors(self, centres: Self, magnitudes: Vector, sizes: Vector) -> Vector:
+    def value_errors(self) -> tuple[Vector, Vector]:
         cancelled = np.where(self.radii > self.reach, 0.0, self.radii)
-        neglected = np.exp(_NEGLIGIBLE) * magnitudes.sum()
-        return product_roundoff(self.lifted, terms_per_row(self.X)) * (1 + 2 * cancelled) * sizes + neglected
-
-
-def _with_last_columns_swapped(lifted: Matrix) -> Matrix:
-    n = lifted.shape[1] - 2
-    if sparse.issparse(lifted):
-        return lifted[:, np.r_[:n, n + 1, n]]
-    return np.hstack([lifted[:, :n], lifted[:, : n - 1 : -1]])
+        relative = product_roundoff(self.scaled, terms_per_row(self.X)) * (1 + 2 * cancelled)
+        return relative, np.full(len(self), np.exp(_NEGLIGIBLE))
 
 
 def _typical_row(X: Matrix) -> Vector:
     if X.shape[0] == 0:
         return np.zeros(X.shape[1])
-    return far_origin(X) if sparse.issparse(X) else np.median(X[:: 1 + len(X) // 100], axis=0)
+    if sparse.issparse(X):
+        return far_origin(X)
+    probes = np.sort(X[:: 1 + len(X) // 100], axis=0)
+    return (probes[len(probes) // 2] + probes[(len(probes) - 1) // 2]) / 2  # `median` takes several times as long

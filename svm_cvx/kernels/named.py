@@ -81,10 +81,12 @@ def from_parameters(name: Any, gamma: Any, degree: Any, coef0: Any, X: Any, weig
 
 def _variance(X: Matrix, weights: Vector | None) -> float:
     """Of all entries together."""
-    mean = np.average(X.mean(axis=1), weights=weights)
+    weights = np.ones(X.shape[0]) if weights is None else weights
+    count = weights.sum() * X.shape[1]
+    mean = (weights * X.sum(axis=1)).sum() / count
     if sparse.issparse(X):
-        return float(np.average(squared_norms(X), weights=weights) / X.shape[1] - mean**2)
-    return float(np.average(squared_norms(X - mean), weights=weights) / X.shape[1])
+        return float((weights * squared_norms(X)).sum() / count - mean**2)
+    return float((weights * squared_norms(X - mean)).sum() / count)
 
 
 def is_function(kernel: Any) -> bool:

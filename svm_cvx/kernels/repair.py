@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any, Self
 
 import numpy as np
@@ -39,8 +40,12 @@ class RepairedRows(Embedding):
 
         return tile
 
-    def entry_errors(self, centres: Self, magnitudes: Vector, sizes: Vector) -> Vector:
-        return self.given.entry_errors(centres.given, magnitudes, sizes)
+    def value_errors(self) -> tuple[Vector, Vector]:
+        return self.given.value_errors()
+
+    @cached_property
+    def error_norms(self) -> Vector:
+        return self.given.error_norms
 
     def map_jobs(self, task: Callable[[slice], Any], jobs: Iterable[slice]) -> Iterator[Any]:
         return self.given.map_jobs(task, jobs)

@@ -4,23 +4,25 @@
 
 with v = Σαᵢyᵢxᵢ − Aᵀμ and the deficits dᵢ = rᵢ − ε − yᵢf(xᵢ). Summing these cancels nothing, unlike subtracting D
 from P. Each is taken at the worst that round-off allows.
+
+Every sum over terms goes through `Parts`, so the same lines judge one problem, or all of a stack at once.
 """
 
 import math
 from collections import defaultdict
-from copy import deepcopy
 from dataclasses import dataclass, replace
 from typing import Self
 
 import numpy as np
 
 from svm_cvx.base.arrays import Indices, Vector, tiles
+from svm_cvx.base.parts import Each
 from svm_cvx.base.roundoff import EPS, roundoff
 from svm_cvx.kkt.domain import repaired, scaled_down
 from svm_cvx.kkt.feasibility import ROWS_AT_ONCE, Multipliers, made_feasible, violations
 from svm_cvx.kkt.measure import Measurements, has_few_terms, measure, measure_precisely
 from svm_cvx.kkt.report import REQUIREMENTS, Condition, KKTReport
-from svm_cvx.kkt.residuals import Tally, condition, share, square
+from svm_cvx.kkt.residuals import Residual, Tally, share, square
 from svm_cvx.kkt.stationarity import PenaltyTerms, is_roundoff, penalty_terms, stands_for_zero
 from svm_cvx.kkt.wording import requirements
 from svm_cvx.standard.form import StandardForm
@@ -99,6 +101,18 @@ def examine_found(form: StandardForm, answer: Answer, tol: float, hurry: bool = 
     return zero if zero.report.ok else verdict
 
 
+def examine_stack(form: StandardForm, answer: Answer, tol: float) -> list[KKTReport | None]:
+    """The report on each problem of a stack. None where round-off leaves a doubt, for `examine` to settle."""
+    if not answer.is_finite:
+        return [None] * form.sample.parts.count
+    with np.errstate(all="ignore"):
+        multipliers = made_feasible(form, answer)
+        examination = Examination(form, answer, multipliers, measure(form, answer, multipliers), tol)
+        gap = examination.gap()
+        doubts = form.sample.parts.listed(gap.objective_error - tol * gap.scale)
+        return [report if doubt <= 0 else None for report, doubt in zip(examination.reports(gap), doubts, strict=True)]
+
+
 def quick_gap(form: StandardForm, iterate: Iterate, tol: float) -> float:
     """Of a solver's point, for the record."""
     return examine(form, iterate.answer(form), tol, hurry=True).report.gap
@@ -123,6 +137,20 @@ def _is_in_doubt(verdict: Verdict) -> bool:
     return verdict.objective_error > report.tol * verdict.scale and has_few_terms(verdict.answer)
 
 
+@dataclass(frozen=True, eq=False)
+class Gap:
+    """The sums of an examination, in the standard form's units."""
+
+    relative: Each
+    allowance: Each  # its part that is for round-off
+    primal: Each
+    dual: Each
+    penalty: PenaltyTerms
+    scale: Each
+    objective_error: Each
+    vanishes: bool
+
+
 @dataclass(eq=False)
 class Examination:
     """The terms of the gap and the conditions' residuals, from the measurements.
@@ -141,21 +169,30 @@ class Examination:
     as_given: bool = False
 
     def __post_init__(self) -> None:
-        self.tallies = defaultdict(Tally, dual_feasibility=deepcopy(self.multipliers.outside_box))
-        self.slack_cost = self.conjugate = self.allowance = 0.0
+        self.parts = self.form.sample.parts
+        self.tallies = defaultdict(lambda: Tally(self.parts), dual_feasibility=replace(self.multipliers.outside_box))
+        self.slack_cost: Each = 0.0
+        self.conjugate: Each = 0.0
+        self.allowance: Each = 0.0
         # The whole sample's margins are needed only where there is no slack.
         is_stretched = not (self.form.loss.allows_slack or self.as_given)
         self.stretch = self._stretch() if is_stretched else 1.0
 
     def verdict(self) -> Verdict:
-        form, answer, seen, multipliers = self.form, self.answer, self.seen, self.multipliers
+        """Of a form that is one problem."""
+        [report] = self.reports(gap := self.gap())
+        sizes = float(gap.scale), float(gap.objective_error)
+        return Verdict(self.answer, report, self.seen, *sizes, report.roundoff, gap.vanishes)
+
+    def gap(self) -> Gap:
+        form, answer, seen, multipliers, parts = self.form, self.answer, self.seen, self.multipliers, self.parts
         add_rows = self._add_rows_with_slack if form.loss.allows_slack else self._add_rows_without_slack
         gain = cost_error = 0.0
         for span in tiles(len(form.sample), ROWS_AT_ONCE):
             alpha = multipliers.coefficients[span] * form.signs[span]
             add_rows(span, alpha)
-            gain += float((alpha * form.targets[span]).sum())
-            cost_error += float(alpha @ seen.errors[span])
+            gain += parts.sum(alpha * form.targets[span], span)
+            cost_error += parts.dot(alpha, seen.errors[span], span)
         penalty = penalty_terms(form, answer, seen, self.stretch)
         offsets_cost = form.offsets.cost(answer.b, answer.epsilon)
         primal = penalty.value + offsets_cost + self.slack_cost
@@ -172,12 +209,20 @@ class Examination:
         allowance += _TERM_ROUNDOFF * form.loss.condition_number * share(magnitude, scale)
         if self.stretch == math.inf:  # if every margin is positive, round-off alone hides that it separates
             allowance = math.inf if seen.margins.min() > 0 else _TERM_ROUNDOFF
-        gap, factor = share(terms, least) + allowance, form.notation.factor
-        objectives = factor * primal, factor * float(dual)
-        report = KKTReport(gap, allowance, self.tol, *objectives, self._conditions(penalty, scale))
-        return Verdict(answer, report, seen, scale, objective_error, allowance, vanishes)
+        return Gap(share(terms, least) + allowance, allowance, primal, dual, penalty, scale, objective_error, vanishes)
 
-    def _scale(self, primal: float, penalty: PenaltyTerms, terms: float, error: float) -> tuple[float, float, bool]:
+    def reports(self, gap: Gap) -> list[KKTReport]:
+        """One for each problem."""
+        factor, words = self.form.notation.factor, requirements(self.form, self.beta is not None)
+        residuals, names = self._residuals(gap, words), [name for name in REQUIREMENTS if name in words]
+        conditions = zip(*(self._conditions(name, residuals[name], words[name]) for name in names), strict=True)
+        numbers = map(self.parts.listed, (gap.relative, gap.allowance, factor * gap.primal, factor * gap.dual))
+        return [
+            KKTReport(relative, allowance, self.tol, primal, dual, dict(zip(names, found, strict=True)))
+            for relative, allowance, primal, dual, found in zip(*numbers, conditions, strict=True)
+        ]
+
+    def _scale(self, primal: Each, penalty: PenaltyTerms, terms: Each, error: Each) -> tuple[Each, Each, bool]:
         """What the gap is a share of; the least that this can be; and whether P and D vanish."""
         form = self.form
         if form.penalty.is_tilted:  # P can pass through 0 as a sum of parts that do not
@@ -185,7 +230,7 @@ class Examination:
             scale = max(abs(primal), form.penalty.norms(self.answer.w))
             return scale, max(scale - error, 0.0), False
         if not form.offsets.is_priced:
-            return primal, max(primal - penalty.error, self.slack_cost), False
+            return primal, np.maximum(primal - penalty.error, self.slack_cost), False
         if not form.has_tube and is_roundoff(form, self.seen, abs(primal) + terms + self.allowance):
             return square(self.seen.reach) / 2, square(self.seen.reach) / 2, True
         # Without targets the optimal P is −Ω(w). Constraints can raise it through 0, but not Ω(w) with it.
@@ -215,13 +260,13 @@ class Examination:
             slack = self.xi[span] if self.as_given else np.maximum(slack, self.xi[span])
         if self.beta is not None:
             self._add_beta(loss, alpha, self.beta[span], rows)
-        self.slack_cost += float(loss.value(np.maximum(slack, 0)).sum())
+        self.slack_cost += self.parts.sum(loss.value(np.maximum(slack, 0)), span)
         if self.xi is None and self.beta is None:  # most rows lie clearly on their proper side, and add nothing
             live = np.flatnonzero(~loss.settled(alpha, deficit, error))
             loss, rows = loss.take(live), rows[live]
             alpha, deficit, slack, error = alpha[live], deficit[live], slack[live], error[live]
         conjugate = loss.conjugate(np.maximum(alpha, 0))
-        self.conjugate += float(conjugate.sum())
+        self.conjugate += self.parts.sum(conjugate, rows)
         self.tallies["margin_slackness"].add(np.abs(alpha * (slack - deficit)), rows)
         if loss.has_box:  # there loss(ξ) + φ(α) − αξ is βξ
             beta = self.beta[span] if self.as_given and self.beta is not None else loss.beta(alpha)
@@ -230,7 +275,7 @@ class Examination:
             self.tallies["slack_stationarity"].add(loss.value(np.maximum(slack, 0)) + conjugate - alpha * slack, rows)
         # A row's share is convex in its margin, so its worst case lies at one end of the error.
         here, low, high = (loss.value(np.maximum(deficit + e, 0)) - alpha * e for e in (0.0, -error, error))
-        self.allowance += float(np.maximum(np.maximum(low, high) - here, 0).sum())
+        self.allowance += self.parts.sum(np.maximum(np.maximum(low, high) - here, 0), rows)
 
     def _add_beta(self, loss: Loss, alpha: Vector, beta: Vector, rows: Indices) -> None:
         unit = np.where(loss.costs > 0, loss.costs, np.abs(self.answer.alpha).max() or 1.0)
@@ -257,20 +302,25 @@ class Examination:
         """The conditions whose residuals, row by row, are terms of the gap."""
         return [*self.form.loss.gap_conditions, *["constraint_slackness"] * bool(len(self.form.constraints))]
 
-    def _conditions(self, penalty: PenaltyTerms, scale: float) -> dict[str, Condition]:
-        form, tol, words = self.form, self.tol, requirements(self.form, self.beta is not None)
+    def _residuals(self, gap: Gap, words: dict[str, str]) -> dict[str, Residual]:
+        tol, scale, penalty, multipliers = self.tol, gap.scale, gap.penalty, self.multipliers
         found = {name: self.tallies[name].by_total(scale, tol) for name in self._terms_of_rows()}
-        found["stationarity"] = condition(max(share(penalty.residual, scale), penalty.excess), 1.0, tol)
-        for name, miss in self.multipliers.misses.items():
-            found[name] = condition(max(miss, share(self.tallies[name].total, scale)), 1.0, tol)
+        found["stationarity"] = Residual(np.maximum(share(penalty.residual, scale), penalty.excess))
+        for name, miss in multipliers.misses.items():
+            found[name] = Residual(np.maximum(miss, share(self.tallies[name].total, scale)))
         found |= {name: self.tallies[name].by_largest(tol) for name in words if name not in found}
-        if self.multipliers.wrong_sign > found["dual_feasibility"].residual:
-            found["dual_feasibility"] = condition(self.multipliers.wrong_sign, 1.0, tol)
-        if not form.offsets.has_b and self.answer.b != 0:
-            found["primal_feasibility"] = Condition(math.inf, False)
-        return {name: self._for_user(name, found[name], words[name]) for name in REQUIREMENTS if name in words}
+        if len(self.form.constraints) and multipliers.wrong_sign > found["dual_feasibility"].size:
+            found["dual_feasibility"] = Residual(multipliers.wrong_sign)
+        if not self.form.offsets.has_b:
+            given = found["primal_feasibility"]
+            found["primal_feasibility"] = replace(given, size=np.where(self.answer.b != 0, math.inf, given.size))
+        return found
 
-    def _for_user(self, name: str, found: Condition, words: str) -> Condition:
-        """In the problem's words, and naming rows where the tallies have terms."""
-        times = 1 if name.startswith("constraint") else self.form.sample.multiplicity
-        return replace(found, requires=words, worst_rows=tuple(dict.fromkeys(k // times for k in found.worst_rows)))
+    def _conditions(self, name: str, residual: Residual, words: str) -> list[Condition]:
+        """For each problem, in its words, and naming rows where the tallies have terms."""
+        sizes, times = self.parts.listed(residual.size), 1 if "constraint" in name else self.form.sample.multiplicity
+        by_size = {size: Condition(size, size <= self.tol, (), words) for size in set(sizes)}  # most are 0
+        conditions = [by_size[size] for size in sizes]
+        for k, terms in residual.blamed.items():
+            conditions[k] = replace(conditions[k], worst_rows=tuple(dict.fromkeys(term // times for term in terms)))
+        return conditions

@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from svm_cvx.base.arrays import Vector, tiles
+from svm_cvx.base.parts import Each
 from svm_cvx.base.roundoff import EPS
 from svm_cvx.data.terms import by_term
 from svm_cvx.kkt.residuals import Tally, share, shares
@@ -23,9 +24,9 @@ class Multipliers:
 
     coefficients: Vector  # αᵢyᵢ
     mu: Vector
-    total: float  # Σαᵢ
+    total: Each  # Σαᵢ
     outside_box: Tally
-    misses: dict[str, float]  # of the equalities "balance" and "mass", as a share of Σαᵢ
+    misses: dict[str, Each]  # of the equalities "balance" and "mass", as a share of Σαᵢ
     wrong_sign: float  # of μ, as a share of the largest multiplier
     unspent: float  # of the mass, where α may leave some
 
@@ -35,25 +36,26 @@ class Multipliers:
 
 def made_feasible(form: StandardForm, answer: Answer) -> Multipliers:
     """α clipped to its box and brought to its sums, and μ ≥ 0. Only then is D a bound."""
-    alpha, offsets = _netted(form, answer.alpha), form.offsets
-    largest = float(max(alpha.max(), -alpha.min(), _mass_of_mu(form, answer) / len(alpha)))
-    coefficients, outside_box = np.empty(len(alpha)), Tally()
-    masses, balances = [], []
+    alpha, offsets, parts = _netted(form, answer.alpha), form.offsets, form.sample.parts
+    coefficients, outside_box = np.empty(len(alpha)), Tally(parts)
+    masses, balances, largest = [], [], None
     for span in tiles(len(alpha), ROWS_AT_ONCE):
         upper = form.loss_of(span).upper
         clipped = np.minimum(np.maximum(alpha[span], 0), upper)
         if len(rows := np.flatnonzero(clipped != alpha[span])):
             # A row's own box is its unit, unless that is empty or far wider than any α.
-            units = np.where(upper[rows] > 0, np.minimum(upper[rows], largest), largest)
+            if largest is None:
+                largest = np.maximum(parts.largest(np.abs(alpha)), _mass_of_mu(form, answer) / len(alpha))
+            units = np.minimum(np.where(upper[rows] > 0, upper[rows], np.inf), parts.spread(largest, span.start + rows))
             outside_box.add(np.abs(clipped - alpha[span])[rows] / units, span.start + rows)
         coefficients[span] = clipped * form.signs[span]
-        masses.append(clipped.sum())
-        balances.append(coefficients[span].sum())
-    total, balance = float(np.sum(masses)), float(np.sum(balances))
+        masses.append(parts.sum(clipped, span))
+        balances.append(parts.sum(coefficients[span], span))
+    total, balance = np.sum([masses, balances], axis=1)
     misses = _misses(form, answer, total, balance)
     unspent = 0.0
     if not offsets.is_priced or form.has_tube:
-        scale_down_heavier(coefficients, form.signs, total, balance * offsets.has_b, _BALANCED)
+        scale_down_heavier(coefficients, form.signs, total, balance * offsets.has_b, _BALANCED, parts)
         if offsets.mass:
             unspent = offsets.mass - float(np.abs(coefficients).sum())
             coefficients *= offsets.mass / (offsets.mass - unspent) if unspent < -_BALANCED * total else 1.0
@@ -78,10 +80,11 @@ def unrepaired(form: StandardForm, answer: Answer) -> Multipliers:
     return replace(made_feasible(form, answer), coefficients=coefficients, mu=answer.mu, misses=misses)
 
 
-def _misses(form: StandardForm, answer: Answer, total: float, balance: float) -> dict[str, float]:
+def _misses(form: StandardForm, answer: Answer, total: Each, balance: Each) -> dict[str, Each]:
     offsets = form.offsets
-    unit = (not form.has_tube and float(np.abs(offsets.prices).sum())) or max(total, _mass_of_mu(form, answer))
-    mass = max(total, offsets.mass or 0.0) if form.has_tube else total
+    is_priced = offsets.is_priced and not form.has_tube
+    unit = np.abs(offsets.prices).sum() if is_priced else np.maximum(total, _mass_of_mu(form, answer))
+    mass = np.maximum(total, offsets.mass or 0.0) if form.has_tube else total
     sums = {"balance": (balance, offsets.balance), "mass": (mass, offsets.mass)}
     return {name: share(abs(found - price), unit) for name, (found, price) in sums.items() if price is not None}
 

@@ -9,6 +9,7 @@ import numpy as np
 
 from svm_cvx.base.arrays import Indices, Vector, terms_per_row
 from svm_cvx.base.extended import Extended, matrix_times
+from svm_cvx.base.parts import Each
 from svm_cvx.base.roundoff import EPS, roundoff
 from svm_cvx.data.rows import Block, shifted
 from svm_cvx.data.terms import by_row
@@ -31,12 +32,12 @@ class Measurements:
 
     margins: Vector  # yᵢf(xᵢ)
     errors: Vector  # of the deficits
-    w_squared: float
-    w_error: float
-    v_squared: float
-    drift: float  # ‖w − v‖
-    drift_error: float
-    reach: float = 0.0  # ‖v‖ if nothing cancelled; 0 until that is measured
+    w_squared: Each
+    w_error: Each
+    v_squared: Each
+    drift: Each  # ‖w − v‖
+    drift_error: Each
+    reach: Each = 0.0  # ‖v‖ if nothing cancelled; 0 until that is measured
     v: Vector | None = None  # without a kernel
     v_errors: Vector | None = None
     domain_doubt: float = 0.0  # the share that α was scaled down by, for the round-off in v alone
@@ -91,29 +92,27 @@ def _errors_of_v(form: StandardForm, multipliers: Multipliers, magnitudes: Vecto
 
 
 def _with_kernel(form: StandardForm, answer: Answer, multipliers: Multipliers) -> Measurements:
-    embedding, equal, times = form.sample.single.embedding, form.sample.single.equal_rows, form.sample.multiplicity
+    sample, times = form.sample.single, form.sample.multiplicity
+    embedding, parts = sample.embedding, sample.parts
     given, feasible = by_row(answer.alpha * form.signs, times), by_row(multipliers.coefficients, times)
-    leaders, merged, sums = equal.leaders, equal.sum(given), np.empty((2, len(equal)))
-    used, support = merged != 0, embedding.take(leaders[merged != 0])
-    sums[:, used] = support.sums_with_errors(support, merged[used])
-    sums[:, ~used] = embedding.take(leaders[~used]).sums_with_errors(support, merged[used])
-    scores, errors = sums[:, equal.groups]
-    norms = np.sqrt(np.abs(embedding.diagonal))
-    reach = float(np.abs(given) @ norms)
-    w_squared, w_error = float(given @ scores), float(np.abs(given) @ errors)
-    if w_squared < -w_error - KERNEL_ROUNDOFF * square(reach):
-        raise indefinite(f"these α give ‖w‖² = {w_squared:.3g}")
+    scores, errors = sample.sums_with_errors(given)
+    norms, magnitudes = np.sqrt(np.abs(embedding.diagonal)), np.abs(given)
+    reach, w_squared, w_error = parts.dot(magnitudes, norms), parts.dot(given, scores), parts.dot(magnitudes, errors)
+    if np.any(w_squared < -w_error - KERNEL_ROUNDOFF * square(reach)):
+        raise indefinite(f"these α give ‖w‖² = {np.min(w_squared):.3g}")
     repair = given - feasible
-    drift = float(np.abs(repair) @ norms)
-    if drift > _REAL_REPAIR * reach:
+    drift = parts.dot(np.abs(repair), norms)
+    if np.any(drift > _REAL_REPAIR * reach):
         changed = np.flatnonzero(repair)
-        moved = embedding.take(changed)
-        shifts, sum_errors = moved.sums_with_errors(moved, repair[changed])
-        drift = math.sqrt(abs(repair[changed] @ shifts) + np.abs(repair[changed]) @ sum_errors)
-    v_squared = max(w_squared - 2 * float(repair @ scores) + square(drift), 0.0)
-    margins = form.signs * (scores + answer.b).repeat(times)
-    errors = (errors + EPS * (np.abs(scores) + abs(answer.b)) * used.any()).repeat(times)
-    return Measurements(margins, errors, max(w_squared, 0.0), w_error, v_squared, drift, _LAST_BITS * reach, reach)
+        moved, change = embedding.take(changed), repair[changed]
+        shifts, sum_errors = moved.sums_with_errors(moved, change)
+        drift = np.sqrt(abs(parts.dot(change, shifts, changed)) + parts.dot(np.abs(change), sum_errors, changed))
+    v_squared = np.maximum(w_squared - 2 * parts.dot(repair, scores) + square(drift), 0.0)
+    b, has_sum = parts.spread(answer.b), parts.spread(parts.largest(magnitudes) > 0)
+    margins = form.signs * (scores + b).repeat(times)
+    errors = (errors + EPS * (np.abs(scores) + abs(b)) * has_sum).repeat(times)
+    w_squared = np.maximum(w_squared, 0.0)
+    return Measurements(margins, errors, w_squared, w_error, v_squared, drift, _LAST_BITS * reach, reach)
 
 
 def measure_precisely(form: StandardForm, answer: Answer, multipliers: Multipliers, seen: Measurements) -> Measurements:

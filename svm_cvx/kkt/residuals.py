@@ -6,19 +6,21 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from svm_cvx.base.arrays import Indices, Vector, smallest
-from svm_cvx.kkt.report import Condition
+from svm_cvx.base.parts import Each, Parts
 
 _BLAMED = 5  # rows that a condition names
 _NOISE = 1e-12  # rows with a smaller residual are not worth naming
 
 
-def share(size: float, unit: float) -> float:
+def share(size: Each, unit: Each) -> Each:
     """size/unit, where 0/0 is 0 and what cannot be computed is inf."""
+    if isinstance(size, np.ndarray) or isinstance(unit, np.ndarray):
+        return np.fmin(shares(size, np.where(unit > 0, unit, 0.0)), np.inf)
     ratio = 0.0 if size == 0 else size / unit if unit > 0 else math.inf
     return math.inf if math.isnan(ratio) else float(ratio)
 
 
-def square(x: float) -> float:
+def square(x: Each) -> Each:
     """Unlike `**`, this overflows to inf and does not raise."""
     return x * x
 
@@ -27,30 +29,49 @@ def shares(sizes: Vector, units: Vector | float) -> Vector:
     return np.where(sizes == 0, 0.0, sizes / units)
 
 
-def condition(size: float, unit: float, tol: float, rows: tuple[int, ...] = ()) -> Condition:
-    return Condition(share(size, unit), share(size, unit) <= tol, rows)
+@dataclass(frozen=True)
+class Residual:
+    """Of one condition: its relative size, and by problem the terms most to blame, worst first."""
+
+    size: Each
+    blamed: dict[int, list[int]] = field(default_factory=dict)
 
 
 @dataclass
 class Tally:
     """The residuals of one condition, gathered tile by tile."""
 
-    total: float = 0.0
-    worst: list[tuple[float, int]] = field(default_factory=list)
+    parts: Parts
+    total: Each = 0.0
+    worst: tuple[tuple[Vector, Indices], ...] = ()  # residuals, and their terms
 
-    def add(self, residuals: Vector, rows: Indices) -> None:
+    def add(self, residuals: Vector, terms: Indices) -> None:
         """A negative residual counts as none."""
-        residuals = np.where(np.isnan(residuals), np.inf, np.maximum(residuals, 0))
-        self.total += float(residuals.sum())
-        self.worst += [(float(residuals[i]), int(rows[i])) for i in smallest(-residuals, _BLAMED)]
+        if not residuals.any():
+            return
+        residuals = np.fmin(np.maximum(residuals, 0), np.inf)
+        self.total = self.total + self.parts.sum(residuals, terms)
+        kept = smallest(-residuals, _BLAMED) if self.parts.count == 1 else slice(None)
+        self.worst += ((residuals[kept], terms[kept]),)
 
-    def by_total(self, unit: float, tol: float) -> Condition:
-        return condition(self.total, unit, tol, self._blamed(unit, tol))
+    def by_total(self, unit: Each, tol: float) -> Residual:
+        return Residual(share(self.total, unit), self._blamed(unit, tol))
 
-    def by_largest(self, tol: float) -> Condition:
-        return condition(max(self.worst, default=(0.0, 0))[0], 1.0, tol, self._blamed(1.0, tol))
+    def by_largest(self, tol: float) -> Residual:
+        largest: Each = 0.0
+        for residuals, terms in self.worst:
+            largest = np.maximum(largest, self.parts.largest(residuals, terms))
+        return Residual(largest, self._blamed(1.0, tol))
 
-    def _blamed(self, unit: float, tol: float) -> tuple[int, ...]:
-        ranked = sorted(self.worst, key=lambda entry: -entry[0])
-        rows = dict.fromkeys(row for residual, row in ranked if residual > min(_NOISE, tol / _BLAMED) * unit)
-        return tuple(rows)[:_BLAMED]
+    def _blamed(self, unit: Each, tol: float) -> dict[int, list[int]]:
+        found: list[tuple[float, int, int]] = []
+        least = min(_NOISE, tol / _BLAMED) * unit
+        for residuals, terms in self.worst:
+            if len(named := np.flatnonzero(residuals > self.parts.spread(least, terms))):
+                problems, places = self.parts.places(terms[named])
+                found += zip(residuals[named].tolist(), problems.tolist(), places.tolist(), strict=True)
+        blamed: dict[int, list[int]] = {}
+        for _, problem, place in sorted(found, key=lambda entry: -entry[0]):
+            if len(places_so_far := blamed.setdefault(problem, [])) < _BLAMED and place not in places_so_far:
+                places_so_far.append(place)
+        return blamed

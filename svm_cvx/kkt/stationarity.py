@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from svm_cvx.base.arrays import Vector
+from svm_cvx.base.parts import Each
 from svm_cvx.base.roundoff import roundoff
 from svm_cvx.kkt.domain import is_in_domain
 from svm_cvx.kkt.measure import Measurements
@@ -21,12 +22,12 @@ _CANCELLED_SQUARES = 1e-12
 
 @dataclass(frozen=True)
 class PenaltyTerms:
-    value: float  # Ω(w)
-    error: float  # of that
-    conjugate: float  # Ω*(v)
-    gap: float
-    allowance: float  # what round-off can add to the gap
-    residual: float  # the gap's term, for w as it is given
+    value: Each  # Ω(w)
+    error: Each  # of that
+    conjugate: Each  # Ω*(v)
+    gap: Each
+    allowance: Each  # what round-off can add to the gap
+    residual: Each  # the gap's term, for w as it is given
     excess: float = 0.0  # without l2, the share by which v leaves its domain
 
 
@@ -44,7 +45,7 @@ def _from_norms(seen: Measurements, stretch: float) -> PenaltyTerms:
         return PenaltyTerms(math.inf, math.inf, seen.v_squared / 2, math.inf, 0.0, residual)
     cross = seen.w_squared + square(seen.drift) - seen.v_squared  # 2·w·(w − v)
     squared = square(seen.drift) + (abs(square(extra) * seen.w_squared + extra * cross) if extra else 0.0)
-    allowance = seen.drift_error * (math.sqrt(squared) + seen.drift_error / 2) if squared < math.inf else 0.0
+    allowance = np.where(squared < math.inf, seen.drift_error * (np.sqrt(squared) + seen.drift_error / 2), 0.0)
     value, error = square(stretch) * seen.w_squared / 2, square(stretch) * seen.w_error / 2
     return PenaltyTerms(value, error, seen.v_squared / 2, squared / 2, allowance, residual)
 

@@ -1,25 +1,22 @@
-"""A trained model as it is kept and passed around: its predictors, and their context."""
+"""A trained model as it is kept and passed around: its predictor, and their context."""
 
 from dataclasses import dataclass, replace
-from itertools import combinations
 from typing import Any, Self
 
 import numpy as np
 from scipy import sparse
 
-from svm_cvx.base.arrays import Matrix, Vector, dense, with_columns
+from svm_cvx.base.arrays import Matrix, Vector, dense, tiles, with_columns
 from svm_cvx.base.errors import InputError
 from svm_cvx.base.limits import require_memory
 from svm_cvx.data import validation
 from svm_cvx.kkt.report import KKTReport
+from svm_cvx.prediction.pairs import second_wins, votes
 from svm_cvx.prediction.predictors import Predictor
 
 MARGIN = "margin"  # stands for the builders of the hard and the soft margin
 
-
-def pairs(classes: int) -> list[tuple[int, int]]:
-    """In LIBSVM's order. A pair's classifier is positive for its second class."""
-    return list(combinations(range(classes), 2))
+_SCORES_AT_ONCE = 2**22  # rows times pairs
 
 
 @dataclass(frozen=True)
@@ -63,7 +60,7 @@ class Model:
     """A trained model. For users it has `classes`, `feature_names`, `reports`, `decision_function` and `predict`."""
 
     classes: Any  # None in regression
-    predictors: tuple[Predictor, ...]  # one, or one for each pair of classes
+    predictor: Predictor  # with more than two classes, it has a score for each pair
     reports: tuple[KKTReport, ...] = ()
     feature_names: tuple[str, ...] | None = None
     training: Training | None = None
@@ -74,7 +71,7 @@ class Model:
 
     @property
     def features(self) -> int:
-        return self.predictors[0].features
+        return self.predictor.features
 
     @property
     def is_from_libsvm(self) -> bool:
@@ -83,35 +80,23 @@ class Model:
     def decision_function(self, X: Any) -> Vector:
         """f(x). For more than two classes, each one's votes, and less than half a vote for its scores."""
         model, X = self.prepared(X)
-        scores = [predictor.decision_function(X) for predictor in model.predictors]
-        if len(scores) == 1:
-            return scores[0]
-        votes, sums = np.zeros((2, X.shape[0], len(self.classes)))
-        for (first, second), score in zip(pairs(len(self.classes)), scores, strict=True):
-            wins = self._second_wins(score, first, second)
-            votes[:, first] += ~wins
-            votes[:, second] += wins
-            sums[:, first] -= score
-            sums[:, second] += score
-        if self.tie_ranks is not None:
-            sums = -np.array(self.tie_ranks)
-        return votes + sums / (3 * (np.abs(sums) + 1))
+        if self.predictor.weights.ndim == 1:
+            return model.predictor.decision_function(X)
+        at_once = 1 + _SCORES_AT_ONCE // len(self.predictor.b)
+        parts = [X] if X.shape[0] <= at_once else (X[span] for span in tiles(X.shape[0], at_once))
+        scores = map(model.predictor.decision_function, parts)
+        return np.concatenate([votes(part, len(self.classes), self.tie_ranks) for part in scores])
 
     def predict(self, X: Any) -> Vector:
         return self.labels_of(self.decision_function(X))
 
     def labels_of(self, scores: Vector) -> Vector:
         if self.classes is None or (scores.ndim == 1 and self.tie_ranks is None):
-            return self.predictors[0].labels_of(scores)
-        return self.classes[scores.argmax(axis=1) if scores.ndim == 2 else self._second_wins(scores, 0, 1) * 1]
-
-    def _second_wins(self, scores: Vector, first: int, second: int) -> Vector:
-        """A score of 0 goes to the first class; in LIBSVM, to the one of the pair that it lists last."""
-        ranks = self.tie_ranks
-        return scores >= 0 if ranks is not None and ranks[second] > ranks[first] else scores > 0
+            return self.predictor.labels_of(scores)
+        return self.classes[scores.argmax(axis=1) if scores.ndim == 2 else second_wins(scores, 2, self.tie_ranks) * 1]
 
     def prepared(self, X: Any) -> tuple[Self, Matrix]:
-        """The rows as the predictors take them, and a model of the same width."""
+        """The rows as the predictor takes them, and a model of the same width."""
         model, X = self, validation.matrix(validation.in_order(X, self.feature_names))
         features = self.features
         if self.layout.index_base is not None:  # LIBSVM text leaves zeros out, so it fixes no width
@@ -124,18 +109,16 @@ class Model:
         return model, X if model.scaling is None else model.scaling.apply(X)
 
     def _widened(self, features: int) -> Self:
-        more, scaling = (0, features - self.features), self.scaling
-        predictors = tuple(
-            replace(c, weights=np.pad(c.weights, more))
-            if c.centres is None
-            else replace(c, centres=with_columns(c.centres, features))
-            for c in self.predictors
-        )
+        more, scaling, predictor = (0, features - self.features), self.scaling, self.predictor
+        if predictor.centres is None:
+            weights = predictor.weights
+            predictor = replace(predictor, weights=np.concatenate([weights, np.zeros((more[1], *weights.shape[1:]))]))
+        else:
+            predictor = replace(predictor, centres=with_columns(predictor.centres, features))
         if scaling is not None:
             scaling = Scaling(np.pad(scaling.mean, more), np.pad(scaling.scale, more, constant_values=1))
-        return replace(self, predictors=predictors, scaling=scaling)
+        return replace(self, predictor=predictor, scaling=scaling)
 
     def __repr__(self) -> str:
-        first = self.predictors[0]
-        task = f"{len(self.classes)} classes" if first.task == "classification" else first.task
-        return f"<Model: {task}, {first.features:,} features, kernel={first.kernel!r}>"
+        task = f"{len(self.classes)} classes" if self.predictor.task == "classification" else self.predictor.task
+        return f"<Model: {task}, {self.features:,} features, kernel={self.predictor.kernel!r}>"

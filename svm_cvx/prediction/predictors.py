@@ -1,5 +1,6 @@
 """What prediction needs, apart from the training problem."""
 
+from contextlib import nullcontext
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, ClassVar
@@ -7,8 +8,9 @@ from typing import Any, ClassVar
 import numpy as np
 from scipy import sparse
 
-from svm_cvx.base.arrays import Matrix, Vector, squared_norms, tiles
+from svm_cvx.base.arrays import Matrix, Vector, dense, dense_if_cheaper, squared_norms, tiles
 from svm_cvx.base.errors import InputError, UnsupportedError
+from svm_cvx.base.parts import Each
 from svm_cvx.base.threads import serial_blas
 from svm_cvx.data import validation
 from svm_cvx.data.own_rows import OwnRows
@@ -19,6 +21,7 @@ from svm_cvx.kernels.named import Kernel, embed
 
 _ROWS_AT_ONCE = 2**16
 _DENSE_ENTRIES_AT_ONCE = 2**24
+_SMALL_PRODUCT = 2**18  # operations: BLAS starts no threads for so few, and limiting it would take longer
 
 
 @dataclass(frozen=True, eq=False)
@@ -26,12 +29,14 @@ class Predictor:
     """f(x) = weights·x + b for a linear kernel, and Σ weightⱼ·K(centreⱼ, x) + b for the others.
 
     With "precomputed", x is a row of kernel values against the training rows, so that too is linear in x.
+    Several functions, such as those of the pairs of classes, share their centres: `weights` then has a column for
+    each, and may be sparse, and `b` an entry.
     """
 
     classes: Any  # None in regression
     kernel: Kernel
-    weights: Vector
-    b: float
+    weights: Matrix
+    b: Each
     centres: Matrix | None = None
     feature_names: tuple[str, ...] | None = None
 
@@ -43,7 +48,7 @@ class Predictor:
 
     @property
     def features(self) -> int:
-        return len(self.weights) if self.centres is None else int(self.centres.shape[1])
+        return int(self.weights.shape[0] if self.centres is None else self.centres.shape[1])
 
     def decision_function(self, X: Any) -> Vector:
         X = validation.in_order(X, self.feature_names)
@@ -53,10 +58,11 @@ class Predictor:
             raise InputError(f"X has {X.shape[1]} features, but the model expects {self.features}, {what}.")
         if self.centres is None:
             return self._linear_scores(X) + self.b
-        scores = np.empty(X.shape[0])
+        scores = np.empty((X.shape[0], *self.weights.shape[1:]))
         stays_sparse = sparse.issparse(X) and sparse.issparse(self.centres)
         at_once = _ROWS_AT_ONCE if stays_sparse else min(_ROWS_AT_ONCE, 1 + _DENSE_ENTRIES_AT_ONCE // self.features)
-        with serial_blas():
+        is_large = X.shape[0] * self.centres.shape[0] * self.features > _SMALL_PRODUCT
+        with serial_blas() if is_large else nullcontext():
             for span in tiles(X.shape[0], at_once):
                 rows = X[span]
                 if not isinstance(rows, OwnRows):
@@ -72,11 +78,19 @@ class Predictor:
     def _embedded(self) -> Embedding:
         return embed(self.kernel, self.centres)
 
+    @cached_property
+    def _quick_weights(self) -> Matrix:
+        return dense_if_cheaper(self.weights) if sparse.issparse(self.weights) else self.weights
+
     def _kernel_scores(self, rows: Embedding) -> Vector:
-        return rows.sums(self._embedded, self.weights)
+        return rows.sums(self._embedded, self._quick_weights)
 
     def _linear_scores(self, X: Matrix) -> Vector:
-        return _finite_rows(X, np.zeros(X.shape[1])).scores(self.weights)
+        rows = _finite_rows(X, np.zeros(X.shape[1]))
+        if self.weights.ndim == 1:
+            return rows.scores(self.weights)
+        weights = self._quick_weights
+        return np.concatenate(list(rows.scan(lambda block: dense(block.load() @ weights))))
 
 
 class Classifier(Predictor):

@@ -9,47 +9,42 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
-from svm_cvx.base.arrays import Matrix, Vector
+from svm_cvx.base.arrays import Matrix, Vector, narrowed
 from svm_cvx.base.errors import InputError
 from svm_cvx.data import validation
 from svm_cvx.data.own_rows import OwnRows
 from svm_cvx.kernels.named import RBF, Kernel, Polynomial
-from svm_cvx.kkt.report import Condition, KKTReport
-from svm_cvx.prediction.model import Layout, Model, Scaling, Training, pairs
-from svm_cvx.prediction.predictors import PREDICTORS, Classifier, Regressor
+from svm_cvx.prediction.model import Layout, Model, Scaling, Training
+from svm_cvx.prediction.packed_reports import packed, report_of, unpacked
+from svm_cvx.prediction.pairs import joined
+from svm_cvx.prediction.predictors import PREDICTORS, Classifier, Predictor, Regressor
 
 Header = dict[str, Any]
 Arrays = dict[str, Any]
 
 FUNCTION = "function"  # the name of a kernel that is the user's own
-_FORMAT, _VERSION = "svm-cvx model", 2
+_FORMAT, _VERSION = "svm-cvx model", 3
+_SHARED_CENTRES = 3  # before this version, each pair of classes had its own, and each report an entry in the header
 _KERNELS = {"rbf": RBF, "poly": Polynomial}
-_SPARSE_PARTS = ("data", "indices", "indptr")
 
 
 def to_record(model: Model) -> tuple[Header, Arrays]:
+    predictor, (outlines, of_reports) = model.predictor, packed(model.reports)
     header = {
         "format": _FORMAT,
         "version": _VERSION,
-        "task": model.predictors[0].task,
+        "task": predictor.task,
         "classes": model.classes,
-        "kernel": _kernel_entry(model.predictors[0].kernel),
+        "kernel": _kernel_entry(predictor.kernel),
         "features": model.features,
         "feature_names": model.feature_names,
         "training": model.training and asdict(model.training),
         "layout": asdict(model.layout),
         "tie_ranks": model.tie_ranks,
-        "reports": [asdict(report) for report in model.reports],
+        "reports": outlines,
     }
-    arrays: Arrays = {"offsets": np.array([predictor.b for predictor in model.predictors])}
-    for k, predictor in enumerate(model.predictors):
-        arrays[f"weights_{k}"], centres = predictor.weights, predictor.centres
-        if isinstance(centres, OwnRows):
-            arrays[f"centres_{k}_rows"] = centres.rows
-        elif sparse.issparse(centres):
-            arrays |= {f"centres_{k}_{part}": getattr(centres, part) for part in _SPARSE_PARTS}
-        elif centres is not None:
-            arrays[f"centres_{k}"] = centres
+    arrays = {"offsets": np.ravel(predictor.b), **_parts("weights", predictor.weights), **of_reports}
+    arrays |= {} if predictor.centres is None else _parts("centres", predictor.centres)
     return header, arrays | ({} if model.scaling is None else asdict(model.scaling))
 
 
@@ -57,28 +52,35 @@ def from_record(header: Header, arrays: Arrays) -> Model:
     """Raises `ValueError` or `KeyError` for a record that is not whole."""
     if header["format"] != _FORMAT:
         raise ValueError(f"its format is {header['format']!r}")
-    if header["version"] not in range(1, _VERSION + 1):
+    if (version := header["version"]) not in range(1, _VERSION + 1):
         raise InputError(
-            f"it has format version {header['version']}, and this release reads up to version {_VERSION}. "
+            f"it has format version {version}, and this release reads up to version {_VERSION}. "
             "If a newer release wrote it, upgrade svm-cvx."
         )
-    kind, features = PREDICTORS[header["task"]] if header["version"] > 1 else Classifier, header["features"]
+    kind, features = PREDICTORS[header["task"]] if version > 1 else Classifier, header["features"]
     classes = None if kind is Regressor else np.array(header["classes"])
     validation.require_features(features)
     kernel, offsets = _kernel(**header["kernel"]), _numbers(arrays, "offsets")
     labels = 2 if classes is None else len(classes)
-    if labels < 2 or len(offsets) != labels * (labels - 1) // 2 or (labels > 2 and kind is not Classifier):
+    if labels < 2 or offsets.shape != (labels * (labels - 1) // 2,) or (labels > 2 and kind is not Classifier):
         raise ValueError("it needs a classifier for each pair of classes, or else one predictor")
-    predictors = []
-    for k, pair in enumerate(pairs(labels)):
-        count = features if isinstance(kernel, str) else len(arrays[f"weights_{k}"])
-        centres = None if isinstance(kernel, str) else _centres(arrays, f"centres_{k}", count, features, kernel)
-        weights = _numbers(arrays, f"weights_{k}", count)
-        predictors.append(kind(None if classes is None else classes[list(pair)], kernel, weights, offsets[k], centres))
+
+    def predictor(suffix: str, b: Any) -> Predictor:
+        centres = None if isinstance(kernel, str) else _centres(arrays, "centres" + suffix, features, kernel)
+        weights = _matrix(arrays, "weights" + suffix, *np.shape(b))
+        if weights.shape[0] != (features if centres is None else centres.shape[0]):
+            raise ValueError(f"weights{suffix} has the wrong shape")
+        return kind(classes, kernel, weights, b, centres)
+
+    if version < _SHARED_CENTRES:
+        whole = joined(classes, [predictor(f"_{k}", b) for k, b in enumerate(offsets)])
+        reports = tuple(map(report_of, header["reports"]))
+    else:
+        whole, reports = predictor("", offsets if labels > 2 else offsets[0]), unpacked(header["reports"], arrays)
     return Model(
         classes,
-        tuple(predictors),
-        tuple(map(_report, header["reports"])),
+        whole,
+        reports,
         _frozen(header["feature_names"]),
         header["training"] and Training(**header["training"]),
         Scaling(*(_numbers(arrays, name, features) for name in ("mean", "scale"))) if "mean" in arrays else None,
@@ -109,23 +111,32 @@ def _numbers(arrays: Arrays, name: str, *shape: int) -> Vector:
     return values
 
 
-def _centres(arrays: Arrays, name: str, count: int, features: int, kernel: Kernel) -> Matrix:
+def _parts(name: str, matrix: Matrix) -> Arrays:
+    if isinstance(matrix, OwnRows):
+        return {f"{name}_rows": matrix.rows}
+    if not sparse.issparse(matrix):
+        return {name: matrix}
+    return {
+        f"{name}_data": matrix.data,
+        f"{name}_indices": narrowed(matrix.indices),
+        f"{name}_indptr": narrowed(matrix.indptr),
+    }
+
+
+def _matrix(arrays: Arrays, name: str, *width: int) -> Matrix:
+    """A vector, if it has no width."""
+    if f"{name}_data" not in arrays:
+        return _numbers(arrays, name, len(arrays[name]), *width)
+    parts = _numbers(arrays, f"{name}_data"), arrays[f"{name}_indices"], arrays[f"{name}_indptr"]
+    matrix = sparse.csr_array(parts, shape=(len(parts[2]) - 1, *width))
+    matrix.check_format(full_check=True)
+    return matrix
+
+
+def _centres(arrays: Arrays, name: str, features: int, kernel: Kernel) -> Matrix:
     if f"{name}_rows" in arrays and type(kernel) not in _KERNELS.values():
         return OwnRows(arrays[f"{name}_rows"], features)
-    if f"{name}_data" not in arrays:
-        return _numbers(arrays, name, count, features)
-    parts = _numbers(arrays, f"{name}_data"), arrays[f"{name}_indices"], arrays[f"{name}_indptr"]
-    centres = sparse.csr_array(parts, shape=(count, features))
-    centres.check_format(full_check=True)
-    return centres
-
-
-def _report(entry: dict[str, Any]) -> KKTReport:
-    conditions = {
-        name: Condition(**{key: _frozen(value) for key, value in fields.items()})
-        for name, fields in entry["conditions"].items()
-    }
-    return KKTReport(**{**entry, "conditions": conditions, "notes": tuple(entry["notes"])})
+    return _matrix(arrays, name, features)
 
 
 def _frozen(value: Any) -> Any:

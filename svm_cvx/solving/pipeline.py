@@ -8,7 +8,7 @@ import numpy as np
 from svm_cvx.backends.newton.degenerate import zero_optimum
 from svm_cvx.backends.newton.program import NEWTON
 from svm_cvx.backends.polish import polish, polish_again
-from svm_cvx.backends.protocol import EXACT, Backend, Final, Intermediate, Polished, SolverFailure, Task
+from svm_cvx.backends.protocol import Backend, Final, Intermediate, Polished, SolverFailure, Task
 from svm_cvx.base.arrays import Vector
 from svm_cvx.base.threads import serial_blas
 from svm_cvx.kkt.checker import Verdict, examine, examine_found, quick_gap
@@ -19,6 +19,7 @@ from svm_cvx.kkt.offset import centred, optimal_shifts
 from svm_cvx.solving.outcome import ADVICE, NEARLY_ZERO, Outcome, Provenance, Status, has_cancelled, status_of
 from svm_cvx.solving.rounding import rounded
 from svm_cvx.solving.separability import refute_early, refute_from
+from svm_cvx.standard.form import StandardForm
 from svm_cvx.standard.points import Answer, Iterate, Point
 
 _POLISH_ROUNDS = 8  # each must halve the gap
@@ -38,10 +39,14 @@ def solve(task: Task, backends: list[Backend]) -> Outcome:
 
 class _Search:
     def __init__(self, task: Task) -> None:
-        self.task, self.form, self.run = task, task.form, task.run
+        self.task, self.run = task, task.run
         self.best: tuple[Verdict, Provenance] | None = None
         self.notes: list[str] = []
         self.is_too_thin = False
+
+    @property
+    def form(self) -> StandardForm:
+        return self.task.form
 
     def through(self, backends: list[Backend]) -> Outcome:
         if self.form.sample.is_streamed:
@@ -53,7 +58,9 @@ class _Search:
             self._check(zero, Provenance(first, NEWTON, None, None if first == NEWTON else NEWTON), NEWTON)
             if self._is_certified():
                 return self._outcome(first)
+        task = self.task
         for backend in backends:
+            self.task = replace(task, form=backend.prepared(task.form, self.run))
             try:
                 self._try(backend)
             except SolverFailure as failure:
@@ -104,7 +111,7 @@ class _Search:
             self._refute(iterate.alpha)
         if run.raw or self._is_over():
             self._check(iterate.answer(form), alone)
-        elif candidate.gap <= EXACT and self._check(rounded(form, iterate), alone).report.ok:
+        elif candidate.is_exact and self._check(rounded(form, iterate), alone).report.ok:
             return
         elif polished := polish(self.task, iterate):
             self._accept(polished, alone)

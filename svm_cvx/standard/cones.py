@@ -1,9 +1,11 @@
 """Writing a power in the cones that a solver has."""
 
+from __future__ import annotations
+
 from dataclasses import dataclass
 from fractions import Fraction
 
-import cvxpy as cp
+from svm_cvx.base import lazy_cvxpy as cp
 
 _SAME_FRACTION = 1e-15  # relative: what rounding the exponent can leave
 

@@ -1,13 +1,16 @@
 """The user's own affine constraints on w, as numbers."""
 
+from __future__ import annotations
+
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import lru_cache
 from typing import Any, Self
 
-import cvxpy as cp
 import numpy as np
 from scipy import sparse
 
+from svm_cvx.base import lazy_cvxpy as cp
 from svm_cvx.base.arrays import Matrix, Vector, read_only
 from svm_cvx.base.errors import InputError
 from svm_cvx.data import validation
@@ -29,13 +32,14 @@ class Constraints:
     labels: tuple[int, ...] = ()  # the numbers that the user knows them by, if those are not their places
 
     @classmethod
+    @lru_cache
     def none(cls, features: int) -> Self:
         return cls(sparse.csr_array((0, features)), np.zeros(0), np.zeros(0, bool), ())
 
     def __len__(self) -> int:
         return len(self.h)
 
-    def __add__(self, other: "Constraints") -> "Constraints":
+    def __add__(self, other: Constraints) -> Constraints:
         return Constraints(
             sparse.vstack([self.A, other.A], format="csr"),
             np.r_[self.h, other.h],

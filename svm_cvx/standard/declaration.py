@@ -1,11 +1,13 @@
 """Problems in CVXPY: how any is held and read back, and the standard form's own primal and dual."""
 
+from __future__ import annotations
+
 from dataclasses import dataclass
 from typing import Self
 
-import cvxpy as cp
 import numpy as np
 
+from svm_cvx.base import lazy_cvxpy as cp
 from svm_cvx.base.arrays import Matrix, entries
 from svm_cvx.base.errors import InputError, UnsupportedError
 from svm_cvx.base.limits import require_memory

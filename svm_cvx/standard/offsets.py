@@ -11,14 +11,17 @@ Solvers see them as *levels*, one for each *group* of terms, so that every term 
 | both            | each sign | b + ε and b − ε | yᵢ times itself          |
 """
 
+from __future__ import annotations
+
 import math
 from dataclasses import dataclass
 from typing import Any
 
-import cvxpy as cp
 import numpy as np
 
+from svm_cvx.base import lazy_cvxpy as cp
 from svm_cvx.base.arrays import Vector
+from svm_cvx.base.parts import Each, Parts
 from svm_cvx.base.roundoff import roundoff
 from svm_cvx.standard.losses import Loss
 
@@ -55,7 +58,7 @@ class Offsets:
     def cost(self, b: float, epsilon: float) -> float:
         return (self.balance or 0.0) * b + (self.mass or 0.0) * epsilon
 
-    def scaled(self, factor: float) -> "Offsets":
+    def scaled(self, factor: float) -> Offsets:
         """For α times this factor."""
         return Offsets(self.balance and factor * self.balance, self.mass and factor * self.mass)
 
@@ -97,7 +100,7 @@ class Offsets:
         """Make an α that is within its bounds meet the equalities, in place, unless it does to this share."""
         if not self.is_priced:
             if self.has_b:
-                scale_down_heavier(alpha, signs, float(alpha.sum()), float((alpha * signs).sum()), tolerance)
+                scale_down_heavier(alpha, signs, float(alpha.sum()), float((alpha * signs).sum()), tolerance, Parts())
             return
         for column, price in zip(self.columns(signs).T, np.abs(self.prices), strict=True):
             members = np.flatnonzero(column)
@@ -143,11 +146,13 @@ def middles(intervals: Vector) -> Vector:
     return np.where(is_finite, intervals, 0).sum(axis=1) / np.maximum(is_finite.sum(axis=1), 1)
 
 
-def scale_down_heavier(values: Vector, signs: Vector, total: float, imbalance: float, tolerance: float) -> None:
+def scale_down_heavier(
+    values: Vector, signs: Vector, total: Each, imbalance: Each, tolerance: float, parts: Parts
+) -> None:
     """Bring α or αy to Σαᵢyᵢ = 0 in place, which keeps every bound. `total` is Σα, and `imbalance` Σαᵢyᵢ."""
-    if abs(imbalance) > tolerance * total:
-        factor = max(total - abs(imbalance), 0.0) / (total + abs(imbalance))
-        np.multiply(values, factor, out=values, where=signs == np.sign(imbalance))
+    if np.any(is_off := abs(imbalance) > tolerance * total):
+        factor = np.maximum(total - abs(imbalance), 0.0) / np.where(is_off, total + abs(imbalance), 1.0)
+        np.multiply(values, parts.spread(factor), out=values, where=signs == parts.spread(np.sign(imbalance) * is_off))
 
 
 def _topped_up(alpha: Vector, upper: Vector, missing: float) -> Vector:

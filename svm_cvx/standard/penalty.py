@@ -1,12 +1,15 @@
 """The penalty on the weights: Ω(w) = l1·‖w‖₁ + l2·½‖w‖² + linear·w."""
 
+from __future__ import annotations
+
 import math
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
-import cvxpy as cp
 import numpy as np
 
+from svm_cvx.base import lazy_cvxpy as cp
 from svm_cvx.base.arrays import Indices, Vector
 
 
@@ -21,25 +24,25 @@ class Penalty:
     l2: Any = 1.0
     linear: Any = 0.0
 
-    @property
+    @cached_property
     def is_plain(self) -> bool:
         """Whether it is ½‖w‖². That needs inner products only, so it serves kernels; and w = v."""
         return not (self.is_sparse or self.is_tilted) and bool(np.all(self.l2 == 1))
 
-    @property
+    @cached_property
     def is_sparse(self) -> bool:
         return bool(np.any(self.l1))
 
-    @property
+    @cached_property
     def is_tilted(self) -> bool:
         return bool(np.any(self.linear))
 
-    @property
+    @cached_property
     def is_strongly_convex(self) -> bool:
         """If not, w need not be unique, and α is feasible only where v leaves no `excess`."""
         return bool(np.all(self.l2))
 
-    @property
+    @cached_property
     def is_pinned(self) -> Vector:
         """For each weight, whether it limits v in a way that smaller multipliers would not meet."""
         return np.equal(self.l2, 0) & (np.equal(self.l1, 0) | self.is_tilted)
@@ -49,7 +52,7 @@ class Penalty:
         """Whether it is one that the builders make: the same for all weights, and not 0."""
         return np.ndim(self.l1) == np.ndim(self.l2) == 0 < self.l1 + self.l2 and not self.is_tilted
 
-    def take(self, columns: Indices) -> "Penalty":
+    def take(self, columns: Indices) -> Penalty:
         return Penalty(*(part[columns] if np.ndim(part) else part for part in (self.l1, self.l2, self.linear)))
 
     def value(self, w: Vector) -> float:

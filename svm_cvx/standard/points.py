@@ -7,6 +7,7 @@ from typing import Any, Self
 import numpy as np
 
 from svm_cvx.base.arrays import Vector
+from svm_cvx.base.parts import Each
 from svm_cvx.standard.form import StandardForm
 
 
@@ -25,7 +26,7 @@ class Answer:
     """A complete point of the standard form, with an α for each term. Its b is the score at x = 0."""
 
     w: Vector | None  # None with a kernel, where w is Σ αᵢyᵢφ(xᵢ) by definition
-    b: float
+    b: Each
     alpha: Vector
     mu: Vector  # the multipliers of the user's constraints, flattened
     epsilon: float = 0.0

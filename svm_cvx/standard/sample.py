@@ -10,12 +10,14 @@ from scipy import sparse
 from svm_cvx.base.arrays import Indices, Matrix, Vector, entries, read_only
 from svm_cvx.base.errors import InputError, UnsupportedError
 from svm_cvx.base.limits import require_memory
+from svm_cvx.base.parts import Parts
 from svm_cvx.data import validation
 from svm_cvx.data.duplicates import EqualRows
 from svm_cvx.data.own_rows import OwnRows
 from svm_cvx.data.rows import Rows, far_origin, rows_of
 from svm_cvx.data.terms import Terms, by_row, multiplicity
 from svm_cvx.kernels import named
+from svm_cvx.kernels.cache import CachedRows, KernelCache
 from svm_cvx.kernels.definiteness import examine_kernel
 from svm_cvx.kernels.embedding import Embedding
 from svm_cvx.kernels.functions import rows_for
@@ -44,10 +46,13 @@ class Sample:
     notes: tuple[str, ...] = ()  # for every report: the repair, and what is assumed of the kernel
     base: Vector | None = None  # if given, a linear problem is posed on X − base
     target_errors: Vector | None = None  # how far round-off can have moved each target, if at all
+    cached: CachedRows | None = None  # the rows of X, for the length of a solve that keeps their kernel values
 
     @classmethod
     def of(cls, X: Any, kernel: Any) -> Self:
         """The user's rows, with uniform terms. Their values wait for `validated`, which is costly."""
+        if isinstance(X, cls):
+            return X
         names, (X, kernel) = validation.column_names(X), _rows_and_kernel(X, kernel)
         return cls(X, Terms.uniform(X.shape[0]), kernel, feature_names=None if kernel == "precomputed" else names)
 
@@ -64,11 +69,30 @@ class Sample:
         repaired, notes = examine_kernel(self.single.embedding)
         return replace(self, repaired=repaired, notes=notes)
 
+    def with_cache(self) -> Self:
+        equal = self.single.equal_rows
+        cache = KernelCache(self.single.embedding.take(equal.leaders), entries(self.X) / self.X.shape[0])
+        cached = replace(self, cached=CachedRows(cache, equal.groups, np.zeros(len(equal.groups), np.intp)))
+        vars(cached)["equal_rows"] = self.equal_rows  # spares a second search
+        return cached
+
     def take(self, rows: Indices) -> Self:
         """For rows of one term each."""
         X = self.X[rows][:, rows] if self.kernel == "precomputed" else self.X[rows]
         repaired = None if self.repaired is None else self.repaired.take(rows)
         return replace(self, X=X, terms=self.terms.take(rows), repaired=repaired)
+
+    def sums_with_errors(self, coefficients: Vector) -> tuple[Vector, Vector]:
+        """Σⱼ coefficientⱼ·K(xᵢ, xⱼ) for every row, and each sum's error. For rows of one term each."""
+        if self.cached is not None:
+            return self.cached.sums_with_errors(self.cached.take(used := coefficients != 0), coefficients[used])
+        # Equal rows need one value, and the support vectors' own matrix is symmetric.
+        equal, embedding = self.equal_rows, self.embedding
+        merged, results = equal.sum(coefficients), np.empty((2, len(equal)))
+        used, support = merged != 0, embedding.take(equal.leaders[merged != 0])
+        results[:, used] = support.sums_with_errors(support, merged[used])
+        results[:, ~used] = embedding.take(equal.leaders[~used]).sums_with_errors(support, merged[used])
+        return results[0, equal.groups], results[1, equal.groups]
 
     def precise_sums(self, rows: Indices, coefficients: Vector, offset: float = 0.0) -> tuple[Vector, Vector]:
         """Σⱼ coefficientⱼ·K(xᵢ, xⱼ) + offset for these rows, in extended precision, and each sum's error."""
@@ -115,6 +139,11 @@ class Sample:
         return multiplicity(self.X, self.terms)
 
     @property
+    def parts(self) -> Parts:
+        """Its problems. Only a `Stack` has several."""
+        return Parts()
+
+    @property
     def single(self) -> Self:
         """With the first term of each row only."""
         return self if self.multiplicity == 1 else self._first_terms
@@ -158,6 +187,8 @@ class Sample:
         """The rows in feature space. Linear ones are measured from the origin of `rows`."""
         if self.multiplicity > 1:
             return RepeatedRows.of(self.single.embedding, self.multiplicity)
+        if self.cached is not None:
+            return self.cached
         if self.repaired is not None:
             return self.repaired
         return named.embed(self.kernel, self.rows.take(np.arange(len(self))) if self.is_linear else self.X)

@@ -77,7 +77,7 @@ class BCD(Backend):
         method = _Descent(form, start, run)
         for goal, rounds in stages(run.tol / 2 if run.raw else EXACT, _ROUNDS):
             run.finished(self.name, gap := method.descend(goal, rounds))
-            yield Intermediate(iterate := method.iterate(), gap)
+            yield Intermediate(iterate := method.iterate(), gap, gap <= EXACT)
         yield Final(iterate.answer(form))
 
     def _on_features(self, form: StandardForm, start: Iterate, run: Run) -> Iterator[Candidate]:
@@ -88,7 +88,7 @@ class BCD(Backend):
             yield Final(method.iterate().answer(form))
             if gap > goal and rounds > _FEATURE_ROUNDS:
                 break
-        yield Intermediate(method.iterate(), gap)
+        yield Intermediate(method.iterate(), gap, gap <= EXACT)
 
 
 class _Descent:

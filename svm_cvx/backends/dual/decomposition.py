@@ -12,20 +12,17 @@ from typing import Any
 
 import numpy as np
 
-from svm_cvx.backends.dual.pacing import estimated_gap, feasible, gain_of
+from svm_cvx.backends.dual.pacing import SMO_NAME, at_bounds, estimated_gap, feasible, gain_of
 from svm_cvx.base.arrays import Indices, Vector, entries, smallest, tiles
 from svm_cvx.base.run import Run
 from svm_cvx.standard.merging import Merged
 from svm_cvx.standard.points import Iterate
-
-SMO_NAME = "smo"
 
 _BLOCK = 1024  # rows; their Gram matrix takes 8 MB, and stays in the cache
 _HELD = 3000  # the most rows whose whole Gram matrix is kept
 _HELD_PER_FEATURE = 4  # beyond a block: the more an entry costs, the sooner it pays to keep them
 _BYTES_PER_ENTRY = 32  # of a block's matrix: with its copy for the steps, and the last block's
 _FLOAT32_UP_TO = 100  # C·K(x, x), in units: up to here single precision moves a score too little to hide the free rows
-_AT_BOUND = 1e-12  # a warm α this near to its bound was on it, before C was rescaled
 # A guess at the rows that a warm start will move: one of so many support vectors, and some. The rest catch up later.
 _ONE_MOVES_IN, _SPARE = 6, 100
 _TRUSTED_GAP = 1e-10  # for a smaller goal, scores are summed afresh rather than updated
@@ -93,7 +90,7 @@ class Decomposition:
     def _begin_at(self, alpha: Vector, scores: Vector | None) -> None:
         """Known scores save a pass, and tell where the work lies: near the level of the free rows."""
         upper = self.loss.upper
-        alpha = np.where(alpha > (1 - _AT_BOUND) * upper, upper, alpha)
+        alpha = at_bounds(alpha, upper)
         self.alpha = feasible(alpha, self.y, upper, self.offsets)
         free = (alpha > 0) & (alpha < upper)
         if scores is not None and free.any():

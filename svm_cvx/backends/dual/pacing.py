@@ -9,6 +9,9 @@ from svm_cvx.standard.form import StandardForm
 from svm_cvx.standard.losses import Loss
 from svm_cvx.standard.offsets import Offsets
 
+SMO_NAME = "smo"
+
+_AT_BOUND = 1e-12  # a warm α this near to its bound was on it, before C was rescaled
 _HANDOVERS = 6
 _GOAL_FALLS = 30  # from one handover to the next
 _LAST_GOAL = 1e-15  # the estimate's own round-off
@@ -31,6 +34,11 @@ def estimated_gap(loss: Loss, alpha: Vector, deficit: Vector, gain: float) -> fl
 def gain_of(form: StandardForm, alpha: Vector, targets: Vector, b: float, epsilon: float) -> float:
     """Σαᵢrᵢ. Where all targets are 0, the offsets stand in for them."""
     return float((alpha * targets).sum()) if form.target_size else abs(form.offsets.cost(b, epsilon))
+
+
+def at_bounds(alpha: Vector, upper: Vector) -> Vector:
+    """A warm α within its bounds, and exactly on those that it all but reaches."""
+    return np.where(alpha > (1 - _AT_BOUND) * upper, upper, np.maximum(alpha, 0))
 
 
 def feasible(alpha: Vector, signs: Vector, upper: Vector, offsets: Offsets) -> Vector:

@@ -8,11 +8,13 @@ rows, and updates the others by matrix products. It merges equal rows, allows an
 """
 
 from collections.abc import Iterator
+from dataclasses import replace
 
 import numpy as np
 
-from svm_cvx.backends.dual.decomposition import SMO_NAME, Decomposition
-from svm_cvx.backends.dual.pacing import stages
+from svm_cvx.backends.dual.cached import FINEST, CachedDescent, most_cached_rows, suits_cache
+from svm_cvx.backends.dual.decomposition import Decomposition
+from svm_cvx.backends.dual.pacing import SMO_NAME, estimated_gap, gain_of, stages
 from svm_cvx.backends.protocol import (
     EXACT,
     NO_CHUNKS,
@@ -54,8 +56,30 @@ class SMO(Backend):
     def priority(self, form: StandardForm) -> Priority:
         return Priority.NEVER if form.sample.is_linear else Priority.USUAL
 
+    def prepared(self, form: StandardForm, run: Run) -> StandardForm:
+        if suits_cache(form) and len(form.sample.single.equal_rows) <= most_cached_rows(run.cache_bytes):
+            return replace(form, sample=form.sample.with_cache())
+        return form
+
     def candidates(self, task: Task) -> Iterator[Candidate]:
-        form, run, merged = task.form, task.run, Merged.of(task.form)
+        merged = Merged.of(task.form)
+        return self._in_blocks(task, merged) if task.form.sample.cached is None else self._on_cache(task, merged)
+
+    def _on_cache(self, task: Task, merged: Merged) -> Iterator[Candidate]:
+        form, run = task.form, task.run
+        method = CachedDescent(merged, None if task.start is None else task.start.alpha, run)
+        for goal in (run.tol, FINEST) if run.raw else (FINEST, FINEST):
+            [is_solved], b = method.descend(goal), float(method.b[0])
+            deficits = method.targets - method.y * (method.scores + b)
+            gap = estimated_gap(merged.loss, method.alpha, deficits, gain_of(form, method.alpha, method.targets, b, 0))
+            run.finished(self.name, gap)
+            yield Intermediate(iterate := _iterate(merged, method.alpha, method.scores, b, 0.0), gap, is_solved)
+            if is_solved and goal == FINEST:
+                break
+        yield Final(iterate.answer(form))
+
+    def _in_blocks(self, task: Task, merged: Merged) -> Iterator[Candidate]:
+        form, run = task.form, task.run
         method, count = Decomposition(merged, task.start, run), len(merged.terms)
         in_float32 = method.suits_float32 and not run.raw and count > max(2 * method.block, method.held)
         # A large matrix that is held whole is costly to compute again, so SMO goes on to the end.
@@ -64,14 +88,15 @@ class SMO(Backend):
         for stage, (goal, rounds) in enumerate(stages(run.tol / 2 if run.raw else first_goal, effort)):
             gap = method.descend(goal, rounds, in_float32 and stage == 0)
             run.finished(self.name, gap)
-            yield Intermediate(iterate := _iterate(method, merged), gap)
+            iterate = _iterate(merged, method.alpha, method.scores, *method.b_and_epsilon)
+            yield Intermediate(iterate, gap, gap <= EXACT)
         yield Final(iterate.answer(form))
 
 
-def _iterate(method: Decomposition, merged: Merged) -> Iterate:
-    form, alpha = merged.form, merged.share_out(method.alpha)
-    margins, (offset, epsilon) = np.full(len(alpha), np.inf), method.b_and_epsilon
-    margins[merged.rows.members] = (method.y * (method.scores + offset))[merged.rows.groups]
+def _iterate(merged: Merged, merged_alpha: Vector, scores: Vector, offset: float, epsilon: float) -> Iterate:
+    form, alpha = merged.form, merged.share_out(merged_alpha)
+    margins = np.full(len(alpha), np.inf)
+    margins[merged.rows.members] = (merged.terms.signs * (scores + offset))[merged.rows.groups]
     w = form.sample.rows.combine(alpha * form.signs) if form.sample.is_linear else None
     return Iterate(w, offset, alpha, np.zeros(0), epsilon, margins)
 

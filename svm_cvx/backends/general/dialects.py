@@ -6,9 +6,7 @@ from dataclasses import dataclass, field
 from functools import cache
 from typing import Any
 
-import cvxpy as cp
-from cvxpy.reductions.solvers.defines import SOLVER_MAP_CONIC, SOLVER_MAP_QP
-
+from svm_cvx.base import lazy_cvxpy as cp
 from svm_cvx.base.run import Run
 from svm_cvx.standard.cones import Cones
 
@@ -81,11 +79,15 @@ DIALECTS = {
 @cache
 def solver_names() -> tuple[str, ...]:
     """The installed solvers that take a quadratic program. ECOS_BB is only ECOS again, for integer programs."""
+    from cvxpy.reductions.solvers.defines import SOLVER_MAP_QP
+
     installed = [name.lower() for name in cp.installed_solvers() if name != cp.ECOS_BB]
     return tuple(name for name in installed if name.upper() in SOLVER_MAP_QP or has_cone(name, cp.SOC))
 
 
 def has_cone(solver: str, cone: type) -> bool:
+    from cvxpy.reductions.solvers.defines import SOLVER_MAP_CONIC
+
     interface = SOLVER_MAP_CONIC.get(solver.upper())
     return interface is not None and cone in interface.SUPPORTED_CONSTRAINTS
 

@@ -1,16 +1,18 @@
 """Any CVXPY solver as a back end. Raw, it gets the textbook's problem; assisted, the standard form in better units."""
 
+from __future__ import annotations
+
 from collections.abc import Iterator
 from contextlib import nullcontext
 from dataclasses import replace
 
-import cvxpy as cp
 import numpy as np
 
 from svm_cvx.backends.general.assisted import Assisted
 from svm_cvx.backends.general.conditioning import conditioned, moderate_C
 from svm_cvx.backends.general.dialects import DIALECTS, Dialect, cones_of, has_cone
 from svm_cvx.backends.protocol import Candidate, Final, Priority, SolverFailure, Task
+from svm_cvx.base import lazy_cvxpy as cp
 from svm_cvx.base.arrays import entries
 from svm_cvx.base.errors import InputError
 from svm_cvx.base.process import keeping_interrupt_handler, muted

@@ -84,6 +84,7 @@ class Variant(Tabular, Formulation):
     """What a builder's formulation holds as fields, this reads from its problem, at the parameters' present values."""
 
     title, parameter_names, solution_type = "CVXPY model", (), VariantSolution
+    is_textbook = False
 
     like: Formulation | None
     reported: Shapes  # of the constraints whose multipliers a solution gives
@@ -185,12 +186,6 @@ class Variant(Tabular, Formulation):
         added = written_by(f, self.variables, self.sample.feature_names or ())
         problem = cp.Problem(self._problem.objective, self._problem.constraints + added)
         return Variant(problem, self.like, self.reported | _shapes(added)).with_faults_raised()
-
-    def require_textbook(self, what: str) -> None:
-        raise UnsupportedError(
-            f"{what} needs a builder's formulation, with affine constraints on w at most, and this is your own model. "
-            "To vary it, use a cvxpy.Parameter and solve again."
-        )
 
     # Solving and judging.
 

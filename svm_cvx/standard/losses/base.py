@@ -1,18 +1,20 @@
 """What every loss offers."""
 
+from __future__ import annotations
+
 import math
 from abc import ABC, abstractmethod
 from dataclasses import dataclass, replace
 from typing import Any, ClassVar, Self
 
-import cvxpy as cp
 import numpy as np
 
+from svm_cvx.base import lazy_cvxpy as cp
 from svm_cvx.base.arrays import Indices, Vector
 from svm_cvx.data.terms import Terms
 from svm_cvx.standard.cones import Cones
 
-Domain = dict[str, cp.Constraint]
+Domain = dict[str, "cp.Constraint"]
 
 
 @dataclass(frozen=True, eq=False)
@@ -162,7 +164,7 @@ class Loss(ABC):
         """Σφᵢ(αᵢ), and the constraints that it needs beside α ≥ 0."""
 
     @abstractmethod
-    def tamed(self, most_cost: float) -> "Loss":
+    def tamed(self, most_cost: float) -> Loss:
         """A similar loss that any solver of quadratic programs can handle, for one that is not yet `weighted`."""
 
 

@@ -1,12 +1,14 @@
 """The piecewise linear losses: C·ξ, and its limit for C → ∞."""
 
+from __future__ import annotations
+
 import math
 from dataclasses import dataclass
 from typing import Any, ClassVar
 
-import cvxpy as cp
 import numpy as np
 
+from svm_cvx.base import lazy_cvxpy as cp
 from svm_cvx.base.arrays import Indices, Vector
 from svm_cvx.base.roundoff import roundoff
 from svm_cvx.standard.cones import Cones

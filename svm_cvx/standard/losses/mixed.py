@@ -1,15 +1,17 @@
 """Losses whose shape differs from term to term: hinges, powers and Huberised hinges side by side."""
 
+from __future__ import annotations
+
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, Self
 
-import cvxpy as cp
 import numpy as np
 from scipy import sparse
 from scipy.optimize import brentq
 
+from svm_cvx.base import lazy_cvxpy as cp
 from svm_cvx.base.arrays import Indices, Vector
 from svm_cvx.base.roundoff import roundoff
 from svm_cvx.data.terms import Terms
@@ -21,7 +23,7 @@ from svm_cvx.standard.losses.power import power_loss
 _BISECTIONS = 200  # enough to find a kink to its last bit
 
 
-def mixed_loss(C: float, size: float, shapes: Vector) -> "Mixed":
+def mixed_loss(C: float, size: float, shapes: Vector) -> Mixed:
     """For terms with these shapes."""
     exponents = tuple(np.unique(shapes[:, 0]).tolist())
     return (MixedQuadratic if set(exponents) <= {1, 2} else Mixed)(C, size, exponents)

@@ -1,12 +1,14 @@
 """The curved losses C·ξᵖ, for p > 1."""
 
+from __future__ import annotations
+
 from dataclasses import dataclass, replace
 from typing import Any, Self
 
-import cvxpy as cp
 import numpy as np
 from scipy.optimize import brentq
 
+from svm_cvx.base import lazy_cvxpy as cp
 from svm_cvx.base.arrays import Vector
 from svm_cvx.standard.cones import Cones
 from svm_cvx.standard.losses.base import Domain, Loss

@@ -1,0 +1,91 @@
+"""SMO on cached kernel values, to round-off, for one problem or a whole stack at once.
+
+A round takes each problem's free terms and some violators as a block, runs SMO on it, and updates all scores from the
+cache. Once SMO has cost a problem as much as factoring its free terms would, Newton steps get a round. So the better
+of the two methods sets the pace, and there is no slow tail for a polish to end.
+"""
+
+import math
+
+import numpy as np
+
+from svm_cvx.backends.dual.pacing import SMO_NAME, at_bounds
+from svm_cvx.base.arrays import Indices, Vector
+from svm_cvx.base.parts import Stacked
+from svm_cvx.base.run import Run
+from svm_cvx.base.threads import over_shares
+from svm_cvx.standard.form import StandardForm
+from svm_cvx.standard.merging import Merged
+from svm_cvx.standard.offsets import scale_down_heavier
+
+FINEST = 1e-13  # units: a smaller violation changes nothing that a report shows
+
+_BYTES_PER_ENTRY = 16  # the cache, and a block that may be as large
+_MOST_ROWS = 8000  # beyond, computing a value again is quicker than reading it from memory
+_FILL_UP_TO = 600  # rows, whose whole matrix is quicker than the lines that are needed
+_FILL_FROM = 2.5  # problems for each row: between them they will need most lines
+# Of wide rows, if nearly all lines so far are those of support vectors, most will be needed, and mirroring pays.
+_WIDE, _PILOT_SHARE, _NEARLY_ALL = 100, 0.05, 0.8
+_MOST_WORK = 2000  # times the square of its terms, that a problem may take; a few is usual
+_COST = 5  # likewise, a guess at its nanoseconds
+_BALANCED = 1e-14  # of Σα
+
+
+def suits_cache(form: StandardForm) -> bool:
+    """Whether the dual is quadratic and bounded, with at most the one equality Σαᵢyᵢ = 0."""
+    loss, is_plain = form.loss, not (form.sample.is_linear or form.offsets.is_priced or form.offsets.has_epsilon)
+    return is_plain and loss.allows_slack and loss.is_piecewise_quadratic and not (loss.is_mixed or loss.is_zero)
+
+
+def most_cached_rows(cache_bytes: float) -> int:
+    return min(_MOST_ROWS, math.isqrt(int(cache_bytes / _BYTES_PER_ENTRY)))
+
+
+class CachedDescent:
+    """Arrays have an entry for each merged term, or for each problem."""
+
+    def __init__(self, merged: Merged, alpha: Vector | None, run: Run) -> None:
+        form, terms, leaders, self.run = merged.form, merged.terms, merged.rows.leaders, run
+        assert form.sample.cached is not None
+        self.rows, count = form.sample.cached.take(leaders // form.sample.multiplicity), form.sample.parts.count
+        self.parts = parts = Stacked(self.rows.problems.searchsorted(np.arange(count + 1)))
+        self.has_b, self.unit, self.table = form.offsets.has_b, form.unit(), np.zeros((9, len(leaders)))
+        self.y, self.targets, rooms, upper, scales, self.alpha, _, self.scores, _ = self.table
+        self.y[:], self.targets[:], rooms[:] = terms.signs, terms.targets, form.room(0.0, leaders)
+        upper[:], scales[:], _ = merged.loss.parameters
+        self.b = np.zeros(count)
+        if alpha is not None:
+            self.alpha[:] = start = at_bounds(merged.merge(alpha), upper)
+            total, imbalance = parts.sum(start), parts.dot(start, self.y) * self.has_b
+            scale_down_heavier(self.alpha, self.y, total, imbalance, _BALANCED, parts)
+        cache = self.rows.cache
+        if len(cache) <= max(_FILL_UP_TO, len(form.sample.single) / _FILL_FROM):
+            cache.fill()
+
+    def descend(self, goal: float) -> Vector:
+        """Lower each problem's largest violation to `goal` units, or to round-off. Tells where that is done."""
+        from svm_cvx.backends.dual.rounds import Cache, Progress, advance  # loads Numba
+
+        cache, count, bounds = self.rows.cache, self.parts.count, self.parts.bounds
+        lines = Cache(cache.values, cache.slots, cache.relative_errors, np.zeros(len(cache), bool))
+        progress = Progress(self.b, np.zeros(count), np.zeros(count), np.zeros(count, bool))
+        open_, squares = np.arange(count), (bounds[1:] - bounds[:-1] + 100) ** 2
+
+        def work_on(problems: Indices) -> None:
+            advance(problems, bounds, self.rows.rows, self.table, lines, self.has_b, goal * self.unit, progress)
+
+        while len(open_) and not self.run.expired:
+            if self._needs_most_lines():
+                cache.fill()
+            cache.require(lines.is_wanted.nonzero()[0])
+            over_shares(work_on, open_, _COST * (squares[open_] - 100**2))
+            [open_] = (~progress.is_solved & (progress.work < _MOST_WORK * squares)).nonzero()
+            self.run.show(SMO_NAME)
+        self.run.count(SMO_NAME, int(progress.steps.sum()))
+        return progress.is_solved
+
+    def _needs_most_lines(self) -> bool:
+        cache = self.rows.cache
+        if cache.entries_per_row < _WIDE or not _PILOT_SHARE < cache.lines / len(cache) < 3 * _PILOT_SHARE:
+            return False
+        return len(np.unique(self.rows.rows[self.alpha > 0])) > _NEARLY_ALL * cache.lines

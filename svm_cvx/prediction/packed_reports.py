@@ -1,0 +1,56 @@
+"""A model's reports in little space: hundreds of pairs of classes differ in a few numbers only.
+
+A report's *outline* has its fields, with None for each measured number other than 0. Those go into one array.
+"""
+
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import numpy as np
+
+from svm_cvx.base.arrays import narrowed
+from svm_cvx.kkt.report import Condition, KKTReport
+
+Outline = dict[str, Any]
+
+_MEASURED = ("gap", "roundoff", "primal_objective", "dual_objective", "residual")
+
+
+def packed(reports: Sequence[KKTReport]) -> tuple[list[Outline], dict[str, Any]]:
+    """The distinct outlines; and as arrays, which of them each report has, and the numbers."""
+    numbers: list[float] = []
+
+    def outline(fields: dict[str, Any]) -> Outline:
+        moved = {name: None for name in _MEASURED if fields.get(name)}
+        numbers.extend(fields[name] for name in moved)
+        return fields | moved
+
+    outlines: list[Outline] = []
+    places: dict[str, int] = {}
+    chosen = np.zeros(len(reports), np.intp)
+    for k, report in enumerate(reports):
+        whole = outline(vars(report)) | {
+            "conditions": {name: outline(vars(c)) for name, c in report.conditions.items()}
+        }
+        chosen[k] = places.setdefault(repr(whole), len(outlines))
+        if chosen[k] == len(outlines):
+            outlines.append(whole)
+    return outlines, {"report_outlines": narrowed(chosen), "report_numbers": np.array(numbers)}
+
+
+def unpacked(outlines: list[Outline], arrays: dict[str, Any]) -> tuple[KKTReport, ...]:
+    numbers = iter(arrays["report_numbers"].tolist())
+    try:
+        return tuple([report_of(outlines[k], numbers) for k in arrays["report_outlines"].tolist()])
+    except (StopIteration, IndexError):
+        raise ValueError("its reports are not whole") from None
+
+
+def report_of(outline: Outline, numbers: Iterator[float] | None = None) -> KKTReport:
+    def filled(fields: Outline) -> dict[str, Any]:
+        missing = {name: next(numbers or iter(())) for name in _MEASURED if fields.get(name, 0) is None}
+        return {name: tuple(value) if isinstance(value, list) else value for name, value in fields.items()} | missing
+
+    fields = filled(outline)
+    fields["conditions"] = {name: Condition(**filled(entry)) for name, entry in outline["conditions"].items()}
+    return KKTReport(**fields)

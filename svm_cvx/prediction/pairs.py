@@ -1,0 +1,80 @@
+"""Several classes, one against one: a classifier with a column for each pair, and the vote between them."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from functools import lru_cache
+from typing import Any
+
+import numpy as np
+from scipy import sparse
+
+from svm_cvx.base.arrays import Indices, Matrix, Vector, dense, dense_if_cheaper, stack_rows
+from svm_cvx.data.duplicates import EqualRows
+from svm_cvx.prediction.predictors import Predictor
+
+
+def pairs(classes: int) -> tuple[Indices, Indices]:
+    """The first and the second class of each, in LIBSVM's order. A pair's score is positive for its second."""
+    firsts, seconds = np.nonzero(np.arange(classes)[:, None] < np.arange(classes))
+    return firsts, seconds
+
+
+def votes(scores: Vector, classes: int, tie_ranks: Sequence[int] | None = None) -> Vector:
+    """From rows × pairs: each class's votes, and less than half a vote for its scores or its rank."""
+    signs = _signs(classes)
+    counts = second_wins(scores, classes, tie_ranks).astype(np.float64) @ signs + np.arange(classes)[::-1]
+    sums = scores @ signs if tie_ranks is None else -np.array(tie_ranks)
+    return counts + sums / (3 * (np.abs(sums) + 1))
+
+
+def second_wins(scores: Vector, classes: int, tie_ranks: Sequence[int] | None) -> Vector:
+    """A score of 0 goes to the first class; in LIBSVM, to the one of the pair that it lists last."""
+    if tie_ranks is None:
+        return scores > 0
+    firsts, seconds = np.array(tie_ranks)[np.array(pairs(classes))]
+    return np.where(seconds > firsts, scores >= 0, scores > 0)
+
+
+@lru_cache(8)
+def _signs(classes: int) -> Matrix:
+    """Pairs × classes: −1 at the first class, and +1 at the second."""
+    columns = np.column_stack(pairs(classes)).ravel()
+    parts = np.tile([-1.0, 1.0], len(columns) // 2), columns, np.arange(0, len(columns) + 1, 2)
+    return dense_if_cheaper(sparse.csr_array(parts))
+
+
+def by_pair(classifier: Predictor) -> Iterator[Predictor]:
+    """A classifier for each pair, on its own centres."""
+    if classifier.weights.ndim == 1:
+        yield classifier
+        return
+    for k, pair in enumerate(np.column_stack(pairs(len(classifier.classes)))):
+        weights, centres = dense(classifier.weights[:, [k]]).ravel(), classifier.centres
+        if centres is not None:
+            weights, centres = weights[used := np.flatnonzero(weights)], centres[used]
+        yield replace(classifier, classes=classifier.classes[pair], weights=weights, b=classifier.b[k], centres=centres)
+
+
+def joined(classes: Any, classifiers: Sequence[Predictor]) -> Predictor:
+    """The reverse. Equal centres of different pairs become one; within a pair they stay apart, each with its α."""
+    first = classifiers[0]
+    if len(classifiers) == 1:
+        return first
+    b = np.array([classifier.b for classifier in classifiers])
+    if first.centres is None:
+        return replace(first, classes=classes, weights=np.column_stack([each.weights for each in classifiers]), b=b)
+    centres = stack_rows([each.centres for each in classifiers])
+    columns = np.arange(len(b)).repeat([len(each.weights) for each in classifiers])
+    groups = EqualRows.of(centres).groups
+    keys = groups * len(groups) + _repeat_numbers(groups * len(b) + columns)
+    _, leaders, rows = np.unique(keys, return_index=True, return_inverse=True)
+    values = np.concatenate([each.weights for each in classifiers])
+    weights = sparse.csr_array((values, (rows, columns)), shape=(len(leaders), len(b)))
+    return replace(first, classes=classes, weights=weights, b=b, centres=centres[leaders])
+
+
+def _repeat_numbers(keys: Indices) -> Indices:
+    """How often each key has occurred before."""
+    order, numbers = np.argsort(keys, kind="stable"), np.empty(len(keys), np.intp)
+    numbers[order] = np.arange(len(keys)) - np.searchsorted(keys[order], keys[order])
+    return numbers

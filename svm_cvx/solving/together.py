@@ -1,0 +1,24 @@
+"""Solving and checking all problems of a stack at once."""
+
+import numpy as np
+
+from svm_cvx.backends.dual.cached import FINEST, CachedDescent
+from svm_cvx.base.arrays import Vector
+from svm_cvx.base.run import Run
+from svm_cvx.base.threads import serial_blas
+from svm_cvx.kkt.checker import examine_stack
+from svm_cvx.kkt.report import KKTReport
+from svm_cvx.standard.form import StandardForm
+from svm_cvx.standard.merging import Merged
+from svm_cvx.standard.points import Answer
+
+
+def solve_together(form: StandardForm, run: Run, start: Vector | None = None) -> tuple[Answer, list[KKTReport | None]]:
+    """The answer of `smo`, from this α, and each problem's report if it certifies. The others need the pipeline."""
+    with serial_blas(), np.errstate(all="ignore"):
+        method = CachedDescent(merged := Merged.of(form), start, run)
+        is_solved = method.descend(FINEST)
+        b = method.b if form.sample.parts.count > 1 else float(method.b[0])
+        answer = Answer(None, b, merged.share_out(method.alpha), np.zeros(0))
+        reports = examine_stack(form, answer, run.tol)
+    return answer, [report if solved and report else None for report, solved in zip(reports, is_solved, strict=True)]
