@@ -2,6 +2,7 @@
 
 import warnings
 from collections.abc import Callable, Iterator
+from itertools import tee
 from typing import Any, TypeAlias
 
 from svm_cvx.backends.dual.bcd import BCD
@@ -59,7 +60,7 @@ def name_of(backend: Backend | None) -> str:
     return _AUTO if backend is None else backend.name
 
 
-def plan(form: StandardForm, backend: Backend | None, run: Run) -> list[Backend]:
+def plan(form: StandardForm, backend: Backend | None, run: Run) -> Iterator[Backend]:
     """The back ends to try, in order. One that the user chose stands alone."""
     if run.options and not (backend and backend.takes_options):
         raise InputError(
@@ -73,9 +74,9 @@ def plan(form: StandardForm, backend: Backend | None, run: Run) -> list[Backend]
     if backend and (reason := backend.obstacle(form, run.raw)):
         able = [other.name for other in _installed() if other.is_available and not other.obstacle(form, run.raw)]
         raise UnsupportedError(f"{backend.name} cannot {reason}. These can: {', '.join(able)}.")
-    tries = [backend] if backend else _by_priority(form, run.raw)
+    tries, foreseen = tee([backend] if backend else _by_priority(form, run.raw))
     # The default does not count as given, since the estimator always passes it on.
-    if run.cache_mb != DEFAULT_CACHE_MB and not _uses_cache(form, tries, run.raw):
+    if run.cache_mb != DEFAULT_CACHE_MB and not _uses_cache(form, foreseen, run.raw):
         warnings.warn(
             f"cache_size has no effect on {name_of(backend)} here: only smo and the polish of a kernel problem use it.",
             stacklevel=5,
@@ -83,12 +84,13 @@ def plan(form: StandardForm, backend: Backend | None, run: Run) -> list[Backend]
     return tries
 
 
-def _by_priority(form: StandardForm, raw: bool) -> list[Backend]:
+def _by_priority(form: StandardForm, raw: bool) -> Iterator[Backend]:
+    """One at a time, since asking a general solver what it can do loads CVXPY."""
     priorities = {backend: backend.priority(form) for backend in (*NATIVE, *map(GeneralSolver, DIALECTS))}
     ranked = sorted(priorities, key=priorities.__getitem__, reverse=True)
-    return [backend for backend in ranked if priorities[backend] > Priority.NEVER and not backend.obstacle(form, raw)]
+    return (backend for backend in ranked if priorities[backend] > Priority.NEVER and not backend.obstacle(form, raw))
 
 
-def _uses_cache(form: StandardForm, tries: list[Backend], raw: bool) -> bool:
+def _uses_cache(form: StandardForm, tries: Iterator[Backend], raw: bool) -> bool:
     has_kernel_polish = not (form.sample.is_linear or raw)
     return has_kernel_polish or any(backend.uses_cache for backend in tries)

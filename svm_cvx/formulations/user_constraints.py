@@ -15,7 +15,6 @@ from svm_cvx.base.errors import InputError
 from svm_cvx.base.limits import require_memory
 from svm_cvx.standard.constraints import Constraints, excess_of
 
-_EQUALITY = cp.constraints.Equality | cp.constraints.Zero
 # Measured peaks, of CVXPY's gradient and of the solve that follows.
 _BYTES_PER_ROW = 320
 _BYTES_PER_FEATURE = 50
@@ -50,7 +49,7 @@ def written_by(
 
 
 def is_affine_in(constraint: cp.Constraint, w: cp.Variable) -> bool:
-    is_plain = isinstance(constraint, _EQUALITY | cp.constraints.Inequality | cp.constraints.NonNeg)
+    is_plain = _is_equality(constraint) or isinstance(constraint, cp.constraints.Inequality | cp.constraints.NonNeg)
     return is_plain and constraint.expr.is_affine() and all(variable is w for variable in constraint.variables())
 
 
@@ -79,6 +78,10 @@ def have_moved(given: Constraints, fixed: Constraints) -> bool:
     return bool((present.A != fixed.A).nnz or (present.h != fixed.h).any())
 
 
+def _is_equality(constraint: cp.Constraint) -> bool:
+    return isinstance(constraint, cp.constraints.Equality | cp.constraints.Zero)
+
+
 def _coefficients(constraint: cp.Constraint, features: int) -> Constraints:
     excess = excess_of(constraint)
     require_memory(
@@ -95,4 +98,4 @@ def _coefficients(constraint: cp.Constraint, features: int) -> Constraints:
         raise InputError(f"{constraint} holds NaN or inf. Leave out the entries that have no bound.")
     A.eliminate_zeros()
     written = {0: constraint} if constraint.parameters() else {}
-    return Constraints(A, h, np.full(len(h), isinstance(constraint, _EQUALITY)), (excess.shape,), written)
+    return Constraints(A, h, np.full(len(h), _is_equality(constraint)), (excess.shape,), written)

@@ -1,7 +1,9 @@
 """From a task to a checked point: back end, polish, check, and on to the next try if that fails."""
 
 import math
+from collections.abc import Iterator
 from dataclasses import replace
+from itertools import chain
 
 import numpy as np
 
@@ -31,7 +33,7 @@ _NO_PROOF = 0.1  # a gap from here up
 _EXACT_ROUNDOFFS, _EXACT_GAP = 10, 1e-13
 
 
-def solve(task: Task, backends: list[Backend]) -> Outcome:
+def solve(task: Task, backends: Iterator[Backend]) -> Outcome:
     """The best checked point, certified or not."""
     with serial_blas(), np.errstate(all="ignore"):  # solvers may overflow; the checker decides
         return _Search(task).through(backends)
@@ -48,18 +50,17 @@ class _Search:
     def form(self) -> StandardForm:
         return self.task.form
 
-    def through(self, backends: list[Backend]) -> Outcome:
+    def through(self, backends: Iterator[Backend]) -> Outcome:
         if self.form.sample.is_streamed:
             _ = self.form.sample.rows.extents  # refuses NaN and inf
         require_consistent(self.form, self.run.seconds_left)
         refute_early(self.form, self.run)
+        task, first = self.task, next(backends)
         if not self.run.raw and (zero := zero_optimum(self.form, self.run)):
-            first = backends[0].name
-            self._check(zero, Provenance(first, NEWTON, None, None if first == NEWTON else NEWTON), NEWTON)
+            self._check(zero, Provenance(first.name, NEWTON, None, None if first.name == NEWTON else NEWTON), NEWTON)
             if self._is_certified():
-                return self._outcome(first)
-        task = self.task
-        for backend in backends:
+                return self._outcome(first.name)
+        for backend in chain([first], backends):
             self.task = replace(task, form=backend.prepared(task.form, self.run))
             try:
                 self._try(backend)
