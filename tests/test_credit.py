@@ -73,6 +73,7 @@ def test_a_back_end_that_did_it_all_has_the_solutions_gap(backend, raw):
     assert "finished" not in str(solution)
 
 
+@pytest.mark.usefixtures("smo_in_blocks")
 def test_smo_does_not_get_the_credit_for_the_polish():
     solution = PROBLEMS["kernel"].solve("smo")
     assert solution.finished_by == "newton"

@@ -322,6 +322,7 @@ def test_locating_finds_nearly_all_rows_of_the_working_set(name, monkeypatch):
 
 
 @pytest.mark.parametrize("name", MEMBERS)
+@pytest.mark.usefixtures("smo_in_blocks")
 def test_the_kernel_polish_finishes_at_once_with_most_rows_held_fixed(name):
     solution = larger(name, RBF, 20).solve()
     assert [step.name for step in solution.steps] == ["smo", "polish", "check"]

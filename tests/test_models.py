@@ -103,9 +103,9 @@ def test_a_newer_format_is_refused(path):
     with path.open("wb") as file:
         np.savez(
             file,
-            header=np.frombuffer(json.dumps({"format": "svm-cvx model", "version": 3}).encode(), np.uint8),
+            header=np.frombuffer(json.dumps({"format": "svm-cvx model", "version": 4}).encode(), np.uint8),
         )
-    with pytest.raises(sc.InputError, match=r"version 3.*upgrade"):
+    with pytest.raises(sc.InputError, match=r"version 4.*upgrade"):
         load_model(path)
 
 

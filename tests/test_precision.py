@@ -38,6 +38,7 @@ def test_precise_sums_are_within_their_errors_and_those_are_small(kernel, kind, 
 
 @pytest.mark.parametrize("is_precomputed", [False, True])
 @pytest.mark.parametrize(("features", "gamma"), [(8, 2.0**-7), (20, 2.0**-9)])
+@pytest.mark.usefixtures("smo_in_blocks")
 def test_the_largest_cost_of_the_usual_grid_is_certified(features, gamma, is_precomputed):
     rows, labels = blobs(800, features, distance=1)
     rows, kernel = (sc.RBF(gamma)(rows, rows), "precomputed") if is_precomputed else (rows, sc.RBF(gamma))

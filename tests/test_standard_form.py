@@ -72,6 +72,7 @@ def test_the_working_set_follows_them_at_its_first_try(loss, kind):
 
 
 @pytest.mark.parametrize("loss", LOSSES)
+@pytest.mark.usefixtures("smo_in_blocks")
 def test_the_kernel_polish_and_the_analyses_follow_them(loss):
     formulation, optimum = problem(loss, 80, sc.RBF(0.5))
     solution = formulation.solve()

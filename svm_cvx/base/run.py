@@ -55,6 +55,9 @@ class Run:
     def expired(self) -> bool:
         return self.seconds_left <= 0 or bool(self.stop and self.stop.is_set())
 
+    def extend(self, seconds: float) -> None:
+        self._deadline += seconds
+
     def as_raw(self) -> Self:
         """The same clock and record, for a try without help."""
         raw = copy(self)

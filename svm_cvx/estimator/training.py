@@ -70,7 +70,8 @@ class Trainer:
 
     def _run(self, problems: int = 1, spent: float = 0.0) -> Run:
         run = new_run(self.tol, self.time_limit, solver_options={"cache_size": self.cache_size})
-        run.reserved, run.stop = spent - (problems - 1) * (self.time_limit or 0.0), self._stop
+        run.stop = self._stop
+        run.extend((problems - 1) * (self.time_limit or 0.0) - spent)
         return run
 
     @cached_property

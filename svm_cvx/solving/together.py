@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from svm_cvx.backends.dual.cached import FINEST, CachedDescent
+from svm_cvx.backends.dual.cached import CachedDescent
 from svm_cvx.base.arrays import Vector
 from svm_cvx.base.run import Run
 from svm_cvx.base.threads import serial_blas
@@ -17,7 +17,7 @@ def solve_together(form: StandardForm, run: Run, start: Vector | None = None) ->
     """The answer of `smo`, from this α, and each problem's report if it certifies. The others need the pipeline."""
     with serial_blas(), np.errstate(all="ignore"):
         method = CachedDescent(merged := Merged.of(form), start, run)
-        is_solved = method.descend(FINEST)
+        is_solved = method.descend()
         b = method.b if form.sample.parts.count > 1 else float(method.b[0])
         answer = Answer(None, b, merged.share_out(method.alpha), np.zeros(0))
         reports = examine_stack(form, answer, run.tol)

@@ -80,7 +80,8 @@ class Sample:
         """For rows of one term each."""
         X = self.X[rows][:, rows] if self.kernel == "precomputed" else self.X[rows]
         repaired = None if self.repaired is None else self.repaired.take(rows)
-        return replace(self, X=X, terms=self.terms.take(rows), repaired=repaired)
+        cached = None if self.cached is None else self.cached.take(rows)
+        return replace(self, X=X, terms=self.terms.take(rows), repaired=repaired, cached=cached)
 
     def sums_with_errors(self, coefficients: Vector) -> tuple[Vector, Vector]:
         """Σⱼ coefficientⱼ·K(xᵢ, xⱼ) for every row, and each sum's error. For rows of one term each."""

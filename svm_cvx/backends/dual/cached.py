@@ -12,14 +12,14 @@ import numpy as np
 from svm_cvx.backends.dual.pacing import SMO_NAME, at_bounds
 from svm_cvx.base.arrays import Indices, Vector
 from svm_cvx.base.parts import Stacked
+from svm_cvx.base.roundoff import EPS
 from svm_cvx.base.run import Run
 from svm_cvx.base.threads import over_shares
 from svm_cvx.standard.form import StandardForm
 from svm_cvx.standard.merging import Merged
 from svm_cvx.standard.offsets import scale_down_heavier
 
-FINEST = 1e-13  # units: a smaller violation changes nothing that a report shows
-
+_FINEST = 1e-13  # units: a smaller violation changes nothing that a report shows
 _BYTES_PER_ENTRY = 16  # the cache, and a block that may be as large
 _MOST_ROWS = 8000  # beyond, computing a value again is quicker than reading it from memory
 _FILL_UP_TO = 600  # rows, whose whole matrix is quicker than the lines that are needed
@@ -50,9 +50,10 @@ class CachedDescent:
         self.rows, count = form.sample.cached.take(leaders // form.sample.multiplicity), form.sample.parts.count
         self.parts = parts = Stacked(self.rows.problems.searchsorted(np.arange(count + 1)))
         self.has_b, self.unit, self.table = form.offsets.has_b, form.unit(), np.zeros((9, len(leaders)))
-        self.y, self.targets, rooms, upper, scales, self.alpha, _, self.scores, _ = self.table
+        self.y, self.targets, rooms, upper, scales, self.alpha, _, self.scores, errors = self.table
         self.y[:], self.targets[:], rooms[:] = terms.signs, terms.targets, form.room(0.0, leaders)
         upper[:], scales[:], _ = merged.loss.parameters
+        errors[:] = _FINEST * self.unit + EPS * np.abs(self.targets)  # to which those of the scores are added
         self.b = np.zeros(count)
         if alpha is not None:
             self.alpha[:] = start = at_bounds(merged.merge(alpha), upper)
@@ -62,7 +63,7 @@ class CachedDescent:
         if len(cache) <= max(_FILL_UP_TO, len(form.sample.single) / _FILL_FROM):
             cache.fill()
 
-    def descend(self, goal: float) -> Vector:
+    def descend(self, goal: float = 0.0) -> Vector:
         """Lower each problem's largest violation to `goal` units, or to round-off. Tells where that is done."""
         from svm_cvx.backends.dual.rounds import Cache, Progress, advance  # loads Numba
 

@@ -66,22 +66,24 @@ def advance(
         gradient, block, K = np.empty(len(y)), rows[:0], np.empty((0, 0))
         aim, least, stalls, deadline = 0.0, np.inf, 0, progress.work[k] + _WORK / min(len(problems), 100)
         while _catch_up(cache, rows, y, alpha, scored, scores, errors):
-            floor = goal  # a smaller violation may be round-off
+            floor = 0.0  # a smaller violation may be round-off
             for i in range(len(y)):
                 floor = max(floor, errors[i] * (alpha[i] > 0))
             for i in range(len(y)):
                 gradient[i] = y[i] * (targets[i] + min(_CLEARANCE * floor, rooms[i]) - alpha[i] / scales[i]) - scores[i]
             low, high, b, free = disagreement(y, upper, alpha, gradient)
-            violation = high - low if has_b else max(high, -low)
+            violation, floor = high - low if has_b else max(high, -low), max(floor, goal)
             stalls, least = stalls + (least <= violation < _NEAR_FLOOR * floor), min(least, violation)
             progress.b[k] = (low + high) / 2 if has_b else 0.0
             progress.is_solved[k] = violation <= floor or stalls > _STALLS
             if progress.is_solved[k] or not progress.work[k] < deadline:
                 break
+            for i in range(len(y) * has_b):  # or a large b would take the steps' digits
+                gradient[i] -= b
             # If the last block has held every term that matters, it may as well go to the end.
             is_enough = violation <= 2 * aim or len(y) <= WHOLE
             if not is_enough or not 0 < len(block) <= 3 * free + WHOLE:
-                block = next_block(y, upper, alpha, gradient, b if has_b else 0.0, rows, cache.slots)
+                block = next_block(y, upper, alpha, gradient, rows, cache.slots)
                 if not _has_lines(cache, rows, block):
                     break
                 K = _gathered(cache, rows, block)

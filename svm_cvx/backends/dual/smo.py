@@ -12,7 +12,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from svm_cvx.backends.dual.cached import FINEST, CachedDescent, most_cached_rows, suits_cache
+from svm_cvx.backends.dual.cached import CachedDescent, most_cached_rows, suits_cache
 from svm_cvx.backends.dual.decomposition import Decomposition
 from svm_cvx.backends.dual.pacing import SMO_NAME, estimated_gap, gain_of, stages
 from svm_cvx.backends.protocol import (
@@ -68,13 +68,13 @@ class SMO(Backend):
     def _on_cache(self, task: Task, merged: Merged) -> Iterator[Candidate]:
         form, run = task.form, task.run
         method = CachedDescent(merged, None if task.start is None else task.start.alpha, run)
-        for goal in (run.tol, FINEST) if run.raw else (FINEST, FINEST):
+        for goal in (run.tol if run.raw else 0.0, 0.0):
             [is_solved], b = method.descend(goal), float(method.b[0])
             deficits = method.targets - method.y * (method.scores + b)
             gap = estimated_gap(merged.loss, method.alpha, deficits, gain_of(form, method.alpha, method.targets, b, 0))
             run.finished(self.name, gap)
             yield Intermediate(iterate := _iterate(merged, method.alpha, method.scores, b, 0.0), gap, is_solved)
-            if is_solved and goal == FINEST:
+            if is_solved and goal == 0:
                 break
         yield Final(iterate.answer(form))
 

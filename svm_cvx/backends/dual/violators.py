@@ -30,12 +30,11 @@ def disagreement(y: Vector, upper: Vector, alpha: Vector, gradient: Vector) -> t
 
 
 @_compiled
-def next_block(
-    y: Vector, upper: Vector, alpha: Vector, gradient: Vector, b: float, rows: Indices, slots: Indices
-) -> Indices:
+def next_block(y: Vector, upper: Vector, alpha: Vector, gradient: Vector, rows: Indices, slots: Indices) -> Indices:
     """The free terms, and on each side some violators. If those are few, also the cached terms nearest to being one.
 
-    The worst violators are neighbours, and one step would mend them all. So each counts by a random share.
+    `gradient` is measured from b. The worst violators are neighbours, and one step would mend them all. So each counts
+    by a random share.
     """
     count, support = len(y), 0
     is_chosen, keys = np.empty(count, np.bool_), np.empty(count)
@@ -46,7 +45,7 @@ def next_block(
     for side in (1.0, -1.0):
         worst, at = -np.inf, 0
         for i in range(count):
-            violation, keys[i] = side * (gradient[i] - b), -np.inf
+            violation, keys[i] = side * gradient[i], -np.inf
             if alpha[i] == (0.0 if side * y[i] > 0 else upper[i]):
                 worst, at = (violation, i) if violation > worst else (worst, at)
                 if violation > 0:
