@@ -10,6 +10,7 @@ from scipy import linalg, sparse
 Vector: TypeAlias = NDArray[Any]
 Indices: TypeAlias = NDArray[np.intp]
 Matrix: TypeAlias = Any  # a 2-D ndarray or a CSR array
+Compressed: TypeAlias = tuple[Vector, Vector, Vector]  # the pointers, indices and values of a CSR array
 
 
 def dense(matrix: Matrix) -> Vector:
@@ -46,7 +47,7 @@ def scale_columns(matrix: Matrix, factors: Vector) -> Matrix:
 def squared_norms(matrix: Matrix) -> Vector:
     """‖row‖² for each row."""
     if sparse.issparse(matrix):
-        return np.asarray(matrix.power(2).sum(axis=1)).ravel()
+        return type(matrix)((matrix.data**2, matrix.indices, matrix.indptr), matrix.shape) @ np.ones(matrix.shape[1])
     return np.einsum("ij,ij->i", matrix, matrix)
 
 
@@ -65,15 +66,6 @@ def column_extents(matrix: Matrix) -> Vector:
     folded = matrix[:whole].reshape(whole // fold, fold * n)
     extents = np.maximum(folded.max(axis=0, initial=0), -folded.min(axis=0, initial=0))
     return np.vstack([extents.reshape(fold, n), np.abs(matrix[whole:])]).max(axis=0)
-
-
-def weighted_gram(matrix: Matrix, weights: Vector) -> Vector:
-    """Σ weightᵢ xᵢxᵢᵀ, for weights ≥ 0."""
-    scaled = scale_rows(matrix, np.sqrt(weights))
-    # A sparse product costs about a hundred times as much per term as a dense one.
-    if sparse.issparse(scaled) and np.prod(scaled.shape) <= 20_000 + 10 * entries(scaled):
-        scaled = scaled.toarray()
-    return dense(scaled.T.tocsr() @ scaled) if sparse.issparse(scaled) else scaled.T @ scaled
 
 
 def stack_rows(parts: list[Matrix]) -> Matrix:
@@ -120,9 +112,10 @@ def even_tiles(length: int, most: int) -> list[slice]:
     return list(tiles(length, -(-length // -(-length // most)))) if length else []
 
 
-def unsigned(indices: Vector) -> Vector:
-    """They spare a compiled loop its test for negative ones."""
-    return indices.view(f"u{indices.itemsize}")
+def compressed(matrix: Matrix) -> Compressed:
+    """For a compiled loop: always read-only, so that it is compiled once, and unsigned, which spares it a test."""
+    pointers, places = (each.view(f"u{each.itemsize}") for each in (matrix.indptr, matrix.indices))
+    return read_only(pointers), read_only(places), read_only(matrix.data)
 
 
 def narrowed(indices: Vector) -> Vector:

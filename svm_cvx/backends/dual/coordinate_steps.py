@@ -8,12 +8,14 @@ from typing import Any
 
 import numpy as np
 
-from svm_cvx.base.arrays import Vector
-from svm_cvx.base.compiling import compiler
+from svm_cvx.base.arrays import Compressed, Vector
+from svm_cvx.base.compiling import compiler, prefetch
 
 Parameters = tuple[Vector, Vector, float]
 
 _compiled = compiler(error_model="numpy", fastmath={"contract", "reassoc", "nsz"})
+_unvectorised = compiler(error_model="numpy", fastmath={"contract"})  # gathering in vectors is slower
+_AHEAD, _LINE = 4, 8  # rows; entries in a line of the processor's cache
 _INDEX = 2**13 - 1  # a block has no more rows than this
 _TURN = 16  # steps in one of two groups, before the other gets its turn
 _LOWEST = -(2**63)
@@ -165,10 +167,11 @@ def _ranked(value: float, index: int) -> Any:
     return ((bits if bits >= 0 else bits ^ ~_LOWEST) & ~_INDEX) | index
 
 
-@_compiled
+@_unvectorised
 def bcd_sweep(
-    rows: tuple[Vector, Vector, Vector],
+    rows: Compressed,
     order: Vector,
+    terms: int,
     y: Vector,
     targets: Vector,
     norms: Vector,
@@ -181,26 +184,35 @@ def bcd_sweep(
 ) -> tuple[float, float]:
     """One exact step on each row of `order`, in place. Returns b and ε, which follow Σαᵢyᵢ and Σαᵢ times their rho.
 
-    `rows` are a CSR matrix's arrays. `deficits` gets r − ε − yf(x) − φ′(α) as each row found it.
+    `deficits` gets r − ε − yf(x) − φ′(α) as each row found it. The rows after the `terms` have no offsets.
     """
     (pointers, columns, values), (upper, scales, power) = rows, loss
     (offset, epsilon), rho = offsets, rhos[0] + rhos[1]
-    for i in order:
-        span = range(pointers[i], pointers[i + 1])
-        score = offset
+    for turn, i in enumerate(order):
+        if turn + 2 * _AHEAD < len(order):  # in a random order, every row would wait for memory
+            near, far = order[turn + _AHEAD], order[turn + 2 * _AHEAD]
+            prefetch(pointers, far)
+            for numbers in (y, targets, norms, upper, scales, alpha, deficits):
+                prefetch(numbers, far)
+            for k in range(pointers[near], min(pointers[near + 1], pointers[near] + _LINE * _LINE), _LINE):
+                prefetch(values, k)
+                prefetch(columns, k)
+        span, is_term = range(pointers[i], pointers[i + 1]), i < terms
+        score = (offset + y[i] * epsilon) * is_term
         for k in span:
             score += values[k] * w[columns[k]]
-        deficit = deficits[i] = targets[i] - epsilon - y[i] * score - _slack(alpha[i], scales[i], power)
+        deficit = deficits[i] = targets[i] - y[i] * score - _slack(alpha[i], scales[i], power)
         direction = np.sign(deficit)
         room = _room(alpha[i], direction, upper[i])
         if deficit == 0 or room == 0:
             continue
-        curvature = norms[i] + rho if norms[i] + rho > 0 else _NO_CURVATURE
+        curvature = (norms[i] + rho * is_term) or _NO_CURVATURE
         step = _step(abs(deficit), curvature, room, (alpha[i], direction, scales[i]), (0.0, 0.0, 1.0), power)
         before = alpha[i]
         alpha[i] = _moved(before, direction * step, upper[i])
         change = (alpha[i] - before) * y[i]
-        offset, epsilon = offset + rhos[0] * change, epsilon + rhos[1] * change * y[i]
+        if is_term:
+            offset, epsilon = offset + rhos[0] * change, epsilon + rhos[1] * change * y[i]
         for k in span:
             w[columns[k]] += change * values[k]
     return offset, epsilon
@@ -208,7 +220,7 @@ def bcd_sweep(
 
 @_compiled
 def feature_sweep(
-    columns: tuple[Vector, Vector, Vector],
+    columns: Compressed,
     order: Vector,
     curvatures: Vector,
     l1: Vector,

@@ -6,9 +6,9 @@ large quadratic programming problems with bound constraints", 1991). Here coordi
 """
 
 import numpy as np
-from scipy import sparse
 
-from svm_cvx.base.arrays import Matrix, Vector, squared_norms
+from svm_cvx.base.arrays import Vector
+from svm_cvx.base.grams import SparseGram
 from svm_cvx.base.run import Run
 
 _PRODUCTS = 300  # then the sweeps get another turn, since the face may be wrong
@@ -17,16 +17,11 @@ _FLAT = 1e-20  # the least curvature assumed, so that a step along a flat direct
 
 
 class Face:
-    def __init__(self, X: Matrix, curvature: Vector, low: Vector, high: Vector, sums: Vector) -> None:
-        """`sums` has a column for each equality. No row is in two."""
-        self.low, self.high, self.sums = low, high, sums
-        diagonal = squared_norms(X) + curvature
-        self.scaling = 1 / np.where(diagonal > 0, diagonal, diagonal.max() or 1.0)  # 0 once a row is bound
-        # A column that one row alone uses, as most words are, adds to the diagonal only.
-        counts = np.bincount(X.indices, minlength=X.shape[1])
-        self.X = sparse.csr_array(X[:, np.flatnonzero(counts > 1)])
-        self.transposed = self.X.T
-        self.ridge = np.maximum(diagonal - squared_norms(self.X), curvature)
+    def __init__(self, gram: SparseGram, curvature: Vector, low: Vector, high: Vector, sums: Vector) -> None:
+        """`sums` has a column for each equality. No row is in two. A row with no room between its bounds stays."""
+        self.gram, self.curvature, self.low, self.high, self.sums = gram, curvature, low, high, sums
+        diagonal = gram.diagonal + curvature
+        self.scaling = (low < high) / np.where(diagonal > 0, diagonal, diagonal.max() or 1.0)  # 0 once a row is bound
         self.products = 0
 
     def minimise(self, gradient: Vector, excess: Vector, accuracy: float, run: Run) -> tuple[Vector, Vector]:
@@ -52,7 +47,7 @@ class Face:
 
     def _times(self, u: Vector) -> Vector:
         self.products += 1
-        return self.X @ (self.transposed @ u) + self.ridge * u
+        return self.gram.times(u) + self.curvature * u
 
     def _levelled(self, u: Vector, totals: Vector | float, shares: Vector) -> Vector:
         return u + shares * (self.sums @ self._per_share(totals - u @ self.sums, shares))

@@ -13,7 +13,8 @@ import numpy as np
 from scipy import sparse
 
 from svm_cvx.backends.dual.face import Face
-from svm_cvx.base.arrays import Indices, Vector, append_columns, scale_rows, smallest, unsigned
+from svm_cvx.base.arrays import Indices, Vector, append_columns, compressed, scale_rows, smallest
+from svm_cvx.base.grams import SparseGram
 from svm_cvx.base.run import Run
 from svm_cvx.standard.form import StandardForm
 from svm_cvx.standard.points import Iterate
@@ -36,7 +37,7 @@ class FeatureDescent:
         self.form, self.loss, self.run, self.name, self.n = form, form.loss_of(), run, name, X.shape[1]
         self.y = form.signs.astype(np.float64)
         self.columns = scale_rows(append_columns(X, np.ones((len(self.y), count))), self.y).T.tocsr()
-        self.arrays = unsigned(self.columns.indptr), unsigned(self.columns.indices), self.columns.data
+        self.arrays = compressed(self.columns)
         self.l1, self.l2 = (np.pad(np.full(self.n, part), (0, count)) for part in (form.penalty.l1, form.penalty.l2))
         self.theta, self.curvatures = np.r_[start.w, [start.offset] * count], 2 * self.loss.costs
         self.deficits = form.targets - self.theta @ self.columns
@@ -89,7 +90,7 @@ class FeatureDescent:
         weighted = columns[:, short]
         weighted.data *= np.sqrt(self.curvatures[short])[weighted.indices]
         low, high = np.where(signs > 0, -theta, -np.inf), np.where(signs < 0, -theta, np.inf)
-        face = Face(weighted, l2, low, high, np.zeros((len(free), 0)))
+        face = Face(SparseGram(weighted), l2, low, high, np.zeros((len(free), 0)))
         step, _ = face.minimise(descent, np.zeros(0), _REDUCTION * np.abs(descent).max(), self.run)
         step = np.clip(step, low, high)
         fall = step @ columns

@@ -10,12 +10,12 @@ from svm_cvx.standard.losses import Loss
 from svm_cvx.standard.offsets import Offsets
 
 SMO_NAME = "smo"
+FIRST_ORDER = 1e-3  # the weight of the scores' error, where the gap is only its square
 
 _AT_BOUND = 1e-12  # a warm α this near to its bound was on it, before C was rescaled
 _HANDOVERS = 6
 _GOAL_FALLS = 30  # from one handover to the next
 _LAST_GOAL = 1e-15  # the estimate's own round-off
-_FIRST_ORDER = 1e-3  # the weight of the scores' error, where the gap is only its square
 _BALANCED = 1e-13  # of Σα: a repair for less would only take α off its bounds
 
 
@@ -27,7 +27,7 @@ def estimated_gap(loss: Loss, alpha: Vector, deficit: Vector, gain: float) -> fl
         return float(2 * deficit.max(initial=0) + 2 * (alpha @ np.abs(deficit)) / gain)
     gap = 2 * (loss.value(np.maximum(deficit, 0)).sum() + loss.conjugate(alpha).sum() - alpha @ deficit)
     if not loss.is_piecewise_linear:
-        gap += _FIRST_ORDER * (alpha @ np.abs(deficit - loss.conjugate_slope(alpha)))
+        gap += FIRST_ORDER * (alpha @ np.abs(deficit - loss.conjugate_slope(alpha)))
     return float(gap / gain)
 
 

@@ -1,15 +1,16 @@
 """The back end `newton`, for linear problems.
 
 `proximal` is the method, and `whole` lays a problem out for it. For a tall problem, `locate` finds the rows near the
-margin, and `working_set` solves through them.
+margin, and `working_set` solves through them. With the squared hinge, `finite` does without both.
 """
 
 from collections.abc import Iterator
 
+from svm_cvx.backends.newton.finite import finite_newton, suits_finite_newton
 from svm_cvx.backends.newton.program import NEWTON
 from svm_cvx.backends.newton.whole import solve_whole
 from svm_cvx.backends.newton.working_set import solve_linear
-from svm_cvx.backends.protocol import NO_KERNELS, Backend, Candidate, Polished, Priority, Task
+from svm_cvx.backends.protocol import NO_KERNELS, Backend, Candidate, Intermediate, Polished, Priority, Task
 from svm_cvx.standard.form import StandardForm
 from svm_cvx.standard.points import Iterate
 
@@ -25,6 +26,9 @@ class Newton(Backend):
 
     def candidates(self, task: Task) -> Iterator[Candidate]:
         form, run = task.form, task.run
+        if not run.raw and suits_finite_newton(form) and (exact := finite_newton(form, run, task.start)):
+            run.finished(NEWTON)
+            yield Intermediate(exact, 0.0, is_exact=True)
         if run.raw and not form.sample.is_streamed:
             iterate, _ = solve_whole(form, task.start or Iterate.zero(form), run)
         else:

@@ -7,7 +7,8 @@ import numpy as np
 from scipy.linalg import lapack
 
 from svm_cvx.backends.newton.program import Program
-from svm_cvx.base.arrays import Vector, dense, scale_rows, triangle_of, weighted_gram
+from svm_cvx.base.arrays import Vector, dense, scale_rows, triangle_of
+from svm_cvx.base.grams import weighted_gram
 from svm_cvx.base.run import Run
 from svm_cvx.kernels.definiteness import factor
 

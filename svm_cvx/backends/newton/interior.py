@@ -13,7 +13,8 @@ import numpy as np
 
 from svm_cvx.backends.newton.directions import inverse
 from svm_cvx.backends.newton.program import NEWTON, Program, State
-from svm_cvx.base.arrays import Vector, weighted_gram
+from svm_cvx.base.arrays import Vector
+from svm_cvx.base.grams import weighted_gram
 from svm_cvx.base.run import Run
 
 _STEPS = 60
@@ -38,6 +39,8 @@ def approach(program: Program, theta: Vector, goal: float, unit: Callable[[Vecto
     typical = np.median(costs[:terms])
     path_weights = np.r_[np.minimum(costs[:terms], typical), np.full(len(costs) - terms, typical)]
     mu = max(float(np.median(np.abs(deficit))), _LEAST_MU * program.unit) * path_weights / costs
+    # Constraints often meet at w = 0. From there their multipliers would start at half their huge boxes.
+    deficit = np.where(np.isinf(program.bounds[1]) & (lower == 0), np.minimum(deficit, -mu[:terms].max()), deficit)
     root = np.hypot(mu, deficit / 2)
     slacks = mu + np.array([root - deficit / 2, root + deficit / 2])  # s and ξ
     duals = mu * costs / slacks  # α, from its lower bound, and β

@@ -15,7 +15,8 @@ import numpy as np
 from svm_cvx.backends.newton.directions import inverse
 from svm_cvx.backends.newton.feasible_steps import kept_feasible
 from svm_cvx.backends.newton.program import FLAT_STEP, NEWTON
-from svm_cvx.base.arrays import Indices, Matrix, Vector, weighted_gram
+from svm_cvx.base.arrays import Indices, Matrix, Vector
+from svm_cvx.base.grams import weighted_gram
 from svm_cvx.base.run import Run
 from svm_cvx.data.rows import Block
 from svm_cvx.data.terms import Terms
@@ -95,7 +96,7 @@ def locate(form: StandardForm, band_share: float, unit: float, theta: Vector, kn
     """
     stages = [(form, float(np.clip(_WIDTH_OVER_BAND * band_share, *_LAST_WIDTHS)))]
     if known < len(form.sample):
-        samples = [*_subsamples(form, known)] or ([] if known else [form])
+        samples = [*subsamples(form, known)] or ([] if known else [form])
         samples += [form] * (band_share > _WIDE_BAND or not samples)
         first = [] if known else [(samples[0], width) for width in _FIRST_WIDTHS]
         stages[:0] = [*first, *((sample, _MIDDLE_WIDTH) for sample in samples[not known :])]
@@ -113,13 +114,13 @@ def locate(form: StandardForm, band_share: float, unit: float, theta: Vector, kn
     return theta
 
 
-def _subsamples(form: StandardForm, known: float) -> Iterator[StandardForm]:
+def subsamples(form: StandardForm, known: float) -> Iterator[StandardForm]:
     """Smallest first. Each is drawn from the next, so the sample itself is read once."""
     m, n = form.sample.shape
     size = min(m // _GROWTH, _SUBSAMPLE_ENTRIES // n)
     if size >= max(_LEAST_ROWS, _ROWS_PER_FEATURE * n, 2 * known):
         smaller = subsample(form, size)[0]
-        yield from _subsamples(smaller, known)
+        yield from subsamples(smaller, known)
         yield smaller
 
 

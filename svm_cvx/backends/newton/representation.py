@@ -20,6 +20,8 @@ from svm_cvx.base.arrays import (
     smallest,
     squared_norms,
 )
+from svm_cvx.base.grams import gram_of_columns
+from svm_cvx.base.limits import memory_limit
 from svm_cvx.standard.sample import Sample
 
 _NARROW = 600  # features; up to here an N × N system is always cheap
@@ -28,8 +30,8 @@ _FULL = 20  # rows count as full if one entry in this many is stored
 _ROTATION_COST = 2e8  # operations that a QR factorisation may take
 _HEAVY_COLUMNS = 300  # the most that are kept out of the Gram matrix
 _HEAVY = 1e4  # times a typical eigenvalue of the Gram matrix: such a column costs the others four digits
-_DENSE_GRAM_ROWS = 3000  # 72 MB
 _SMALL_GRAM, _GRAM_OVER_ROWS = 10**6, 4  # entries; beyond that it may be only so many times the size of Z
+_GRAM_BYTES = 24  # for an entry, with the copies that a factorisation makes
 
 
 @dataclass(frozen=True, eq=False)
@@ -119,6 +121,6 @@ def _without_columns(Z: Matrix, columns: Indices) -> Matrix:
 
 def _gram(Z: Matrix) -> Gram:
     m = Z.shape[0]
-    if m <= _DENSE_GRAM_ROWS and m * m <= _SMALL_GRAM + _GRAM_OVER_ROWS * entries(Z):
-        return DenseGram(dense(Z @ Z.T))
+    if m * m <= min(_SMALL_GRAM + _GRAM_OVER_ROWS * entries(Z), memory_limit() / _GRAM_BYTES):
+        return DenseGram(gram_of_columns(dense_if_cheaper(Z).T))
     return ProductGram(Z)

@@ -1,0 +1,169 @@
+"""The dual of a linear problem, one α at a time. It suits wide sparse rows.
+
+    max  Σ rᵢαᵢ − Σ φᵢ(αᵢ) − ½‖Σ αᵢyᵢxᵢ‖²   subject to  0 ≤ α ≤ upper,  and the offsets' equalities.
+
+It is the coordinate descent of Hsieh, Chang, Lin, Keerthi and Sundararajan ("A dual coordinate descent method for
+large-scale linear SVM", 2008), with their random order and shrinking. Unlike LIBLINEAR it does not penalise the
+offsets: they are the equalities' multipliers, in a method of multipliers with parameter ρ. And once the sweeps have
+found the free rows, conjugate gradients on those end the slow tail.
+
+A constraint on w is one more row, with no offset and no slack. An equality is two.
+"""
+
+import math
+from dataclasses import replace
+
+import numpy as np
+from scipy import sparse
+
+from svm_cvx.backends.dual.face import Face
+from svm_cvx.backends.dual.pacing import FIRST_ORDER, estimated_gap, feasible, gain_of
+from svm_cvx.backends.newton.further_rows import FurtherRows
+from svm_cvx.base.arrays import Indices, Matrix, Vector, compressed, smallest, squared_norms, stack_rows
+from svm_cvx.base.grams import SparseGram
+from svm_cvx.base.run import Run
+from svm_cvx.standard.form import StandardForm
+from svm_cvx.standard.points import Iterate
+
+_SWEEPS = 10  # in a round. Then the rows that were shrunk away come back
+_FEW_SWEEPS, _FAST = 2, 30  # after a second-order step that has divided the gap by so much, its face was nearly right
+_BLOCK_NONZEROS = 2**24  # in one call, after which Python looks at the clock
+_RHO = 0.03  # of a typical ‖x‖²: a larger one would shorten every step
+_NO_SLACK = 1e300  # a constraint's cost: an infinite one would make φ NaN
+_SECOND_ORDER_FROM = 1e-4  # the gap below which the free rows are known well enough
+_SECOND_ORDER_AFTER = 3  # rounds, if the sweeps are slow to get there
+_REDUCTION = 1e-4  # of the deficits' error, that a second-order step aims at
+_BELOW_GOAL = 4  # but no further than this below the goal
+_SPARE = 0.2  # of the free rows: a face may hold so many others, which saves setting it up again
+_LENGTHS = 0.25 ** np.arange(6)  # of that step: its model is exact only where φ is quadratic
+_ROUNDOFF = 1e-14  # of α, and of the dual's value
+
+
+class RowDescent:
+    """Arrays have an entry for each term, and then for each row of the constraints."""
+
+    def __init__(self, form: StandardForm, start: Iterate, run: Run, name: str) -> None:
+        self.form, self.offsets, self.run, self.name = form, form.offsets, run, name
+        self.terms, self.further, loss = len(form.sample), FurtherRows.of(form), form.loss_of()
+        self.owners = np.r_[np.arange(len(self.further)), np.flatnonzero(form.constraints.equality)]
+        extra, sides = len(self.owners), np.where(np.arange(len(self.owners)) < len(self.further), 1.0, -1.0)
+        X = sparse.csr_array(form.sample.rows.take(np.arange(self.terms)))
+        X = stack_rows([X, self.further.rows[self.owners]]) if extra else X
+        self.root = math.sqrt(form.penalty.l2)  # in these units of w the penalty is ½‖w‖²
+        self.X = X = X if self.root == 1 else X / self.root
+        self.y, self.norms = np.append(form.signs, sides), squared_norms(X)
+        self.targets = np.append(form.targets, sides * self.further.targets[self.owners])
+        self.loss = replace(loss, costs=np.append(loss.costs, np.full(extra, _NO_SLACK)))
+        self.columns = np.pad(self.offsets.columns(self.y[: self.terms]), [(0, extra), (0, 0)])
+        self.parameters, self.usable = self.loss.parameters, np.flatnonzero(np.append(form.weights, np.ones(extra)))
+        used = self.usable[: len(self.usable) - extra]
+        rho = _rho(self.norms[used], loss.in_units(form.unit()).costs[used])
+        self.rhos = rho * self.offsets.has_b, rho * self.offsets.has_epsilon
+        mu = np.maximum(sides * (start.mu / self.further.units)[self.owners], 0)
+        self.alpha = np.append(feasible(start.alpha, self.y[: self.terms], loss.upper, form.offsets), mu)
+        self.w, self.offset, self.epsilon = X.T @ (self.alpha * self.y), start.offset, start.epsilon
+        self.rng, self.deficits = np.random.default_rng(0), np.zeros(len(self.y))
+        self._face: tuple[Indices, Matrix, SparseGram] | None = None
+
+    def iterate(self) -> Iterate:
+        mu = np.bincount(self.owners, (self.alpha * self.y)[self.terms :]) * self.further.units
+        return Iterate(self.w / self.root, self.offset, self.alpha[: self.terms].copy(), mu, self.epsilon)
+
+    def descend(self, goal: float, rounds: int) -> float:
+        """Go on until the estimated gap is below `goal`, and return it."""
+        sweeps, weight = _SWEEPS, 1.0 if self.loss.is_piecewise_linear else FIRST_ORDER
+        for round_ in range(rounds):
+            self._sweep_shrinking(sweeps)
+            gap = before = self._gap()
+            if gap > goal and (gap < _SECOND_ORDER_FROM or round_ >= _SECOND_ORDER_AFTER or sweeps < _SWEEPS):
+                unit = self.form.unit(self.offset, self.epsilon)
+                self._second_order_step(unit * max(_REDUCTION * min(gap / weight, 1), goal / weight / _BELOW_GOAL))
+                gap = self._gap()
+            sweeps = _FEW_SWEEPS if _FAST * gap < before else _SWEEPS
+            self.run.show(self.name, gap)
+            if gap <= goal or self.run.expired:
+                break
+        return gap
+
+    def _sweep_shrinking(self, sweeps: int) -> None:
+        active = self.usable
+        for _ in range(sweeps):
+            self._sweep(active)
+            clearance = self._clearances(active)
+            drift = _SWEEPS * sum(self.rhos) * np.abs(self._excess()).max(initial=0)  # of the levels
+            active = active[clearance <= drift - clearance.min(initial=0)]
+
+    def _clearances(self, rows: Indices) -> Vector:
+        """How far each row was pressed against a bound in its last sweep; below zero, how far it was from optimal."""
+        alpha, deficit = self.alpha[rows], self.deficits[rows]
+        return np.where(alpha == 0, -deficit, np.where(alpha == self.parameters[0][rows], deficit, -np.abs(deficit)))
+
+    def _face_of(self, is_free: Vector) -> tuple[Indices, Matrix, SparseGram]:
+        """The free rows and those nearest to being free, their features, and their Gram matrix."""
+        free = np.count_nonzero(is_free)
+        if self._face is None or is_free[self._face[0]].sum() < free or len(self._face[0]) > (1 + _SPARE) * free:
+            clearance = np.where(is_free[self.usable], -np.inf, self._clearances(self.usable))
+            rows = np.sort(self.usable[smallest(clearance, int((1 + _SPARE / 4) * free))])
+            self._face = None  # its memory is free for the next
+            self._face = rows, (X := self.X[rows]), SparseGram(X)
+        return self._face
+
+    def _second_order_step(self, accuracy: float) -> None:
+        if not (is_free := (self.alpha > 0) & (self.alpha < self.loss.upper)).any():
+            return
+        rows, X, gram = self._face_of(is_free)
+        y, alpha, loss, is_free = self.y[rows], self.alpha[rows], self.loss.take(rows), is_free[rows]
+        low, high = np.where(is_free, np.sort([-alpha * y, (loss.upper - alpha) * y], axis=0), 0)
+        sums, excess = self.columns[rows] * y[:, None], self._excess()
+        face = Face(gram, np.where(is_free, loss.conjugate_curvature(alpha), 0), low, high, sums)
+        residual = y * self.targets[rows] - X @ self.w - (self.offset + y * self.epsilon) * (rows < self.terms)
+        u, shift = face.minimise(residual - y * loss.conjugate_slope(alpha), excess, accuracy, self.run)
+        for length in _LENGTHS:
+            moved = np.clip(alpha + length * u * y, 0, loss.upper)
+            moved[moved < _ROUNDOFF * alpha] = 0
+            change = (moved - alpha) * y
+            w, more = X.T @ change, change @ sums
+            gain = residual @ change - shift @ more - w @ w / 2 - (loss.conjugate(moved) - loss.conjugate(alpha)).sum()
+            gain -= sum(self.rhos) * more @ (excess + more / 2)
+            if gain > -_ROUNDOFF * alpha.sum() * self.form.unit(self.offset, self.epsilon):
+                self.alpha[rows], self.w = moved, self.w + w
+                self._move_levels(length * shift)
+                return
+
+    def _sweep(self, rows: Indices) -> None:
+        from svm_cvx.backends.dual.coordinate_steps import bcd_sweep  # loads Numba
+
+        self.run.count(self.name)
+        for block in np.array_split(self.rng.permutation(rows), 1 + self.X.nnz // _BLOCK_NONZEROS):
+            if not self.run.expired:
+                self.offset, self.epsilon = bcd_sweep(
+                    compressed(self.X), block, self.terms, self.y, self.targets, self.norms, self.parameters,
+                    self.rhos, (self.offset, self.epsilon), self.alpha, self.w, self.deficits,
+                )  # fmt: skip
+        self._move_levels(sum(self.rhos) * self._excess())
+
+    def _excess(self) -> Vector:
+        return self.alpha @ self.columns - self.offsets.prices
+
+    def _move_levels(self, shifts: Vector) -> None:
+        b, epsilon = self.offsets.b_and_epsilon(shifts)
+        self.offset, self.epsilon = self.offset + b, self.epsilon + epsilon
+
+    def _gap(self) -> float:
+        terms, unit = slice(self.terms), self.form.unit(self.offset, self.epsilon)
+        deficit, broken = np.split(self.targets - self.y * (self.X @ self.w), [self.terms])
+        deficit -= self.epsilon + self.y[terms] * self.offset
+        gain = gain_of(self.form, self.alpha, self.targets, self.offset, self.epsilon)
+        imbalance = np.abs(self._excess()).sum() / (self.alpha.sum() or 1.0)
+        infeasibility = np.where(self.alpha[self.terms :] > 0, np.abs(broken), broken).max(initial=0) / unit
+        return float(estimated_gap(self.loss.take(terms), self.alpha[terms], deficit, gain) + imbalance + infeasibility)
+
+
+def _rho(norms: Vector, costs: Vector) -> float:
+    """The mean ‖x‖² sets it, within a cap: one huge row must not shorten every other row's step.
+
+    The cap is the median, or 1/C where rows are so small that a step within the box would hardly move the offset.
+    """
+    if not norms.any():
+        return _RHO
+    return _RHO * float(min(norms.mean(), max(np.median(norms[norms > 0]), 1 / np.median(costs))))
