@@ -61,8 +61,8 @@ class SparseGram:
     def __init__(self, X: Matrix) -> None:
         # A column that one row alone uses, as most words are, adds to the diagonal only.
         counts = np.bincount(X.indices, minlength=X.shape[1])
-        squares = sparse.csr_array((X.data**2, X.indices, X.indptr), X.shape)
-        self.diagonal, self.diagonal_part = (squares @ np.column_stack([np.ones(len(counts)), counts == 1])).T
+        self.X, self.squares = X, sparse.csr_array((X.data**2, X.indices, X.indptr), X.shape)
+        self.diagonal, self.diagonal_part = self.squares @ np.ones(len(counts)), self.squares @ (1.0 * (counts == 1))
         # With those of one length together, the processor foresees where each ends.
         shared = np.flatnonzero(counts > 1)
         shared = shared[np.minimum(counts[shared], 255).astype(np.uint8).argsort(kind="stable")]

@@ -47,8 +47,9 @@ class BCD(Backend):
         return NO_CHUNKS if form.sample.is_streamed else None
 
     def priority(self, form: StandardForm) -> Priority:
-        is_wide_and_sparse = sparse.issparse(form.sample.X) and not is_narrow(form.sample)
-        return Priority.SPECIALIST if is_wide_and_sparse else Priority.NEVER
+        if not form.sample.is_linear or is_narrow(form.sample):
+            return Priority.NEVER
+        return Priority.SPECIALIST if sparse.issparse(form.sample.X) else Priority.LAST_RESORT
 
     def candidates(self, task: Task) -> Iterator[Candidate]:
         form, run = task.form, task.run

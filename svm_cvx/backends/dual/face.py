@@ -6,14 +6,46 @@ large quadratic programming problems with bound constraints", 1991). Here coordi
 """
 
 import numpy as np
+from scipy import sparse
 
-from svm_cvx.base.arrays import Vector
-from svm_cvx.base.grams import SparseGram
+from svm_cvx.backends.newton.directions import inverse
+from svm_cvx.base.arrays import Matrix, Vector, append_columns, smallest, squared_norms
+from svm_cvx.base.grams import SparseGram, weighted_gram
 from svm_cvx.base.run import Run
 
 _PRODUCTS = 300  # then the sweeps get another turn, since the face may be wrong
 _LENGTHS = (1.0, 0.3, 0.0)  # of a step that is projected; none is shorter than the way to the first bound
 _FLAT = 1e-20  # the least curvature assumed, so that a step along a flat direction ends at a bound
+_HEAVY, _MOST_HEAVY = 4, 200  # a column's squared norm, in rows' diagonal entries; columns
+_LEAST_LIGHT = 0.01  # of a diagonal entry: less would cost the preconditioner its digits
+
+
+class _Preconditioner:
+    """The heavy columns exactly, by Woodbury's formula, and the rest by its diagonal.
+
+    A common word's eigenvalue grows with the number of rows, and after each restart conjugate gradients would have to
+    find all of those again. An equality is a column of infinite weight.
+    """
+
+    def __init__(self, gram: SparseGram, scaling: Vector, sums: Vector) -> None:
+        energies = gram.squares.T @ scaling
+        heavy = np.flatnonzero(energies > _HEAVY)
+        columns: Matrix = gram.X[:, heavy[smallest(-energies[heavy], _MOST_HEAVY)]]
+        self.scaling = scaling / np.maximum(1 - scaling * squared_norms(columns), _LEAST_LIGHT)
+        self.U, self.heavy = sparse.csr_array(append_columns(columns, sums)), columns.shape[1]
+        self.transposed = self.U.T
+        self.core = weighted_gram(self.U, self.scaling) + np.diag(1.0 * (np.arange(self.U.shape[1]) < self.heavy))
+        self.solve = inverse(self.core)
+
+    def __call__(self, residual: Vector) -> tuple[Vector, Vector]:
+        """A direction that keeps the equalities, and their multipliers."""
+        parts = self.solve(self.transposed @ (self.scaling * residual), 0.0)
+        return self.scaling * (residual - self.U @ parts), parts[self.heavy :]
+
+    def keep(self, is_free: Vector) -> None:
+        gone = np.flatnonzero((self.scaling > 0) & ~is_free)
+        self.core -= weighted_gram(self.U[gone], self.scaling[gone])
+        self.scaling[gone], self.solve = 0, inverse(self.core)
 
 
 class Face:
@@ -29,18 +61,20 @@ class Face:
         u = self._levelled(np.zeros(len(gradient)), -excess, self.scaling)
         residual, shift = gradient - self._times(u), np.zeros(len(excess))
         direction, previous = np.zeros(len(u)), np.inf
-        while self.products < _PRODUCTS and self.scaling.any() and not run.expired:
-            means = self._per_share((self.scaling * residual) @ self.sums, self.scaling)
-            residual, shift = residual - self.sums @ means, shift + means
-            if not np.abs(residual[self.scaling > 0]).max() > accuracy:
+        preconditioner = _Preconditioner(self.gram, self.scaling, self.sums)
+        while self.products < _PRODUCTS and not run.expired:
+            steepest, means = preconditioner(residual)
+            residual, shift = residual - self.sums.dot(means), shift + means
+            size = residual @ steepest
+            if not (size > 0 and np.abs(residual * (self.scaling > 0)).max() > accuracy):
                 break
-            size = residual @ (self.scaling * residual)
-            direction, previous = self.scaling * residual + size / previous * direction, size
+            direction, previous = steepest + size / previous * direction, size
             image = self._times(direction)
             length = size / max(direction @ image, _FLAT * size)
             step, image = length * direction, length * image
-            if ((u + step < self.low) | (u + step > self.high)).any():
+            if (((moved := u + step) < self.low) | (moved > self.high)).any():
                 step, image = self._projected(u, step, residual)
+                preconditioner.keep(self.scaling > 0)
                 previous = np.inf  # a restart
             u, residual = u + step, residual - image
         return u, shift

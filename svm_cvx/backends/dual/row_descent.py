@@ -19,7 +19,8 @@ from scipy import sparse
 from svm_cvx.backends.dual.face import Face
 from svm_cvx.backends.dual.pacing import FIRST_ORDER, estimated_gap, feasible, gain_of
 from svm_cvx.backends.newton.further_rows import FurtherRows
-from svm_cvx.base.arrays import Indices, Matrix, Vector, compressed, smallest, squared_norms, stack_rows
+from svm_cvx.backends.newton.representation import is_narrow
+from svm_cvx.base.arrays import Indices, Vector, compressed, smallest, squared_norms, stack_rows
 from svm_cvx.base.grams import SparseGram
 from svm_cvx.base.run import Run
 from svm_cvx.standard.form import StandardForm
@@ -27,6 +28,7 @@ from svm_cvx.standard.points import Iterate
 
 _SWEEPS = 10  # in a round. Then the rows that were shrunk away come back
 _FEW_SWEEPS, _FAST = 2, 30  # after a second-order step that has divided the gap by so much, its face was nearly right
+_PATIENCE = 10  # rounds, in which the gap must halve
 _BLOCK_NONZEROS = 2**24  # in one call, after which Python looks at the clock
 _RHO = 0.03  # of a typical ‖x‖²: a larger one would shorten every step
 _NO_SLACK = 1e300  # a constraint's cost: an infinite one would make φ NaN
@@ -63,23 +65,29 @@ class RowDescent:
         self.alpha = np.append(feasible(start.alpha, self.y[: self.terms], loss.upper, form.offsets), mu)
         self.w, self.offset, self.epsilon = X.T @ (self.alpha * self.y), start.offset, start.epsilon
         self.rng, self.deficits = np.random.default_rng(0), np.zeros(len(self.y))
-        self._face: tuple[Indices, Matrix, SparseGram] | None = None
+        self._face: tuple[Indices, SparseGram] | None = None
 
     def iterate(self) -> Iterate:
         mu = np.bincount(self.owners, (self.alpha * self.y)[self.terms :]) * self.further.units
         return Iterate(self.w / self.root, self.offset, self.alpha[: self.terms].copy(), mu, self.epsilon)
 
     def descend(self, goal: float, rounds: int) -> float:
-        """Go on until the estimated gap is below `goal`, and return it."""
+        """Go on until the estimated gap is below `goal`, and return it.
+
+        On wide rows the polish is slow too, so there it goes on beyond the `rounds` for as long as the gap falls.
+        """
         sweeps, weight = _SWEEPS, 1.0 if self.loss.is_piecewise_linear else FIRST_ORDER
-        for round_ in range(rounds):
+        gaps: list[float] = []
+        is_wide = not is_narrow(self.form.sample)
+        while len(gaps) < rounds or (is_wide and 2 * min(gaps[-_PATIENCE:]) < min(gaps[:-_PATIENCE])):
             self._sweep_shrinking(sweeps)
             gap = before = self._gap()
-            if gap > goal and (gap < _SECOND_ORDER_FROM or round_ >= _SECOND_ORDER_AFTER or sweeps < _SWEEPS):
+            if gap > goal and (gap < _SECOND_ORDER_FROM or len(gaps) >= _SECOND_ORDER_AFTER or sweeps < _SWEEPS):
                 unit = self.form.unit(self.offset, self.epsilon)
                 self._second_order_step(unit * max(_REDUCTION * min(gap / weight, 1), goal / weight / _BELOW_GOAL))
                 gap = self._gap()
             sweeps = _FEW_SWEEPS if _FAST * gap < before else _SWEEPS
+            gaps.append(gap)
             self.run.show(self.name, gap)
             if gap <= goal or self.run.expired:
                 break
@@ -98,21 +106,21 @@ class RowDescent:
         alpha, deficit = self.alpha[rows], self.deficits[rows]
         return np.where(alpha == 0, -deficit, np.where(alpha == self.parameters[0][rows], deficit, -np.abs(deficit)))
 
-    def _face_of(self, is_free: Vector) -> tuple[Indices, Matrix, SparseGram]:
-        """The free rows and those nearest to being free, their features, and their Gram matrix."""
+    def _face_of(self, is_free: Vector) -> tuple[Indices, SparseGram]:
+        """The free rows and those nearest to being free, and their Gram matrix."""
         free = np.count_nonzero(is_free)
         if self._face is None or is_free[self._face[0]].sum() < free or len(self._face[0]) > (1 + _SPARE) * free:
             clearance = np.where(is_free[self.usable], -np.inf, self._clearances(self.usable))
             rows = np.sort(self.usable[smallest(clearance, int((1 + _SPARE / 4) * free))])
             self._face = None  # its memory is free for the next
-            self._face = rows, (X := self.X[rows]), SparseGram(X)
+            self._face = rows, SparseGram(self.X[rows])
         return self._face
 
     def _second_order_step(self, accuracy: float) -> None:
         if not (is_free := (self.alpha > 0) & (self.alpha < self.loss.upper)).any():
             return
-        rows, X, gram = self._face_of(is_free)
-        y, alpha, loss, is_free = self.y[rows], self.alpha[rows], self.loss.take(rows), is_free[rows]
+        rows, gram = self._face_of(is_free)
+        X, y, alpha, loss, is_free = gram.X, self.y[rows], self.alpha[rows], self.loss.take(rows), is_free[rows]
         low, high = np.where(is_free, np.sort([-alpha * y, (loss.upper - alpha) * y], axis=0), 0)
         sums, excess = self.columns[rows] * y[:, None], self._excess()
         face = Face(gram, np.where(is_free, loss.conjugate_curvature(alpha), 0), low, high, sums)

@@ -15,13 +15,14 @@ Solver = Callable[[Vector], Vector]
 
 _FACTORED_UP_TO = 300  # rows; so few are quicker to factor, and conjugate gradients fail on unscaled ones
 _REDUCTION = 1e-4  # of the residual: the next Newton step mends the rest
-_MOST_STEPS = 1000
+_MOST_STEPS, _MOST_FAILURES = 1000, 30  # of one solve; solves that take so many
 _SHIFTS = (0.0, 1e-14, 1e-12, 1e-10, 1e-6)  # of the diagonal: round-off can leave a singular Q slightly indefinite
 _GATHER_COST = 4  # of picking a row of Q, over reading it in place
 
 
 class Gram(Protocol):
     diagonal: Vector
+    is_stuck: bool  # its solves fail, so that further Newton steps would be time lost
 
     def times(self, gamma: Vector) -> Vector: ...
 
@@ -30,6 +31,8 @@ class Gram(Protocol):
 
 
 class DenseGram:
+    is_stuck = False
+
     def __init__(self, Q: Vector) -> None:
         self.Q, self.diagonal = Q, Q.diagonal()
 
@@ -52,6 +55,7 @@ class ProductGram:
 
     def __init__(self, Z: Matrix) -> None:
         self.Z, self.diagonal = sparse.csr_array(Z), squared_norms(Z)
+        self.failures, self.is_stuck = 0, False
 
     def times(self, gamma: Vector) -> Vector:
         return self.Z @ (self.Z.T @ gamma)
@@ -69,7 +73,7 @@ class ProductGram:
         if len(rest) <= _FACTORED_UP_TO:
             solve_rest = DenseGram(dense(damped @ damped.T)).solver(np.arange(len(rest)), ridge[rest], run)
         else:
-            solve_rest = partial(_conjugate_gradients, damped, ridge[rest], run=run)
+            solve_rest = partial(self._conjugate_gradients, damped, ridge[rest], run=run)
 
         def solve(right_side: Vector) -> Vector:
             x, reduced = np.empty(len(right_side)), right_side[rest] - coupling @ (values * right_side[lone] / pivots)
@@ -79,20 +83,21 @@ class ProductGram:
 
         return lambda columns: np.column_stack([solve(column) for column in columns.T])
 
-
-def _conjugate_gradients(Z: Matrix, ridge: Vector, right_side: Vector, run: Run) -> Vector:
-    """The x with (ZZᵀ + diag(ridge))·x ≈ right_side."""
-    transposed, scaling = Z.T, 1 / (squared_norms(Z) + ridge)
-    x, residual = np.zeros(len(right_side)), right_side.copy()
-    direction = scaling * residual
-    size = first = residual @ direction
-    for _ in range(_MOST_STEPS):
-        if size <= _REDUCTION**2 * first or run.expired:
-            break
-        image = Z @ (transposed @ direction) + ridge * direction
-        length = size / (direction @ image)
-        x += length * direction
-        residual -= length * image
-        size, previous = residual @ (scaling * residual), size
-        direction = scaling * residual + size / previous * direction
-    return x
+    def _conjugate_gradients(self, Z: Matrix, ridge: Vector, right_side: Vector, run: Run) -> Vector:
+        """The x with (ZZᵀ + diag(ridge))·x ≈ right_side."""
+        transposed, scaling = Z.T, 1 / (squared_norms(Z) + ridge)
+        x, residual = np.zeros(len(right_side)), right_side.copy()
+        direction = scaling * residual
+        size = first = residual @ direction
+        for _ in range(_MOST_STEPS):
+            if size <= _REDUCTION**2 * first or run.expired:
+                return x
+            image = Z @ (transposed @ direction) + ridge * direction
+            length = size / (direction @ image)
+            x += length * direction
+            residual -= length * image
+            size, previous = residual @ (scaling * residual), size
+            direction = scaling * residual + size / previous * direction
+        self.failures += 1
+        self.is_stuck = self.failures >= _MOST_FAILURES
+        return x

@@ -145,7 +145,7 @@ class _Method:
                 return True
             ceiling = self._ceiling()
             stalls += residual > previous / 2 and (level >= ceiling or residual <= _NEAR_NOISE * noise)
-            if self.steps_left <= 0 or self.run.expired or not math.isfinite(residual):
+            if self.steps_left <= 0 or self._must_stop or not math.isfinite(residual):
                 break
             if stalls >= _STALLS:
                 residual, _ = self._round(level, is_last=True)
@@ -155,6 +155,10 @@ class _Method:
             level, previous = min(level, ceiling), residual
         return residual <= _GOOD_ENOUGH * self.program.unit
 
+    @property
+    def _must_stop(self) -> bool:
+        return self.run.expired or (self.program.gram is not None and self.program.gram.is_stuck)
+
     def _round(self, level: float, is_last: bool = False) -> tuple[float, float]:
         """One proximal step. Returns how far the margins then are from optimal, and their noise."""
         subproblem, noise = self._subproblem(level * self.program.weights)
@@ -163,7 +167,7 @@ class _Method:
             self.steps_left -= 1
             self.run.count(NEWTON)
             step = subproblem.step(self._system(subproblem.curvature))
-            if step is None or self.run.expired:
+            if step is None or self._must_stop:
                 break
             is_early = subproblem.residual > noise and not is_last
             if self._has_done_enough(subproblem, step) if is_early else self._has_stopped_moving(subproblem, step):

@@ -51,6 +51,8 @@ def is_narrow(sample: Sample) -> bool:
     m, n = sample.X.shape
     if sample.is_streamed or n <= _NARROW:
         return True
+    if _GRAM_OVER_ROWS * n < m and not sparse.issparse(sample.X):  # the rows' Gram matrix would not be held
+        return True
     return n <= min(m, _DENSE_NARROW) and _FULL * entries(sample.X) >= m * n
 
 
