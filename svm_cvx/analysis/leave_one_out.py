@@ -7,6 +7,7 @@ from functools import cache
 import numpy as np
 
 from svm_cvx.analysis.removal import Removal, Tableau
+from svm_cvx.analysis.screening import Screen
 from svm_cvx.base.arrays import Indices, Vector, column_extents, read_only, tiles
 from svm_cvx.base.errors import InputError, UnsupportedError
 from svm_cvx.base.limits import memory_limit
@@ -123,12 +124,24 @@ def _follower(solution: Solution) -> Callable[[int], bool | None]:
         margins = solution.functional_margins[equal.leaders] + ridge * alpha
         return Tableau(rows, y, alpha, upper, margins, merged.terms.targets, ridge, form.offsets.has_b)
 
+    @cache
+    def screen() -> Screen | None:
+        return Screen(tableau()) if Screen.suits(tableau()) else None
+
+    by_group = equal.members[equal.groups.argsort(kind="stable")]
+    starts = np.append(0, np.bincount(equal.groups).cumsum())
+
     def follow(row: int) -> bool | None:
         group = equal.groups[np.searchsorted(equal.members, row)]
-        left = float(bounds[equal.members[(equal.groups == group) & (equal.members != row)]].sum())
+        twins = by_group[starts[group] : starts[group + 1]]
+        left = float(bounds[twins[twins != row]].sum())
         if 0 < alpha[group] < (1 - _CLEARLY_FREE) * left:  # its equals take over, and stay free
             return False
-        return Removal(tableau(), group, left).is_error() if alpha[group] > left else None
+        if not alpha[group] > left:
+            return None
+        if (block := screen()) and (found := block.is_error(group, left)) is not None:
+            return found
+        return Removal(tableau(), group, left).is_error()
 
     return follow
 

@@ -18,7 +18,7 @@ from svm_cvx.base.arrays import Indices, Vector
 from svm_cvx.base.roundoff import EPS
 from svm_cvx.kernels.embedding import Embedding
 
-_PAGE = 64  # rows whose responses are computed together
+_PAGE = 64  # rows whose responses are computed together, where the basis is large enough for that to pay
 _CACHE_BYTES = 1e9
 _CLEAR = 1e-6  # a margin nearer to zero than this is left to a refit
 _STILL = 1e-10  # a change that is round-off: of an α for a unit of the row's, or of a margin over the whole path
@@ -58,8 +58,12 @@ class Tableau:
         bordered[: len(self.basis), len(self.basis) :] = border[self.basis, None]
         self.factors = linalg.lu_factor(bordered)
         self.order = np.argsort(np.abs(margins - targets))  # pages near the margin are the ones in demand
-        self.places = np.argsort(self.order)
-        self._page = lru_cache(max(2, int(_CACHE_BYTES / (16 * _PAGE * len(y)))))(self._compute_page)
+        self.places, self.page = np.argsort(self.order), min(len(self.basis) // 4 + 1, _PAGE)
+        self._page = lru_cache(max(2, int(_CACHE_BYTES / (16 * self.page * len(y)))))(self._compute_page)
+
+    def is_precise_for(self, change: float) -> bool:
+        """If not, Q's round-off alone would move the margins too far when an α changes by so much."""
+        return bool(EPS * self.size * change <= _OPTIMAL)
 
     def _Q(self, chosen: Indices) -> Vector:
         Q = self.rows.take(chosen).gram(self.rows) * self.y * self.y[chosen, None]
@@ -74,7 +78,7 @@ class Tableau:
         return np.sort(free[order[:rank] - 1])
 
     def _compute_page(self, number: int) -> tuple[Vector, Vector]:
-        chosen = self.order[number * _PAGE : (number + 1) * _PAGE]
+        chosen = self.order[number * self.page : (number + 1) * self.page]
         Q, is_free = self._Q(chosen), self.in_basis[chosen]
         right_side = -self.effects[:, chosen] * ~is_free
         right_side[np.searchsorted(self.basis, chosen[is_free]), is_free] = 1
@@ -85,7 +89,7 @@ class Tableau:
 
     def lookup(self, row: int) -> tuple[Vector, Vector]:
         """Every row's response to this row's control, followed by the offset's; and this row of Q."""
-        number, place = divmod(int(self.places[row]), _PAGE)
+        number, place = divmod(int(self.places[row]), self.page)
         responses, Q = self._page(number)
         return responses[place], Q[place]
 
@@ -105,7 +109,7 @@ class Removal:
     def is_error(self) -> bool | None:
         """Whether the margin is negative at the end. None if the path cannot tell."""
         tableau, row = self.tableau, self.row
-        if EPS * tableau.size * self.excess > _OPTIMAL:  # Q's round-off alone would move the margins further
+        if not tableau.is_precise_for(self.excess):
             return None
         for _ in range(_MOST_PIECES):
             if (tableau.balanced and not self.is_free.any()) or (direction := self._direction()) is None:
@@ -127,6 +131,16 @@ class Removal:
                 self.alpha[leaving] = 0 if d_alpha[leaving] < 0 else tableau.upper[leaving]
             self._switch(leaving if to_bound <= to_margin else entering)
         return None
+
+    def is_error_at(self, alpha: Vector, shift: float) -> bool | None:
+        """The same, from a guess at the others' α and at the offset's change. None if those are not optimal."""
+        tableau, row = self.tableau, self.row
+        self.alpha, self.shift = alpha, shift / tableau.size
+        alpha[row] = tableau.alpha[row] - self.excess
+        self.is_free, self.margins = (alpha > 0) & (alpha < tableau.upper), self._fresh_margins()
+        self.is_free[row] = False
+        is_clear = abs(self.margins[row]) > _CLEAR and self._is_pinned() and self._is_optimal(self.margins)
+        return bool(self.margins[row] < 0) if is_clear else None
 
     def _direction(self) -> tuple[Vector, Vector, float] | None:
         """The changes of α, the margins and the offset, as the row's α falls by 1."""
@@ -161,14 +175,11 @@ class Removal:
         return _first(rows, (self.tableau.targets[rows] - self.margins[rows]) / d_margins[rows])
 
     def _gap_rules_out_error(self, stiffness: float, room: float) -> bool:
-        """Whether every classifier that gets the row wrong costs more than the present one.
-
-        Carrying this piece on past α = 0 gives a feasible dual of the problem with yf(x) ≤ 0 added.
-        """
+        """By carrying this piece on past α = 0."""
         margin = self.margins[self.row]
         length = min(room, margin / stiffness if stiffness > 0 else np.inf, _FARTHEST * self.excess)
         gain = length * (margin - length * stiffness / 2)
-        return bool(margin > _CLEAR and length > self.excess and gain > self.excess * (_SAFETY * margin + _CLEAR))
+        return length > self.excess and rules_out_error(gain, margin, self.excess)
 
     def _switch(self, row: int) -> None:
         self.is_free[row] = not self.is_free[row]
@@ -190,17 +201,30 @@ class Removal:
         room = np.minimum(alpha, self.tableau.upper[self.is_free] - alpha)
         return not self.tableau.balanced or bool((room > least).any())
 
-    def _is_optimal(self) -> bool:
-        """The KKT conditions of the other rows, on margins computed afresh from α."""
+    def _fresh_margins(self) -> Vector:
         tableau, change = self.tableau, self.alpha - self.tableau.alpha
         margins = tableau.margins + np.r_[change[tableau.basis], self.shift][: len(tableau.effects)] @ tableau.effects
         for row in np.flatnonzero((change != 0) & ~tableau.in_basis).tolist():
             margins += change[row] * tableau.lookup(row)[1]
+        return margins
+
+    def _is_optimal(self, margins: Vector | None = None) -> bool:
+        """The KKT conditions of the other rows, on margins computed afresh from α."""
+        tableau, change = self.tableau, self.alpha - self.tableau.alpha
+        margins = self._fresh_margins() if margins is None else margins
         deficit = tableau.targets - margins
         wrong = np.where(deficit < 0, self.alpha > 0, self.alpha < tableau.upper) * np.abs(deficit)
         wrong[self.row] = abs(margins[self.row] - self.margins[self.row])
         imbalance = tableau.balanced * abs(change @ tableau.y) / tableau.alpha.max()
         return bool(max(wrong.max(), imbalance) < _OPTIMAL)
+
+
+def rules_out_error(gain: float, margin: float, excess: float) -> bool:
+    """Whether every classifier that gets a row wrong costs more than the present one, in the problem without it.
+
+    `gain` is that of the dual with the constraint yf(x) ≤ 0 added, whose multiplier takes the row's α below 0.
+    """
+    return bool(margin > _CLEAR and gain > excess * (_SAFETY * margin + _CLEAR))
 
 
 def _first(rows: Indices, lengths: Vector) -> tuple[int, float]:

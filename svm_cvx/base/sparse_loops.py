@@ -3,7 +3,6 @@
 A matrix comes as the arrays of its compressed rows or columns.
 """
 
-
 from svm_cvx.base.arrays import Compressed, Vector
 from svm_cvx.base.compiling import compiler
 

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 from svm_cvx.base.errors import InputError
 from svm_cvx.base.limits import require_memory
-from svm_cvx.io.cells import Sheet
+from svm_cvx.io.cells import Packed, Sheet
 
 _QUOTED = r"""'(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*\""""
 _TOKEN = re.compile(rf"""{_QUOTED}|%.*|[^\s,{{}}%'"]+|[{{}}'"]""")  # commas and spaces both part tokens
@@ -52,7 +52,7 @@ def from_arff(lines: list[str]) -> Sheet:
         places.append(place)
     if not rows:
         raise InputError("it has no rows.")
-    sheet = Sheet([a.name for a in attributes], list(zip(*rows, strict=True)), places, weighted=weighted)
+    sheet = Sheet([a.name for a in attributes], Packed.of(zip(*rows, strict=True)), places, weighted=weighted)
     for k, attribute in enumerate(attributes):
         for cell in dict.fromkeys(sheet.columns[k]):
             if cell not in ("?", "") and (objection := attribute.objection(cell)):

@@ -1,8 +1,11 @@
 """A table's cells as text, and as numbers or labels on request. Nothing is filled in or dropped in silence."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
+from itertools import islice, zip_longest
+from typing import Any, Self
 
 import numpy as np
 
@@ -11,6 +14,9 @@ from svm_cvx.base.errors import InputError
 from svm_cvx.base.limits import require_memory
 
 _NUMBER = re.compile(r"[-+−]?(\d+[.,]?\d*|[.,]\d+)([eE][-+−]?\d+)?")
+_NOT_OF_A_NUMBER = re.compile(r"[^\d.eE+\0-]")
+_GLUE = "\0"  # no text file has one
+_CELLS_AT_ONCE = 2**17
 _MAYBE_THOUSANDS = re.compile(r"[-+−]?[1-9]\d{0,2},\d{3}")
 _MISSING = {"", "?", "na", "n/a", "#n/a", "nan", "null", "none", "-"}
 # Why a cell is no number: the first pattern that it matches.
@@ -30,13 +36,49 @@ def is_word(cell: str) -> bool:
 
 
 def to_number(cell: str) -> float:
-    return float(cell.replace(",", ".").replace("−", "-"))
+    return float(_plain(cell))
+
+
+def _plain(text: str) -> str:
+    return text.replace(",", ".").replace("−", "-")
+
+
+@dataclass(frozen=True)
+class Packed(Sequence[list[str]]):
+    """Rows or columns of cells. Each is held as one text, since a string for every cell takes many times the memory."""
+
+    texts: list[str]
+
+    @classmethod
+    def of(cls, lines: Iterable[Iterable[str]]) -> Self:
+        return cls([_GLUE.join(cells) for cells in lines])
+
+    def __len__(self) -> int:
+        return len(self.texts)
+
+    def __getitem__(self, k: Any) -> Any:
+        return Packed(self.texts[k]) if isinstance(k, slice) else self.texts[k].split(_GLUE)
+
+    def lengths(self) -> list[int]:
+        return [text.count(_GLUE) + 1 for text in self.texts]
+
+    def transposed(self, width: int) -> "Packed":
+        """The first so many columns of these rows. A short row gets empty cells."""
+        parts, step = [], 1 + _CELLS_AT_ONCE // width
+        for top in range(0, len(self), step):
+            columns = zip_longest(*self[top : top + step], [""] * width, fillvalue="")
+            parts.append(Packed.of(column[:-1] for column in islice(columns, width)).texts)
+        return Packed.of(zip(*parts, strict=True))
+
+    def after(self, count: int) -> "Packed":
+        """Each without its first so many cells, of which it has more."""
+        return Packed([text.split(_GLUE, count)[-1] for text in self.texts])
 
 
 @dataclass(frozen=True)
 class Sheet:
     names: list[str] | None  # None without a header
-    columns: list[tuple[str, ...]]
+    columns: Packed
     places: list[str]  # each row's place in the file, as in "line 3"
     decimal: str | None = None
     weighted: str | None = None  # says which row has a weight, if any has
@@ -50,12 +92,15 @@ class Sheet:
     def numbers(self, chosen: list[int]) -> Vector:
         values = np.empty((len(chosen), len(self.places)))
         for k, column in enumerate(chosen):
-            for cell in self.columns[column]:
-                if not is_number(cell):
-                    raise self._not_a_number(cell, column)
-            values[k] = list(map(to_number, self.columns[column]))
+            values[k] = self._numbers_of(column)
         self._require_one_decimal_mark(chosen)
         return values.T
+
+    def _numbers_of(self, column: int) -> list[float]:
+        if not _NOT_OF_A_NUMBER.search(text := _plain(self.columns.texts[column])):  # float would take "nan"
+            with suppress(ValueError):
+                return list(map(float, text.split(_GLUE)))
+        raise self._not_a_number(next(cell for cell in self.columns[column] if not is_number(cell)), column)
 
     def labels(self, column: int) -> Vector:
         cells = self.columns[column]
@@ -93,7 +138,8 @@ class Sheet:
 
     def _require_one_decimal_mark(self, chosen: list[int]) -> None:
         def marked(mark: str) -> Iterator[tuple[str, int]]:
-            return ((cell, k) for k in chosen for cell in self.columns[k] if mark in cell)
+            columns = (k for k in chosen if mark in self.columns.texts[k])
+            return ((cell, k) for k in columns for cell in self.columns[k] if mark in cell)
 
         def count(mark: str) -> int:
             return sum(1 for _ in marked(mark))

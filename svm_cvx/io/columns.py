@@ -16,7 +16,7 @@ def for_training(sheet: Sheet, label: str | int | None, drop: Sequence[str | int
 
     names = _names(sheet)
     dropped = {_find(sheet, column) for column in drop}
-    spacers = {k for k, cells in enumerate(sheet.columns) if not (names[k] or any(cells))}
+    spacers = {k for k, name in enumerate(names) if not (name or any(sheet.columns[k]))}
     kept = [k for k in range(len(names)) if k not in dropped | spacers]
     if len(kept) < 2:
         raise InputError("it needs a label and at least one feature. Separate columns by commas, semicolons or tabs.")

@@ -41,6 +41,7 @@ _OPTIONS = {
     "encoding": ("csv", "arff", "libsvm"),
 }
 _PER_CELL = 80  # bytes for a table's cell: its string, its places in a row and a column, and its number
+_PER_PACKED_CELL = 24  # its number, with the copies that a data frame makes
 
 
 @dataclass(frozen=True)
@@ -120,7 +121,7 @@ def _table(sheet: cells.Sheet, request: Request) -> tuple[Any, Any, Layout]:
 
 
 def _csv(path: Path, request: Request) -> tuple[Any, Any, Layout]:
-    lines = read_lines(path, request.encoding, SEPARATORS.encode(), _PER_CELL)
+    lines = read_lines(path, request.encoding, SEPARATORS.encode(), _PER_PACKED_CELL)
     known = None if request.model is None else request.model.feature_names
     return _table(from_csv(lines, request.decimal, request.header, known), request)
 

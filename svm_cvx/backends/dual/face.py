@@ -6,17 +6,17 @@ large quadratic programming problems with bound constraints", 1991). Here coordi
 """
 
 import numpy as np
-from scipy import sparse
 
 from svm_cvx.backends.newton.directions import inverse
-from svm_cvx.base.arrays import Matrix, Vector, append_columns, smallest, squared_norms
+from svm_cvx.base.arrays import Vector, append_columns, smallest, squared_norms
 from svm_cvx.base.grams import SparseGram, weighted_gram
 from svm_cvx.base.run import Run
 
 _PRODUCTS = 300  # then the sweeps get another turn, since the face may be wrong
 _LENGTHS = (1.0, 0.3, 0.0)  # of a step that is projected; none is shorter than the way to the first bound
 _FLAT = 1e-20  # the least curvature assumed, so that a step along a flat direction ends at a bound
-_HEAVY, _MOST_HEAVY = 4, 200  # a column's squared norm, in rows' diagonal entries; columns
+_HEAVY = 4  # a column's squared norm, in diagonal entries of its rows
+_LEAST_HEAVY, _MOST_HEAVY = 12, 200  # columns: a few cost only a few more products
 _LEAST_LIGHT = 0.01  # of a diagonal entry: less would cost the preconditioner its digits
 
 
@@ -28,19 +28,20 @@ class _Preconditioner:
     """
 
     def __init__(self, gram: SparseGram, scaling: Vector, sums: Vector) -> None:
-        energies = gram.squares.T @ scaling
-        heavy = np.flatnonzero(energies > _HEAVY)
-        columns: Matrix = gram.X[:, heavy[smallest(-energies[heavy], _MOST_HEAVY)]]
-        self.scaling = scaling / np.maximum(1 - scaling * squared_norms(columns), _LEAST_LIGHT)
-        self.U, self.heavy = sparse.csr_array(append_columns(columns, sums)), columns.shape[1]
+        energies, self.U, self.scaling = gram.squares.T @ scaling, sums, scaling.copy()
+        if len(heavy := np.flatnonzero(energies > _HEAVY)) >= _LEAST_HEAVY:
+            columns = gram.X[:, heavy[smallest(-energies[heavy], _MOST_HEAVY)]]
+            self.U = append_columns(columns, sums)
+            self.scaling /= np.maximum(1 - scaling * squared_norms(columns), _LEAST_LIGHT)
+        self.heavy = self.U.shape[1] - sums.shape[1]
         self.transposed = self.U.T
         self.core = weighted_gram(self.U, self.scaling) + np.diag(1.0 * (np.arange(self.U.shape[1]) < self.heavy))
         self.solve = inverse(self.core)
 
     def __call__(self, residual: Vector) -> tuple[Vector, Vector]:
         """A direction that keeps the equalities, and their multipliers."""
-        parts = self.solve(self.transposed @ (self.scaling * residual), 0.0)
-        return self.scaling * (residual - self.U @ parts), parts[self.heavy :]
+        parts = self.solve(self.transposed.dot(self.scaling * residual), 0.0)
+        return self.scaling * (residual - self.U.dot(parts)), parts[self.heavy :]
 
     def keep(self, is_free: Vector) -> None:
         gone = np.flatnonzero((self.scaling > 0) & ~is_free)
