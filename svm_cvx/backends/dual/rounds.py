@@ -19,7 +19,9 @@ _REDUCTION = 0.1  # of the violation, that a round on a new block aims at
 _CLEARANCE = 2  # floors beyond the margin: where C is large, falling short of it by round-off is costly
 _STALLS, _NEAR_FLOOR = 3, 100  # rounds that may fail to lower a violation that is within so many floors
 _WORK = 2e8  # SMO steps on one term, a few tenths of a second: then Python looks at the clock
+_STEP_COST = 100  # likewise, what a step costs however small its block
 _LEAST_STEPS = 50
+_TURNS = 12  # on one block. Round-off can put its aim out of reach, which only fresh scores show
 _NEWTON_COST = 0.005  # times free³: a factorisation, in SMO steps on one term
 _REMOVAL_COST = 0.15  # times free²: likewise a Newton step that meets a bound
 _MOST_FREE = 2000  # a larger factorisation could not be interrupted for a second
@@ -90,7 +92,7 @@ def advance(
             aim = floor / 2 if is_enough else max(floor / 2, _REDUCTION * violation)
             steps, work = _improve(K, block, y, upper, scales, alpha, gradient, has_b, aim, deadline - progress.work[k])
             progress.steps[k] += steps
-            progress.work[k] += work + len(y) * len(block)
+            progress.work[k] += work + (len(y) + _STEP_COST) * (len(block) + 1)
 
 
 @_compiled
@@ -152,13 +154,13 @@ def _improve(
     for i, term in enumerate(block):
         y[i], upper[i], scales[i] = all_y[term], all_upper[term], all_scales[term]
         alpha[i], gradient[i] = all_alpha[term], all_gradient[term]
-    while work < most_work:
+    for _ in range(_TURNS):
         free = disagreement(y, upper, alpha, gradient)[3]
         cost = (_NEWTON_COST * free + _REMOVAL_COST * (removals + 4)) * free * free
         most_steps = _LEAST_STEPS + size // 2 + int(min(cost, _WORK) / size)
         steps = smo_steps(K, y, alpha, gradient, (upper, scales, 1.0), int(has_b), aim, most_steps)
-        all_steps, work = all_steps + steps, work + steps * size
-        if steps < most_steps:
+        all_steps, work = all_steps + steps, work + steps * (size + _STEP_COST)
+        if steps < most_steps or work >= most_work:
             break
         if disagreement(y, upper, alpha, gradient)[3] <= min(_MOST_FREE, 2 * free + WHOLE):  # or it costs far more
             removals, work = newton_steps(K, y, alpha, gradient, upper, scales, has_b), work + cost
