@@ -1,5 +1,6 @@
 import numpy as np
 import pytest
+from scipy import sparse
 
 import svm_cvx as sc
 
@@ -13,6 +14,14 @@ def blobs(m, n=2, distance=2.0, seed=0):
     X = np.random.default_rng(seed).normal(size=(m, n))
     X[:, 0] += y * distance / 2
     return X, y
+
+
+def documents(m=1200, n=30_000, commonness=3):
+    """Sparse rows of 20 words."""
+    rng = np.random.default_rng(0)
+    words = (n * rng.random((m, 20)) ** commonness).astype(int)
+    X = sparse.csr_array((rng.random(20 * m), (np.arange(m).repeat(20), words.ravel())), shape=(m, n))
+    return X, X @ rng.normal(size=n) + rng.normal(size=m) > 1
 
 
 def close(expected, tolerance=1e-7):

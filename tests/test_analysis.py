@@ -3,6 +3,7 @@ import pytest
 from scipy.optimize import linprog
 
 import svm_cvx as sc
+from svm_cvx.analysis.screening import Screen
 from tests.helpers import blobs
 
 pytestmark = pytest.mark.filterwarnings("ignore:The optimum has w = 0")
@@ -79,6 +80,19 @@ def test_hard_leave_one_out_equals_refits_and_obeys_the_bound(seed):
     result = sc.leave_one_out(sc.hard_margin_primal(X @ X.T, y, kernel="precomputed"))
     assert result.errors.tolist() == errors_by_refitting(lambda X, y, _: sc.hard_margin_dual(X, y), X, y, y)
     assert 0 < result.error <= result.support_bound
+
+
+@pytest.mark.parametrize(("fit_intercept", "decimals"), [(True, 9), (False, 9), (True, 1)])
+def test_a_block_near_the_margin_gives_the_answers_of_the_paths(fit_intercept, decimals, monkeypatch):
+    X, y = blobs(700, 3, distance=0.7)
+    form = sc.soft_margin_primal(X.round(decimals), y, C=3, fit_intercept=fit_intercept)
+    answers, is_error = [], Screen.is_error
+    monkeypatch.setattr(Screen, "is_error", lambda *given: answers.append(is_error(*given)) or answers[-1])
+    errors = sc.leave_one_out(form).errors
+    assert answers.count(True) > 0
+    assert answers.count(None) < len(answers) / 20
+    monkeypatch.setattr(Screen, "is_error", lambda *_: None)
+    assert np.array_equal(errors, sc.leave_one_out(form).errors)
 
 
 def test_leave_one_out_with_constraints_equals_refits_and_offers_no_bound():

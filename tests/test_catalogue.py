@@ -23,9 +23,9 @@ def can_do(backend, problem):
     has_kernel = bool({"gamma", "degree", "kernel"} & set(settings))
     return not (
         (backend in ("newton", "bcd") and has_kernel)
-        or (backend in ("smo", "bcd") and "constraints" in settings)
+        or (backend == "smo" and "constraints" in settings)
         or (backend == "smo" and "l1" in settings)
-        or (backend == "bcd" and "l1" in settings and settings.get("p") != 2)
+        or (backend == "bcd" and "l1" in settings and (settings.get("p") != 2 or "constraints" in settings))
         or (backend == "osqp" and settings.get("p", 1) not in (1, 2))
     )
 

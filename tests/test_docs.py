@@ -10,7 +10,7 @@ import pytest
 from nbclient import NotebookClient
 
 import svm_cvx as sc
-from svm_cvx import io, plots
+from svm_cvx import estimator, io, plots
 
 matplotlib.use("Agg")
 
@@ -28,7 +28,7 @@ def test_examples_run_and_links_lead_somewhere(page, tmp_path, monkeypatch):
 
 def test_the_reference_names_everything_public():
     reference = (ROOT / "docs" / "api.md").read_text("utf-8")
-    names = [name for module in (sc, sc.theory, io, plots) for name in module.__all__]
+    names = [name for module in (sc, sc.theory, estimator, io, plots) for name in module.__all__]
     names += [name for name, _ in inspect.getmembers(sc.Solution) if not name.startswith("_")]
     assert [name for name in names if not re.search(rf"\b{name}\b", reference)] == []
 

@@ -1,12 +1,15 @@
 import pickle
+import subprocess
+import sys
 from dataclasses import replace
 
 import numpy as np
 import pandas as pd
 import pytest
+from scipy import sparse
 from sklearn import svm
 from sklearn.calibration import CalibratedClassifierCV
-from sklearn.datasets import load_iris
+from sklearn.datasets import load_digits, load_iris
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.model_selection import GridSearchCV
 from sklearn.pipeline import make_pipeline
@@ -15,7 +18,8 @@ from sklearn.utils.estimator_checks import parametrize_with_checks
 
 import svm_cvx as sc
 from svm_cvx.analysis.auditing import judge
-from svm_cvx.estimator import SVC
+from svm_cvx.estimator import SVC, SVCCV, SVR, SVRCV
+from svm_cvx.io import save_model
 from svm_cvx.solution import predictor_of
 from tests.helpers import blobs, close
 
@@ -23,7 +27,9 @@ X, y = blobs(60, 3)
 
 
 @pytest.mark.filterwarnings("ignore:The optimum has w = 0")
-@parametrize_with_checks([SVC(), SVC(kernel="linear")])
+@parametrize_with_checks(
+    [SVC(), SVC(kernel="linear"), SVR(), SVCCV([1, 10], ["scale"], 2), SVRCV([1, 10], ["scale"], 2)]
+)
 def test_scikit_learns_checks(estimator, check):
     check(estimator)
 
@@ -42,6 +48,45 @@ def test_attributes_mean_what_scikit_learns_do(kernel, classes):
         assert getattr(ours, name) == close(getattr(theirs, name), 1e-3), name
     assert ours.decision_function(rows) == close(theirs.decision_function(rows), 1e-4)
     assert [report.ok for report in ours.reports_] == [True] * (classes * (classes - 1) // 2)
+
+
+@pytest.mark.parametrize("kernel", ["linear", "rbf"])
+def test_the_regressors_attributes_do_too(kernel):
+    settings, targets = {"kernel": kernel, "C": 3, "epsilon": 0.2}, np.sin(X).sum(axis=1)
+    ours, theirs = SVR(**settings).fit(X, targets), svm.SVR(tol=1e-7, **settings).fit(X, targets)
+    for name in ["support_", "support_vectors_", "dual_coef_", "intercept_"] + ["coef_"] * (kernel == "linear"):
+        assert getattr(ours, name) == close(getattr(theirs, name), 1e-3), name
+    assert ours.predict(X) == close(theirs.predict(X), 1e-4)
+
+
+@pytest.mark.parametrize("kind", [np.asarray, sparse.csr_matrix])
+def test_many_classes_store_each_support_vector_once(kind, tmp_path):
+    rows, labels = load_digits(return_X_y=True)
+    ours, theirs = (each(C=10).fit(kind(rows[:500]), labels[:500]) for each in (SVC, svm.SVC))
+    save_model(ours, tmp_path / "model")
+    assert max(len(pickle.dumps(ours)), (tmp_path / "model").stat().st_size) < 1.5 * len(pickle.dumps(theirs))
+    restored = pickle.loads(pickle.dumps(ours))
+    assert (restored.reports_, type(restored.support_vectors_)) == (ours.reports_, type(ours.support_vectors_))
+    assert np.array_equal(restored.dual_coef_, ours.dual_coef_)
+    assert restored.decision_function(rows[:1]) == close(ours.decision_function(rows)[:1], 1e-12)
+
+
+def test_a_kernel_fit_warns_of_w_of_zero():
+    with pytest.warns(UserWarning, match="w = 0"):
+        SVC().fit([[1], [1], [3], [3]], [0, 1, 0, 1])
+
+
+def test_neither_a_fit_nor_a_saved_model_loads_cvxpy(tmp_path):
+    code = """
+import pickle, sys, numpy as np, svm_cvx as sc
+from svm_cvx import estimator, io
+X = np.random.default_rng(0).normal(size=(40, 3))
+for kernel in ("linear", sc.RBF(1)):
+    sc.soft_margin_primal(X, X[:, 0] > 0, kernel=kernel).solve(), sc.nu_svr(X, X[:, 0], kernel=kernel).solve()
+io.save_model(pickle.loads(pickle.dumps(estimator.SVC().fit(X, np.arange(40) % 3))), sys.argv[1])
+print(len(io.load_model(sys.argv[1]).predict(X)), "cvxpy" in sys.modules)
+"""
+    assert subprocess.check_output([sys.executable, "-c", code, tmp_path / "model"]).split() == [b"40", b"False"]
 
 
 @pytest.mark.parametrize("class_weight", [None, "balanced"])

@@ -86,6 +86,14 @@ def test_version_1_files_still_load():
     assert rbf.decision_function([[2]]) == close([(np.exp(-1) - np.exp(-4)) / (1 - np.exp(-1))])
 
 
+def test_version_2_files_still_load():
+    model = load_model(FIXTURES / "three_classes_v2.npz")  # x = 0, 1 and 3, gamma = 1, hard margin
+    assert model.predict([[0], [1], [3]]).tolist() == ["a", "b", "c"]
+    first_pair = model.predictor.decision_function(np.array([[2.0]]))[0, 0]
+    assert first_pair == close((np.exp(-1) - np.exp(-4)) / (1 - np.exp(-1)))
+    assert [report.ok for report in model.reports] == [True] * 3
+
+
 def test_damage_is_refused_or_harmless(path):
     whole = (FIXTURES / "linear_v1.npz").read_bytes()
     flipped = [whole[:k] + bytes([whole[k] ^ 0x55]) + whole[k + 1 :] for k in range(0, len(whole), 3)]

@@ -14,17 +14,10 @@ from svm_cvx.backends.newton.locate import locate
 from svm_cvx.kernels.exponential import gaussian_in_place
 from svm_cvx.solving.options import new_run
 from svm_cvx.standard.constraints import Constraints
-from tests.helpers import blobs, close
+from tests.helpers import blobs, close, documents
 
 X, y = blobs(2500, 5)
 RBF = sc.RBF(0.2)
-
-
-def documents(m=1200, n=30_000):
-    rng = np.random.default_rng(0)
-    words = (n * rng.random((m, 20)) ** 3).astype(int)
-    X = sparse.csr_array((rng.random(20 * m), (np.arange(m).repeat(20), words.ravel())), shape=(m, n))
-    return X, X @ rng.normal(size=n) + rng.normal(size=m) > 1
 
 
 @pytest.mark.parametrize("fit_intercept", [True, False])

@@ -67,7 +67,8 @@ def test_the_standard_declaration_follows_them(loss, side):
 def test_the_working_set_follows_them_at_its_first_try(loss, kind):
     formulation, optimum = problem(loss, 3000, kind=kind)
     solution = formulation.solve("newton")
-    assert [step.name for step in solution.steps] == ["locate", "newton", "check"]
+    is_finite = loss == "squared" and kind is np.asarray
+    assert [step.name for step in solution.steps] == ["locate", "newton", "check"][is_finite:]
     assert solution.objective == close(optimum, 1e-6)
 
 

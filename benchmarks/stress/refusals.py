@@ -22,9 +22,9 @@ def judge_unsupported(case: Case, backend: str) -> None:
     penalty = getattr(case, "penalty", {})
     cannot = (
         (backend in ("newton", "bcd") and case.kernel != "linear")
-        or (backend in ("smo", "bcd") and case.constraints is not None)
+        or (backend == "smo" and case.constraints is not None)
         or (backend == "smo" and bool(penalty))
-        or (backend == "bcd" and bool(penalty.get("l1")) and case.p != 2)
+        or (backend == "bcd" and bool(penalty.get("l1")) and (case.p != 2 or case.constraints is not None))
         or (backend == "osqp" and case.p not in (1, 2))
     )
     require(cannot, "called unsupported, though the docs say otherwise")

@@ -16,7 +16,7 @@ from svm_cvx.base.limits import require_memory
 _NUMBER = re.compile(r"[-+−]?(\d+[.,]?\d*|[.,]\d+)([eE][-+−]?\d+)?")
 _NOT_OF_A_NUMBER = re.compile(r"[^\d.eE+\0-]")
 _GLUE = "\0"  # no text file has one
-_CELLS_AT_ONCE = 2**17
+_CELLS_AT_ONCE = 2**15
 _MAYBE_THOUSANDS = re.compile(r"[-+−]?[1-9]\d{0,2},\d{3}")
 _MISSING = {"", "?", "na", "n/a", "#n/a", "nan", "null", "none", "-"}
 # Why a cell is no number: the first pattern that it matches.

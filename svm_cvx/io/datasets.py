@@ -41,7 +41,7 @@ _OPTIONS = {
     "encoding": ("csv", "arff", "libsvm"),
 }
 _PER_CELL = 80  # bytes for a table's cell: its string, its places in a row and a column, and its number
-_PER_PACKED_CELL = 24  # its number, with the copies that a data frame makes
+_PER_PACKED_CELL = 40  # its number, with the copies that transposing and a data frame make
 
 
 @dataclass(frozen=True)

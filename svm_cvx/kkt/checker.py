@@ -102,15 +102,16 @@ def examine_found(form: StandardForm, answer: Answer, tol: float, hurry: bool = 
 
 
 def examine_stack(form: StandardForm, answer: Answer, tol: float) -> list[KKTReport | None]:
-    """The report on each problem of a stack. None where round-off leaves a doubt, for `examine` to settle."""
+    """The report on each problem of a stack. None where round-off leaves P or w ≠ 0 in doubt, for `examine` to settle."""
     if not answer.is_finite:
         return [None] * form.sample.parts.count
     with np.errstate(all="ignore"):
         multipliers = made_feasible(form, answer)
-        examination = Examination(form, answer, multipliers, measure(form, answer, multipliers), tol)
+        examination = Examination(form, answer, multipliers, seen := measure(form, answer, multipliers), tol)
         gap = examination.gap()
-        doubts = form.sample.parts.listed(gap.objective_error - tol * gap.scale)
-        return [report if doubt <= 0 else None for report, doubt in zip(examination.reports(gap), doubts, strict=True)]
+        is_clear = (gap.objective_error <= tol * gap.scale) & (seen.w_squared > seen.w_error)
+        reports = zip(examination.reports(gap), form.sample.parts.listed(is_clear), strict=True)
+        return [report if is_settled else None for report, is_settled in reports]
 
 
 def quick_gap(form: StandardForm, iterate: Iterate, tol: float) -> float:
