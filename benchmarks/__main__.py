@@ -1,18 +1,22 @@
 from argparse import ArgumentParser
 from pathlib import Path
 
-from benchmarks import analysis, chunks, everyday, family, kernels, linear, own_models, scaling
+from benchmarks import analysis, awkward, chunks, everyday, family, kernels, linear, own_models, scaling
 from benchmarks.stress.run import stress, stress_family, stress_models
 
 ON_FILES = [
     linear.certify,
     linear.general,
     linear.tall,
+    linear.squared,
     linear.wide,
     kernels.rbf,
     kernels.grid,
     kernels.skin,
     everyday.small,
+    everyday.serving,
+    everyday.tuning,
+    awkward.awkward,
     family.regression,
     family.linear_svr,
     family.rbf_family,
@@ -27,6 +31,7 @@ ON_THEIR_OWN = [
     scaling.dense,
     scaling.growth,
     scaling.startup,
+    awkward.csv,
     chunks.memmap,
     chunks.dask,
     stress,

@@ -70,6 +70,20 @@ def tall(folder: Path) -> None:
     print_table(["set", "ours, s", "gap", "LinearSVC, s", "gap", "CVXPY, s", "gap", "× LinearSVC", "× CVXPY"], rows)
 
 
+def squared(folder: Path) -> None:
+    """p = 2 against `LinearSVC()` with all its defaults, on the tall and the wide sparse sets."""
+    rows = []
+    for name in names(folder):
+        X, y = load(folder, name)
+        if len(y) >= 10_000 or name in WIDE:
+            tasks = partial(fit, X, y, p=2), partial(LinearSVC(random_state=0).fit, X, y)
+            (ours, best), (theirs, peer) = race(*tasks, rounds=9)
+            gap = excess(best, peer.coef_[0], peer.intercept_)
+            rows.append([name, ours, f"{best.report.gap:.0e}", theirs, gap, theirs / ours])
+    rows.append(["geometric mean", *[""] * 4, geometric_mean([row[-1] for row in rows])])
+    print_table(["set", "ours, s", "gap", "LinearSVC, s", "gap", "× LinearSVC"], rows)
+
+
 def wide(folder: Path) -> None:
     """`bcd` on wide sparse sets, against LinearSVC at tol=1e-6 and at its defaults."""
     rows = []

@@ -80,18 +80,23 @@ def _with_targets(data, m: int):
 
 
 def startup() -> None:
-    """What Numba adds to the first fit of a process."""
-    code = (
-        "import time, numpy as np, svm_cvx as sc; X = np.random.default_rng(0).normal(size=(3000, 2));"
-        "form = sc.soft_margin_dual; t = time.perf_counter(); form(X, X[:, 0] > 0, kernel={}).solve({!r});"
-        "print(time.perf_counter() - t)"
-    )
-    rows = []
-    for backend, kernel in (("smo", "sc.RBF(1)"), ("bcd", "'linear'")):
-        with tempfile.TemporaryDirectory() as cache:
-            command, settings = (
-                [sys.executable, "-c", code.format(kernel, backend)],
-                os.environ | {"NUMBA_CACHE_DIR": cache},
-            )
-            rows.append([backend, *(float(subprocess.check_output(command, env=settings)) for _ in range(2))])
-    print_table(["solver", "first ever, s", "from the disk cache, s"], rows)
+    """The wall time of whole processes on a small table, with Numba's cache empty and filled."""
+    fit = "from {} import SVC; from sklearn.datasets import load_iris; SVC().fit(*load_iris(return_X_y=True))"
+    command = [sys.executable, "-m", "svm_cvx"]
+    with tempfile.TemporaryDirectory() as scratch:
+        table, model = f"{scratch}/table.csv", f"{scratch}/model.npz"
+        np.savetxt(table, np.column_stack(gaussian_rows(300, 4)), delimiter=",")
+        commands = {
+            "a script that fits `SVC()` to iris": [sys.executable, "-c", fit.format("svm_cvx.estimator")],
+            "the same with scikit-learn's": [sys.executable, "-c", fit.format("sklearn.svm")],
+            "`svm-cvx train`, linear": [*command, "train", table, "-o", model],
+            "`svm-cvx train --backend bcd`": [*command, "train", table, "-o", model, "--backend", "bcd"],
+            "`svm-cvx train --kernel rbf`": [*command, "train", table, "-o", model, "--kernel", "rbf"],
+            "`svm-cvx predict`, with that model": [*command, "predict", model, table],
+        }
+        rows = []
+        for k, (name, words) in enumerate(commands.items()):
+            settings = os.environ | {"NUMBA_CACHE_DIR": f"{scratch}/cache{k}"}
+            task = partial(subprocess.run, words, env=settings, check=True, capture_output=True)
+            rows.append([name, *(race(task, rounds=rounds)[0][0] for rounds in (1, 3))])
+    print_table(["process", "first ever, s", "later, s"], rows)

@@ -57,7 +57,7 @@ CONSTRAINTS = {
 @pytest.mark.parametrize("name", CONSTRAINTS)
 def test_bcd_takes_constraints_by_itself(name, settings):
     form = sc.soft_margin_primal(*documents(300, 3000), **settings).subject_to(CONSTRAINTS[name])
-    solution = form.solve()
+    solution = form.solve(raw=True)
     assert (solution.backend, solution.finished_by) == ("bcd", None)
     assert solution.multipliers[0].any() == (name != "inactive")
 

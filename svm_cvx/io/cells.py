@@ -16,7 +16,7 @@ from svm_cvx.base.limits import require_memory
 _NUMBER = re.compile(r"[-+−]?(\d+[.,]?\d*|[.,]\d+)([eE][-+−]?\d+)?")
 _NOT_OF_A_NUMBER = re.compile(r"[^\d.eE+\0-]")
 _GLUE = "\0"  # no text file has one
-_CELLS_AT_ONCE = 2**15
+_CELLS_AT_ONCE, _LEAST_ROWS = 2**12, 64
 _MAYBE_THOUSANDS = re.compile(r"[-+−]?[1-9]\d{0,2},\d{3}")
 _MISSING = {"", "?", "na", "n/a", "#n/a", "nan", "null", "none", "-"}
 # Why a cell is no number: the first pattern that it matches.
@@ -64,7 +64,7 @@ class Packed(Sequence[list[str]]):
 
     def transposed(self, width: int) -> "Packed":
         """The first so many columns of these rows. A short row gets empty cells."""
-        parts, step = [], 1 + _CELLS_AT_ONCE // width
+        parts, step = [], _LEAST_ROWS + _CELLS_AT_ONCE // width
         for top in range(0, len(self), step):
             columns = zip_longest(*self[top : top + step], [""] * width, fillvalue="")
             parts.append(Packed.of(column[:-1] for column in islice(columns, width)).texts)

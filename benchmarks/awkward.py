@@ -1,0 +1,62 @@
+"""Inputs that are hard for one method or another, each beside an easier one or a peer."""
+
+import tempfile
+from functools import partial
+from pathlib import Path
+
+import cvxpy as cp
+import numpy as np
+import pandas as pd
+from sklearn import svm
+
+import svm_cvx as sc
+from benchmarks.common import gaussian_rows, in_fresh_process, load, peak_resident_gb, print_table, race, standardised
+from benchmarks.scaling import documents
+from svm_cvx.io import read_dataset
+
+
+def _fit(data, constraints=None, **settings):
+    form = sc.soft_margin_primal(*data, **settings)
+    return (form.subject_to(constraints) if constraints else form).solve()
+
+
+def _cases(folder: Path):
+    """The name, our task, and those of what it is compared with."""
+    X, y, _ = standardised(folder, "a1a")
+    for C in (2, 128):
+        ours, theirs = partial(_fit, (X, y), C=C, kernel=sc.RBF(8)), partial(svm.SVC(C=C, gamma=8).fit, X, y)
+        yield f"a1a, RBF(8), C = {C}", ours, "`SVC`", theirs
+    data = gaussian_rows(6000, 5000)
+    yield "dense, 6,000 × 5,000", partial(_fit, data), "`LinearSVC`", partial(svm.LinearSVC(loss="hinge").fit, *data)
+    data = gaussian_rows(4000, 2000)
+    yield "w ≥ 0, dense, 4,000 × 2,000", partial(_fit, data, lambda v: [v["w"] >= 0]), "without", partial(_fit, data)
+    data, budget = load(folder, "sector"), lambda v: [cp.sum(v["w"]) <= 1e6]
+    yield "sector, an inactive constraint", partial(_fit, data, budget), "without", partial(_fit, data)
+    data = documents(200_000, 50_000)
+    yield "text, 200,000 × 50,000, C = 100", partial(_fit, data, C=100), "C = 1", partial(_fit, data)
+    large, small = (partial(sc.leave_one_out, sc.soft_margin_primal(*gaussian_rows(m, 20))) for m in (30_000, 3000))
+    yield "linear `leave_one_out`, 30,000 × 20", large, "3,000 rows", small
+
+
+def awkward(folder: Path) -> None:
+    """`auto` on problems that defeat one of its methods."""
+    rows = []
+    for name, ours, other, theirs in _cases(folder):
+        (seconds, result), (others, _) = race(ours, theirs, rounds=3)
+        gap = f"{result.report.gap:.0e}" if isinstance(result, sc.Solution) else ""
+        rows.append([name, seconds, gap, other, others, seconds / others])
+    print_table(["problem", "seconds", "gap", "beside", "seconds", "times as long"], rows)
+
+
+def _read(reader, path: Path):
+    [(seconds, _)] = race(partial(reader, path), rounds=1)
+    return seconds, peak_resident_gb()
+
+
+def csv() -> None:
+    """Reading a table of 200,000 × 41 numbers. The memory is the whole process's peak."""
+    with tempfile.TemporaryDirectory() as scratch:
+        table = pd.DataFrame(np.column_stack(gaussian_rows(200_000, 40))).add_prefix("x")
+        table.to_csv(path := Path(scratch) / "table.csv", index=False, float_format="%.6f")
+        rows = [[reader.__name__, *in_fresh_process(_read, reader, path)] for reader in (read_dataset, pd.read_csv)]
+        print_table([f"{path.stat().st_size / 1e6:.0f} MB", "seconds", "GB"], rows)
