@@ -102,7 +102,7 @@ def examine_found(form: StandardForm, answer: Answer, tol: float, hurry: bool = 
 
 
 def examine_stack(form: StandardForm, answer: Answer, tol: float) -> list[KKTReport | None]:
-    """The report on each problem of a stack. None where round-off leaves P or w ≠ 0 in doubt, for `examine` to settle."""
+    """The report on each problem of a stack. None where P or w ≠ 0 is in doubt, for `examine` to settle."""
     if not answer.is_finite:
         return [None] * form.sample.parts.count
     with np.errstate(all="ignore"):
