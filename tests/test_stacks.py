@@ -1,6 +1,7 @@
 """Pairs of classes that are solved and checked together, on one cache of kernel values."""
 
 from dataclasses import replace
+from decimal import Decimal
 from itertools import combinations
 
 import numpy as np
@@ -84,9 +85,9 @@ FAULTS = {
 @pytest.mark.parametrize("k", [0, 3, 5])
 @pytest.mark.parametrize("fault", FAULTS)
 def test_the_checker_blames_the_one_pair_that_is_wrong(fault, k, monkeypatch):
-    def spoiled(form, answer, tol):
+    def spoiled(form, answer, *settings):
         term = np.arange(len(answer.alpha)) == (answer.alpha * (form.sample.X[:, 0] == k)).argmax()
-        verdicts.extend(map(bool, reports := examine_stack(form, FAULTS[fault](answer, term, k), tol)))
+        verdicts.extend(map(bool, reports := examine_stack(form, FAULTS[fault](answer, term, k), *settings)))
         return reports
 
     verdicts = []
@@ -112,3 +113,16 @@ def test_the_cache_holds_the_kernels_values_and_no_solver_can_change_them(featur
     assert cache.lines == (600 if is_filled else 3)
     assert cache.values[cache.slots[wanted]] == close(RBF(X[wanted], X), 1e-14)
     assert not cache.values.flags.writeable
+
+
+@pytest.mark.parametrize("gamma", [1e-7, 1e-5, 1e-3, 4e-3])
+@pytest.mark.parametrize("rounded", [False, True])
+def test_the_cached_values_are_within_their_errors(gamma, rounded):
+    X = blobs(30, 60)[0] * np.geomspace(0.01, 3, 30)[:, None] + 5
+    X = X.round() / 3 if rounded else X
+    cache = KernelCache(sc.one_class(X, kernel=sc.RBF(gamma)).sample.embedding, 60)
+    cache.fill()
+    relative, absolute = cache.embedding.pair_errors()
+    for i, j in combinations(range(30), 2):
+        exact = (-Decimal(gamma) * sum((Decimal(a) - Decimal(b)) ** 2 for a, b in X[[i, j]].T)).exp()
+        assert abs(Decimal(cache.values[i, j]) - exact) <= max(relative[[i, j]]) * float(exact) + absolute[i]

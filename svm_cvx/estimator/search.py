@@ -189,7 +189,7 @@ def _paths(
     """Each fold's kernel, and its fits for each C. With gamma="scale" the folds have kernels of their own."""
     for kernel, group in groupby(folds, lambda fold: model._kernel(model.gamma, X, fold.weights)):
         problems, trainer = [fold.posed.problems for fold in group], model._trainer(X, places, kernel)
-        trainer.done = done
+        trainer.done, trainer.gap_only = done, True
         path, counts = trainer.fit(Problems.joined(problems), Cs), np.cumsum([len(each) for each in problems])
         for chosen in np.split(np.arange(counts[-1]), counts[:-1]):
             yield kernel, {C: fits.take(chosen) for C, fits in zip(Cs, path, strict=True)}

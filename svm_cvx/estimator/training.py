@@ -49,6 +49,7 @@ class Trainer:
     time_limit: float | None  # for each problem and C
     cache_size: float
     done: Callable[[int], object] = int  # is told how many more problems are solved
+    gap_only: bool = False  # whether the reports' objectives go unread
     _stop: threading.Event = field(default_factory=threading.Event)
 
     def fit(self, problems: Problems, Cs: Sequence[float]) -> list[Fits]:
@@ -106,7 +107,7 @@ class Trainer:
             if not suits_cache(form := formulation.standard_form) or self._stop.is_set():
                 break
             began = time.perf_counter()
-            answer, reports = solve_together(form, self._run(len(batch)), start)
+            answer, reports = solve_together(form, self._run(len(batch)), start, self.gap_only)
             fits.put(batch, by_row(answer.alpha * form.signs, form.sample.multiplicity), answer.b, reports)
             spent.append((time.perf_counter() - began) / len(batch))
             self.done(sum(report is not None for report in reports))

@@ -32,7 +32,7 @@ class KernelCache:
         self.slots = np.full(size, -1)  # where each row's line is, if it is there
         self._values, self.lines = np.empty((size, size)), 0  # memory is taken only as it is written
         self.values = read_only(self._values)
-        relative, self.absolute_errors = self.embedding.value_errors()
+        relative, self.absolute_errors = self.embedding.pair_errors()
         self.relative_errors = relative + _SUMMING
 
     def __len__(self) -> int:

@@ -110,6 +110,10 @@ class Embedding(ABC):
         """rᵢ and aᵢ: round-off moves Kᵢⱼ by up to rᵢ|Kᵢⱼ| + aᵢ·error_normsⱼ. Users' own values count as exact."""
         return np.zeros(len(self)), np.zeros(len(self))
 
+    def pair_errors(self) -> tuple[Vector, Vector]:
+        """The same, for a caller that takes the larger of rᵢ and rⱼ. Then they can be smaller."""
+        return self.value_errors()
+
     @cached_property
     def error_norms(self) -> Vector:
         return np.ones(len(self))

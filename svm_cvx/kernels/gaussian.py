@@ -10,6 +10,7 @@ from scipy import sparse
 from scipy.spatial.distance import cdist
 
 from svm_cvx.base.arrays import Indices, Matrix, Vector, dense, squared_norms, terms_per_row, tiles
+from svm_cvx.base.roundoff import EPS
 from svm_cvx.data.rows import far_origin, shifted
 from svm_cvx.kernels.embedding import Embedding, Tiler, inner_products, product_roundoff
 
@@ -23,6 +24,8 @@ _COMPILED_FROM = 2000  # rows; below this NumPy's exponential costs less than lo
 _NEGLIGIBLE = -80.0  # an exponent surely below this needs no more digits; `value_errors` allows for the whole value
 _PAIR_ENTRIES = 2**17  # differences are taken this many at a time, to stay in the cache
 _EXPONENT_DOUBT = 100  # times the usual round-off of a far row's exponent: "surely" must hold for any row
+_TERMS_OVER_RADIUS = 8  # the exponent's terms add up to four radii, and scaling the rows rounds as much again
+_EXP_ERROR = 2 * EPS
 _PAIR_COST = 4  # of a pair by itself, over that of one in a whole block
 
 
@@ -136,6 +139,12 @@ class GaussianRows(Embedding):
         cancelled = np.where(self.radii > self.reach, 0.0, self.radii)
         relative = product_roundoff(self.scaled, terms_per_row(self.X)) * (1 + 2 * cancelled)
         return relative, np.full(len(self), np.exp(_NEGLIGIBLE))
+
+    def pair_errors(self) -> tuple[Vector, Vector]:
+        """With a small γ the exponent is small, and so is its error. Little is left but that of exp itself."""
+        relative, absolute = self.value_errors()
+        of_exponent = _TERMS_OVER_RADIUS * self.radii * relative / (1 + 2 * np.minimum(self.radii, 1))
+        return np.minimum(relative, _EXP_ERROR + of_exponent), absolute
 
 
 def _typical_row(X: Matrix) -> Vector:

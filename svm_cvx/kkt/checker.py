@@ -101,15 +101,15 @@ def examine_found(form: StandardForm, answer: Answer, tol: float, hurry: bool = 
     return zero if zero.report.ok else verdict
 
 
-def examine_stack(form: StandardForm, answer: Answer, tol: float) -> list[KKTReport | None]:
-    """The report on each problem of a stack. None where P or w ≠ 0 is in doubt, for `examine` to settle."""
+def examine_stack(form: StandardForm, answer: Answer, tol: float, gap_only: bool) -> list[KKTReport | None]:
+    """The report on each problem of a stack. None where w ≠ 0 is in doubt, or P if that matters, for `examine`."""
     if not answer.is_finite:
         return [None] * form.sample.parts.count
     with np.errstate(all="ignore"):
         multipliers = made_feasible(form, answer)
         examination = Examination(form, answer, multipliers, seen := measure(form, answer, multipliers), tol)
         gap = examination.gap()
-        is_clear = (gap.objective_error <= tol * gap.scale) & (seen.w_squared > seen.w_error)
+        is_clear = gap_only | (gap.objective_error <= tol * gap.scale) & (seen.w_squared > seen.w_error)
         reports = zip(examination.reports(gap), form.sample.parts.listed(is_clear), strict=True)
         return [report if is_settled else None for report, is_settled in reports]
 

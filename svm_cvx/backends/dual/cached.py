@@ -22,7 +22,7 @@ from svm_cvx.standard.offsets import scale_down_heavier
 _FINEST = 1e-13  # units: a smaller violation changes nothing that a report shows
 _BYTES_PER_ENTRY = 16  # the cache, and a block that may be as large
 _MOST_ROWS = 8000  # beyond, computing a value again is quicker than reading it from memory
-_FILL_UP_TO = 600  # rows, whose whole matrix is quicker than the lines that are needed
+_FILL_UP_TO = 320  # rows, whose whole matrix is quicker than the lines that are needed
 _FILL_FROM = 2.5  # problems for each row: between them they will need most lines
 # Of wide rows, if nearly all lines so far are those of support vectors, most will be needed, and mirroring pays.
 _WIDE, _PILOT_SHARE, _NEARLY_ALL = 100, 0.05, 0.8

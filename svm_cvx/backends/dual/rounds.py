@@ -16,7 +16,8 @@ from svm_cvx.kernels.cached_sums import add_sums
 
 _compiled = compiler(error_model="numpy", fastmath={"contract", "reassoc", "nsz"})
 _REDUCTION = 0.1  # of the violation, that a round on a new block aims at
-_CLEARANCE = 2  # floors beyond the margin: where C is large, falling short of it by round-off is costly
+_NEAR = 0.5  # of the violation: a term so near to being a violator may soon be one
+_CLEARANCE = 1.2  # floors beyond the margin: falling short of it by round-off costs C − α, and going beyond it only α
 _STALLS, _NEAR_FLOOR = 3, 100  # rounds that may fail to lower a violation that is within so many floors
 _WORK = 2e8  # SMO steps on one term, a few tenths of a second: then Python looks at the clock
 _STEP_COST = 100  # likewise, what a step costs however small its block
@@ -72,7 +73,8 @@ def advance(
             for i in range(len(y)):
                 floor = max(floor, errors[i] * (alpha[i] > 0))
             for i in range(len(y)):
-                gradient[i] = y[i] * (targets[i] + min(_CLEARANCE * floor, rooms[i]) - alpha[i] / scales[i]) - scores[i]
+                clearance = min(_CLEARANCE * floor * (1 - alpha[i] / upper[i]), rooms[i])
+                gradient[i] = y[i] * (targets[i] + clearance - alpha[i] / scales[i]) - scores[i]
             low, high, b, free = disagreement(y, upper, alpha, gradient)
             violation, floor = high - low if has_b else max(high, -low), max(floor, goal)
             stalls, least = stalls + (least <= violation < _NEAR_FLOOR * floor), min(least, violation)
@@ -85,7 +87,7 @@ def advance(
             # If the last block has held every term that matters, it may as well go to the end.
             is_enough = violation <= 2 * aim or len(y) <= WHOLE
             if not is_enough or not 0 < len(block) <= 3 * free + WHOLE:
-                block = next_block(y, upper, alpha, gradient, rows, cache.slots)
+                block = next_block(y, upper, alpha, gradient, rows, cache.slots, _NEAR * violation)
                 if not _has_lines(cache, rows, block):
                     break
                 K = _gathered(cache, rows, block)

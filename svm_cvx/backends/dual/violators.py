@@ -30,11 +30,13 @@ def disagreement(y: Vector, upper: Vector, alpha: Vector, gradient: Vector) -> t
 
 
 @_compiled
-def next_block(y: Vector, upper: Vector, alpha: Vector, gradient: Vector, rows: Indices, slots: Indices) -> Indices:
-    """The free terms, and on each side some violators. If those are few, also the cached terms nearest to being one.
+def next_block(
+    y: Vector, upper: Vector, alpha: Vector, gradient: Vector, rows: Indices, slots: Indices, near: float
+) -> Indices:
+    """The free terms, and on each side some violators. If those are few, also the terms nearest to being one.
 
     `gradient` is measured from b. The worst violators are neighbours, and one step would mend them all. So each counts
-    by a random share.
+    by a random share. A term that is no violator must be cached, or `near` to being one.
     """
     count, support = len(y), 0
     is_chosen, keys = np.empty(count, np.bool_), np.empty(count)
@@ -51,7 +53,7 @@ def next_block(y: Vector, upper: Vector, alpha: Vector, gradient: Vector, rows: 
                 if violation > 0:
                     draw = i * _GOLDEN + support * _SILVER
                     keys[i] = violation * (1 - draw + np.floor(draw))
-                elif slots[rows[i]] >= 0:
+                elif slots[rows[i]] >= 0 or violation > -near:
                     keys[i] = violation
         least = _threshold(keys, _LEAST_VIOLATORS + support // _SUPPORT_A_VIOLATOR)
         for i in range(count):
