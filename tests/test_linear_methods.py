@@ -14,7 +14,7 @@ from svm_cvx.solving.options import new_run
 from tests.helpers import blobs, close, documents
 
 
-@pytest.mark.parametrize("shape", [(30, 5, 1.0), (3000, 100, 0.05), (1200, 1000, 1.0)], ids=str)
+@pytest.mark.parametrize("shape", [(30, 5, 1.0), (3000, 120, 0.05), (1200, 1000, 1.0)], ids=str)
 def test_a_weighted_gram_matrix_is_the_plain_product(shape):
     rng = np.random.default_rng(0)
     X, weights = rng.normal(size=shape[:2]) * (rng.random(shape[:2]) < shape[2]), rng.random(shape[0])

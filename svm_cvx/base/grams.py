@@ -20,7 +20,7 @@ from svm_cvx.base.arrays import (
 )
 from svm_cvx.base.threads import in_parallel
 
-_COMPILED_FROM = 200_000  # cells: a problem with fewer is solved in less time than Numba takes to load
+_COMPILED_FROM = 3e7  # rows × columns²: a smaller problem is solved in less time than Numba takes to load
 _TILED_FROM, _TILE = 1e9, 512  # multiplications; columns
 _SHARE, _MOST_SHARES = 500_000, 4  # entries for a thread; each share returns a whole vector
 
@@ -29,7 +29,7 @@ def weighted_gram(matrix: Matrix, weights: Vector) -> Vector:
     """Σ weightᵢ xᵢxᵢᵀ, for weights ≥ 0."""
     # For each term, a compiled sparse product costs about twenty times as much as a dense one, and SciPy's a hundred.
     cells = matrix.shape[0] * matrix.shape[1]
-    if sparse.issparse(matrix) and cells >= max(_COMPILED_FROM, 4 * entries(matrix)):
+    if sparse.issparse(matrix) and cells >= max(_COMPILED_FROM / matrix.shape[1], 4 * entries(matrix)):
         from svm_cvx.base.sparse_loops import add_outer_products  # loads Numba
 
         add_outer_products(compressed(matrix), np.array(weights), half := np.zeros((matrix.shape[1],) * 2))

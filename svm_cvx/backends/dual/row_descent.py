@@ -46,6 +46,7 @@ class RowDescent:
 
     def __init__(self, form: StandardForm, start: Iterate, run: Run, name: str) -> None:
         self.form, self.offsets, self.run, self.name = form, form.offsets, run, name
+        self.prices = self.offsets.prices
         self.terms, self.further, loss = len(form.sample), FurtherRows.of(form), form.loss_of()
         self.owners = np.r_[np.arange(len(self.further)), np.flatnonzero(form.constraints.equality)]
         extra, sides = len(self.owners), np.where(np.arange(len(self.owners)) < len(self.further), 1.0, -1.0)
@@ -151,7 +152,7 @@ class RowDescent:
         self._move_levels(sum(self.rhos) * self._excess())
 
     def _excess(self) -> Vector:
-        return self.alpha @ self.columns - self.offsets.prices
+        return self.alpha.dot(self.columns) - self.prices
 
     def _move_levels(self, shifts: Vector) -> None:
         b, epsilon = self.offsets.b_and_epsilon(shifts)
