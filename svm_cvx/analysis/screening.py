@@ -63,7 +63,7 @@ class Screen:
         alpha, gradient, no_ridge = start.copy(), first.copy(), np.full(len(y), np.inf)
         for burst in _BURSTS:
             if burst >= _NEWTON_FROM:
-                newton_steps(K, y, alpha, gradient, upper, no_ridge, tableau.balanced)
+                newton_steps(K, y, alpha, gradient, upper, no_ridge, tableau.balanced, len(y))
             most_steps = burst * len(tableau.basis)
             steps = smo_steps(K, y, alpha, gradient, (upper, no_ridge, 1.0), int(tableau.balanced), _SOLVED, most_steps)
             shift = disagreement(y, upper, alpha, gradient)[2] * tableau.balanced

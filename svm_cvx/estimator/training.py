@@ -61,7 +61,8 @@ class Trainer:
             self._fit_batch(Batch(np.arange(len(problems)), False), Cs, results)
             return results
         counts = np.bincount(self.places[self._equal_rows.leaders], minlength=self.places.max() + 1)
-        jobs = batches(problems, self.places, counts, most_cached_rows(cache_bytes))
+        most_rows = most_cached_rows(cache_bytes, self._sample.X, len(problems) * len(Cs) > 1)
+        jobs = batches(problems, self.places, counts, most_rows)
         try:
             side_by_side(lambda batch: self._fit_batch(batch, Cs, results), jobs, int(memory_limit() / cache_bytes))
         except BaseException:  # Ctrl-C reaches this thread only

@@ -10,7 +10,7 @@ import math
 import numpy as np
 
 from svm_cvx.backends.dual.pacing import SMO_NAME, at_bounds
-from svm_cvx.base.arrays import Indices, Vector
+from svm_cvx.base.arrays import Indices, Matrix, Vector, entries
 from svm_cvx.base.parts import Stacked
 from svm_cvx.base.roundoff import EPS
 from svm_cvx.base.run import Run
@@ -22,6 +22,7 @@ from svm_cvx.standard.offsets import scale_down_heavier
 _FINEST = 1e-13  # units: a smaller violation changes nothing that a report shows
 _BYTES_PER_ENTRY = 16  # the cache, and a block that may be as large
 _MOST_ROWS = 8000  # beyond, computing a value again is quicker than reading it from memory
+_CHEAP, _MOST_CHEAP_ROWS = 40, 2500  # the same with so few features, for one problem alone
 _FILL_UP_TO = 320  # rows, whose whole matrix is quicker than the lines that are needed
 _FILL_FROM = 2.5  # problems for each row: between them they will need most lines
 # Of wide rows, if nearly all lines so far are those of support vectors, most will be needed, and mirroring pays.
@@ -37,8 +38,12 @@ def suits_cache(form: StandardForm) -> bool:
     return is_plain and loss.allows_slack and loss.is_piecewise_quadratic and not (loss.is_mixed or loss.is_zero)
 
 
-def most_cached_rows(cache_bytes: float) -> int:
-    return min(_MOST_ROWS, math.isqrt(int(cache_bytes / _BYTES_PER_ENTRY)))
+def most_cached_rows(cache_bytes: float, X: Matrix, is_shared: bool) -> int:
+    """`is_shared` tells whether the cache serves several problems."""
+    is_cheap = not is_shared and entries(X) < _CHEAP * X.shape[0]
+    return min(
+        _MOST_ROWS, _MOST_CHEAP_ROWS if is_cheap else _MOST_ROWS, math.isqrt(int(cache_bytes / _BYTES_PER_ENTRY))
+    )
 
 
 class CachedDescent:

@@ -22,7 +22,7 @@ _dpotrf = lapack("dpotrf", 5)
 
 @_compiled
 def newton_steps(
-    K: Vector, y: Vector, alpha: Vector, gradient: Vector, upper: Vector, scales: Vector, has_b: bool
+    K: Vector, y: Vector, alpha: Vector, gradient: Vector, upper: Vector, scales: Vector, has_b: bool, most: int
 ) -> int:
     """Improve α and its gradient in place, as `smo_steps` does, for φ′(α) = α/scale. Returns the steps taken."""
     is_free = np.empty(len(y), np.bool_)
@@ -37,7 +37,7 @@ def newton_steps(
     for k in range(count):
         residual[k], moved[k], ones[k] = gradient[free[k]], alpha[free[k]], 1.0
     steps = 0
-    while steps < min(_MOST_STEPS, count - has_b):
+    while steps < min(_MOST_STEPS, most, count - has_b):
         steps += 1
         _direction(U, residual, ones, has_b, step)
         length, blocking = 1.0, -1

@@ -25,7 +25,8 @@ _LEAST_STEPS = 50
 _TURNS = 12  # on one block. Round-off can put its aim out of reach, which only fresh scores show
 _NEWTON_COST = 0.005  # times free³: a factorisation, in SMO steps on one term
 _REMOVAL_COST = 0.15  # times free²: likewise a Newton step that meets a bound
-_MOST_FREE = 2000  # a larger factorisation could not be interrupted for a second
+_CHEAP_REMOVALS = 4e6  # over free²: so many cost next to nothing
+_MOST_FREE = 4500  # a larger factorisation could not be interrupted for seconds
 
 
 class Cache(NamedTuple):
@@ -165,7 +166,8 @@ def _improve(
         if steps < most_steps or work >= most_work:
             break
         if disagreement(y, upper, alpha, gradient)[3] <= min(_MOST_FREE, 2 * free + WHOLE):  # or it costs far more
-            removals, work = newton_steps(K, y, alpha, gradient, upper, scales, has_b), work + cost
+            paid_for = 2 * (removals + 4) + int(_CHEAP_REMOVALS / (1 + free * free))
+            removals, work = newton_steps(K, y, alpha, gradient, upper, scales, has_b, paid_for), work + cost
     for i, term in enumerate(block):
         all_alpha[term] = alpha[i]
     return all_steps, work

@@ -57,8 +57,9 @@ class SMO(Backend):
         return Priority.NEVER if form.sample.is_linear else Priority.USUAL
 
     def prepared(self, form: StandardForm, run: Run) -> StandardForm:
-        if suits_cache(form) and len(form.sample.single.equal_rows) <= most_cached_rows(run.cache_bytes):
-            return replace(form, sample=form.sample.with_cache())
+        sample = form.sample
+        if suits_cache(form) and len(sample.single.equal_rows) <= most_cached_rows(run.cache_bytes, sample.X, False):
+            return replace(form, sample=sample.with_cache())
         return form
 
     def candidates(self, task: Task) -> Iterator[Candidate]:

@@ -9,6 +9,7 @@ _compiled = compiler(error_model="numpy", fastmath={"contract", "reassoc", "nsz"
 WHOLE = 150  # terms: so few are one block
 _LEAST_VIOLATORS = 24  # on each side; and one more for every
 _SUPPORT_A_VIOLATOR = 4
+_MANY_VIOLATORS = 160  # beyond these only free terms earn more: copying a larger block costs more than a round
 _BISECTIONS = 40
 _GOLDEN, _SILVER = 0.6180339887498949, 0.4142135623730951  # their multiples spread evenly over (0, 1)
 
@@ -44,6 +45,7 @@ def next_block(
         is_chosen[i], support = (0 < alpha[i] < upper[i]) or count <= WHOLE, support + (alpha[i] > 0)
     if count <= WHOLE:
         return places(is_chosen)
+    most = _MANY_VIOLATORS + len(places(is_chosen)) // _SUPPORT_A_VIOLATOR
     for side in (1.0, -1.0):
         worst, at = -np.inf, 0
         for i in range(count):
@@ -55,7 +57,7 @@ def next_block(
                     keys[i] = violation * (1 - draw + np.floor(draw))
                 elif slots[rows[i]] >= 0 or violation > -near:
                     keys[i] = violation
-        least = _threshold(keys, _LEAST_VIOLATORS + support // _SUPPORT_A_VIOLATOR)
+        least = _threshold(keys, min(_LEAST_VIOLATORS + support // _SUPPORT_A_VIOLATOR, most))
         for i in range(count):
             is_chosen[i] |= keys[i] > least
         is_chosen[at] = True
