@@ -52,6 +52,8 @@ def fitted_names(estimator: Any) -> tuple[str, ...] | None:
 
 def real_array(values: Any, name: str) -> Vector:
     """An array of real numbers no wider than float64. Streamed values stay where they are."""
+    if type(values) is np.ndarray and values.dtype == np.float64:
+        return values
     try:
         array = containers.cells(values, name)
         array = array if is_streamed(array) else np.asarray(array)

@@ -114,6 +114,8 @@ class SVC(ClassifierMixin, Estimator):
 
 def _one_against_one(used: Indices, places: Indices, weights: Vector) -> Problems:
     """Each pair has its rows in their order."""
+    if places.max() == 1:
+        return Problems(np.array([len(used)]), used, 2 * places[used] - 1, weights[used])
     counts, grouped = np.bincount(places[used]), used[places[used].argsort(kind="stable")]
     firsts, seconds = pairs(len(counts))
     both, sizes = np.array([firsts, seconds]).T.ravel(), counts[firsts] + counts[seconds]

@@ -32,7 +32,7 @@ _PATIENCE = 10  # rounds, in which the gap must halve
 _BLOCK_NONZEROS = 2**24  # in one call, after which Python looks at the clock
 _RHO = 0.03  # of a typical ‖x‖²: a larger one would shorten every step
 _NO_SLACK = 1e300  # a constraint's cost: an infinite one would make φ NaN
-_SECOND_ORDER_FROM = 1e-4  # the gap below which the free rows are known well enough
+_SECOND_ORDER_FROM = 2e-4  # the deficits' error below which the free rows are known well enough
 _SECOND_ORDER_AFTER = 3  # rounds, if the sweeps are slow to get there
 _REDUCTION = 1e-4  # of the deficits' error, that a second-order step aims at
 _BELOW_GOAL = 4  # but no further than this below the goal
@@ -83,9 +83,12 @@ class RowDescent:
         while len(gaps) < rounds or (is_wide and 2 * min(gaps[-_PATIENCE:]) < min(gaps[:-_PATIENCE])):
             self._sweep_shrinking(sweeps)
             gap = before = self._gap()
-            if gap > goal and (gap < _SECOND_ORDER_FROM or len(gaps) >= _SECOND_ORDER_AFTER or sweeps < _SWEEPS):
+            is_near = (error := min(gap / weight, 1)) < _SECOND_ORDER_FROM
+            if gap > goal and (is_near or len(gaps) >= _SECOND_ORDER_AFTER or sweeps < _SWEEPS):
+                # Under a curved loss the free rows are right by then, and one step can go all the way.
+                aim = 0.0 if is_near and not self.loss.is_piecewise_linear else _REDUCTION * error
                 unit = self.form.unit(self.offset, self.epsilon)
-                self._second_order_step(unit * max(_REDUCTION * min(gap / weight, 1), goal / weight / _BELOW_GOAL))
+                self._second_order_step(unit * max(aim, goal / weight / _BELOW_GOAL))
                 gap = self._gap()
             sweeps = _FEW_SWEEPS if _FAST * gap < before else _SWEEPS
             gaps.append(gap)
