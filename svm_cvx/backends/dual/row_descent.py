@@ -46,11 +46,12 @@ class RowDescent:
 
     def __init__(self, form: StandardForm, start: Iterate, run: Run, name: str) -> None:
         self.form, self.offsets, self.run, self.name = form, form.offsets, run, name
-        self.prices = self.offsets.prices
-        self.terms, self.further, loss = len(form.sample), FurtherRows.of(form), form.loss_of()
+        self.terms, self.prices, self.further = len(form.sample), form.offsets.prices, FurtherRows.of(form)
+        # For each further row, the constraint that it stands for, and its sign.
         self.owners = np.r_[np.arange(len(self.further)), np.flatnonzero(form.constraints.equality)]
         extra, sides = len(self.owners), np.where(np.arange(len(self.owners)) < len(self.further), 1.0, -1.0)
-        X = sparse.csr_array(form.sample.rows.take(np.arange(self.terms)))
+
+        X, loss = sparse.csr_array(form.sample.rows.take(np.arange(self.terms))), form.loss_of()
         X = stack_rows([X, self.further.rows[self.owners]]) if extra else X
         self.root = math.sqrt(form.penalty.l2)  # in these units of w the penalty is ½‖w‖²
         self.X = X = X if self.root == 1 else X / self.root
@@ -58,10 +59,11 @@ class RowDescent:
         self.targets = np.append(form.targets, sides * self.further.targets[self.owners])
         self.loss = replace(loss, costs=np.append(loss.costs, np.full(extra, _NO_SLACK)))
         self.columns = np.pad(self.offsets.columns(self.y[: self.terms]), [(0, extra), (0, 0)])
-        self.parameters, self.usable = self.loss.parameters, np.flatnonzero(np.append(form.weights, np.ones(extra)))
-        used = self.usable[: len(self.usable) - extra]
+        self.parameters, used = self.loss.parameters, np.flatnonzero(form.weights)
+        self.usable = np.append(used, self.terms + np.arange(extra))
         rho = _rho(self.norms[used], loss.in_units(form.unit()).costs[used])
         self.rhos = rho * self.offsets.has_b, rho * self.offsets.has_epsilon
+
         mu = np.maximum(sides * (start.mu / self.further.units)[self.owners], 0)
         self.alpha = np.append(feasible(start.alpha, self.y[: self.terms], loss.upper, form.offsets), mu)
         self.w, self.offset, self.epsilon = X.T @ (self.alpha * self.y), start.offset, start.epsilon

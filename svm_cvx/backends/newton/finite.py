@@ -35,7 +35,7 @@ def suits_finite_newton(form: StandardForm) -> bool:
 
 
 def finite_newton(form: StandardForm, run: Run, start: Iterate | None) -> Iterate | None:
-    """None if it did not end."""
+    """None if it did not end, unless that was for want of time."""
     theta = np.zeros(form.sample.shape[1] + 2)
     if start is None:
         for smaller in subsamples(form, 0):
@@ -43,7 +43,7 @@ def finite_newton(form: StandardForm, run: Run, start: Iterate | None) -> Iterat
             theta = pilot.theta
     else:
         theta[:-2], theta[-2] = start.w, start.offset
-    if not (method := _Method(form, theta)).descend(0.0, run):
+    if not (method := _Method(form, theta)).descend(0.0, run) and not run.expired:
         return None
     return Iterate(method.theta[:-2], float(method.theta[-2]), form.loss_of().slope(method.deficits), np.zeros(0))
 
