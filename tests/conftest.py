@@ -9,4 +9,4 @@ def svmutil():
 @pytest.fixture
 def smo_in_blocks(monkeypatch):
     """As on more rows than a kernel cache can hold, where `smo` hands over to the polish."""
-    monkeypatch.setattr("svm_cvx.backends.dual.cached._MOST_ROWS", 0)
+    monkeypatch.setattr("svm_cvx.backends.dual.smo.most_cached_rows", lambda *_: 0)

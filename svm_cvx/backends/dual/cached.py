@@ -41,9 +41,7 @@ def suits_cache(form: StandardForm) -> bool:
 def most_cached_rows(cache_bytes: float, X: Matrix, is_shared: bool) -> int:
     """`is_shared` tells whether the cache serves several problems."""
     is_cheap = not is_shared and entries(X) < _CHEAP * X.shape[0]
-    return min(
-        _MOST_ROWS, _MOST_CHEAP_ROWS if is_cheap else _MOST_ROWS, math.isqrt(int(cache_bytes / _BYTES_PER_ENTRY))
-    )
+    return min(_MOST_CHEAP_ROWS if is_cheap else _MOST_ROWS, math.isqrt(int(cache_bytes / _BYTES_PER_ENTRY)))
 
 
 class CachedDescent:

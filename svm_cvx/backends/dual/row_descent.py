@@ -55,7 +55,7 @@ class RowDescent:
         X = stack_rows([X, self.further.rows[self.owners]]) if extra else X
         self.root = math.sqrt(form.penalty.l2)  # in these units of w the penalty is ½‖w‖²
         self.X = X = X if self.root == 1 else X / self.root
-        self.y, self.norms = np.append(form.signs, sides), squared_norms(X)
+        self.arrays, self.y, self.norms = compressed(X), np.append(form.signs, sides), squared_norms(X)
         self.targets = np.append(form.targets, sides * self.further.targets[self.owners])
         self.loss = replace(loss, costs=np.append(loss.costs, np.full(extra, _NO_SLACK)))
         self.columns = np.pad(self.offsets.columns(self.y[: self.terms]), [(0, extra), (0, 0)])
@@ -151,7 +151,7 @@ class RowDescent:
         for block in np.array_split(self.rng.permutation(rows), 1 + self.X.nnz // _BLOCK_NONZEROS):
             if not self.run.expired:
                 self.offset, self.epsilon = bcd_sweep(
-                    compressed(self.X), block, self.terms, self.y, self.targets, self.norms, self.parameters,
+                    self.arrays, block, self.terms, self.y, self.targets, self.norms, self.parameters,
                     self.rhos, (self.offset, self.epsilon), self.alpha, self.w, self.deficits,
                 )  # fmt: skip
         self._move_levels(sum(self.rhos) * self._excess())

@@ -22,7 +22,10 @@ _GATHER_COST = 4  # of picking a row of Q, over reading it in place
 
 class Gram(Protocol):
     diagonal: Vector
-    is_stuck: bool  # its solves fail, so that further Newton steps would be time lost
+
+    @property
+    def is_stuck(self) -> bool:
+        """Whether its solves fail, so that further Newton steps would be time lost."""
 
     def times(self, gamma: Vector) -> Vector: ...
 
@@ -55,7 +58,11 @@ class ProductGram:
 
     def __init__(self, Z: Matrix) -> None:
         self.Z, self.diagonal = sparse.csr_array(Z), squared_norms(Z)
-        self.failures, self.is_stuck = 0, False
+        self.failures = 0
+
+    @property
+    def is_stuck(self) -> bool:
+        return self.failures >= _MOST_FAILURES
 
     def times(self, gamma: Vector) -> Vector:
         return self.Z @ (self.Z.T @ gamma)
@@ -99,5 +106,4 @@ class ProductGram:
             size, previous = residual @ (scaling * residual), size
             direction = scaling * residual + size / previous * direction
         self.failures += 1
-        self.is_stuck = self.failures >= _MOST_FAILURES
         return x
