@@ -9,8 +9,9 @@ from matplotlib.axes import Axes
 from matplotlib.lines import Line2D
 from matplotlib.patches import Rectangle
 
-from svm_cvx.analysis.comparison import Comparison, Trial
+from svm_cvx.analysis.comparison import Comparison
 from svm_cvx.analysis.support_sets import analyze_support
+from svm_cvx.analysis.trials import Trial
 from svm_cvx.base.arrays import Vector, dense
 from svm_cvx.base.errors import InputError
 from svm_cvx.formulations.regression import RegressionSolution

@@ -1,5 +1,6 @@
 """What a back end is given, what it says about itself, and what it hands over."""
 
+import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
@@ -47,6 +48,7 @@ class Final:
 
     answer: Answer
     step: str | None = None
+    gap: float = math.inf  # by the back end's own estimate
 
 
 @dataclass(frozen=True, eq=False)
@@ -92,7 +94,6 @@ class Backend(ABC):
     is_native: ClassVar[bool] = True
     takes_options: ClassVar[bool] = False  # of its own, in `run.options`
     uses_cache: ClassVar[bool] = False
-    is_compiled: ClassVar[bool] = False  # so its first solve in a process is slow
 
     @property
     def identity(self) -> str:
@@ -118,5 +119,6 @@ class Backend(ABC):
     def candidates(self, task: Task) -> Iterator[Candidate]:
         """Ever better points; the next is asked for only if the last was not certified.
 
-        It counts its iterations with `run.count`, and looks at `run.expired` often.
+        It counts its iterations with `run.count`, and looks at `run.expired` often. Raw, it aims at `run.accuracy`,
+        or else at `run.tol`, and no further.
         """

@@ -65,7 +65,7 @@ def plan(form: StandardForm, backend: Backend | None, run: Run) -> Iterator[Back
     if run.options and not (backend and backend.takes_options):
         raise InputError(
             f"Unknown solver_options for {name_of(backend)}: {', '.join(map(str, run.options))}. "
-            "Only CVXPY solvers take options other than 'cache_size'."
+            "Only CVXPY solvers take options other than 'accuracy' and 'cache_size'."
         )
     if form.sample.is_streamed:
         n = form.sample.X.shape[1]

@@ -5,10 +5,13 @@ import threading
 import time
 from collections.abc import Mapping
 from copy import copy
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any, Self
 
 DEFAULT_CACHE_MB = 500
+# What a back end may be asked for, in its own measure. Given less, solvers only run into their iteration limits.
+ACCURACIES = tuple(float(f"1e-{digits}") for digits in range(1, 14))
+EITHER_SIDE = "either side"  # what our own methods are posed: they work on the primal and the dual at once
 
 
 @dataclass(frozen=True)
@@ -20,6 +23,18 @@ class Step:
     gap: float | None
 
 
+@dataclass(frozen=True)
+class Call:
+    """One call of a back end, by its own account."""
+
+    posed: str  # the problem that it got
+    status: str | None
+    solve_seconds: float
+    compile_seconds: float = 0.0
+    options: Mapping[str, Any] = field(default_factory=dict)
+    can_tighten: bool = False  # whether asking it for more accuracy could change its answer
+
+
 class Run:
     def __init__(
         self,
@@ -29,12 +44,15 @@ class Run:
         progress: bool = False,
         options: Mapping[str, Any] | None = None,
         cache_mb: float = DEFAULT_CACHE_MB,
+        accuracy: float | None = None,
     ) -> None:
         self.tol = tol
         self.raw = raw
+        self.accuracy = accuracy  # at which a raw back end stops, whatever the checker says
         self.options = dict(options or {})
         self.cache_mb, self.cache_bytes = cache_mb, 1e6 * cache_mb  # for kernel values
         self.steps: list[Step] = []
+        self.calls: list[Call] = []
         self.iterations: dict[str, int] = {}  # by method
         self.reserved = 0.0  # seconds to leave for the last check
         self.stop: threading.Event | None = None  # by which another thread can end it
@@ -58,11 +76,17 @@ class Run:
     def extend(self, seconds: float) -> None:
         self._deadline += seconds
 
-    def as_raw(self) -> Self:
+    def accuracies(self, first: float) -> list[float]:
+        """What to ask for, in turn, until the checker is content."""
+        if self.accuracy:
+            return [self.accuracy]
+        return [max(first, ACCURACIES[-1]), *(each for each in ACCURACIES if each < first / 2)]
+
+    def at(self, accuracy: float) -> Self:
         """The same clock and record, for a try without help."""
-        raw = copy(self)
-        raw.raw = True
-        return raw
+        run = copy(self)
+        run.raw, run.accuracy = True, accuracy
+        return run
 
     def count(self, method: str, iterations: int = 1) -> None:
         self.iterations[method] = self.iterations.get(method, 0) + iterations

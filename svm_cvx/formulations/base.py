@@ -21,6 +21,7 @@ from svm_cvx.base.run import Run
 from svm_cvx.data import validation
 from svm_cvx.data.own_rows import OwnRows, copy_for_user
 from svm_cvx.formulations.diagnosis import diagnose, require_w_of_alpha
+from svm_cvx.formulations.qp import TEXTBOOK_ORDER, as_qp
 from svm_cvx.formulations.symbols import Symbols
 from svm_cvx.formulations.unpacking import write_textbook
 from svm_cvx.formulations.user_constraints import (
@@ -40,7 +41,7 @@ from svm_cvx.solving.options import DEFAULT_TOL, checked_tol, new_run
 from svm_cvx.solving.outcome import Outcome, Provenance, Status, status_of
 from svm_cvx.standard.cones import Cones
 from svm_cvx.standard.constraints import Constraints
-from svm_cvx.standard.declaration import Declaration, explicit_rows
+from svm_cvx.standard.declaration import Declaration
 from svm_cvx.standard.form import Notation, StandardForm
 from svm_cvx.standard.losses import Loss
 from svm_cvx.standard.offsets import Offsets, offsets_for
@@ -61,6 +62,7 @@ class Formulation(ABC):
     l1: float = 0.0
     l2: float = 1.0
     side: Side = "primal"
+    lifted: bool = True  # of a dual: whether w is among its variables
     added_constraints: Constraints | None = None
     # The one whose parameters this has fixed. Neither `replace` nor a pickle carries it over.
     _original: Formulation | None = field(default=None, init=False)
@@ -153,8 +155,8 @@ class Formulation(ABC):
         )
 
     def _symbols(self, cones: Cones) -> Symbols:
-        data = explicit_rows(self.sample), np.array(self.y), np.array(self.sample_weight)
-        return Symbols(*data, self.fit_intercept, Penalty(self.l1, self.l2), self.user_constraints, cones)
+        data, penalty = (self.sample, np.array(self.y), np.array(self.sample_weight)), Penalty(self.l1, self.l2)
+        return Symbols(*data, self.fit_intercept, penalty, self.user_constraints, cones, self.lifted)
 
     def _declare(self, symbols: Symbols) -> Declaration:
         return self._primal(symbols) if self.side == "primal" else self._dual(symbols)
@@ -175,7 +177,7 @@ class Formulation(ABC):
     @property
     def name(self) -> str:
         values = ", ".join(f"{name}={value:g}" for name, value in self.parameters.items())
-        return f"{self.title} {self.side}" + f" ({values})" * bool(values)
+        return f"{self.title} {self.side}" + " by quad_form" * (not self.lifted) + f" ({values})" * bool(values)
 
     @property
     def X(self) -> Matrix:
@@ -215,16 +217,34 @@ class Formulation(ABC):
 
     def primal(self) -> Formulation:
         """The primal side of the same problem."""
-        return replace(self, side="primal")
+        return replace(self, side="primal", lifted=True)
 
-    def dual(self) -> Formulation:
-        """The dual side of the same problem."""
+    def dual(self, *, lifted: bool = True) -> Formulation:
+        """The dual side of the same problem.
+
+        Lifted, its `problem` has w = Σαᵢyᵢxᵢ as a variable, and needs no m × m matrix. With `lifted=False` it has
+        the textbook's `quad_form(alpha, Q)`, which suits general solvers better if there is a kernel.
+        """
+        if not (lifted or self.standard_form.penalty.is_plain):
+            raise UnsupportedError("Only the penalty ½‖w‖² gives a quad_form. With l1 or l2, leave lifted=True.")
         if self.user_constraints.shapes:
             raise UnsupportedError(
                 "A problem with your own constraints is declared as a primal only. "
                 "Its solution has alpha and the multipliers."
             )
-        return replace(self, side="dual")
+        return replace(self, side="dual", lifted=bool(lifted))
+
+    def to_qp(self, *, dense: bool = False) -> dict[str, Any]:
+        """`P, q, G, h, A, b, lb, ub` of  min ½xᵀPx + qᵀx  subject to  Gx ≤ h, Ax = b and lb ≤ x ≤ ub.
+
+        `qpsolvers.solve_qp(**form.to_qp(), solver=…)` takes them. A primal's x is w, b, ρ or ε, and ξ; a dual's is α,
+        and its objective is negated. Helper variables come last. The matrices are sparse unless `dense`.
+        """
+        is_textbook_dual = self.side == "dual" and self.standard_form.penalty.is_plain
+        posed = self.dual(lifted=False) if is_textbook_dual else self.fixed()
+        declaration = posed.textbook.declare(Cones())
+        first = [declaration.variables[name] for name in TEXTBOOK_ORDER if name in declaration.variables]
+        return as_qp(declaration.problem, first, dense)
 
     def subject_to(self, f: Callable[[Mapping[str, cp.Variable]], Any]) -> Formulation:
         """This linear primal with more constraints: `f(variables)` returns convex ones on "w" and "b".
@@ -317,7 +337,7 @@ class Formulation(ABC):
         """What the variables hold, and the solver's name if they have it from `problem` itself."""
         declaration = self._declaration
         point, solver = declaration.point(self.standard_form), declaration.last_solver()
-        if solver is None and not self.sample.is_linear:
+        if solver is None and self.lifted and not self.sample.is_linear:
             require_w_of_alpha(declaration, self.rows_in_problem, self.sample.single.terms.signs)
         return point, solver
 

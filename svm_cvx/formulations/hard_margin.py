@@ -27,7 +27,7 @@ class HardMargin(Classification):
     def _dual(self, t: Symbols) -> Declaration:
         """max Σαᵢ − ½‖w‖²  subject to  w = Σαᵢyᵢxᵢ,  α ≥ 0  and  Σαᵢyᵢ = 0."""
         alpha = t.per_row("alpha")
-        half_squared_norm, constraints = t.dual_of(cp.multiply(t.y, alpha))
+        half_squared_norm, constraints = t.dual_of(alpha, t.y)
         return Declaration.of(cp.Maximize(cp.sum(alpha) - half_squared_norm), **constraints, nonnegative=alpha >= 0)
 
     def _loss(self) -> Loss:

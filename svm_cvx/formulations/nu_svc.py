@@ -68,7 +68,7 @@ class NuSVC(Classification):
     def _dual(self, t: Symbols) -> Declaration:
         """max −½‖Σαᵢyᵢxᵢ‖²  subject to  0 ≤ α ≤ s,  Σαᵢyᵢ = 0  and  Σαᵢ = νS."""
         alpha = t.per_row("alpha")
-        conjugate, constraints = t.dual_of(cp.multiply(t.y, alpha))
+        conjugate, constraints = t.dual_of(alpha, t.y)
         return Declaration.of(
             cp.Maximize(-conjugate),
             **constraints,

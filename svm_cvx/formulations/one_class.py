@@ -63,10 +63,11 @@ class OneClass(Formulation):
 
     def _dual(self, t: Symbols) -> Declaration:
         """max −½‖w‖²  subject to  w = Σαᵢxᵢ,  0 ≤ α ≤ s  and  Σαᵢ = νS."""
-        w, alpha = t.w(), t.per_row("alpha")
+        alpha = t.per_row("alpha")
+        half_squared_norm, constraints = t.Omega_star(alpha)
         return Declaration.of(
-            cp.Maximize(-cp.sum_squares(w) / 2),
-            stationarity=w - t.X.T @ alpha == 0,
+            cp.Maximize(-half_squared_norm),
+            **constraints,
             nonnegative=alpha >= 0,
             box=alpha <= t.s,
             balance=cp.sum(alpha) - self.nu * t.S == 0,

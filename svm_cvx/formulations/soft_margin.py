@@ -34,7 +34,7 @@ class SoftMargin(Classification):
         p = 1 adds the box αᵢ ≤ Cᵢ, and p > 1 takes away the conjugate Σφᵢ(αᵢ).
         """
         alpha, C, p = t.per_row("alpha"), self.C, self.p
-        conjugate, constraints = t.dual_of(cp.multiply(t.y, alpha))
+        conjugate, constraints = t.dual_of(alpha, t.y)
         objective, constraints = cp.sum(alpha) - conjugate, constraints | {"nonnegative": alpha >= 0}
         if p == 1:
             return Declaration.of(cp.Maximize(objective), **constraints, box=alpha <= C * t.s)

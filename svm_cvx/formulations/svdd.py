@@ -96,17 +96,18 @@ class SVDD(Formulation):
         w, offset, xi = t.w(), cp.Variable(name="offset"), t.per_row("xi")
         return Declaration.of(
             cp.Minimize(cp.sum_squares(w) + offset + t.s @ xi / (self.nu * t.S)),
-            margin=squared_norms(t.X) - 2 * (t.X @ w) <= offset + xi,
+            margin=t.squares - 2 * (t.X @ w) <= offset + xi,
             slack=xi >= 0,
             **t.constraints.declared(w),
         )
 
     def _dual(self, t: Symbols) -> Declaration:
         """max Σαᵢ‖xᵢ‖² − ‖w‖²  subject to  w = Σαᵢxᵢ,  0 ≤ αᵢ ≤ Cᵢ  and  Σαᵢ = 1."""
-        w, alpha = t.w(), t.per_row("alpha")
+        alpha = t.per_row("alpha")
+        half_squared_norm, constraints = t.Omega_star(alpha)
         return Declaration.of(
-            cp.Maximize(squared_norms(t.X) @ alpha - cp.sum_squares(w)),
-            stationarity=2 * (w - t.X.T @ alpha) == 0,  # the Lagrangian's gradient, so that its multiplier is −w
+            cp.Maximize(t.squares @ alpha - 2 * half_squared_norm),
+            **{name: 2 * each.expr == 0 for name, each in constraints.items()},  # so that the multiplier is still −w
             nonnegative=alpha >= 0,
             box=alpha <= t.s / (self.nu * t.S),
             total=cp.sum(alpha) == 1,

@@ -31,4 +31,8 @@ def new_run(
         raise InputError(f"solver_options is {solver_options!r}, but it must be a dictionary.")
     options = dict(solver_options or {})
     cache_mb = validation.number(options.pop("cache_size", DEFAULT_CACHE_MB), "cache_size", above=0)
-    return Run(checked_tol(tol), time_limit, raw, progress, options, cache_mb)
+    if (accuracy := options.pop("accuracy", None)) is not None:
+        accuracy = validation.number(accuracy, "accuracy", above=0)
+        if not raw:
+            raise InputError("The option 'accuracy' is for a back end that runs alone. Add raw=True, or use tol.")
+    return Run(checked_tol(tol), time_limit, raw, progress, options, cache_mb, accuracy)

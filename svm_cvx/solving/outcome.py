@@ -4,12 +4,13 @@ import math
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from enum import StrEnum
+from typing import Self
 
 import numpy as np
 
 from svm_cvx.backends.protocol import Side
 from svm_cvx.base.roundoff import EPS
-from svm_cvx.base.run import Step
+from svm_cvx.base.run import Call, Run, Step
 from svm_cvx.kkt.checker import Verdict
 from svm_cvx.kkt.residuals import square
 from svm_cvx.standard.form import StandardForm
@@ -62,6 +63,11 @@ class Outcome:
     provenance: Provenance
     steps: tuple[Step, ...] = ()
     iterations: Mapping[str, int] = field(default_factory=dict)  # by method
+    calls: tuple[Call, ...] = ()
+
+    @classmethod
+    def of(cls, run: Run, status: Status, verdict: Verdict, provenance: Provenance) -> Self:
+        return cls(status, verdict, provenance, tuple(run.steps), run.iterations, tuple(run.calls))
 
 
 def has_cancelled(form: StandardForm, verdict: Verdict) -> bool:

@@ -12,6 +12,7 @@ from svm_cvx.backends.newton.program import NEWTON
 from svm_cvx.backends.polish import polish, polish_again
 from svm_cvx.backends.protocol import Backend, Final, Intermediate, Polished, SolverFailure, Task
 from svm_cvx.base.arrays import Vector
+from svm_cvx.base.run import ACCURACIES, EITHER_SIDE, Call
 from svm_cvx.base.threads import serial_blas
 from svm_cvx.kkt.checker import Verdict, examine, examine_found, quick_gap
 from svm_cvx.kkt.completion import completed
@@ -26,6 +27,7 @@ from svm_cvx.standard.points import Answer, Iterate, Point
 
 _POLISH_ROUNDS = 8  # each must halve the gap
 _FORMULA = "a formula"  # where w = 0 costs nothing, and no back end runs
+_CHECK = "check"
 _NO_UNIT = 1e300  # stands for the gap of a point whose P is lost in round-off, which another polish may mend
 _NO_PROOF = 0.1  # a gap from here up
 # A kernel solution is polished on, though certified, until its gap is this many times its round-off, or this small.
@@ -67,7 +69,7 @@ class _Search:
             except SolverFailure as failure:
                 self.run.finished(backend.name)
                 self.notes.append(str(failure))
-            if self._is_over():
+            if self._is_over() or self._is_as_accurate_as_asked():
                 break
             self._refute(None if self.best is None else self.best[0].answer.alpha)
         return self._outcome(backend.name)
@@ -81,6 +83,11 @@ class _Search:
         status = status_of(self.best[0])
         return status == Status.OPTIMAL or (status == Status.PRECISION_LIMIT and self.best[0].report.gap < _NO_PROOF)
 
+    def _is_as_accurate_as_asked(self) -> bool:
+        """If so, a point that is not certified is no failure."""
+        run = self.run
+        return bool(run.accuracy and self.best is not None and run.calls and run.calls[-1].can_tighten)
+
     def _try(self, backend: Backend) -> None:
         if self.form.is_trivial:
             zero = Iterate.zero(self.form)
@@ -91,6 +98,7 @@ class _Search:
             alone = Provenance(backend.name, self._if_cold(backend.identity))
         else:
             alone = Provenance(backend.name, backend.identity, self.task.textbook.side)
+        first_step, has_reached = len(self.run.steps), False
         for candidate in backend.candidates(self.task):
             match candidate:
                 case Final():
@@ -99,8 +107,20 @@ class _Search:
                     self._finish(candidate, alone)
                 case Polished():
                     self._accept(candidate, alone)
-            if self._is_over():
-                return
+            has_reached = not isinstance(candidate, Polished) and candidate.gap <= (self.run.accuracy or -math.inf)
+            if has_reached or self._is_over():
+                break
+        if backend.is_native:
+            self._record(first_step, has_reached)
+
+    def _record(self, first_step: int, has_reached: bool) -> None:
+        """The account of a try by one of our methods. `has_reached` tells whether it ended at `run.accuracy`."""
+        run = self.run
+        status = "converged" if has_reached or self._is_certified() else "time_limit" if run.expired else "stalled"
+        seconds = sum(step.seconds for step in run.steps[first_step:] if step.name != _CHECK)
+        options = {"accuracy": run.accuracy} if run.accuracy else {}
+        can_tighten = has_reached and (run.accuracy or 0) > ACCURACIES[-1]
+        run.calls.append(Call(EITHER_SIDE, status, seconds, 0.0, options, can_tighten))
 
     def _if_cold(self, method: str) -> str | None:
         """From another's start, a method does not reach the answer by itself."""
@@ -167,7 +187,7 @@ class _Search:
             verdict = middle if middle.report.ok else verdict
         if not verdict.report.ok and has_cancelled(form, verdict):
             verdict = self._as_zero(verdict)
-        run.finished("check", verdict.report.gap)
+        run.finished(_CHECK, verdict.report.gap)
         if answer.is_finite and (self.best is None or _rank(verdict) < _rank(self.best[0])):
             self.best = verdict, provenance
         return verdict
@@ -190,7 +210,7 @@ class _Search:
         if status != Status.OPTIMAL:
             status = Status.PRECISION_LIMIT if self.is_too_thin else Status.TIME_LIMIT if run.expired else status
             verdict = as_given(form, verdict).with_notes(*self.notes, ADVICE[status])
-        return Outcome(status, verdict.with_notes(*form.sample.notes), provenance, tuple(run.steps), run.iterations)
+        return Outcome.of(run, status, verdict.with_notes(*form.sample.notes), provenance)
 
 
 def _rank(verdict: Verdict) -> tuple[bool, float, float]:

@@ -8,7 +8,7 @@ from typing import Self
 import numpy as np
 
 from svm_cvx.base import lazy_cvxpy as cp
-from svm_cvx.base.arrays import Matrix, entries
+from svm_cvx.base.arrays import Matrix, Vector, dense, entries
 from svm_cvx.base.errors import InputError, UnsupportedError
 from svm_cvx.base.limits import require_memory
 from svm_cvx.kernels.definiteness import factor
@@ -23,7 +23,7 @@ _ENTRIES_PER_VARIABLE = 8  # what a row or a feature costs, however sparse it is
 
 @dataclass(frozen=True)
 class Declaration:
-    """A primal has the variable w and the constraint "margin"; a dual has alpha and "stationarity".
+    """A primal has the variable w and the constraint "margin"; a dual has alpha, and if lifted "stationarity".
 
     In regression α is the difference of two: of the constraints "above" and "below", or of alpha and alpha_star.
     """
@@ -37,6 +37,12 @@ class Declaration:
         problem = cp.Problem(objective, list(constraints.values()))
         return cls(problem, {variable.name(): variable for variable in problem.variables()}, constraints)
 
+    @property
+    def name(self) -> str:
+        if "alpha" not in self.variables:
+            return "primal"
+        return "lifted dual" if "stationarity" in self.constraints else "quad_form dual"
+
     def answer(self) -> Answer | None:
         """The solved problem's variables, completed by its multipliers. None if the solver left no numbers."""
         values = {name: variable.value for name, variable in self.variables.items()}
@@ -44,13 +50,14 @@ class Declaration:
         if any(value is None for value in (*values.values(), *duals.values())):
             return None
         if "alpha" in values:  # the multiplier gives w far more accurately than Σαᵢyᵢxᵢ does
-            w, b, epsilon = -duals["stationarity"], duals.get("balance", 0.0), duals.get("mass", 0.0)
+            w = -np.array(duals["stationarity"], ndmin=1) if "stationarity" in duals else None
+            b, epsilon = duals.get("balance", 0.0), duals.get("mass", 0.0)
             alpha = values["alpha"] - values.get("alpha_star", 0.0)
         else:
-            w, b, epsilon = values["w"], values.get("b", 0.0), values.get("epsilon", 0.0)
+            w, b, epsilon = np.array(values["w"], ndmin=1), values.get("b", 0.0), values.get("epsilon", 0.0)
             alpha = duals["margin"] if "margin" in duals else duals["above"] - duals["below"]
         mu = np.hstack([np.zeros(0), *(value for name, value in duals.items() if name.startswith("own_"))])
-        return Answer(np.array(w, ndmin=1), float(b), np.array(alpha, ndmin=1), mu, float(epsilon))
+        return Answer(w, float(b), np.array(alpha, ndmin=1), mu, float(epsilon))
 
     def point(self, form: StandardForm) -> Point:
         """The same for a textbook problem, in its own terms."""
@@ -100,18 +107,29 @@ def standard_dual(form: StandardForm, cones: Cones) -> Declaration:
 
 def explicit_rows(sample: Sample) -> Matrix:
     """Each row once, for CVXPY. With a kernel they are a factor of its matrix, which gives an equal linear problem."""
-    size, sample = sample.multiplicity, sample.single
-    m = len(sample)
+    if not sample.is_linear:
+        return factor(explicit_gram(sample))
+    X = sample.X
+    _require_room(sample, entries(X) + _ENTRIES_PER_VARIABLE * sum(X.shape), f"{X.shape[0]:,} rows")
+    return X.astype(np.float64)
+
+
+def explicit_gram(sample: Sample) -> Vector:
+    """The matrix K of the rows' inner products, for CVXPY."""
+    m, single = sample.X.shape[0], sample.single
+    _require_room(sample, m * m, f"the dense {m:,} × {m:,} kernel matrix")
+    if not sample.is_linear:
+        return single.embedding.gram(single.embedding)
+    X = sample.X.astype(np.float64)
+    return dense(X @ X.T)
+
+
+def _require_room(sample: Sample, numbers: int, what: str) -> None:
     if sample.is_streamed:
         raise UnsupportedError(
             "A CVXPY problem needs all its rows in memory, and these are read in chunks. "
             "Use backend='newton' without raw=True, or load the rows with numpy.array(X)."
         )
-    if sample.is_linear:
-        size *= entries(sample.X) + _ENTRIES_PER_VARIABLE * sum(sample.X.shape)
-        what, alternative = f"A CVXPY problem on {m:,} rows", "Use backend='newton' or 'bcd'."
-    else:
-        size, what = size * m * m, f"A CVXPY problem on the dense {m:,} × {m:,} kernel matrix"
-        alternative = "Use backend='smo', which works in tiles."
-    require_memory(_BYTES_PER_ENTRY * size, what, alternative, UnsupportedError)
-    return sample.X.astype(np.float64) if sample.is_linear else factor(sample.embedding.gram(sample.embedding))
+    size = _BYTES_PER_ENTRY * sample.multiplicity * numbers
+    alternative = "Use backend='newton' or 'bcd'." if sample.is_linear else "Use backend='smo', which works in tiles."
+    require_memory(size, f"A CVXPY problem on {what}", alternative, UnsupportedError)

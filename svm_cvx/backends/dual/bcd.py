@@ -30,7 +30,6 @@ _ROUNDS, _FEATURE_ROUNDS = 15, 200  # before the first handover
 
 class BCD(Backend):
     name = "bcd"
-    is_compiled = True
 
     def obstacle(self, form: StandardForm, raw: bool) -> str | None:
         if not form.sample.is_linear:
@@ -58,7 +57,7 @@ class BCD(Backend):
 
     def _on_rows(self, form: StandardForm, start: Iterate, run: Run) -> Iterator[Candidate]:
         method = RowDescent(form, start, run, self.name)
-        for goal, rounds in stages(run.tol / 2 if run.raw else EXACT, _ROUNDS):
+        for goal, rounds in stages(run, EXACT, _ROUNDS):
             run.finished(self.name, gap := method.descend(goal, rounds))
             yield Intermediate(iterate := method.iterate(), gap, gap <= EXACT)
         yield Final(iterate.answer(form))
@@ -66,9 +65,9 @@ class BCD(Backend):
     def _on_features(self, form: StandardForm, start: Iterate, run: Run) -> Iterator[Candidate]:
         """Its zeros are exact, so the costly polish is left for a point that it cannot finish."""
         method = FeatureDescent(form, start, run, self.name)
-        for goal, rounds in stages(run.tol / 2, _FEATURE_ROUNDS):
+        for goal, rounds in stages(run, run.tol / 2, _FEATURE_ROUNDS):
             run.finished(self.name, gap := method.descend(goal, rounds))
-            yield Final(method.iterate().answer(form))
+            yield Final(method.iterate().answer(form), gap=gap)
             if gap > goal and rounds > _FEATURE_ROUNDS:
                 break
         yield Intermediate(method.iterate(), gap, gap <= EXACT)

@@ -5,6 +5,7 @@ import math
 import numpy as np
 
 from svm_cvx.base.arrays import Vector
+from svm_cvx.base.run import Run
 from svm_cvx.standard.form import StandardForm
 from svm_cvx.standard.losses import Loss
 from svm_cvx.standard.offsets import Offsets
@@ -52,9 +53,10 @@ def feasible(alpha: Vector, signs: Vector, upper: Vector, offsets: Offsets) -> V
     return alpha
 
 
-def stages(first_goal: float, first_effort: int) -> list[tuple[float, int]]:
+def stages(run: Run, first_goal: float, first_effort: int) -> list[tuple[float, int]]:
     """For each handover, the gap to reach and the most rounds to spend on it.
 
-    The first is usually the last. The limits end slow tails, and inseparable hard margins.
+    The first is usually the last. The limits end slow tails, and inseparable hard margins. A raw run has its own goal.
     """
-    return [(max(first_goal / _GOAL_FALLS**k, _LAST_GOAL), first_effort * 2**k) for k in range(_HANDOVERS)]
+    goal = run.tol / 2 if run.raw else first_goal
+    return [(run.accuracy or max(goal / _GOAL_FALLS**k, _LAST_GOAL), first_effort * 2**k) for k in range(_HANDOVERS)]

@@ -34,6 +34,7 @@ from svm_cvx.standard.merging import Merged
 from svm_cvx.standard.points import Iterate
 
 _HANDOVER_GAP = 1e-4  # by then the free rows are known, and the polish is quicker than SMO's tail
+_FINER = 30  # a violation is no gap, so a raw run may need a second goal
 _LEAST_ROUNDS = 40  # before the first handover; and one more for every
 _ROWS_A_ROUND = 40
 _ROWS_A_ROUND_IF_INFEASIBLE = 400  # a problem that may have no solution is handed over sooner, to be refuted
@@ -44,7 +45,6 @@ _ROWS_A_CALL = 400  # so that all calls together take about as long as a few fac
 class SMO(Backend):
     name = SMO_NAME
     uses_cache = True
-    is_compiled = True
 
     def obstacle(self, form: StandardForm, raw: bool) -> str | None:
         if not form.penalty.is_plain:
@@ -69,7 +69,8 @@ class SMO(Backend):
     def _on_cache(self, task: Task, merged: Merged) -> Iterator[Candidate]:
         form, run = task.form, task.run
         method = CachedDescent(merged, None if task.start is None else task.start.alpha, run)
-        for goal in (run.tol if run.raw else 0.0, 0.0):
+        asked = run.accuracy or run.tol
+        for goal in (asked, asked / _FINER, 0.0) if run.raw else (0.0, 0.0):
             [is_solved], b = method.descend(goal), float(method.b[0])
             deficits = method.targets - method.y * (method.scores + b)
             gap = estimated_gap(merged.loss, method.alpha, deficits, gain_of(form, method.alpha, method.targets, b, 0))
@@ -86,7 +87,7 @@ class SMO(Backend):
         # A large matrix that is held whole is costly to compute again, so SMO goes on to the end.
         first_goal = EXACT if 2 * method.block < count <= method.held else _HANDOVER_GAP
         effort = _LEAST_ROUNDS + count // (_ROWS_A_ROUND if form.loss.allows_slack else _ROWS_A_ROUND_IF_INFEASIBLE)
-        for stage, (goal, rounds) in enumerate(stages(run.tol / 2 if run.raw else first_goal, effort)):
+        for stage, (goal, rounds) in enumerate(stages(run, first_goal, effort)):
             gap = method.descend(goal, rounds, in_float32 and stage == 0)
             run.finished(self.name, gap)
             iterate = _iterate(merged, method.alpha, method.scores, *method.b_and_epsilon)

@@ -16,8 +16,8 @@ class Assisted(Backend):
     is_native = False
 
     @abstractmethod
-    def as_written(self, task: Task) -> Answer:
-        """Its own answer to the problem as the user posed it."""
+    def as_written(self, task: Task) -> Iterator[Answer]:
+        """Its own answers to the problem as the user posed it, each more accurate than the last."""
 
     @abstractmethod
     def propose(self, form: StandardForm, task: Task) -> Iterate:
@@ -32,7 +32,7 @@ class Assisted(Backend):
 
     def candidates(self, task: Task) -> Iterator[Candidate]:
         if task.run.raw:
-            yield Final(self.as_written(task), self.name)
+            yield from (Final(answer, self.name) for answer in self.as_written(task))
         elif task.form.sample.is_linear and self.takes_working_sets(task):
             proposal, polished = assist(task.form, task.run, task.start, lambda form: self._recorded(form, task))
             yield Polished(polished, NEWTON, proposal)

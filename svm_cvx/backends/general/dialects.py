@@ -7,10 +7,9 @@ from functools import cache
 from typing import Any
 
 from svm_cvx.base import lazy_cvxpy as cp
-from svm_cvx.base.run import Run
+from svm_cvx.base.run import ACCURACIES, Run
 from svm_cvx.standard.cones import Cones
 
-_TIGHTEST = 1e-13  # solvers given less only run into their iteration limits
 # Before the polish: where a first-order method's slow tail begins, and where an interior-point method's digits end.
 _FIRST_ORDER_ACCURACY, _INTERIOR_ACCURACY = 1e-5, 1e-9
 _ASSISTED_ITERATIONS, _RAW_ITERATIONS = 2000, 100_000  # of a first-order method
@@ -27,22 +26,24 @@ class Dialect:
     time_limit: str | None = None
     fixed: dict[str, Any] = field(default_factory=dict)
     iterations: str | None = None  # for first-order methods, which the polish relieves early
-    # Each measures residuals in its own way; tol / safety usually meets the checker's gap.
-    safety: float = 1000
+    tightest: float = ACCURACIES[-1]  # of the tolerances that it accepts
     was_interrupted: Callable[[Any], bool] | None = None  # some catch Ctrl-C, and report a failure
     is_last_resort: bool = False  # of `auto`
 
     def settings(self, run: Run) -> dict[str, Any]:
-        if run.raw:
-            accuracy = max(run.tol / self.safety, _TIGHTEST)
-        else:
-            accuracy = _FIRST_ORDER_ACCURACY if self.iterations else _INTERIOR_ACCURACY
-        settings: dict[str, Any] = dict.fromkeys(self.tolerances, accuracy) | self.fixed
+        accuracy = run.accuracy or (_FIRST_ORDER_ACCURACY if self.iterations else _INTERIOR_ACCURACY)
+        settings: dict[str, Any] = dict.fromkeys(self.tolerances, max(accuracy, self.tightest)) | self.fixed
         if self.iterations:
             settings[self.iterations] = _RAW_ITERATIONS if run.raw else _ASSISTED_ITERATIONS
-        if self.time_limit and math.isfinite(run.seconds_left):
-            settings[self.time_limit] = max(run.seconds_left, _LEAST_SECONDS)
         return settings | run.options
+
+    def deadline(self, run: Run) -> dict[str, float]:
+        is_limited = self.time_limit and math.isfinite(run.seconds_left)
+        return {str(self.time_limit): max(run.seconds_left, _LEAST_SECONDS)} if is_limited else {}
+
+    def can_tighten(self, run: Run) -> bool:
+        """Whether its settings would differ at a finer accuracy. The user's own always win."""
+        return (run.accuracy or 0) > self.tightest and not set(self.tolerances) <= set(run.options)
 
 
 DIALECTS = {
@@ -58,20 +59,23 @@ DIALECTS = {
         "time_limit_secs",
         {},
         "max_iters",
-        safety=100,
         was_interrupted=lambda result: result["info"]["status_val"] == -5,
     ),
     "ecos": Dialect(
         ("abstol", "reltol", "feastol"),
         None,
         {"max_iters": 200},
-        safety=1e6,
         was_interrupted=lambda result: result["info"]["exitFlag"] == -4,
     ),
     "clarabel": Dialect(
         ("tol_gap_abs", "tol_gap_rel", "tol_feas"), "time_limit", {"accept_unknown": True}, is_last_resort=True
     ),
-    "highs": Dialect((), "time_limit", {"qp_iteration_limit": 100_000, "qp_regularization_value": 1e-12}),
+    "highs": Dialect(
+        ("primal_feasibility_tolerance", "dual_feasibility_tolerance"),
+        "time_limit",
+        {"qp_iteration_limit": 100_000, "qp_regularization_value": 1e-12},
+        tightest=1e-10,
+    ),
     "piqp": Dialect(("eps_abs", "eps_rel", "eps_duality_gap_abs", "eps_duality_gap_rel")),
 }
 

@@ -1,11 +1,13 @@
 """A user's function from a `Formulation` to a `Point`, as a back end."""
 
-from collections.abc import Callable
+import time
+from collections.abc import Callable, Iterator
 from typing import Any
 
 from svm_cvx.backends.general.assisted import Assisted
 from svm_cvx.backends.protocol import SolverFailure, Task
 from svm_cvx.base.errors import InputError
+from svm_cvx.base.run import Call
 from svm_cvx.kkt.completion import check_point
 from svm_cvx.standard.form import StandardForm
 from svm_cvx.standard.points import Answer, Iterate, Point
@@ -23,14 +25,16 @@ class UserFunction(Assisted):
         """Only a margin problem is still one of its kind there, which a function could be given."""
         return task.form.is_margin_problem and task.textbook.takes_other_rows
 
-    def as_written(self, task: Task) -> Answer:
-        return self._ask(task.form, task)
+    def as_written(self, task: Task) -> Iterator[Answer]:
+        yield self._ask(task.form, task)
 
     def propose(self, form: StandardForm, task: Task) -> Iterate:
         return Iterate.of(form, self._ask(form, task))
 
     def _ask(self, form: StandardForm, task: Task) -> Answer:
-        point = self.function(task.textbook.formulation_of(form))
+        formulation, start = task.textbook.formulation_of(form), time.perf_counter()
+        point = self.function(formulation)
+        task.run.calls.append(Call(task.textbook.side, None, time.perf_counter() - start))
         if not isinstance(point, Point):
             raise InputError(f"{self.name} returned {type(point).__name__}, but a back end returns a Point.")
         if point.w is None and point.alpha is None:

@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+import time
+from collections.abc import Callable, Iterator
 from contextlib import nullcontext
 from dataclasses import replace
+from typing import TypeVar
 
 import numpy as np
 
@@ -16,7 +18,7 @@ from svm_cvx.base import lazy_cvxpy as cp
 from svm_cvx.base.arrays import entries
 from svm_cvx.base.errors import InputError
 from svm_cvx.base.process import keeping_interrupt_handler, muted
-from svm_cvx.base.run import Run
+from svm_cvx.base.run import Call, Run
 from svm_cvx.kkt.completion import completed
 from svm_cvx.standard.declaration import Declaration, explicit_rows, standard_dual, standard_primal
 from svm_cvx.standard.form import StandardForm
@@ -24,6 +26,8 @@ from svm_cvx.standard.points import Answer, Iterate
 from svm_cvx.standard.sample import Sample
 
 _SMALL_ENTRIES = 1_000_000  # a problem that a solver may have whole, unasked: some cannot be interrupted
+
+T = TypeVar("T")
 
 
 class GeneralSolver(Assisted):
@@ -51,13 +55,16 @@ class GeneralSolver(Assisted):
     def candidates(self, task: Task) -> Iterator[Candidate]:
         yield from super().candidates(task)
         if not task.run.raw and _is_small(task.form.sample):  # help must do no harm
-            yield Final(self.as_written(replace(task, run=task.run.as_raw())), f"{self.name} (as written)")
+            yield from (Final(answer, f"{self.name} (as written)") for answer in self.as_written(task))
 
-    def as_written(self, task: Task) -> Answer:
-        declaration = task.textbook.declare(cones_of(self.name))
-        self.solve(declaration, task.run)
-        point = task.textbook.standard_point(declaration.point(task.form))
-        return _within_box(task.form, completed(task.form, point), task.run.tol)
+    def as_written(self, task: Task) -> Iterator[Answer]:
+        def answer(run: Run) -> Answer:
+            start, declaration = time.perf_counter(), task.textbook.declare(cones_of(self.name))
+            self.solve(declaration, run, start)
+            point = task.textbook.standard_point(declaration.point(task.form))
+            return _within_box(task.form, completed(task.form, point), run.tol)
+
+        return ever_tighter(answer, task.run, task.run.tol)
 
     def propose(self, form: StandardForm, task: Task) -> Iterate:
         """If the solver gives up, it gets the problem again with a tamer loss."""
@@ -76,9 +83,9 @@ class GeneralSolver(Assisted):
         return iterate if sample.is_linear else replace(iterate, w=None)
 
     def _solve_conditioned(self, form: StandardForm, task: Task) -> Iterate:
-        better, restore = conditioned(form)
+        (better, restore), start = conditioned(form), time.perf_counter()
         declare = standard_primal if task.textbook.side == "primal" else standard_dual
-        return restore(self.solve(declare(better, cones_of(self.name)), task.run))
+        return restore(self.solve(declare(better, cones_of(self.name)), task.run, start))
 
     def _defect(self) -> str | None:
         """Why it is of no use here, if it is not. CVXPY cannot tell of a licence or of multipliers, so we try."""
@@ -91,11 +98,11 @@ class GeneralSolver(Assisted):
             return str(failure)
         return None
 
-    def solve(self, declaration: Declaration, run: Run) -> Answer:
-        """The declaration as it is. A failure raises `SolverFailure`."""
+    def solve(self, declaration: Declaration, run: Run, since: float | None = None) -> Answer:
+        """The declaration as it is, whose building began at the time `since`. A failure raises `SolverFailure`."""
         name = self.name
         try:
-            status = self._call(declaration.problem, run)
+            status = self._call(declaration, run, since or time.perf_counter())
         except (SolverFailure, MemoryError):
             raise
         except Exception as error:  # each solver has errors of its own, such as for a licence
@@ -109,20 +116,26 @@ class GeneralSolver(Assisted):
             raise self._no_point(status)
         return answer
 
-    def _call(self, problem: cp.Problem, run: Run) -> str:
+    def _call(self, declaration: Declaration, run: Run, since: float) -> str:
         """Leave the solver's numbers in the problem, and give its status."""
-        settings, was_interrupted = self.dialect.settings(run), self.dialect.was_interrupted
+        problem, options = declaration.problem, self.dialect.settings(run)
+        settings, was_interrupted = self.dialect.deadline(run) | options, self.dialect.was_interrupted
         warm_start, verbose = settings.pop("warm_start", False), settings.pop("verbose", False)
         quiet = nullcontext() if verbose else muted()  # OSQP prints even when told not to
         data, chain, inverse = problem.get_problem_data(self.name.upper(), solver_opts=settings)
         with quiet, keeping_interrupt_handler() if was_interrupted else nullcontext():
+            compiled = time.perf_counter()
             result = chain.solve_via_data(problem, data, warm_start, verbose, settings)
+            seconds = time.perf_counter() - compiled, compiled - since
         if was_interrupted and was_interrupted(result):
             raise KeyboardInterrupt
         # Not `unpack_results`, which warns of an inaccuracy that the checker is about to measure.
         outcome = chain.invert(result, inverse)
         if (iterations := outcome.attr.get(cp.settings.NUM_ITERS)) is not None:
             run.count(self.name, int(iterations))
+        # One that has met a limit would meet it again. A loose tolerance can also make a problem look infeasible.
+        can_tighten = outcome.status in (cp.OPTIMAL, cp.INFEASIBLE, cp.UNBOUNDED) and self.dialect.can_tighten(run)
+        run.calls.append(Call(declaration.name, outcome.status, *seconds, options, can_tighten))
         if outcome.status not in cp.settings.SOLUTION_PRESENT:
             raise self._no_point(outcome.status)
         problem.unpack(outcome)
@@ -130,6 +143,20 @@ class GeneralSolver(Assisted):
 
     def _no_point(self, status: str) -> SolverFailure:
         return SolverFailure(f"{self.name} gave no point; its own status was {status!r}")
+
+
+def ever_tighter(attempt: Callable[[Run], T], run: Run, first: float) -> Iterator[T]:
+    """A general solver's results at each accuracy from `first` on, for as long as they can differ."""
+    for accuracy in run.accuracies(first):
+        made, failure = len(run.calls), None
+        try:
+            yield attempt(run.at(accuracy))
+        except SolverFailure as error:
+            failure = error
+        if run.expired or not any(call.can_tighten for call in run.calls[made:]):
+            break
+    if failure:
+        raise failure
 
 
 def _is_small(sample: Sample) -> bool:

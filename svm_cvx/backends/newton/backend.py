@@ -4,13 +4,14 @@
 margin, and `working_set` solves through them. With the squared hinge, `finite` does without both.
 """
 
+import math
 from collections.abc import Iterator
 
 from svm_cvx.backends.newton.finite import finite_newton, suits_finite_newton
 from svm_cvx.backends.newton.program import NEWTON
-from svm_cvx.backends.newton.whole import solve_whole
+from svm_cvx.backends.newton.whole import CLOSE, solve_whole
 from svm_cvx.backends.newton.working_set import solve_linear
-from svm_cvx.backends.protocol import NO_KERNELS, Backend, Candidate, Intermediate, Polished, Priority, Task
+from svm_cvx.backends.protocol import NO_KERNELS, Backend, Candidate, Final, Intermediate, Polished, Priority, Task
 from svm_cvx.standard.form import StandardForm
 from svm_cvx.standard.points import Iterate
 
@@ -30,7 +31,12 @@ class Newton(Backend):
             run.finished(NEWTON)
             yield Intermediate(exact, 0.0, is_exact=True)
         if run.raw and not form.sample.is_streamed:
-            iterate, _ = solve_whole(form, task.start or Iterate.zero(form), run)
+            start, accuracy = task.start or Iterate.zero(form), run.accuracy or run.tol / 2
+            if accuracy >= CLOSE:
+                iterate, has_converged = solve_whole(form, start, run, accuracy=accuracy)
+                run.finished(NEWTON)
+                yield Final(iterate.answer(form), gap=accuracy if has_converged else math.inf)
+            iterate, _ = solve_whole(form, start, run)
         else:
             iterate = solve_linear(form, run, task.start)
         yield Polished(iterate, NEWTON, step=NEWTON)

@@ -62,6 +62,15 @@ def approach(program: Program, theta: Vector, goal: float, unit: Callable[[Vecto
     return State(theta, lower + duals[0], lower + duals[0])
 
 
+def on_bounds(program: Program, state: State) -> State:
+    """With α on a bound wherever the row's distance from its margin outweighs α's from that bound."""
+    deficit, largest = program.targets - program.rows @ state.theta, state.alpha[: len(program.loss.costs)].max()
+    pulled = state.alpha + largest * deficit / program.unit
+    bounded = np.clip(pulled, *program.bounds)
+    alpha = np.where(bounded == pulled, state.alpha, bounded)
+    return State(state.theta, alpha, alpha)
+
+
 class _System:
     """The Newton equations at one point, reduced to θ and factored."""
 

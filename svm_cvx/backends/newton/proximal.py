@@ -47,11 +47,14 @@ _STEPS_A_ROW, _STEPS, _STEPS_A_ROUND = 4, (1000, 5000), (100, 1100)
 
 
 def minimise(
-    program: Program, start: State, run: Run, is_close: bool = False, most_steps: float = math.inf
+    program: Program, start: State, run: Run, is_close: bool = False, most_steps: float = math.inf, accuracy: float = 0
 ) -> tuple[State, bool]:
-    """The minimiser, and whether it was reached to round-off. A start that `is_close` skips the first rounds."""
+    """The minimiser, and whether it was reached: to round-off, or until no margin is `accuracy` units from optimal.
+
+    A start that `is_close` skips the first rounds.
+    """
     method = _Method(program, start, run, most_steps)
-    return method.state, method.run_rounds(_CLOSE_SIGMA if is_close else 1)
+    return method.state, method.run_rounds(_CLOSE_SIGMA if is_close else 1, accuracy)
 
 
 @dataclass(frozen=True, eq=False)
@@ -133,13 +136,13 @@ class _Method:
         self._last_refinement = math.inf
         self._factored: tuple[Vector, System] | None = None
 
-    def run_rounds(self, head_start: float) -> bool:
+    def run_rounds(self, head_start: float, accuracy: float) -> bool:
         """`level` is the σ of a row of weight 1."""
         level = min(head_start * self._first_level(), self._ceiling())
         previous, stalls = math.inf, 0
         for _ in range(_ROUNDS):
             residual, noise = self._round(level)
-            if residual <= noise:
+            if residual <= max(noise, accuracy * self.program.unit):
                 if self.program.loss.is_piecewise_linear:
                     self.state.alpha[self._negligible(_NEGLIGIBLE_AT_END)] = 0
                 return True

@@ -2,13 +2,14 @@
 
 import math
 from dataclasses import dataclass, replace
+from functools import partial
 
 import numpy as np
 from scipy import sparse
 
 from svm_cvx.backends.newton.active_bounds import RowPoint, solve_free_weights
 from svm_cvx.backends.newton.further_rows import FurtherRows, aimed
-from svm_cvx.backends.newton.interior import approach
+from svm_cvx.backends.newton.interior import approach, on_bounds
 from svm_cvx.backends.newton.program import Background, Program, State
 from svm_cvx.backends.newton.proximal import minimise
 from svm_cvx.backends.newton.representation import Representation, in_features, in_rows, is_narrow, partly_in_rows
@@ -23,15 +24,21 @@ from svm_cvx.standard.points import Iterate
 
 _GRAM_NOISE = 1e-15  # what a product with the Gram matrix adds to the round-off in a margin of one unit
 _TINY_WEIGHT = 1e-12  # of the largest, for rows of weight zero: the interior of their box would be empty
-_ROUGH, _CLOSE = 1e-3, 1e-10  # gaps of the interior-point method; by the second the sides of nearly all rows are clear
+_ROUGH, CLOSE = 1e-3, 1e-10  # gaps of the interior-point method; by the second the sides of nearly all rows are clear
 _BYTES_PER_ENTRY = 40  # of the Hessian, with the copies that factoring it makes
 
 
-def solve_whole(form: StandardForm, start: Iterate, run: Run, is_far: bool = False) -> tuple[Iterate, bool]:
-    """The optimum, from any start, and whether it was reached. If that `is_far`, many rows are on the wrong side."""
+def solve_whole(
+    form: StandardForm, start: Iterate, run: Run, is_far: bool = False, accuracy: float = 0
+) -> tuple[Iterate, bool]:
+    """The optimum, from any start, and whether it was reached: to this `accuracy`, or else to round-off.
+
+    If the start `is_far`, many rows are on the wrong side.
+    """
+    solve = partial(solve_whole_as_posed, accuracy=accuracy)
     if form.penalty.is_sparse and not is_narrow(form.sample):
-        return solve_on_features(form, start, run, is_far, solve_whole_as_posed)
-    return solve_whole_as_posed(aimed(form, start.alpha, run.tol), start, run, is_far)
+        return solve_on_features(form, start, run, is_far, solve)
+    return solve(aimed(form, start.alpha, run.tol), start, run, is_far)
 
 
 def solve_whole_as_posed(
@@ -41,6 +48,7 @@ def solve_whole_as_posed(
     is_far: bool,
     background: Background | None = None,
     is_pilot: bool = False,
+    accuracy: float = 0,
 ) -> tuple[Iterate, bool]:
     """With all features, and the penalty as it is. A `background` is over (w, offset). A pilot may be rough."""
     assert start.w is not None
@@ -52,7 +60,7 @@ def solve_whole_as_posed(
     targets, levels = np.r_[form.targets, further.targets], form.offsets.levels(start.offset, start.epsilon)
     gradient = linear if background is None else linear + background.gradient[:n]
     point = RowPoint(start.w, levels, np.r_[start.alpha, further.multipliers_at(start, Z, gradient)])
-    solver, is_apart = _Solver(form, further, run, background, is_far, is_pilot), (l2 == 0) | (linear != 0)
+    solver, is_apart = _Solver(form, further, run, background, is_far, is_pilot, accuracy), (l2 == 0) | (linear != 0)
     what, alternative = f"Newton's method on {is_apart.sum():,} weights", "Give l2 a value above 0."
     require_memory(_BYTES_PER_ENTRY * int(is_apart.sum()) ** 2, what, alternative, UnsupportedError)
     if background is not None or is_narrow(form.sample) or is_apart.all():
@@ -78,6 +86,7 @@ class _Solver:
     background: Background | None
     is_far: bool
     is_pilot: bool
+    accuracy: float
 
     def in_features(self, Z: Matrix, targets: Vector, start: RowPoint, most_steps: float = math.inf) -> RowPoint:
         return self.solve(in_features(Z), targets, start, most_steps)
@@ -90,13 +99,16 @@ class _Solver:
         alpha = np.clip(start.alpha, *program.bounds)
         state, converged = State(theta, alpha, alpha), False
         if is_approached := self._suits_interior_point(program) and (self.is_far or not alpha.any()):
-            program, state = self._approached(program, theta, features)
-        if not (self.is_pilot and is_approached):
-            state, converged = minimise(program, state, self.run, is_approached, most_steps)
+            goal = _ROUGH if self.is_pilot else max(self.accuracy, CLOSE)
+            program, state = self._approached(program, theta, features, goal)
+        if is_approached and self.accuracy:
+            state, converged = on_bounds(program, state), True
+        elif not (self.is_pilot and is_approached):
+            state, converged = minimise(program, state, self.run, is_approached, most_steps, self.accuracy)
         w = representation.w_of(state.theta[:features], state.gamma)
         return RowPoint(w, state.theta[features:], state.alpha, converged)
 
-    def _approached(self, program: Program, theta: Vector, features: int) -> tuple[Program, State]:
+    def _approached(self, program: Program, theta: Vector, features: int, goal: float) -> tuple[Program, State]:
         """An interior point, and the program with the unit that is found there."""
         form, offsets = self.form, self.form.offsets
 
@@ -109,7 +121,7 @@ class _Solver:
 
         weights = np.maximum(form.weights, _TINY_WEIGHT * program.weights[: len(form.weights)])
         boxed = replace(program, loss=form.loss.weighted(replace(form.sample.terms, weights=weights)))
-        state = approach(boxed, theta, _ROUGH if self.is_pilot else _CLOSE, unit, self.run)
+        state = approach(boxed, theta, goal, unit, self.run)
         if offsets.is_priced:
             scores = program.rows[:, :features] @ state.theta[:features]
             state.theta[features:] = middles(offsets.best_shifts(program.loss, form.signs, program.targets - scores))

@@ -28,6 +28,10 @@ class AsWritten(Declaration):
         problem, variables = reduction.reading.script.copy()
         return cls(problem, {str(k): variable for k, variable in enumerate(variables)}, {}, reduction)
 
+    @property
+    def name(self) -> str:
+        return "as written"
+
     def answer(self) -> Answer:
         """With z for its w."""
         return Answer(self._z(), 0.0, np.zeros(0), np.zeros(0))

@@ -1,12 +1,13 @@
 """Solving a script that has terms outside the form: a general solver finds the point, and `tangents` the bound."""
 
+from collections.abc import Iterator
 from dataclasses import replace
 
 import cvxpy as cp
 import numpy as np
 
 from svm_cvx.backends.general.dialects import has_cone, solver_names
-from svm_cvx.backends.general.solver import GeneralSolver
+from svm_cvx.backends.general.solver import GeneralSolver, ever_tighter
 from svm_cvx.backends.newton.program import NEWTON
 from svm_cvx.backends.newton.working_set import solve_linear
 from svm_cvx.backends.protocol import Backend, SolverFailure
@@ -24,6 +25,7 @@ from svm_cvx.solving.outcome import ADVICE, Outcome, Provenance, Status, status_
 from svm_cvx.standard.points import Answer, Iterate
 
 _SOLVERS = ("clarabel", "ecos")  # of `auto`, in this order
+_SAFETY = 1000  # a solver that is asked for tol over this is usually certified at the first try
 _MOST_APART = 300  # columns of open nodes: Newton's method would hold them all in a dense matrix
 _APART_A_WEIGHT = 2  # such columns, for each other unknown: more are taken for a maximum in each row
 _NO_BOUND = "No bound was found: the tangents at this point leave the problem unbounded. A ridge on w gives one."
@@ -49,7 +51,10 @@ def solve_by_tangents(primal: Reduction, backend: Backend | None, run: Run) -> t
     with serial_blas(), np.errstate(all="ignore"):
         for solver in solvers:
             try:
-                tries.append(_try(primal, solver, run))
+                for attempt in _tries(primal, solver, run):
+                    tries.append(attempt)
+                    if attempt[1].report.ok:
+                        break
             except SolverFailure as failure:
                 run.finished(solver.name)
                 notes.append(str(failure))
@@ -64,7 +69,7 @@ def solve_by_tangents(primal: Reduction, backend: Backend | None, run: Run) -> t
         status = Status.TIME_LIMIT if run.expired else status
         notes += [_NO_BOUND if tries and verdict.report.dual_objective == -np.inf else ADVICE[status]]
         verdict = verdict.with_notes(*notes)
-    return reduction, Outcome(status, verdict, provenance, tuple(run.steps), run.iterations)
+    return reduction, Outcome.of(run, status, verdict, provenance)
 
 
 def _solvers(primal: Primal, backend: Backend | None, run: Run) -> list[GeneralSolver]:
@@ -78,9 +83,14 @@ def _solvers(primal: Primal, backend: Backend | None, run: Run) -> list[GeneralS
     return [backend]
 
 
-def _try(primal: Primal, solver: GeneralSolver, run: Run) -> Try:
-    relaxation, answer = relaxed(primal, solver, run)
-    run.finished(solver.name)
+def _tries(primal: Primal, solver: GeneralSolver, run: Run) -> Iterator[Try]:
+    first = run.tol if run.raw else run.tol / _SAFETY
+    for relaxation, answer in ever_tighter(lambda asked: relaxed(primal, solver, asked, run.raw), run, first):
+        run.finished(solver.name)
+        yield _judged(primal, relaxation, answer, solver, run)
+
+
+def _judged(primal: Primal, relaxation: Primal, answer: Answer, solver: GeneralSolver, run: Run) -> Try:
     alone = relaxation, _checked(relaxation, answer, run), Provenance(solver.name, solver.name, "primal")
     if alone[1].report.ok or run.raw or run.expired or _columns_apart(primal) > _MOST_APART or not answer.is_finite:
         return alone

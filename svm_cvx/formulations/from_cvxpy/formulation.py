@@ -27,6 +27,7 @@ from svm_cvx.formulations.from_cvxpy.reading import Reading
 from svm_cvx.formulations.from_cvxpy.reduction import Reduction
 from svm_cvx.formulations.from_cvxpy.script import Script, on_variables
 from svm_cvx.formulations.from_cvxpy.solution import VariantSolution, solution_of
+from svm_cvx.formulations.qp import as_qp
 from svm_cvx.formulations.user_constraints import written_by
 from svm_cvx.formulations.warm_start import starting_point
 from svm_cvx.solution import Solution
@@ -179,8 +180,13 @@ class Variant(Tabular, Formulation):
     def primal(self) -> Formulation:
         return self if self.side == "primal" else self._is_not_stated()
 
-    def dual(self) -> Formulation:
-        return self if self.side == "dual" else self._is_not_stated()
+    def dual(self, *, lifted: bool = True) -> Formulation:
+        return self if self.side == "dual" and lifted else self._is_not_stated()
+
+    def to_qp(self, *, dense: bool = False) -> dict[str, Any]:
+        """Its x starts with the problem's own variables, in the order of `problem.variables()`."""
+        problem, variables = self.reduction.reading.script.copy()
+        return as_qp(problem, variables, dense)
 
     def subject_to(self, f: Callable[[Mapping[str, cp.Variable]], Any]) -> Formulation:
         added = written_by(f, self.variables, self.sample.feature_names or ())

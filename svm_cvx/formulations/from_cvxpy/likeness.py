@@ -22,16 +22,19 @@ def as_solution_of(
     """It is no optimum there, and its α only spells w."""
     named = {name: values[each.id] for name, each in like.variables.items() if each.id in values}
     duals = {name: dual_values[each.id] for name, each in like.constraints.items() if each.id in dual_values}
-    w: Any = named["w"] if "w" in named else -duals["stationarity"]
+    rows, signs = like.rows_in_problem, like.sample.single.terms.signs
+    w: Any = named.get("w")
+    if w is None:
+        w = -duals["stationarity"] if like.lifted else rows.T @ (signs * (named["alpha"] - named.get("alpha_star", 0)))
     b = named.get("b", duals.get("balance", 0.0))
     if (offset := named.get("offset", duals.get("total"))) is not None:  # of a ball
         b = offset + w @ w
     epsilon = named.get("epsilon", -named["rho"] if "rho" in named else duals.get("mass", 0.0))
-    rows, alpha = like.rows_in_problem, np.zeros(like.sample.X.shape[0])
+    alpha = np.zeros(len(signs))
     with serial_blas(), np.errstate(all="ignore"):
         like = like.fixed()
         if not like.sample.is_linear:  # the rows are a factor of the kernel's matrix, and w lies in their span
-            w, alpha = None, np.linalg.lstsq(rows.T, w)[0] * like.sample.single.terms.signs
+            w, alpha = None, np.linalg.lstsq(rows.T, w)[0] * signs
         form = like.standard_form
         point = Point(w, b, alpha, form.constraints.unflatten(np.zeros(len(form.constraints))))
         answer = replace(completed(form, like.standard_point(point)), epsilon=np.asarray(epsilon).item())

@@ -1,0 +1,109 @@
+"""One back end on one formulation, timed by a rule that is the same for all.
+
+Each measures its accuracy in its own way, so equal settings are no equal task. A raw back end is therefore run afresh
+at the accuracies 0.1, 0.01, …, and the first run that the checker certifies is the one that counts.
+"""
+
+import math
+import time
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+from statistics import fmean
+from typing import Any
+
+from svm_cvx.backends.registry import Choice
+from svm_cvx.base.errors import InfeasibleError, NotSeparableError, UnsupportedError
+from svm_cvx.base.run import ACCURACIES, Call
+from svm_cvx.formulations.base import Formulation
+from svm_cvx.solution import outcome_of
+from svm_cvx.solving.outcome import Status
+
+TIMES = ("seconds", "compile_seconds", "solve_seconds")
+
+_OUTCOMES = {
+    UnsupportedError: "unsupported",
+    NotSeparableError: "not_separable",
+    InfeasibleError: "infeasible",
+}
+_NO_CALL = Call("", None, 0.0)  # where the answer is known before a back end runs
+
+
+@dataclass(frozen=True)
+class Trial:
+    """One row. `status` is a solution's, or "unsupported", "not_separable" or "infeasible"."""
+
+    formulation: str
+    backend: str
+    status: str
+    seconds: float  # of the whole solve, with the check
+    gap: float = math.nan
+    objective: float = math.nan
+    support_vectors: int | None = None
+    message: str = ""
+    finished_by: str | None = None
+    backend_gap: float = math.nan
+    posed: str = ""  # the problem that the back end got
+    iterations: int | None = None
+    compile_seconds: float = math.nan
+    solve_seconds: float = math.nan
+    solver_status: str | None = None
+    options: Mapping[str, Any] = field(default_factory=dict, hash=False)
+    trace: tuple[tuple[float, float], ...] = ()  # the seconds and the gap of each run, from the loosest on
+
+
+@dataclass(frozen=True)
+class Entrant:
+    """A back end, with its name in the table and all the options of its solves."""
+
+    name: str
+    choice: Choice
+    options: dict[str, Any]
+
+    def trial(self, name: str, form: Formulation, repeats: int) -> Trial:
+        """A run that is not certified has no time worth repeating."""
+        runs, given = [], self.options["solver_options"]
+        for accuracy in ACCURACIES if self.options["raw"] and "accuracy" not in given else [given.get("accuracy")]:
+            row, can_tighten = self._run(name, form, accuracy)
+            runs.append(row)
+            if row.status in (Status.OPTIMAL, Status.TIME_LIMIT) or not can_tighten:
+                break
+        if row.status == Status.OPTIMAL:
+            runs[-1] = row = _median([row, *(self._run(name, form, accuracy)[0] for _ in range(repeats - 1))])
+        elif row.status == Status.SOLVER_FAILED:  # a looser run's point is more than none
+            row = next((run for run in reversed(runs) if run.support_vectors is not None), row)
+        return replace(row, trace=tuple((run.seconds, run.gap) for run in runs if math.isfinite(run.gap)))
+
+    def _run(self, name: str, form: Formulation, accuracy: float | None) -> tuple[Trial, bool]:
+        """Also whether a finer accuracy could change the result."""
+        options = self.options | {"solver_options": self.options["solver_options"] | {"accuracy": accuracy}}
+        start = time.perf_counter()
+        try:
+            solution = form.solve(self.choice, **options)
+        except Exception as error:  # a user's own back end may raise anything
+            status = _OUTCOMES.get(type(error), str(Status.SOLVER_FAILED))
+            message = str(error) if type(error) in _OUTCOMES else f"{self.name} raised {error!r}"
+            return Trial(name, self.name, status, time.perf_counter() - start, message=message), False
+        row = name, self.name, str(solution.status), time.perf_counter() - start
+        calls = outcome_of(solution).calls or (_NO_CALL,)
+        account: dict[str, Any] = {
+            "posed": calls[-1].posed,
+            "iterations": solution.iterations,
+            "compile_seconds": sum(call.compile_seconds for call in calls),
+            "solve_seconds": sum(call.solve_seconds for call in calls),
+            "solver_status": calls[-1].status,
+            "options": dict(calls[-1].options),
+        }
+        if solution.status == Status.SOLVER_FAILED:
+            return Trial(*row, message=solution.report.notes[0], **account), calls[-1].can_tighten
+        numbers = solution.report.gap, solution.objective, len(solution.support)
+        credit = solution.finished_by, solution.backend_gap
+        return Trial(*row, *numbers, " ".join(form.sample.notes), *credit, **account), calls[-1].can_tighten
+
+
+def _median(runs: list[Trial]) -> Trial:
+    """The times are those of the middle run or two, so that the parts fit the whole. One failure fails them all."""
+    if failed := [run for run in runs if run.status != Status.OPTIMAL]:
+        return failed[0]
+    middle = sorted(runs, key=lambda run: run.seconds)[(len(runs) - 1) // 2 : len(runs) // 2 + 1]
+    times: dict[str, Any] = {name: fmean(getattr(run, name) for run in middle) for name in TIMES}
+    return replace(middle[0], **times)
