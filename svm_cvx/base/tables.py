@@ -28,7 +28,9 @@ class Table:
 
         body = line(self.header, "th") + "".join(line(row, "td") for row in self.rows)
         notes = "".join(f"<p>{escape(note)}</p>" for note in self.notes)
-        return f"<p><b>{escape(self.title)}</b></p><table>{body}</table>{notes}"
+        # These classes keep Jupyter from reading what lies between dollar signs as a formula.
+        whole = f"<p><b>{escape(self.title)}</b></p><table>{body}</table>{notes}"
+        return f'<div class="tex2jax_ignore mathjax_ignore">{whole}</div>'
 
 
 class Tabular(ABC):

@@ -21,7 +21,9 @@ from svm_cvx.base.run import Run
 from svm_cvx.data import validation
 from svm_cvx.data.own_rows import OwnRows, copy_for_user
 from svm_cvx.formulations.diagnosis import diagnose, require_w_of_alpha
+from svm_cvx.formulations.letters import Letters
 from svm_cvx.formulations.qp import TEXTBOOK_ORDER, as_qp
+from svm_cvx.formulations.statement import Statement
 from svm_cvx.formulations.symbols import Symbols
 from svm_cvx.formulations.unpacking import write_textbook
 from svm_cvx.formulations.user_constraints import (
@@ -80,6 +82,9 @@ class Formulation(ABC):
 
     @abstractmethod
     def _dual(self, t: Symbols) -> Declaration: ...
+
+    @abstractmethod
+    def _statement(self, t: Letters) -> Statement: ...
 
     @abstractmethod
     def _loss(self) -> Loss: ...
@@ -214,6 +219,16 @@ class Formulation(ABC):
     @property
     def constraints(self) -> Mapping[str, cp.Constraint]:
         return MappingProxyType(self._declaration.constraints)
+
+    def latex(self, part: str = "problem") -> str:
+        """The "problem", the primal's "lagrangian" or the "kkt" conditions, in LaTeX. Jupyter typesets the result."""
+        total = self.total_weight if (self.sample_weight != 1).any() else None
+        parts = self.fit_intercept, Penalty(self.l1, self.l2), self.user_constraints, self.parameters
+        letters = Letters(self.kernel, self.sample.X.shape[0], total, *parts)
+        return self._statement(letters).latex(part, letters.given, as_dual=self.side == "dual")
+
+    def _repr_latex_(self) -> str:
+        return f"$${self.latex()}$$"
 
     def primal(self) -> Formulation:
         """The primal side of the same problem."""

@@ -6,6 +6,8 @@ from typing import Any
 from svm_cvx.base import lazy_cvxpy as cp
 from svm_cvx.formulations.base import Formulation
 from svm_cvx.formulations.classification import Classification
+from svm_cvx.formulations.letters import Letters
+from svm_cvx.formulations.statement import Constraint, Dual, Statement
 from svm_cvx.formulations.symbols import Symbols
 from svm_cvx.kernels.named import Kernel
 from svm_cvx.standard.declaration import Declaration
@@ -29,6 +31,16 @@ class HardMargin(Classification):
         alpha = t.per_row("alpha")
         half_squared_norm, constraints = t.dual_of(alpha, t.y)
         return Declaration.of(cp.Maximize(cp.sum(alpha) - half_squared_norm), **constraints, nonnegative=alpha >= 0)
+
+    def _statement(self, t: Letters) -> Statement:
+        of_w, constraints = t.dual_of(r"\alpha_i y_i")
+        return Statement(
+            t.w_b,
+            t.Omega,
+            [Constraint(r"\alpha_i", rf"y_i {t.f} \ge 1", f"y_i {t.f} - 1"), *t.own],
+            t.stationarity(r"\alpha_i y_i"),
+            Dual(r"\alpha", rf"\sum_i \alpha_i{of_w}", [r"0 \le \alpha_i", *constraints]),
+        )
 
     def _loss(self) -> Loss:
         return Hard()

@@ -14,6 +14,8 @@ from svm_cvx.base.roundoff import roundoff
 from svm_cvx.data import validation
 from svm_cvx.formulations.base import Formulation
 from svm_cvx.formulations.classification import Classification
+from svm_cvx.formulations.letters import SLACK, Letters
+from svm_cvx.formulations.statement import Constraint, Dual, Statement
 from svm_cvx.formulations.symbols import Symbols
 from svm_cvx.kernels.named import Kernel
 from svm_cvx.solution import Solution
@@ -75,6 +77,16 @@ class NuSVC(Classification):
             nonnegative=alpha >= 0,
             box=alpha <= t.s,
             mass=cp.sum(alpha) - self.nu * t.S == 0,
+        )
+
+    def _statement(self, t: Letters) -> Statement:
+        (of_w, constraints), mass = t.dual_of(r"\alpha_i y_i"), rf"\sum_i \alpha_i = \nu {t.S}"
+        return Statement(
+            rf"{t.w_b}, \rho, \xi",
+            rf"{t.Omega} - \nu {t.S} \rho + {t.sum} \xi_i",
+            [Constraint(r"\alpha_i", rf"y_i {t.f} \ge \rho - \xi_i", rf"y_i {t.f} - \rho + \xi_i"), SLACK, *t.own],
+            [*t.stationarity(r"\alpha_i y_i"), mass, rf"\alpha_i + \beta_i = {t.weighted()}"],
+            Dual(r"\alpha", of_w, [rf"0 \le \alpha_i \le {t.weighted()}", *constraints, mass]),
         )
 
     def _loss(self) -> Loss:

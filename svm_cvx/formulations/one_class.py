@@ -14,6 +14,8 @@ from svm_cvx.base import lazy_cvxpy as cp
 from svm_cvx.base.arrays import read_only
 from svm_cvx.data import validation
 from svm_cvx.formulations.base import Formulation
+from svm_cvx.formulations.letters import SLACK, Letters
+from svm_cvx.formulations.statement import Constraint, Dual, Statement
 from svm_cvx.formulations.symbols import Symbols
 from svm_cvx.kernels.named import Kernel
 from svm_cvx.prediction.predictors import Detector
@@ -71,6 +73,16 @@ class OneClass(Formulation):
             nonnegative=alpha >= 0,
             box=alpha <= t.s,
             balance=cp.sum(alpha) - self.nu * t.S == 0,
+        )
+
+    def _statement(self, t: Letters) -> Statement:
+        alpha, mass = r"\alpha_i", rf"\sum_i \alpha_i = \nu {t.S}"
+        return Statement(
+            r"w, b, \xi",
+            rf"{t.Omega} + \nu {t.S} b + {t.sum} \xi_i",
+            [Constraint(alpha, rf"w \cdot {t.x} + b \ge -\xi_i", rf"w \cdot {t.x} + b + \xi_i"), SLACK, *t.own],
+            [f"w = {t.v(alpha)}", mass, rf"\alpha_i + \beta_i = {t.weighted()}"],
+            Dual(r"\alpha", t.dual_of(alpha)[0], [rf"0 \le \alpha_i \le {t.weighted()}", mass]),
         )
 
     def _loss(self) -> Loss:

@@ -9,7 +9,9 @@ from typing import Any
 from svm_cvx.base import lazy_cvxpy as cp
 from svm_cvx.data import validation
 from svm_cvx.formulations.base import Formulation
-from svm_cvx.formulations.regression import CONDITIONS, Regression
+from svm_cvx.formulations.letters import Letters
+from svm_cvx.formulations.regression import CONDITIONS, Regression, stated_tube
+from svm_cvx.formulations.statement import Dual, Statement
 from svm_cvx.formulations.symbols import Symbols
 from svm_cvx.kernels.named import Kernel
 from svm_cvx.standard.declaration import Declaration
@@ -45,6 +47,17 @@ class QuantileRegression(Regression):
             **constraints,
             box=alpha <= tau * self.C * t.s,
             box_star=alpha >= (tau - 1) * self.C * t.s,
+        )
+
+    def _statement(self, t: Letters) -> Statement:
+        (of_w, constraints), C = t.dual_of(r"\alpha_i"), t.weighted("C")
+        return Statement(
+            rf"{t.w_b}, \xi, \xi^*",
+            rf"{t.Omega} + C {t.sum} \left(\tau \xi_i + (1 - \tau) \xi^*_i\right)",
+            *stated_tube(t, "", rf"\tau {C}", rf"(1 - \tau) {C}"),
+            Dual(
+                r"\alpha", rf"\sum_i y_i \alpha_i{of_w}", [rf"(\tau - 1) {C} \le \alpha_i \le \tau {C}", *constraints]
+            ),
         )
 
     def _loss(self) -> Loss:

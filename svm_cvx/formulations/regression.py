@@ -11,6 +11,8 @@ from svm_cvx.base.extended import exact_sum
 from svm_cvx.data import validation
 from svm_cvx.data.terms import Terms, by_row
 from svm_cvx.formulations.base import Formulation
+from svm_cvx.formulations.letters import SLACK, SLACK_STAR, Letters
+from svm_cvx.formulations.statement import Constraint
 from svm_cvx.kkt.completion import check_point
 from svm_cvx.prediction.predictors import Regressor
 from svm_cvx.solution import Solution
@@ -23,6 +25,7 @@ _AT_ONCE = 2**13  # targets, so that the temporary arrays of an exact sum stay i
 _PROBES = 1000  # targets, whose spread stands for that of all
 
 CONDITIONS = {"stationarity": "w = Σαᵢxᵢ", "balance": "Σαᵢ = 0"}
+DIFFERENCE = r"\left(\alpha_i - \alpha^*_i\right)"
 
 
 class RegressionSolution(Solution):
@@ -127,6 +130,14 @@ class Regression(Formulation):
             has_width = self.parameters.get("epsilon")
             return "One constant fits every target" + (" to within ε. Lower epsilon." if has_width else ".")
         return super().why_constant(solution)
+
+
+def stated_tube(t: Letters, width: str, slope: str, slope_star: str) -> tuple[list[Constraint], list[str]]:
+    """A regression's constraints, and its stationarity in w, b and slacks whose costs have these slopes."""
+    above = Constraint(r"\alpha_i", rf"y_i - {t.f} \le {width}\xi_i", rf"{width}\xi_i - y_i + {t.f}")
+    below = Constraint(r"\alpha^*_i", rf"{t.f} - y_i \le {width}\xi^*_i", rf"{width}\xi^*_i + y_i - {t.f}")
+    in_slacks = [rf"\alpha_i + \beta_i = {slope}", rf"\alpha^*_i + \beta^*_i = {slope_star}"]
+    return [above, below, SLACK, SLACK_STAR, *t.own], [*t.stationarity(DIFFERENCE), *in_slacks]
 
 
 def _split(form: StandardForm, alpha: Vector) -> Vector:

@@ -8,7 +8,9 @@ from svm_cvx.data import validation
 from svm_cvx.formulations.base import Formulation
 from svm_cvx.formulations.classification import Classification
 from svm_cvx.formulations.hard_margin import hard_margin_primal
+from svm_cvx.formulations.letters import SLACK, Letters
 from svm_cvx.formulations.parameters import checked_exponent, checked_penalty
+from svm_cvx.formulations.statement import Constraint, Dual, Statement
 from svm_cvx.formulations.symbols import Symbols
 from svm_cvx.kernels.named import Kernel
 from svm_cvx.standard.declaration import Declaration
@@ -44,6 +46,16 @@ class SoftMargin(Classification):
             cp.Maximize(objective - (p - 1) * C * (t.s @ t.cones.power(ratio, q))),
             **constraints,
             conjugate=alpha - p * C * cp.multiply(t.s, ratio) == 0,
+        )
+
+    def _statement(self, t: Letters) -> Statement:
+        (of_w, constraints), (of_xi, box), xi = t.dual_of(r"\alpha_i y_i"), t.conjugate(r"\alpha_i"), r"\xi_i"
+        return Statement(
+            rf"{t.w_b}, \xi",
+            f"{t.Omega} + C {t.sum} {t.power(xi)}",
+            [Constraint(r"\alpha_i", rf"y_i {t.f} \ge 1 - \xi_i", rf"y_i {t.f} - 1 + \xi_i"), SLACK, *t.own],
+            [*t.stationarity(r"\alpha_i y_i"), rf"\alpha_i + \beta_i = {t.slope(xi)}"],
+            Dual(r"\alpha", rf"\sum_i \alpha_i{of_w}{of_xi}", [r"0 \le \alpha_i", *box, *constraints]),
         )
 
     def _loss(self) -> Loss:

@@ -20,7 +20,9 @@ from svm_cvx.base.roundoff import roundoff
 from svm_cvx.data import validation
 from svm_cvx.data.rows import far_origin
 from svm_cvx.formulations.base import Formulation
+from svm_cvx.formulations.letters import SLACK, Letters
 from svm_cvx.formulations.one_class import OUTSIDE_AND_INSIDE, unlabelled
+from svm_cvx.formulations.statement import Constraint, Dual, Statement
 from svm_cvx.formulations.symbols import Symbols
 from svm_cvx.kernels.named import RBF, Kernel, Polynomial
 from svm_cvx.kkt.checker import examine
@@ -111,6 +113,17 @@ class SVDD(Formulation):
             nonnegative=alpha >= 0,
             box=alpha <= t.s / (self.nu * t.S),
             total=cp.sum(alpha) == 1,
+        )
+
+    def _statement(self, t: Letters) -> Statement:
+        alpha, distance, mass = r"\alpha_i", rf"\|{t.x} - w\|^2", r"\sum_i \alpha_i = 1"
+        C, dual = rf"\frac{{{t.weighted()}}}{{\nu {t.S}}}", rf"\sum_i \alpha_i {t.K('i')} - {t.squared_norm(alpha)}"
+        return Statement(
+            r"w, R^2, \xi",
+            rf"R^2 + \frac{{1}}{{\nu {t.S}}} {t.sum} \xi_i",
+            [Constraint(alpha, rf"{distance} \le R^2 + \xi_i", rf"R^2 + \xi_i - {distance}"), SLACK, *t.own],
+            [f"2 w = 2 {t.v(alpha)}" if t.own else f"w = {t.v(alpha)}", mass, rf"\alpha_i + \beta_i = {C}"],
+            Dual(r"\alpha", dual, [rf"0 \le \alpha_i \le {C}", mass]),
         )
 
     def _loss(self) -> Loss:

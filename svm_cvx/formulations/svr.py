@@ -12,8 +12,10 @@ from typing import Any
 from svm_cvx.base import lazy_cvxpy as cp
 from svm_cvx.data import validation
 from svm_cvx.formulations.base import Formulation
+from svm_cvx.formulations.letters import Letters
 from svm_cvx.formulations.parameters import checked_exponent, checked_penalty
-from svm_cvx.formulations.regression import CONDITIONS, Regression
+from svm_cvx.formulations.regression import CONDITIONS, DIFFERENCE, Regression, stated_tube
+from svm_cvx.formulations.statement import Dual, Statement
 from svm_cvx.formulations.symbols import Symbols
 from svm_cvx.kernels.named import Kernel
 from svm_cvx.standard.declaration import Declaration
@@ -28,6 +30,7 @@ _TUBE = CONDITIONS | {
     "dual_feasibility": "|α| ≤ C",
     "margin_slackness": "α±ᵢ(ε + ξᵢ ∓ (yᵢ − f(xᵢ))) = 0",
 }
+_SUM = r"\left(\alpha_i + \alpha^*_i\right)"
 _CURVED = {"slack_stationarity": "|αᵢ| + βᵢ = p·Cᵢ·ξᵢ^(p−1)", "dual_feasibility": "αᵢ = 0 where Cᵢ = 0"}
 
 
@@ -76,6 +79,20 @@ class SVR(Regression):
             conjugate=alpha + alpha_star - p * C * cp.multiply(t.s, ratio) == 0,
         )
 
+    def _statement(self, t: Letters) -> Statement:
+        (of_w, constraints), (of_xi, box) = t.dual_of(DIFFERENCE), t.conjugate(r"\alpha_i + \alpha^*_i")
+        xi, xi_star = r"\xi_i", r"\xi^*_i"
+        return Statement(
+            rf"{t.w_b}, \xi, \xi^*",
+            rf"{t.Omega} + C {t.sum} \left({t.power(xi)} + {t.power(xi_star)}\right)",
+            *stated_tube(t, r"\varepsilon + ", t.slope(xi), t.slope(xi_star)),
+            Dual(
+                r"\alpha, \alpha^*",
+                rf"\sum_i y_i {DIFFERENCE} - \varepsilon \sum_i {_SUM}{of_w}{of_xi}",
+                [r"0 \le \alpha_i", r"0 \le \alpha^*_i", *box, *constraints],
+            ),
+        )
+
     def _loss(self) -> Loss:
         return power_loss(self.C, self.p)
 
@@ -109,6 +126,21 @@ class NuSVR(Regression):
             box=alpha <= self.C * t.s,
             box_star=alpha_star <= self.C * t.s,
             mass=cp.sum(alpha + alpha_star) - self.C * self.nu * t.S == 0,
+        )
+
+    def _statement(self, t: Letters) -> Statement:
+        (of_w, constraints), C, mass = t.dual_of(DIFFERENCE), t.weighted("C"), rf"\sum_i {_SUM} = C \nu {t.S}"
+        tube, stationarity = stated_tube(t, r"\varepsilon + ", C, C)
+        return Statement(
+            rf"{t.w_b}, \varepsilon, \xi, \xi^*",
+            rf"{t.Omega} + C \nu {t.S} \varepsilon + C {t.sum} \left(\xi_i + \xi^*_i\right)",
+            tube,
+            [*stationarity, mass],
+            Dual(
+                r"\alpha, \alpha^*",
+                rf"\sum_i y_i {DIFFERENCE}{of_w}",
+                [rf"0 \le \alpha_i \le {C}", rf"0 \le \alpha^*_i \le {C}", *constraints, mass],
+            ),
         )
 
     def _loss(self) -> Loss:

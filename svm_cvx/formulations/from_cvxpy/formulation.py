@@ -4,6 +4,7 @@ from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from functools import cached_property
+from html import escape
 from types import MappingProxyType
 from typing import Any, NoReturn
 
@@ -27,6 +28,7 @@ from svm_cvx.formulations.from_cvxpy.reading import Reading
 from svm_cvx.formulations.from_cvxpy.reduction import Reduction
 from svm_cvx.formulations.from_cvxpy.script import Script, on_variables
 from svm_cvx.formulations.from_cvxpy.solution import VariantSolution, solution_of
+from svm_cvx.formulations.from_cvxpy.typesetting import typeset
 from svm_cvx.formulations.qp import as_qp
 from svm_cvx.formulations.user_constraints import written_by
 from svm_cvx.formulations.warm_start import starting_point
@@ -172,10 +174,17 @@ class Variant(Tabular, Formulation):
             return Table(f"Formulation: {self.name}", (), (), [f"It is read once {', '.join(unset)} has a value."])
         return described(f"Formulation: {self.name}", self.reduction)
 
+    def latex(self, part: str = "problem") -> str:
+        return typeset(self._problem, part)
+
+    def _repr_html_(self) -> str:
+        """Jupyter prefers HTML to LaTeX, and typesets the formulas in it."""
+        return f"<div>{escape(self._repr_latex_())}</div>{super()._repr_html_()}"
+
     def _is_not_stated(self, t: Any = None) -> NoReturn:
         raise UnsupportedError("Your own model has only the side that you wrote. Its solution has both.")
 
-    _primal = _dual = _loss = _target_size = _is_not_stated
+    _primal = _dual = _statement = _loss = _target_size = _is_not_stated
 
     def primal(self) -> Formulation:
         return self if self.side == "primal" else self._is_not_stated()

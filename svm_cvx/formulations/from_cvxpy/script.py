@@ -66,7 +66,7 @@ class Script:
     @cached_property
     def excesses(self) -> list[cp.Expression]:
         """What each constraint holds to ≤ 0, or to 0."""
-        return [_excess(constraint) for constraint in self.constraints]
+        return [excess_of(constraint) for constraint in self.constraints]
 
     @cached_property
     def starts(self) -> Indices:
@@ -184,7 +184,7 @@ def _fixed(part: Any) -> Any:
     return part
 
 
-def _excess(constraint: cp.Constraint) -> cp.Expression:
+def excess_of(constraint: cp.Constraint) -> cp.Expression:
     if isinstance(constraint, cp.SOC):
         bound, x = constraint.args
         return (cp.norm(x, 2, axis=constraint.axis) if x.ndim == 2 else cp.norm(x)) - bound
