@@ -1,7 +1,7 @@
 from argparse import ArgumentParser
 from pathlib import Path
 
-from benchmarks import analysis, awkward, chunks, everyday, family, kernels, linear, own_models, scaling
+from benchmarks import analysis, awkward, chunks, everyday, family, kernels, linear, own_models, raw, scaling
 from benchmarks.stress.run import stress, stress_family, stress_models
 
 ON_FILES = [
@@ -26,6 +26,9 @@ ON_FILES = [
     analysis.paths,
     analysis.loo,
     analysis.sets,
+    analysis.bounds,
+    raw.alone,
+    raw.duals,
 ]
 ON_THEIR_OWN = [
     scaling.dense,

@@ -1,13 +1,17 @@
-"""Paths, leave-one-out and support sets."""
+"""Paths, leave-one-out, support sets and bounds on the risk."""
 
 from functools import partial
 from pathlib import Path
 
 import numpy as np
+from scipy import sparse
+from sklearn.model_selection import train_test_split
+from sklearn.preprocessing import StandardScaler
 from sklearn.svm import SVC
 
 import svm_cvx as sc
 from benchmarks.common import load, present, print_table, race, standardised
+from svm_cvx import theory
 
 
 def paths(folder: Path) -> None:
@@ -61,13 +65,38 @@ def _refits(X, y, gamma, chosen):
 
 
 def sets(folder: Path) -> None:
-    """Support sets of a9a, and the risk bound on skin_nonskin scaled to [−1, 1]."""
+    """Support sets of a9a."""
     for name in present(folder, ["a9a"]):
         [(seconds, analysis)] = race(partial(sc.analyze_support, sc.soft_margin_dual(*load(folder, name)).solve()))
         print(f"{analysis}\n{seconds:.1f} s\n")
-    for name in present(folder, ["skin_nonskin"]):
+
+
+def bounds(folder: Path) -> None:
+    """Every bound at δ = 0.05, for the linear soft margin on four fifths of the rows, beside its error on the rest."""
+    rows = []
+    for name in present(folder, ["skin_nonskin", "cod-rna", "magic", "htru2", "phishing", "a9a"]):
         X, y = load(folder, name)
-        solution = sc.soft_margin_dual(X / 127.5 - 1, y).solve()
-        print(
-            f"{sc.theory.risk_bound(solution, radius=3**0.5)}\nerror {np.mean(solution.functional_margins <= 0):.3f}\n"
+        X, test_X, y, test_y = train_test_split(
+            X.toarray() if sparse.issparse(X) else X, y, test_size=0.2, random_state=0
         )
+        scaler = StandardScaler().fit(X)
+        X, test_X = scaler.transform(X), scaler.transform(test_X)
+        solution = sc.soft_margin_primal(X, y).solve()
+        held_out, by_dimension = theory.holdout_bound(solution, test_X, test_y), theory.dimension_bound(solution)
+        by_margin = theory.risk_bound(solution)
+        found = [held_out, by_dimension, by_margin, *_at_one_rho(solution, by_margin.rho)]
+        cells = [f"{each.value:.3f} ({each.value / held_out.loss:.2f}×)" for each in found]
+        rows.append([name, f"{len(y):,} × {X.shape[1]}", f"{held_out.loss:.4f}", *cells])
+    names = ["held out", "dimension", "`risk_bound`", "one ρ", "one ρ, empirical"]
+    print_table(["set", "training rows", "test error", *names], rows)
+
+
+def _at_one_rho(solution: sc.Solution, rho: float) -> list[theory.Bound]:
+    """In the terms of `risk_bound`: x has a constant 1 appended, and (w, b) has norm 1."""
+    X, y = np.c_[solution.formulation.X, np.ones(len(solution.alpha))], solution.formulation.y
+    weights, common = np.r_[solution.w, solution.b], {"rho": rho, "m": len(y), "delta": 0.05}
+    loss = theory.empirical_margin_loss(X @ weights / np.linalg.norm(weights), y, rho)
+    return [
+        theory.bounded_weight_bound(loss, radius=np.linalg.norm(X, axis=1).max(), norm=1, **common),
+        theory.margin_bound(loss, theory.empirical_rademacher(X, 1).value, empirical=True, **common),
+    ]

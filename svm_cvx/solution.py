@@ -10,6 +10,7 @@ import numpy as np
 
 from svm_cvx.base.arrays import Indices, Vector, read_only
 from svm_cvx.base.errors import NotCertifiedError, UnsupportedError
+from svm_cvx.base.roundoff import EPS
 from svm_cvx.base.run import Step
 from svm_cvx.base.tables import Table, Tabular
 from svm_cvx.base.threads import serial_blas
@@ -25,6 +26,10 @@ from svm_cvx.standard.form import StandardForm
 
 if TYPE_CHECKING:
     from svm_cvx.formulations.base import Formulation
+    from svm_cvx.formulations.sensitivity import Sensitivity
+
+_COLUMNS = ("label", "score", "alpha", "beta", "xi", "kind")
+_FARTHEST_ON_MARGIN = 1e-3  # units, however large the gap is
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -35,6 +40,7 @@ class Solution(Tabular):
     _outcome: Outcome
 
     _predictor_type: ClassVar[type[Predictor]] = Classifier
+    _kinds: ClassVar[tuple[str, ...]] = ("beyond the margin", "on the margin", "inside the margin", "misclassified")
 
     @property
     def _form(self) -> StandardForm:
@@ -173,6 +179,38 @@ class Solution(Tabular):
     def predict(self, X: Any) -> Vector:
         return self._predictor.predict(X)
 
+    def to_pandas(self) -> Any:
+        """A row for each training row: its `label`, `score`, `alpha`, `beta`, `xi` and `kind`.
+
+        A classifier's kinds are beyond, on or inside the margin, or misclassified. A row is on the margin if it is
+        within √gap of it, which is as well as a certificate knows the scores.
+        """
+        return row_table(placed_rows(self), {"alpha": self.alpha, "beta": self.beta, "xi": self.xi})
+
+    def _placed(self, gap: float) -> dict[str, Any]:
+        """Each row's label, score and kind."""
+        import pandas as pd
+
+        answer, y, scores = self._verdict.answer, self.formulation.y, self._scores
+        near = np.fmin(math.sqrt(max(gap, EPS)), _FARTHEST_ON_MARGIN) * self._form.unit(answer.b, answer.epsilon)
+        deficits = self._deficits.reshape(len(y), -1).max(axis=1)
+        kinds, labels = (deficits >= -near).astype(np.int8) + (deficits > near), {"label": y}
+        if is_classifier(self):
+            kinds[(scores > 0) != (y > 0)] = self._kinds.index("misclassified")
+            labels = {"label": self.classes[(y > 0).astype(np.intp)]}
+        elif self.classes is not None:  # there is one class
+            labels = {}
+        return labels | {"score": scores, "kind": pd.Categorical.from_codes(kinds, self._kinds)}
+
+    @property
+    def _scores(self) -> Vector:
+        """f(xᵢ), as the checker found it."""
+        return (self._verdict.margins * self._form.signs)[:: self._form.sample.multiplicity] + 0.0
+
+    def sensitivity(self) -> "Sensitivity":
+        """The optimal value's derivatives in `C`, `sample_weight` and `X`, and where they are `one_sided`."""
+        return self.formulation.sensitivity(self)
+
     def unpack(self) -> None:
         """Write the answer into the CVXPY problem's variables and multipliers, as `problem.solve()` would.
 
@@ -222,6 +260,18 @@ class Solution(Tabular):
     def _offset_facts(self) -> list[tuple[str, str]]:
         low, high = self.b_interval
         return [("b", f"{self.b:.6g}" + (f" (any in [{low:.6g}, {high:.6g}])" if low < high else ""))]
+
+
+def row_table(placed: dict[str, Any], numbers: dict[str, Vector]) -> Any:
+    import pandas as pd
+
+    columns = placed | numbers
+    return pd.DataFrame(columns, columns=[name for name in _COLUMNS if name in columns]).rename_axis("row")
+
+
+def placed_rows(solution: Solution) -> dict[str, Any]:
+    """The label, score and kind of each row."""
+    return scorer_of(solution)._placed(solution.report.gap)  # noqa: SLF001
 
 
 def outcome_of(solution: Solution) -> Outcome:

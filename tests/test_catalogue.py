@@ -9,7 +9,7 @@ from benchmarks.stress.constraints import Constraints
 from benchmarks.stress.exact import Exact, decimals
 from benchmarks.stress.family_cases import FamilyCase
 from benchmarks.stress.family_judge import judge_family_certificate
-from problems import catalogue
+from svm_cvx.testing import catalogue
 from tests.helpers import BACKENDS, close
 
 pytestmark = pytest.mark.filterwarnings("ignore:The optimum has w = 0")

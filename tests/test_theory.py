@@ -3,7 +3,7 @@ from math import log, sqrt
 
 import numpy as np
 import pytest
-from scipy.stats import norm
+from scipy.stats import binom, norm
 
 import svm_cvx as sc
 from svm_cvx import theory
@@ -108,3 +108,57 @@ def test_risk_bound_is_honest_about_its_radius():
 def test_arguments_out_of_range_are_refused(wrong):
     with pytest.raises(sc.InputError, match=next(iter(wrong))):
         theory.uniform_margin_bound(0.1, 0.02, rho_max=2, **COMMON | wrong)
+
+
+def test_the_dimension_bound_follows_its_formula():
+    X, y = blobs(4000, 3)
+    solution = sc.soft_margin_primal(X, y).solve()
+    bound, error = theory.dimension_bound(solution, delta=0.1), np.mean(solution.predict(X) != y)
+    epsilon = (4 * log(2 * np.e * 4000 / 4) + log(40)) / 4000
+    assert (bound.loss, bound.value) == (error, close(error + 2 * sqrt(error * epsilon) + 4 * epsilon, 1e-14))
+    assert bound.rho is None and "ρ" not in str(bound) and not bound.is_vacuous
+    assert theory.dimension_bound(sc.soft_margin_primal(*blobs(10, 200)).solve()).is_vacuous
+
+
+@pytest.mark.parametrize("errors", [0, 3, 39, 40])
+def test_the_holdout_bound_is_the_risk_at_which_so_few_errors_have_probability_delta(errors):
+    solution = sc.soft_margin_primal([[-1], [1]], ["no", "yes"], kernel=sc.RBF(1)).solve()
+    bound = theory.holdout_bound(solution, np.ones((40, 1)), ["no"] * errors + ["yes"] * (40 - errors), delta=0.1)
+    assert bound.loss == errors / 40
+    assert bound.value == 1 if errors == 40 else binom.cdf(errors, 40, bound.value) == close(0.1, 1e-9)
+
+
+def test_the_counting_bounds_cover_the_true_risk():
+    """δ is large, so that a bound that is a little too small would miss too often."""
+    rng, trials, delta, misses, slack = np.random.default_rng(0), 200, 0.25, np.zeros(2), []
+
+    def draw(m):
+        y = rng.choice([-1, 1], m)
+        return rng.normal(size=(m, 2)) + np.outer(y, [1, 0]), y
+
+    for _ in range(trials):
+        solution = sc.soft_margin_primal(*draw(400), p=2).solve()
+        risk = norm.sf((solution.w[0] + np.array([-1, 1]) * solution.b) / np.linalg.norm(solution.w)).mean()
+        bounds = theory.dimension_bound(solution, delta=delta), theory.holdout_bound(solution, *draw(2000), delta=delta)
+        misses += [bound.value < risk for bound in bounds]
+        slack.append(bounds[1].value / risk)
+    assert misses[0] == 0
+    assert binom.ppf(0.01, trials, delta) < misses[1] < binom.isf(0.01, trials, delta) and np.mean(slack) < 1.1
+
+
+def test_the_counting_bounds_refuse_what_they_do_not_cover():
+    X, y = blobs(20)
+    solution = sc.soft_margin_primal(X, y).solve()
+    for call, error, message in [
+        (
+            lambda: theory.dimension_bound(sc.soft_margin_primal(X, y, kernel=sc.RBF(1)).solve()),
+            sc.UnsupportedError,
+            "linear",
+        ),
+        (lambda: theory.dimension_bound(sc.svr(X, y).solve()), sc.UnsupportedError, "classification"),
+        (lambda: theory.dimension_bound(solution, delta=1), sc.InputError, "probability"),
+        (lambda: theory.holdout_bound(solution, X, y > 0), sc.InputError, "label False, but the classes are -1 and 1"),
+        (lambda: theory.holdout_bound(solution, X, y[1:]), sc.InputError, "one label for each"),
+    ]:
+        with pytest.raises(error, match=message):
+            call()

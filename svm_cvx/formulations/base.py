@@ -20,9 +20,11 @@ from svm_cvx.base.errors import InputError, UnsupportedError
 from svm_cvx.base.run import Run
 from svm_cvx.data import validation
 from svm_cvx.data.own_rows import OwnRows, copy_for_user
+from svm_cvx.data.terms import by_row
 from svm_cvx.formulations.diagnosis import diagnose, require_w_of_alpha
 from svm_cvx.formulations.letters import Letters
 from svm_cvx.formulations.qp import TEXTBOOK_ORDER, as_qp
+from svm_cvx.formulations.sensitivity import Sensitivity
 from svm_cvx.formulations.statement import Statement
 from svm_cvx.formulations.symbols import Symbols
 from svm_cvx.formulations.unpacking import write_textbook
@@ -35,9 +37,10 @@ from svm_cvx.formulations.user_constraints import (
 )
 from svm_cvx.formulations.warm_start import starting_point, warn_of_cold_start
 from svm_cvx.kernels.named import Kernel
+from svm_cvx.kkt.optima import OVER_NOISE
 from svm_cvx.kkt.report import KKTReport
 from svm_cvx.prediction.model import MARGIN
-from svm_cvx.solution import Solution, deliver
+from svm_cvx.solution import Solution, deliver, outcome_of
 from svm_cvx.solving import pipeline
 from svm_cvx.solving.options import DEFAULT_TOL, checked_tol, new_run
 from svm_cvx.solving.outcome import Outcome, Provenance, Status, status_of
@@ -110,6 +113,14 @@ class Formulation(ABC):
     def standard_slacks(self, point: Point, xi: Vector | None, beta: Vector | None) -> tuple[Any, Any]:
         """Likewise ξ and β, which go with this standard point."""
         return xi, beta
+
+    def weight_slopes(self, losses: Vector, of_offsets: float) -> Vector:
+        """The objective's derivative in each sᵢ, from each term's loss at weight 1 and the cost of the offsets."""
+        return by_row(losses, self.sample.multiplicity) + of_offsets / self.total_weight
+
+    def row_slopes(self, alpha: Vector, w: Vector) -> Vector:
+        """The Lagrangian's gradient in each xᵢ."""
+        return 0.0 - np.outer(alpha * self.sample.single.terms.signs, w)
 
     def why_constant(self, solution: Solution) -> str | None:
         """The cause of an optimum with w = 0, as a sentence. None if that is no fault."""
@@ -364,6 +375,14 @@ class Formulation(ABC):
         if self._original is not None:
             self._original.unpack(solution)
 
+    def sensitivity(self, solution: Solution) -> Sensitivity:
+        """Likewise of `Solution.sensitivity`."""
+        self.require_textbook("sensitivity")
+        if self.C == 0:
+            raise UnsupportedError("At C = 0 every b is optimal, so this one says nothing of the slopes. Take C > 0.")
+        exact = polished(solution)
+        return Sensitivity(exact if exact.report.ok else deliver(exact, strict=True))
+
     def __getstate__(self) -> dict[str, Any]:
         return {name: value for name, value in vars(self).items() if name != "_original"}
 
@@ -385,6 +404,15 @@ def solved(
         return formulation.searched(task, backend)
     finally:
         task.run.close()
+
+
+def polished(solution: Solution) -> Solution:
+    """A gap of 1e-8 does not say which rows are on the margin, so only an exact point will do."""
+    formulation, report = solution.formulation, solution.report
+    if report.ok and outcome_of(solution).provenance.has_exact_zeros and report.gap <= OVER_NOISE * report.roundoff:
+        return solution
+    start = starting_point(formulation.standard_form, solution, formulation.standard_point) if report.ok else None
+    return solved(formulation, start=start)
 
 
 def check_kkt(

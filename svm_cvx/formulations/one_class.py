@@ -27,12 +27,13 @@ from svm_cvx.standard.offsets import Offsets
 from svm_cvx.standard.sample import Sample
 
 OUTSIDE_AND_INSIDE = read_only(np.array([-1, 1]))
+INSIDE_ON_OUTSIDE = ("inside", "on the boundary", "outside")
 
 
 class OneClassSolution(Solution):
     """Scores are ≥ 0 inside. `predict` gives +1 there, and −1 outside."""
 
-    _predictor_type = Detector
+    _predictor_type, _kinds = Detector, INSIDE_ON_OUTSIDE
 
     @cached_property
     def margin(self) -> float:

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from svm_cvx.base import lazy_cvxpy as cp
+from svm_cvx.base.arrays import Vector
 from svm_cvx.data import validation
 from svm_cvx.formulations.base import Formulation
 from svm_cvx.formulations.letters import Letters
@@ -62,6 +63,9 @@ class QuantileRegression(Regression):
 
     def _loss(self) -> Loss:
         return Hinge(self.C)
+
+    def weight_slopes(self, losses: Vector, of_offsets: float) -> Vector:
+        return losses.reshape(-1, 2) @ [self.quantile, 1 - self.quantile]
 
     def _notation(self) -> Notation:
         conditions = {

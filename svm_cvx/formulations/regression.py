@@ -31,7 +31,7 @@ DIFFERENCE = r"\left(\alpha_i - \alpha^*_i\right)"
 class RegressionSolution(Solution):
     """`predict` gives f(x). α is positive on the rows above f, and negative on those below."""
 
-    _predictor_type = Regressor
+    _predictor_type, _kinds = Regressor, ("inside the tube", "on the tube", "outside the tube")
 
     @cached_property
     def alpha(self) -> Vector:

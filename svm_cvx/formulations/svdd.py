@@ -14,14 +14,14 @@ from typing import Any
 import numpy as np
 
 from svm_cvx.base import lazy_cvxpy as cp
-from svm_cvx.base.arrays import Vector, read_only, squared_norms, terms_per_row
+from svm_cvx.base.arrays import Vector, dense, read_only, squared_norms, terms_per_row
 from svm_cvx.base.extended import Extended, matrix_times
 from svm_cvx.base.roundoff import roundoff
 from svm_cvx.data import validation
 from svm_cvx.data.rows import far_origin
 from svm_cvx.formulations.base import Formulation
 from svm_cvx.formulations.letters import SLACK, Letters
-from svm_cvx.formulations.one_class import OUTSIDE_AND_INSIDE, unlabelled
+from svm_cvx.formulations.one_class import INSIDE_ON_OUTSIDE, OUTSIDE_AND_INSIDE, unlabelled
 from svm_cvx.formulations.statement import Constraint, Dual, Statement
 from svm_cvx.formulations.symbols import Symbols
 from svm_cvx.kernels.named import RBF, Kernel, Polynomial
@@ -45,7 +45,11 @@ _SAME_DIAGONAL = 1e-12  # relative
 class BallSolution(Solution):
     """`w` is the centre and `b` is R². The score is R² − ‖x − w‖², and `predict` gives +1 where that is ≥ 0."""
 
-    _predictor_type = Ball
+    _predictor_type, _kinds = Ball, INSIDE_ON_OUTSIDE
+
+    @property
+    def _scores(self) -> Vector:
+        return -2 * self._deficits
 
     @cached_property
     def w(self) -> Vector | None:
@@ -167,6 +171,13 @@ class SVDD(Formulation):
 
     def standard_slacks(self, point: Point, xi: Vector | None, beta: Vector | None) -> tuple[Any, Any]:
         return None if xi is None else xi / 2, beta
+
+    def weight_slopes(self, losses: Vector, of_offsets: float) -> Vector:
+        """A row's cost is its share of S."""
+        return 2 * (losses - self.sample_weight @ losses / self.total_weight)
+
+    def row_slopes(self, alpha: Vector, w: Vector) -> Vector:
+        return 2 * alpha[:, None] * (dense(self.sample.X) - w) + 0.0
 
     def why_constant(self, solution: Solution) -> None:
         """A centre at the base is as good a ball as any."""

@@ -1,16 +1,19 @@
-"""Margin losses, Rademacher complexities, and the bounds on the risk that they give."""
+"""Margin losses, Rademacher complexities, and bounds on the risk."""
 
 from svm_cvx.theory.bounds import Bound, bounded_weight_bound, margin_bound, uniform_margin_bound
 from svm_cvx.theory.complexity import empirical_rademacher, rademacher_bound
+from svm_cvx.theory.counting import dimension_bound, holdout_bound
 from svm_cvx.theory.margins import empirical_margin_loss, geometric_margin, margin_loss
 from svm_cvx.theory.risk import risk_bound
 
 __all__ = [
     "Bound",
     "bounded_weight_bound",
+    "dimension_bound",
     "empirical_margin_loss",
     "empirical_rademacher",
     "geometric_margin",
+    "holdout_bound",
     "margin_bound",
     "margin_loss",
     "rademacher_bound",

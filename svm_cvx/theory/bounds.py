@@ -20,7 +20,7 @@ class Bound(Tabular):
     complexity: float
     uniformity: float
     confidence: float
-    rho: float
+    rho: float | None  # None if the bound has no margin
     delta: float
     assumptions: tuple[str, ...]
     is_estimate: bool = False
@@ -40,7 +40,8 @@ class Bound(Tabular):
 
     def _table(self) -> Table:
         remarks = " (vacuous)" * self.is_vacuous + " (an estimate, not a guarantee)" * self.is_estimate
-        title = f"Risk ≤ {self.value:.4g} with probability {1 - self.delta:g}, at ρ = {self.rho:.4g}{remarks}"
+        where = "" if self.rho is None else f", at ρ = {self.rho:.4g}"
+        title = f"Risk ≤ {self.value:.4g} with probability {1 - self.delta:g}{where}{remarks}"
         rows = [(name, f"{value:.4g}") for name, value in self.terms.items()]
         return Table(title, ("term", "size"), rows, [f"Assumes: {text}" for text in self.assumptions])
 
@@ -90,11 +91,15 @@ def _confidence(m: int, delta: float, empirical: bool) -> float:
     return math.sqrt(math.log(1 / delta) / (2 * m))
 
 
+def require_probability(delta: float) -> None:
+    if validation.number(delta, "delta", above=0) >= 1:
+        raise InputError(f"delta is {delta:g}, but it is a probability and must be below 1.")
+
+
 def _validate(loss: float, complexity: float, rho: float, m: int, delta: float) -> None:
     if validation.number(loss, "loss", at_least=0) > 1:
         raise InputError(f"loss is {loss:g}, but a margin loss is at most 1. Give its mean, not its sum.")
-    if validation.number(delta, "delta", above=0) >= 1:
-        raise InputError(f"delta is {delta:g}, but it is a probability and must be below 1.")
+    require_probability(delta)
     validation.number(complexity, "complexity", at_least=0)
     validation.number(rho, "rho", above=0)
     validation.whole_number(m, "m", at_least=1)

@@ -8,13 +8,15 @@ from dataclasses import replace
 
 import numpy as np
 
-from svm_cvx.base.arrays import squared_norms
+from svm_cvx.base.arrays import Vector, squared_norms
 from svm_cvx.base.errors import InputError
 from svm_cvx.data import validation
 from svm_cvx.kernels.named import RBF
 from svm_cvx.solution import Solution, norm_of, outcome_of, require_classifier, scorer_of
 from svm_cvx.standard.sample import Sample
 from svm_cvx.theory.bounds import Bound, bounded_weight_bound
+
+EQUAL_ROWS = "The rows are drawn independently from the distribution that the risk is taken over, and count equally."
 
 _SAME_RADIUS = 1e-12  # relative: the user may have summed the largest norm in another order
 _LEAST_RHO = 1e-4  # of the radius: below this the bound is vacuous for any sample under 10⁹ rows
@@ -31,10 +33,7 @@ def risk_bound(solution: Solution, *, delta: float = 0.05, radius: float | None 
 
 
 def bounds_by_rho(solution: Solution, delta: float, radius: float | None) -> list[Bound]:
-    if isinstance(solution, Solution):
-        require_classifier(solution := scorer_of(solution), "risk_bound")
-    if not (isinstance(solution, Solution) and np.isfinite(solution.functional_margins).all()):
-        raise InputError("risk_bound takes a Solution with finite numbers. Call .solve() on the formulation.")
+    solution = classifier_of(solution, "risk_bound")
     sample, m = solution.formulation.sample, len(solution.alpha)
     largest = _largest_norm(sample)
     is_estimate = radius is None and not isinstance(sample.kernel, RBF)
@@ -42,8 +41,7 @@ def bounds_by_rho(solution: Solution, delta: float, radius: float | None) -> lis
     if largest > radius * (1 + _SAME_RADIUS):
         raise InputError(f"radius is {radius:g}, but a row has norm {largest:.8g}. Give a bound that every x obeys.")
     r = math.hypot(radius, solution.formulation.fit_intercept) or 1.0
-    least_margins = solution.functional_margins - outcome_of(solution).verdict.seen.errors
-    margins = np.sort(least_margins) / (math.hypot(norm_of(solution), solution.b) or 1.0)
+    margins = np.sort(least_margins(solution)) / (math.hypot(norm_of(solution), solution.b) or 1.0)
     wrong = int(np.searchsorted(margins, 0, side="right"))
     right = margins[wrong:]
     # Between two margins the bound has no minimum worth the search: it is a + c/ρ, and a term that barely moves.
@@ -52,7 +50,7 @@ def bounds_by_rho(solution: Solution, delta: float, radius: float | None) -> lis
     below = np.searchsorted(right, rhos)
     losses = (wrong + np.clip(below - np.r_[0, np.cumsum(right)][below] / rhos, 0, below)) / m
     assumptions = (
-        "The rows are drawn independently from the distribution that the risk is taken over, and count equally.",
+        EQUAL_ROWS,
         f"Every possible x has norm at most {radius:.6g}" + (", as this sample's rows do." if is_estimate else "."),
         "The features, their scaling and the kernel's parameters were fixed before the data were seen.",
         *sample.notes,
@@ -62,6 +60,19 @@ def bounds_by_rho(solution: Solution, delta: float, radius: float | None) -> lis
         for loss, rho in zip(losses, rhos, strict=True)
     )
     return [replace(bound, assumptions=assumptions, is_estimate=is_estimate) for bound in bounds]
+
+
+def classifier_of(solution: Solution, what: str) -> Solution:
+    if isinstance(solution, Solution):
+        require_classifier(solution := scorer_of(solution), what)
+    if not (isinstance(solution, Solution) and np.isfinite(solution.functional_margins).all()):
+        raise InputError(f"{what} takes a Solution with finite numbers. Call .solve() on the formulation.")
+    return solution
+
+
+def least_margins(solution: Solution) -> Vector:
+    """Each yᵢf(xᵢ), less its round-off."""
+    return solution.functional_margins - outcome_of(solution).verdict.seen.errors
 
 
 def _largest_norm(sample: Sample) -> float:

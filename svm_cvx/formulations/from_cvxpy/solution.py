@@ -15,7 +15,7 @@ from svm_cvx.formulations.from_cvxpy.reduction import Published, Reduction
 from svm_cvx.formulations.unpacking import write
 from svm_cvx.kkt.report import KKTReport
 from svm_cvx.prediction.predictors import Predictor
-from svm_cvx.solution import Solution, predictor_of, supporting_terms
+from svm_cvx.solution import Solution, placed_rows, predictor_of, row_table, supporting_terms
 from svm_cvx.solving.outcome import Outcome, Status
 
 if TYPE_CHECKING:
@@ -121,6 +121,12 @@ class VariantSolution(Solution):
 
     def _new_predictor(self) -> Predictor:
         return predictor_of(self._scorer)
+
+    def to_pandas(self) -> Any:
+        """With `like`, the label, score and kind of its rows; and α, β and ξ, if the losses have as many rows."""
+        placed = {} if self.formulation.like is None else placed_rows(self)
+        numbers = {"alpha": self.alpha, "beta": self.beta, "xi": self.xi}
+        return row_table(placed, {} if placed and len(placed["score"]) != len(self.alpha) else numbers)
 
     @property
     def functional_margins(self) -> Vector:

@@ -20,7 +20,7 @@ class Polytope:
     """`Z` is None where its rows are known to be independent. The entries of `point` should be near 1."""
 
     def __init__(self, Z: Vector | None, point: Vector, lower: Vector, upper: Vector, rank_tol: float) -> None:
-        self.point = point
+        self.point, self.rank_tol, self.is_on_bound = point, rank_tol, (point == lower) | (point == upper)
         self.movable, self.equations = np.zeros(0, np.intp), sparse.csr_array((0, 0))
         if Z is not None and Z.size:
             self._find_dependencies(Z, rank_tol)
@@ -43,19 +43,28 @@ class Polytope:
             vertex[self.movable] += _solved(costs[self.movable], self.equations, self.bounds)
         return vertex
 
-    def can_rise(self, rows: Vector) -> Vector:
-        """Which of these rows at their lower bound can leave it: a direction that lifts all that can."""
+    def can_leave(self, rows: Vector) -> Vector:
+        """Which of these rows on a bound can leave it: one direction lifts all that can."""
         asked, count, rises = np.flatnonzero(rows[self.movable]), len(self.movable), np.zeros(len(rows), bool)
         if len(asked):
             cone = np.where(self.bounds == 0, 0.0, [-np.inf, np.inf])
             # Each asked row's change is split in two, and the first part, up to 1, is rewarded.
+            inwards = sparse.diags_array(np.where(self.bounds[asked, 0] == 0, 1.0, -1.0))
             lifts = _solved(
                 np.r_[np.zeros(count), -np.ones(len(asked))],
-                sparse.hstack([self.equations, self.equations[:, asked]]),
+                sparse.hstack([self.equations, self.equations[:, asked] @ inwards]),
                 np.vstack([cone, np.tile([0, 1], (len(asked), 1))]),
             )[count:]
             rises[self.movable[asked]] = lifts > 0.5
         return rises
+
+    def can_move(self) -> Vector:
+        """Which rows are not the same at all points: those that depend on each other, once the held ones are gone."""
+        is_loose = (~self.is_on_bound | self.can_leave(self.is_on_bound))[self.movable]
+        loose, zeros, moves = self.movable[is_loose], np.zeros(is_loose.sum()), np.zeros(len(self.point), bool)
+        Z = np.pad(self.equations[:, np.flatnonzero(is_loose)].T.toarray(), [(0, 0), (0, 1)])
+        moves[loose[Polytope(Z, zeros, zeros, zeros, self.rank_tol).movable]] = True
+        return moves
 
     def lowest(self, enough: Vector) -> Vector:
         """Each row's least value, or some value of it that is no more than `enough`."""

@@ -1,0 +1,111 @@
+"""Pictures of how results change with a parameter: paths, the risk bound, and a search's grid."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.patches import Rectangle
+
+from svm_cvx.base.errors import InputError
+from svm_cvx.plots.canvas import axes_for, legend_beside, literal
+from svm_cvx.solution import Solution, is_classifier
+from svm_cvx.theory.risk import bounds_by_rho
+
+_DARKEST_SHARE = 0.4  # of a grid's cells
+_NAMED_WEIGHTS = 10  # as many as there are colours
+
+
+def plot_path(solutions: Sequence[Solution], *, ax: Axes | None = None) -> Axes:
+    """Against C, or ν: the shares of support vectors and of rows that are missed, and a classifier's margin.
+
+    With an L1 penalty it is each weight instead: against C, or against l1 if that is what differs.
+    """
+    for solution in solutions:
+        solution.formulation.require_textbook("plot_path")
+    name = _varied(solutions)
+    path = sorted(
+        (s for s in solutions if getattr(s.formulation, name) > 0), key=lambda s: getattr(s.formulation, name)
+    )
+    ax, values = axes_for(ax), [getattr(s.formulation, name) for s in path]
+    ax.set(xscale="linear" if name == "nu" else "log", xlabel="ν" if name == "nu" else name)
+    if any(s.formulation.l1 for s in path):
+        return _plot_weights(path, values, ax)
+    lines = ax.plot(values, [len(s.support) / len(s.alpha) for s in path], ".-", label="support vectors")
+    if all(map(is_classifier, path)):
+        lines += ax.plot(values, [np.mean(s.functional_margins <= 0) for s in path], ".-", label="training errors")
+        right = ax.twinx()
+        lines += right.plot(values, [s.margin for s in path], "k--", label="margin (right)")
+        right.set(yscale="log", ylabel="margin")
+    else:
+        lines += ax.plot(values, [np.mean(s.xi > 0) for s in path], ".-", label="rows outside")
+    ax.set(ylabel="share of rows", ylim=(0, 1.02))
+    ax.legend(handles=lines, loc="best" if name == "nu" else "upper right")
+    return ax
+
+
+def _varied(solutions: Sequence[Solution]) -> str:
+    """The first parameter that differs along a path; or else the one that `solve_path` varies."""
+    names = [name for s in solutions for name in s.formulation.parameters]
+    differing = [name for name in names if len({getattr(s.formulation, name, None) for s in solutions}) > 1]
+    return [*differing, *names, "C"][0]
+
+
+def _plot_weights(path: list[Solution], values: list[float], ax: Axes) -> Axes:
+    weights = np.array([s.w for s in path])
+    names = path[0].formulation.sample.feature_names or [f"w[{j}]" for j in range(weights.shape[1])]
+    used = np.flatnonzero(weights.any(axis=0))
+    first, others = np.split(used[np.argsort(-np.abs(weights[:, used]).sum(axis=0))], [_NAMED_WEIGHTS])
+    ax.plot(values, weights[:, others], color="lightgrey", linewidth=0.8)
+    handles = [ax.plot(values, weights[:, j], ".-", label=literal(names[j]))[0] for j in first]
+    ax.set(ylabel="weight", title=f"{len(used):,} of {weights.shape[1]:,} weights leave 0")
+    legend_beside(ax, handles=handles)
+    return ax
+
+
+def plot_bound(solution: Solution, *, delta: float = 0.05, radius: float | None = None, ax: Axes | None = None) -> Axes:
+    """The terms of `theory.risk_bound` against ρ, and the ρ that it picks."""
+    ax, bounds = axes_for(ax), bounds_by_rho(solution, delta, radius)
+    rhos, values = np.array([(bound.rho, bound.value) for bound in bounds]).T
+    best, rho = bounds[values.argmin()], rhos[values.argmin()]
+    for name in best.terms:
+        ax.plot(rhos, [bound.terms[name] for bound in bounds], label=name)
+    ax.plot(rhos, values, color="black", linewidth=2, label="their sum")
+    ax.plot(rho, best.value, "ko", label=f"least: {best.value:.3g}", clip_on=False)
+    ax.set(
+        xscale="log",
+        xlabel="ρ",
+        ylabel="bound on the risk",
+        xlim=(rho / 30, rhos[-1]),
+        ylim=(0, max(1, 1.5 * best.value)),
+    )
+    legend_beside(ax)
+    return ax
+
+
+def plot_grid(search: Any, *, ax: Axes | None = None) -> Axes:
+    """The cross-validated score of each C and gamma of a fitted `SVCCV` or `SVRCV`, with the best cell framed."""
+    if not hasattr(search, "cv_results_") or "C" not in search.cv_results_["params"][0]:
+        raise InputError(f"plot_grid takes a fitted SVCCV or SVRCV. This {type(search).__name__} has no grid of C.")
+    cells, scores = search.cv_results_["params"], search.cv_results_["mean_test_score"]
+    (Cs, columns), (gammas, rows) = (_ticks([cell.get(name, "") for cell in cells]) for name in ("C", "gamma"))
+    table = np.full((len(gammas), len(Cs)), np.nan)
+    table[rows, columns] = scores
+    # The colours go to the better cells: a few hopeless ones would leave no contrast between those.
+    low = np.nanquantile(scores, _DARKEST_SHARE, method="lower")
+    low = np.nanmin(scores) if low == np.nanmax(scores) else low
+    image = (ax := axes_for(ax)).imshow(table, origin="lower", aspect="auto", vmin=low)
+    ax.figure.colorbar(image, label="mean held-out score", extend="min" if low > np.nanmin(scores) else "neither")
+    best = search.best_index_
+    ax.add_patch(Rectangle((columns[best] - 0.5, rows[best] - 0.5), 1, 1, fill=False, edgecolor="red", linewidth=2))
+    ax.set_xticks(range(len(Cs)), Cs, rotation=45)
+    ax.set_yticks(range(len(gammas)), gammas)
+    where = f"C = {Cs[columns[best]]}" + f", gamma = {gammas[rows[best]]}" * ("gamma" in cells[0])
+    ax.set(xlabel="C", ylabel="gamma" * ("gamma" in cells[0]), title=f"best: {scores[best]:.4g} at {where}")
+    return ax
+
+
+def _ticks(values: list[Any]) -> tuple[list[str], list[int]]:
+    """The labels of the distinct values, with numbers in order before words, and the place of each value."""
+    distinct = sorted(set(values), key=lambda value: (isinstance(value, str), value))
+    return [each if isinstance(each, str) else f"{each:.5g}" for each in distinct], list(map(distinct.index, values))
