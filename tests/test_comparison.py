@@ -137,3 +137,13 @@ def test_equal_names_are_numbered():
 def test_mistakes_are_raised_and_not_tabulated(options, message):
     with pytest.raises(sc.InputError, match=message):
         sc.compare(FORM, **options)
+
+
+def test_raw_newton_stops_early_with_exact_zeros():
+    form = sc.soft_margin_primal(X, y, l1=4).subject_to(lambda v: [v["w"] >= 0])
+    early, exact = form.solve("newton", raw=True, tol=1e-6), form.solve("newton")
+    assert early.report.gap > 100 * exact.report.gap and (early.w >= 0).all()
+    assert (early.support.tolist(), early.w.nonzero()[0].tolist()) == (
+        exact.support.tolist(),
+        exact.w.nonzero()[0].tolist(),
+    )

@@ -57,7 +57,7 @@ class Intermediate:
 
     iterate: Iterate
     gap: float
-    is_exact: bool = False  # if so, and the checker agrees, it needs no polish
+    is_exact: bool = False  # in its zeros and bounds. If the checker agrees, it needs no polish
 
 
 @dataclass(frozen=True, eq=False)

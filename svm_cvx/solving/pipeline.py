@@ -131,7 +131,7 @@ class _Search:
         if not candidate.gap < 1:  # no margin is in sight
             self._refute(iterate.alpha)
         if run.raw or self._is_over():
-            self._check(iterate.answer(form), alone)
+            self._check(rounded(form, iterate) if candidate.is_exact else iterate.answer(form), alone)
         elif candidate.is_exact and self._check(rounded(form, iterate), alone).report.ok:
             return
         elif polished := polish(self.task, iterate):

@@ -11,7 +11,7 @@ from svm_cvx.backends.newton.finite import finite_newton, suits_finite_newton
 from svm_cvx.backends.newton.program import NEWTON
 from svm_cvx.backends.newton.whole import CLOSE, solve_whole
 from svm_cvx.backends.newton.working_set import solve_linear
-from svm_cvx.backends.protocol import NO_KERNELS, Backend, Candidate, Final, Intermediate, Polished, Priority, Task
+from svm_cvx.backends.protocol import NO_KERNELS, Backend, Candidate, Intermediate, Polished, Priority, Task
 from svm_cvx.standard.form import StandardForm
 from svm_cvx.standard.points import Iterate
 
@@ -35,7 +35,7 @@ class Newton(Backend):
             if accuracy >= CLOSE:
                 iterate, has_converged = solve_whole(form, start, run, accuracy=accuracy)
                 run.finished(NEWTON)
-                yield Final(iterate.answer(form), gap=accuracy if has_converged else math.inf)
+                yield Intermediate(iterate, accuracy if has_converged else math.inf, is_exact=True)
             iterate, _ = solve_whole(form, start, run)
         else:
             iterate = solve_linear(form, run, task.start)
