@@ -10,7 +10,7 @@ import pytest
 from nbclient import NotebookClient
 
 import svm_cvx as sc
-from svm_cvx import estimator, io, plots
+from svm_cvx import estimator, io, plots, testing
 
 matplotlib.use("Agg")
 
@@ -28,7 +28,7 @@ def test_examples_run_and_links_lead_somewhere(page, tmp_path, monkeypatch):
 
 def test_the_reference_names_everything_public():
     reference = (ROOT / "docs" / "api.md").read_text("utf-8")
-    names = [name for module in (sc, sc.theory, estimator, io, plots) for name in module.__all__]
+    names = [name for module in (sc, sc.theory, estimator, io, plots, testing) for name in module.__all__]
     names += [name for name, _ in inspect.getmembers(sc.Solution) if not name.startswith("_")]
     assert [name for name in names if not re.search(rf"\b{name}\b", reference)] == []
 
@@ -41,3 +41,13 @@ def test_notebooks_are_committed_with_pictures_and_still_run(path, monkeypatch):
     monkeypatch.delenv("MPLBACKEND", raising=False)
     committed = pictures(nbformat.read(path, 4))
     assert pictures(NotebookClient(nbformat.read(path, 4), timeout=300).execute()) == committed > 0
+
+
+@pytest.mark.parametrize("name", ["certificate.md", "testing.md"])
+def test_the_output_that_a_page_shows_is_what_it_prints(name, capsys):
+    code, shown = re.search(
+        r"```python\n(.*?)```\n\n```text\n(.*?)```", (ROOT / "docs" / name).read_text("utf-8"), re.S
+    ).groups()
+    exec(code, {"__name__": "example"})
+    printed, shown = (re.sub(r"\d\.\de-1\d", "round-off", text) for text in (capsys.readouterr().out, shown))
+    assert printed == shown

@@ -107,6 +107,7 @@ def alpha_of(**changes):
         (FORM, lambda: {"alpha": BEST.alpha, "b": -BEST.b}, "b has the wrong sign"),
         (FORM, lambda: {"w": -BEST.w, "b": -BEST.b}, "classes are swapped"),
         (FORM, lambda: {"w": BEST.w, "b": 0}, "Only b is wrong"),
+        (sc.soft_margin_dual([[-1], [1]], [0, 1]), lambda: {"alpha": [0.5, 0.5], "b": 0.3}, "Only b is wrong"),
         (FORM, lambda: {"alpha": BEST.alpha * y}, "α has signs"),
         (FORM, lambda: {"alpha": alpha_of(fit_intercept=False)}, "without Σαᵢyᵢ = 0"),
         (FORM, lambda: {"alpha": alpha_of(C=2)}, "the box α ≤ 2."),

@@ -4,9 +4,11 @@ Each measures its accuracy in its own way, so equal settings are no equal task. 
 at the accuracies 0.1, 0.01, …, and the first run that the checker certifies is the one that counts.
 """
 
+import gc
 import math
 import time
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from statistics import fmean
 from typing import Any
@@ -78,12 +80,14 @@ class Entrant:
         options = self.options | {"solver_options": self.options["solver_options"] | {"accuracy": accuracy}}
         start = time.perf_counter()
         try:
-            solution = form.solve(self.choice, **options)
+            with _without_collection():
+                solution = form.solve(self.choice, **options)
+                seconds = time.perf_counter() - start
         except Exception as error:  # a user's own back end may raise anything
             status = _OUTCOMES.get(type(error), str(Status.SOLVER_FAILED))
             message = str(error) if type(error) in _OUTCOMES else f"{self.name} raised {error!r}"
             return Trial(name, self.name, status, time.perf_counter() - start, message=message), False
-        row = name, self.name, str(solution.status), time.perf_counter() - start
+        row = name, self.name, str(solution.status), seconds
         calls = outcome_of(solution).calls or (_NO_CALL,)
         account: dict[str, Any] = {
             "posed": calls[-1].posed,
@@ -98,6 +102,18 @@ class Entrant:
         numbers = solution.report.gap, solution.objective, len(solution.support)
         credit = solution.finished_by, solution.backend_gap
         return Trial(*row, *numbers, " ".join(form.sample.notes), *credit, **account), calls[-1].can_tighten
+
+
+@contextmanager
+def _without_collection() -> Iterator[None]:
+    """As in `timeit`: a full collection of garbage takes longer than a small solve, and hits one at random."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
 
 
 def _median(runs: list[Trial]) -> Trial:

@@ -54,10 +54,11 @@ def _slip(form: StandardForm, classes: Vector, point: Point, verdict: Verdict) -
         None if point.alpha is None else answer.alpha,
         None if point.multipliers is None else form.constraints.unflatten(answer.mu),
     )
-    slips = [*_wrong_signs(form, classes, given), *_wrong_problems(form, given)]
+    slips = [*_wrong_signs(form, classes, given)]
     if given.b is not None and form.offsets.has_b:
         slips.append(("Only b is wrong. Leave it out, and the best one is derived.", form, replace(given, b=None)))
-    for sentence, problem, mended in slips:
+    # Other problems come last, since an α that is right may solve one of them too.
+    for sentence, problem, mended in [*slips, *_wrong_problems(form, given)]:
         if _is_promising(problem, mended, verdict) and check_point(problem, mended, enough).report.ok:
             return [sentence]
     return []

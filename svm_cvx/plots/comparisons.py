@@ -9,7 +9,6 @@ import matplotlib.pyplot as plt
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.lines import Line2D
-from matplotlib.ticker import NullFormatter
 
 from svm_cvx.analysis.comparison import Comparison
 from svm_cvx.analysis.trials import Trial
@@ -63,9 +62,10 @@ def plot_profile(comparison: Comparison, *, by: str = "seconds", ax: Axes | None
         shares = np.searchsorted(ratios, corners, side="right") / len(ratios)
         label = f"{_label(comparison, name)}: {np.isfinite(ratios).sum()} of {len(ratios)}"
         ax.step(corners, shares, where="post", markevery=slice(-1), markersize=4, label=label, **style)
-    ax.set(xscale="log", xlim=(0.95, end), ylim=(-0.02, 1.02), ylabel="share of formulations")
+    ax.set_xscale("log", base=2)
+    ax.set(xlim=(0.95, end), ylim=(-0.02, 1.02), ylabel="share of formulations")
     ax.set(xlabel=f"{by.replace('_', ' ')}, over those of the fastest", title=f"Certified to {comparison.tol:g}")
-    ax.xaxis.set(major_formatter="{x:g}×", minor_formatter=NullFormatter())
+    ax.xaxis.set_major_formatter("{x:g}×")
     legend_beside(ax)
     return ax
 
