@@ -200,6 +200,7 @@ class Solution(Tabular):
             labels = {"label": self.classes[(y > 0).astype(np.intp)]}
         elif self.classes is not None:  # there is one class
             labels = {}
+        kinds[np.isnan(scores)] = -1  # no kind
         return labels | {"score": scores, "kind": pd.Categorical.from_codes(kinds, self._kinds)}
 
     @property

@@ -8,6 +8,7 @@ from sklearn.preprocessing import scale
 
 import svm_cvx as sc
 from svm_cvx.backends.newton.backend import Newton
+from tests import scripts
 from tests.helpers import GENERAL, blobs
 
 X, y = blobs(200, 5)
@@ -72,6 +73,8 @@ def test_a_solver_is_asked_again_only_while_that_can_help():
 def test_auto_keeps_its_method_at_a_loose_accuracy():
     solution = FORM.solve(raw=True, strict=False, solver_options={"accuracy": 0.1})
     assert (solution.backend, [step.name for step in solution.steps]) == ("newton", ["newton", "check"])
+    own = sc.from_cvxpy(scripts.ball_with_ridge()).solve(raw=True, strict=False, solver_options={"accuracy": 0.1})
+    assert (own.status, [step.name for step in own.steps]) == ("not_certified", ["clarabel", "check"])
 
 
 @pytest.mark.parametrize("backend", ["smo", "highs", *GENERAL])

@@ -134,6 +134,10 @@ def test_the_familys_tables_agree_with_their_solutions(name, kernel):
     assert table.get("label", pd.Series()).tolist() == np.ravel([] if ALL[name][1] is None else ALL[name][1]).tolist()
 
 
+def test_a_row_without_a_score_has_no_kind():
+    assert sc.soft_margin_dual(**SIX).solution_from(w=[np.nan], b=0).to_pandas().kind.isna().all()
+
+
 def test_an_own_models_table_has_what_is_known():
     assert list(sc.from_cvxpy(scripts.textbook_hinge()).solve().to_pandas()) == ["alpha", "beta", "xi"]
     form = sc.soft_margin_primal(*blobs(30))

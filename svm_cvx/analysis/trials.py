@@ -13,9 +13,9 @@ from dataclasses import dataclass, field, replace
 from statistics import fmean
 from typing import Any
 
-from svm_cvx.backends.registry import Choice
+from svm_cvx.backends.registry import Choice, chosen
 from svm_cvx.base.errors import InfeasibleError, NotSeparableError, UnsupportedError
-from svm_cvx.base.run import ACCURACIES, Call
+from svm_cvx.base.run import ACCURACIES, EITHER_SIDE, Call
 from svm_cvx.formulations.base import Formulation
 from svm_cvx.solution import outcome_of
 from svm_cvx.solving.outcome import Status
@@ -86,7 +86,9 @@ class Entrant:
         except Exception as error:  # a user's own back end may raise anything
             status = _OUTCOMES.get(type(error), str(Status.SOLVER_FAILED))
             message = str(error) if type(error) in _OUTCOMES else f"{self.name} raised {error!r}"
-            return Trial(name, self.name, status, time.perf_counter() - start, message=message), False
+            seconds, backend = time.perf_counter() - start, chosen(self.choice)
+            posed = EITHER_SIDE if backend and backend.is_native and status != "unsupported" else ""
+            return Trial(name, self.name, status, seconds, message=message, posed=posed), False
         row = name, self.name, str(solution.status), seconds
         calls = outcome_of(solution).calls or (_NO_CALL,)
         account: dict[str, Any] = {

@@ -73,6 +73,11 @@ class Run:
     def expired(self) -> bool:
         return self.seconds_left <= 0 or bool(self.stop and self.stop.is_set())
 
+    @property
+    def has_stopped_as_asked(self) -> bool:
+        """Whether the last back end stopped at `accuracy`. If so, a point that is not certified is no failure."""
+        return bool(self.accuracy and self.calls and self.calls[-1].can_tighten)
+
     def extend(self, seconds: float) -> None:
         self._deadline += seconds
 

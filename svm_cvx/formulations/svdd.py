@@ -177,7 +177,7 @@ class SVDD(Formulation):
         return 2 * (losses - self.sample_weight @ losses / self.total_weight)
 
     def row_slopes(self, alpha: Vector, w: Vector) -> Vector:
-        return 2 * alpha[:, None] * (dense(self.sample.X) - w) + 0.0
+        return 2 * alpha[:, None] * (np.asarray(dense(self.sample.X)) - w) + 0.0
 
     def why_constant(self, solution: Solution) -> None:
         """A centre at the base is as good a ball as any."""

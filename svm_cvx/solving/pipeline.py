@@ -69,7 +69,7 @@ class _Search:
             except SolverFailure as failure:
                 self.run.finished(backend.name)
                 self.notes.append(str(failure))
-            if self._is_over() or self._is_as_accurate_as_asked():
+            if self._is_over() or (self.best is not None and self.run.has_stopped_as_asked):
                 break
             self._refute(None if self.best is None else self.best[0].answer.alpha)
         return self._outcome(backend.name)
@@ -82,11 +82,6 @@ class _Search:
             return self.run.expired or self.is_too_thin
         status = status_of(self.best[0])
         return status == Status.OPTIMAL or (status == Status.PRECISION_LIMIT and self.best[0].report.gap < _NO_PROOF)
-
-    def _is_as_accurate_as_asked(self) -> bool:
-        """If so, a point that is not certified is no failure."""
-        run = self.run
-        return bool(run.accuracy and self.best is not None and run.calls and run.calls[-1].can_tighten)
 
     def _try(self, backend: Backend) -> None:
         if self.form.is_trivial:

@@ -58,7 +58,7 @@ def solve_by_tangents(primal: Reduction, backend: Backend | None, run: Run) -> t
             except SolverFailure as failure:
                 run.finished(solver.name)
                 notes.append(str(failure))
-            if run.expired or (tries and tries[-1][1].report.ok):
+            if run.expired or (tries and (tries[-1][1].report.ok or run.has_stopped_as_asked)):
                 break
         if not tries:  # with a row for each of a maximum's bounds, this can take longer than a solve
             require_consistent(primal.form, run.seconds_left)
