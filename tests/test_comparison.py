@@ -32,7 +32,8 @@ def only(*arguments, **options):
 def test_a_looser_tol_takes_less_work(form, backend):
     loose, tight = (form.solve(backend, raw=True, tol=tol) for tol in (1e-1, 1e-8))
     assert loose.iterations < tight.iterations and loose.report.gap > 1e-8
-    assert only(form, backend, tol=1e-1).iterations < only(form, backend, tol=1e-8).iterations
+    loose, tight = (only(form, backend, tol=tol) for tol in (1e-1, 1e-8))
+    assert loose.iterations < tight.iterations and tight.trace[0][1] > 1e-8
 
 
 @every_case

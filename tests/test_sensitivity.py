@@ -6,6 +6,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from scipy import sparse
+from scipy.optimize import linprog
 
 import svm_cvx as sc
 from tests import scripts
@@ -89,6 +90,19 @@ def test_kinks_are_flagged(name):
     make, part, rows = KINKS[name]
     found = require_slopes(make, range(make().X.shape[0]) if part != "C" else [])
     assert np.flatnonzero(found.one_sided[part]).tolist() == rows
+
+
+@pytest.mark.parametrize("seed", range(40))
+def test_a_row_is_flagged_if_linear_programs_can_move_its_alpha(seed):
+    """Rows on a small grid tie in every way."""
+    rng = np.random.default_rng(seed)
+    rows, signs, C = rng.integers(-1, 2, (9, 2)), np.resize([-1, 1], 9), rng.choice([0.5, 1, 2])
+    solution = sc.soft_margin_dual(rows + np.outer(signs > 0, [1, 0]), signs, C=C).solve()
+    rows, margins = solution.formulation.X, solution.functional_margins.round(8)
+    optima = {"A_eq": np.c_[rows, np.ones(9)].T * signs, "b_eq": np.r_[solution.w, 0]}
+    optima["bounds"] = np.c_[C * (margins < 1), C * (margins <= 1)]
+    widths = np.array([-linprog(unit, **optima).fun - linprog(-unit, **optima).fun for unit in np.eye(9)])
+    assert solution.sensitivity().one_sided["X"].tolist() == (widths > 1e-6).tolist()
 
 
 def test_derivatives_are_the_optimums_whatever_point_is_asked():
