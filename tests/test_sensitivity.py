@@ -97,7 +97,9 @@ def test_a_row_is_flagged_if_linear_programs_can_move_its_alpha(seed):
     """Rows on a small grid tie in every way."""
     rng = np.random.default_rng(seed)
     rows, signs, C = rng.integers(-1, 2, (9, 2)), np.resize([-1, 1], 9), rng.choice([0.5, 1, 2])
-    solution = sc.soft_margin_dual(rows + np.outer(signs > 0, [1, 0]), signs, C=C).solve()
+    solution = sc.soft_margin_dual(rows + np.outer(signs > 0, [1, 0]), signs, C=C).solve(
+        "smo" if seed % 2 else "newton"
+    )
     rows, margins = solution.formulation.X, solution.functional_margins.round(8)
     optima = {"A_eq": np.c_[rows, np.ones(9)].T * signs, "b_eq": np.r_[solution.w, 0]}
     optima["bounds"] = np.c_[C * (margins < 1), C * (margins <= 1)]
