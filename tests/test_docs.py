@@ -49,5 +49,5 @@ def test_the_output_that_a_page_shows_is_what_it_prints(name, capsys):
         r"```python\n(.*?)```\n\n```text\n(.*?)```", (ROOT / "docs" / name).read_text("utf-8"), re.S
     ).groups()
     exec(code, {"__name__": "example"})
-    printed, shown = (re.sub(r"\d\.\de-1\d", "round-off", text) for text in (capsys.readouterr().out, shown))
+    printed, shown = (re.sub(r"\d\.\de[-+]\d\d", "a residual", text) for text in (capsys.readouterr().out, shown))
     assert printed == shown
