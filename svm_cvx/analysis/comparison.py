@@ -102,12 +102,12 @@ def _entrants(backends: Any, options: dict[str, Any]) -> list[Entrant]:
         named = _numbered((str(name), entry) for name, entry in backends.items())
     else:
         named = _numbered((name_of(chosen(c)), c) for c in (available_backends() if backends is None else backends))
+    # Bad names and options are the user's mistake, and no back end's failure.
+    new_run(**{key: value for key, value in options.items() if key not in ("strict", "warm_start", "progress")})
     entrants = []
     for name, entry in named.items():
         choice, own = entry if isinstance(entry, tuple) and len(entry) == 2 else (entry, None)
-        # Bad names and options are the user's mistake, and no back end's failure.
         chosen(choice)
-        new_run(**{key: value for key, value in options.items() if key not in ("strict", "warm_start", "progress")})
         new_run(raw=options["raw"], solver_options=own)
         solver_options = {**(options.get("solver_options") or {}), **(own or {})}
         entrants.append(Entrant(name, choice, options | {"solver_options": solver_options}))

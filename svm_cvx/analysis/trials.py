@@ -20,8 +20,7 @@ from svm_cvx.formulations.base import Formulation
 from svm_cvx.solution import outcome_of
 from svm_cvx.solving.outcome import Status
 
-TIMES = ("seconds", "compile_seconds", "solve_seconds")
-
+_TIMES = ("seconds", "compile_seconds", "solve_seconds")
 _OUTCOMES = {
     UnsupportedError: "unsupported",
     NotSeparableError: "not_separable",
@@ -123,5 +122,5 @@ def _median(runs: list[Trial]) -> Trial:
     if failed := [run for run in runs if run.status != Status.OPTIMAL]:
         return failed[0]
     middle = sorted(runs, key=lambda run: run.seconds)[(len(runs) - 1) // 2 : len(runs) // 2 + 1]
-    times: dict[str, Any] = {name: fmean(getattr(run, name) for run in middle) for name in TIMES}
+    times: dict[str, Any] = {name: fmean(getattr(run, name) for run in middle) for name in _TIMES}
     return replace(middle[0], **times)

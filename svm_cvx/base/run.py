@@ -48,7 +48,7 @@ class Run:
     ) -> None:
         self.tol = tol
         self.raw = raw
-        self.accuracy = accuracy  # at which a raw back end stops, whatever the checker says
+        self.accuracy = accuracy  # at which a back end stops, whatever the checker says
         self.options = dict(options or {})
         self.cache_mb, self.cache_bytes = cache_mb, 1e6 * cache_mb  # for kernel values
         self.steps: list[Step] = []
@@ -88,9 +88,9 @@ class Run:
         return [max(first, ACCURACIES[-1]), *(each for each in ACCURACIES if each < first / 2)]
 
     def at(self, accuracy: float) -> Self:
-        """The same clock and record, for a try without help."""
+        """The same clock and record, for a try at this accuracy."""
         run = copy(self)
-        run.raw, run.accuracy = True, accuracy
+        run.accuracy = accuracy
         return run
 
     def count(self, method: str, iterations: int = 1) -> None:

@@ -74,12 +74,16 @@ class Sensitivity(Tabular):
                 flags["X"][rows_of_varying_alpha(form, verdict)] = True
         return flags
 
+    @cached_property
+    def _tolerance(self) -> float:
+        return margin_tolerance(self._exact.formulation.standard_form, outcome_of(self._exact).verdict)
+
     def _weight_slopes(self, shifts: Vector) -> Vector:
         """With the levels moved by these."""
         formulation, verdict = self._exact.formulation, outcome_of(self._exact).verdict
         form, answer = formulation.standard_form, verdict.answer
         deficits = form.deficits(verdict.margins, answer.epsilon) - form.offsets.columns(form.signs) @ shifts
-        losses = form.loss.value(np.where(deficits > margin_tolerance(form, verdict), deficits, 0))
+        losses = form.loss.value(np.where(deficits > self._tolerance, deficits, 0))
         of_offsets = form.offsets.cost(answer.b, answer.epsilon) + form.offsets.prices @ shifts
         return formulation.weight_slopes(losses, of_offsets)
 

@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
 from typing import Literal
 
+from svm_cvx.backends.registry import chosen, name_of
 from svm_cvx.base.errors import InputError, UnsupportedError
 from svm_cvx.base.tables import Table, Tabular
 from svm_cvx.formulations.base import Formulation
@@ -63,7 +64,7 @@ def check_solver(function: Solver, problems: Iterable[Problem] | None = None, *,
         raise InputError(f"check_solver takes a function from a Formulation to a Point, and this is {function!r}.")
     if problems is None:
         problems = [each for each in catalogue() if each.well_scaled and _has_gap(each)]
-    name, tol = getattr(function, "__name__", type(function).__name__), checked_tol(tol)
+    name, tol = name_of(chosen(function)), checked_tol(tol)
     return SolverCheck(name, tol, tuple(_on_both_sides(function, problem, tol) for problem in problems))
 
 

@@ -34,7 +34,7 @@ class Dialect:
         accuracy = run.accuracy or (_FIRST_ORDER_ACCURACY if self.iterations else _INTERIOR_ACCURACY)
         settings: dict[str, Any] = dict.fromkeys(self.tolerances, max(accuracy, self.tightest)) | self.fixed
         if self.iterations:
-            settings[self.iterations] = _RAW_ITERATIONS if run.raw else _ASSISTED_ITERATIONS
+            settings[self.iterations] = _RAW_ITERATIONS if run.accuracy else _ASSISTED_ITERATIONS
         return settings | run.options
 
     def deadline(self, run: Run) -> dict[str, float]:

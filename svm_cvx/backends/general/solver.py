@@ -6,6 +6,7 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import nullcontext
 from dataclasses import replace
+from functools import cache
 from typing import TypeVar
 
 import numpy as np
@@ -58,8 +59,10 @@ class GeneralSolver(Assisted):
             yield from (Final(answer, f"{self.name} (as written)") for answer in self.as_written(task))
 
     def as_written(self, task: Task) -> Iterator[Answer]:
+        declare = cache(task.textbook.declare)  # once for all accuracies, and within the first call's time
+
         def answer(run: Run) -> Answer:
-            start, declaration = time.perf_counter(), task.textbook.declare(cones_of(self.name))
+            start, declaration = time.perf_counter(), declare(cones_of(self.name))
             self.solve(declaration, run, start)
             point = task.textbook.standard_point(declaration.point(task.form))
             return _within_box(task.form, completed(task.form, point), run.tol)

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import replace
+from functools import partial
 
 import cvxpy as cp
 import numpy as np
@@ -85,7 +86,7 @@ def _solvers(primal: Primal, backend: Backend | None, run: Run) -> list[GeneralS
 
 def _tries(primal: Primal, solver: GeneralSolver, run: Run) -> Iterator[Try]:
     first = run.tol if run.raw else run.tol / _SAFETY
-    for relaxation, answer in ever_tighter(lambda asked: relaxed(primal, solver, asked, run.raw), run, first):
+    for relaxation, answer in ever_tighter(partial(relaxed, primal, solver), run, first):
         run.finished(solver.name)
         yield _judged(primal, relaxation, answer, solver, run)
 

@@ -12,6 +12,7 @@ import numpy as np
 
 from svm_cvx.base.arrays import Indices, Vector, dense
 from svm_cvx.base.errors import InputError, UnsupportedError
+from svm_cvx.standard.constraints import excess_of
 
 HUBER = type(cp.huber(0))
 EQUALITY = cp.constraints.Equality | cp.constraints.Zero
@@ -182,13 +183,6 @@ def _fixed(part: Any) -> Any:
     if isinstance(part, cp.Expression) and not isinstance(part, cp.Variable | cp.Constant | cp.atoms.atom.Atom):
         raise refusal(part, "it is made of more than CVXPY's atoms")
     return part
-
-
-def excess_of(constraint: cp.Constraint) -> cp.Expression:
-    if isinstance(constraint, cp.SOC):
-        bound, x = constraint.args
-        return (cp.norm(x, 2, axis=constraint.axis) if x.ndim == 2 else cp.norm(x)) - bound
-    return -constraint.expr if isinstance(constraint, cp.constraints.NonNeg) else constraint.expr
 
 
 def _needs_positive_base(part: Any) -> bool:

@@ -38,9 +38,9 @@ class _Tangent(NamedTuple):
     multipliers: Vector
 
 
-def relaxed(primal: Primal, solver: GeneralSolver, run: Run, is_raw: bool) -> tuple[Primal, Answer]:
-    """The relaxation at the solver's answer, and that answer as one of it. Unless `is_raw`, the units are improved."""
-    answer, links, unit = _solved(primal, solver, run, is_raw)
+def relaxed(primal: Primal, solver: GeneralSolver, run: Run) -> tuple[Primal, Answer]:
+    """The relaxation at the solver's answer, and that answer as one of the relaxation."""
+    answer, links, unit = _solved(primal, solver, run)
     z, constraints, mu = primal.z_of(answer), primal.form.constraints, [answer.mu]
     for link in links:
         tangent = _tangent(link.node, z, *link.multipliers())
@@ -96,13 +96,13 @@ class _Link:
         return np.maximum(flat(self.epigraph.dual_value), 0), flat(self.copies[0].dual_value)
 
 
-def _solved(primal: Primal, solver: GeneralSolver, run: Run, is_raw: bool) -> tuple[Answer, list[_Link], float]:
+def _solved(primal: Primal, solver: GeneralSolver, run: Run) -> tuple[Answer, list[_Link], float]:
     """Also the unit of the links' multipliers."""
     form = primal.form
     explicit_rows(form.sample)  # refuses what would not fit
-    terms, rows = np.arange(len(form.sample)), form.sample.stored_rows if is_raw else form.sample.rows
+    terms, rows = np.arange(len(form.sample)), form.sample.stored_rows if run.raw else form.sample.rows
     posed = form.on_rows(rows.take(terms), form.sample.terms)
-    posed, restore = (posed, lambda answer: Iterate.of(form, answer)) if is_raw else conditioned(posed)
+    posed, restore = (posed, lambda answer: Iterate.of(form, answer)) if run.raw else conditioned(posed)
     ones = restore(Answer(np.ones(form.sample.shape[1]), 0.0, np.ones(len(terms)), np.zeros(len(form.constraints))))
     declaration = standard_primal(posed, cones_of(solver.name))
     links = [_Link.of(node, primal, cp.multiply(ones.w, declaration.variables["w"])) for node in primal.outside]
@@ -110,7 +110,7 @@ def _solved(primal: Primal, solver: GeneralSolver, run: Run, is_raw: bool) -> tu
     problem = cp.Problem(declaration.problem.objective, declaration.problem.constraints + more)
     answer = restore(solver.solve(replace(declaration, problem=problem), run)).answer(form)
     # α's unit is the objective's over that of the deficits.
-    return answer, links, float(ones.alpha[0]) * (1.0 if is_raw else form.unit())
+    return answer, links, float(ones.alpha[0]) * (1.0 if run.raw else form.unit())
 
 
 def _tangent(node: Applied, z: Vector, tau: Vector, pulls: Vector) -> _Tangent:

@@ -13,8 +13,9 @@ from cvxpy.atoms.affine.promote import Promote
 from cvxpy.atoms.affine.unary_operators import NegExpression
 from cvxpy.atoms.affine.wraps import Wrap
 
-from svm_cvx.formulations.from_cvxpy.script import EQUALITY, excess_of, flat
+from svm_cvx.formulations.from_cvxpy.script import EQUALITY, flat
 from svm_cvx.formulations.statement import Constraint, Latex, Statement, grouped, number
+from svm_cvx.standard.constraints import excess_of
 
 _MOST = 12  # terms of a sum, or constraints, that are shown; a loop can make thousands
 _GREEK = {"alpha", "beta", "gamma", "delta", "epsilon", "eta", "theta", "lambda", "mu", "nu", "xi", "rho", "tau"}
