@@ -1,10 +1,10 @@
 """Support vector machines in which every answer comes with its proof."""
 
+from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 from svm_cvx import old_pickles, theory
 from svm_cvx.analysis.agreement import cross_check
-from svm_cvx.analysis.auditing import audit
 from svm_cvx.analysis.comparison import compare
 from svm_cvx.analysis.leave_one_out import leave_one_out
 from svm_cvx.analysis.path import solve_path
@@ -33,6 +33,7 @@ from svm_cvx.solving.outcome import Status
 from svm_cvx.standard.points import Point
 
 if TYPE_CHECKING:
+    from svm_cvx.estimator.auditing import audit
     from svm_cvx.formulations.from_cvxpy.formulation import from_cvxpy
 
 __all__ = [
@@ -71,14 +72,14 @@ __all__ = [
     "theory",
 ]
 
+# These cannot be defined without loading scikit-learn or CVXPY.
+_ON_DEMAND = {"audit": "svm_cvx.estimator.auditing", "from_cvxpy": "svm_cvx.formulations.from_cvxpy.formulation"}
+
 
 def __getattr__(name: str) -> Any:
-    """`from_cvxpy` is the one name that cannot be defined without loading CVXPY."""
-    if name != "from_cvxpy":
+    if name not in _ON_DEMAND:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    from svm_cvx.formulations.from_cvxpy.formulation import from_cvxpy
-
-    return from_cvxpy
+    return getattr(import_module(_ON_DEMAND[name]), name)
 
 
 def __dir__() -> list[str]:

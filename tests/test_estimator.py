@@ -17,7 +17,7 @@ from sklearn.preprocessing import StandardScaler
 from sklearn.utils.estimator_checks import parametrize_with_checks
 
 import svm_cvx as sc
-from svm_cvx.analysis.auditing import judge
+from svm_cvx.analysis.judging import judge
 from svm_cvx.estimator import SVC, SVCCV, SVR, SVRCV
 from svm_cvx.io import save_model
 from svm_cvx.solution import predictor_of

@@ -13,7 +13,8 @@ import svm_cvx as sc
 from svm_cvx.backends import registry
 from svm_cvx.backends.protocol import NO_KERNELS, Backend, Final, Intermediate
 from svm_cvx.data.duplicates import EqualRows
-from svm_cvx.formulations.soft_margin import primal_of
+from svm_cvx.formulations.recipes import formulation_of
+from svm_cvx.prediction.model import Training
 from svm_cvx.standard.merging import Merged
 from svm_cvx.standard.points import Iterate
 from tests.helpers import blobs, close
@@ -41,7 +42,9 @@ def problem(loss, m, kernel="linear", fit_intercept=True, kind=np.asarray):
     deficits = targets - cp.multiply(labels, features @ w + b)
     cost, constraints = (0, [deficits <= 0]) if loss == "hard" else (C * cp.sum(cp.pos(deficits) ** p), [])
     optimum = cp.Problem(cp.Minimize(cp.sum_squares(w) / 2 + cost), constraints).solve(cp.CLARABEL)
-    return with_targets(primal_of(kind(rows), labels, kernel, C, p, fit_intercept), targets), optimum
+    return with_targets(
+        formulation_of(Training(C, p, fit_intercept, True), kind(rows), labels, kernel), targets
+    ), optimum
 
 
 @pytest.mark.parametrize("fit_intercept", [True, False])

@@ -54,6 +54,8 @@ class Run:
         self.steps: list[Step] = []
         self.calls: list[Call] = []
         self.iterations: dict[str, int] = {}  # by method
+        self.iterations_left = math.inf  # for our own methods, all together
+        self.needs_support = True  # if so, a method goes on to round-off, where the zeros of α are the optimum's
         self.reserved = 0.0  # seconds to leave for the last check
         self.stop: threading.Event | None = None  # by which another thread can end it
         self._lap = time.perf_counter()
@@ -71,7 +73,7 @@ class Run:
 
     @property
     def expired(self) -> bool:
-        return self.seconds_left <= 0 or bool(self.stop and self.stop.is_set())
+        return self.seconds_left <= 0 or self.iterations_left <= 0 or bool(self.stop and self.stop.is_set())
 
     @property
     def has_stopped_as_asked(self) -> bool:
@@ -93,8 +95,13 @@ class Run:
         run.accuracy = accuracy
         return run
 
-    def count(self, method: str, iterations: int = 1) -> None:
+    def count(self, method: str, iterations: int = 1, is_native: bool = True) -> None:
         self.iterations[method] = self.iterations.get(method, 0) + iterations
+        self.iterations_left -= iterations * is_native
+
+    def allowed(self, iterations: int) -> int:
+        """So many, or as many as are left."""
+        return int(min(iterations, max(self.iterations_left, 0)))
 
     def measured(self, gap: float) -> None:
         """Record the gap after the last step."""

@@ -6,11 +6,13 @@ import sys
 import warnings
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
+from importlib import import_module
 from pathlib import Path
 from typing import TextIO
 
 from svm_cvx.base.errors import NotSeparableError, SVMError
 from svm_cvx.cli.arguments import parser
+from svm_cvx.cli.libsvm_flags import advice_on
 
 CERTIFIED, NOT_CERTIFIED, BAD_INPUT, INTERRUPTED = 0, 1, 2, 130
 
@@ -33,11 +35,13 @@ def _console() -> Iterator[None]:
 
 
 def _run(argv: Sequence[str] | None) -> int:
-    arguments = parser().parse_args(argv)
+    words = list(sys.argv[1:] if argv is None else argv)
+    if advice := advice_on(words):
+        print(f"svm-cvx: {advice}", file=sys.stderr)
+        return BAD_INPUT
+    arguments = parser().parse_args(words)
     try:
-        from svm_cvx.cli.commands import COMMANDS  # slow to load, so after --help
-
-        outcome = COMMANDS[arguments.command](arguments)
+        outcome = import_module(f"{__name__}.{arguments.command}").run(arguments)  # slow to load, so after --help
         model_is_output = str(getattr(arguments, "output", None)) in ("/dev/stdout", "/dev/fd/1")
         text = json.dumps(outcome.record) if arguments.json else outcome.text
         _print(text, sys.stderr if model_is_output else sys.stdout)

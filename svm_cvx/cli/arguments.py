@@ -41,9 +41,13 @@ def parser() -> ArgumentParser:
 
     command("demo", "solve a bundled data set with several back ends, and cross-check them", "")
 
-    train = command("train", "solve and certify a two-class problem", "data.csv --label diagnosis --drop id -o m.npz")
+    train = command("train", "fit and certify a model", "data.csv --label diagnosis --drop id --tune -o m.npz")
     _add_data(train)
     _add_problem(train)
+    add = train.add_argument_group("by cross-validation").add_argument
+    add("--cv", type=int, metavar="K", help="also print the score on held-out rows, in K folds")
+    add("--tune", action="store_true", help="choose C (for nu-svc, nu) and gamma, unless given; in 5 folds, or --cv")
+    add("--probability", action="store_true", help="calibrate a classifier's scores, for predict --csv")
     train.add_argument(
         "--backend", default="auto", help="auto (the default), newton, smo, bcd, osqp, ecos, clarabel, …"
     )
@@ -56,10 +60,13 @@ def parser() -> ArgumentParser:
     )
     train.add_argument("--libsvm", action="store_true", help="save it in LIBSVM's format")
 
-    predict = command("predict", "print one label for each row", "m.npz new.csv")
+    predict = command("predict", "print one label for each row", "m.npz new.csv --csv --keep id")
     predict.add_argument("model", type=Path, metavar="MODEL", help=_MODEL)
     _add_data(predict)
-    predict.add_argument("--csv", action="store_true", help="print labels and scores as CSV for a spreadsheet")
+    predict.add_argument("--csv", action="store_true", help="print labels, scores and any probabilities as CSV")
+    predict.add_argument(
+        "--keep", metavar="COLUMN", action="append", default=[], help="copy a column into the CSV; may be repeated"
+    )
 
     check = command("check", "judge a model against its training data", "heart.model heart_scale -C 1")
     check.add_argument("model", type=Path, metavar="MODEL", help=_MODEL)
@@ -81,7 +88,7 @@ def _add_data(command: ArgumentParser) -> None:
     add(
         "--label",
         metavar="COLUMN",
-        help="the label's column, by name or by number from 1 (default: the last)",
+        help="the label's column, by name or by number from 1 (default: the last; for one-class, none)",
     )
     add("--drop", metavar="COLUMN", action="append", default=[], help="a column to leave out; may be repeated")
     add("--labels", type=Path, metavar="FILE", help="for an .npy file, an .npy file of its labels")
@@ -99,20 +106,30 @@ def _add_data(command: ArgumentParser) -> None:
 
 def _add_problem(command: ArgumentParser) -> None:
     add = command.add_argument_group("the problem").add_argument
-    add("-C", type=float, help="the cost of slack (default: 1)")
-    add("-p", type=float, help="the exponent of slack, 1 or more (default: 1)")
+    add("--type", choices=("svc", "nu-svc", "svr", "nu-svr", "one-class"), default="svc", help="(default: svc)")
+    add("-C", type=float, default=1.0, help="the cost of slack (default: 1)")
+    add("-p", type=float, default=1.0, help="the exponent of slack, 1 or more (default: 1)")
     add("--hard", action="store_true", help="allow no slack")
+    add("--nu", type=float, default=0.5, help="the largest share of rows with slack (default: 0.5)")
+    add("--epsilon", type=float, default=0.1, help="half the width of svr's tube, in the label's units (default: 0.1)")
+    add("--l1", type=float, default=0.0, help="the factor of ‖w‖₁, which makes a linear w sparse (default: 0)")
+    add("--l2", type=float, default=1.0, help="the factor of ½‖w‖² (default: 1)")
+    add(
+        "--class-weight",
+        metavar="LABEL=WEIGHT",
+        action="append",
+        default=[],
+        help="multiply a class's cost of slack; may be repeated. Or 'balanced'",
+    )
     add("--kernel", choices=("linear", "rbf", "poly"), default="linear", help="(default: linear)")
     add("--gamma", default="scale", help="a number, 'auto' or 'scale' (the default), as in scikit-learn")
     add("--degree", type=int, default=3, help="of poly (default: 3)")
     add("--coef0", type=float, default=0.0, help="of poly (default: 0)")
     add("--no-intercept", action="store_true", help="hold the offset at 0")
-    add(
-        "--standardise",
-        "--standardize",
-        action="store_true",
-        help="scale features to variance 1; the model remembers",
-    )
+    add = command.add_argument_group("preparing the rows, which the model remembers").add_argument
+    add("--one-hot", action="store_true", help="give each category of a text column a feature of 0 or 1")
+    add("--impute", choices=("median",), help="fill gaps with the column's median, or its commonest category")
+    add("--standardise", "--standardize", action="store_true", help="scale the columns of numbers to variance 1")
     _add_tol(command)
     command.add_argument("--time-limit", type=float, metavar="SECONDS", help="for each solve")
 

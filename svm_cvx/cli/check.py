@@ -2,68 +2,83 @@
 
 import math
 from argparse import Namespace
-from collections.abc import Iterator
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
-from svm_cvx.analysis.auditing import judge
+from svm_cvx.analysis.judging import judge_model, parts_of
 from svm_cvx.base.arrays import Matrix, Vector
 from svm_cvx.base.errors import InputError, UnsupportedError
-from svm_cvx.cli.inputs import any_model, read_data
+from svm_cvx.cli.inputs import any_model, read_for_model
 from svm_cvx.cli.outcome import Outcome, without_infinities
-from svm_cvx.formulations.soft_margin import primal_of
-from svm_cvx.prediction.model import MARGIN, Model, Training
-from svm_cvx.prediction.pairs import by_pair
-from svm_cvx.prediction.predictors import Classifier, Predictor
+from svm_cvx.data import validation
+from svm_cvx.formulations.recipes import BUILDERS
+from svm_cvx.io.files import warn_ignored
+from svm_cvx.prediction.model import Model, Training
+from svm_cvx.prediction.predictors import Classifier, Regressor
 
 _CLEAR_SLACK = 0.01  # ten times svm-train's default tolerance, which is all that a row below its bound may have
 _SAME_ALPHA = 1e-6  # relative; older versions of LIBSVM save α with fewer digits
 
 
-def check(arguments: Namespace) -> Outcome:
-    model = any_model(arguments.model)
-    training = model.training or Training(math.nan, 1.0, True, True)
-    if not isinstance(model.predictor, Classifier) or training.builder != MARGIN or training.parameters:
+def run(arguments: Namespace) -> Outcome:
+    model, *others = any_model(arguments.model).members
+    if others:
         raise UnsupportedError(
-            "check judges classifiers with a hard or a soft margin and the penalty ½‖w‖², and this model is another. "
-            "Use check_kkt in Python."
+            "The model is the mean of several, each trained on a fold that it does not name. Their reports are saved "
+            "with it. To check one on all rows, calibrate with ensemble=False."
         )
-    C = training.C if arguments.C is None else arguments.C
-    if math.isnan(C):
-        raise InputError(f"{arguments.model} does not tell its C. Give it with -C.")
-    if not training.is_plain:
-        raise UnsupportedError("The model was trained with weights or constraints. Use check_kkt in Python.")
-    X, y, _ = read_data(arguments, model)
-    model, X = model.prepared(X)
-    if (strangers := ~np.isin(y, model.classes)).any():
-        raise InputError(f"The data have the label {y[strangers][0]}, and the model {model.classes.tolist()}.")
+    training, data = _training(model, arguments), read_for_model(arguments, model, needs_labels=True)
+    model, X = model.prepared(data.X)
+    y = _targets(model, data.y, X.shape[0])
     bounds = _class_bounds(model, X, y)
     notes = [] if bounds is None else [_note_on(bounds, arguments.C)]
-    reports, texts = [], []
-    for classifier, rows, labels in _by_pair(model, X, y):
-        weights = None if bounds is None or arguments.C is not None else [bounds[label] / C for label in labels]
-        form = primal_of(rows, labels, classifier.kernel, C, training.p, training.fit_intercept, weights)
-        reports.append(judge(form, classifier, arguments.tol))
-        texts.append(f"{' against '.join(map(str, classifier.classes))}, {form.name}\n{reports[-1]}")
-    ok = all(report.ok for report in reports)
+    if bounds is not None and arguments.C is None:
+        training = replace(training, class_weights=tuple(bound / training.C for bound in bounds.values()))
+    weights = validation.row_weights(None, len(y))
+    names, reports = zip(*judge_model(replace(model, training=training), X, y, weights, arguments.tol), strict=True)
     record = {
-        "status": "optimal" if ok else "not_certified",
+        "status": "optimal" if all(reports) else "not_certified",
         "objective": sum(report.primal_objective for report in reports),
         "gap": max(report.gap for report in reports),
         "backend": "given",
         "rows": X.shape[0],
         "features": X.shape[1],
-        "C": C,
+        "C": training.C,
         "notes": notes,
     }
-    return Outcome("\n\n".join(notes + texts), without_infinities(record), ok)
+    texts = [f"{name}\n{report}" for name, report in zip(names, reports, strict=True)]
+    return Outcome("\n\n".join(notes + texts), without_infinities(record), all(reports))
 
 
-def _by_pair(model: Model, X: Matrix, y: Vector) -> Iterator[tuple[Predictor, Matrix, Vector]]:
-    for classifier in by_pair(model.predictor):
-        rows = slice(None) if len(model.classes) == 2 else np.isin(y, classifier.classes)
-        yield classifier, X[rows], np.ravel(y[rows])
+def _training(model: Model, arguments: Namespace) -> Training:
+    if model.training is None and not isinstance(model.predictor, Classifier):
+        raise UnsupportedError("LIBSVM's file does not tell this model's ε or ν. Use check_kkt in Python.")
+    training = model.training or Training(math.nan, 1.0, True, True)
+    if not training.is_plain:
+        raise UnsupportedError("The model was trained with row weights or constraints. Use check_kkt in Python.")
+    if training.builder not in BUILDERS:
+        raise UnsupportedError(f"check does not judge a model of {training.builder}. Use check_kkt in Python.")
+    if arguments.C is not None and training.C is None:
+        warn_ignored("-C", f"a model of {training.builder} has none")
+    elif arguments.C is not None:
+        return replace(training, C=arguments.C)
+    elif training.C is not None and math.isnan(training.C):
+        raise InputError(f"{arguments.model} does not tell its C. Give it with -C.")
+    return training
+
+
+def _targets(model: Model, y: Any, rows: int) -> Vector:
+    if not isinstance(model.predictor, Classifier):
+        return validation.targets(y, rows) if isinstance(model.predictor, Regressor) else np.ones(rows)
+    if (y := validation.label_array(y)).shape != (rows,):
+        raise InputError(f"The data have {rows} rows, but labels of shape {y.shape}. Give one label for each row.")
+    if (strangers := ~np.isin(y, model.classes)).any():
+        raise InputError(f"The data have the label {y[strangers][0]}, and the model {model.classes.tolist()}.")
+    if (is_absent := ~np.isin(model.classes, y)).any():
+        raise InputError(f"The data have no row of class {model.classes[is_absent][0]}. Give the training data.")
+    return y
 
 
 def _class_bounds(model: Model, X: Matrix, y: Vector) -> dict[Any, float] | None:
@@ -74,9 +89,9 @@ def _class_bounds(model: Model, X: Matrix, y: Vector) -> dict[Any, float] | None
     if model.largest_alphas is None:
         return None
     C, with_slack = max(model.largest_alphas), set()
-    for classifier, rows, labels in _by_pair(model, X, y):
-        margins = np.where(labels == classifier.classes[1], 1, -1) * classifier.decision_function(rows)
-        with_slack.update(labels[margins < 1 - _CLEAR_SLACK].tolist())
+    for part in parts_of(model, y):
+        margins = part.y * part.predictor.decision_function(X[part.rows])
+        with_slack.update(y[part.rows][margins < 1 - _CLEAR_SLACK].tolist())
     largest = dict(zip(model.classes.tolist(), model.largest_alphas, strict=True))
     lower = {label: alpha for label, alpha in largest.items() if label in with_slack and alpha < C * (1 - _SAME_ALPHA)}
     return dict.fromkeys(largest, C) | lower if lower else None

@@ -6,7 +6,7 @@ import svm_cvx as sc
 from svm_cvx.cli.outcome import Outcome, record_of
 
 
-def demo(arguments: Namespace) -> Outcome:
+def run(arguments: Namespace) -> Outcome:
     from sklearn.datasets import load_breast_cancer  # slow to load, for the other commands
     from sklearn.preprocessing import scale
 

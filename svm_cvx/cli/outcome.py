@@ -1,6 +1,9 @@
 """What a command gives back: text, and a record for JSON."""
 
 import math
+import sys
+from argparse import Namespace
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -12,6 +15,15 @@ class Outcome:
     text: str
     record: dict[str, Any]
     ok: bool = True
+
+
+def solve_options(arguments: Namespace) -> dict[str, Any]:
+    return {"tol": arguments.tol, "time_limit": arguments.time_limit, "progress": sys.stderr.isatty()}
+
+
+def shortfall_of(reports: Sequence[sc.KKTReport]) -> str:
+    worst = max(reports, key=lambda report: (not report.ok, report.gap))
+    return f"its relative gap is {worst.gap:.2g}, and tol is {worst.tol:g}"
 
 
 def shape_of(form: Any) -> dict[str, int]:
@@ -27,9 +39,9 @@ def record_of(solution: sc.Solution) -> dict[str, Any]:
         "finished_by": solution.finished_by,
         "backend_gap": solution.backend_gap,
         **shape_of(solution.formulation),
-        "classes": solution.classes.tolist(),
+        "classes": None if solution.classes is None else solution.classes.tolist(),
         "support_vectors": len(solution.support),
-        "margin": solution.margin,
+        "margin": None if solution.classes is None else solution.margin,
         "b": solution.b,
     }
     return without_infinities(record)

@@ -1,7 +1,11 @@
-"""scikit-learn estimators whose fits are certified."""
+"""The estimators of `sklearn.svm`, with certified fits: `from svm_cvx import estimator as svm`."""
 
-from svm_cvx.estimator.svc import SVC
-from svm_cvx.estimator.svr import SVR
+from sklearn.svm import l1_min_c
+
+from svm_cvx.estimator.linear import LinearSVC, LinearSVR
+from svm_cvx.estimator.one_class import OneClassSVM
+from svm_cvx.estimator.svc import SVC, NuSVC
+from svm_cvx.estimator.svr import SVR, NuSVR
 from svm_cvx.estimator.tuned import SVCCV, SVRCV
 
-__all__ = ["SVC", "SVCCV", "SVR", "SVRCV"]
+__all__ = ["SVC", "SVCCV", "SVR", "SVRCV", "LinearSVC", "LinearSVR", "NuSVC", "NuSVR", "OneClassSVM", "l1_min_c"]

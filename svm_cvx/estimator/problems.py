@@ -10,6 +10,8 @@ from scipy import sparse
 
 from svm_cvx.base.arrays import Indices, Matrix, Vector, ranges
 from svm_cvx.kkt.report import KKTReport
+from svm_cvx.solution import credit
+from svm_cvx.solving.outcome import Status
 
 
 @dataclass(frozen=True, eq=False)
@@ -46,6 +48,18 @@ class Problems:
         return type(self)(self.sizes[chosen], self.rows[entries], self.y[entries], self.weights[entries])
 
 
+@dataclass(frozen=True)
+class Credit:
+    """How a problem's solve ended, and who did the work."""
+
+    status: Status
+    backend: str
+    finished_by: str | None = None
+
+    def __str__(self) -> str:
+        return credit(self.backend, self.finished_by)
+
+
 @dataclass(frozen=True, eq=False)
 class Fits:
     """The answers for one C. A problem has a report once it is solved."""
@@ -55,23 +69,30 @@ class Fits:
     offsets: Vector
     reports: Vector
     w: Vector  # of arrays, without a kernel
+    iterations: Indices
+    credits: Vector
 
     @classmethod
     def empty(cls, problems: Problems) -> Self:
         count = len(problems)
-        return cls(problems, np.zeros(len(problems.rows)), np.zeros(count), np.full(count, None), np.full(count, None))
+        reports, w, credits = np.full((3, count), None)
+        return cls(problems, np.zeros(len(problems.rows)), np.zeros(count), reports, w, np.zeros(count, int), credits)
 
     @classmethod
     def joined(cls, parts: Sequence[Self]) -> Self:
-        fields = zip(*((part.coefficients, part.offsets, part.reports, part.w) for part in parts), strict=True)
+        fields = zip(*((part.coefficients, *part.of_problems) for part in parts), strict=True)
         return cls(Problems.joined([part.problems for part in parts]), *map(np.concatenate, fields))
+
+    @property
+    def of_problems(self) -> tuple[Vector, ...]:
+        return self.offsets, self.reports, self.w, self.iterations, self.credits
 
     def put(self, chosen: Indices, coefficients: Vector, offsets: Any, reports: Sequence[KKTReport | None]) -> None:
         self.coefficients[self.problems.entries(chosen)] = coefficients
         self.offsets[chosen], self.reports[chosen] = offsets, np.fromiter(reports, object, len(reports))
 
     def take(self, chosen: Indices) -> Self:
-        of_problems = self.offsets[chosen], self.reports[chosen], self.w[chosen]
+        of_problems = (values[chosen] for values in self.of_problems)
         return type(self)(self.problems.take(chosen), self.coefficients[self.problems.entries(chosen)], *of_problems)
 
     def by_row(self, rows: Indices) -> Matrix:

@@ -1,125 +1,154 @@
-"""The classifier."""
+"""The classifiers with a kernel. Several classes go one against one."""
 
 import math
 import warnings
-from collections.abc import Callable, Mapping
-from typing import Any
+from dataclasses import replace
+from typing import Any, Self
 
 import numpy as np
 from sklearn.base import ClassifierMixin
-from sklearn.utils.class_weight import compute_class_weight
-from sklearn.utils.multiclass import check_classification_targets
 
-from svm_cvx.backends.registry import Choice
-from svm_cvx.base.arrays import Indices, Matrix, Vector, ranges
+from svm_cvx.base.arrays import Matrix, Vector
 from svm_cvx.base.errors import InputError, UnsupportedError
-from svm_cvx.estimator.base import Estimator, Posed
-from svm_cvx.estimator.problems import Problems
+from svm_cvx.base.roundoff import roundoff
+from svm_cvx.data import validation
+from svm_cvx.estimator.inputs import option
+from svm_cvx.estimator.kernelised import KernelEstimator, WithSlacks
+from svm_cvx.estimator.posing import Posed, by_classes, require_labels
+from svm_cvx.estimator.problems import Fits, Problems
+from svm_cvx.estimator.settings import PUBLIC, OfPairs, parameters
 from svm_cvx.formulations.base import Formulation
-from svm_cvx.formulations.soft_margin import primal_of
+from svm_cvx.formulations.nu_svc import widened
+from svm_cvx.formulations.recipes import made_feasible
 from svm_cvx.kernels.named import Kernel
-from svm_cvx.prediction.model import Training
-from svm_cvx.prediction.pairs import pairs
+from svm_cvx.prediction.model import MARGIN, Model, Training
 from svm_cvx.prediction.predictors import Classifier
+from svm_cvx.solution import Solution
+
+_WIDEST = 10  # times the margin of a ν-SVC: by then the heavier class has all, and more would only cost digits
 
 
-class SVC(ClassifierMixin, Estimator):
-    """Like scikit-learn's `SVC`, solved to a certified relative duality gap of `tol`.
-
-    `C=inf` is the hard margin, and `p` the exponent of the slacks. `constraints` is a function as for
-    `Formulation.subject_to`. Several classes go one against one, and `reports_` has a KKT report for each pair.
-    """
-
-    __module__ = "svm_cvx.estimator"  # pickles name the public path, which stays when files move
+@parameters
+class _ByPairs(ClassifierMixin, OfPairs, KernelEstimator):
     _predictor_type = Classifier
 
-    def __init__(
-        self,
-        *,
-        C: float = 1.0,
-        p: float = 1.0,
-        kernel: Any = "rbf",
-        gamma: float | str = "scale",
-        degree: int = 3,
-        coef0: float = 0.0,
-        class_weight: Mapping[Any, float] | str | None = None,
-        fit_intercept: bool = True,
-        constraints: Callable[[Mapping[str, Any]], Any] | None = None,
-        tol: float = 1e-8,
-        backend: Choice = "auto",
-        time_limit: float | None = None,
-        cache_size: float = 500,
-    ) -> None:
-        self.C = C
-        self.p = p
-        self.kernel = kernel
-        self.gamma = gamma
-        self.degree = degree
-        self.coef0 = coef0
-        self.class_weight = class_weight
-        self.fit_intercept = fit_intercept
-        self.constraints = constraints
-        self.tol = tol
-        self.backend = backend
-        self.time_limit = time_limit
-        self.cache_size = cache_size
-
     def decision_function(self, X: Any) -> Vector:
-        """f(x). For more than two classes, each one's votes, and less than half a vote for its scores."""
+        """f(x). For more than two classes, each one's votes, and less than half a vote for its scores.
+
+        With `decision_function_shape="ovo"`, each pair's f(x) instead, which is positive for its first class.
+        """
         X = self._validated(X)
+        if self.decision_function_shape == "ovo":
+            return self._orientation * self._model.predictor.decision_function(X)
         return self._model.decision_function(X)
 
+    def predict(self, X: Any) -> Vector:
+        """The class with the most votes."""
+        if self.break_ties and self.decision_function_shape == "ovo":
+            raise InputError("break_ties must be False with decision_function_shape='ovo', which sums no scores.")
+        return super().predict(X)
+
+    @property
+    def predict_proba(self) -> Any:
+        raise AttributeError(self._no_probabilities())
+
+    def _no_probabilities(self) -> str:
+        return (
+            "An SVM gives no probabilities: they take a second model, fitted by cross-validation, which no "
+            f"certificate covers. Use CalibratedClassifierCV({type(self).__name__}(), ensemble=False)."
+        )
+
     def _training_data(self, X: Any, y: Any) -> tuple[Matrix, Vector]:
+        if self.probability and self.probability != "deprecated":  # scikit-learn's default
+            raise InputError(f"probability=True is refused. {self._no_probabilities()}")
+        option(self.decision_function_shape, "decision_function_shape", ("ovr", "ovo"))
         X, y = super()._training_data(X, y)
-        if y.dtype.kind not in "biU":  # those are always labels
-            check_classification_targets(y)
+        require_labels(y)
         return X, y
 
     def _pose(self, y: Vector, weights: Vector) -> Posed:
-        """A class whose rows all have weight zero counts as absent."""
-        used, places = weights.nonzero()[0], np.zeros(len(y), np.intp)
-        classes, places[used] = np.unique(y[used], return_inverse=True)
-        if len(classes) == 1:
-            raise InputError(f"y has only one class, {classes[0]}. An SVM needs rows of two classes.")
-        if len(classes) > 2 and self.constraints is not None:
-            raise UnsupportedError("Constraints on w need two classes, since each pair has a w of its own.")
-        weights = weights * self._class_factors(classes, y[used], np.bincount(places, weights))[places]
-        self._warn_of_unused(weights)
-        return Posed(classes, places, _one_against_one(used, places, weights), bool((weights != 1).any()))
+        return by_classes(y, weights, self.class_weight)
 
-    def _class_factors(self, classes: Vector, y: Vector, totals: Vector) -> Vector:
-        if self.class_weight is None:
-            return np.ones(len(classes))
-        if self.class_weight == "balanced":
-            return totals.sum() / (len(classes) * totals)
-        if not ((factors := compute_class_weight(self.class_weight, classes=classes, y=y)) > 0).all():
-            raise InputError("A class_weight is not positive. To leave a class out, drop its rows.")
-        return factors
+    def _adopt(self, X: Matrix, kernel: Kernel, posed: Posed, fits: Fits) -> Self:
+        self.class_weight_ = np.array(posed.class_weights or np.ones(len(posed.classes)))
+        return super()._adopt(X, kernel, posed, fits)
+
+    def _as_set(self) -> Model:
+        return self._model if self.break_ties or self.break_ties is None else replace(self._model, breaks_ties=False)
+
+
+@parameters
+class SVC(_ByPairs, WithSlacks):
+    """scikit-learn's `SVC`, solved to a certified relative duality gap of `tol`.
+
+    `C=inf` is the hard margin. `p`, `l1` and `l2` are as in `soft_margin_primal`, and `constraints` is a function as
+    for `Formulation.subject_to`. Summed scores settle a tied vote, unless `break_ties=False`. `reports_` has a KKT
+    report for each pair of classes.
+    """
+
+    cache_size: float = 500
+
+    __module__, _keeps_sparse = PUBLIC, False
+
+    def _training(self) -> Training:
+        return self._training_by(MARGIN)
+
+    def _pose(self, y: Vector, weights: Vector) -> Posed:
+        posed = super()._pose(y, weights)
+        if len(posed.classes) > 2 and self.constraints is not None:
+            raise UnsupportedError("Constraints on w need two classes, since each pair has a w of its own.")
+        if math.inf == self.C:
+            self._warn_of_unused(posed.problems.weights)
+        return posed
 
     def _warn_of_unused(self, weights: Vector) -> None:
         """A hard margin has no use for p or for weights, except that a weight of zero drops its row."""
-        if math.inf != self.C:
-            return
-        given = {"p": self.p != 1, "sample_weight or class_weight": not np.isin(weights, (0, 1)).all()}
+        given = {"p": self.p != 1, "sample_weight or class_weight": (weights != 1).any()}
         for name in filter(given.get, given):
             message = f"With C=inf there are no slacks for {name} to act on. Give a finite C, or leave it out."
-            warnings.warn(message, stacklevel=4)
-
-    def _textbook(self, X: Any, problems: Problems, kernel: Kernel, C: float) -> Formulation:
-        return primal_of(X, problems.y, kernel, C, self.p, self.fit_intercept, problems.weights)
-
-    def _training(self, is_plain: bool) -> Training:
-        return Training(self.C, self.p, bool(self.fit_intercept), is_plain)
+            warnings.warn(message, stacklevel=5)
 
 
-def _one_against_one(used: Indices, places: Indices, weights: Vector) -> Problems:
-    """Each pair has its rows in their order."""
-    if places.max() == 1:
-        return Problems(np.array([len(used)]), used, 2 * places[used] - 1, weights[used])
-    counts, grouped = np.bincount(places[used]), used[places[used].argsort(kind="stable")]
-    firsts, seconds = pairs(len(counts))
-    both, sizes = np.array([firsts, seconds]).T.ravel(), counts[firsts] + counts[seconds]
-    rows = grouped[ranges((counts.cumsum() - counts)[both], counts[both])]
-    starts = (np.arange(len(sizes)) * len(places)).repeat(sizes)
-    rows = np.sort(rows + starts) - starts
-    return Problems(sizes, rows, np.where(places[rows] == seconds.repeat(sizes), 1, -1), weights[rows])
+@parameters
+class NuSVC(_ByPairs):
+    """scikit-learn's `NuSVC`, solved to a certified relative duality gap of `tol`.
+
+    `nu` is at least the share of rows inside the margin, and at most that of support vectors. Scores are ±1 on the
+    margins. `reports_` has a KKT report for each pair of classes, on the problem of `nu_svc`.
+    """
+
+    nu: float = 0.5
+    break_ties: bool | None = False
+
+    __module__ = PUBLIC
+
+    def _training(self) -> Training:
+        return Training(None, 1.0, True, True, "nu_svc", {"nu": self.nu})
+
+    def _pose(self, y: Vector, weights: Vector) -> Posed:
+        """A ν that only the class weights make infeasible is lowered. So is the default, for one small class's sake."""
+        posed, nu = super()._pose(y, weights), validation.share(self.nu, "nu")
+        totals, slack = np.bincount(posed.places, weights), 1 + roundoff(len(y))
+        weighted = totals * (posed.class_weights or 1)
+        if nu <= slack * (largest := largest_nu(weighted)):
+            return posed
+        small, large = posed.classes[[weighted.argmin(), weighted.argmax()]]
+        cause = f"class {small} weighs so much less than {large} that it can be {largest:.6g} at most"
+        if nu > slack * largest_nu(totals) and (len(totals) == 2 or nu != NuSVC.nu):
+            raise InputError(f"The specified nu is infeasible: {cause}. Lower it, or use class_weight='balanced'.")
+        warnings.warn(f"nu is lowered for the pairs that are too uneven for {nu:g}: {cause}.", stacklevel=4)
+        return posed
+
+    def _formulation(self, training: Training, X: Any, problems: Problems, kernel: Kernel, C: float) -> Formulation:
+        return super()._formulation(made_feasible(training, problems.y, problems.weights), X, problems, kernel, C)
+
+    def _chosen(self, solution: Solution) -> Solution:
+        """The margin grows as ν has fallen, so that class weights go on acting, as they do in `SVC`."""
+        if self.class_weight is None or (nu := solution.formulation.parameters["nu"]) == self.nu:
+            return super()._chosen(solution)
+        return widened(solution, min(self.nu / nu, _WIDEST))
+
+
+def largest_nu(totals: Vector) -> float:
+    """For classes of these weights: twice the smaller share, in the most uneven pair."""
+    return float(2 * totals.min() / (totals.min() + totals.max()))

@@ -1,76 +1,77 @@
-"""The regressor."""
+"""The regressors with a kernel."""
 
-from collections.abc import Callable, Mapping
+import math
 from typing import Any
 
 import numpy as np
 from sklearn.base import RegressorMixin
 
-from svm_cvx.backends.registry import Choice
 from svm_cvx.base.arrays import Matrix, Vector
+from svm_cvx.base.errors import InputError
 from svm_cvx.data import validation
-from svm_cvx.estimator.base import Estimator, Posed
-from svm_cvx.estimator.problems import Problems
-from svm_cvx.formulations.base import Formulation
-from svm_cvx.formulations.svr import svr
-from svm_cvx.kernels.named import Kernel
+from svm_cvx.estimator.base import Estimator
+from svm_cvx.estimator.kernelised import KernelEstimator, WithSlacks
+from svm_cvx.estimator.posing import Posed, one_problem
+from svm_cvx.estimator.problems import Fits
+from svm_cvx.estimator.settings import PUBLIC, parameters
+from svm_cvx.estimator.training import Trainer
 from svm_cvx.prediction.model import Training
 from svm_cvx.prediction.predictors import Regressor
 
+_RISING = 16.0 ** np.arange(9)  # the values of C that stand in for inf, in units of the targets' range
 
-class SVR(RegressorMixin, Estimator):
-    """Like scikit-learn's `SVR`, solved to a certified relative duality gap of `tol`.
 
-    `epsilon` is in the units of y, and `p` is the exponent of the slacks. `constraints` is a function as for
-    `Formulation.subject_to`. `reports_` holds the KKT report.
-    """
-
-    __module__ = "svm_cvx.estimator"
+class Regressing(RegressorMixin, Estimator):
     _predictor_type = Regressor
-
-    def __init__(
-        self,
-        *,
-        C: float = 1.0,
-        epsilon: float = 0.1,
-        p: float = 1.0,
-        kernel: Any = "rbf",
-        gamma: float | str = "scale",
-        degree: int = 3,
-        coef0: float = 0.0,
-        fit_intercept: bool = True,
-        constraints: Callable[[Mapping[str, Any]], Any] | None = None,
-        tol: float = 1e-8,
-        backend: Choice = "auto",
-        time_limit: float | None = None,
-        cache_size: float = 500,
-    ) -> None:
-        self.C = C
-        self.epsilon = epsilon
-        self.p = p
-        self.kernel = kernel
-        self.gamma = gamma
-        self.degree = degree
-        self.coef0 = coef0
-        self.fit_intercept = fit_intercept
-        self.constraints = constraints
-        self.tol = tol
-        self.backend = backend
-        self.time_limit = time_limit
-        self.cache_size = cache_size
 
     def _training_data(self, X: Any, y: Any) -> tuple[Matrix, Vector]:
         X, y = super()._training_data(X, y)
         return X, validation.targets(y, len(y))
 
     def _pose(self, y: Vector, weights: Vector) -> Posed:
-        rows = np.flatnonzero(weights)
-        problem = Problems(np.array([len(rows)]), rows, y[rows], weights[rows])
-        return Posed(None, np.zeros(len(y), np.intp), problem, bool((weights != 1).any()))
+        return one_problem(y, weights)
 
-    def _textbook(self, X: Any, problems: Problems, kernel: Kernel, C: float) -> Formulation:
-        settings: dict[str, Any] = {"epsilon": self.epsilon, "p": self.p, "fit_intercept": self.fit_intercept}
-        return svr(X, problems.y, C=C, sample_weight=problems.weights, kernel=kernel, **settings)
 
-    def _training(self, is_plain: bool) -> Training:
-        return Training(self.C, self.p, bool(self.fit_intercept), is_plain, "svr", {"epsilon": self.epsilon})
+@parameters
+class SVR(Regressing, WithSlacks):
+    """scikit-learn's `SVR`, solved to a certified relative duality gap of `tol`.
+
+    `epsilon` is in the units of y, and `C=inf` keeps every row within it. `p`, `l1` and `l2` are as in `svr`, and
+    `constraints` is a function as for `Formulation.subject_to`. `reports_` holds the KKT report.
+    """
+
+    epsilon: float = 0.1
+
+    __module__ = PUBLIC
+
+    def _training(self) -> Training:
+        return self._training_by("svr", epsilon=self.epsilon)
+
+    def _solved(self, trainer: Trainer, posed: Posed) -> Fits:
+        """The hinge is an exact penalty: once no α is at its bound, a larger C has the same optimum."""
+        if math.inf != self.C or self.p != 1:
+            return super()._solved(trainer, posed)
+        for C in _RISING * (np.ptp(posed.problems.y) or 1.0):
+            [fits] = trainer.fit(posed.problems, [C])
+            if (np.abs(fits.coefficients) < C * posed.problems.weights / 2).all():
+                return fits
+        raise InputError(
+            f"With C=inf every row must lie within epsilon of f, and at C = {C:.3g} no such f is in sight. "
+            "Give a finite C, or raise epsilon."
+        )
+
+
+@parameters
+class NuSVR(Regressing, KernelEstimator):
+    """scikit-learn's `NuSVR`, solved to a certified relative duality gap of `tol`.
+
+    `nu` is at least the share of rows outside the tube, whose width is found. `reports_` holds the KKT report.
+    """
+
+    nu: float = 0.5
+    C: float = 1.0
+
+    __module__ = PUBLIC
+
+    def _training(self) -> Training:
+        return Training(self.C, 1.0, True, True, "nu_svr", {"nu": self.nu})

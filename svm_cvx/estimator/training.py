@@ -18,24 +18,30 @@ from svm_cvx.backends.dual.pacing import SMO_NAME
 from svm_cvx.backends.registry import Choice, chosen
 from svm_cvx.base.arrays import Indices, Matrix, entries
 from svm_cvx.base.limits import memory_limit
-from svm_cvx.base.run import Run
+from svm_cvx.base.run import DEFAULT_CACHE_MB, Run
 from svm_cvx.base.threads import side_by_side
 from svm_cvx.data.duplicates import EqualRows
 from svm_cvx.data.terms import by_row
 from svm_cvx.estimator.batches import Batch, batches
-from svm_cvx.estimator.problems import Fits, Problems
+from svm_cvx.estimator.problems import Credit, Fits, Problems
 from svm_cvx.formulations.base import Formulation, solved
+from svm_cvx.formulations.recipes import score_factor
 from svm_cvx.formulations.warm_start import starting_point
 from svm_cvx.kernels import named
 from svm_cvx.kernels.cache import KernelCache
-from svm_cvx.solution import deliver
+from svm_cvx.solution import Solution, deliver, outcome_of
 from svm_cvx.solving.options import new_run
+from svm_cvx.solving.outcome import Status
 from svm_cvx.solving.together import solve_together
 from svm_cvx.standard.points import Point
 from svm_cvx.standard.sample import Sample
 from svm_cvx.standard.stack import Stack
 
 Builder = Callable[[Any, Problems, named.Kernel, float], Formulation]  # from their rows, the kernel and C
+
+_BY_STACK = Credit(Status.OPTIMAL, SMO_NAME)  # a stack's report counts only if it certifies
+_WORTH_A_CORE = 200_000  # entries of a linear problem: a smaller one is mostly Python, which one thread runs at a time
+_BYTES_AN_ENTRY = 64  # in the copies that its solve may make
 
 
 @dataclass(eq=False)
@@ -44,41 +50,56 @@ class Trainer:
     places: Indices  # of each row's class among all; 0 in regression
     kernel: named.Kernel
     build: Builder
+    choose: Callable[[Solution], Solution]  # among the optima of a problem that is solved alone
     backend: Choice
     tol: float
     time_limit: float | None  # for each problem and C
-    cache_size: float
+    max_iter: float  # likewise
+    cache_size: float = DEFAULT_CACHE_MB
     done: Callable[[int], object] = int  # is told how many more problems are solved
     gap_only: bool = False  # whether the reports' objectives go unread
-    _stop: threading.Event = field(default_factory=threading.Event)
+    needs_support: bool = True  # whether the zeros of α matter
+    _stop: threading.Event = field(default_factory=threading.Event, init=False)
 
     def fit(self, problems: Problems, Cs: Sequence[float]) -> list[Fits]:
         """For each of the rising `Cs`. Each starts from the last."""
-        results, backend = [Fits.empty(problems) for _ in Cs], chosen(self.backend)
-        cache_bytes = self._run().cache_bytes
-        is_named = self.kernel != "linear" and named.is_psd_by_construction(self.kernel)
-        if not is_named or (backend and backend.identity != SMO_NAME):
-            self._fit_batch(Batch(np.arange(len(problems)), False), Cs, results)
-            return results
-        counts = np.bincount(self.places[self._equal_rows.leaders], minlength=self.places.max() + 1)
-        most_rows = most_cached_rows(cache_bytes, self._sample.X, len(problems) * len(Cs) > 1)
-        jobs = batches(problems, self.places, counts, most_rows)
+        results, (jobs, bytes_each) = [Fits.empty(problems) for _ in Cs], self._batches(problems, len(Cs))
         try:
-            side_by_side(lambda batch: self._fit_batch(batch, Cs, results), jobs, int(memory_limit() / cache_bytes))
+            side_by_side(lambda batch: self._fit_batch(batch, Cs, results), jobs, int(memory_limit() / bytes_each))
         except BaseException:  # Ctrl-C reaches this thread only
             self._stop.set()
             raise
         return results
 
+    def _batches(self, problems: Problems, steps: int) -> tuple[list[Batch], float]:
+        """And the memory that each may take."""
+        backend, cache_bytes, everything = chosen(self.backend), self._run().cache_bytes, np.arange(len(problems))
+        if self.kernel == "linear" and (backend is None or backend.is_native):
+            size = entries(self.X) * problems.sizes.mean() / self.X.shape[0]
+            shares = everything[:, None] if size > _WORTH_A_CORE else [everything]
+            return [Batch(share, False) for share in shares], 1 + _BYTES_AN_ENTRY * size
+        if not named.is_psd_by_construction(self.kernel) or (backend and backend.identity != SMO_NAME):
+            return [Batch(everything, False)], cache_bytes
+        counts = np.bincount(self.places[self._equal_rows.leaders], minlength=self.places.max() + 1)
+        most_rows = most_cached_rows(cache_bytes, self._sample.X, len(problems) * steps > 1)
+        return batches(problems, self.places, counts, most_rows), cache_bytes
+
     def _run(self, problems: int = 1, spent: float = 0.0) -> Run:
         run = new_run(self.tol, self.time_limit, solver_options={"cache_size": self.cache_size})
-        run.stop = self._stop
+        run.stop, run.iterations_left = self._stop, self.max_iter
+        run.needs_support = self.needs_support
         run.extend((problems - 1) * (self.time_limit or 0.0) - spent)
         return run
 
     @cached_property
     def _sample(self) -> Sample:
         return Sample.of(self.X, self.kernel).validated()
+
+    @cached_property
+    def _linear_sample(self) -> Sample:
+        """For all problems that have every row, so that it is copied and measured once."""
+        sample = Sample.of(self.X, "linear")
+        return replace(sample, extents=sample.rows.extents)
 
     @cached_property
     def _equal_rows(self) -> EqualRows:
@@ -108,8 +129,9 @@ class Trainer:
             if not suits_cache(form := formulation.standard_form) or self._stop.is_set():
                 break
             began = time.perf_counter()
-            answer, reports = solve_together(form, self._run(len(batch)), start, self.gap_only)
+            answer, reports, steps = solve_together(form, self._run(len(batch)), start, self.gap_only)
             fits.put(batch, by_row(answer.alpha * form.signs, form.sample.multiplicity), answer.b, reports)
+            fits.iterations[batch], fits.credits[batch] = steps, _BY_STACK
             spent.append((time.perf_counter() - began) / len(batch))
             self.done(sum(report is not None for report in reports))
             if k + 1 < len(Cs):  # an α at its bound grows with C. If none is, the optimum stays
@@ -123,6 +145,8 @@ class Trainer:
         X, only = self.X, np.array([k])
         if len((problem := results[0].problems.take(only)).rows) < X.shape[0]:
             X = X[problem.rows][:, problem.rows] if self.kernel == "precomputed" else X[problem.rows]
+        elif self.kernel == "linear" and len(results[0].problems) > 1:
+            X = self._linear_sample
         first = self.build(X, problem, self.kernel, Cs[0]).fixed()
         signs = 1.0 if first.classes is None else first.y
         last: Any = None
@@ -133,8 +157,12 @@ class Trainer:
             point, run = last, self._run()
             if step < len(spent):
                 point, run = Point(b=reached.offsets, alpha=signs * reached.coefficients), self._run(spent=spent[step])
+            run.iterations_left -= reached.iterations[0]
             start = starting_point(formulation.standard_form, point, formulation.standard_point)
             last = deliver(solved(formulation, self.backend, run, start), strict=False)
-            fits.put(only, signs * last.alpha, last.b, [last.report])
-            fits.w[k] = last.w
+            factor = score_factor(kept := self.choose(last))
+            fits.put(only, factor * signs * kept.alpha, factor * kept.b, [kept.report])
+            fits.w[k] = None if kept.w is None else factor * kept.w
+            fits.iterations[k] += sum(outcome_of(last).iterations.values())
+            fits.credits[k] = Credit(last.status, last.backend, last.finished_by)
             self.done(1)

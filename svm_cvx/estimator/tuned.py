@@ -1,22 +1,80 @@
 """The estimators that choose their own C and γ."""
 
-from collections.abc import Callable, Mapping
-from typing import Any
+from dataclasses import field
+from typing import Any, ClassVar, Self
 
 import numpy as np
-from sklearn.base import ClassifierMixin, RegressorMixin
-from sklearn.metrics import r2_score
+from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin
+from sklearn.metrics import check_scoring
+from sklearn.utils import get_tags
 from sklearn.utils.validation import check_is_fitted
 
-from svm_cvx.backends.registry import Choice
 from svm_cvx.base.arrays import Vector
-from svm_cvx.estimator.search import Data, Search
+from svm_cvx.base.errors import InputError
+from svm_cvx.estimator.folds import Grid
+from svm_cvx.estimator.kernelised import KernelEstimator
+from svm_cvx.estimator.settings import PUBLIC, OfBuilder, OfKernel, OfPairs, OfSolving, parameters
 from svm_cvx.estimator.svc import SVC
 from svm_cvx.estimator.svr import SVR
-from svm_cvx.prediction.pairs import votes
+
+_OF_SEARCH = ("Cs", "gammas", "cv", "scoring", "progress")
+# The fitted attributes that are those of the best estimator.
+_OF_BEST = (
+    *("classes_", "coef_", "dual_coef_", "feature_names_in_", "intercept_", "n_features_in_", "n_support_"),
+    *("reports_", "support_", "support_vectors_", "class_weight_", "fit_status_", "n_iter_", "shape_fit_"),
+)
 
 
-class SVCCV(ClassifierMixin, Search):
+@parameters
+class Search(OfBuilder, OfKernel, OfSolving, BaseEstimator):
+    Cs: Any = field(default=None, kw_only=False)
+    gammas: Any = field(default=None, kw_only=False)
+    cv: Any = field(default=5, kw_only=False)
+    scoring: Any = field(default=None, kw_only=False)
+    progress: bool = False
+    cache_size: float = 500  # the folds share it
+
+    _kind: ClassVar[type[KernelEstimator]]
+
+    def fit(self, X: Any, y: Any, sample_weight: Any = None, groups: Any = None) -> Self:
+        """Score every cell of the grid, and fit the best to all rows. Weights count in the fits and in the scores."""
+        grid = Grid(self._model(), X, y, sample_weight)
+        results = grid.results(*grid.axes(self.Cs, self.gammas), self.cv, groups, self.scoring, self.progress)
+        best = int(results["rank_test_score"].argmin())  # of equal scores the first wins, as in GridSearchCV
+        if np.isnan(score := float(results["mean_test_score"][best])):
+            raise InputError("Every cell's score is NaN: the scorer is not defined on some fold. Use larger folds.")
+        self.best_estimator_: Any = self._model().set_params(**results["params"][best]).fit(X, y, sample_weight)
+        self.cv_results_, self.n_splits_ = results, sum(name.startswith("split") for name in results)
+        self.best_index_, self.best_params_, self.best_score_ = best, results["params"][best], score
+        return self
+
+    def predict(self, X: Any) -> Vector:
+        """As the best estimator does."""
+        check_is_fitted(self)
+        return self.best_estimator_.predict(X)
+
+    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
+        """By `scoring`."""
+        check_is_fitted(self)
+        weights = {} if sample_weight is None else {"sample_weight": sample_weight}
+        return check_scoring(self.best_estimator_, self.scoring)(self.best_estimator_, X, y, **weights)
+
+    def __getattr__(self, name: str) -> Any:
+        if name in _OF_BEST and "best_estimator_" in vars(self):
+            return getattr(self.best_estimator_, name)
+        raise AttributeError(f"{type(self).__name__!r} object has no attribute {name!r}")
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.input_tags = get_tags(self._model()).input_tags
+        return tags
+
+    def _model(self) -> KernelEstimator:
+        return self._kind(**{name: value for name, value in self.get_params(False).items() if name not in _OF_SEARCH})
+
+
+@parameters
+class SVCCV(ClassifierMixin, OfPairs, Search):
     """`SVC` with C and gamma chosen by cross-validation, and then fitted to all rows.
 
     `Cs` and `gammas` are lists, or the numbers of values to try: by default C goes from 2⁻⁴ to 2¹², and gamma from
@@ -26,58 +84,15 @@ class SVCCV(ClassifierMixin, Search):
     A fit sets `best_params_`, `best_score_`, `best_estimator_` and `cv_results_`.
     """
 
-    __module__ = "svm_cvx.estimator"
-    _kind, _usual_scoring = SVC, "accuracy"
-
-    def __init__(
-        self,
-        Cs: Any = None,
-        gammas: Any = None,
-        cv: Any = 5,
-        scoring: Any = None,
-        *,
-        progress: bool = False,
-        p: float = 1.0,
-        kernel: Any = "rbf",
-        degree: int = 3,
-        coef0: float = 0.0,
-        class_weight: Mapping[Any, float] | str | None = None,
-        fit_intercept: bool = True,
-        constraints: Callable[[Mapping[str, Any]], Any] | None = None,
-        tol: float = 1e-8,
-        backend: Choice = "auto",
-        time_limit: float | None = None,
-        cache_size: float = 500,
-    ) -> None:
-        self.Cs = Cs
-        self.gammas = gammas
-        self.cv = cv
-        self.scoring = scoring
-        self.progress = progress
-        self.p = p
-        self.kernel = kernel
-        self.degree = degree
-        self.coef0 = coef0
-        self.class_weight = class_weight
-        self.fit_intercept = fit_intercept
-        self.constraints = constraints
-        self.tol = tol
-        self.backend = backend
-        self.time_limit = time_limit
-        self.cache_size = cache_size
-
-    score = Search.score
+    __module__, _kind, score = PUBLIC, SVC, Search.score
 
     def decision_function(self, X: Any) -> Vector:
         """As the best estimator's."""
         check_is_fitted(self)
         return self.best_estimator_.decision_function(X)
 
-    def _usual_scores(self, scores: Vector, classes: Any, y: Vector, weights: Vector) -> Vector:
-        labels = classes[votes(scores.reshape(-1, scores.shape[2]), len(classes)).argmax(axis=1)]
-        return np.average(labels.reshape(len(y), -1) == y[:, None], axis=0, weights=weights)
 
-
+@parameters
 class SVRCV(RegressorMixin, Search):
     """`SVR` with C and gamma chosen by cross-validation, and then fitted to all rows.
 
@@ -85,54 +100,6 @@ class SVRCV(RegressorMixin, Search):
     score is R².
     """
 
-    __module__ = "svm_cvx.estimator"
-    _kind, _usual_scoring = SVR, "r2"
+    epsilon: float = 0.1
 
-    def __init__(
-        self,
-        Cs: Any = None,
-        gammas: Any = None,
-        cv: Any = 5,
-        scoring: Any = None,
-        *,
-        progress: bool = False,
-        epsilon: float = 0.1,
-        p: float = 1.0,
-        kernel: Any = "rbf",
-        degree: int = 3,
-        coef0: float = 0.0,
-        fit_intercept: bool = True,
-        constraints: Callable[[Mapping[str, Any]], Any] | None = None,
-        tol: float = 1e-8,
-        backend: Choice = "auto",
-        time_limit: float | None = None,
-        cache_size: float = 500,
-    ) -> None:
-        self.Cs = Cs
-        self.gammas = gammas
-        self.cv = cv
-        self.scoring = scoring
-        self.progress = progress
-        self.epsilon = epsilon
-        self.p = p
-        self.kernel = kernel
-        self.degree = degree
-        self.coef0 = coef0
-        self.fit_intercept = fit_intercept
-        self.constraints = constraints
-        self.tol = tol
-        self.backend = backend
-        self.time_limit = time_limit
-        self.cache_size = cache_size
-
-    score = Search.score
-
-    def _scale_of_C(self, data: Data) -> float:
-        """With slacks to the power p, C has the units of y to the power 2 − p."""
-        spread = np.sqrt(np.cov(data.y, aweights=data.weights, ddof=0))
-        return float(spread ** (2 - self.p)) if spread else 1.0
-
-    def _usual_scores(self, scores: Vector, classes: Any, y: Vector, weights: Vector) -> Vector:
-        predicted = scores[:, :, 0]
-        truth = np.broadcast_to(y[:, None], predicted.shape)
-        return r2_score(truth, predicted, sample_weight=weights, multioutput="raw_values")
+    __module__, _kind, score = PUBLIC, SVR, Search.score

@@ -4,11 +4,14 @@ algorithms", 2000).
 ν is at least the share of rows inside the margin, and at most that of support vectors. S is the sum of the weights.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
+import numpy as np
+
 from svm_cvx.base import lazy_cvxpy as cp
+from svm_cvx.base.arrays import Vector
 from svm_cvx.base.errors import InputError
 from svm_cvx.base.roundoff import roundoff
 from svm_cvx.data import validation
@@ -18,11 +21,14 @@ from svm_cvx.formulations.letters import SLACK, Letters
 from svm_cvx.formulations.statement import Constraint, Dual, Statement
 from svm_cvx.formulations.symbols import Symbols
 from svm_cvx.kernels.named import Kernel
-from svm_cvx.solution import Solution
+from svm_cvx.kkt.checker import examine
+from svm_cvx.solution import Solution, outcome_of
 from svm_cvx.standard.declaration import Declaration
 from svm_cvx.standard.form import Notation
 from svm_cvx.standard.losses import Hinge, Loss
 from svm_cvx.standard.offsets import Offsets, offsets_for
+
+_CLEARANCE = 1e-12  # of a change of the margin, so that round-off takes no row inside it
 
 
 class NuSolution(Solution):
@@ -98,9 +104,7 @@ class NuSVC(Classification):
 
     @cached_property
     def _largest_mass(self) -> float:
-        if not self.fit_intercept:
-            return self.total_weight
-        return 2 * min(float((self.sample_weight * (self.sample.terms.signs == sign)).sum()) for sign in (-1, 1))
+        return largest_mass(self.sample.terms.signs, self.sample_weight) if self.fit_intercept else self.total_weight
 
     def _notation(self) -> Notation:
         conditions = {
@@ -113,6 +117,25 @@ class NuSVC(Classification):
 
     def why_constant(self, solution: Solution) -> str:
         return f"ν = {self.nu:g} is too small for classes that overlap this much. Raise it, or use another kernel."
+
+
+def widened(solution: Solution, factor: float) -> Solution:
+    """At the largest ν every larger ρ is optimal too, if the heavier class's margin stays where it is."""
+    formulation, outcome = solution.formulation, outcome_of(solution)
+    answer, heavier = outcome.verdict.answer, np.sign(formulation.y @ formulation.sample_weight)
+    more = (-answer.epsilon or 1.0) * (factor - 1)
+    answer = replace(answer, b=answer.b + heavier * more, epsilon=answer.epsilon - more * (1 - _CLEARANCE))
+    verdict = examine(formulation.standard_form, answer, solution.report.tol).with_notes(*solution.report.notes)
+    return (
+        NuSolution(formulation, replace(outcome, verdict=verdict))
+        if verdict.report.ok >= solution.report.ok
+        else solution
+    )
+
+
+def largest_mass(signs: Vector, weights: Vector) -> float:
+    """The most that νS can be, since with an offset each class makes up half of it."""
+    return 2 * min(float((weights * (signs == sign)).sum()) for sign in (-1, 1))
 
 
 def nu_svc(

@@ -1,13 +1,11 @@
 """The soft margin, in which row i may fall short by a slack ξᵢ, at the cost Cᵢξᵢᵖ. Cᵢ is C times its weight sᵢ."""
 
-import math
 from typing import Any
 
 from svm_cvx.base import lazy_cvxpy as cp
 from svm_cvx.data import validation
 from svm_cvx.formulations.base import Formulation
 from svm_cvx.formulations.classification import Classification
-from svm_cvx.formulations.hard_margin import hard_margin_primal
 from svm_cvx.formulations.letters import SLACK, Letters
 from svm_cvx.formulations.parameters import checked_exponent, checked_penalty
 from svm_cvx.formulations.statement import Constraint, Dual, Statement
@@ -99,12 +97,3 @@ def soft_margin_dual(
     return soft_margin_primal(
         X, y, C=C, p=p, l1=l1, l2=l2, sample_weight=sample_weight, kernel=kernel, fit_intercept=fit_intercept
     ).dual()
-
-
-def primal_of(
-    X: Any, y: Any, kernel: Kernel, C: float, p: float, fit_intercept: bool, weights: Any = None
-) -> Formulation:
-    """Either primal, for callers to whom C = inf means the hard margin."""
-    if math.inf == C:
-        return hard_margin_primal(X, y, kernel=kernel, fit_intercept=fit_intercept)
-    return soft_margin_primal(X, y, C=C, p=p, sample_weight=weights, kernel=kernel, fit_intercept=fit_intercept)

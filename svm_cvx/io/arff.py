@@ -52,7 +52,8 @@ def from_arff(lines: list[str]) -> Sheet:
         places.append(place)
     if not rows:
         raise InputError("it has no rows.")
-    sheet = Sheet([a.name for a in attributes], Packed.of(zip(*rows, strict=True)), places, weighted=weighted)
+    names, nominal = [a.name for a in attributes], frozenset(k for k, a in enumerate(attributes) if a.values)
+    sheet = Sheet(names, Packed.of(zip(*rows, strict=True)), places, weighted=weighted, nominal=nominal)
     for k, attribute in enumerate(attributes):
         for cell in dict.fromkeys(sheet.columns[k]):
             if cell not in ("?", "") and (objection := attribute.objection(cell)):

@@ -1,11 +1,12 @@
 """A table's cells as text, and as numbers or labels on request. Nothing is filled in or dropped in silence."""
 
 import re
-from collections.abc import Iterable, Iterator, Sequence
+from collections import Counter
+from collections.abc import Container, Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from itertools import islice, zip_longest
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
@@ -19,6 +20,8 @@ _GLUE = "\0"  # no text file has one
 _CELLS_AT_ONCE, _LEAST_ROWS = 2**12, 64
 _MAYBE_THOUSANDS = re.compile(r"[-+−]?[1-9]\d{0,2},\d{3}")
 _MISSING = {"", "?", "na", "n/a", "#n/a", "nan", "null", "none", "-"}
+_MISSING_TEXT = _MISSING - {"none", "-"}  # among words, those two are categories
+_FEW_NUMBERS, _RARE = 10, 0.02  # distinct numbers that may be categories beside a word, unless the word is this rare
 # Why a cell is no number: the first pattern that it matches.
 _CAUSES = {
     r"(?i)[+-]?(inf|infinity|∞)$": "is infinite. Give a finite value, or delete the row",
@@ -75,6 +78,24 @@ class Packed(Sequence[list[str]]):
         return Packed([text.split(_GLUE, count)[-1] for text in self.texts])
 
 
+class Remedies(NamedTuple):
+    """How messages end, which depends on what the column is read for."""
+
+    of_text: str
+    of_gap: str
+
+
+IN_TRAINING = Remedies(
+    "but features must be numbers. Encode each category with --one-hot, or give the column to --label or --drop",
+    "Fill it in, as --impute median does, or delete the row, or --drop the column",
+)
+FOR_MODEL = Remedies(
+    "but the model takes numbers there. Mend the cell, or --drop a column that is no feature",
+    "Fill it in, or delete the row. A model that is trained with --impute median fills gaps itself",
+)
+AS_TARGET = Remedies("but a regression's targets must be numbers. Choose them with --label", "Delete the row")
+
+
 @dataclass(frozen=True)
 class Sheet:
     names: list[str] | None  # None without a header
@@ -82,6 +103,7 @@ class Sheet:
     places: list[str]  # each row's place in the file, as in "line 3"
     decimal: str | None = None
     weighted: str | None = None  # says which row has a weight, if any has
+    nominal: frozenset[int] = frozenset()  # the columns that the file declares to hold categories
 
     def describe(self, column: int) -> str:
         return f"column {column + 1}" + (f" ({self.names[column]!r})" if self.names and self.names[column] else "")
@@ -89,47 +111,70 @@ class Sheet:
     def place_of(self, cell: str, column: int) -> str:
         return f"{self.places[self.columns[column].index(cell)]}, {self.describe(column)}"
 
-    def numbers(self, chosen: list[int]) -> Vector:
+    def numbers(self, chosen: list[int], with_gaps: Container[int], remedies: Remedies) -> Vector:
+        """A gap is NaN in the columns that may have them."""
         values = np.empty((len(chosen), len(self.places)))
         for k, column in enumerate(chosen):
-            values[k] = self._numbers_of(column)
+            values[k] = self._numbers_of(column, column in with_gaps, remedies)
         self._require_one_decimal_mark(chosen)
         return values.T
 
-    def _numbers_of(self, column: int) -> list[float]:
+    def categories(self, column: int, has_gaps: bool, remedies: Remedies) -> Vector:
+        """Its texts, and NaN for a gap."""
+        cells = self.columns[column]
+        gaps = [cell for cell in dict.fromkeys(cells) if cell.lower() in _MISSING_TEXT]
+        if gaps and not has_gaps:
+            raise self._gap(gaps[0], column, remedies)
+        return np.array([np.nan if cell in gaps else cell for cell in cells], dtype=object)
+
+    def holds_categories(self, column: int) -> bool:
+        """As against numbers, among which a word is a slip."""
+        if column in self.nominal or not _NOT_OF_A_NUMBER.search(_plain(self.columns.texts[column])):
+            return column in self.nominal
+        counts = Counter(self.columns[column])
+        words, numbers = list(filter(is_word, counts)), sum(map(is_number, counts))
+        is_common = sum(map(counts.__getitem__, words)) > max(1, _RARE * len(self.places))
+        return len(words) > numbers or (is_common and numbers <= _FEW_NUMBERS)
+
+    def _numbers_of(self, column: int, has_gaps: bool, remedies: Remedies) -> list[float]:
         if not _NOT_OF_A_NUMBER.search(text := _plain(self.columns.texts[column])):  # float would take "nan"
             with suppress(ValueError):
                 return list(map(float, text.split(_GLUE)))
-        raise self._not_a_number(next(cell for cell in self.columns[column] if not is_number(cell)), column)
+        cells = self.columns[column]
+        for cell in filter(is_word, dict.fromkeys(cells)):
+            raise self._not_a_number(cell, column, remedies)
+        if not has_gaps:
+            raise self._gap(next(cell for cell in cells if not is_number(cell)), column, remedies)
+        return [to_number(cell) if is_number(cell) else np.nan for cell in cells]
+
+    def missing_labels(self, column: int) -> list[str]:
+        """Among words, "none" may be a class. Among numbers it is a gap."""
+        texts = [cell for cell in dict.fromkeys(self.columns[column]) if not is_number(cell)]
+        return [cell for cell in texts if cell in ("", "?")] if any(map(is_word, texts)) else texts
 
     def labels(self, column: int) -> Vector:
         cells = self.columns[column]
-        texts = {cell for cell in set(cells) if not is_number(cell)}
-        # Among words, "none" may be a class. Among numbers it is a gap.
-        markers = _MISSING if {text.lower() for text in texts} <= _MISSING else {"", "?"}
-        for cell in cells:
-            if cell.lower() in markers:
-                raise InputError(
-                    f"{self.place_of(cell, column)}: the label is missing ({cell!r}). Fill it in or delete the row."
-                )
-        if texts or any(re.match(r"0\d|\d{16}", cell) for cell in set(cells)):  # codes such as 007 stay text
+        for cell in self.missing_labels(column):
+            raise InputError(
+                f"{self.place_of(cell, column)}: the label is missing ({cell!r}). Fill it in or delete the row."
+            )
+        if any(not is_number(cell) or re.match(r"0\d|\d{16}", cell) for cell in set(cells)):  # 007 stays text
             what = f"The labels in {self.describe(column)}, each as long as the longest,"
             require_memory(4 * len(cells) * max(map(len, cells)), what, "Choose the label with --label.")
             return np.array(cells)
         return whole_if_possible(np.array(list(map(to_number, cells))))
 
-    def _not_a_number(self, cell: str, column: int) -> InputError:
-        place = self.place_of(cell, column)
-        if not is_word(cell):
-            return InputError(
-                f"{place}: the value is missing ({cell!r}). Fill it in, delete the row, or --drop the column."
-            )
-        cells = self.columns[column]
+    def _gap(self, cell: str, column: int, remedies: Remedies) -> InputError:
+        return InputError(f"{self.place_of(cell, column)}: the value is missing ({cell!r}). {remedies.of_gap}.")
+
+    def _not_a_number(self, cell: str, column: int, remedies: Remedies) -> InputError:
+        place, cells = self.place_of(cell, column), self.columns[column]
         if cause := next((cause for pattern, cause in _CAUSES.items() if re.match(pattern, cell)), None):
             return InputError(f"{place}: {cell!r} {cause}.")
-        if not any(map(is_number, cells)) and re.match(r"[^\W\d_]|\D*$", cell):
-            cause = "is text, but features must be numbers. Encode each category as a column of 0 and 1"
-        elif cell == cells[0] and not re.search(r"\d", cell):
+        is_category = self.holds_categories(column)
+        if is_category and (re.match(r"[^\W\d_]|\D*$", cell) or 2 * len(set(cells)) <= len(cells)):
+            return InputError(f"{place}: {cell!r} is text, {remedies.of_text}.")
+        if cell == cells[0] and not re.search(r"\d", cell):
             remedy = "holds units or more names, delete it" if self.names else "is a header, use --header"
             cause = f"is not a number. If this row {remedy}; otherwise mend the cell"
         else:

@@ -2,53 +2,89 @@
 
 import warnings
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from typing import Any
 
+import numpy as np
+
 from svm_cvx.base.errors import InputError
-from svm_cvx.io.cells import Sheet
+from svm_cvx.io.cells import AS_TARGET, FOR_MODEL, IN_TRAINING, Remedies, Sheet
 from svm_cvx.io.files import warn_ignored
+from svm_cvx.io.request import Dataset, Request
 from svm_cvx.prediction.model import Layout, Model
+from svm_cvx.prediction.predictors import Classifier, Regressor
+
+_FEW_VALUES = 20  # so many are no sign of a measurement or an id, however few the rows
 
 
-def for_training(sheet: Sheet, label: str | int | None, drop: Sequence[str | int]) -> tuple[Any, Any, Layout]:
+def for_training(sheet: Sheet, request: Request) -> Dataset:
     import pandas as pd  # slow to load, for prediction
 
-    names = _names(sheet)
-    dropped = {_find(sheet, column) for column in drop}
+    names, label = _names(sheet), request.label
+    dropped = {_find(sheet, column) for column in request.drop}
     spacers = {k for k, name in enumerate(names) if not (name or any(sheet.columns[k]))}
     kept = [k for k in range(len(names)) if k not in dropped | spacers]
-    if len(kept) < 2:
+    if len(kept) < 1 + request.needs_labels:
         raise InputError("it needs a label and at least one feature. Separate columns by commas, semicolons or tabs.")
-    target = kept[-1] if label is None else _find(sheet, label)
+    target = _find(sheet, label) if label is not None else kept[-1] if request.needs_labels else None
     features = [k for k in kept if k != target]
-    _warn_if_used(sheet, drop, [target], "it is the label")
+    _warn_if_used(sheet, request.drop, [target], "it is the label")
     _require_named(sheet, features)
-    if label is None and len(set(sheet.columns[target])) > max(20, len(sheet.places) // 2):
+    last = sheet.columns[kept[-1]]
+    if label is None and request.task == Classifier.task and is_mostly_distinct(len(set(last)), len(last)):
         raise InputError(
-            f"{sheet.describe(target)} is the last, but holds no classes. Choose the label with --label.{_hint(sheet)}"
+            f"{sheet.describe(kept[-1])} is the last, but holds no classes. Choose the label with --label, "
+            f"or predict its values with --type svr.{_hint(sheet)}"
         )
-    X, y = sheet.numbers(features), sheet.labels(target)
-    layout = Layout(None, tuple(names), tuple(names[k] for k in features), names[target])
-    return X if sheet.names is None else pd.DataFrame(X, columns=layout.features), y, layout
+    texts = [k for k in features if request.one_hot and sheet.holds_categories(k)]
+    X = _features(sheet, features, texts, features if request.impute else (), IN_TRAINING)
+    layout = Layout(None, tuple(names), tuple(names[k] for k in features), None if target is None else names[target])
+    if sheet.names is not None:
+        X = pd.DataFrame(X, columns=layout.features, dtype=X.dtype)
+    return Dataset(X, _labels(sheet, target, request) if request.needs_labels else None, layout)
 
 
-def for_model(
-    sheet: Sheet, model: Model, label: str | int | None, drop: Sequence[str | int], needs_labels: bool
-) -> tuple[Any, Any, Layout]:
-    """By name where both the table and the model have names, and otherwise by position."""
-    layout, count = model.layout, model.features
-    ignored = {_find(sheet, column) for column in [*drop, *([] if label is None else [label])]}
+def for_model(sheet: Sheet, model: Model, request: Request) -> Dataset:
+    features, others = _matched(sheet, model, request)
+    target = _find(sheet, request.label) if request.label is not None else others[-1] if others else None
+    _warn_if_used(sheet, request.drop, features, "the model needs that feature")
+    if target in features:
+        warnings.warn(
+            f"--label {request.label} is also one of the model's features, and is used as both.", stacklevel=2
+        )
+    if target is None and request.needs_labels:
+        raise InputError("it has no column of labels. Choose one with --label.")
+    # Rows that await a prediction may have an empty label.
+    has_labels = target is not None and (request.needs_labels or not sheet.missing_labels(target))
+    kept = tuple((_names(sheet)[k], sheet.columns[k]) for k in (_find(sheet, column) for column in request.keep))
+    y = _labels(sheet, target, request) if has_labels else None
+    return Dataset(_as_model_takes(sheet, model, features), y, model.layout, kept)
+
+
+def is_mostly_distinct(values: int, rows: int) -> bool:
+    return values > max(_FEW_VALUES, rows // 2)
+
+
+def _matched(sheet: Sheet, model: Model, request: Request) -> tuple[list[int], list[int]]:
+    """The columns that the model reads, and those that may hold its labels.
+
+    They go by name where both the table and the model have names, and otherwise by position.
+    """
+    layout, count, label = model.layout, model.features, request.label
+    ignored = {_find(sheet, column) for column in [*request.drop, *([] if label is None else [label])]}
     kept = [k for k in range(len(sheet.columns)) if k not in ignored]
-    if sheet.names is not None and model.feature_names is not None:
-        if missing := [name for name in model.feature_names if name not in sheet.names]:
+    if sheet.names is not None and model.feature_names is not None and (needed := model.needed_names):
+        if missing := [name for name in needed if name not in sheet.names]:
             raise InputError(f"it lacks the columns {missing}, which the model was trained on. It has {sheet.names}.")
-        features = [sheet.names.index(name) for name in model.feature_names]
+        features = [sheet.names.index(name) for name in needed]
         _require_named(sheet, features)
-        others = [k for k in kept if k not in features and layout.label in (None, sheet.names[k])]
-    elif len(kept) == count:
+        others = [
+            k for k in kept if sheet.names[k] not in model.feature_names and layout.label in (None, sheet.names[k])
+        ]
+        return features, [k for k in others if layout.label or not layout.columns]
+    if len(kept) == count:
         features, others = kept, []
-    elif layout.columns and layout.features and len(layout.columns) - len(kept) in (0, 1):
+    elif layout.columns and layout.features and len(layout.columns) - len(kept) in (0, layout.label is not None):
         present = [name for name in layout.columns if name != layout.label or len(kept) == len(layout.columns)]
         features = [kept[present.index(name)] for name in layout.features]
         others = [kept[present.index(layout.label)]] if layout.label in present else []
@@ -56,19 +92,37 @@ def for_model(
         features, others = kept[:-1], kept[-1:]
     else:
         raise InputError(f"it has {len(kept)} columns, but the model has {count} features. --drop the others.")
-    target = _find(sheet, label) if label is not None else others[-1] if others else None
-    _warn_if_used(sheet, drop, features, "the model needs that feature")
-    if target in features:
-        warnings.warn(f"--label {label} is also one of the model's features, and is used as both.", stacklevel=2)
-    if target is None and needs_labels:
-        raise InputError("it has no column of labels. Choose one with --label.")
-    # Rows that await a prediction may have an empty label.
-    has_labels = target is not None and (needs_labels or not {"", "?"} & set(sheet.columns[target]))
-    return (
-        sheet.numbers(features),
-        sheet.labels(target) if has_labels and target is not None else None,
-        layout,
-    )
+    return [features[k] for k in model.sources], others
+
+
+def _as_model_takes(sheet: Sheet, model: Model, features: list[int]) -> Any:
+    """A column that it does not read is left empty."""
+    if model.encoding is None:
+        return sheet.numbers(features, (), FOR_MODEL)
+    places, columns = dict(zip(model.sources, features, strict=True)), model.encoding.columns
+    texts = {places[column.source] for column in columns if column.takes_text}
+    with_gaps = {places[column.source] for column in columns if column.takes_gaps}
+    cells = _features(sheet, features, texts, with_gaps, FOR_MODEL)
+    X = np.full((len(cells), model.features), np.nan, cells.dtype)
+    X[:, model.sources] = cells
+    return X
+
+
+def _features(
+    sheet: Sheet, features: list[int], texts: Collection[int], with_gaps: Collection[int], remedies: Remedies
+) -> Any:
+    """An array of numbers; of objects, if some columns are `texts`."""
+    numbers = sheet.numbers([k for k in features if k not in texts], set(with_gaps), remedies)
+    if not texts:
+        return numbers
+    X, is_text = np.empty((len(numbers), len(features)), object), np.isin(features, list(texts))
+    X[:, ~is_text] = numbers
+    X[:, is_text] = np.column_stack([sheet.categories(k, k in with_gaps, remedies) for k in features if k in texts])
+    return X
+
+
+def _labels(sheet: Sheet, target: Any, request: Request) -> Any:
+    return sheet.numbers([target], (), AS_TARGET)[:, 0] if request.task == Regressor.task else sheet.labels(target)
 
 
 def _names(sheet: Sheet) -> list[str]:
@@ -84,7 +138,7 @@ def _find(sheet: Sheet, column: str | int) -> int:
     raise InputError(f"it has no column {column!r}. {known}; numbers from 1 to {len(sheet.columns)} also work.")
 
 
-def _warn_if_used(sheet: Sheet, drop: Sequence[str | int], used: list[int], why: str) -> None:
+def _warn_if_used(sheet: Sheet, drop: Sequence[str | int], used: Sequence[int | None], why: str) -> None:
     for column in drop:
         if _find(sheet, column) in used:
             warn_ignored(f"--drop {column}", why)

@@ -2,7 +2,7 @@
 
 import warnings
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -17,7 +17,10 @@ from svm_cvx.io.arff import from_arff
 from svm_cvx.io.delimited import SEPARATORS, from_csv
 from svm_cvx.io.files import PathLike, read_lines, reading, warn_ignored
 from svm_cvx.io.libsvm_text import PER_ENTRY, first_index, parse_libsvm, rebased
+from svm_cvx.io.request import Dataset, Request
+from svm_cvx.prediction.calibration import Calibrated
 from svm_cvx.prediction.model import Layout, Model
+from svm_cvx.prediction.predictors import Detector
 
 FORMATS = ("libsvm", "csv", "arff", "npz", "npy")
 _SUFFIXES = {
@@ -34,6 +37,9 @@ _COMPRESSED = (".gz", ".bz2", ".xz")
 _OPTIONS = {
     "label": ("csv", "arff", "npy"),
     "drop": ("csv", "arff"),
+    "keep": ("csv", "arff"),
+    "one_hot": ("csv", "arff"),
+    "impute": ("csv", "arff", "npz"),
     "labels": ("npy",),
     "header": ("csv",),
     "decimal": ("csv",),
@@ -42,22 +48,6 @@ _OPTIONS = {
 }
 _PER_CELL = 80  # bytes for a table's cell: its string, its places in a row and a column, and its number
 _PER_PACKED_CELL = 40  # its number, with the copies that transposing and a data frame make
-
-
-@dataclass(frozen=True)
-class Request:
-    """What the user has said about a file. With a `model`, it is read as that model's training file was."""
-
-    label: str | int | None = None
-    drop: Sequence[str | int] = ()
-    labels: PathLike | None = None
-    format: str | None = None
-    index_base: int | None = None
-    decimal: str | None = None
-    encoding: str | None = None
-    header: bool | None = None
-    model: Model | None = None
-    needs_labels: bool = True
 
 
 def read_dataset(
@@ -71,7 +61,7 @@ def read_dataset(
     decimal: str | None = None,
     encoding: str | None = None,
     header: bool | None = None,
-    model: Model | None = None,
+    model: Model | Calibrated | None = None,
 ) -> tuple[Any, Vector | None]:
     """X and y from LIBSVM text, a table (CSV, TSV, ARFF), .npz, or .npy, which is memory-mapped.
 
@@ -80,11 +70,16 @@ def read_dataset(
     was, and y is None if it has no labels.
     """
     drop = [drop] if isinstance(drop, str | int) else list(drop)
-    request = Request(label, drop, labels, format, index_base, decimal, encoding, header, model, model is None)
-    return read(Path(path), request)[:2]
+    request = Request(label, drop, labels, format, index_base, decimal, encoding, header)
+    return read(Path(path), request if model is None else for_model(request, model, needs_labels=False))[:2]
 
 
-def read(path: Path, request: Request) -> tuple[Any, Any, Layout]:
+def for_model(request: Request, model: Model | Calibrated, needs_labels: bool) -> Request:
+    task = model.members[0].predictor.task
+    return replace(request, model=model.members[0], needs_labels=needs_labels and task != Detector.task, task=task)
+
+
+def read(path: Path, request: Request) -> Dataset:
     unpacked = path.with_suffix("") if path.suffix.lower() in _COMPRESSED else path
     kind = request.format or _SUFFIXES.get(unpacked.suffix.lower(), "libsvm")
     if kind not in FORMATS or request.index_base not in (None, 0, 1) or request.decimal not in (None, ".", ","):
@@ -98,43 +93,43 @@ def read(path: Path, request: Request) -> tuple[Any, Any, Layout]:
 
 def _check_options(request: Request, kind: str) -> None:
     for name, kinds in _OPTIONS.items():
-        if kind in kinds or (value := getattr(request, name)) in (None, (), []):
+        if kind in kinds or (value := getattr(request, name)) in (None, (), []) or (name, value) == ("one_hot", False):
             continue
-        if name in ("label", "drop", "labels"):  # to go on would be to learn from other columns than were meant
+        if name in ("label", "drop", "labels", "keep"):  # to go on would be to use other columns than were meant
             raise InputError(f"--{name} does not apply to the {kind} format. Leave it out, or set --format.")
         flag = f"--{'no-' * (value is False)}{name.replace('_', '-')}"
         warn_ignored(f"{flag} ({name}={value!r})", f"it does not apply to the {kind} format")
 
 
 def _refuse_weights(found: str, request: Request) -> None:
-    if request.needs_labels:
+    if request.needs_labels or request.model is None:
         raise InputError(f"{found}, and weights are not read. Remove them, and give sample_weight in Python.")
     warnings.warn(f"{found}. Weights have no part in prediction.", stacklevel=2)
 
 
-def _table(sheet: cells.Sheet, request: Request) -> tuple[Any, Any, Layout]:
+def _table(sheet: cells.Sheet, request: Request) -> Dataset:
     if sheet.weighted:
         _refuse_weights(sheet.weighted, request)
     if request.model is None:
-        return columns.for_training(sheet, request.label, request.drop)
-    return columns.for_model(sheet, request.model, request.label, request.drop, request.needs_labels)
+        return columns.for_training(sheet, request)
+    return columns.for_model(sheet, request.model, request)
 
 
-def _csv(path: Path, request: Request) -> tuple[Any, Any, Layout]:
+def _csv(path: Path, request: Request) -> Dataset:
     lines = read_lines(path, request.encoding, SEPARATORS.encode(), _PER_PACKED_CELL)
-    known = None if request.model is None else request.model.feature_names
+    known = None if request.model is None else request.model.needed_names
     return _table(from_csv(lines, request.decimal, request.header, known), request)
 
 
-def _arff(path: Path, request: Request) -> tuple[Any, Any, Layout]:
+def _arff(path: Path, request: Request) -> Dataset:
     return _table(from_arff(read_lines(path, request.encoding, b", \t", _PER_CELL)), request)
 
 
-def _libsvm(path: Path, request: Request) -> tuple[Any, Any, Layout]:
+def _libsvm(path: Path, request: Request) -> Dataset:
     X, y = parse_libsvm(read_lines(path, request.encoding, b":", PER_ENTRY))
     base = _index_base(first_index(X), request.index_base, request.model)
     X = rebased(X, base, 1 if request.model is None else request.model.features)
-    return validation.matrix(X), cells.whole_if_possible(y), Layout(index_base=base)
+    return Dataset(validation.matrix(X), cells.whole_if_possible(y), Layout(index_base=base))
 
 
 def _index_base(found: int, given: int | None, model: Model | None) -> int:
@@ -157,7 +152,7 @@ def _index_base(found: int, given: int | None, model: Model | None) -> int:
     return found if trained is None else trained
 
 
-def _npz(path: Path, request: Request) -> tuple[Any, Any, Layout]:
+def _npz(path: Path, request: Request) -> Dataset:
     arrays = read_npz(path, "an .npz file")
     if "X" not in arrays or ("y" not in arrays and request.needs_labels):
         raise InputError(f"it holds the arrays {list(arrays)}. Save it with numpy.savez(path, X=X, y=y).")
@@ -166,25 +161,25 @@ def _npz(path: Path, request: Request) -> tuple[Any, Any, Layout]:
             _refuse_weights(f"it holds the array {name!r}", request)
         else:
             warn_ignored(f"The array {name!r}", "only X and y are read")
-    return validation.matrix(arrays["X"]), _plain_labels(arrays["y"]) if "y" in arrays else None, Layout()
+    return Dataset(validation.matrix(arrays["X"]), _plain_labels(arrays["y"]) if "y" in arrays else None, Layout())
 
 
-def _npy(path: Path, request: Request) -> tuple[Any, Any, Layout]:
+def _npy(path: Path, request: Request) -> Dataset:
     X, label, model = validation.matrix(read_npy(path)), request.label, request.model
-    is_bare = model is not None and X.shape[1] == model.features and not request.needs_labels
+    is_bare = not request.needs_labels and (label is None if model is None else X.shape[1] == model.features)
     if label is not None and (is_bare or request.labels is not None):
         warn_ignored("--label", "every column of the file is a feature")
     if request.labels is not None:
         with reading(Path(request.labels), "an .npy file of labels"):
-            return X, _plain_labels(read_npy(Path(request.labels))), Layout()
+            return Dataset(X, _plain_labels(read_npy(Path(request.labels))), Layout())
     if is_bare:
-        return X, None, Layout()
+        return Dataset(X, None, Layout())
     if label is None and model is not None:
         label = model.layout.label
     if str(label) == "1":
-        return X[:, 1:], np.array(X[:, 0]), Layout(label="1")
+        return Dataset(X[:, 1:], np.array(X[:, 0]), Layout(label="1"))
     if label is None or str(label) == str(X.shape[1]):
-        return X[:, :-1], np.array(X[:, -1]), Layout()
+        return Dataset(X[:, :-1], np.array(X[:, -1]), Layout())
     raise InputError("the labels must be its first or last column, or in an .npy file of their own (--labels).")
 
 

@@ -1,51 +1,72 @@
-"""The model within a fitted estimator or pipeline."""
+"""The model within a fitted estimator, and within what scikit-learn wraps round it."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
-import numpy as np
+from sklearn.calibration import CalibratedClassifierCV
+from sklearn.frozen import FrozenEstimator
 from sklearn.pipeline import Pipeline
-from sklearn.preprocessing import StandardScaler
 
+from svm_cvx import estimator
 from svm_cvx.base.errors import InputError
-from svm_cvx.data import validation
 from svm_cvx.estimator.base import Estimator, fitted_model
-from svm_cvx.estimator.search import Search
-from svm_cvx.prediction.model import Model, Scaling
+from svm_cvx.io.transformers import USE_SKOPS, front_of
+from svm_cvx.prediction.calibration import ISOTONIC, SIGMOID, Calibrated, Calibration
+from svm_cvx.prediction.model import Model
 
 
-def model_of_estimator(trained: Any) -> Model:
-    if isinstance(trained, Estimator) and trained.__sklearn_is_fitted__():
-        return fitted_model(trained)
-    if isinstance(trained, Search) and hasattr(trained, "best_estimator_"):
-        return fitted_model(trained.best_estimator_)
-    if isinstance(trained, Pipeline) and len(trained) == 1:
-        return model_of_estimator(trained[0])
-    if isinstance(trained, Pipeline) and len(trained) == 2 and type(scaler := trained[0]) is StandardScaler:
-        model = model_of_estimator(trained[1])
-        return replace(model, feature_names=validation.fitted_names(scaler), scaling=scaling_of(scaler))
-    raise InputError(_why_no_model(trained))
+def model_of_estimator(trained: Any) -> Model | Calibrated:
+    steps, core = _unwrapped(trained)
+    if not hasattr(core, "calibrated_classifiers_"):
+        return _model_behind(steps, core)
+    members = []
+    for member in core.calibrated_classifiers_:
+        own_steps, own = _unwrapped(member.estimator)
+        members.append(_model_behind([*steps, *own_steps], own))
+        is_by_pair = len(core.classes_) > 2 and getattr(own, "decision_function_shape", None) == "ovo"
+        if is_by_pair or len(own.classes_) != len(core.classes_):
+            raise InputError(f"A calibration can be saved only if each fold has a score for each class. {USE_SKOPS}")
+    return Calibrated(tuple(members), tuple(map(calibration_of, core.calibrated_classifiers_)))
+
+
+def calibration_of(member: Any) -> Calibration:
+    """Of one of a `CalibratedClassifierCV`'s `calibrated_classifiers_`."""
+    if member.method == SIGMOID:
+        return Calibration(SIGMOID, [(curve.a_, curve.b_) for curve in member.calibrators])
+    if member.method == ISOTONIC:
+        return Calibration(ISOTONIC, [(curve.X_thresholds_, curve.y_thresholds_) for curve in member.calibrators])
+    return Calibration(member.method, [float(member.calibrators[0].beta_)])
+
+
+def _unwrapped(trained: Any) -> tuple[list[Any], Any]:
+    """The transformers in front, and what is behind them."""
+    if isinstance(trained, FrozenEstimator):
+        return _unwrapped(trained.estimator)
+    if isinstance(trained, Pipeline):
+        steps, core = _unwrapped(trained.steps[-1][1])
+        return [*(step for _, step in trained.steps[:-1]), *steps], core
+    return _unwrapped(trained.best_estimator_) if hasattr(trained, "best_estimator_") else ([], trained)
+
+
+def _model_behind(steps: Sequence[Any], core: Any) -> Model:
+    if not (isinstance(core, Estimator) and core.__sklearn_is_fitted__()):
+        raise InputError(_why_no_model(core))
+    return replace(fitted_model(core), **front_of(steps))
 
 
 def _why_no_model(given: Any) -> str:
     name, package = type(given).__name__, type(given).__module__.partition(".")[0]
-    if isinstance(given, Pipeline):
-        steps = ", ".join(type(step).__name__ for _, step in given.steps)
-        return f"A Pipeline of {steps} cannot be saved: a model holds one StandardScaler at most. Pickle it instead."
-    if hasattr(given, "best_estimator_"):
-        return f"A {name} cannot be saved. Give its best_estimator_."
-    if package == "svm_cvx" and hasattr(given, "fit"):
+    if getattr(given, "refit", True) is False:
+        return f"This {name} has refit=False, so it keeps no best estimator. Fit one with its best_params_."
+    is_savable = package == "svm_cvx" or isinstance(given, CalibratedClassifierCV) or hasattr(given, "refit")
+    if is_savable and hasattr(given, "fit"):
         return f"This {name} is not fitted. Call fit first."
     if package == "svm_cvx" and hasattr(given, "solve"):
         return f"A {name} is a problem, and no model. Give the result of its solve()."
-    if package == "sklearn":
-        return f"This is scikit-learn's {name}, which has no certificate. Fit svm_cvx.estimator.SVC in its place."
+    if package == "sklearn" and name in estimator.__all__:
+        return f"This is scikit-learn's {name}, which has no certificate. Fit svm_cvx.estimator.{name} in its place."
     return (
-        f"A {name} cannot be saved. Give a Solution or a fitted estimator of svm_cvx.estimator, "
-        "alone or in a Pipeline behind a StandardScaler."
+        f"A {name} cannot be saved. Give a Solution or a fitted estimator of svm_cvx.estimator, which may be in a "
+        f"Pipeline, a search or a CalibratedClassifierCV. {USE_SKOPS}"
     )
-
-
-def scaling_of(scaler: StandardScaler) -> Scaling:
-    ones = np.ones(scaler.n_features_in_)
-    return Scaling(scaler.mean_ if scaler.with_mean else 0 * ones, scaler.scale_ if scaler.with_std else ones)

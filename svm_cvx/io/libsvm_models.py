@@ -55,6 +55,11 @@ _TYPES: dict[str, type[Predictor]] = {
 def write_libsvm_model(model: Any, path: PathLike) -> None:
     """Write a model that svm-predict reads. A linear one is written as one vector, w, for each pair."""
     model = model_of(model)
+    if not isinstance(model, Model) or model.encoding or model.against_rest:
+        raise UnsupportedError(
+            "LIBSVM's format holds no calibration, imputer or encoder, and no classes that go one against the rest. "
+            "Use save_model."
+        )
     first = model.predictor
     if isinstance(first, Ball):
         raise UnsupportedError("LIBSVM has no ball, except with the RBF kernel, as a one-class model. Use save_model.")
@@ -88,7 +93,8 @@ def _by_class(model: Model) -> tuple[Matrix, Vector, list[float], list[str]]:
     if labels.dtype.kind not in "iuf" or (labels % 1).any() or np.abs(labels).max() >= 2**31:
         raise UnsupportedError(f"LIBSVM's labels are whole numbers, and these are {labels.tolist()}. Use save_model.")
     # With the classes listed last first, each pair keeps its sign. LIBSVM's own order stays, as it settles ties.
-    order = np.arange(count)[::-1] if model.tie_ranks is None else np.argsort(model.tie_ranks)
+    order = np.arange(count)[:: -1 if model.breaks_ties or count == 2 else 1]
+    order = order if model.tie_ranks is None else np.argsort(model.tie_ranks)
     (firsts, seconds), classifier = np.argsort(order)[np.array(pairs(count))], _unscaled(model.predictor, model)
     i, j, signs = np.minimum(firsts, seconds), np.maximum(firsts, seconds), np.sign(firsts - seconds)
     vectors, weights = _expansion(classifier)

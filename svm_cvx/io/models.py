@@ -10,24 +10,26 @@ from svm_cvx.base.errors import InputError, UnsupportedError
 from svm_cvx.io.archives import read_npz
 from svm_cvx.io.files import PathLike, reading
 from svm_cvx.io.saving import replacing
+from svm_cvx.kernels.named import is_function
+from svm_cvx.prediction.calibration import Calibrated
 from svm_cvx.prediction.model import Model, Training
-from svm_cvx.prediction.records import FUNCTION, from_record, to_record
+from svm_cvx.prediction.records import from_record, to_record
 from svm_cvx.solution import Solution, predictor_of, scorer_of
 
 _KIND = "a model saved by svm-cvx"
 
 
-def model_of(trained: Any) -> Model:
-    if isinstance(trained, Model):
+def model_of(trained: Any) -> Model | Calibrated:
+    if isinstance(trained, Model | Calibrated):
         return trained
     if isinstance(trained, Solution):
-        return _model_of_solution(trained)
+        return model_of_solution(trained)
     from svm_cvx.io.estimators import model_of_estimator  # loads scikit-learn
 
     return model_of_estimator(trained)
 
 
-def _model_of_solution(solution: Solution) -> Model:
+def model_of_solution(solution: Solution) -> Model:
     problem = scorer_of(solution).formulation
     is_plain = problem is solution.formulation and not problem.user_constraints.shapes
     is_plain &= bool((problem.sample_weight == 1).all())
@@ -37,21 +39,28 @@ def _model_of_solution(solution: Solution) -> Model:
 
 
 def save_model(model: Any, path: PathLike) -> None:
-    """Write what prediction needs, with the certificate. An existing file is replaced only on success."""
+    """Write what prediction needs, with the certificate. An existing file is replaced only on success.
+
+    `model` is a `Solution`, or a fitted estimator. That may be behind the usual scalers, imputer and encoder, in a
+    search, and calibrated.
+    """
     model = model_of(model)
     labels = [] if model.classes is None else model.classes.tolist()
     if not all(isinstance(label, str | int | float) for label in labels):
         raise UnsupportedError("Only labels that are text, numbers or truth values can be saved. Convert them.")
     header, arrays = to_record(model)
-    if header["kernel"]["name"] == FUNCTION:
+    if any(is_function(member.predictor.kernel) for member in model.members):
         raise UnsupportedError("A kernel that is a Python function cannot be saved. Use kernel='precomputed'.")
     with replacing(Path(path)) as file:
         text = json.dumps(header, default=lambda numbers: numbers.tolist())
         np.savez_compressed(file, header=np.frombuffer(text.encode(), np.uint8), **arrays)
 
 
-def load_model(path: PathLike) -> Model:
-    """A model with `predict`, `decision_function`, `classes`, `feature_names` and `reports`. No code is run."""
+def load_model(path: PathLike) -> Model | Calibrated:
+    """A model with `predict`, `decision_function`, `classes`, `feature_names` and `reports`. No code is run.
+
+    A calibrated one also has `predict_proba`.
+    """
     with reading(Path(path), _KIND):
         arrays = read_npz(Path(path), _KIND)
         if "header" not in arrays:

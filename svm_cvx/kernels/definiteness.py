@@ -25,8 +25,12 @@ _BLOCK = 1000
 _COPIES = 3  # of a block's matrix, while it is tested
 
 
-def indefinite(evidence: str) -> InputError:
-    return InputError(
+class IndefiniteError(InputError):
+    """A kernel is provably not positive semidefinite."""
+
+
+def indefinite(evidence: str) -> IndefiniteError:
+    return IndefiniteError(
         f"The kernel is not positive semidefinite: {evidence}, which round-off cannot explain. "
         "The problem would not be convex. Use a valid kernel, or add a multiple of the identity to its matrix."
     )

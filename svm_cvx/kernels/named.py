@@ -65,6 +65,11 @@ def validated(kernel: Any) -> Kernel:
 
 def from_parameters(name: Any, gamma: Any, degree: Any, coef0: Any, X: Any, weights: Vector | None = None) -> Kernel:
     """A kernel from scikit-learn's parameters. For gamma "scale", a row counts as often as its weight says."""
+    if name == "sigmoid":
+        raise InputError(
+            "The sigmoid kernel is not positive semidefinite, so its problem is not convex, and no answer to it can "
+            "be certified. Use 'rbf', which it resembles at its best settings."
+        )
     if name not in ("rbf", "poly"):
         if isinstance(name, str) and name not in ("linear", "precomputed"):
             raise InputError(

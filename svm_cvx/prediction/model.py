@@ -1,7 +1,8 @@
 """A trained model as it is kept and passed around: its predictor, and their context."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 from scipy import sparse
@@ -11,6 +12,7 @@ from svm_cvx.base.errors import InputError
 from svm_cvx.base.limits import require_memory
 from svm_cvx.data import validation
 from svm_cvx.kkt.report import KKTReport
+from svm_cvx.prediction.encoding import Encoding
 from svm_cvx.prediction.pairs import second_wins, votes
 from svm_cvx.prediction.predictors import Predictor
 
@@ -21,7 +23,7 @@ _SCORES_AT_ONCE = 2**22  # rows times pairs
 
 @dataclass(frozen=True)
 class Training:
-    """The problem that was solved. `is_plain` means that it had neither weights nor constraints."""
+    """The problem that was solved. `is_plain` means that this tells all: it had no row weights or constraints."""
 
     C: Any  # None where it has none
     p: float
@@ -29,6 +31,8 @@ class Training:
     is_plain: bool
     builder: str = MARGIN
     parameters: dict[str, float] | None = None  # the builder's others, such as nu or l1
+    class_weights: tuple[float, ...] | None = None  # in the order of the classes
+    intercept_scaling: float | None = None  # if given, b is the weight of a constant feature, times this constant
 
 
 @dataclass(frozen=True)
@@ -55,6 +59,14 @@ class Scaling:
         return (np.asarray(dense(X)) - self.mean) / self.scale
 
 
+class Outputs(NamedTuple):
+    """All that a model says of some rows."""
+
+    labels: Vector  # in regression, the values
+    scores: Vector
+    probabilities: Vector | None = None
+
+
 @dataclass(frozen=True, eq=False, repr=False)
 class Model:
     """A trained model. For users it has `classes`, `feature_names`, `reports`, `decision_function` and `predict`."""
@@ -68,37 +80,63 @@ class Model:
     layout: Layout = Layout()
     tie_ranks: tuple[int, ...] | None = None  # LIBSVM gives a tied vote to the class that it lists first
     largest_alphas: tuple[float, ...] | None = None  # of each class, where a file of LIBSVM's leaves C to be found
+    encoding: Encoding | None = None  # goes before the scaling
+    against_rest: bool = False  # whether each class has a score of its own, in place of the pairs
+    breaks_ties: bool = True  # whether the scores settle a tied vote. If not, the first class wins, as in LIBSVM
 
     @property
     def features(self) -> int:
-        return self.predictor.features
+        """How many columns it takes."""
+        return self.predictor.features if self.encoding is None else self.encoding.width
+
+    @property
+    def sources(self) -> Sequence[int]:
+        """Those of the columns that it reads."""
+        return range(self.features) if self.encoding is None else self.encoding.sources
+
+    @property
+    def needed_names(self) -> tuple[str, ...] | None:
+        return self.feature_names and tuple(self.feature_names[k] for k in self.sources)
+
+    @property
+    def members(self) -> tuple[Self]:
+        """A calibrated model may have several."""
+        return (self,)
 
     @property
     def is_from_libsvm(self) -> bool:
         return self.tie_ranks is not None
 
     def decision_function(self, X: Any) -> Vector:
-        """f(x). For more than two classes, each one's votes, and less than half a vote for its scores."""
-        model, X = self.prepared(X)
-        if self.predictor.weights.ndim == 1:
-            return model.predictor.decision_function(X)
-        at_once = 1 + _SCORES_AT_ONCE // len(self.predictor.b)
-        parts = [X] if X.shape[0] <= at_once else (X[span] for span in tiles(X.shape[0], at_once))
-        scores = map(model.predictor.decision_function, parts)
-        return np.concatenate([votes(part, len(self.classes), self.tie_ranks) for part in scores])
+        """f(x). For more than two classes, each one's own f, or its votes and less than half a vote for its scores."""
+        return self.outputs(X).scores
 
     def predict(self, X: Any) -> Vector:
-        return self.labels_of(self.decision_function(X))
+        return self.outputs(X).labels
 
-    def labels_of(self, scores: Vector) -> Vector:
+    def outputs(self, X: Any) -> Outputs:
+        model, X = self.prepared(X)
+        at_once = 1 + _SCORES_AT_ONCE // np.size(self.predictor.b)
+        if self.predictor.weights.ndim == 1 or X.shape[0] <= at_once:
+            return self._outputs_of(model.predictor.decision_function(X))
+        parts = [self._outputs_of(model.predictor.decision_function(X[span])) for span in tiles(X.shape[0], at_once)]
+        return Outputs(np.concatenate([part.labels for part in parts]), np.concatenate([part.scores for part in parts]))
+
+    def _outputs_of(self, scores: Vector) -> Outputs:
+        """From the predictor's scores."""
         if self.classes is None or (scores.ndim == 1 and self.tie_ranks is None):
-            return self.predictor.labels_of(scores)
-        return self.classes[scores.argmax(axis=1) if scores.ndim == 2 else second_wins(scores, 2, self.tie_ranks) * 1]
+            return Outputs(self.predictor.labels_of(scores), scores)
+        if scores.ndim == 1:
+            return Outputs(self.classes[second_wins(scores, 2, self.tie_ranks) * 1], scores)
+        count = len(self.classes)
+        by_class = scores if self.against_rest else votes(scores, count, self.tie_ranks)
+        deciding = by_class if self.breaks_ties else votes(scores, count, range(count))
+        return Outputs(self.classes[deciding.argmax(axis=1)], by_class)
 
     def prepared(self, X: Any) -> tuple[Self, Matrix]:
         """The rows as the predictor takes them, and a model of the same width."""
-        model, X = self, validation.matrix(validation.in_order(X, self.feature_names))
-        features = self.features
+        model, features, names = self, self.predictor.features, self.feature_names
+        X = validation.matrix(validation.in_order(X, names)) if self.encoding is None else self.encoding.apply(X, names)
         if self.layout.index_base is not None:  # LIBSVM text leaves zeros out, so it fixes no width
             if X.shape[1] > features:
                 model, features = self._widened(X.shape[1]), X.shape[1]
@@ -109,7 +147,7 @@ class Model:
         return model, X if model.scaling is None else model.scaling.apply(X)
 
     def _widened(self, features: int) -> Self:
-        more, scaling, predictor = (0, features - self.features), self.scaling, self.predictor
+        more, scaling, predictor = (0, features - self.predictor.features), self.scaling, self.predictor
         if predictor.centres is None:
             weights = predictor.weights
             predictor = replace(predictor, weights=np.concatenate([weights, np.zeros((more[1], *weights.shape[1:]))]))

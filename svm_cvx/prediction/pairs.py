@@ -44,19 +44,24 @@ def _signs(classes: int) -> Matrix:
 
 
 def by_pair(classifier: Predictor) -> Iterator[Predictor]:
-    """A classifier for each pair, on its own centres."""
+    """A classifier for each pair."""
     if classifier.weights.ndim == 1:
         yield classifier
         return
     for k, pair in enumerate(np.column_stack(pairs(len(classifier.classes)))):
-        weights, centres = dense(classifier.weights[:, [k]]).ravel(), classifier.centres
-        if centres is not None:
-            weights, centres = weights[used := np.flatnonzero(weights)], centres[used]
-        yield replace(classifier, classes=classifier.classes[pair], weights=weights, b=classifier.b[k], centres=centres)
+        yield one_of(classifier, k, classifier.classes[pair])
+
+
+def one_of(classifier: Predictor, k: int, classes: Any) -> Predictor:
+    """Its function k alone, on its own centres."""
+    weights, centres = dense(classifier.weights[:, [k]]).ravel(), classifier.centres
+    if centres is not None:
+        weights, centres = weights[used := np.flatnonzero(weights)], centres[used]
+    return replace(classifier, classes=classes, weights=weights, b=np.ravel(classifier.b)[k], centres=centres)
 
 
 def joined(classes: Any, classifiers: Sequence[Predictor]) -> Predictor:
-    """The reverse. Equal centres of different pairs become one; within a pair they stay apart, each with its α."""
+    """From each pair's. Equal centres of different pairs become one; within a pair they stay, each with its α."""
     first = classifiers[0]
     if len(classifiers) == 1:
         return first

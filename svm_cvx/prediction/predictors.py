@@ -1,9 +1,9 @@
 """What prediction needs, apart from the training problem."""
 
 from contextlib import nullcontext
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any, ClassVar
+from typing import Any, ClassVar, Self
 
 import numpy as np
 from scipy import sparse
@@ -73,6 +73,10 @@ class Predictor:
 
     def predict(self, X: Any) -> Vector:
         return self.labels_of(self.decision_function(X))
+
+    def times(self, factor: float) -> Self:
+        """With f multiplied by this."""
+        return replace(self, weights=factor * self.weights, b=factor * self.b)
 
     @cached_property
     def _embedded(self) -> Embedding:

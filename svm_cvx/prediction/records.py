@@ -14,6 +14,8 @@ from svm_cvx.base.errors import InputError
 from svm_cvx.data import validation
 from svm_cvx.data.own_rows import OwnRows
 from svm_cvx.kernels.named import RBF, Kernel, Polynomial
+from svm_cvx.prediction.calibration import Calibrated, Calibration
+from svm_cvx.prediction.encoding import Column, Encoding
 from svm_cvx.prediction.model import Layout, Model, Scaling, Training
 from svm_cvx.prediction.packed_reports import packed, report_of, unpacked
 from svm_cvx.prediction.pairs import joined
@@ -23,24 +25,35 @@ Header = dict[str, Any]
 Arrays = dict[str, Any]
 
 FUNCTION = "function"  # the name of a kernel that is the user's own
-_FORMAT, _VERSION = "svm-cvx model", 3
+_FORMAT, _VERSION = "svm-cvx model", 4
 _SHARED_CENTRES = 3  # before this version, each pair of classes had its own, and each report an entry in the header
 _KERNELS = {"rbf": RBF, "poly": Polynomial}
 
 
-def to_record(model: Model) -> tuple[Header, Arrays]:
+def to_record(model: Model | Calibrated) -> tuple[Header, Arrays]:
+    header: Header = {"format": _FORMAT, "version": _VERSION}
+    if isinstance(model, Model):
+        own, arrays = _record_of(model)
+        return header | own, arrays
+    headers, parts = zip(*map(_record_of, model.members), strict=True)
+    header |= {"members": headers, "calibrations": list(map(asdict, model.calibrations))}
+    return header, {f"{k}/{name}": array for k, part in enumerate(parts) for name, array in part.items()}
+
+
+def _record_of(model: Model) -> tuple[Header, Arrays]:
     predictor, (outlines, of_reports) = model.predictor, packed(model.reports)
     header = {
-        "format": _FORMAT,
-        "version": _VERSION,
         "task": predictor.task,
         "classes": model.classes,
         "kernel": _kernel_entry(predictor.kernel),
-        "features": model.features,
+        "features": predictor.features,
         "feature_names": model.feature_names,
         "training": model.training and asdict(model.training),
         "layout": asdict(model.layout),
         "tie_ranks": model.tie_ranks,
+        "encoding": model.encoding and asdict(model.encoding),
+        "against_rest": model.against_rest,
+        "breaks_ties": model.breaks_ties,
         "reports": outlines,
     }
     arrays = {"offsets": np.ravel(predictor.b), **_parts("weights", predictor.weights), **of_reports}
@@ -48,8 +61,8 @@ def to_record(model: Model) -> tuple[Header, Arrays]:
     return header, arrays | ({} if model.scaling is None else asdict(model.scaling))
 
 
-def from_record(header: Header, arrays: Arrays) -> Model:
-    """Raises `ValueError` or `KeyError` for a record that is not whole."""
+def from_record(header: Header, arrays: Arrays) -> Any:
+    """A `Model`, or a `Calibrated` one. Raises `ValueError` or `KeyError` for a record that is not whole."""
     if header["format"] != _FORMAT:
         raise ValueError(f"its format is {header['format']!r}")
     if (version := header["version"]) not in range(1, _VERSION + 1):
@@ -57,13 +70,25 @@ def from_record(header: Header, arrays: Arrays) -> Model:
             f"it has format version {version}, and this release reads up to version {_VERSION}. "
             "If a newer release wrote it, upgrade svm-cvx."
         )
+    if "members" not in header:
+        return _model_of(header, arrays, version)
+    members = (_model_of(own, _under(f"{k}/", arrays), version) for k, own in enumerate(header["members"]))
+    return Calibrated(tuple(members), tuple(Calibration(**entry) for entry in header["calibrations"]))
+
+
+def _under(prefix: str, arrays: Arrays) -> Arrays:
+    return {name.removeprefix(prefix): array for name, array in arrays.items() if name.startswith(prefix)}
+
+
+def _model_of(header: Header, arrays: Arrays, version: int) -> Model:
     kind, features = PREDICTORS[header["task"]] if version > 1 else Classifier, header["features"]
     classes = None if kind is Regressor else np.array(header["classes"])
     validation.require_features(features)
     kernel, offsets = _kernel(**header["kernel"]), _numbers(arrays, "offsets")
-    labels = 2 if classes is None else len(classes)
-    if labels < 2 or offsets.shape != (labels * (labels - 1) // 2,) or (labels > 2 and kind is not Classifier):
-        raise ValueError("it needs a classifier for each pair of classes, or else one predictor")
+    labels, against_rest = 2 if classes is None else len(classes), header.get("against_rest", False)
+    count = labels if against_rest else labels * (labels - 1) // 2
+    if labels < 2 or offsets.shape != (count,) or (labels > 2 and kind is not Classifier):
+        raise ValueError("it needs a classifier for each class or pair of classes, or else one predictor")
 
     def predictor(suffix: str, b: Any) -> Predictor:
         centres = None if isinstance(kernel, str) else _centres(arrays, "centres" + suffix, features, kernel)
@@ -82,11 +107,20 @@ def from_record(header: Header, arrays: Arrays) -> Model:
         whole,
         reports,
         _frozen(header["feature_names"]),
-        header["training"] and Training(**header["training"]),
+        header["training"] and Training(**_all_frozen(header["training"])),
         Scaling(*(_numbers(arrays, name, features) for name in ("mean", "scale"))) if "mean" in arrays else None,
-        Layout(**{key: _frozen(value) for key, value in header["layout"].items()}),
+        Layout(**_all_frozen(header["layout"])),
         _frozen(header["tie_ranks"]),
+        encoding=_encoding(**header["encoding"]) if header.get("encoding") else None,
+        against_rest=against_rest,
+        breaks_ties=header.get("breaks_ties", True),
     )
+
+
+def _encoding(width: int, columns: list[Header]) -> Encoding:
+    if not all(0 <= entry["source"] < width for entry in columns):
+        raise ValueError("its encoding reads a column that it lacks")
+    return Encoding(width, tuple(Column(**_all_frozen(entry)) for entry in columns))
 
 
 def _kernel_entry(kernel: Kernel) -> dict[str, Any]:
@@ -137,6 +171,10 @@ def _centres(arrays: Arrays, name: str, features: int, kernel: Kernel) -> Matrix
     if f"{name}_rows" in arrays and type(kernel) not in _KERNELS.values():
         return OwnRows(arrays[f"{name}_rows"], features)
     return _matrix(arrays, name, features)
+
+
+def _all_frozen(entries: Header) -> Header:
+    return {name: _frozen(value) for name, value in entries.items()}
 
 
 def _frozen(value: Any) -> Any:

@@ -32,6 +32,7 @@ class Status(StrEnum):
 
 
 NEARLY_ZERO = "The optimal w is all but 0: ν is too small for rows that overlap this much. Raise it."
+OUT_OF_ITERATIONS = "The iterations ran out. Raise max_iter."
 ADVICE = {
     Status.TIME_LIMIT: "Time ran out. Raise time_limit, or go on from this point with warm_start.",
     Status.PRECISION_LIMIT: "float64 cannot prove tol here. Rescale or centre the features, lower C, or raise tol.",

@@ -19,7 +19,16 @@ from svm_cvx.kkt.completion import completed
 from svm_cvx.kkt.contradiction import require_consistent
 from svm_cvx.kkt.evidence import as_given
 from svm_cvx.kkt.offset import centred, optimal_shifts
-from svm_cvx.solving.outcome import ADVICE, NEARLY_ZERO, Outcome, Provenance, Status, has_cancelled, status_of
+from svm_cvx.solving.outcome import (
+    ADVICE,
+    NEARLY_ZERO,
+    OUT_OF_ITERATIONS,
+    Outcome,
+    Provenance,
+    Status,
+    has_cancelled,
+    status_of,
+)
 from svm_cvx.solving.rounding import rounded
 from svm_cvx.solving.separability import refute_early, refute_from
 from svm_cvx.standard.form import StandardForm
@@ -203,9 +212,19 @@ class _Search:
         )
         status = status_of(verdict) if self.best else Status.SOLVER_FAILED
         if status != Status.OPTIMAL:
-            status = Status.PRECISION_LIMIT if self.is_too_thin else Status.TIME_LIMIT if run.expired else status
-            verdict = as_given(form, verdict).with_notes(*self.notes, ADVICE[status])
+            status, advice = self._shortfall(status)
+            verdict = as_given(form, verdict).with_notes(*self.notes, advice)
         return Outcome.of(run, status, verdict.with_notes(*form.sample.notes), provenance)
+
+    def _shortfall(self, status: Status) -> tuple[Status, str]:
+        """Why the search has ended without a certificate, from the best point's own status; and what to do."""
+        if self.is_too_thin:
+            status = Status.PRECISION_LIMIT
+        elif self.run.iterations_left <= 0:
+            return Status.NOT_CERTIFIED, OUT_OF_ITERATIONS
+        elif self.run.expired:
+            status = Status.TIME_LIMIT
+        return status, ADVICE[status]
 
 
 def _rank(verdict: Verdict) -> tuple[bool, float, float]:

@@ -15,12 +15,16 @@ from svm_cvx.standard.points import Answer
 
 def solve_together(
     form: StandardForm, run: Run, start: Vector | None, gap_only: bool
-) -> tuple[Answer, list[KKTReport | None]]:
-    """The answer of `smo`, from this α, and each problem's report if it certifies. The others need the pipeline."""
+) -> tuple[Answer, list[KKTReport | None], Vector]:
+    """The answer of `smo`, from this α, each problem's report if it certifies, and each one's number of steps.
+
+    The problems without a report need the pipeline.
+    """
     with serial_blas(), np.errstate(all="ignore"):
         method = CachedDescent(merged := Merged.of(form), start, run)
         is_solved = method.descend()
         b = method.b if form.sample.parts.count > 1 else float(method.b[0])
         answer = Answer(None, b, merged.share_out(method.alpha), np.zeros(0))
         reports = examine_stack(form, answer, run.tol, gap_only)
-    return answer, [report if solved and report else None for report, solved in zip(reports, is_solved, strict=True)]
+    certified = [report if solved and report else None for report, solved in zip(reports, is_solved, strict=True)]
+    return answer, certified, method.steps

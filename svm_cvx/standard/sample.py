@@ -47,6 +47,7 @@ class Sample:
     base: Vector | None = None  # if given, a linear problem is posed on X − base
     target_errors: Vector | None = None  # how far round-off can have moved each target, if at all
     cached: CachedRows | None = None  # the rows of X, for the length of a solve that keeps their kernel values
+    extents: Vector | None = None  # of the columns of X, if they were found once for many problems
 
     @classmethod
     def of(cls, X: Any, kernel: Any) -> Self:
@@ -167,7 +168,10 @@ class Sample:
         origin = np.zeros(self.X.shape[1])
         if self.is_linear and self.may_shift:
             origin = far_origin(self.X[:1000].compute() if validation.is_dask(self.X) else self.X)
-        return rows_of(self.X, self.terms, origin, self.base)
+        rows = rows_of(self.X, self.terms, origin, self.base)
+        if self.extents is not None and self.base is None and not origin.any():
+            vars(rows)["extents"] = self.extents  # spares a pass
+        return rows
 
     @property
     def stored_rows(self) -> Rows:

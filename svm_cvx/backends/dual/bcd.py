@@ -57,9 +57,10 @@ class BCD(Backend):
 
     def _on_rows(self, form: StandardForm, start: Iterate, run: Run) -> Iterator[Candidate]:
         method = RowDescent(form, start, run, self.name)
-        for goal, rounds in stages(run, EXACT, _ROUNDS):
+        enough = EXACT if run.needs_support else max(run.tol / 2, EXACT)
+        for goal, rounds in stages(run, enough, _ROUNDS):
             run.finished(self.name, gap := method.descend(goal, rounds))
-            yield Intermediate(iterate := method.iterate(), gap, gap <= EXACT)
+            yield Intermediate(iterate := method.iterate(), gap, gap <= enough)
         yield Final(iterate.answer(form))
 
     def _on_features(self, form: StandardForm, start: Iterate, run: Run) -> Iterator[Candidate]:

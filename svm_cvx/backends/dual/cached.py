@@ -57,7 +57,7 @@ class CachedDescent:
         self.y[:], self.targets[:], rooms[:] = terms.signs, terms.targets, form.room(0.0, leaders)
         upper[:], scales[:], _ = merged.loss.parameters
         errors[:] = _FINEST * self.unit + EPS * np.abs(self.targets)  # to which those of the scores are added
-        self.b = np.zeros(count)
+        self.b, self.steps = np.zeros(count), np.zeros(count)
         if alpha is not None:
             self.alpha[:] = start = at_bounds(merged.merge(alpha), upper)
             total, imbalance = parts.sum(start), parts.dot(start, self.y) * self.has_b
@@ -72,7 +72,8 @@ class CachedDescent:
 
         cache, count, bounds = self.rows.cache, self.parts.count, self.parts.bounds
         lines = Cache(cache.values, cache.slots, cache.relative_errors, np.zeros(len(cache), bool))
-        progress = Progress(self.b, np.zeros(count), np.zeros(count), np.zeros(count, bool))
+        most_steps = float(self.run.iterations_left)
+        progress = Progress(self.b, np.zeros(count), np.zeros(count), np.zeros(count, bool), most_steps)
         open_, squares = np.arange(count), (bounds[1:] - bounds[:-1] + 100) ** 2
 
         def work_on(problems: Indices) -> None:
@@ -83,8 +84,10 @@ class CachedDescent:
                 cache.fill()
             cache.require(lines.is_wanted.nonzero()[0])
             over_shares(work_on, open_, _COST * (squares[open_] - 100**2))
-            [open_] = (~progress.is_solved & (progress.work < _MOST_WORK * squares)).nonzero()
+            may_go_on = (progress.work < _MOST_WORK * squares) & (progress.steps < most_steps)
+            [open_] = (~progress.is_solved & may_go_on).nonzero()
             self.run.show(SMO_NAME)
+        self.steps += progress.steps
         self.run.count(SMO_NAME, int(progress.steps.sum()))
         return progress.is_solved
 

@@ -282,7 +282,7 @@ class _Active:
         goal, most_steps = self.effort.reduction * self.violation, self.effort.steps_a_row * len(block)
         steps = smo_steps(
             K, self.directions[block], alpha, self.gradient[block], self.loss.take(block).parameters,
-            self.method.offsets.count, goal, _LEAST_STEPS + most_steps,
+            self.method.offsets.count, goal, self.method.run.allowed(_LEAST_STEPS + most_steps),
         )  # fmt: skip
         self.method.run.count(SMO_NAME, steps)
         change = (alpha - self.alpha[block]) * self.y[block]

@@ -75,7 +75,7 @@ class FeatureDescent:
     def _sweep(self, features: Indices, times: int) -> None:
         from svm_cvx.backends.dual.coordinate_steps import feature_sweep  # loads Numba
 
-        for _ in range(times):
+        for _ in range(self.run.allowed(times)):
             self.run.count(self.name)
             feature_sweep(self.arrays, features, self.curvatures, self.l1, self.l2, self.theta, self.deficits)
 

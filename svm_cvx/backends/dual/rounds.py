@@ -39,12 +39,13 @@ class Cache(NamedTuple):
 
 
 class Progress(NamedTuple):
-    """An entry for each problem."""
+    """An entry for each problem, and a limit on the SMO steps of each."""
 
     b: Vector  # the middle of the interval that the terms leave for it
     steps: Vector
     work: Vector
     is_solved: Vector
+    most_steps: float
 
 
 @_compiled
@@ -81,7 +82,8 @@ def advance(
             stalls, least = stalls + (least <= violation < _NEAR_FLOOR * floor), min(least, violation)
             progress.b[k] = (low + high) / 2 if has_b else 0.0
             progress.is_solved[k] = violation <= floor or stalls > _STALLS
-            if progress.is_solved[k] or not progress.work[k] < deadline:
+            left = deadline - progress.work[k], progress.most_steps - progress.steps[k]
+            if progress.is_solved[k] or not (left[0] > 0 and left[1] > 0):
                 break
             for i in range(len(y) * has_b):  # or a large b would take the steps' digits
                 gradient[i] -= b
@@ -93,7 +95,7 @@ def advance(
                     break
                 K = _gathered(cache, rows, block)
             aim = floor / 2 if is_enough else max(floor / 2, _REDUCTION * violation)
-            steps, work = _improve(K, block, y, upper, scales, alpha, gradient, has_b, aim, deadline - progress.work[k])
+            steps, work = _improve(K, block, y, upper, scales, alpha, gradient, has_b, aim, left[0], left[1])
             progress.steps[k] += steps
             progress.work[k] += work + (len(y) + _STEP_COST) * (len(block) + 1)
 
@@ -150,6 +152,7 @@ def _improve(
     has_b: bool,
     aim: float,
     most_work: float,
+    steps_left: float,
 ) -> tuple[int, float]:
     """SMO and Newton steps take turns of about the same cost. Returns the SMO steps, and the work."""
     size, all_steps, work, removals = len(block), 0, 0.0, 0
@@ -161,7 +164,8 @@ def _improve(
         free = disagreement(y, upper, alpha, gradient)[3]
         cost = (_NEWTON_COST * free + _REMOVAL_COST * (removals + 4)) * free * free
         most_steps = _LEAST_STEPS + size // 2 + int(min(cost, _WORK) / size)
-        steps = smo_steps(K, y, alpha, gradient, (upper, scales, 1.0), int(has_b), aim, most_steps)
+        allowed = int(min(most_steps, steps_left - all_steps))
+        steps = smo_steps(K, y, alpha, gradient, (upper, scales, 1.0), int(has_b), aim, allowed)
         all_steps, work = all_steps + steps, work + steps * (size + _STEP_COST)
         if steps < most_steps or work >= most_work:
             break

@@ -101,7 +101,7 @@ class RowDescent:
 
     def _sweep_shrinking(self, sweeps: int) -> None:
         active = self.usable
-        for _ in range(sweeps):
+        for _ in range(self.run.allowed(sweeps)):
             self._sweep(active)
             clearance = self._clearances(active)
             drift = _SWEEPS * sum(self.rhos) * np.abs(self._excess()).max(initial=0)  # of the levels
@@ -147,7 +147,6 @@ class RowDescent:
     def _sweep(self, rows: Indices) -> None:
         from svm_cvx.backends.dual.coordinate_steps import bcd_sweep  # loads Numba
 
-        self.run.count(self.name)
         for block in np.array_split(self.rng.permutation(rows), 1 + self.X.nnz // _BLOCK_NONZEROS):
             if not self.run.expired:
                 self.offset, self.epsilon = bcd_sweep(
@@ -155,6 +154,7 @@ class RowDescent:
                     self.rhos, (self.offset, self.epsilon), self.alpha, self.w, self.deficits,
                 )  # fmt: skip
         self._move_levels(sum(self.rhos) * self._excess())
+        self.run.count(self.name)
 
     def _excess(self) -> Vector:
         return self.alpha.dot(self.columns) - self.prices

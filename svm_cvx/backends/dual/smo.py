@@ -112,9 +112,9 @@ def finish_block(K: Vector, merged: Merged, alpha: Vector, targets: Vector, goal
     K = K if (directions == y).all() else K * y * y[:, None]
     gradient = directions * (targets - loss.conjugate_slope(alpha)) - K @ (alpha * directions)
     for _ in range(1 + len(y) // _ROWS_A_CALL):
-        steps = smo_steps(K, directions, alpha, gradient, loss.parameters, offsets.count, goal, most_steps)
+        steps = smo_steps(K, directions, alpha, gradient, loss.parameters, offsets.count, goal, run.allowed(most_steps))
         run.count(SMO_NAME, steps)
-        if steps < most_steps:
+        if steps < most_steps and run.iterations_left > 0:
             free = (alpha > 0) & (alpha < loss.upper)
             levels = [gradient[free & (offsets.groups(y) == k)] for k in range(offsets.count)]
             return np.array([*map(np.median, levels)]) if all(map(len, levels)) else None

@@ -135,7 +135,7 @@ class GeneralSolver(Assisted):
         # Not `unpack_results`, which warns of an inaccuracy that the checker is about to measure.
         outcome = chain.invert(result, inverse)
         if (iterations := outcome.attr.get(cp.settings.NUM_ITERS)) is not None:
-            run.count(self.name, int(iterations))
+            run.count(self.name, int(iterations), is_native=False)
         # One that has met a limit would meet it again. A loose tolerance can also make a problem look infeasible.
         can_tighten = outcome.status in (cp.OPTIMAL, cp.INFEASIBLE, cp.UNBOUNDED) and self.dialect.can_tighten(run)
         run.calls.append(Call(declaration.name, outcome.status, *seconds, options, can_tighten))

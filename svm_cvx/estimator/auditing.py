@@ -1,0 +1,129 @@
+"""How far a fit of scikit-learn's is from the optimum."""
+
+import inspect
+import math
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+from scipy import sparse
+from sklearn import svm
+from sklearn.base import is_classifier, is_regressor
+from sklearn.utils.class_weight import compute_class_weight
+
+from svm_cvx.analysis.judging import judge_model
+from svm_cvx.base.arrays import Matrix, Vector, dense
+from svm_cvx.base.errors import InputError, UnsupportedError
+from svm_cvx.data import validation
+from svm_cvx.data.own_rows import OwnRows
+from svm_cvx.estimator.base import Estimator, fitted_model, training_of
+from svm_cvx.estimator.linear import LinearSVC, LinearSVR
+from svm_cvx.estimator.one_class import OneClassSVM
+from svm_cvx.estimator.svc import SVC, NuSVC
+from svm_cvx.estimator.svr import SVR, NuSVR
+from svm_cvx.formulations.one_class import OUTSIDE_AND_INSIDE
+from svm_cvx.kernels import named
+from svm_cvx.kernels.functions import rows_for
+from svm_cvx.kkt.report import KKTReport
+from svm_cvx.prediction.model import Model
+from svm_cvx.prediction.pairs import pairs
+from svm_cvx.prediction.predictors import Classifier, Detector, Predictor, Regressor
+from svm_cvx.solving.options import DEFAULT_TOL
+
+_OURS = {getattr(svm, kind.__name__): kind for kind in (SVC, NuSVC, SVR, NuSVR, OneClassSVM, LinearSVC, LinearSVR)}
+_LINEAR = svm.LinearSVC | svm.LinearSVR
+
+
+def audit(estimator: Any, X: Any, y: Any = None, *, sample_weight: Any = None, tol: float = DEFAULT_TOL) -> KKTReport:
+    """Judge a fitted estimator of `sklearn.svm`, or one of ours, on its training data, against the true optimum.
+
+    With more than two classes, the report is that of the worst problem.
+    """
+    if not (isinstance(estimator, (Estimator, *_OURS)) and hasattr(estimator, "intercept_")):
+        raise InputError(
+            f"audit takes a fitted {', '.join(kind.__name__ for kind in _OURS)}. For a Pipeline, pass its last step "
+            "and the transformed X; for a search, its best_estimator_."
+        )
+    X, y = _training_data(estimator, X, y)
+    weights = validation.row_weights(sample_weight, len(y))
+    if getattr(estimator, "C", None) == math.inf and not (is_classifier(estimator) and weights.all()):
+        raise UnsupportedError("With C=inf, audit takes a classifier without weights. Drop the rows of weight zero.")
+    model = fitted_model(estimator) if isinstance(estimator, Estimator) else _model_of(estimator, X, y, weights)
+    if getattr(estimator, "constraints", None) is not None:
+        raise UnsupportedError("audit does not know your constraints. The estimator's reports_ do.")
+    reports = list(judge_model(model, X, y, weights, tol))
+    name, worst = max(reports, key=lambda entry: (not entry[1].ok, entry[1].gap))
+    notes = []
+    if len(reports) > 1:
+        certified = sum(report.ok for _, report in reports)
+        notes.append(f"Of {len(reports)} problems, {certified} are certified. This is the worst: {name}.")
+    if isinstance(estimator, _LINEAR) and estimator.fit_intercept:
+        kind = "LinearSVC" if is_classifier(estimator) else "LinearSVR"
+        notes.append(f"{kind} penalises its offset, and this optimum does not: that is part of the gap.")
+    return replace(worst, notes=(*worst.notes, *notes))
+
+
+def _training_data(estimator: Any, X: Any, y: Any) -> tuple[Matrix, Vector]:
+    X, kernel = validation.in_order(X, validation.fitted_names(estimator)), getattr(estimator, "kernel", None)
+    X = rows_for(estimator.kernel, X) if named.is_function(kernel) else validation.matrix(X)
+    if is_classifier(estimator):
+        y = validation.label_array(y)
+        if y.shape != X.shape[:1]:
+            raise InputError(f"X has {X.shape[0]} rows, but y has shape {y.shape}. Give one label for each row.")
+    else:
+        y = validation.targets(y, X.shape[0]) if is_regressor(estimator) else np.ones(X.shape[0])
+    # With a kernel that it can call, scikit-learn does not count the features.
+    same_width = isinstance(X, OwnRows) or X.shape[1] == getattr(estimator, "n_features_in_", X.shape[1])
+    if not same_width or (is_classifier(estimator) and set(y.tolist()) != set(estimator.classes_.tolist())):
+        raise InputError("X and y differ from the estimator's training data in features or classes. Pass those.")
+    return X, y
+
+
+def _model_of(theirs: Any, X: Matrix, y: Vector, weights: Vector) -> Model:
+    """Our estimator of the same name says which problem the parameters ask for."""
+    if getattr(theirs, "multi_class", "ovr") != "ovr":
+        raise UnsupportedError("Only LinearSVC with multi_class='ovr' solves a problem that can be certified here.")
+    ours = next(kind for other, kind in _OURS.items() if isinstance(theirs, other))()
+    ours.set_params(**{name: getattr(theirs, name) for name in ours.get_params() if name in vars(theirs)})
+    training = replace(training_of(ours), class_weights=_class_weights(theirs, y, weights), intercept_scaling=None)
+    classes = theirs.classes_ if is_classifier(theirs) else None if is_regressor(theirs) else OUTSIDE_AND_INSIDE
+    kind = Classifier if is_classifier(theirs) else Regressor if is_regressor(theirs) else Detector
+    against_rest = isinstance(theirs, _LINEAR) and classes is not None and len(classes) > 2
+    kernel, coefficients, centres = _expansion(theirs, X, weights)
+    predictor: Predictor = kind(
+        classes, kernel, coefficients, np.resize(theirs.intercept_, coefficients.shape[1]), centres
+    )
+    if coefficients.shape[1] == 1:
+        predictor = replace(predictor, weights=dense(coefficients).ravel(), b=float(np.ravel(predictor.b)[0]))
+    elif not against_rest:  # its pairs are positive for their first class
+        predictor = predictor.times(-1)
+    return Model(classes, predictor, training=training, against_rest=against_rest)
+
+
+def _class_weights(theirs: Any, y: Vector, weights: Vector) -> tuple[float, ...] | None:
+    """As it finds them. `NuSVC` takes them, but LIBSVM does not use them."""
+    if isinstance(theirs, svm.SVC):
+        return tuple(theirs.class_weight_)
+    if not isinstance(theirs, svm.LinearSVC):
+        return None
+    counts_weights = "sample_weight" in inspect.signature(compute_class_weight).parameters  # from scikit-learn 1.7
+    options = {"sample_weight": weights} if counts_weights else {}
+    return tuple(compute_class_weight(theirs.class_weight, classes=theirs.classes_, y=y, **options))
+
+
+def _expansion(theirs: Any, X: Matrix, weights: Vector) -> tuple[named.Kernel, Matrix, Matrix | None]:
+    """Its kernel, a column of coefficients for each problem, and the centres that they belong to."""
+    if isinstance(theirs, _LINEAR) or theirs.kernel == "linear":
+        return "linear", np.atleast_2d(dense(theirs.coef_)).T, None
+    if theirs.shape_fit_[0] != len(weights):
+        raise InputError(f"The estimator was fitted on {theirs.shape_fit_[0]} rows. Pass those same rows.")
+    kernel = named.from_parameters(theirs.kernel, theirs.gamma, theirs.degree, theirs.coef0, X)
+    table, owners = dense(theirs.dual_coef_), np.arange(len(theirs.n_support_)).repeat(theirs.n_support_)
+    by_pair = [
+        table[j - 1] * (owners == i) + table[i] * (owners == j) for i, j in zip(*pairs(len(table) + 1), strict=True)
+    ]
+    coefficients = sparse.csr_array(np.transpose(by_pair))
+    if kernel != "precomputed" and not callable(theirs.kernel):
+        return kernel, coefficients, validation.matrix(theirs.support_vectors_)
+    support = np.flatnonzero(weights)[theirs.support_]  # it does not count rows of weight zero
+    return kernel, sparse.eye_array(len(weights), format="csc")[:, support] @ coefficients, None  # it keeps no rows

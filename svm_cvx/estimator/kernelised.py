@@ -1,0 +1,166 @@
+"""What the estimators with a kernel share: its parameters, and support vectors laid out as in LIBSVM."""
+
+from dataclasses import replace
+from typing import Any, ClassVar, Self
+
+import numpy as np
+import pandas as pd
+from scipy import sparse
+from sklearn.utils.validation import check_consistent_length, check_is_fitted, validate_data
+
+from svm_cvx.base.arrays import Matrix, Vector, read_only
+from svm_cvx.base.errors import InputError
+from svm_cvx.data import validation
+from svm_cvx.data.own_rows import OwnRows, copy_for_user
+from svm_cvx.estimator.base import Estimator, predictor_of
+from svm_cvx.estimator.inputs import FLOATS, for_scikit_learn, loaded
+from svm_cvx.estimator.posing import Posed
+from svm_cvx.estimator.precomputed import amended
+from svm_cvx.estimator.problems import Fits, Problems
+from svm_cvx.estimator.settings import OfBuilder, OfKernel, parameters
+from svm_cvx.estimator.training import Trainer
+from svm_cvx.formulations.base import Formulation
+from svm_cvx.formulations.recipes import penalty_of
+from svm_cvx.kernels import named
+from svm_cvx.kernels.definiteness import IndefiniteError
+from svm_cvx.kernels.functions import rows_for
+from svm_cvx.prediction.model import Model, Training
+from svm_cvx.prediction.pairs import pairs
+
+
+@parameters
+class KernelEstimator(OfKernel, Estimator):
+    gamma: float | str = "scale"
+
+    _keeps_sparse: ClassVar[bool] = True  # whether the coefficients are sparse after a fit to sparse rows
+
+    @property
+    def coef_(self) -> Matrix:
+        """w, in a row for each problem. Only a linear kernel has it."""
+        check_is_fitted(self)
+        if self._model.predictor.kernel != "linear":
+            raise AttributeError("coef_ exists only for a linear kernel.")
+        coefficients = self._orientation * np.atleast_2d(self._model.predictor.weights.T)
+        if not sparse.issparse(self.dual_coef_):
+            return read_only(coefficients)
+        coefficients = sparse.csr_matrix(coefficients)
+        coefficients.data.flags.writeable = False
+        return coefficients
+
+    @property
+    def _orientation(self) -> int:
+        """scikit-learn's attributes are positive for the second of two classes, but the first of each pair of more."""
+        return 1 if self._model.predictor.weights.ndim == 1 else -1
+
+    # From the arguments to the answers.
+
+    def _training_data(self, X: Any, y: Any) -> tuple[Matrix, Vector]:
+        if not (named.is_function(self.kernel) and isinstance(rows := rows_for(self.kernel, loaded(X)), OwnRows)):
+            return super()._training_data(X, y)
+        y = validate_data(self, y=for_scikit_learn(y, "y"))
+        check_consistent_length(np.arange(rows.shape[0]), y)
+        # scikit-learn would take the length of a list's first item for the number of features.
+        columns = pd.DataFrame(columns=validation.column_names(X) or range(rows.width))
+        validate_data(self, columns, skip_check_array=True)
+        return rows, y
+
+    def _training_types(self) -> list[Any]:
+        """The type of a kernel matrix tells how it may have been rounded."""
+        return [*FLOATS, np.int64, np.int32] if self.kernel == "precomputed" else FLOATS
+
+    def _validated(self, X: Any) -> Matrix:
+        if self.__sklearn_is_fitted__() and isinstance(centres := self._model.predictor.centres, OwnRows):
+            return centres.alike(validation.in_order(loaded(X), self._model.feature_names))
+        return super()._validated(X)
+
+    def _kernel(self, X: Matrix, weights: Vector) -> named.Kernel:
+        if self.kernel == "precomputed" and X.shape[0] != X.shape[1]:
+            raise InputError(f"A precomputed kernel must be square, but X has shape {X.shape}.")
+        return named.from_parameters(self.kernel, self.gamma, self.degree, self.coef0, X, weights)
+
+    def _trainer(self, X: Matrix, posed: Posed, kernel: named.Kernel) -> Trainer:
+        trainer = super()._trainer(X, posed, kernel)
+        if kernel != "linear":  # which has no use for a cache, and in a search over kernels should not say so
+            trainer.cache_size = self.cache_size
+        return trainer
+
+    def _solved(self, trainer: Trainer, posed: Posed) -> Fits:
+        try:
+            return super()._solved(trainer, posed)
+        except IndefiniteError:
+            if self.kernel != "precomputed" or not (amendment := amended(trainer.X, self._training().fit_intercept)):
+                raise
+        return amendment.undone(super()._solved(replace(trainer, X=amendment.K), posed))
+
+    # From the answers to the attributes.
+
+    def _adopt(self, X: Matrix, kernel: named.Kernel, posed: Posed, fits: Fits) -> Self:
+        """The support vectors are in scikit-learn's order, which groups them by class."""
+        support = fits.support
+        support = support[posed.places[support].argsort(kind="stable")]
+        self.support_ = support.astype(np.int32)
+        self.n_support_ = np.bincount(posed.places[support], minlength=posed.places.max() + 1).astype(np.int32)
+        self.support_vectors_ = np.empty((0, 0)) if kernel == "precomputed" else copy_for_user(X[support])
+        predictor = predictor_of(self._predictor_type, posed.classes, X, kernel, fits, support)
+        self._set_model(self._model_of(posed, predictor, fits))
+        self._centres_are_support = predictor.centres is not None
+        self.dual_coef_ = self._dual_coef(predictor.weights if self._centres_are_support else fits.by_row(support))
+        self.n_iter_: Any = fits.iterations.astype(np.int32) if posed.places.any() else int(fits.iterations[0])
+        self.fit_status_, self.shape_fit_ = int(not all(fits.reports)), X.shape
+        return self
+
+    def _set_model(self, model: Model) -> None:
+        super()._set_model(model)
+        self.intercept_ = self._orientation * np.ravel(model.predictor.b)
+
+    def _dual_coef(self, coefficients: Matrix) -> Matrix:
+        """From support vectors × pairs to scikit-learn's layout: a coefficient against each of the other classes."""
+        if coefficients.ndim == 1:
+            table = coefficients[None].copy()
+        else:
+            count = len(self.n_support_)
+            (firsts, seconds), table = pairs(count), np.zeros((count - 1, coefficients.shape[0]))
+            pair, values = coefficients.indices, coefficients.data
+            vectors = np.arange(coefficients.shape[0]).repeat(np.diff(coefficients.indptr))
+            table[np.where(values > 0, firsts[pair], seconds[pair] - 1), vectors] = -values
+        return sparse.csr_matrix(table) if self._keeps_sparse and sparse.issparse(self.support_vectors_) else table
+
+    def __getstate__(self) -> dict[str, Any]:
+        state = super().__getstate__()
+        if state.get("_centres_are_support"):
+            del state["dual_coef_"]
+            if not isinstance(self._model.predictor.centres, OwnRows):
+                state["support_vectors_"] = self.support_vectors_[:0]  # for its type
+        return state
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        super().__setstate__(state)
+        if state.get("_centres_are_support"):
+            predictor, like = self._model.predictor, state["support_vectors_"]
+            centres: Any = predictor.centres
+            if not isinstance(centres, OwnRows):
+                self.support_vectors_ = (type(like)(centres) if sparse.issparse(like) else centres).astype(like.dtype)
+            self.dual_coef_ = self._dual_coef(predictor.weights)
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.pairwise = self.kernel == "precomputed"
+        return tags
+
+
+@parameters
+class WithSlacks(OfBuilder, KernelEstimator):
+    C: float = 1.0
+
+    def _training_by(self, builder: str, **others: float) -> Training:
+        others |= penalty_of(self.l1, self.l2)
+        return Training(self.C, self.p, bool(self.fit_intercept), self.constraints is None, builder, others)
+
+    def _formulation(
+        self, training: Training, X: Any, problems: Problems, kernel: named.Kernel, C: float
+    ) -> Formulation:
+        form = super()._formulation(training, X, problems, kernel, C)
+        if self.constraints is None:
+            return form
+        sample = replace(form.sample, feature_names=validation.fitted_names(self))
+        return replace(form, sample=sample).subject_to(self.constraints)

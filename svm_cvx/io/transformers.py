@@ -1,0 +1,179 @@
+"""scikit-learn's usual transformers, as a model holds them: an encoding, and then a scaling.
+
+Whatever their order, each feature ends as one column with its gaps filled, or one of its categories, times a number
+plus a number. Nothing else is kept of them, so a saved model does not depend on scikit-learn's version.
+"""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from functools import reduce
+from typing import Any, Self
+
+import numpy as np
+import pandas as pd
+from sklearn.compose import ColumnTransformer
+from sklearn.impute import SimpleImputer
+from sklearn.pipeline import Pipeline
+from sklearn.preprocessing import (
+    FunctionTransformer,
+    MaxAbsScaler,
+    MinMaxScaler,
+    OneHotEncoder,
+    RobustScaler,
+    StandardScaler,
+)
+from sklearn.utils import _safe_indexing
+
+from svm_cvx.base.arrays import Vector
+from svm_cvx.base.errors import InputError
+from svm_cvx.data import validation
+from svm_cvx.prediction.encoding import Column, Encoding
+from svm_cvx.prediction.model import Scaling
+
+USE_SKOPS = "skops.io.dump stores any pipeline around our estimators, and its files load without running code."
+
+
+@dataclass(frozen=True, eq=False)
+class Features:
+    """What some steps have made of a table."""
+
+    encoded: tuple[Column, ...] | None  # None for as long as each feature is the table's column of the same place
+    mean: Vector
+    scale: Vector
+
+    @classmethod
+    def of(cls, columns: Sequence[Column]) -> Self:
+        count = sum(column.width for column in columns)
+        return cls(tuple(columns), np.zeros(count), np.ones(count))
+
+    @classmethod
+    def joined(cls, parts: Sequence[Self]) -> Self:
+        columns = tuple(column for part in parts for column in part.columns)
+        return cls(columns, np.hstack([part.mean for part in parts]), np.hstack([part.scale for part in parts]))
+
+    @property
+    def columns(self) -> tuple[Column, ...]:
+        return tuple(map(Column, range(len(self.mean)))) if self.encoded is None else self.encoded
+
+    @property
+    def is_scaled(self) -> bool:
+        return bool(self.mean.any() or (self.scale != 1).any())
+
+    @property
+    def has_categories(self) -> bool:
+        return any(column.categories is not None for column in self.encoded or ())
+
+    def take(self, places: Vector) -> Self:
+        columns = self.columns
+        return type(self)(tuple(columns[k] for k in places), self.mean[places], self.scale[places])
+
+    def scaled(self, mean: Any, scale: Any) -> Self:
+        return replace(self, mean=self.mean + mean * self.scale, scale=self.scale * scale)
+
+
+def front_of(steps: Sequence[Any]) -> dict[str, Any]:
+    """The fields of a `Model` that stand for these fitted steps."""
+    if not (steps := [step for step in steps if not _does_nothing(step)]):
+        return {}
+    if not hasattr(steps[0], "n_features_in_"):
+        raise InputError(f"This {type(steps[0]).__name__} is not fitted. Call fit first.")
+    width = steps[0].n_features_in_
+    features = reduce(_through, steps, Features(None, np.zeros(width), np.ones(width)))
+    return {
+        "feature_names": validation.fitted_names(steps[0]),
+        "encoding": None if features.encoded is None else Encoding(width, features.encoded),
+        "scaling": Scaling(features.mean, features.scale) if features.is_scaled else None,
+    }
+
+
+def _does_nothing(step: Any) -> bool:
+    return step in (None, "passthrough") or (type(step) is FunctionTransformer and step.func is None)
+
+
+def _through(features: Features, step: Any) -> Features:
+    if _does_nothing(step):
+        return features
+    if type(step) not in _STEPS:  # a subclass may do anything
+        raise _refusal(step)
+    return _STEPS[type(step)](features, step)
+
+
+def _refusal(step: Any, how: str = "") -> InputError:
+    return InputError(
+        f"A {' '.join(filter(None, [type(step).__name__, how]))} cannot be saved: a model holds the usual scalers, "
+        f"SimpleImputer and OneHotEncoder, also in a ColumnTransformer. {USE_SKOPS}"
+    )
+
+
+def _require_defaults(step: Any, *names: str) -> None:
+    for name in names:
+        if value := getattr(step, name, None):
+            raise _refusal(step, f"with {name}={value!r}")
+
+
+def _scaler(mean_and_scale: Callable[[Any], tuple[Any, Any]]) -> Callable[[Features, Any], Features]:
+    def through(features: Features, scaler: Any) -> Features:
+        _require_defaults(scaler, "clip")
+        return features.scaled(*mean_and_scale(scaler))
+
+    return through
+
+
+def _imputer(features: Features, imputer: Any) -> Features:
+    """A column that had nothing but gaps is dropped."""
+    _require_defaults(imputer, "add_indicator")
+    if not pd.isna(imputer.missing_values):
+        raise _refusal(imputer, f"with missing_values={imputer.missing_values!r}")
+    if features.has_categories:  # whose features have no gaps
+        firsts = np.cumsum([0, *(column.width for column in features.columns[:-1])])
+    else:
+        firsts = np.arange(len(features.mean))
+    fills, columns = imputer.statistics_.tolist(), []
+    for column, k in zip(features.columns, firsts, strict=True):
+        if column.fill is None and column.categories is None and not pd.isna(fills[k]):
+            is_scaled = (features.mean[k], features.scale[k]) != (0, 1)
+            column = replace(column, fill=features.mean[k] + features.scale[k] * fills[k] if is_scaled else fills[k])
+        columns.append(column)
+    filled, is_empty = replace(features, encoded=tuple(columns)), pd.isna(imputer.statistics_)
+    if is_empty.any() and features.has_categories:
+        raise _refusal(imputer, "that drops an empty column, behind an encoder,")
+    return filled.take(np.flatnonzero(~is_empty)) if is_empty.any() else filled
+
+
+def _encoder(features: Features, encoder: Any) -> Features:
+    _require_defaults(encoder, "min_frequency", "max_categories")
+    if features.is_scaled or features.has_categories:
+        raise _refusal(encoder, "behind a scaler or another encoder")
+    columns = []
+    for k, (column, seen) in enumerate(zip(features.columns, encoder.categories_, strict=True)):
+        categories = tuple(None if pd.isna(category) else category for category in seen.tolist())
+        if categories.count(None) > (column.fill is None):
+            raise _refusal(encoder, "that has seen two kinds of gap, such as None and NaN,")
+        if not all(isinstance(category, str | int | float | np.integer | np.bool_ | None) for category in categories):
+            raise _refusal(encoder, "whose categories are not text, numbers or truth values")
+        dropped = None if encoder.drop_idx_ is None else encoder.drop_idx_[k]
+        columns.append(replace(column, categories=categories, dropped=dropped))
+    return Features.of(columns)
+
+
+def _by_columns(features: Features, transformer: Any) -> Features:
+    _require_defaults(transformer, "transformer_weights")
+    if features.has_categories:
+        raise _refusal(transformer, "behind an encoder")
+    places, parts = pd.DataFrame([range(len(features.mean))], columns=validation.fitted_names(transformer)), []
+    for _, step, chosen in transformer.transformers_:
+        if step != "drop" and len(taken := np.ravel(_safe_indexing(places, chosen, axis=1))):
+            parts.append(_through(features.take(taken), step))
+    return Features.joined(parts)
+
+
+_STEPS: dict[type, Callable[[Features, Any], Features]] = {
+    StandardScaler: _scaler(lambda s: (s.mean_ if s.with_mean else 0, s.scale_ if s.with_std else 1)),
+    RobustScaler: _scaler(lambda s: (s.center_ if s.with_centering else 0, s.scale_ if s.with_scaling else 1)),
+    MinMaxScaler: _scaler(lambda s: (-s.min_ / s.scale_, 1 / s.scale_)),
+    MaxAbsScaler: _scaler(lambda s: (0, s.scale_)),
+    SimpleImputer: _imputer,
+    OneHotEncoder: _encoder,
+    ColumnTransformer: _by_columns,
+    Pipeline: lambda features, pipeline: reduce(_through, [step for _, step in pipeline.steps], features),
+}

@@ -1,0 +1,101 @@
+"""From a table's columns to features: gaps are filled, and each category becomes a column of 0 and 1."""
+
+import warnings
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from scipy import sparse
+
+from svm_cvx.base.arrays import Matrix, Vector, dense, dense_if_cheaper
+from svm_cvx.base.errors import InputError
+from svm_cvx.base.limits import require_memory
+from svm_cvx.data import containers, validation
+
+_LISTED = 5  # unseen categories, in a warning
+
+
+@dataclass(frozen=True)
+class Column:
+    """What becomes of the table's column `source`."""
+
+    source: int
+    fill: Any = None  # what a gap stands for
+    categories: tuple[Any, ...] | None = None  # all that training saw, with None for a gap. A number has none
+    dropped: int | None = None  # the category that gets no feature
+
+    @property
+    def width(self) -> int:
+        return 1 if self.categories is None else len(self.categories) - (self.dropped is not None)
+
+    @property
+    def takes_text(self) -> bool:
+        return any(isinstance(category, str | bool) for category in self.categories or ())
+
+    @property
+    def takes_gaps(self) -> bool:
+        return self.fill is not None or None in (self.categories or ())
+
+    def features(self, cells: Vector, name: str) -> Matrix:
+        import pandas as pd  # slow to load, for other models
+
+        is_gap = pd.isna(cells)
+        cells = np.where(is_gap, self.fill, cells) if is_gap.any() else cells
+        if self.categories is not None:
+            return self._indicators(cells, self.categories, name)
+        if is_gap.any() and self.fill is None:
+            raise InputError(f"{name} has a gap in row {is_gap.argmax()}, and the model has no value to fill it with.")
+        return validation.vector(cells, name)[:, None]
+
+    def _indicators(self, cells: Vector, categories: tuple[Any, ...], name: str) -> Matrix:
+        """A category also matches its own text, which is all that a file has."""
+        import pandas as pd
+
+        places = {key: k for k, category in enumerate(categories) for key in (str(category), category)}
+        codes, distinct = pd.factorize(cells)
+        values = [*distinct.tolist(), None]  # a gap has the code −1
+        found = np.array([places.get(value, places.get(str(value), -1)) for value in values])[codes]
+        if (is_unseen := found < 0).any():
+            unseen = ["a gap" if values[k] is None else repr(values[k]) for k in np.unique(codes[is_unseen])]
+            warnings.warn(
+                f"{name} has {', '.join(unseen[:_LISTED])}{', …' * (len(unseen) > _LISTED)}, which training never saw, "
+                f"in {is_unseen.sum():,} of {len(cells):,} rows. There it counts as none of the categories.",
+                stacklevel=6,
+            )
+        [rows] = np.nonzero(~is_unseen)
+        ones = sparse.csr_array((np.ones(len(rows)), (rows, found[rows])), shape=(len(cells), len(categories)))
+        return ones[:, [k for k in range(len(categories)) if k != self.dropped]]
+
+
+@dataclass(frozen=True)
+class Encoding:
+    """For a table of `width` columns. One that is the source of none of the `columns` goes unread."""
+
+    width: int
+    columns: tuple[Column, ...]
+
+    @property
+    def sources(self) -> list[int]:
+        return sorted({column.source for column in self.columns})
+
+    def apply(self, X: Any, names: tuple[str, ...] | None) -> Matrix:
+        cells = dict(zip(self.sources, self._cells(X, names).T, strict=True))
+        parts = [
+            column.features(cells[k := column.source], f"Column {k + 1}" if names is None else f"Column {names[k]!r}")
+            for column in self.columns
+        ]
+        if any(map(sparse.issparse, parts)):
+            return dense_if_cheaper(sparse.hstack(list(map(sparse.csr_array, parts)), format="csr"))
+        return np.hstack(parts)
+
+    def _cells(self, X: Any, names: tuple[str, ...] | None) -> Vector:
+        """Those of the sources."""
+        is_by_name = names is not None and containers.column_names(X) is not None
+        if names is not None and is_by_name:
+            X = containers.in_order(X, tuple(names[k] for k in self.sources))
+        if sparse.issparse(X):
+            require_memory(8 * X.shape[0] * X.shape[1], "Encoding these sparse rows", "Give fewer rows at a time.")
+        cells = np.asarray(dense(containers.cells(X, "X")), object if isinstance(X, list | tuple) else None)
+        if not is_by_name and cells.shape[1:] != (self.width,):
+            raise InputError(f"X has shape {cells.shape}, but the model expects {self.width} columns, as in training.")
+        return cells if is_by_name else cells[:, self.sources]
