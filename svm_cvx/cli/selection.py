@@ -15,9 +15,10 @@ from sklearn.pipeline import make_pipeline
 
 from svm_cvx.base.arrays import Indices, Matrix, Vector
 from svm_cvx.base.errors import InputError
-from svm_cvx.cli.recipe import Recipe
+from svm_cvx.cli.recipe import Recipe, is_asked
 from svm_cvx.cli.scores import score_of
 from svm_cvx.estimator import SVC, SVR, NuSVC, NuSVR, OneClassSVM
+from svm_cvx.estimator.base import fits_of
 from svm_cvx.estimator.folds import Grid
 from svm_cvx.estimator.svc import largest_nu
 from svm_cvx.io.estimators import calibration_of
@@ -29,10 +30,11 @@ Split = tuple[Indices, Indices]
 
 _ESTIMATORS: dict[str, Any] = {"svc": SVC, "nu-svc": NuSVC, "svr": SVR, "nu-svr": NuSVR, "one-class": OneClassSVM}
 _CALIBRATION_FOLDS = 5  # as in LIBSVM
-_SHARES_OF_LARGEST_NU = (0.8, 0.6, 0.4, 0.2, 0.1)  # the widest margin first, since of equal scores the first wins
+_SHARE_OF_LARGEST_NU = 0.8  # the most that is chosen, since a fold's classes may be less even than those of all rows
 
 
-def estimator_of(recipe: Recipe) -> Any:
+def estimator_of(recipe: Recipe, kind: Any = None) -> Any:
+    """Of the type that the options name, unless another kind is given."""
     arguments, training = recipe.arguments, recipe.training
     class_weight: Any = recipe.class_weight
     if isinstance(class_weight, list):
@@ -42,7 +44,7 @@ def estimator_of(recipe: Recipe) -> Any:
     }
     settings |= {"C": training.C, "p": training.p, "fit_intercept": training.fit_intercept, "gamma": recipe.gamma}
     settings |= {"class_weight": class_weight, "break_ties": True, **(training.parameters or {})}
-    estimator = _ESTIMATORS[arguments.type]()
+    estimator = (kind or _ESTIMATORS[arguments.type])()
     return estimator.set_params(**{name: settings[name] for name in estimator.get_params() if name in settings})
 
 
@@ -99,35 +101,38 @@ def tuned(recipe: Recipe, X: Matrix, folds: int) -> tuple[Recipe, dict[str, floa
     if recipe.task == Detector.task:
         raise InputError("--tune needs labels to score by, and one class has none. Choose --nu and --gamma yourself.")
     y, training = targets_of(recipe), recipe.training
-    axes = _axes(recipe, Grid(estimator_of(recipe), X, y))
-    if not (names := [name for name, values in axes.items() if len(values) > 1]):
+    finds_nu = recipe.arguments.type == "nu-svc" and not is_asked(recipe.arguments, "nu")
+    kind = SVC if finds_nu else None
+    Cs, gammas = Grid(estimator_of(recipe, kind), X, y).axes(None, None)
+    if not finds_nu and (training.C is None or is_asked(recipe.arguments, "C") or is_asked(recipe.arguments, "hard")):
+        Cs = [training.C or 1.0]
+    axes = {"C": Cs, "gamma": [recipe.gamma] if "gamma" in recipe.arguments.given else gammas}
+    if all(len(values) == 1 for values in axes.values()):
         warn_ignored("--tune", "the options leave nothing to choose")
         return recipe, {}
-    scores = np.zeros([len(values) for values in axes.values()])
+    totals = 0
     for rows, splits in _prepared_folds(recipe, splits_of(recipe, y, folds)):
-        for k, nu in enumerate(axes["nu"]):
-            estimator = estimator_of(recipe).set_params(**{"nu": nu} if "nu" in names else {})
-            results = Grid(estimator, rows, y).results(axes["C"], axes["gamma"], splits, bar=sys.stderr.isatty())
-            scores[k] += len(splits) * results["mean_test_score"].reshape(scores.shape[1:])
-    best = dict(zip(axes, np.unravel_index(scores.argmax(), scores.shape), strict=True))
-    chosen = {name: axes[name][best[name]] for name in names}
-    parameters = {name: chosen.get(name, value) for name, value in (training.parameters or {}).items()}
-    training = replace(training, C=chosen.get("C", training.C), parameters=parameters)
-    return replace(recipe, training=training, gamma=chosen.get("gamma", recipe.gamma)), chosen
+        results = Grid(estimator_of(recipe, kind), rows, y).results(*axes.values(), splits, bar=sys.stderr.isatty())
+        totals += len(splits) * results["mean_test_score"]
+    if np.isnan(totals).all():
+        raise InputError("--tune has no score to go by: R² needs two rows in every fold. Lower --cv.")
+    chosen = {name: value for name, value in results["params"][np.nanargmax(totals)].items() if len(axes[name]) > 1}
+    recipe = replace(recipe, gamma=chosen.get("gamma", recipe.gamma))
+    if not finds_nu:
+        return replace(recipe, training=replace(training, C=chosen.get("C", training.C))), chosen
+    parameters = {"nu": _nu_of(estimator_of(recipe, SVC).set_params(C=chosen.pop("C")), X, y)}
+    return replace(recipe, training=replace(training, parameters=parameters)), parameters | chosen
 
 
-def _axes(recipe: Recipe, grid: Grid) -> dict[str, list[Any]]:
-    arguments, C, (Cs, gammas) = recipe.arguments, recipe.training.C, grid.axes(None, None)
-    nus = [arguments.nu]
-    if arguments.type == "nu-svc" and "nu" not in arguments.given:
-        totals, weights = np.unique(grid.y, return_counts=True)[1], recipe.class_weight
-        largest = 1.0 if weights == "balanced" else largest_nu(totals * np.array(weights or 1))
-        nus = [float(f"{share * largest:.2g}") for share in _SHARES_OF_LARGEST_NU]
-    return {
-        "nu": nus,
-        "C": [1.0 if C is None else C] if C is None or "C" in arguments.given or arguments.hard else Cs,
-        "gamma": [recipe.gamma] if "gamma" in arguments.given else gammas,
-    }
+def _nu_of(estimator: SVC, X: Matrix, y: Vector) -> float:
+    """A C-SVC is the ν-SVC with ν = Σα/(CS) (Chang and Lin, "Training ν-support vector classifiers", 2001).
+
+    So ν is found through C. A grid of its own would hold cells that stand for a C beyond float64's reach.
+    """
+    fits = fits_of(estimator, X, y)
+    nu = np.abs(fits.coefficients).sum() / (estimator.C * fits.problems.weights.sum())
+    largest = largest_nu(np.unique(y, return_counts=True)[1] * estimator.class_weight_)
+    return float(min(nu, _SHARE_OF_LARGEST_NU * largest))
 
 
 def _prepared_folds(recipe: Recipe, splits: list[Split]) -> Iterator[tuple[Matrix, list[Split]]]:

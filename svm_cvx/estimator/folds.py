@@ -77,7 +77,8 @@ class Grid:
                     table[0, :, j, k] = self._scores(scorer, folds[k], kernel, path)
                     table[1, :, j, k] = [max(report.gap for report in fits.reports) for fits in path.values()]
                     table[2, :, j, k] = [not all(fits.reports) for fits in path.values()]
-        cells = [{"C": C, "gamma": gamma} if self.has_gamma else {"C": C} for C in Cs for gamma in gammas]
+        names = ["C"] * hasattr(self.model, "C") + ["gamma"] * self.has_gamma
+        cells = [{name: {"C": C, "gamma": gamma}[name] for name in names} for C in Cs for gamma in gammas]
         scores, gaps, failures = table[:, order].reshape(3, len(cells), -1)
         _warn_of_uncertified(cells, np.flatnonzero(failures.any(axis=1)), gaps)
         return results_of(cells, scores, gaps)
