@@ -48,6 +48,11 @@ class KernelEstimator(OfKernel, Estimator):
         return coefficients
 
     @property
+    def _gamma(self) -> float:
+        """The number that "scale" or "auto" came to. Programs for scikit-learn have no other way to it."""
+        return getattr(self._model.predictor.kernel, "gamma", 0.0)
+
+    @property
     def _orientation(self) -> int:
         """scikit-learn's attributes are positive for the second of two classes, but the first of each pair of more."""
         return 1 if self._model.predictor.weights.ndim == 1 else -1

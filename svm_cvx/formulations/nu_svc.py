@@ -13,7 +13,7 @@ import numpy as np
 from svm_cvx.base import lazy_cvxpy as cp
 from svm_cvx.base.arrays import Vector
 from svm_cvx.base.errors import InputError
-from svm_cvx.base.roundoff import roundoff
+from svm_cvx.base.roundoff import EPS, roundoff
 from svm_cvx.data import validation
 from svm_cvx.formulations.base import Formulation
 from svm_cvx.formulations.classification import Classification
@@ -29,6 +29,7 @@ from svm_cvx.standard.losses import Hinge, Loss
 from svm_cvx.standard.offsets import Offsets, offsets_for
 
 _CLEARANCE = 1e-12  # of a change of the margin, so that round-off takes no row inside it
+_LEAST_RHO = EPS**2  # where w = 0: it gives the scores a sign, and leaves P at 0 to within round-off
 
 
 class NuSolution(Solution):
@@ -123,7 +124,7 @@ def widened(solution: Solution, factor: float) -> Solution:
     """At the largest ν every larger ρ is optimal too, if the heavier class's margin stays where it is."""
     formulation, outcome = solution.formulation, outcome_of(solution)
     answer, heavier = outcome.verdict.answer, np.sign(formulation.y @ formulation.sample_weight)
-    more = (-answer.epsilon or 1.0) * (factor - 1)
+    more = (-answer.epsilon or _LEAST_RHO) * (factor - 1)
     answer = replace(answer, b=answer.b + heavier * more, epsilon=answer.epsilon - more * (1 - _CLEARANCE))
     verdict = examine(formulation.standard_form, answer, solution.report.tol).with_notes(*solution.report.notes)
     return (
