@@ -14,6 +14,7 @@ ON_FILES = [
     kernels.grid,
     kernels.skin,
     everyday.small,
+    everyday.against_rest,
     everyday.serving,
     everyday.tuning,
     awkward.awkward,

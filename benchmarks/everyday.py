@@ -2,6 +2,7 @@
 
 import pickle
 import tempfile
+from copy import copy
 from functools import partial
 from pathlib import Path
 
@@ -11,8 +12,8 @@ from sklearn.model_selection import GridSearchCV
 from sklearn.preprocessing import scale
 
 import svm_cvx as sc
-from benchmarks.common import geometric_mean, present, print_table, race, standardised
-from svm_cvx.estimator import SVC, SVCCV
+from benchmarks.common import geometric_mean, load, present, print_table, race, standardised
+from svm_cvx.estimator import SVC, SVCCV, LinearSVC
 from svm_cvx.io import save_model
 
 BUNDLED = {"iris": datasets.load_iris, "breast cancer": datasets.load_breast_cancer, "digits": datasets.load_digits}
@@ -48,6 +49,22 @@ def small(folder: Path) -> None:
             rows[-1].append(theirs / ours)
         rows += [["geometric mean", *[""] * 6, geometric_mean([row[-1] for row in rows])]] * (wanted is EVERYDAY)
         print_table(["set", "rows", "classes", "ours, s", "gap", "SVC, s", "gap of its first pair", "× SVC"], rows)
+
+
+def against_rest(folder: Path) -> None:
+    """`LinearSVC()` against scikit-learn's. Text comes as it is, and dense rows are standardised."""
+    place, rows = folder / "multiclass", []
+    texts = [(name, *load(place, name)) for name in present(place, ["sector105"])]
+    for name, X, y in [*texts, *standardised_sets(folder, ("digits", "dna", "usps", "dry_bean", "shuttle"))]:
+        fits = (partial(kind().fit, X, y) for kind in (LinearSVC, svm.LinearSVC))
+        (ours, fit), (theirs, peer) = race(*fits, rounds=7, patience=25)
+        twin = copy(fit)  # with the peer's weights, so that audit penalises its offset too
+        twin.coef_, twin.intercept_ = peer.coef_, peer.intercept_
+        gaps = max(report.gap for report in fit.reports_), sc.audit(twin, X, y).gap
+        same = f"{np.mean(fit.predict(X) == peer.predict(X)):.2%}"
+        rows.append([name, f"{len(y):,}", len(fit.classes_), ours, f"{gaps[0]:.0e}", theirs, f"{gaps[1]:.0e}", same])
+        rows[-1].append(theirs / ours)
+    print_table(["set", "rows", "classes", "ours, s", "gap", "LinearSVC, s", "gap", "same labels", "×"], rows)
 
 
 def serving(folder: Path) -> None:
