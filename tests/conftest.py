@@ -1,4 +1,23 @@
+import json
+import shlex
+
 import pytest
+
+from svm_cvx.cli import main
+
+
+@pytest.fixture
+def run(tmp_path, monkeypatch, capsys):
+    """A command, in an empty folder. Gives its result, or with status 2 its message; `run.messages` has warnings."""
+    monkeypatch.chdir(tmp_path)
+
+    def run(command, status=0):
+        assert main(shlex.split(command)) == status
+        printed = capsys.readouterr()
+        run.messages = printed.err
+        return printed.err if status == 2 else json.loads(printed.out) if "--json" in command else printed.out
+
+    return run
 
 
 @pytest.fixture

@@ -1,5 +1,4 @@
 import io
-import json
 import sys
 import warnings
 from contextlib import suppress
@@ -20,17 +19,9 @@ TABLE = pd.DataFrame({"id": range(60), "kind": np.where(y > 0, "=yes", "<no>"), 
 
 
 @pytest.fixture
-def run(tmp_path, monkeypatch, capsys):
-    monkeypatch.chdir(tmp_path)
+def run(run):
     TABLE.to_csv("table.csv", index=False)
     dump_svmlight_file(X, y, "rows.svm", zero_based=False)
-
-    def run(command, status=0):
-        assert main(command.split()) == status
-        printed = capsys.readouterr()
-        run.messages = printed.err
-        return printed.err if status == 2 else json.loads(printed.out) if "--json" in command else printed.out
-
     return run
 
 
@@ -204,10 +195,10 @@ def test_a_legacy_console_is_served_and_left_as_it_was(run, monkeypatch, command
     assert (console.encoding, console.errors, warnings.showwarning, warnings.filters) == ("cp1252", "strict", *before)
 
 
-def test_a_regression_predicts_values_and_check_says_that_it_is_no_classifier(run, capsys):
+def test_a_saved_regression_predicts_values_and_checks(run):
     solution = sc.svr(X, 10 * X[:, 0]).solve()
     save_model(solution, "svr.npz")
-    assert main(["predict", "svr.npz", "rows.svm"]) == 0
-    assert [float(line) for line in capsys.readouterr().out.split()] == close(solution.predict(X))
-    assert main(["check", "svr.npz", "rows.svm"]) != 0
-    assert "check_kkt" in capsys.readouterr().err
+    np.savez("values.npz", X=X, y=10 * X[:, 0])
+    assert [float(line) for line in run("predict svr.npz rows.svm").split()] == close(solution.predict(X))
+    assert run("check svr.npz values.npz --json")["objective"] == close(solution.objective)
+    assert "NOT certified" in run("check svr.npz rows.svm", 1)

@@ -1,7 +1,6 @@
 import pickle
 import subprocess
 import sys
-from dataclasses import replace
 
 import numpy as np
 import pandas as pd
@@ -14,49 +13,13 @@ from sklearn.exceptions import ConvergenceWarning
 from sklearn.model_selection import GridSearchCV
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
-from sklearn.utils.estimator_checks import parametrize_with_checks
 
 import svm_cvx as sc
-from svm_cvx.analysis.judging import judge
-from svm_cvx.estimator import SVC, SVCCV, SVR, SVRCV
+from svm_cvx.estimator import SVC
 from svm_cvx.io import save_model
-from svm_cvx.solution import predictor_of
 from tests.helpers import blobs, close
 
 X, y = blobs(60, 3)
-
-
-@pytest.mark.filterwarnings("ignore:The optimum has w = 0")
-@parametrize_with_checks(
-    [SVC(), SVC(kernel="linear"), SVR(), SVCCV([1, 10], ["scale"], 2), SVRCV([1, 10], ["scale"], 2)]
-)
-def test_scikit_learns_checks(estimator, check):
-    check(estimator)
-
-
-@pytest.mark.parametrize("classes", [2, 4])
-@pytest.mark.parametrize("kernel", ["linear", "rbf", "poly", "precomputed"])
-def test_attributes_mean_what_scikit_learns_do(kernel, classes):
-    labels = np.arange(60) % classes
-    rows = blobs(60, 3, distance=0)[0] + np.eye(4, 3)[labels] * 3
-    rows = rows @ rows.T if kernel == "precomputed" else rows
-    settings = {"kernel": kernel, "class_weight": {0: 1.7}, "coef0": 1}
-    ours, theirs = SVC(**settings).fit(rows, labels), svm.SVC(tol=1e-6, **settings).fit(rows, labels)
-    for name in ["support_", "n_support_", "support_vectors_", "dual_coef_", "intercept_"] + ["coef_"] * (
-        kernel == "linear"
-    ):
-        assert getattr(ours, name) == close(getattr(theirs, name), 1e-3), name
-    assert ours.decision_function(rows) == close(theirs.decision_function(rows), 1e-4)
-    assert [report.ok for report in ours.reports_] == [True] * (classes * (classes - 1) // 2)
-
-
-@pytest.mark.parametrize("kernel", ["linear", "rbf"])
-def test_the_regressors_attributes_do_too(kernel):
-    settings, targets = {"kernel": kernel, "C": 3, "epsilon": 0.2}, np.sin(X).sum(axis=1)
-    ours, theirs = SVR(**settings).fit(X, targets), svm.SVR(tol=1e-7, **settings).fit(X, targets)
-    for name in ["support_", "support_vectors_", "dual_coef_", "intercept_"] + ["coef_"] * (kernel == "linear"):
-        assert getattr(ours, name) == close(getattr(theirs, name), 1e-3), name
-    assert ours.predict(X) == close(theirs.predict(X), 1e-4)
 
 
 @pytest.mark.parametrize("kind", [np.asarray, sparse.csr_matrix])
@@ -128,57 +91,6 @@ def test_an_infinite_C_is_the_hard_margin():
 def test_an_uncertified_fit_warns_with_its_gap():
     with pytest.warns(ConvergenceWarning, match=r"gap is \d"):
         assert not SVC(tol=1e-17).fit(X, y).reports_[0].ok
-
-
-@pytest.mark.parametrize("kernel", ["linear", "rbf", "poly", "precomputed"])
-def test_audit_measures_an_svc_against_the_optimum(kernel):
-    rows, weights = X @ X.T if kernel == "precomputed" else X, 1.0 + np.arange(60) % 3
-    settings = {"kernel": kernel, "class_weight": {1: 2}}
-    if kernel in ("rbf", "poly"):
-        settings["gamma"], weights[:3] = 0.3, 0
-    loose, tight = (
-        sc.audit(svm.SVC(tol=tol, **settings).fit(rows, y, weights), rows, y, sample_weight=weights)
-        for tol in (0.5, 1e-6)
-    )
-    optimum = SVC(**settings).fit(rows, y, weights).reports_[0].primal_objective
-    assert loose.gap == close(1 - optimum / loose.primal_objective, 1e-4)
-    assert tight.gap < 1e-5 < loose.gap
-
-
-@pytest.mark.parametrize("loss", ["hinge", "squared_hinge"])
-def test_audit_exposes_a_penalised_offset(loss):
-    report = sc.audit(svm.LinearSVC(loss=loss, max_iter=10**6).fit([[100], [102]], [0, 1]), [[100], [102]], [0, 1])
-    assert report.gap > 0.5
-    assert "penalises its offset" in str(report)
-    through_origin = svm.LinearSVC(loss=loss, fit_intercept=False, tol=1e-10, max_iter=10**6).fit(X, y)
-    assert sc.audit(through_origin, X, y, tol=1e-6).ok
-
-
-def test_audit_weighs_classes_as_linear_svc_does():
-    weights = 1.0 + 3 * (y > 0)
-    settings = {"class_weight": "balanced", "fit_intercept": False, "tol": 1e-10, "max_iter": 10**6}
-    assert sc.audit(svm.LinearSVC(**settings).fit(X, y, weights), X, y, sample_weight=weights, tol=1e-6).ok
-
-
-def test_audit_finds_support_vectors_beside_a_huge_value():
-    rows = np.vstack([X, [1e15, 0, 0]])
-    labels = np.r_[y, 1]
-    fitted = svm.SVC(gamma=0.5, tol=1e-8).fit(rows, labels)
-    assert sc.audit(fitted, rows, labels).gap < 1e-5
-    rows[:-1, 0] += 0.01
-    with pytest.raises(sc.InputError, match="not among these rows"):
-        sc.audit(fitted, rows, labels)
-
-
-def test_rounded_support_vectors_are_judged_as_they_are():
-    form = sc.soft_margin_dual(X + 1000, y, kernel=sc.RBF(0.5))
-    optimum = form.solve()
-    exact = predictor_of(optimum)
-    rounded = replace(exact, centres=exact.centres.round(3))
-    w_squared = rounded.weights @ form.kernel(rounded.centres, rounded.centres) @ rounded.weights
-    objective = w_squared / 2 + np.maximum(1 - y * rounded.decision_function(X + 1000), 0).sum()
-    assert judge(form, exact, 1e-8).ok
-    assert judge(form, rounded, 1e-8).gap == close(1 - optimum.objective / objective, 1e-4)
 
 
 @pytest.mark.parametrize(

@@ -13,7 +13,7 @@ import pytest
 from scipy import sparse
 from sklearn import svm
 from sklearn.pipeline import make_pipeline
-from sklearn.preprocessing import MinMaxScaler, StandardScaler
+from sklearn.preprocessing import Normalizer, StandardScaler
 
 import svm_cvx as sc
 from svm_cvx.estimator import SVC
@@ -111,9 +111,9 @@ def test_a_newer_format_is_refused(path):
     with path.open("wb") as file:
         np.savez(
             file,
-            header=np.frombuffer(json.dumps({"format": "svm-cvx model", "version": 4}).encode(), np.uint8),
+            header=np.frombuffer(json.dumps({"format": "svm-cvx model", "version": 5}).encode(), np.uint8),
         )
-    with pytest.raises(sc.InputError, match=r"version 4.*upgrade"):
+    with pytest.raises(sc.InputError, match=r"version 5.*upgrade"):
         load_model(path)
 
 
@@ -257,7 +257,7 @@ def test_a_read_only_file_stays(path, monkeypatch):
         (lambda: svm.SVC().fit(X, y), "scikit-learn's SVC"),
         (lambda: make_pipeline(StandardScaler(), svm.SVC()).fit(X, y), "scikit-learn's SVC"),
         (lambda: make_pipeline(StandardScaler(), SVC()), "not fitted"),
-        (lambda: make_pipeline(MinMaxScaler(), SVC()).fit(X, y), "MinMaxScaler"),
+        (lambda: make_pipeline(Normalizer(), SVC()).fit(X, y), "Normalizer.*skops"),
         (lambda: sc.soft_margin_primal(X, y), "solve"),
     ],
 )

@@ -99,7 +99,7 @@ class Run:
         self.iterations[method] = self.iterations.get(method, 0) + iterations
         self.iterations_left -= iterations * is_native
 
-    def allowed(self, iterations: int) -> int:
+    def allowed(self, iterations: float) -> int:
         """So many, or as many as are left."""
         return int(min(iterations, max(self.iterations_left, 0)))
 

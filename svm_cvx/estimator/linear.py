@@ -143,7 +143,7 @@ class LinearSVC(ClassifierMixin, _Linear):
 
 
 @parameters
-class LinearSVR(Regressing, _Linear):
+class LinearSVR(_Linear, Regressing):
     """scikit-learn's `LinearSVR`, solved to a certified relative duality gap of `tol`.
 
     As there, the offset is the weight of a constant feature, `intercept_scaling`, and is penalised;

@@ -59,7 +59,7 @@ class _Method:
     def descend(self, share: float, run: Run) -> bool:
         """Whether it came to the end, or to a step that brings less than this share of the rows to the other side."""
         rows, unit, moving, hessian = self.form.sample.rows, self.form.unit(), moving_parts(self.form), 0.0
-        for _ in range(_STEPS):
+        for _ in range(run.allowed(_STEPS)):
             run.count(NEWTON)
             combination, change = summed(rows.scan(_derivatives, self.deficits, self.curvatures, self.is_inside))
             gradient, hessian = self.penalty * self.theta + prices_of(self.form) - combination, hessian + change

@@ -200,7 +200,7 @@ def _descend(objective: _Smoothed, theta: Vector, hessian: Vector | None, run: R
     at_least = m * min(objective.width / objective.unit, 1) * _CURVED_PER_WIDTH
     gradient, latest, curved = objective.derivatives(theta, max(1, int(at_least / enough)))
     is_cautious = False
-    for _ in range(_STEPS):
+    for _ in range(run.allowed(_STEPS)):
         run.count(NEWTON)
         hessian = latest if hessian is None else (1 - _MEMORY) * latest + _MEMORY * hessian
         step = np.zeros(len(theta))

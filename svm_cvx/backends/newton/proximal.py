@@ -166,7 +166,7 @@ class _Method:
         """One proximal step. Returns how far the margins then are from optimal, and their noise."""
         subproblem, noise = self._subproblem(level * self.program.weights)
         self._last_refinement = math.inf
-        for _ in range(int(self.steps_a_round)):
+        for _ in range(self.run.allowed(self.steps_a_round)):
             self.steps_left -= 1
             self.run.count(NEWTON)
             step = subproblem.step(self._system(subproblem.curvature))
