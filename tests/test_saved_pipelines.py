@@ -59,12 +59,12 @@ def test_each_estimator_is_saved_by_us_and_by_skops(name, reloaded):
         [MinMaxScaler((-1, 2))],
         [MaxAbsScaler()],
         [RobustScaler(unit_variance=True)],
-        [StandardScaler(with_std=False), "passthrough", MinMaxScaler()],
+        [MinMaxScaler(), "passthrough", StandardScaler(with_std=False)],
     ],
     ids=str,
 )
 def test_scalers(steps, reloaded):
-    fitted = make_pipeline(*steps, SVC()).fit(X, y)
+    fitted = make_pipeline(*steps, SVC(kernel="poly")).fit(X, y)
     assert_same(reloaded(fitted), fitted, 2 * X)
 
 
@@ -94,7 +94,7 @@ def test_sparse_rows_behind_a_scaler(reloaded):
         ),
         make_pipeline(
             make_column_transformer(
-                (OneHotEncoder(drop="first", sparse_output=False), [3]),
+                (OneHotEncoder(drop=["Rome, GA"], sparse_output=False), [3]),
                 (SimpleImputer(), make_column_selector(dtype_include=float)),
             ).set_output(transform="pandas"),
             MinMaxScaler(),
