@@ -12,7 +12,7 @@ from scipy import sparse
 from sklearn import svm
 from sklearn.base import clone
 from sklearn.exceptions import ConvergenceWarning
-from sklearn.utils.estimator_checks import parametrize_with_checks
+from sklearn.utils.estimator_checks import check_estimator, parametrize_with_checks
 
 import svm_cvx as sc
 from svm_cvx import estimator
@@ -66,7 +66,6 @@ def assert_alike(ours, theirs, rows):
 @parametrize_with_checks(
     [
         *(getattr(estimator, name)() for name in ESTIMATORS),
-        # The checks of a detector give it rows for a kernel matrix, which those of a pairwise estimator want refused.
         *(getattr(estimator, name)(kernel="precomputed") for name in KERNEL_ESTIMATORS if name != "OneClassSVM"),
         SVC(kernel="linear"),
         NuSVC(kernel="linear"),
@@ -76,6 +75,15 @@ def assert_alike(ours, theirs, rows):
 )
 def test_scikit_learns_checks(estimator, check):
     check(estimator)
+
+
+@pytest.mark.filterwarnings("ignore")
+def test_a_precomputed_detector_fails_only_the_checks_that_contradict_another():
+    # They give it rows for a kernel matrix, which check_nonsquare_error wants refused.
+    results = check_estimator(OneClassSVM(kernel="precomputed"), on_fail=None)
+    failed = {each["check_name"]: str(each["exception"]) for each in results if each["status"] == "failed"}
+    assert failed.keys() <= {"check_outliers_train", "check_outliers_fit_predict"}
+    assert all("square" in message for message in failed.values())
 
 
 def test_scikit_learns_own_tests_pass():

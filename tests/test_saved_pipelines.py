@@ -1,5 +1,7 @@
 """Saving what scikit-learn wraps round an estimator. Its own outputs are the reference."""
 
+from pathlib import Path
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -105,6 +107,16 @@ def test_a_table_with_text_and_gaps(front, reloaded):
     fitted = make_pipeline(front, SVC()).fit(TABLE, OUTCOME)
     assert_same(loaded := reloaded(fitted), fitted, TABLE)
     assert loaded.predict(TABLE.iloc[:, :0:-1]).tolist() == fitted.predict(TABLE).tolist()
+
+
+def test_version_4_files_still_load():
+    front = make_column_transformer(
+        (make_pipeline(SimpleImputer(), StandardScaler()), NUMBERS), (OneHotEncoder(), ["smoker"])
+    )
+    saved = CalibratedClassifierCV(make_pipeline(front, LinearSVC()), cv=2).fit(TABLE, OUTCOME)
+    loaded = load_model(Path(__file__).parent / "fixtures" / "calibrated_v4.npz")
+    assert loaded.predict_proba(TABLE) == close(saved.predict_proba(TABLE), 1e-4)
+    assert [report.ok for report in loaded.reports] == [True] * 6
 
 
 def test_a_category_that_training_never_saw_is_reported(reloaded):
