@@ -125,6 +125,26 @@ def test_a_new_category_is_reported_and_a_new_gap_is_filled(run):
     assert "'city' has 'Lima', 'Kyiv', which training never saw, in 2 of 2 rows" in run.messages
 
 
+def test_a_spreadsheets_truth_values_match_pythons(run):
+    run(f"train {PREPARED} -o model")
+    TABLE.assign(smoker=TABLE.smoker.astype(str).str.upper()).to_csv("upper.csv", index=False)
+    assert run("predict model table.csv --csv") == run("predict model upper.csv --csv")
+    assert not run.messages
+
+
+@pytest.mark.parametrize(
+    ("column", "slip", "usual"),
+    [("outcome", "MID", "mid"), ("outcome", "mid.", "mid"), ("city", "São\xa0Paulo", "São Paulo")],
+)
+def test_a_second_spelling_of_a_class_or_category_is_reported(run, column, slip, usual):
+    run(f"train {PREPARED}")
+    assert not run.messages
+    TABLE.assign(**{column: TABLE[column].mask(TABLE.id == "080", slip)}).to_csv("table.csv", index=False)
+    run(f"train {PREPARED}")
+    assert "line 82" in run.messages
+    assert f"{slip!r} counts as another value than {usual!r}" in run.messages
+
+
 def test_a_table_without_a_header_and_an_arff_file_give_the_same_model(run):
     TABLE.to_csv("bare.csv", index=False, header=False)
     kinds = ["string", "real", "real", "{Oslo,'São Paulo','Rome, GA'}", "{True,False}", "{low,mid,high}"]

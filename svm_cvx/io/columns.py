@@ -1,5 +1,6 @@
 """Which of a table's columns are the features, and which the label."""
 
+import unicodedata
 import warnings
 from collections import Counter
 from collections.abc import Collection, Sequence
@@ -8,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from svm_cvx.base.errors import InputError
-from svm_cvx.io.cells import AS_TARGET, FOR_MODEL, IN_TRAINING, Remedies, Sheet
+from svm_cvx.io.cells import AS_TARGET, FOR_MODEL, IN_TRAINING, Remedies, Sheet, is_word
 from svm_cvx.io.files import warn_ignored
 from svm_cvx.io.request import Dataset, Request
 from svm_cvx.prediction.model import Layout, Model
@@ -41,7 +42,10 @@ def for_training(sheet: Sheet, request: Request) -> Dataset:
     layout = Layout(None, tuple(names), tuple(names[k] for k in features), None if target is None else names[target])
     if sheet.names is not None:
         X = pd.DataFrame(X, columns=layout.features, dtype=X.dtype)
-    return Dataset(X, _labels(sheet, target, request) if request.needs_labels else None, layout)
+    y = _labels(sheet, target, request) if request.needs_labels else None
+    for column in texts if target is None or y is None else [*texts, target]:
+        _warn_of_two_spellings(sheet, column)
+    return Dataset(X, y, layout)
 
 
 def for_model(sheet: Sheet, model: Model, request: Request) -> Dataset:
@@ -142,6 +146,20 @@ def _warn_if_used(sheet: Sheet, drop: Sequence[str | int], used: Sequence[int | 
     for column in drop:
         if _find(sheet, column) in used:
             warn_ignored(f"--drop {column}", why)
+
+
+def _warn_of_two_spellings(sheet: Sheet, column: int) -> None:
+    """A slip such as "Yes" for "yes" makes a class or a category of its own."""
+    first: dict[str, str] = {}
+    for cell in filter(is_word, dict.fromkeys(sheet.columns[column])):
+        plain = "".join(unicodedata.normalize("NFKC", cell).casefold().split()).removesuffix(".")
+        if first.setdefault(plain, cell) != cell:
+            warnings.warn(
+                f"{sheet.place_of(cell, column)}: {cell!r} counts as another value than {first[plain]!r}. "
+                "If they mean the same, spell them alike.",
+                stacklevel=2,
+            )
+            return
 
 
 def _require_named(sheet: Sheet, features: list[int]) -> None:

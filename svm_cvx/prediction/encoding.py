@@ -15,6 +15,12 @@ from svm_cvx.data import containers, validation
 _LISTED = 5  # unseen categories, in a warning
 
 
+def _text(category: Any) -> str:
+    """Python writes True, a spreadsheet TRUE, and JSON true."""
+    text = str(category)
+    return text.lower() if text.lower() in ("true", "false") else text
+
+
 @dataclass(frozen=True)
 class Column:
     """What becomes of the table's column `source`."""
@@ -51,10 +57,11 @@ class Column:
         """A category also matches its own text, which is all that a file has."""
         import pandas as pd
 
-        places = {key: k for k, category in enumerate(categories) for key in (str(category), category)}
+        places = {_text(category): k for k, category in enumerate(categories)}
+        places |= {category: k for k, category in enumerate(categories)}
         codes, distinct = pd.factorize(cells)
         values = [*distinct.tolist(), None]  # a gap has the code −1
-        found = np.array([places.get(value, places.get(str(value), -1)) for value in values])[codes]
+        found = np.array([places.get(value, places.get(_text(value), -1)) for value in values])[codes]
         if (is_unseen := found < 0).any():
             unseen = ["a gap" if values[k] is None else repr(values[k]) for k in np.unique(codes[is_unseen])]
             warnings.warn(
