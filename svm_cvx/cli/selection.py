@@ -106,17 +106,19 @@ def tuned(recipe: Recipe, X: Matrix, folds: int) -> tuple[Recipe, dict[str, floa
     Cs, gammas = Grid(estimator_of(recipe, kind), X, y).axes(None, None)
     if not finds_nu and (training.C is None or is_asked(recipe.arguments, "C") or is_asked(recipe.arguments, "hard")):
         Cs = [training.C or 1.0]
-    axes = {"C": Cs, "gamma": [recipe.gamma] if "gamma" in recipe.arguments.given else gammas}
-    if all(len(values) == 1 for values in axes.values()):
+    if "gamma" in recipe.arguments.given:
+        gammas = [recipe.gamma]
+    sizes = {"C": len(Cs), "gamma": len(gammas)}
+    if max(sizes.values()) == 1:
         warn_ignored("--tune", "the options leave nothing to choose")
         return recipe, {}
     totals = 0
     for rows, splits in _prepared_folds(recipe, splits_of(recipe, y, folds)):
-        results = Grid(estimator_of(recipe, kind), rows, y).results(*axes.values(), splits, bar=sys.stderr.isatty())
+        results = Grid(estimator_of(recipe, kind), rows, y).results(Cs, gammas, splits, bar=sys.stderr.isatty())
         totals += len(splits) * results["mean_test_score"]
     if np.isnan(totals).all():
         raise InputError("--tune has no score to go by: R² needs two rows in every fold. Lower --cv.")
-    chosen = {name: value for name, value in results["params"][np.nanargmax(totals)].items() if len(axes[name]) > 1}
+    chosen = {name: value for name, value in results["params"][np.nanargmax(totals)].items() if sizes[name] > 1}
     recipe = replace(recipe, gamma=chosen.get("gamma", recipe.gamma))
     if not finds_nu:
         return replace(recipe, training=replace(training, C=chosen.get("C", training.C))), chosen

@@ -57,7 +57,7 @@ class Column:
         """A category also matches its own text, which is all that a file has."""
         import pandas as pd
 
-        places = {_text(category): k for k, category in enumerate(categories)}
+        places: dict[Any, int] = {_text(category): k for k, category in enumerate(categories)}
         places |= {category: k for k, category in enumerate(categories)}
         codes, distinct = pd.factorize(cells)
         values = [*distinct.tolist(), None]  # a gap has the code −1
