@@ -295,7 +295,7 @@ def supporting_rows(solution: Solution) -> Indices:
     return np.unique(supporting_terms(solution) // solution.formulation.standard_form.sample.multiplicity)
 
 
-def deliver(solution: Solution, strict: bool) -> Solution:
+def deliver(solution: Solution, strict: bool, where: str = "") -> Solution:
     """Hand a solution to the user, or raise if it is not certified and must be."""
     if solution.status != Status.OPTIMAL and strict:
         raise NotCertifiedError(
@@ -306,10 +306,10 @@ def deliver(solution: Solution, strict: bool) -> Solution:
         )
     is_constant = solution.status == Status.OPTIMAL and outcome_of(solution).verdict.is_constant
     if is_constant and (cause := solution.formulation.why_constant(solution)):
-        warnings.warn(f"The optimum has w = 0, so every row gets the same score. {cause}", stacklevel=3)
+        warnings.warn(f"The optimum has w = 0{where}, so every row gets the same score. {cause}", stacklevel=3)
     if solution.status == Status.OPTIMAL and (rows := _separated_by_repair(solution)):
         warnings.warn(
-            "This hard margin rests on what was added to the diagonal: with the kernel as given, "
+            f"This hard margin{where} rests on what was added to the diagonal: with the kernel as given, "
             f"{rows} rows are misclassified. Use a soft margin.",
             stacklevel=3,
         )

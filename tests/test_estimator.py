@@ -39,6 +39,13 @@ def test_a_kernel_fit_warns_of_w_of_zero():
         SVC().fit([[1], [1], [3], [3]], [0, 1, 0, 1])
 
 
+@pytest.mark.parametrize("kernel", ["linear", "rbf"])
+def test_the_warning_of_w_of_zero_names_the_pair(kernel):
+    with pytest.warns(UserWarning, match="w = 0 in the fit of a against c,") as caught:
+        SVC(kernel=kernel).fit([[1], [1], [3], [3], [9], [9]], list("acacbb"))
+    assert len(caught) == 1
+
+
 def test_neither_a_fit_nor_a_saved_model_loads_cvxpy(tmp_path):
     code = """
 import pickle, sys, numpy as np, svm_cvx as sc

@@ -105,7 +105,7 @@ class Estimator(OfSolving, BaseEstimator, ABC):
         build = partial(self._formulation, replace(self._training(), class_weights=posed.class_weights))
         limit = validation.whole_number(self.max_iter, "max_iter", at_least=-1)
         limits = self.time_limit, math.inf if limit < 0 else limit
-        return Trainer(X, posed.places, kernel, build, self._chosen, self.backend, self.tol, *limits)
+        return Trainer(X, posed.places, kernel, build, self._chosen, posed.where, self.backend, self.tol, *limits)
 
     def _formulation(self, training: Training, X: Any, problems: Problems, kernel: Kernel, C: float) -> Formulation:
         return formulation_of(replace(training, C=C), X, problems.y, kernel, problems.weights)

@@ -28,10 +28,15 @@ class Posed:
         """Problem k, at the start of a sentence."""
         if self.classes is None or (self.problems.y > 0).all():
             return "The fit"
-        if self.against_rest:
-            return f"The fit of {self.classes[k]} against the rest"
-        first, second = self.classes[np.array(pairs(len(self.classes)))[:, k]]
-        return f"The fit of {first} against {second}"
+        return f"The fit of {self._opponents(self.problems.take(np.array([k])))}"
+
+    def where(self, problem: Problems) -> str:
+        """Says which it is, if there are several. It may be a fold's."""
+        return f" in the fit of {self._opponents(problem)}" if len(self.problems) > 1 else ""
+
+    def _opponents(self, problem: Problems) -> str:
+        first, second = self.classes[self.places[problem.rows[[problem.y.argmin(), problem.y.argmax()]]]]
+        return f"{second} against the rest" if self.against_rest else f"{first} against {second}"
 
 
 def one_problem(y: Vector, weights: Vector, classes: Any = None) -> Posed:

@@ -51,6 +51,7 @@ class Trainer:
     kernel: named.Kernel
     build: Builder
     choose: Callable[[Solution], Solution]  # among the optima of a problem that is solved alone
+    where: Callable[[Problems], str]  # for a warning about one
     backend: Choice
     tol: float
     time_limit: float | None  # for each problem and C
@@ -159,7 +160,7 @@ class Trainer:
                 point, run = Point(b=reached.offsets, alpha=signs * reached.coefficients), self._run(spent=spent[step])
             run.iterations_left -= reached.iterations[0]
             start = starting_point(formulation.standard_form, point, formulation.standard_point)
-            last = deliver(solved(formulation, self.backend, run, start), strict=False)
+            last = deliver(solved(formulation, self.backend, run, start), strict=False, where=self.where(problem))
             factor = score_factor(kept := self.choose(last))
             fits.put(only, factor * signs * kept.alpha, factor * kept.b, [kept.report])
             fits.w[k] = None if kept.w is None else factor * kept.w
