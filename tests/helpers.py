@@ -1,3 +1,5 @@
+from pathlib import Path
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -5,6 +7,7 @@ from scipy import sparse
 
 import svm_cvx as sc
 
+FIXTURES = Path(__file__).parent / "fixtures"
 GENERAL = [name for name in ("osqp", "ecos", "clarabel", "scs") if name in sc.available_backends()]
 BACKENDS = ["auto", "newton", "smo", "bcd", *GENERAL]
 KERNEL_ESTIMATORS = ["SVC", "NuSVC", "SVR", "NuSVR", "OneClassSVM"]

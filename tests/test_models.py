@@ -18,9 +18,8 @@ from sklearn.preprocessing import Normalizer, StandardScaler
 import svm_cvx as sc
 from svm_cvx.estimator import SVC
 from svm_cvx.io import load_model, read_dataset, read_libsvm_model, save_model, write_libsvm_model
-from tests.helpers import blobs, close
+from tests.helpers import FIXTURES, blobs, close
 
-FIXTURES = Path(__file__).parent / "fixtures"
 X, y = blobs(60, 3)
 X[50:] = X[:10]
 FOUR = np.array([7, 2, 5, -1])[np.arange(60) % 4]

@@ -3,7 +3,6 @@
 import io
 import pickle
 from datetime import date
-from pathlib import Path
 
 import joblib
 import numpy as np
@@ -14,9 +13,8 @@ from sklearn.metrics.pairwise import laplacian_kernel
 import svm_cvx as sc
 from svm_cvx.estimator import SVC
 from svm_cvx.io import load_model, save_model
-from tests.helpers import blobs, close
+from tests.helpers import FIXTURES, blobs, close
 
-FIXTURES = Path(__file__).parent / "fixtures"
 X, y = blobs(30, 3)
 FITS = {
     "linear": (SVC(kernel="linear"), X, y.astype(np.int8)),

@@ -1,7 +1,5 @@
 """Saving what scikit-learn wraps round an estimator. Its own outputs are the reference."""
 
-from pathlib import Path
-
 import numpy as np
 import pandas as pd
 import pytest
@@ -20,7 +18,7 @@ import svm_cvx as sc
 from svm_cvx import estimator
 from svm_cvx.estimator import SVC, SVCCV, SVR, LinearSVC, NuSVC
 from svm_cvx.io import load_model, read_libsvm_model, save_model, write_libsvm_model
-from tests.helpers import ESTIMATORS, close, data_for, patients
+from tests.helpers import ESTIMATORS, FIXTURES, close, data_for, patients
 
 X, y = data_for("SVC", classes=3)
 TABLE = patients().drop(columns="outcome")
@@ -114,7 +112,7 @@ def test_version_4_files_still_load():
         (make_pipeline(SimpleImputer(), StandardScaler()), NUMBERS), (OneHotEncoder(), ["smoker"])
     )
     saved = CalibratedClassifierCV(make_pipeline(front, LinearSVC()), cv=2).fit(TABLE, OUTCOME)
-    loaded = load_model(Path(__file__).parent / "fixtures" / "calibrated_v4.npz")
+    loaded = load_model(FIXTURES / "calibrated_v4.npz")
     assert loaded.predict_proba(TABLE) == close(saved.predict_proba(TABLE), 1e-4)
     assert [report.ok for report in loaded.reports] == [True] * 6
 

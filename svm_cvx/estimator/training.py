@@ -149,7 +149,7 @@ class Trainer:
         elif self.kernel == "linear" and len(results[0].problems) > 1:
             X = self._linear_sample
         first = self.build(X, problem, self.kernel, Cs[0]).fixed()
-        signs = 1.0 if first.classes is None else first.y
+        signs, where = 1.0 if first.classes is None else first.y, self.where(problem)
         last: Any = None
         for step, fits in enumerate(results):
             if fits.reports[k] is not None:
@@ -160,7 +160,7 @@ class Trainer:
                 point, run = Point(b=reached.offsets, alpha=signs * reached.coefficients), self._run(spent=spent[step])
             run.iterations_left -= reached.iterations[0]
             start = starting_point(formulation.standard_form, point, formulation.standard_point)
-            last = deliver(solved(formulation, self.backend, run, start), strict=False, where=self.where(problem))
+            last = deliver(solved(formulation, self.backend, run, start), strict=False, where=where)
             factor = score_factor(kept := self.choose(last))
             fits.put(only, factor * signs * kept.alpha, factor * kept.b, [kept.report])
             fits.w[k] = None if kept.w is None else factor * kept.w

@@ -43,8 +43,10 @@ def for_training(sheet: Sheet, request: Request) -> Dataset:
     if sheet.names is not None:
         X = pd.DataFrame(X, columns=layout.features, dtype=X.dtype)
     y = _labels(sheet, target, request) if request.needs_labels else None
-    for column in texts if target is None or y is None else [*texts, target]:
+    for column in texts:
         _warn_of_two_spellings(sheet, column)
+    if target is not None and y is not None and y.dtype.kind == "U":
+        _warn_of_two_spellings(sheet, target)
     return Dataset(X, y, layout)
 
 
