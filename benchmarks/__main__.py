@@ -32,6 +32,7 @@ ON_FILES = [
     raw.duals,
 ]
 ON_THEIR_OWN = [
+    kernels.definiteness,
     scaling.dense,
     scaling.growth,
     scaling.startup,

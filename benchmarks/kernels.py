@@ -10,6 +10,7 @@ from sklearn.svm import SVC
 
 import svm_cvx as sc
 from benchmarks.common import (
+    gaussian_rows,
     geometric_mean,
     in_fresh_process,
     load,
@@ -20,6 +21,7 @@ from benchmarks.common import (
     race,
     standardised,
 )
+from svm_cvx import estimator
 
 SETS = {"magic": 10, "cod-rna": 10, "htru2": 10, "ijcnn1.val": 10, "madelon": 10, "a9a": 1}
 
@@ -79,3 +81,18 @@ def _skin(folder: Path) -> str:
     start = time.perf_counter()
     gap = fit(X, y, gamma, 1).report.gap
     return f"gap {gap:.0e} in {time.perf_counter() - start:.1f} s; the process peaked at {peak_resident_gb():.2f} GB\n"
+
+
+def definiteness() -> None:
+    """What the test of a precomputed RBF matrix adds to a fit, against vouching for it and against scikit-learn."""
+    rows = []
+    for m in (1000, 4000, 8000, 15_000):
+        X, y = gaussian_rows(m, 10)
+        K = sc.RBF(0.1)(X, X)
+        models = estimator.SVC(kernel="precomputed"), estimator.SVC(kernel=sc.psd_wrap("precomputed"))
+        fits = race(*(partial(model.fit, K, y) for model in (*models, SVC(kernel="precomputed"))), rounds=3)
+        gaps = [model.reports_[0].gap for model in models]
+        their_gap = sc.audit(fits[2][1], K, y).gap
+        results = zip(fits, (*gaps, their_gap), strict=True)
+        rows.append([f"{m:,}", *(cell for (seconds, _), gap in results for cell in (seconds, f"{gap:.0e}"))])
+    print_table(["rows", "tested, s", "gap", "vouched, s", "gap", "SVC, s", "gap"], rows)

@@ -3,38 +3,39 @@
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-from svm_cvx import old_pickles, theory
-from svm_cvx.analysis.agreement import cross_check
-from svm_cvx.analysis.comparison import compare
-from svm_cvx.analysis.leave_one_out import leave_one_out
-from svm_cvx.analysis.path import solve_path
-from svm_cvx.analysis.support_sets import analyze_support
-from svm_cvx.backends.registry import available_backends
-from svm_cvx.base.errors import (
-    InfeasibleError,
-    InputError,
-    NotCertifiedError,
-    NotSeparableError,
-    SVMError,
-    UnsupportedError,
-)
-from svm_cvx.formulations.base import Formulation, check_kkt
-from svm_cvx.formulations.hard_margin import hard_margin_dual, hard_margin_primal
-from svm_cvx.formulations.nu_svc import nu_svc
-from svm_cvx.formulations.one_class import one_class
-from svm_cvx.formulations.quantile import quantile_regression
-from svm_cvx.formulations.soft_margin import soft_margin_dual, soft_margin_primal
-from svm_cvx.formulations.svdd import svdd
-from svm_cvx.formulations.svr import nu_svr, svr
-from svm_cvx.kernels.named import RBF, Polynomial
-from svm_cvx.kkt.report import KKTReport
-from svm_cvx.solution import Solution
-from svm_cvx.solving.outcome import Status
-from svm_cvx.standard.points import Point
+from svm_cvx import old_modules
 
 if TYPE_CHECKING:
+    from svm_cvx import theory
+    from svm_cvx.analysis.agreement import cross_check
+    from svm_cvx.analysis.comparison import compare
+    from svm_cvx.analysis.leave_one_out import leave_one_out
+    from svm_cvx.analysis.path import solve_path
+    from svm_cvx.analysis.support_sets import analyze_support
+    from svm_cvx.backends.registry import available_backends
+    from svm_cvx.base.errors import (
+        InfeasibleError,
+        InputError,
+        NotCertifiedError,
+        NotSeparableError,
+        SVMError,
+        UnsupportedError,
+    )
     from svm_cvx.estimator.auditing import audit
+    from svm_cvx.formulations.base import Formulation, check_kkt
     from svm_cvx.formulations.from_cvxpy.formulation import from_cvxpy
+    from svm_cvx.formulations.hard_margin import hard_margin_dual, hard_margin_primal
+    from svm_cvx.formulations.nu_svc import nu_svc
+    from svm_cvx.formulations.one_class import one_class
+    from svm_cvx.formulations.quantile import quantile_regression
+    from svm_cvx.formulations.soft_margin import soft_margin_dual, soft_margin_primal
+    from svm_cvx.formulations.svdd import svdd
+    from svm_cvx.formulations.svr import nu_svr, svr
+    from svm_cvx.kernels.named import RBF, Polynomial, psd_wrap
+    from svm_cvx.kkt.report import KKTReport
+    from svm_cvx.solution import Solution
+    from svm_cvx.solving.outcome import Status
+    from svm_cvx.standard.points import Point
 
 __all__ = [
     "RBF",
@@ -63,6 +64,7 @@ __all__ = [
     "nu_svc",
     "nu_svr",
     "one_class",
+    "psd_wrap",
     "quantile_regression",
     "soft_margin_dual",
     "soft_margin_primal",
@@ -72,18 +74,53 @@ __all__ = [
     "theory",
 ]
 
-# These cannot be defined without loading scikit-learn or CVXPY.
-_ON_DEMAND = {"audit": "svm_cvx.estimator.auditing", "from_cvxpy": "svm_cvx.formulations.from_cvxpy.formulation"}
+# Each name is loaded on first use. So no program waits for CVXPY or scikit-learn unless it needs them, and the command
+# can catch Ctrl-C from its first moment.
+_MODULES = {
+    "analysis.agreement": ("cross_check",),
+    "analysis.comparison": ("compare",),
+    "analysis.leave_one_out": ("leave_one_out",),
+    "analysis.path": ("solve_path",),
+    "analysis.support_sets": ("analyze_support",),
+    "backends.registry": ("available_backends",),
+    "base.errors": (
+        "InfeasibleError",
+        "InputError",
+        "NotCertifiedError",
+        "NotSeparableError",
+        "SVMError",
+        "UnsupportedError",
+    ),
+    "estimator.auditing": ("audit",),
+    "formulations.base": ("Formulation", "check_kkt"),
+    "formulations.from_cvxpy.formulation": ("from_cvxpy",),
+    "formulations.hard_margin": ("hard_margin_dual", "hard_margin_primal"),
+    "formulations.nu_svc": ("nu_svc",),
+    "formulations.one_class": ("one_class",),
+    "formulations.quantile": ("quantile_regression",),
+    "formulations.soft_margin": ("soft_margin_dual", "soft_margin_primal"),
+    "formulations.svdd": ("svdd",),
+    "formulations.svr": ("nu_svr", "svr"),
+    "kernels.named": ("RBF", "Polynomial", "psd_wrap"),
+    "kkt.report": ("KKTReport",),
+    "solution": ("Solution",),
+    "solving.outcome": ("Status",),
+    "standard.points": ("Point",),
+}
 
 
 def __getattr__(name: str) -> Any:
-    if name not in _ON_DEMAND:
-        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    return getattr(import_module(_ON_DEMAND[name]), name)
+    if name == "theory":
+        return import_module(f"{__name__}.theory")
+    for module, names in _MODULES.items():
+        if name in names:
+            globals()[name] = getattr(import_module(f"{__name__}.{module}"), name)
+            return globals()[name]
+    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
 
 
 def __dir__() -> list[str]:
     return sorted({*globals(), *__all__})
 
 
-old_pickles.register()
+old_modules.register()

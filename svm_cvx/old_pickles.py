@@ -1,10 +1,8 @@
 """Estimators that were pickled by version 0.1.0, which name its modules and hold its private fields.
 
-Each of those modules that has moved is stood in for here. Later pickles hold a record of the model format instead.
+`old_modules` leads pickle to these classes. Later pickles hold a record of the model format instead.
 """
 
-import sys
-from types import ModuleType
 from typing import Any
 
 from svm_cvx.kernels.named import RBF, Polynomial
@@ -34,17 +32,9 @@ class _Cache:
     """What a classifier kept after it had predicted. It is computed again."""
 
 
-_MODULES: dict[str, dict[str, type]] = {
-    "svm_cvx.classifier": {"Classifier": _Classifier},
-    "svm_cvx.model": {"Model": _Model, "Training": Training, "Layout": Layout, "Scaling": Scaling},
-    "svm_cvx.data.kernels": {"RBF": RBF, "Polynomial": Polynomial},
-    "svm_cvx.data.gaussian": {"GaussianRows": _Cache},
-    "svm_cvx.data.embedding": {"PolynomialRows": _Cache, "FunctionRows": _Cache},
+CLASSES: dict[str, type] = {
+    "Classifier": _Classifier,
+    "Model": _Model,
+    **{kind.__name__: kind for kind in (Training, Layout, Scaling, RBF, Polynomial)},
+    **dict.fromkeys(("GaussianRows", "PolynomialRows", "FunctionRows"), _Cache),
 }
-
-
-def register() -> None:
-    """Let pickle find the old names."""
-    for name, classes in _MODULES.items():
-        sys.modules[name] = module = ModuleType(name)
-        vars(module).update(classes)

@@ -30,6 +30,7 @@ if TYPE_CHECKING:
 
 _COLUMNS = ("label", "score", "alpha", "beta", "xi", "kind")
 _FARTHEST_ON_MARGIN = 1e-3  # units, however large the gap is
+_ERRORS_APART = 8  # the checker's score of a row and a later one differ by less than so many of its errors
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -231,11 +232,15 @@ class Solution(Tabular):
         sample, weights, centres = self.formulation.sample, self.w, None
         if weights is None:
             weights = by_row(self._verdict.answer.alpha * sample.terms.signs, sample.multiplicity)
-            weights = weights * (not self._verdict.vanishes or self._form.target_size > 0)  # α only proves w = 0
+            weights = weights * (not only_proves_zero(self))
             if sample.kernel != "precomputed":
                 used = np.flatnonzero(weights)
                 weights, centres = weights[used], sample.X[used]
-        return self._predictor_type(self.classes, sample.kernel, weights, self.b, centres, sample.feature_names)
+        predictor = self._predictor_type(self.classes, sample.kernel, weights, self.b, centres, sample.feature_names)
+        if self._predictor_type is not Classifier:
+            return predictor
+        unit = self._form.unit(self.b, self._verdict.answer.epsilon)
+        return predictor.with_resolution(np.fmin(unit, np.abs(self._verdict.margins).max() or unit))
 
     def _table(self) -> Table:
         rows = [
@@ -291,12 +296,44 @@ def supporting_terms(solution: Solution) -> Indices:
     return np.flatnonzero((answer.alpha > answer.alpha.max() * beyond) & (form.weights > 0))
 
 
+def only_proves_zero(solution: Solution) -> bool:
+    """Whether a kernel solution has w = 0. Its α then cancels, and to predict with it would give only round-off."""
+    form = solution.formulation.standard_form
+    return outcome_of(solution).verdict.vanishes and not (form.sample.is_linear or form.target_size > 0)
+
+
+def terms_without_slack(solution: Solution) -> Indices:
+    """For a hinge loss. As with `support`, of β and ξ the smaller one counts as zero, each beside its own scale."""
+    form, verdict = solution.formulation.standard_form, outcome_of(solution).verdict
+    slacks = form.deficits(verdict.margins, verdict.answer.epsilon) / form.unit(verdict.answer.b)
+    upper = form.loss_of().upper
+    return np.flatnonzero((upper - verdict.answer.alpha >= upper * slacks) & (form.weights > 0))
+
+
+def boundary_error(solution: Solution) -> float:
+    """How far outside a certified one-class boundary the rows that belong on it can seem to be."""
+    form, verdict = solution.formulation.standard_form, outcome_of(solution).verdict
+    if only_proves_zero(solution):  # every row is on the boundary, and b is only round-off
+        return abs(solution.b)
+    if not solution.report.ok:
+        return 0.0
+    deficits = form.deficits(verdict.margins, verdict.answer.epsilon) + _ERRORS_APART * verdict.seen.errors
+    if isinstance(kernel := form.sample.repaired, RepairedRows):
+        # Prediction has no ridge, and a kernel that needed one may round each value as float32 does.
+        alpha, norms = verdict.answer.alpha, np.sqrt(kernel.diagonal)
+        deficits += kernel.ridge * alpha + np.finfo(np.float32).eps * norms * (norms @ alpha)
+    return float(deficits[terms_without_slack(solution)].max(initial=0))
+
+
 def supporting_rows(solution: Solution) -> Indices:
     return np.unique(supporting_terms(solution) // solution.formulation.standard_form.sample.multiplicity)
 
 
-def deliver(solution: Solution, strict: bool, where: str = "") -> Solution:
-    """Hand a solution to the user, or raise if it is not certified and must be."""
+def deliver(solution: Solution, strict: bool, where: str = "", rows: Indices | None = None) -> Solution:
+    """Hand a solution to the user, or raise if it is not certified and must be.
+
+    For the warnings, `where` names its problem among several, and `rows` has the user's numbers for its rows.
+    """
     if solution.status != Status.OPTIMAL and strict:
         raise NotCertifiedError(
             f"{credit(solution.backend, solution.finished_by)}: the status is '{solution.status}', "
@@ -307,20 +344,9 @@ def deliver(solution: Solution, strict: bool, where: str = "") -> Solution:
     is_constant = solution.status == Status.OPTIMAL and outcome_of(solution).verdict.is_constant
     if is_constant and (cause := solution.formulation.why_constant(solution)):
         warnings.warn(f"The optimum has w = 0{where}, so every row gets the same score. {cause}", stacklevel=3)
-    if solution.status == Status.OPTIMAL and (rows := _separated_by_repair(solution)):
-        warnings.warn(
-            f"This hard margin{where} rests on what was added to the diagonal: with the kernel as given, "
-            f"{rows} rows are misclassified. Use a soft margin.",
-            stacklevel=3,
-        )
+    if solution.status == Status.OPTIMAL and (warning := solution.formulation.why_misleading(solution, rows)):
+        warnings.warn(warning, stacklevel=3)
     return solution
-
-
-def _separated_by_repair(solution: Solution) -> int:
-    form, verdict = solution.formulation.standard_form, outcome_of(solution).verdict
-    if form.loss.allows_slack or not isinstance(kernel := form.sample.repaired, RepairedRows):
-        return 0
-    return int(np.count_nonzero(verdict.margins <= kernel.ridge * verdict.answer.alpha))
 
 
 def credit(backend: str, finished_by: str | None) -> str:

@@ -8,10 +8,13 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+import sklearn
+from packaging.version import Version
 from scipy import sparse
 from sklearn import svm
 from sklearn.base import clone
 from sklearn.exceptions import ConvergenceWarning
+from sklearn.feature_selection import SelectFromModel
 from sklearn.utils.estimator_checks import check_estimator, parametrize_with_checks
 
 import svm_cvx as sc
@@ -39,6 +42,10 @@ DIFFERENCES = {
     "it writes to LIBSVM's private arrays": "test_tweak_params test_svc_raises_error_internal_representation",
     "its kernel function is right only on all rows against all": "test_custom_kernel_not_array_input",
 }
+if Version(sklearn.__version__) < Version("1.9"):
+    DIFFERENCES["before 1.9, these pass probability=True too"] = """
+        test_consistent_proba test_libsvm_convergence_warnings test_svc_clone_with_callable_kernel test_timeout
+        test_unicode_kernel"""
 
 
 def both(name, **settings):
@@ -255,3 +262,35 @@ def test_a_constant_in_a_precomputed_kernel_changes_no_score():
     assert "every entry" in str(shifted.reports_[0])
     with pytest.raises(sc.InputError, match="semidefinite"):
         SVC(kernel="precomputed").fit(-K, y)
+
+
+@pytest.mark.parametrize("name", [*ESTIMATORS, "SVCCV"])
+def test_one_number_is_the_weight_of_every_row(name):
+    rows, labels = data_for(name)
+    one, each = (getattr(estimator, name)().fit(rows, labels, sample_weight=s) for s in (3, np.full(60, 3)))
+    assert scores_of(one, rows) == close(scores_of(each, rows))
+
+
+@pytest.mark.parametrize("name", ["SVC", "NuSVC", "LinearSVC", "SVCCV"])
+def test_assigning_classes_renames_them(name):
+    rows, labels = data_for(name, classes=3)
+    fitted, names = getattr(estimator, name)().fit(rows, labels), np.array(["z", "y", "x"])
+    expected = names[fitted.predict(rows)].tolist()
+    fitted.classes_ = names
+    assert fitted.predict(rows).tolist() == pickle.loads(pickle.dumps(fitted)).predict(rows).tolist() == expected
+    fitted.classes_ = ["z"]
+    with pytest.raises(ValueError, match="needs 3 labels"):
+        fitted.predict(rows)
+
+
+def test_a_fit_overwrites_classes_that_were_assigned_before_it():
+    model = SVC()
+    model.classes_ = ["a", "b", "c"]
+    assert model.fit(X, y).classes_.tolist() == [-1, 1]
+
+
+def test_select_from_model_keeps_every_weight_that_l1_leaves():
+    rows, labels = blobs(200, 8)
+    selector = SelectFromModel(SVC(kernel="linear", l1=3, l2=0)).fit(rows, labels)
+    weights = np.abs(selector.estimator_.coef_[0])
+    assert selector.get_support().tolist() == (weights > 0).tolist() != (weights >= weights.mean()).tolist()

@@ -294,7 +294,8 @@ def test_what_is_ignored_is_named(read, content, name, options, ignored):
     ids=["narrow", "wide", "libsvm", "arff"],
 )
 def test_text_is_refused_if_it_would_take_more_than_the_limit(read, monkeypatch, name, head, line):
-    packed = gzip.compress((head + line * (200_000 // len(line))).encode())
+    # With long lines, so many that the buffers of unpacking, which differ between Pythons, do not count.
+    packed = gzip.compress((head + line * max(200_000 // len(line), 2300)).encode())
     tracemalloc.start()
     try:
         read(packed, name)

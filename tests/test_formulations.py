@@ -219,3 +219,18 @@ def test_bad_problems_name_the_cause(changes, message):
 def test_bad_options_name_the_cause(options, message):
     with pytest.raises(sc.InputError, match=message):
         sc.soft_margin_primal(X, y).solve(**options)
+
+
+@pytest.mark.parametrize("raw", [False, True])
+def test_an_option_that_a_solver_refuses_without_naming_it_is_bad_input(raw):
+    with pytest.raises(sc.InputError, match="osqp refused solver_options"):
+        sc.soft_margin_primal(X, y).solve("osqp", raw=raw, solver_options={"alpha": 5.0})
+
+
+def test_nested_options_take_the_place_of_ours():
+    limit, form = {"qp_iteration_limit": 3}, sc.soft_margin_primal(X, y)
+    nested, flat, unlimited = (
+        form.solve("highs", raw=True, strict=False, solver_options=options).iterations
+        for options in ({"highs_options": limit}, limit, {})
+    )
+    assert nested == flat < unlimited

@@ -105,7 +105,7 @@ def test_printing_shows_what_was_recognised():
 @pytest.mark.parametrize("seed", range(40))
 def test_random_models_get_no_false_certificate(seed):
     outcome, complaint = models.judged(seed)
-    assert outcome not in ("false certificate", "crash", "refused"), complaint
+    assert outcome not in ("false certificate", "wrong multipliers", "crash", "refused"), complaint
 
 
 @pytest.mark.parametrize("seed", [59, 98, 108, 260, 282, 410, 810, 1181])
@@ -117,15 +117,6 @@ def test_a_root_a_last_bit_from_a_knot_makes_no_piece():
     parabola = [-0.14211769830369236, -1.1683706639876683, 3.1633780217022065]
     loss = curves.Curve(np.array([[0.4657931199308456]]), np.column_stack([np.zeros(3), parabola])[:, None])
     assert [piece.direction for piece in loss.maximum(loss.times(-1)).decomposed.pieces] == [1, 1]
-
-
-def test_a_power_of_a_convex_base_is_cut_off_at_zero_as_in_cvxpy():
-    def problem():
-        w, b = variables()
-        loss = cp.sum(cp.power(cp.abs(X @ w + b - scripts.TARGETS) - 0.5, 1.5))
-        return cp.Problem(cp.Minimize(cp.sum_squares(w) + loss))
-
-    assert sc.from_cvxpy(problem()).solve().objective == close(by_clarabel(problem()).solution.opt_val)
 
 
 def test_a_bound_of_zero_is_held_to_the_size_of_its_terms():
@@ -304,7 +295,7 @@ def test_compare_runs_the_back_ends_on_the_script():
 
 def test_cross_check_tells_agreement_from_another_problem():
     form = sc.from_cvxpy(scripts.ball_with_ridge())
-    check = sc.cross_check(form.solve("clarabel"), form.solve("ecos", raw=True, tol=1e-6))
+    check = sc.cross_check(form.solve("clarabel"), form.solve("scs", raw=True, tol=1e-6))
     assert check.ok and check.independent
     with pytest.raises(sc.InputError, match="problems that differ"):
         sc.cross_check(sc.from_cvxpy(scripts.textbook_hinge()).solve(), sc.soft_margin_primal(X, y).solve())

@@ -2,16 +2,18 @@
 
 import pickle
 
+import cvxpy as cp
 import numpy as np
 import pandas as pd
 import pytest
 from scipy import sparse
 from sklearn import svm
+from sklearn.exceptions import ConvergenceWarning
 from sklearn.metrics.pairwise import chi2_kernel, rbf_kernel
 from sklearn.model_selection import cross_val_score
 
 import svm_cvx as sc
-from svm_cvx.estimator import SVC
+from svm_cvx.estimator import SVC, SVCCV, NuSVC
 from svm_cvx.kernels import definiteness
 from tests.helpers import blobs, close
 
@@ -111,25 +113,109 @@ def test_many_rows_do_not_excuse_what_a_few_prove():
 
 
 @pytest.mark.parametrize(("upper", "lower"), [(0.5, 0), (2, 2)])
-@pytest.mark.parametrize("whole_up_to", [4000, 1000])
-def test_one_bad_pair_among_thousands_of_rows_is_found(upper, lower, whole_up_to, monkeypatch):
-    monkeypatch.setattr(definiteness, "_WHOLE_UP_TO", whole_up_to)
+def test_one_bad_pair_among_thousands_of_rows_is_found(upper, lower):
     K = np.eye(3200)
     K[5, 3100], K[3100, 5] = upper, lower
     with pytest.raises(sc.InputError, match=r"K\[5, 3100\]"):
         precomputed(K)
 
 
-@pytest.mark.parametrize("is_stored", [True, False])
-def test_a_partial_test_names_its_assumption_and_repairs_the_whole(is_stored, monkeypatch):
-    monkeypatch.setattr(definiteness, "_WHOLE_UP_TO", 100)
-    monkeypatch.setattr(definiteness, "_BLOCK", 100)
-    rows, labels = blobs(300)
-    data, kernel = (in_float32(rows, rows), "precomputed") if is_stored else (rows, in_float32)
-    sample = sc.soft_margin_dual(data, labels, kernel=kernel).sample
-    assert "assumed" in sample.notes[-1]
-    assert ("every pair" in sample.notes[-1]) == is_stored
+@pytest.mark.parametrize(("m", "is_stored"), [(4200, True), (1300, False)])
+def test_one_bad_triple_among_thousands_of_rows_is_found(m, is_stored):
+    K, triple = np.eye(m), [7, m // 2, m - 1]
+    K[np.ix_(triple, triple)] = [[1, 0.9, 0.9], [0.9, 1, -0.9], [0.9, -0.9, 1]]
+
+    def lookup(A, B):
+        return K[np.ix_(A[:, 0].astype(int), B[:, 0].astype(int))]
+
+    data, kernel = (K, "precomputed") if is_stored else (np.arange(m)[:, None], lookup)
+    with pytest.raises(sc.InputError, match="eigenvalue"):
+        sc.soft_margin_dual(data, np.arange(m) % 2, kernel=kernel)
+
+
+def test_the_repair_of_a_matrix_of_several_tiles_is_the_least():
+    rows = blobs(1100, 5)[0]
+    K = in_float32(rows, rows).astype(float)
+    ridge = precomputed(K).sample.repaired.ridge / K.diagonal()
+    lowest = np.linalg.eigvalsh((K + K.T) / 2 / np.sqrt(np.outer(K.diagonal(), K.diagonal())))[0]
+    assert 1 <= ridge[0] / -lowest < 1.11
+
+
+def test_the_matrix_that_was_proved_is_the_one_that_is_solved():
+    K = rbf_kernel(blobs(1100)[0])
+    assert not np.shares_memory(precomputed(K).X, K)
+
+
+@pytest.fixture
+def too_large_to_test(monkeypatch):
+    """As the 40 rows of X then are."""
+    monkeypatch.setattr(definiteness, "_SPOT_CHECK", 10)
+    monkeypatch.setattr(definiteness, "memory_limit", lambda: 16 * 39**2)
+
+
+OWN_KERNELS = [(rbf_kernel(X), "precomputed"), (X, rbf_kernel)]
+
+
+@pytest.mark.usefixtures("too_large_to_test")
+@pytest.mark.parametrize(("data", "kernel"), OWN_KERNELS, ids=["matrix", "function"])
+def test_a_kernel_that_is_not_proved_gets_no_certificate(data, kernel):
+    form = sc.soft_margin_dual(data, y, kernel=kernel)
+    with pytest.raises(sc.NotCertifiedError, match=r"SVM_CVX_MEMORY_GB.*psd_wrap") as caught:
+        form.solve()
+    best = caught.value.solution
+    assert (best.status, best.report.gap < 1e-8) == ("not_certified", True)
+    assert [name for name, condition in best.report.conditions.items() if not condition] == ["kernel"]
+    assert not sc.check_kkt(form, alpha=best.alpha, b=best.b)
+    assert not sc.audit(svm.SVC(kernel=kernel, tol=1e-9).fit(data, y), data, y, tol=1e-3)
+    assert not any(row.status == "optimal" for row in sc.compare(form, ["smo", "clarabel"]).rows)
+    assert sc.soft_margin_dual(data[1:, 1:] if kernel == "precomputed" else data[1:], y[1:], kernel=kernel).solve()
+    for estimator in (SVC(kernel=kernel), NuSVC(kernel=kernel, nu=0.9, class_weight={1: 5})):
+        with pytest.warns(UserWarning) as warned:
+            assert not any(estimator.fit(data, y).reports_)
+        assert "psd_wrap" in str(warned.pop(ConvergenceWarning).message)
+
+
+@pytest.mark.usefixtures("too_large_to_test")
+@pytest.mark.filterwarnings("error::UserWarning")
+@pytest.mark.parametrize(("data", "kernel"), OWN_KERNELS, ids=["matrix", "function"])
+def test_the_user_may_vouch_for_it(data, kernel):
+    expected, vouched = sc.soft_margin_dual(X, y, kernel=sc.RBF(0.5)).solve(), sc.psd_wrap(kernel)
+    solution = sc.soft_margin_dual(data, y, kernel=vouched).solve()
+    assert solution.objective == close(expected.objective)
+    assert "assumed" in solution.report.notes[0]
+    for estimator in (SVC(kernel=vouched), SVCCV([1], cv=2, kernel=vouched)):
+        restored = pickle.loads(pickle.dumps(estimator.fit(data, y)))
+        assert restored.decision_function(data) == close(expected.decision_function(X))
+    assert sc.audit(SVC(kernel=vouched).fit(data, y), data, y)
+    assert cross_val_score(SVC(kernel=vouched), data, y) == close(cross_val_score(SVC(gamma=0.5), X, y))
+
+
+@pytest.mark.usefixtures("too_large_to_test")
+@pytest.mark.parametrize(("wrap", "status"), [(cp.psd_wrap, "optimal"), (cp.Constant, "not_certified")])
+def test_in_a_cvxpy_dual_cvxpys_own_wrap_vouches(wrap, status):
+    alpha, Q = cp.Variable(len(y)), np.outer(y, y) * sc.RBF(0.5)(X, X)
+    objective = cp.Maximize(cp.sum(alpha) - cp.quad_form(alpha, wrap(Q)) / 2)
+    form = sc.from_cvxpy(cp.Problem(objective, [alpha >= 0, alpha <= 1, y @ alpha == 0]))
+    solution = form.solve(strict=False)
+    solution.unpack()
+    assert solution.status == form.solution_from().status == status
+
+
+def test_vouching_saves_the_test_but_not_a_gross_fault(monkeypatch):
+    monkeypatch.setattr(definiteness, "_SPOT_CHECK", 100)
+    (rows, labels), sizes = blobs(1000), []
+
+    def counted(A, B):
+        sizes.append(len(A) * len(B))
+        return in_float32(A, B)
+
+    sample = sc.soft_margin_dual(rows, labels, kernel=sc.psd_wrap(counted)).sample
+    assert sum(sizes) < 1000**2 / 4
     assert np.linalg.eigvalsh(trained_on(sample))[0] > 0
+    with pytest.raises(sc.InputError, match="not positive semidefinite"):
+        sc.soft_margin_dual(rows, labels, kernel=sc.psd_wrap(lambda A, B: np.tanh(A @ B.T)))
+    with pytest.raises(sc.InputError, match=r"psd_wrap\('precomputed'\)"):
+        sc.psd_wrap(np.eye(2))
 
 
 def letters(A, B):

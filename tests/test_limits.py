@@ -2,6 +2,7 @@ import signal
 import subprocess
 import sys
 import time
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -9,6 +10,7 @@ from scipy import sparse
 from scipy.spatial.distance import cdist
 
 import svm_cvx as sc
+from svm_cvx.estimator import SVC, LinearSVC
 from svm_cvx.kernels import gaussian
 from tests.helpers import BACKENDS, blobs, close
 
@@ -107,3 +109,25 @@ def test_ctrl_c_is_not_swallowed(backend):
             assert "KeyboardInterrupt" in child.communicate(timeout=60)[1]
         finally:
             child.kill()
+
+
+@pytest.mark.filterwarnings("ignore:The number of unique classes")
+@pytest.mark.parametrize("kind", [SVC, LinearSVC])
+def test_too_many_classes_are_refused_with_the_likely_mistake(kind):
+    with pytest.raises(sc.InputError, match=r"20,000 classes.*GB.*regressor"):
+        kind().fit(np.zeros((40_000, 1)), np.arange(40_000) // 2)
+
+
+def test_the_shell_names_its_own_remedy_for_them(run):
+    Path("prices.csv").write_text("size,price\n" + "".join(f"{k},{k // 10}\n" for k in range(50_000)))
+    assert "--type svr" in run("train prices.csv", status=2)
+
+
+def test_an_array_that_is_used_in_place_must_not_change():
+    rows, labels = blobs(30_000, 10)
+    form = sc.soft_margin_primal(rows, labels)
+    solution = form.solve()
+    rows[:, 3] *= 2
+    for use in (form.solve, lambda: form.problem, lambda: sc.check_kkt(form, w=solution.w, b=solution.b)):
+        with pytest.raises(sc.InputError, match="X has been changed"):
+            use()

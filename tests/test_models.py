@@ -2,18 +2,23 @@ import io
 import json
 import os
 import pickle
+import re
 import stat
 import sys
 import zipfile
-from pathlib import Path
+from contextlib import suppress
+from functools import reduce
+from operator import getitem, setitem
 
 import numpy as np
 import pandas as pd
 import pytest
 from scipy import sparse
 from sklearn import svm
+from sklearn.calibration import CalibratedClassifierCV
+from sklearn.compose import make_column_transformer
 from sklearn.pipeline import make_pipeline
-from sklearn.preprocessing import Normalizer, StandardScaler
+from sklearn.preprocessing import Normalizer, OneHotEncoder, StandardScaler
 
 import svm_cvx as sc
 from svm_cvx.estimator import SVC
@@ -106,13 +111,84 @@ def test_damage_is_refused_or_harmless(path):
         assert scores == close([4])
 
 
+@pytest.mark.parametrize("version", [4, 5])
+def test_no_wrong_length_in_the_directory_hides_an_array(version, path):
+    save_model(MODELS["scaled poly"](), path)
+    rewrite(path, lambda header, arrays: header.update(version=version))
+    whole = path.read_bytes()
+    entries = [match.start() for match in re.finditer(b"PK\x01\x02", whole)]
+    for place in (entry + offset for entry in entries[:-1] for offset in (28, 30, 32, 33)):
+        for bit in (1, 64):
+            path.write_bytes(whole[:place] + bytes([whole[place] ^ bit]) + whole[place + 1 :])
+            with pytest.raises(sc.InputError, match="damaged"):
+                load_model(path)
+
+
+def rewrite(path, change):
+    """Save the model again, after `change(header, arrays)`."""
+    with np.load(path) as archive:
+        arrays = dict(archive)
+    header = json.loads(arrays.pop("header").tobytes())
+    change(header, arrays)
+    with path.open("wb") as file:
+        np.savez(file, header=np.frombuffer(json.dumps(header).encode(), np.uint8), **arrays)
+
+
+def test_the_header_lists_the_arrays(path):
+    save_model(MODELS["scaled poly"](), path)
+    rewrite(path, lambda header, arrays: [arrays.pop("mean"), arrays.pop("scale")])
+    with pytest.raises(sc.InputError, match=r"damaged.*'mean', 'scale'"):
+        load_model(path)
+
+
+def places_in(entry, place=()):
+    """The keys that lead to each part of a header; of a list, to its first item."""
+    parts = entry.items() if isinstance(entry, dict) else enumerate(entry[:1]) if isinstance(entry, list) else ()
+    for key, part in parts:
+        yield (*place, key)
+        yield from places_in(part, (*place, key))
+
+
+@pytest.mark.filterwarnings("ignore:.*training never saw")
+@pytest.mark.parametrize("wrong", [None, "text", -1, [], [[]], {}], ids=repr)
+def test_a_wrong_entry_in_the_header_is_refused_or_harmless(wrong, path):
+    rows = pd.DataFrame({"size": X[:, 0], "kind": np.resize(["a", "b"], 60)})
+    front = make_column_transformer((StandardScaler(), ["size"]), (OneHotEncoder(handle_unknown="ignore"), ["kind"]))
+    save_model(CalibratedClassifierCV(make_pipeline(front, SVC()), ensemble=False).fit(rows, y), path)
+    whole, places = path.read_bytes(), []
+    rewrite(path, lambda header, _: places.extend(places_in(header)))
+    assert ("members", 0, "layout") in places
+    for *keys, last in places:
+        path.write_bytes(whole)
+        rewrite(path, lambda header, _, keys=keys, last=last: setitem(reduce(getitem, keys, header), last, wrong))
+        with suppress(sc.InputError):
+            model = load_model(path)
+            assert all(map(str, model.reports))
+            assert len(model.predict(rows.set_axis(model.feature_names or rows.columns, axis=1))) == len(rows)
+
+
+def test_a_saved_model_keeps_its_shape_of_scores(path):
+    model = SVC(decision_function_shape="ovo").fit(X, FOUR)
+    save_model(model, path)
+    assert load_model(path).decision_function(NEW).shape == (300, 6)
+    assert np.array_equal(load_model(path).decision_function(NEW), model.decision_function(NEW))
+    assert np.array_equal(load_model(path).predict(NEW), model.predict(NEW))
+
+
+def test_a_saved_encoder_still_refuses_an_unseen_category(path):
+    save_model(make_pipeline(OneHotEncoder(), SVC()).fit([["a"], ["b"]], [0, 1]), path)
+    assert load_model(path).predict([["b"]]) == 1
+    with pytest.raises(sc.InputError, match="'c', which training never saw"):
+        load_model(path).predict([["c"]])
+
+
 def test_a_newer_format_is_refused(path):
     with path.open("wb") as file:
         np.savez(
             file,
-            header=np.frombuffer(json.dumps({"format": "svm-cvx model", "version": 5}).encode(), np.uint8),
+            header=np.frombuffer(json.dumps({"format": "svm-cvx model", "version": 6}).encode(), np.uint8),
         )
-    with pytest.raises(sc.InputError, match=r"version 5.*upgrade"):
+    with pytest.raises(sc.InputError, match=r"version 6.*upgrade"):
         load_model(path)
 
 
@@ -222,11 +298,10 @@ def test_what_a_format_cannot_hold_is_refused(write, model, path):
 
 @posix_only
 @pytest.mark.parametrize("write", [save_model, write_libsvm_model])
-@pytest.mark.parametrize("link", [Path.symlink_to, Path.hardlink_to])
-def test_saving_keeps_permissions_and_links(write, link, path):
+def test_saving_keeps_permissions_and_symbolic_links(write, path):
     path.write_text("old")
     path.chmod(0o600)
-    link(other := path.with_name("link"), path)
+    (other := path.with_name("link")).symlink_to(path)
     write(MODELS["linear"](), other)
     assert other.samefile(path)
     assert path.read_bytes() != b"old"
@@ -240,6 +315,33 @@ def test_a_model_can_go_down_a_pipe(path):
         write_libsvm_model(MODELS["linear"](), path)
         assert pipe.read().startswith(b"svm_type")
     assert path.is_fifo()
+
+
+@posix_only
+@pytest.mark.parametrize("write", [save_model, write_libsvm_model])
+def test_a_full_disk_leaves_a_linked_file_whole(write, path):
+    import resource
+
+    model, limits = MODELS["four classes"](), resource.getrlimit(resource.RLIMIT_FSIZE)
+    path.write_text("old")
+    (other := path.with_name("link")).hardlink_to(path)
+    resource.setrlimit(resource.RLIMIT_FSIZE, (500, limits[1]))
+    try:
+        with pytest.raises(sc.InputError, match="cannot be written"):
+            write(model, path)
+    finally:
+        resource.setrlimit(resource.RLIMIT_FSIZE, limits)
+    assert [each.read_text() for each in path.parent.iterdir()] == ["old", "old"]
+    write(model, path)
+    assert other.read_bytes() == b"old" != path.read_bytes()
+
+
+def test_a_file_in_a_read_only_folder_stays(path, monkeypatch):
+    path.write_text("old")
+    monkeypatch.setattr(os, "access", lambda file, mode: file != path.parent)
+    with pytest.raises(sc.InputError, match=r"its folder.*is read-only"):
+        save_model(MODELS["linear"](), path)
+    assert path.read_text() == "old"
 
 
 def test_a_read_only_file_stays(path, monkeypatch):

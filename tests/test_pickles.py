@@ -52,6 +52,15 @@ def test_a_released_pickle_opens_whole(name, tmp_path):
         assert load_model(tmp_path / "model").decision_function(X) == close(stored["scores"], 1e-12)
 
 
+def test_released_pickles_of_format_4_predict_as_they_did():
+    for name, stored in pickle.loads((FIXTURES / "estimators_v4.pickle").read_bytes()).items():
+        for estimator in (stored["estimator"], pickle.loads(pickle.dumps(stored["estimator"]))):
+            scores = getattr(estimator, "decision_function", estimator.predict)(stored["X"])
+            assert scores == close(stored["scores"], 1e-12), name
+            assert estimator.predict(stored["X"]) == close(stored["labels"], 1e-12), name
+            assert all(estimator.reports_)
+
+
 @pytest.mark.parametrize("name", FITS)
 def test_a_new_pickle_keeps_everything_and_names_only_public_classes(name, tmp_path):
     estimator, rows, labels = FITS[name]

@@ -9,6 +9,7 @@ import warnings
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from functools import cache
+from pathlib import Path
 
 import cvxpy as cp
 import dask
@@ -338,3 +339,54 @@ def test_a_cache_size_that_nothing_uses_gives_a_warning():
     for form, backend in [(FORM, "smo"), (kernel, "auto"), (kernel, "clarabel")]:
         form.solve(backend, solver_options=options)
     SVC(kernel="linear").fit(*blobs(30))
+
+
+@pytest.mark.parametrize("before", ["", "SVC().fit(rows, labels)"], ids=["the first fit", "a later one"])
+def test_a_thread_that_outlives_the_main_one_can_fit(before):
+    code = f"""
+        from svm_cvx.estimator import SVC
+        rows, labels = np.random.default_rng(0).normal(size=(1500, 5)), np.arange(1500) % 2
+        {before}
+
+        def fit():
+            threading.main_thread().join()
+            print(all(SVC().fit(rows, labels).reports_), form.solve("clarabel").status)
+
+        threading.Thread(target=fit).start()
+    """
+    assert output_of(code).split() == ["True", "optimal"]
+
+
+@linux_only
+@pytest.mark.parametrize("module", ["numpy", "scipy.sparse", "sklearn"])
+def test_ctrl_c_during_the_commands_imports_gives_130(module):
+    code = f"""if True:
+        import runpy, signal, sys
+
+        class Interrupting:
+            def find_spec(name, *_):
+                if name == {module!r}:
+                    try:
+                        signal.raise_signal(signal.SIGINT)
+                    except KeyboardInterrupt:  # as a compiled module does
+                        raise ImportError("initialization failed") from None
+
+        signal.signal(signal.SIGINT, signal.default_int_handler)
+        sys.meta_path.insert(0, Interrupting)
+        sys.argv = ["svm-cvx", "demo"]
+        runpy.run_module("svm_cvx", run_name="__main__")
+    """
+    child = subprocess.run([sys.executable, "-c", code], capture_output=True, timeout=240)
+    assert (child.returncode, child.stderr) == (130, b"")
+
+
+@linux_only
+def test_a_full_disk_on_standard_output_gives_2(tmp_path):
+    (data := tmp_path / "data.svm").write_text("1 1:1\n-1 1:-1\n")
+    with Path("/dev/full").open("w") as full:
+        child = subprocess.run([sys.executable, "-m", "svm_cvx", "train", data], stdout=full, stderr=subprocess.PIPE)
+    assert (child.returncode, child.stderr) == (2, b"svm-cvx: the result cannot be written: No space left on device.\n")
+
+
+def test_every_public_name_loads():
+    assert all(getattr(sc, name) is not None for name in sc.__all__)

@@ -64,9 +64,9 @@ def test_a_true_overlap_in_feature_space_has_its_witness(rows, kernel):
     assert np.abs(K @ signed).max() < 1e-13 * np.abs(K).max()
 
 
-def test_a_margin_that_only_a_repair_makes_is_said_to():
+def test_a_margin_that_only_a_repair_makes_is_not_certified():
     K = (X[:30] @ X[:30].T).astype(np.float32)
-    with pytest.warns(UserWarning, match="rests on what was added"):
+    with pytest.raises(sc.NotCertifiedError, match="separated only by what was added"):
         sc.hard_margin_dual(K, y[:30], kernel="precomputed").solve(tol=1e-4)
 
 

@@ -7,8 +7,10 @@ import numpy as np
 import pandas as pd
 import pytest
 from scipy import sparse
+from sklearn import config_context
 from sklearn.datasets import load_iris
 from sklearn.exceptions import ConvergenceWarning
+from sklearn.metrics import accuracy_score, make_scorer
 from sklearn.model_selection import GridSearchCV, GroupKFold, KFold, ShuffleSplit
 
 import svm_cvx as sc
@@ -37,9 +39,12 @@ CASES = {
     "precomputed": (SVC(kernel="precomputed"), sc.RBF(0.3)(X, X), y, {}, {}),
     "regression": (SVR(epsilon=0.2), X, TARGETS, {}, {"sample_weight": WEIGHTS}),
     "regression and a scorer": (SVR(), X, TARGETS, {"scoring": "neg_mean_absolute_error"}, {}),
+    "a metric without weights": (SVR(), X, TARGETS, {"scoring": "neg_max_error"}, {"sample_weight": WEIGHTS}),
+    "COO rows and a scorer": (SVC(), sparse.coo_matrix(X), y, {"scoring": "f1"}, {}),
 }
 
 
+@pytest.mark.filterwarnings("ignore:The scor.*sample_weight")
 @pytest.mark.parametrize("case", CASES)
 def test_every_cell_has_the_score_of_a_fit_on_its_own(case):
     model, rows, labels, options, of_rows = CASES[case]
@@ -55,6 +60,26 @@ def test_every_cell_has_the_score_of_a_fit_on_its_own(case):
     assert ours.score(rows, labels) == close(theirs.score(rows, labels))
     assert ours.cv_results_["max_gap"].max() <= 1e-8
     assert all(ours.reports_)
+
+
+@pytest.mark.parametrize("is_weighted", [False, True])
+def test_a_scorer_gets_the_weights_only_if_it_asks(is_weighted):
+    with config_context(enable_metadata_routing=True):
+        scorer = make_scorer(accuracy_score).set_score_request(sample_weight=is_weighted)
+        theirs = GridSearchCV(SVC().set_fit_request(sample_weight=True), {"C": [1, 9]}, scoring=scorer)
+        ours = SVCCV([1, 9], ["scale"], scoring=scorer)
+        assert ours.fit(X, y, WEIGHTS).best_score_ == close(theirs.fit(X, y, sample_weight=WEIGHTS).best_score_)
+
+
+@pytest.mark.parametrize(("search", "kind", "labels"), [(SVCCV, SVC, y), (SVRCV, SVR, TARGETS)])
+def test_a_constraint_on_the_offset_is_tuned_like_any_other(search, kind, labels):
+    settings = {"kernel": "linear", "p": 2, "l1": 0.1, "constraints": lambda v: [v["b"] >= 0.5]}
+    ours = search([0.01, 5], cv=2, **settings).fit(X, labels)
+    theirs = GridSearchCV(kind(**settings), {"C": [0.01, 5]}, cv=2).fit(X, labels)
+    assert ours.cv_results_["mean_test_score"] == close(theirs.cv_results_["mean_test_score"])
+    assert ours.intercept_ == close([0.5])
+    v = ours.dual_coef_ @ ours.support_vectors_
+    assert ours.coef_ == close(np.sign(v) * np.maximum(np.abs(v) - 0.1, 0))
 
 
 def test_the_default_grid_follows_the_units_of_the_data():

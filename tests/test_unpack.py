@@ -158,8 +158,8 @@ def test_write_fits_shapes_and_signs_and_clears_old_multipliers():
     constraints = [column <= 3, matrix >= 0, cp.SOC(scalar, column[:, 0])]
     problem = cp.Problem(cp.Minimize(cp.sum(column) + cp.sum(matrix) + scalar), constraints)
     problem.solve(**TIGHT)
-    values = {column.id: np.array([-1e-9, 2]), matrix.id: np.arange(4), scalar.id: np.array([1 + 1e-9])}
-    write(problem, values, {constraints[0].id: np.array([5, 6])}, is_optimal=False)
+    values = {column: np.array([-1e-9, 2]), matrix: np.arange(4), scalar: np.array([1 + 1e-9])}
+    write(problem, values, {constraints[0]: np.array([5, 6])}, is_optimal=False)
     assert (column.value.tolist(), matrix.value.tolist(), scalar.value) == ([[0], [2]], [[0, 2], [1, 3]], 1)
     assert (problem.status, problem.value) == ("user_limit", 9)
     assert constraints[0].dual_value.tolist() == [[5], [6]]

@@ -96,3 +96,13 @@ def test_a_constraint_on_b_alone_stays_on_the_fast_path():
     solution = sc.svr(X, TARGETS).subject_to(lambda v: [v["b"] == 0]).solve()
     assert (solution.backend, solution.b) == ("newton", 0)
     assert solution.w == close(sc.svr(X, TARGETS, fit_intercept=False).solve().w)
+
+
+def test_a_variant_has_the_parameters_of_what_it_is_like():
+    rows, labels = blobs(30)
+    bounded = sc.soft_margin_primal(rows, labels, C=5, p=2, l1=1, l2=3).subject_to(lambda v: [v["b"] >= 0])
+    for form in (bounded, bounded.solve().formulation):
+        assert (form.C, form.p, form.l1, form.l2) == (5, 2, 1, 3)
+    assert sc.nu_svr(rows, labels, nu=0.3).subject_to(lambda v: [v["b"] >= 0]).nu == 0.3
+    own = sc.from_cvxpy(bounded.problem)
+    assert (own.C, own.p, own.l1, own.l2) == (None, None, None, None)

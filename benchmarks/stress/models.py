@@ -4,11 +4,14 @@ Every term is at least 0, so a model is bounded. Its constraints are drawn aroun
 """
 
 import math
+import pickle
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 
 import cvxpy as cp
 import numpy as np
+from cvxpy.lin_ops.lin_utils import ID_COUNTER
 from scipy import sparse
 
 import svm_cvx as sc
@@ -26,12 +29,21 @@ TRAITS = (
     "constraints",
     "other units",
 )
-OUTCOMES = ("certified", "certified, with no close peer", "not certified", "refused", "crash", "false certificate")
+OUTCOMES = (
+    "certified",
+    "certified, with no close peer",
+    "not certified",
+    "refused",
+    "crash",
+    "false certificate",
+    "wrong multipliers",
+)
 
 _TOL = 1e-8
 _SAME = 1e-9  # relative, between two evaluations of one objective
 _CLEARLY = 1e-5  # worse or infeasible, relative
 _CLOSE = 1e-7  # a peer further above the answer than this says little about it
+_LEAST_SHARE = 1e-3  # of the anchor's cost: what the Lagrangian's error is measured by, where the optimum is less
 _ROUNDOFF = 1e-14
 _HANG = 60  # seconds
 _TIGHT = {"tol_gap_abs": 1e-13, "tol_gap_rel": 1e-12, "tol_feas": 1e-12, "accept_unknown": True}
@@ -41,6 +53,7 @@ class Model:
     """`problem` has the objective `factor`·`cost` + `constant`. The anchor meets every inequality strictly."""
 
     def __init__(self, seed: int) -> None:
+        self.seed, self.first_id = seed, ID_COUNTER.count
         self.rng = np.random.default_rng([seed, 2])
         self.traits: set[str] = set()
         self.constraints: list[cp.Constraint] = []
@@ -62,9 +75,11 @@ class Model:
         self.problem = cp.Problem(sense(objective + self.constant if self.constant else objective), self.constraints)
         self.anchor = self.point()
         self.sizes = [_size_of(constraint) for constraint in self.constraints]
-        self.least_cost = _ROUNDOFF / _TOL * self.value()  # what errors are a share of, where the optimum is 0
+        self.anchor_cost = self.value()
+        self.least_cost = _ROUNDOFF / _TOL * self.anchor_cost  # what errors are a share of, where the optimum is 0
         for variable in self.problem.variables():
             variable.value = None
+        self.last_id = ID_COUNTER.count
 
     def point(self) -> list[np.ndarray]:
         return [np.array(variable.value) for variable in self.problem.variables()]
@@ -324,18 +339,34 @@ def random_model(seed: int) -> cp.Problem:
 
 
 def fault(seed: int) -> str | None:
-    """None for a true certificate. Otherwise "not certified", "refused", "crash" or "false certificate", and why."""
+    """None for a true certificate. Otherwise another of `OUTCOMES`, and why."""
     outcome, complaint = judged(seed)
     return f"{outcome}: {complaint}" if complaint else None
 
 
+@contextmanager
+def reusing_ids(first: int, last: int) -> Iterator[None]:
+    """Have CVXPY hand out these ids again, as it may in any process other than the one that built a problem."""
+    before, ID_COUNTER.count = ID_COUNTER.count, first
+    try:
+        yield
+    finally:
+        ID_COUNTER.count = max(ID_COUNTER.count, before, last)
+
+
 def judged(seed: int) -> tuple[str, str]:
     """One of `OUTCOMES`, and the complaint if there is one."""
-    model = Model(seed)
+    return judged_pickle(pickle.dumps(Model(seed)))
+
+
+def judged_pickle(pickled: bytes) -> tuple[str, str]:
+    """The same for a `Model`, which another process may have built."""
+    model = pickle.loads(pickled)
     with warnings.catch_warnings(action="ignore"):
-        peer = peers_cost(seed)
+        peer = peers_cost(model.seed)
         try:
-            solution = sc.from_cvxpy(model.problem).solve(strict=False, tol=_TOL, time_limit=_HANG)
+            with reusing_ids(model.first_id + model.seed % (model.last_id - model.first_id), model.last_id):
+                solution = sc.from_cvxpy(model.problem).solve(strict=False, tol=_TOL, time_limit=_HANG)
         except sc.UnsupportedError as error:
             return "refused", _described(error)
         except (sc.InfeasibleError, sc.NotSeparableError) as error:
@@ -347,11 +378,14 @@ def judged(seed: int) -> tuple[str, str]:
         try:
             solution.unpack()
             cost = _judge_answer(model, solution.objective, peer)
+            excess = lagrangian_excess(model.problem, model.anchor) / abs(model.factor)
             _judge_perturbed(model)
         except Fault as error:
             return "false certificate", str(error)
         except Exception as error:
             return "crash", _described(error)
+    if excess > _CLEARLY * max(cost, _LEAST_SHARE * model.anchor_cost):
+        return "wrong multipliers", f"a point has a Lagrangian {excess:.1e} below the optimum, which is {cost:.1e}"
     return OUTCOMES[peer - cost > _CLOSE * max(cost, model.least_cost)], ""
 
 
@@ -397,6 +431,44 @@ def _judge_answer(model: Model, objective: float, peer: float) -> float:
     )
     require(cost - peer <= _TOL * scale, f"a feasible point is better by {(cost - peer) / scale:.1e}")
     return cost
+
+
+def lagrangian_excess(problem: cp.Problem, other: list[np.ndarray]) -> float:
+    """How far the Lagrangian can fall below the objective, at the values and multipliers that the problem holds.
+
+    It is 0 exactly if they meet stationarity and complementary slackness, and this form needs no derivative at a kink.
+    A multiplier of the wrong sign gives inf. The search keeps to a box as large as the point and the `other` one,
+    since round-off alone can leave a Lagrangian unbounded.
+    """
+    variables, sense = problem.variables(), 1 if isinstance(problem.objective, cp.Minimize) else -1
+    point, optimum = [np.array(each.value) for each in variables], sense * problem.objective.value
+    terms = [sense * problem.objective.expr]
+    for constraint in problem.constraints:
+        if isinstance(constraint, cp.SOC):
+            (t, x), (tau, mu) = constraint.args, constraint.dual_value
+            mu = np.reshape(mu, x.shape)
+            if np.any(np.linalg.norm(mu, axis=constraint.axis if x.ndim == 2 else None) > (1 + _SAME) * tau):
+                return math.inf
+            terms.append(-cp.sum(cp.multiply(tau, t)) - cp.sum(cp.multiply(mu, x)))
+        elif isinstance(constraint, cp.constraints.Inequality) and np.min(constraint.dual_value) < 0:
+            return math.inf
+        else:
+            terms.append(cp.sum(cp.multiply(constraint.dual_value, constraint.expr)))
+    radii = [np.abs(here).max() + np.abs(there).max() for here, there in zip(point, other, strict=True)]
+    box = [cp.abs(each - here) <= radius for each, here, radius in zip(variables, point, radii, strict=True)]
+    lagrangian = cp.sum(terms)
+    lowest = lagrangian.value
+    try:
+        cp.Problem(cp.Minimize(lagrangian), box).solve(solver="CLARABEL", accept_unknown=True)
+        if variables[0].value is not None:
+            for variable in variables:
+                variable.value = variable.project(variable.value)
+            lowest = np.fmin(lowest, lagrangian.value)
+    except cp.SolverError:
+        pass  # complementary slackness is still judged
+    for variable, value in zip(variables, point, strict=True):
+        variable.value = value
+    return np.asarray(optimum - lowest).item()
 
 
 def _judge_perturbed(model: Model) -> None:

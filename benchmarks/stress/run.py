@@ -2,6 +2,7 @@
 
 import math
 import os
+import pickle
 import time
 from collections import Counter
 from collections.abc import Callable, Sequence
@@ -45,13 +46,15 @@ def stress_family(first: int = 8_000_000, count: int = 10_000) -> None:
 
 
 def stress_models(first: int = 1_000_000, count: int = 2_000) -> None:
-    """The same for random models in plain CVXPY, read by `from_cvxpy`."""
+    """The same for random models in plain CVXPY, built here and read by `from_cvxpy` in another process."""
     counts, seeds = Counter(), range(first, first + count)
+    built = [models.Model(seed) for seed in seeds]
     with _pool_for(seeds) as pool:
-        for seed, (outcome, complaint) in zip(seeds, pool.map(models.judged, seeds, chunksize=20), strict=True):
-            counts.update((trait, outcome) for trait in ("all", *models.Model(seed).traits))
+        results = pool.map(models.judged_pickle, map(pickle.dumps, built), chunksize=20)
+        for model, (outcome, complaint) in zip(built, results, strict=True):
+            counts.update((trait, outcome) for trait in ("all", *model.traits))
             if complaint:
-                print(f"seed {seed}, {outcome}: {complaint}", flush=True)
+                print(f"seed {model.seed}, {outcome}: {complaint}", flush=True)
     print()
     rows = [[trait, *(counts[trait, outcome] for outcome in models.OUTCOMES)] for trait in ("all", *models.TRAITS)]
     print_table(["models", *models.OUTCOMES], rows)

@@ -17,6 +17,7 @@ from svm_cvx.data.terms import by_row, by_term
 from svm_cvx.formulations.base import Formulation, check_kkt, solved
 from svm_cvx.formulations.nu_svc import NuSVC
 from svm_cvx.formulations.recipes import formulation_of, made_feasible, with_constant
+from svm_cvx.kernels.named import wrapped_like
 from svm_cvx.kkt.report import KKTReport
 from svm_cvx.kkt.residuals import square
 from svm_cvx.prediction.model import Model
@@ -59,10 +60,13 @@ def parts_of(model: Model, y: Vector) -> Iterator[Part]:
         yield Part(f"{first} against {second}", classifier, rows, np.where(is_second, 1, -1), of_rows)
 
 
-def judge_model(model: Model, X: Matrix, y: Vector, weights: Vector, tol: float) -> Iterator[tuple[str, KKTReport]]:
+def judge_model(
+    model: Model, X: Matrix, y: Vector, weights: Vector, tol: float, given_kernel: Any = None
+) -> Iterator[tuple[str, KKTReport]]:
     """The name and the report of each of its problems. X is as its predictor takes it.
 
-    With a kernel, a predictor without centres has a weight for each row of X.
+    With a kernel, a predictor without centres has a weight for each row of X. `given_kernel` is the user's parameter,
+    which may vouch for the model's kernel.
     """
     training = model.training
     assert training is not None
@@ -75,7 +79,8 @@ def judge_model(model: Model, X: Matrix, y: Vector, weights: Vector, tol: float)
         if (scaling := training.intercept_scaling) is not None:
             predictor = replace(predictor, weights=np.append(predictor.weights, predictor.b / scaling), b=0.0)
         costs = weights[part.rows] * part.factors
-        form = formulation_of(made_feasible(training, part.y, costs), rows, part.y, predictor.kernel, costs)
+        kernel = wrapped_like(given_kernel, predictor.kernel)
+        form = formulation_of(made_feasible(training, part.y, costs), rows, part.y, kernel, costs)
         yield ", ".join(filter(None, [part.title, form.name])), judge(form, predictor, tol)
 
 

@@ -8,9 +8,9 @@ import os
 import threading
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
-from concurrent.futures import Future, ThreadPoolExecutor
+from concurrent import futures
 from contextlib import contextmanager
-from functools import cache
+from functools import cache, partial
 from typing import TypeVar
 
 import numpy as np
@@ -77,9 +77,22 @@ def serial_blas() -> Iterator[int]:
 
 
 @cache
-def _pool(cores: int, process: int) -> ThreadPoolExecutor:
+def _pool(cores: int, process: int) -> futures.Executor:
     # Keyed by process, because a fork inherits the pool without its threads.
-    return ThreadPoolExecutor(cores, thread_name_prefix=__name__)
+    return futures.ThreadPoolExecutor(cores, thread_name_prefix=__name__)
+
+
+def _started(task: Callable[[Item], Result], item: Item, cores: int) -> Callable[[], Result]:
+    """Hand the task to a pool, and return what waits for its result.
+
+    Once the main thread has ended, Python lets no pool start or take work. A thread that lives on then does its own.
+    """
+    try:
+        return _pool(cores, os.getpid()).submit(task, item).result
+    except RuntimeError as error:
+        if "shutdown" not in str(error):
+            raise
+        return partial(task, item)
 
 
 def in_parallel(task: Callable[[Item], Result], items: Iterable[Item], most: int | None = None) -> Iterator[Result]:
@@ -97,14 +110,13 @@ def in_parallel(task: Callable[[Item], Result], items: Iterable[Item], most: int
     if cores == 1:
         yield from map(guarded, items)
         return
-    pool = _pool(min(cores, most or cores), os.getpid())
-    pending: deque[Future[Result]] = deque()
+    pending: deque[Callable[[], Result]] = deque()
     for item in items:
-        pending.append(pool.submit(guarded, item))
+        pending.append(_started(guarded, item, min(cores, most or cores)))
         if len(pending) > 4 * cores:
-            yield pending.popleft().result()
+            yield pending.popleft()()
     while pending:
-        yield pending.popleft().result()
+        yield pending.popleft()()
 
 
 def side_by_side(task: Callable[[Item], object], items: list[Item], most: int) -> None:

@@ -2,7 +2,9 @@
 
 import json
 import os
+import signal
 import sys
+import threading
 import warnings
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
@@ -10,16 +12,35 @@ from importlib import import_module
 from pathlib import Path
 from typing import TextIO
 
-from svm_cvx.base.errors import NotSeparableError, SVMError
-from svm_cvx.cli.arguments import parser
-from svm_cvx.cli.libsvm_flags import advice_on
-
 CERTIFIED, NOT_CERTIFIED, BAD_INPUT, INTERRUPTED = 0, 1, 2, 130
 
 
 def main(argv: Sequence[str] | None = None) -> int:
-    with _console():
-        return _run(argv)
+    """Run the command, and return its exit status. This module imports nothing slow, so Ctrl-C is caught at once."""
+    interrupts: list[int] = []
+    try:
+        with _noting_interrupts(interrupts), _console():
+            status = _run(argv)
+    except BaseException as error:
+        if not (interrupts or isinstance(error, KeyboardInterrupt)):
+            raise
+        return INTERRUPTED
+    return INTERRUPTED if interrupts else status
+
+
+@contextmanager
+def _noting_interrupts(interrupts: list[int]) -> Iterator[None]:
+    """A library that is interrupted while it loads may raise another error in place of `KeyboardInterrupt`, or none."""
+
+    def interrupt(number: int, _: object) -> None:
+        interrupts.append(number)
+        raise KeyboardInterrupt
+
+    is_main = threading.current_thread() is threading.main_thread()
+    with ExitStack() as undo:
+        if is_main and signal.getsignal(signal.SIGINT) is signal.default_int_handler:
+            undo.callback(signal.signal, signal.SIGINT, signal.signal(signal.SIGINT, interrupt))
+        yield
 
 
 @contextmanager
@@ -35,6 +56,10 @@ def _console() -> Iterator[None]:
 
 
 def _run(argv: Sequence[str] | None) -> int:
+    from svm_cvx.base.errors import NotSeparableError, SVMError
+    from svm_cvx.cli.arguments import parser
+    from svm_cvx.cli.libsvm_flags import advice_on
+
     words = list(sys.argv[1:] if argv is None else argv)
     if advice := advice_on(words):
         print(f"svm-cvx: {advice}", file=sys.stderr)
@@ -44,7 +69,8 @@ def _run(argv: Sequence[str] | None) -> int:
         outcome = import_module(f"{__name__}.{arguments.command}").run(arguments)  # slow to load, so after --help
         model_is_output = str(getattr(arguments, "output", None)) in ("/dev/stdout", "/dev/fd/1")
         text = json.dumps(outcome.record) if arguments.json else outcome.text
-        _print(text, sys.stderr if model_is_output else sys.stdout)
+        if not _printed(text, sys.stderr if model_is_output else sys.stdout):
+            return BAD_INPUT
         return CERTIFIED if outcome.ok else NOT_CERTIFIED
     except SVMError as error:
         print(f"svm-cvx: {error}", file=sys.stderr)
@@ -52,13 +78,16 @@ def _run(argv: Sequence[str] | None) -> int:
     except MemoryError as error:
         print(f"svm-cvx: out of memory ({error}). A large table can go in an .npy file.", file=sys.stderr)
         return BAD_INPUT
-    except KeyboardInterrupt:
-        return INTERRUPTED
 
 
-def _print(text: str, stream: TextIO) -> None:
+def _printed(text: str, stream: TextIO) -> bool:
+    """False if the text could not be written. A reader that has had enough, as `| head` has, is no failure."""
     try:
         print(text, file=stream, flush=True)
-    except BrokenPipeError:  # as with `| head`; the next flush of the dead pipe would fail again
-        with Path(os.devnull).open("w") as nowhere:
+    except OSError as error:
+        with Path(os.devnull).open("w") as nowhere:  # the next flush would fail again
             os.dup2(nowhere.fileno(), stream.fileno())
+        if not isinstance(error, BrokenPipeError):
+            print(f"svm-cvx: the result cannot be written: {error.strerror}.", file=sys.stderr)
+            return False
+    return True

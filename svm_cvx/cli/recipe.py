@@ -159,6 +159,10 @@ def _classes(data: Dataset) -> Vector:
             f"{what} {len(classes)} classes, such as {classes[:8].tolist()}, which look like measurements or ids. "
             "To predict their values use --type svr, or choose another column with --label."
         )
+    if len(classes) > 2:
+        from svm_cvx.estimator.posing import require_few_classes  # loads scikit-learn, which several classes need
+
+        require_few_classes(len(classes), len(y), False, "If the labels are measurements, use --type svr.")
     return classes
 
 

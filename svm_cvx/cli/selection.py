@@ -43,7 +43,8 @@ def estimator_of(recipe: Recipe, kind: Any = None) -> Any:
         name: getattr(arguments, name) for name in ("kernel", "degree", "coef0", "tol", "backend", "time_limit")
     }
     settings |= {"C": training.C, "p": training.p, "fit_intercept": training.fit_intercept, "gamma": recipe.gamma}
-    settings |= {"class_weight": class_weight, "break_ties": True, **(training.parameters or {})}
+    settings |= {"class_weight": class_weight, **(training.parameters or {})}
+    settings["break_ties"] = not getattr(arguments, "libsvm", False)  # LIBSVM's format gives a tie to the first class
     estimator = (kind or _ESTIMATORS[arguments.type])()
     return estimator.set_params(**{name: settings[name] for name in estimator.get_params() if name in settings})
 

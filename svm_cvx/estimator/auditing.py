@@ -1,6 +1,5 @@
 """How far a fit of scikit-learn's is from the optimum."""
 
-import inspect
 import math
 from dataclasses import replace
 from typing import Any
@@ -17,6 +16,7 @@ from svm_cvx.base.errors import InputError, UnsupportedError
 from svm_cvx.data import validation
 from svm_cvx.data.own_rows import OwnRows
 from svm_cvx.estimator.base import Estimator, fitted_model, training_of
+from svm_cvx.estimator.inputs import row_weights
 from svm_cvx.estimator.linear import LinearSVC, LinearSVR
 from svm_cvx.estimator.one_class import OneClassSVM
 from svm_cvx.estimator.svc import SVC, NuSVC
@@ -45,13 +45,13 @@ def audit(estimator: Any, X: Any, y: Any = None, *, sample_weight: Any = None, t
             "and the transformed X; for a search, its best_estimator_."
         )
     X, y = _training_data(estimator, X, y)
-    weights = validation.row_weights(sample_weight, len(y))
+    weights = row_weights(sample_weight, len(y))
     if getattr(estimator, "C", None) == math.inf and not (is_classifier(estimator) and weights.all()):
         raise UnsupportedError("With C=inf, audit takes a classifier without weights. Drop the rows of weight zero.")
     model = fitted_model(estimator) if isinstance(estimator, Estimator) else _model_of(estimator, X, y, weights)
     if getattr(estimator, "constraints", None) is not None:
         raise UnsupportedError("audit does not know your constraints. The estimator's reports_ do.")
-    reports = list(judge_model(model, X, y, weights, tol))
+    reports = list(judge_model(model, X, y, weights, tol, getattr(estimator, "kernel", None)))
     name, worst = max(reports, key=lambda entry: (not entry[1].ok, entry[1].gap))
     notes = []
     if len(reports) > 1:
@@ -64,8 +64,9 @@ def audit(estimator: Any, X: Any, y: Any = None, *, sample_weight: Any = None, t
 
 
 def _training_data(estimator: Any, X: Any, y: Any) -> tuple[Matrix, Vector]:
-    X, kernel = validation.in_order(X, validation.fitted_names(estimator)), getattr(estimator, "kernel", None)
-    X = rows_for(estimator.kernel, X) if named.is_function(kernel) else validation.matrix(X)
+    X = validation.in_order(X, validation.fitted_names(estimator))
+    kernel = named.unwrapped(getattr(estimator, "kernel", None))
+    X = rows_for(kernel, X) if named.is_function(kernel) else validation.matrix(X)
     if is_classifier(estimator):
         y = validation.label_array(y)
         if y.shape != X.shape[:1]:
@@ -106,9 +107,7 @@ def _class_weights(theirs: Any, y: Vector, weights: Vector) -> tuple[float, ...]
         return tuple(theirs.class_weight_)
     if not isinstance(theirs, svm.LinearSVC):
         return None
-    counts_weights = "sample_weight" in inspect.signature(compute_class_weight).parameters  # from scikit-learn 1.7
-    options = {"sample_weight": weights} if counts_weights else {}
-    return tuple(compute_class_weight(theirs.class_weight, classes=theirs.classes_, y=y, **options))
+    return tuple(compute_class_weight(theirs.class_weight, classes=theirs.classes_, y=y, sample_weight=weights))
 
 
 def _expansion(theirs: Any, X: Matrix, weights: Vector) -> tuple[named.Kernel, Matrix, Matrix | None]:

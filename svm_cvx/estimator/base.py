@@ -18,7 +18,7 @@ from svm_cvx.base.console import legible
 from svm_cvx.base.errors import InputError
 from svm_cvx.data import validation
 from svm_cvx.data.own_rows import OwnRows
-from svm_cvx.estimator.inputs import FLOATS, for_scikit_learn, is_plain
+from svm_cvx.estimator.inputs import FLOATS, for_scikit_learn, is_plain, row_weights
 from svm_cvx.estimator.posing import Posed
 from svm_cvx.estimator.problems import Fits, Problems
 from svm_cvx.estimator.rounding import in_few_digits
@@ -26,12 +26,14 @@ from svm_cvx.estimator.settings import OfSolving
 from svm_cvx.estimator.training import Trainer
 from svm_cvx.formulations.base import Formulation
 from svm_cvx.formulations.recipes import formulation_of
-from svm_cvx.kernels.named import Kernel
+from svm_cvx.kernels.named import Kernel, wrapped_like
+from svm_cvx.kkt.report import KKTReport
 from svm_cvx.prediction.model import Model, Training
-from svm_cvx.prediction.predictors import Predictor
+from svm_cvx.prediction.predictors import Classifier, Predictor, Regressor
 from svm_cvx.prediction.records import from_record, to_record
 from svm_cvx.solution import Solution
 
+_PROBES = 32  # rows, whose scores stand for those of all
 # Programs filter scikit-learn's warning by these words, so they stay as they are.
 _STOPPED = (
     "Solver terminated early (max_iter={}).  Consider pre-processing your data with StandardScaler or MinMaxScaler. "
@@ -40,6 +42,7 @@ _STOPPED = (
 
 class Estimator(OfSolving, BaseEstimator, ABC):
     _predictor_type: ClassVar[type[Predictor]]
+    _zero_to_second: ClassVar[bool] = False  # as in `Model`
 
     @abstractmethod
     def _training(self) -> Training:
@@ -69,7 +72,7 @@ class Estimator(OfSolving, BaseEstimator, ABC):
 
     def _fit(self, X: Any, y: Any, sample_weight: Any) -> Fits:
         X, y = self._training_data(X, y)
-        weights = validation.some_weights(sample_weight, len(y))
+        weights = row_weights(sample_weight, len(y))
         posed, kernel = self._pose(y, weights), self._kernel(X, weights)
         trainer = self._trainer(X, posed, kernel)
         if self.verbose:
@@ -108,6 +111,7 @@ class Estimator(OfSolving, BaseEstimator, ABC):
         return Trainer(X, posed.places, kernel, build, self._chosen, posed.where, self.backend, self.tol, *limits)
 
     def _formulation(self, training: Training, X: Any, problems: Problems, kernel: Kernel, C: float) -> Formulation:
+        kernel = wrapped_like(getattr(self, "kernel", None), kernel)
         return formulation_of(replace(training, C=C), X, problems.y, kernel, problems.weights)
 
     def _chosen(self, solution: Solution) -> Solution:
@@ -125,7 +129,7 @@ class Estimator(OfSolving, BaseEstimator, ABC):
                 stopped = _STOPPED.format(self.max_iter) * bool(0 <= self.max_iter <= fits.iterations[k])
                 warnings.warn(
                     f"{stopped}{posed.name_of(k)} is not certified: its relative gap is {report.gap:.2g}, "
-                    f"and tol is {self.tol:g}. {' '.join(report.notes)}",
+                    f"and tol is {self.tol:g}. {' '.join(_reasons(report))}",
                     ConvergenceWarning,
                     stacklevel=4,
                 )
@@ -135,22 +139,36 @@ class Estimator(OfSolving, BaseEstimator, ABC):
         is_plain = training.is_plain and not posed.is_weighted
         training = replace(training, is_plain=is_plain, class_weights=posed.class_weights)
         names, reports = validation.fitted_names(self), tuple(fits.reports)
-        return Model(posed.classes, predictor, reports, names, training, against_rest=posed.against_rest)
+        model = Model(posed.classes, predictor, reports, names, training)
+        return replace(model, against_rest=posed.against_rest, zero_to_second=self._zero_to_second)
 
     def _set_model(self, model: Model) -> None:
         self._model, self.reports_ = model, model.reports
-        if model.predictor.task == "classification":
+        if isinstance(model.predictor, Classifier):
             self.classes_ = model.classes
 
     def _as_set(self) -> Model:
-        """The model, under those parameters that may change after a fit."""
+        """The model, under those parameters and attributes that may change after a fit."""
+        self._rename_classes()
         return self._model
+
+    def _rename_classes(self) -> None:
+        """As in scikit-learn, labels that are assigned to `classes_` replace the fitted ones, in their order."""
+        model = self._model
+        if not isinstance(model.predictor, Classifier) or self.classes_ is model.classes:
+            return
+        if (labels := np.array(self.classes_)).shape != model.classes.shape:
+            raise InputError(f"classes_ needs {len(model.classes)} labels, one for each class.")
+        self._model = replace(model, classes=labels, predictor=replace(model.predictor, classes=labels))
+        self.classes_ = labels
 
     def __getstate__(self) -> dict[str, Any]:
         """The model travels in the versioned format, so that a pickle names no class that may move or change.
 
         Attributes that only repeat it stay behind.
         """
+        if self.__sklearn_is_fitted__():
+            self._rename_classes()
         state = dict(super().__getstate__())
         if "_model" in state:
             state["_record"] = to_record(state.pop("_model"))
@@ -177,6 +195,12 @@ class Estimator(OfSolving, BaseEstimator, ABC):
         return tags
 
 
+def _reasons(report: KKTReport) -> list[str]:
+    """Why it does not certify. If the gap is small enough, a condition must have failed."""
+    failed = [name for name, condition in report.conditions.items() if not condition and report.gap <= report.tol]
+    return [*(f"The condition {name!r} fails: {report.conditions[name].evidence}." for name in failed), *report.notes]
+
+
 def _account(posed: Posed, fits: Fits, k: int) -> str:
     report = fits.reports[k]
     return (
@@ -191,12 +215,27 @@ def predictor_of(
     """With a score for each problem. `support` puts the centres in an order."""
     b = fits.offsets if len(fits.offsets) > 1 else float(fits.offsets[0])
     if kernel == "linear":
-        return kind(classes, kernel, np.column_stack(list(fits.w)) if len(fits.w) > 1 else fits.w[0], b)
-    if kernel == "precomputed":
-        return kind(classes, kernel, fits.by_row(np.arange(X.shape[0])), b)
-    if not isinstance(centres := validation.matrix(X[support]), OwnRows):
-        centres = centres.astype(np.float64, copy=False)
-    return kind(classes, kernel, fits.by_row(support), b, centres)
+        predictor = kind(classes, kernel, np.column_stack(list(fits.w)) if len(fits.w) > 1 else fits.w[0], b)
+    elif kernel == "precomputed":
+        predictor = kind(classes, kernel, fits.by_row(np.arange(X.shape[0])), b)
+    else:
+        if not isinstance(centres := validation.matrix(X[support]), OwnRows):
+            centres = centres.astype(np.float64, copy=False)
+        predictor = kind(classes, kernel, fits.by_row(support), b, centres)
+    if kind is Regressor:
+        return predictor
+    resolution = fits.resolutions.reshape(np.shape(b))
+    if kind is Classifier:
+        unit = _typical_scores(predictor, X) if kernel == "linear" else 1.0
+        resolution = resolution + predictor.with_resolution(unit).resolution
+    return replace(predictor, resolution=resolution[()])
+
+
+def _typical_scores(linear: Predictor, X: Matrix) -> Vector:
+    """For each function: the margin of 1, unless tiny features or a tiny C keep all scores far below it."""
+    weights = linear.weights[: X.shape[1]]  # without that of a constant feature
+    largest = np.abs(X[:: 1 + X.shape[0] // _PROBES] @ weights).max(axis=0)
+    return np.where(largest > 0, np.minimum(largest, 1.0), 1.0)
 
 
 def fitted_model(estimator: Estimator) -> Model:

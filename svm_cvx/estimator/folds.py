@@ -4,7 +4,6 @@ For each γ, all folds and pairs of classes are solved together on one kernel ma
 Every cell is certified, so its score is that of a fit on its own.
 """
 
-import inspect
 import warnings
 from collections.abc import Callable, Iterator
 from copy import copy
@@ -17,19 +16,22 @@ from sklearn.base import is_classifier
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.metrics import check_scoring, r2_score
 from sklearn.model_selection import check_cv
-from sklearn.utils import _safe_indexing
+from sklearn.utils import _safe_indexing, indexable
 from tqdm import tqdm
 
 from svm_cvx.base.arrays import Indices, Vector
 from svm_cvx.base.errors import InputError
-from svm_cvx.data import validation
 from svm_cvx.estimator.base import predictor_of
 from svm_cvx.estimator.grid import C_POWERS, GAMMA_POWERS, axis, results_of
+from svm_cvx.estimator.inputs import row_weights
 from svm_cvx.estimator.kernelised import KernelEstimator
 from svm_cvx.estimator.posing import Posed
 from svm_cvx.estimator.problems import Fits, Problems
-from svm_cvx.kernels.named import Kernel
-from svm_cvx.prediction.pairs import votes
+from svm_cvx.estimator.scorers import takes_weights
+from svm_cvx.estimator.svc import gives_zero_to_second
+from svm_cvx.kernels.named import Kernel, unwrapped
+from svm_cvx.prediction.model import tie_tolerance
+from svm_cvx.prediction.pairs import contenders, pair_signs, votes
 
 Path = dict[float, Fits]  # by C
 
@@ -49,8 +51,8 @@ class Grid:
     def __init__(self, model: KernelEstimator, X: Any, y: Any, sample_weight: Any = None) -> None:
         self.model, self.given, self.is_weighted = model, X, sample_weight is not None
         self.X, self.y = model._training_data(X, y)
-        self.weights = validation.some_weights(sample_weight, len(self.y))
-        self.has_gamma = model.kernel in ("rbf", "poly")
+        self.weights = row_weights(sample_weight, len(self.y))
+        self.has_gamma = unwrapped(model.kernel) in ("rbf", "poly")
 
     def axes(self, Cs: Any, gammas: Any) -> tuple[list[float], list[Any]]:
         """The values, from those of `SVCCV`'s parameters."""
@@ -121,12 +123,10 @@ class Grid:
         if scoring in (None, "accuracy" if is_classifier(self.model) else "r2"):
             return None
         scorer = check_scoring(self.model, scoring)
-        takes_weights = bool({"sample_weight", "kwargs"} & set(inspect.signature(scorer).parameters))
-        if self.is_weighted and not takes_weights:
-            warnings.warn("The scorer takes no sample_weight, so the weights count in the fits only.", stacklevel=4)
-        weights = {"sample_weight": self.weights} if self.is_weighted and takes_weights else {}
+        weights = {"sample_weight": self.weights} if self.is_weighted and takes_weights(scorer) else {}
+        [rows] = indexable(self.given)
         return lambda fitted, test: scorer(
-            fitted, _safe_indexing(self.given, test), self.y[test], **{name: s[test] for name, s in weights.items()}
+            fitted, _safe_indexing(rows, test), self.y[test], **{name: s[test] for name, s in weights.items()}
         )
 
     def _scores(self, scorer: Any, fold: Fold, kernel: Kernel, path: Path) -> Vector:
@@ -144,8 +144,11 @@ class Grid:
         truth, weights = self.y[fold.test, None].repeat(len(path), axis=1), self.weights[fold.test]
         if classes is None:
             return r2_score(truth, scores.reshape(truth.shape), sample_weight=weights, multioutput="raw_values")
-        ranks = range(len(classes)) if getattr(self.model, "break_ties", None) is False and len(classes) > 2 else None
-        labels = classes[votes(scores, len(classes), ranks).argmax(axis=1)]
+        count, break_ties = len(classes), getattr(self.model, "break_ties", None)
+        deciding = votes(scores >= 0 if gives_zero_to_second(break_ties, count) else scores > 0, count)
+        if break_ties or break_ties is None:
+            deciding = contenders(deciding, scores @ pair_signs(count), tie_tolerance(predictor, count))
+        labels = classes[deciding.argmax(axis=1)]
         return np.average(labels.reshape(truth.shape) == truth, axis=0, weights=weights)
 
 

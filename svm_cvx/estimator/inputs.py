@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from svm_cvx.base.arrays import Vector
 from svm_cvx.base.errors import InputError
 from svm_cvx.data import containers, validation
 
@@ -42,3 +43,8 @@ def option(value: Any, name: str, options: Collection[str]) -> str:
     if not (isinstance(value, str) and value in options):
         raise InputError(f"{name} is {value!r}, but it must be {' or '.join(map(repr, options))}.")
     return value
+
+
+def row_weights(sample_weight: Any, rows: int) -> Vector:
+    """As in scikit-learn, one number is the weight of every row."""
+    return validation.some_weights(np.full(rows, sample_weight) if np.isscalar(sample_weight) else sample_weight, rows)

@@ -53,6 +53,10 @@ class KernelEstimator(OfKernel, Estimator):
         return getattr(self._model.predictor.kernel, "gamma", 0.0)
 
     @property
+    def _is_precomputed(self) -> bool:
+        return named.unwrapped(self.kernel) == "precomputed"
+
+    @property
     def _orientation(self) -> int:
         """scikit-learn's attributes are positive for the second of two classes, but the first of each pair of more."""
         return 1 if self._model.predictor.weights.ndim == 1 else -1
@@ -60,7 +64,8 @@ class KernelEstimator(OfKernel, Estimator):
     # From the arguments to the answers.
 
     def _training_data(self, X: Any, y: Any) -> tuple[Matrix, Vector]:
-        if not (named.is_function(self.kernel) and isinstance(rows := rows_for(self.kernel, loaded(X)), OwnRows)):
+        kernel = named.unwrapped(self.kernel)
+        if not (named.is_function(kernel) and isinstance(rows := rows_for(kernel, loaded(X)), OwnRows)):
             return super()._training_data(X, y)
         y = validate_data(self, y=for_scikit_learn(y, "y"))
         check_consistent_length(np.arange(rows.shape[0]), y)
@@ -71,7 +76,7 @@ class KernelEstimator(OfKernel, Estimator):
 
     def _training_types(self) -> list[Any]:
         """The type of a kernel matrix tells how it may have been rounded."""
-        return [*FLOATS, np.int64, np.int32] if self.kernel == "precomputed" else FLOATS
+        return [*FLOATS, np.int64, np.int32] if self._is_precomputed else FLOATS
 
     def _validated(self, X: Any) -> Matrix:
         if self.__sklearn_is_fitted__() and isinstance(centres := self._model.predictor.centres, OwnRows):
@@ -79,9 +84,9 @@ class KernelEstimator(OfKernel, Estimator):
         return super()._validated(X)
 
     def _kernel(self, X: Matrix, weights: Vector) -> named.Kernel:
-        if self.kernel == "precomputed" and X.shape[0] != X.shape[1]:
+        if self._is_precomputed and X.shape[0] != X.shape[1]:
             raise InputError(f"A precomputed kernel must be square, but X has shape {X.shape}.")
-        return named.from_parameters(self.kernel, self.gamma, self.degree, self.coef0, X, weights)
+        return named.from_parameters(named.unwrapped(self.kernel), self.gamma, self.degree, self.coef0, X, weights)
 
     def _trainer(self, X: Matrix, posed: Posed, kernel: named.Kernel) -> Trainer:
         trainer = super()._trainer(X, posed, kernel)
@@ -93,7 +98,7 @@ class KernelEstimator(OfKernel, Estimator):
         try:
             return super()._solved(trainer, posed)
         except IndefiniteError:
-            if self.kernel != "precomputed" or not (amendment := amended(trainer.X, self._training().fit_intercept)):
+            if not self._is_precomputed or not (amendment := amended(trainer.X, self._training().fit_intercept)):
                 raise
         return amendment.undone(super()._solved(replace(trainer, X=amendment.K), posed))
 
@@ -149,7 +154,7 @@ class KernelEstimator(OfKernel, Estimator):
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
-        tags.input_tags.pairwise = self.kernel == "precomputed"
+        tags.input_tags.pairwise = self._is_precomputed
         return tags
 
 

@@ -64,7 +64,7 @@ class _Linear(Estimator):
 
     def _assign(self, name: str, values: Vector) -> None:
         check_is_fitted(self)
-        present = getattr(predictor := self._model.predictor, name)
+        present = getattr(predictor := self._as_set().predictor, name)
         if not np.array_equal(values := np.array(values, np.float64).reshape(np.shape(present)), present):
             changed: dict[str, Any] = {name: values}
             self._set_model(replace(self._model, predictor=replace(predictor, **changed), reports=()))

@@ -9,8 +9,11 @@ from sklearn.utils.multiclass import check_classification_targets
 
 from svm_cvx.base.arrays import Indices, Vector, ranges
 from svm_cvx.base.errors import InputError
+from svm_cvx.base.limits import require_memory
 from svm_cvx.estimator.problems import Problems
 from svm_cvx.prediction.pairs import pairs
+
+_BYTES_PER_PROBLEM, _BYTES_PER_ROW = 3000, 50  # beside the kernel cache; a row counts once in each of its problems
 
 
 @dataclass(frozen=True, eq=False)
@@ -53,12 +56,22 @@ def by_classes(y: Vector, weights: Vector, class_weight: Any, against_rest: bool
         raise InputError(f"y has only one class, {classes[0]}. An SVM needs rows of two classes.")
     factors = class_factors(class_weight, classes, np.bincount(places, weights))
     against_rest &= len(classes) > 2
+    require_few_classes(len(classes), len(used), against_rest, "If y holds measurements, use a regressor, such as SVR.")
     if against_rest:
         problems = _against_rest(used, places[used], weights[used], factors)
     else:
         problems = _one_against_one(used, places, weights * factors[places])
     class_weights = tuple(factors.tolist()) if (factors != 1).any() else None
     return Posed(classes, places, problems, bool((weights != 1).any()), class_weights, against_rest)
+
+
+def require_few_classes(classes: int, rows: int, against_rest: bool, advice: str) -> None:
+    """Each problem has its rows and its report, and their number grows with the classes or with its square."""
+    problems = classes if against_rest else classes * (classes - 1) // 2
+    copies_of_rows = classes if against_rest else classes - 1
+    size = _BYTES_PER_PROBLEM * problems + _BYTES_PER_ROW * rows * copies_of_rows
+    if classes > 2:
+        require_memory(size, f"The {problems:,} problems for {classes:,} classes", advice)
 
 
 def require_labels(y: Vector) -> None:

@@ -71,12 +71,16 @@ class Fits:
     w: Vector  # of arrays, without a kernel
     iterations: Indices
     credits: Vector
+    resolutions: Vector  # up to which a score counts as 0, where the solve has measured that; else 0
 
     @classmethod
     def empty(cls, problems: Problems) -> Self:
         count = len(problems)
         reports, w, credits = np.full((3, count), None)
-        return cls(problems, np.zeros(len(problems.rows)), np.zeros(count), reports, w, np.zeros(count, int), credits)
+        offsets, resolutions = np.zeros((2, count))
+        return cls(
+            problems, np.zeros(len(problems.rows)), offsets, reports, w, np.zeros(count, int), credits, resolutions
+        )
 
     @classmethod
     def joined(cls, parts: Sequence[Self]) -> Self:
@@ -85,7 +89,7 @@ class Fits:
 
     @property
     def of_problems(self) -> tuple[Vector, ...]:
-        return self.offsets, self.reports, self.w, self.iterations, self.credits
+        return self.offsets, self.reports, self.w, self.iterations, self.credits, self.resolutions
 
     def put(self, chosen: Indices, coefficients: Vector, offsets: Any, reports: Sequence[KKTReport | None]) -> None:
         self.coefficients[self.problems.entries(chosen)] = coefficients

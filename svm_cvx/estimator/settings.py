@@ -49,6 +49,13 @@ class OfBuilder:
     fit_intercept: bool = True
     constraints: Callable[[Mapping[str, Any]], Any] | None = None
 
+    @property
+    def penalty(self) -> str:
+        """scikit-learn's name for it. `SelectFromModel` reads that, to keep every weight that L1 leaves."""
+        if not self.l1:
+            return "l2"
+        return "elasticnet" if self.l2 else "l1"
+
 
 @parameters
 class OfPairs:

@@ -31,6 +31,7 @@ _WIDEST = 10  # times the margin of a ν-SVC: by then the heavier class has all,
 @parameters
 class _ByPairs(ClassifierMixin, OfPairs, KernelEstimator):
     _predictor_type = Classifier
+    _zero_to_second = True
 
     def decision_function(self, X: Any) -> Vector:
         """f(x). For more than two classes, each one's votes, and less than half a vote for its scores.
@@ -38,9 +39,7 @@ class _ByPairs(ClassifierMixin, OfPairs, KernelEstimator):
         With `decision_function_shape="ovo"`, each pair's f(x) instead, which is positive for its first class.
         """
         X = self._validated(X)
-        if self.decision_function_shape == "ovo":
-            return self._orientation * self._model.predictor.decision_function(X)
-        return self._model.decision_function(X)
+        return self._as_set().decision_function(X)
 
     def predict(self, X: Any) -> Vector:
         """The class with the most votes."""
@@ -74,7 +73,15 @@ class _ByPairs(ClassifierMixin, OfPairs, KernelEstimator):
         return super()._adopt(X, kernel, posed, fits)
 
     def _as_set(self) -> Model:
-        return self._model if self.break_ties or self.break_ties is None else replace(self._model, breaks_ties=False)
+        model, scores_by_pair = super()._as_set(), self.decision_function_shape == "ovo"
+        if self.break_ties is None and not scores_by_pair:
+            return model
+        return replace(
+            model,
+            breaks_ties=bool(self.break_ties) or self.break_ties is None,
+            scores_by_pair=scores_by_pair,
+            zero_to_second=model.zero_to_second and gives_zero_to_second(self.break_ties, len(model.classes)),
+        )
 
 
 @parameters
@@ -147,6 +154,11 @@ class NuSVC(_ByPairs):
         if self.class_weight is None or (nu := solution.formulation.parameters["nu"]) == self.nu:
             return super()._chosen(solution)
         return widened(solution, min(self.nu / nu, _WIDEST))
+
+
+def gives_zero_to_second(break_ties: bool | None, classes: int) -> bool:
+    """scikit-learn gives a pair's score of 0 to its second class, except where it is asked to break ties."""
+    return classes == 2 or not break_ties
 
 
 def largest_nu(totals: Vector) -> float:

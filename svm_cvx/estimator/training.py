@@ -16,7 +16,7 @@ import numpy as np
 from svm_cvx.backends.dual.cached import most_cached_rows, suits_cache
 from svm_cvx.backends.dual.pacing import SMO_NAME
 from svm_cvx.backends.registry import Choice, chosen
-from svm_cvx.base.arrays import Indices, Matrix, entries
+from svm_cvx.base.arrays import Indices, Matrix, Vector, entries
 from svm_cvx.base.limits import memory_limit
 from svm_cvx.base.run import DEFAULT_CACHE_MB, Run
 from svm_cvx.base.threads import side_by_side
@@ -25,11 +25,12 @@ from svm_cvx.data.terms import by_row
 from svm_cvx.estimator.batches import Batch, batches
 from svm_cvx.estimator.problems import Credit, Fits, Problems
 from svm_cvx.formulations.base import Formulation, solved
+from svm_cvx.formulations.one_class import OneClassSolution
 from svm_cvx.formulations.recipes import score_factor
 from svm_cvx.formulations.warm_start import starting_point
 from svm_cvx.kernels import named
 from svm_cvx.kernels.cache import KernelCache
-from svm_cvx.solution import Solution, deliver, outcome_of
+from svm_cvx.solution import Solution, deliver, only_proves_zero, outcome_of, predictor_of
 from svm_cvx.solving.options import new_run
 from svm_cvx.solving.outcome import Status
 from svm_cvx.solving.together import solve_together
@@ -40,6 +41,7 @@ from svm_cvx.standard.stack import Stack
 Builder = Callable[[Any, Problems, named.Kernel, float], Formulation]  # from their rows, the kernel and C
 
 _BY_STACK = Credit(Status.OPTIMAL, SMO_NAME)  # a stack's report counts only if it certifies
+_CANCELLED = 1e-6  # relative to (Σαᵢ‖xᵢ‖)²: above any score that is left where the checker finds w = 0
 _WORTH_A_CORE = 200_000  # entries of a linear problem: a smaller one is mostly Python, which one thread runs at a time
 _BYTES_AN_ENTRY = 64  # in the copies that its solve may make
 
@@ -154,16 +156,33 @@ class Trainer:
         for step, fits in enumerate(results):
             if fits.reports[k] is not None:
                 continue
-            formulation, reached = replace(first, C=Cs[step]) if step else first, fits.take(only)
+            formulation, reached = first, fits.take(only)
+            if step and first.is_textbook:  # a copy keeps what was derived from the rows
+                formulation = replace(first, C=Cs[step])
+            elif step:  # C is a constant within a CVXPY problem
+                formulation = self.build(X, problem, self.kernel, Cs[step]).fixed()
             point, run = last, self._run()
             if step < len(spent):
                 point, run = Point(b=reached.offsets, alpha=signs * reached.coefficients), self._run(spent=spent[step])
             run.iterations_left -= reached.iterations[0]
             start = starting_point(formulation.standard_form, point, formulation.standard_point)
-            last = deliver(solved(formulation, self.backend, run, start), strict=False, where=where)
+            last = deliver(solved(formulation, self.backend, run, start), strict=False, where=where, rows=problem.rows)
             factor = score_factor(kept := self.choose(last))
-            fits.put(only, factor * signs * kept.alpha, factor * kept.b, [kept.report])
+            fits.put(only, factor * signs * _alpha_of(kept), factor * kept.b, [kept.report])
             fits.w[k] = None if kept.w is None else factor * kept.w
+            if only_proves_zero(last):  # the model keeps α for its attributes, but its scores are only round-off
+                fits.resolutions[k] = factor * _CANCELLED * outcome_of(last).verdict.seen.reach ** 2
+            elif isinstance(kept, OneClassSolution):
+                fits.resolutions[k] = predictor_of(kept).resolution
             fits.iterations[k] += sum(outcome_of(last).iterations.values())
             fits.credits[k] = Credit(last.status, last.backend, last.finished_by)
             self.done(1)
+
+
+def _alpha_of(solution: Solution) -> Vector:
+    """One number for each row. A CVXPY problem's `alpha` may have two, so its multipliers serve instead."""
+    if solution.formulation.is_textbook:
+        return solution.alpha
+    solution.unpack()
+    duals = {name: constraint.dual_value for name, constraint in solution.formulation.constraints.items()}
+    return duals["margin"] if "margin" in duals else duals["above"] - duals["below"]

@@ -12,7 +12,9 @@ from sklearn.utils.validation import check_is_fitted
 from svm_cvx.base.arrays import Vector
 from svm_cvx.base.errors import InputError
 from svm_cvx.estimator.folds import Grid
+from svm_cvx.estimator.inputs import row_weights
 from svm_cvx.estimator.kernelised import KernelEstimator
+from svm_cvx.estimator.scorers import takes_weights
 from svm_cvx.estimator.settings import PUBLIC, OfBuilder, OfKernel, OfPairs, OfSolving, parameters
 from svm_cvx.estimator.svc import SVC
 from svm_cvx.estimator.svr import SVR
@@ -20,7 +22,7 @@ from svm_cvx.estimator.svr import SVR
 _OF_SEARCH = ("Cs", "gammas", "cv", "scoring", "progress")
 # The fitted attributes that are those of the best estimator.
 _OF_BEST = (
-    *("classes_", "coef_", "dual_coef_", "feature_names_in_", "intercept_", "n_features_in_", "n_support_"),
+    *("coef_", "dual_coef_", "feature_names_in_", "intercept_", "n_features_in_", "n_support_"),
     *("reports_", "support_", "support_vectors_", "class_weight_", "fit_status_", "n_iter_", "shape_fit_"),
 )
 
@@ -56,8 +58,10 @@ class Search(OfBuilder, OfKernel, OfSolving, BaseEstimator):
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
         """By `scoring`."""
         check_is_fitted(self)
-        weights = {} if sample_weight is None else {"sample_weight": sample_weight}
-        return check_scoring(self.best_estimator_, self.scoring)(self.best_estimator_, X, y, **weights)
+        scorer = check_scoring(self.best_estimator_, self.scoring)
+        if sample_weight is None or not takes_weights(scorer):
+            return scorer(self.best_estimator_, X, y)
+        return scorer(self.best_estimator_, X, y, sample_weight=row_weights(sample_weight, len(y)))
 
     def __getattr__(self, name: str) -> Any:
         if name in _OF_BEST and "best_estimator_" in vars(self):
@@ -85,6 +89,15 @@ class SVCCV(ClassifierMixin, OfPairs, Search):
     """
 
     __module__, _kind, score = PUBLIC, SVC, Search.score
+
+    @property
+    def classes_(self) -> Vector:
+        """The best estimator's. To assign others renames its classes."""
+        return self.best_estimator_.classes_
+
+    @classes_.setter
+    def classes_(self, labels: Any) -> None:
+        self.best_estimator_.classes_ = labels
 
     def decision_function(self, X: Any) -> Vector:
         """As the best estimator's."""

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from types import MappingProxyType
@@ -14,7 +15,7 @@ import numpy as np
 from svm_cvx.backends.protocol import Side, Task, Textbook
 from svm_cvx.backends.registry import Choice, chosen, plan
 from svm_cvx.base import lazy_cvxpy as cp
-from svm_cvx.base.arrays import Matrix, Vector, read_only
+from svm_cvx.base.arrays import Indices, Matrix, Vector, read_only
 from svm_cvx.base.console import legible
 from svm_cvx.base.errors import InputError, UnsupportedError
 from svm_cvx.base.run import Run
@@ -29,6 +30,7 @@ from svm_cvx.formulations.statement import Statement
 from svm_cvx.formulations.symbols import Symbols
 from svm_cvx.formulations.unpacking import write_textbook
 from svm_cvx.formulations.user_constraints import (
+    GradientError,
     at_present_values,
     have_moved,
     is_affine_in,
@@ -132,6 +134,10 @@ class Formulation(ABC):
             return "No w within your constraints lowers the loss."
         return "No w lowers the loss: these features do not help, at least with this kernel."
 
+    def why_misleading(self, solution: Solution, rows: Indices | None) -> str | None:
+        """A warning, if this optimum is not what its user can have meant. `rows` are the user's numbers for them."""
+        return None
+
     # What follows from that.
 
     @classmethod
@@ -171,6 +177,7 @@ class Formulation(ABC):
         )
 
     def _symbols(self, cones: Cones) -> Symbols:
+        self.sample.require_unchanged()
         data, penalty = (self.sample, np.array(self.y), np.array(self.sample_weight)), Penalty(self.l1, self.l2)
         return Symbols(*data, self.fit_intercept, penalty, self.user_constraints, cones, self.lifted)
 
@@ -285,9 +292,10 @@ class Formulation(ABC):
         variables = {"w": (w := cp.Variable(self.sample.X.shape[1], name="w"))}
         variables |= {"b": cp.Variable(name="b")} if self.fit_intercept else {}
         written = written_by(f, variables, self.sample.feature_names or ())
-        if not all(is_affine_in(constraint, w) for constraint in written):
-            return constrained(self, written, variables)
-        return replace(self, added_constraints=self.user_constraints + read_constraints(written, w))
+        if all(is_affine_in(constraint, w) for constraint in written):
+            with suppress(GradientError):  # the reader of whole problems does without CVXPY's gradients of most atoms
+                return replace(self, added_constraints=self.user_constraints + read_constraints(written, w))
+        return constrained(self, written, variables)
 
     def solve(
         self,
@@ -329,6 +337,7 @@ class Formulation(ABC):
 
     def fixed(self) -> Formulation:
         """With its CVXPY parameters at their present values."""
+        self.sample.require_unchanged()
         if not self.user_constraints.written:
             return self
         fixed = replace(self, added_constraints=at_present_values(self.user_constraints))
@@ -399,6 +408,7 @@ def solved(
     textbook: Textbook | None = None,
 ) -> Solution:
     """The best checked point, certified or not."""
+    formulation.sample.require_unchanged()
     task = Task(formulation.standard_form, textbook or formulation.textbook, run or new_run(), start)
     try:
         return formulation.searched(task, backend)

@@ -12,6 +12,7 @@ from svm_cvx.base.threads import serial_blas
 from svm_cvx.kkt.checker import Verdict, examine
 from svm_cvx.kkt.completion import check_point
 from svm_cvx.kkt.evidence import as_given
+from svm_cvx.kkt.premises import with_premises
 from svm_cvx.kkt.report import KKTReport
 from svm_cvx.standard.declaration import Declaration
 from svm_cvx.standard.form import StandardForm
@@ -33,9 +34,9 @@ def diagnose(
     with serial_blas(), np.errstate(all="ignore"):
         verdict = check_point(form, point, tol, xi, beta)
         if verdict.report.ok or "finite" in verdict.report.conditions:
-            return verdict.with_notes(*form.sample.notes)
-        notes = [*_slip(form, classes, point, verdict), *_derived(point, verdict.answer), *form.sample.notes]
-        return as_given(form, verdict, xi, beta).with_notes(*notes)
+            return with_premises(form, verdict)
+        notes = [*_slip(form, classes, point, verdict), *_derived(point, verdict.answer)]
+        return with_premises(form, as_given(form, verdict, xi, beta).with_notes(*notes))
 
 
 def _derived(point: Point, answer: Answer) -> list[str]:

@@ -22,6 +22,7 @@ from svm_cvx.formulations.statement import Constraint, Dual, Statement
 from svm_cvx.formulations.symbols import Symbols
 from svm_cvx.kernels.named import Kernel
 from svm_cvx.kkt.checker import examine
+from svm_cvx.kkt.premises import with_premises
 from svm_cvx.solution import Solution, outcome_of
 from svm_cvx.standard.declaration import Declaration
 from svm_cvx.standard.form import Notation
@@ -126,12 +127,12 @@ def widened(solution: Solution, factor: float) -> Solution:
     answer, heavier = outcome.verdict.answer, np.sign(formulation.y @ formulation.sample_weight)
     more = (-answer.epsilon or _LEAST_RHO) * (factor - 1)
     answer = replace(answer, b=answer.b + heavier * more, epsilon=answer.epsilon - more * (1 - _CLEARANCE))
-    verdict = examine(formulation.standard_form, answer, solution.report.tol).with_notes(*solution.report.notes)
-    return (
-        NuSolution(formulation, replace(outcome, verdict=verdict))
-        if verdict.report.ok >= solution.report.ok
-        else solution
-    )
+    form = formulation.standard_form
+    verdict = with_premises(form, examine(form, answer, solution.report.tol))
+    if solution.report.ok and not verdict.report.ok:
+        return solution
+    verdict = replace(verdict, report=replace(verdict.report, notes=solution.report.notes))
+    return NuSolution(formulation, replace(outcome, verdict=verdict))
 
 
 def largest_mass(signs: Vector, weights: Vector) -> float:

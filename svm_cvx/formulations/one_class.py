@@ -11,15 +11,16 @@ from typing import Any
 import numpy as np
 
 from svm_cvx.base import lazy_cvxpy as cp
-from svm_cvx.base.arrays import read_only
+from svm_cvx.base.arrays import Indices, read_only
 from svm_cvx.data import validation
 from svm_cvx.formulations.base import Formulation
+from svm_cvx.formulations.far_rows import far_rows_warning
 from svm_cvx.formulations.letters import SLACK, Letters
 from svm_cvx.formulations.statement import Constraint, Dual, Statement
 from svm_cvx.formulations.symbols import Symbols
 from svm_cvx.kernels.named import Kernel
-from svm_cvx.prediction.predictors import Detector
-from svm_cvx.solution import Solution
+from svm_cvx.prediction.predictors import Detector, Predictor
+from svm_cvx.solution import Solution, boundary_error
 from svm_cvx.standard.declaration import Declaration
 from svm_cvx.standard.form import Notation
 from svm_cvx.standard.losses import Hinge, Loss
@@ -39,6 +40,9 @@ class OneClassSolution(Solution):
     def margin(self) -> float:
         """The hyperplane's distance from the origin, |b|/‖w‖."""
         return self._over_norm(abs(self.b))
+
+    def _new_predictor(self) -> Predictor:
+        return super()._new_predictor().with_boundary_error(boundary_error(self))
 
     def _facts(self) -> list[tuple[str, str]]:
         return self._offset_facts()
@@ -111,6 +115,9 @@ class OneClass(Formulation):
             "The rows lie around the origin, as centred rows do, so no hyperplane keeps them from it. "
             "Use the RBF kernel, or svdd."
         )
+
+    def why_misleading(self, solution: Solution, rows: Indices | None) -> str | None:
+        return far_rows_warning(solution, self.nu, rows)
 
 
 def unlabelled(X: Any, sample_weight: Any, kernel: Kernel) -> Sample:

@@ -14,12 +14,13 @@ from typing import Any
 import numpy as np
 
 from svm_cvx.base import lazy_cvxpy as cp
-from svm_cvx.base.arrays import Vector, dense, read_only, squared_norms, terms_per_row
+from svm_cvx.base.arrays import Indices, Vector, dense, read_only, squared_norms, terms_per_row
 from svm_cvx.base.extended import Extended, matrix_times
 from svm_cvx.base.roundoff import roundoff
 from svm_cvx.data import validation
 from svm_cvx.data.rows import far_origin
 from svm_cvx.formulations.base import Formulation
+from svm_cvx.formulations.far_rows import far_rows_warning
 from svm_cvx.formulations.letters import SLACK, Letters
 from svm_cvx.formulations.one_class import INSIDE_ON_OUTSIDE, OUTSIDE_AND_INSIDE, unlabelled
 from svm_cvx.formulations.statement import Constraint, Dual, Statement
@@ -28,7 +29,7 @@ from svm_cvx.kernels.named import RBF, Kernel, Polynomial
 from svm_cvx.kkt.checker import examine
 from svm_cvx.kkt.completion import completed
 from svm_cvx.prediction.predictors import Ball, Detector, Predictor
-from svm_cvx.solution import Solution
+from svm_cvx.solution import Solution, boundary_error
 from svm_cvx.solving.options import DEFAULT_TOL
 from svm_cvx.standard.constraints import Constraints
 from svm_cvx.standard.declaration import Declaration
@@ -75,6 +76,10 @@ class BallSolution(Solution):
         return [("radius", f"{self.radius:.6g}")]
 
     def _new_predictor(self) -> Predictor:
+        # A score is twice a deficit of the standard form.
+        return self._ball().with_boundary_error(2 * boundary_error(self))
+
+    def _ball(self) -> Predictor:
         ball, sample = super()._new_predictor(), self._form.sample
         if sample.is_linear:
             return ball
@@ -181,6 +186,9 @@ class SVDD(Formulation):
 
     def why_constant(self, solution: Solution) -> None:
         """A centre at the base is as good a ball as any."""
+
+    def why_misleading(self, solution: Solution, rows: Indices | None) -> str | None:
+        return far_rows_warning(solution, self.nu, rows)
 
 
 def _with_squares_as_targets(sample: Sample) -> Sample:

@@ -23,21 +23,26 @@ Named = dict[str, Any]
 
 
 def write(
-    problem: cp.Problem, values: Mapping[int, Vector], multipliers: Mapping[int, Vector], is_optimal: bool
+    problem: cp.Problem,
+    values: Mapping[cp.Variable, Vector],
+    multipliers: Mapping[cp.Constraint, Vector],
+    is_optimal: bool,
 ) -> None:
-    """Set the variables, multipliers, status and value. The keys are CVXPY's ids, and flat arrays go column by column.
+    """Set the variables, multipliers, status and value. Flat arrays go column by column.
 
     A value is projected onto its variable's sign or bounds. A constraint that is left out has no multiplier afterwards.
     """
-    primal = {each.id: np.asarray(each.project(_shaped(values[each.id], each))) for each in problem.variables()}
-    dual = {}
+    primal = {each.id: np.asarray(each.project(_shaped(values[each], each))) for each in problem.variables()}
+    # CVXPY would match the multipliers by id, which a constraint from another process can share with a later one.
+    problem.unpack(cp.reductions.Solution(cp.OPTIMAL if is_optimal else cp.USER_LIMIT, None, primal, {}, {}))
     for constraint in problem.constraints:
         parts = constraint.dual_variables
         for part in parts:
             part.value = None
-        if (given := multipliers.get(constraint.id)) is not None:  # a cone splits its own into their parts
-            dual[constraint.id] = _shaped(given, parts[0])[()] if len(parts) == 1 else given
-    problem.unpack(cp.reductions.Solution(cp.OPTIMAL if is_optimal else cp.USER_LIMIT, None, primal, dual, {}))
+        if (given := multipliers.get(constraint)) is not None:
+            dual = _shaped(given, parts[0])[()] if len(parts) == 1 else given  # a cone splits its own into parts
+            constraint.save_dual_value(dual)
+            problem.solution.dual_vars[constraint.id] = dual
     problem.solution.opt_val = problem.value
     problem._solver_stats = None  # noqa: SLF001 (an earlier solver would get the credit for these numbers)
 
@@ -59,8 +64,8 @@ def write_textbook(declaration: Declaration, X: Matrix, solution: Solution, is_o
         values, multipliers = _of_primal(solution, alpha, deficits, w)
     write(
         declaration.problem,
-        {variable.id: values[name] for name, variable in declaration.variables.items()},
-        {constraint.id: multipliers[name] for name, constraint in declaration.constraints.items()},
+        {variable: values[name] for name, variable in declaration.variables.items()},
+        {constraint: multipliers[name] for name, constraint in declaration.constraints.items()},
         is_optimal,
     )
 

@@ -11,13 +11,19 @@ import numpy as np
 from scipy import sparse
 
 from svm_cvx.base import lazy_cvxpy as cp
-from svm_cvx.base.errors import InputError
+from svm_cvx.base.arrays import Matrix, Vector
+from svm_cvx.base.errors import InputError, UnsupportedError
 from svm_cvx.base.limits import require_memory
 from svm_cvx.standard.constraints import Constraints, excess_of
 
 # Measured peaks, of CVXPY's gradient and of the solve that follows.
 _BYTES_PER_ROW = 320
 _BYTES_PER_FEATURE = 50
+_SAME = 1e-9  # of a constraint's terms
+
+
+class GradientError(UnsupportedError):
+    """CVXPY's gradient of an affine constraint fails, or disagrees with CVXPY's values of it."""
 
 
 def written_by(
@@ -35,12 +41,10 @@ def written_by(
             f"The constraints could not be written ({type(error).__name__}: {error}). They may use {'; '.join(sizes)}"
             + (f"; and the columns {list(names)}." if names else "; names need X to be a DataFrame.")
         ) from error
-    written, known = (
-        list(written) if isinstance(written, list | tuple) else [written],
-        {v.id for v in variables.values()},
-    )
+    written = list(written) if isinstance(written, list | tuple) else [written]
+    known = set(variables.values())
     for each in written:
-        if not (isinstance(each, cp.Constraint) and each.is_dcp() and known >= {v.id for v in each.variables()}):
+        if not (isinstance(each, cp.Constraint) and each.is_dcp() and known.issuperset(each.variables())):
             raise InputError(
                 f"{each} is not a convex constraint on {' and '.join(variables)} alone. "
                 "With variables of your own, build on form.problem and use from_cvxpy."
@@ -91,11 +95,25 @@ def _coefficients(constraint: cp.Constraint, features: int) -> Constraints:
     )
     if excess.value is None:
         raise InputError(f"A parameter in {constraint} has no value. Give it one.")
-    jacobian = next(iter(excess.grad.values()), sparse.csr_array((features, excess.size)))
-    A = sparse.csr_array(jacobian if sparse.issparse(jacobian) else np.reshape(jacobian, (features, -1))).T.tocsr()
+    try:
+        jacobian = next(iter(excess.grad.values()), sparse.csr_array((features, excess.size)))
+        A = sparse.csr_array(jacobian if sparse.issparse(jacobian) else np.reshape(jacobian, (features, -1))).T.tocsr()
+    except (NotImplementedError, TypeError, ValueError) as error:
+        raise GradientError(f"CVXPY cannot differentiate {constraint}. Write it as A @ w <= h.") from error
     h = -np.ravel(excess.value, order="F").astype(np.float64)
     if not (np.isfinite(A.data).all() and np.isfinite(h).all()):
         raise InputError(f"{constraint} holds NaN or inf. Leave out the entries that have no bound.")
+    if len(h) != A.shape[0] or not _reproduces(excess, A, h):
+        raise GradientError(f"CVXPY's gradient of {constraint} disagrees with its values. Write it as A @ w <= h.")
     A.eliminate_zeros()
     written = {0: constraint} if constraint.parameters() else {}
     return Constraints(A, h, np.full(len(h), _is_equality(constraint)), (excess.shape,), written)
+
+
+def _reproduces(excess: cp.Expression, A: Matrix, h: Vector) -> bool:
+    """Whether Aw − h is CVXPY's value at a random w. A wrong A would certify another problem."""
+    w = np.random.default_rng(0).normal(size=A.shape[1])
+    copy = excess.tree_copy({id(variable): cp.Variable(len(w), value=w) for variable in excess.variables()})
+    error = np.abs(A @ w - h - np.ravel(copy.value, order="F"))
+    # Terms that cancel within a row leave round-off of the size of other rows' terms.
+    return bool((error <= _SAME * (abs(A) @ np.abs(w) + np.abs(h)).max(initial=0)).all())

@@ -1,20 +1,23 @@
 """NumPy's .npy and .npz files, read without running any code that they hold."""
 
 import math
+import os
 import pickle
+import struct
 import zipfile
-import zlib
 from pathlib import Path
 from typing import IO, Any
 
 import numpy as np
 
 from svm_cvx.base.arrays import Vector
-from svm_cvx.base.errors import InputError
+from svm_cvx.base.errors import InputError, SVMError
 from svm_cvx.base.limits import require_memory
 from svm_cvx.io.files import NPY, ZIP, require_start
 
 _PER_OBJECT = 100  # bytes for a short string in a list, and for its place in the array
+_END_RECORD, _END_SIGNATURE = struct.Struct("<4s6xH10x"), b"PK\x05\x06"  # its signature, and its count of entries
+_MOST_COUNTED = 0xFFFF
 
 
 def read_npz(path: Path, kind: str) -> dict[str, Vector]:
@@ -22,6 +25,7 @@ def read_npz(path: Path, kind: str) -> dict[str, Vector]:
     require_start(path, ZIP, kind)
     try:
         with zipfile.ZipFile(path) as archive:
+            _require_all_listed(path, archive)
             claimed, arrays = 0, {}
             for name in archive.namelist():
                 with archive.open(name) as member:
@@ -37,8 +41,22 @@ def read_npz(path: Path, kind: str) -> dict[str, Vector]:
                 with archive.open(name) as member:
                     arrays[name.removesuffix(".npy")] = _array(member, name)
             return arrays
-    except (zipfile.BadZipFile, zlib.error, EOFError):
-        raise InputError("it is damaged: the archive is cut short, or does not unpack. Get a new copy.") from None
+    except (SVMError, MemoryError):
+        raise
+    except Exception as error:  # one wrong bit can name any method of compression, and each has errors of its own
+        raise InputError("it is damaged: the archive is cut short, or does not unpack. Get a new copy.") from error
+
+
+def _require_all_listed(path: Path, archive: zipfile.ZipFile) -> None:
+    """No checksum covers a ZIP's directory, and one wrong length there hides the entries after it.
+
+    `zipfile` does not notice, but the record that ends the archive counts the entries.
+    """
+    with path.open("rb") as file:
+        file.seek(-_END_RECORD.size - len(archive.comment), os.SEEK_END)
+        signature, count = _END_RECORD.unpack(file.read(_END_RECORD.size))
+    if signature == _END_SIGNATURE and count != min(len(archive.namelist()), _MOST_COUNTED):
+        raise InputError("it is damaged: its directory does not list all its arrays. Get a new copy.")
 
 
 def read_npy(path: Path) -> Vector:

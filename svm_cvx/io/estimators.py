@@ -4,16 +4,22 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
+import numpy as np
 from sklearn.calibration import CalibratedClassifierCV
 from sklearn.frozen import FrozenEstimator
 from sklearn.pipeline import Pipeline
 
 from svm_cvx import estimator
+from svm_cvx.base.arrays import Matrix, dense
 from svm_cvx.base.errors import InputError
 from svm_cvx.estimator.base import Estimator, fitted_model
 from svm_cvx.io.transformers import USE_SKOPS, front_of
 from svm_cvx.prediction.calibration import ISOTONIC, SIGMOID, Calibrated, Calibration
-from svm_cvx.prediction.model import Model
+from svm_cvx.prediction.model import Model, Scaling
+
+_PROBES = 32  # support vectors
+_SAFETY = 4  # times the largest change that they show
+_MOST_GROWTH = 1e-4  # relative to |b|, which is how far below 0 a far row scores
 
 
 def model_of_estimator(trained: Any) -> Model | Calibrated:
@@ -52,7 +58,29 @@ def _unwrapped(trained: Any) -> tuple[list[Any], Any]:
 def _model_behind(steps: Sequence[Any], core: Any) -> Model:
     if not (isinstance(core, Estimator) and core.__sklearn_is_fitted__()):
         raise InputError(_why_no_model(core))
-    return replace(fitted_model(core), **front_of(steps))
+    model = replace(fitted_model(core), **front_of(steps))
+    if isinstance(core, estimator.OneClassSVM) and model.scaling is not None:
+        model = _with_scaling_error(model, model.scaling, core.support_vectors_)
+    return model
+
+
+def _with_scaling_error(model: Model, scaling: Scaling, support_vectors: Matrix) -> Model:
+    """scikit-learn's scalers round otherwise than ours, above all in float32, and rows on the boundary must stay in.
+
+    So the resolution grows by what such errors do to the scores of some support vectors, but never so far that it
+    could hide a row that is clearly outside.
+    """
+    predictor = model.predictor
+    if predictor.resolution is None or support_vectors.shape[0] == 0:
+        return model
+    rng = np.random.default_rng(0)
+    rows = dense(support_vectors[rng.integers(support_vectors.shape[0], size=_PROBES)])
+    errors = np.finfo(rows.dtype).eps * (np.abs(rows) + np.abs(scaling.mean / scaling.scale))
+    errors *= np.ptp(rows, axis=0) > 0  # both subtract a constant column exactly
+    scores_of = replace(predictor, resolution=None).decision_function
+    change = np.abs(scores_of(rows + errors * rng.choice([-1, 1], rows.shape)) - scores_of(rows)).max()
+    growth = min(_SAFETY * change, _MOST_GROWTH * abs(predictor.b))
+    return replace(model, predictor=replace(predictor, resolution=predictor.resolution + growth))
 
 
 def _why_no_model(given: Any) -> str:

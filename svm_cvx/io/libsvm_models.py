@@ -60,6 +60,7 @@ def write_libsvm_model(model: Any, path: PathLike) -> None:
             "LIBSVM's format holds no calibration, imputer or encoder, and no classes that go one against the rest. "
             "Use save_model."
         )
+    model = _with_ties_in_offsets(model)
     first = model.predictor
     if isinstance(first, Ball):
         raise UnsupportedError("LIBSVM has no ball, except with the RBF kernel, as a one-class model. Use save_model.")
@@ -87,11 +88,23 @@ def write_libsvm_model(model: Any, path: PathLike) -> None:
         file.write("\n".join([*lines, ""]).encode())
 
 
+def _with_ties_in_offsets(model: Model) -> Model:
+    """LIBSVM goes by the sign of a score as it is computed. So b moves by the resolution, to the side that 0 is on."""
+    predictor = model.predictor
+    if predictor.resolution is None or model.is_from_libsvm:
+        return model
+    shift = np.maximum(predictor.resolution, np.finfo(np.float64).tiny)
+    zero_is_positive = model.zero_to_second or isinstance(predictor, Detector)
+    return replace(model, predictor=replace(predictor, b=predictor.b + (shift if zero_is_positive else -shift)))
+
+
 def _by_class(model: Model) -> tuple[Matrix, Vector, list[float], list[str]]:
     """A classifier's support vectors and their coefficients, each pair's rho, and the header's lines on the classes."""
     labels, count = model.classes, len(model.classes)
     if labels.dtype.kind not in "iuf" or (labels % 1).any() or np.abs(labels).max() >= 2**31:
         raise UnsupportedError(f"LIBSVM's labels are whole numbers, and these are {labels.tolist()}. Use save_model.")
+    if len(set(labels.tolist())) < count:
+        raise UnsupportedError(f"LIBSVM's labels must differ, and these are {labels.tolist()}. Use save_model.")
     # With the classes listed last first, each pair keeps its sign. LIBSVM's own order stays, as it settles ties.
     order = np.arange(count)[:: -1 if model.breaks_ties or count == 2 else 1]
     order = order if model.tie_ranks is None else np.argsort(model.tie_ranks)
@@ -156,6 +169,8 @@ def read_libsvm_model(path: PathLike) -> Model:
         else:  # the ranks give a score of 0 to the outside, as LIBSVM does
             labels = np.array([-1, 1]) if kind is Detector else None
             model = Model(labels, _predictor(kind, labels, kernel, coefficients[:, 0], -rhos[0], X), tie_ranks=(1, 0))
+        if kind is not Regressor:  # as in LIBSVM only a score of exactly 0 is a tie, and it is the same in any batch
+            model = replace(model, predictor=replace(model.predictor, resolution=0.0))
         return replace(model, layout=Layout(index_base=base))
 
 

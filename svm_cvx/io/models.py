@@ -13,7 +13,7 @@ from svm_cvx.io.saving import replacing
 from svm_cvx.kernels.named import is_function
 from svm_cvx.prediction.calibration import Calibrated
 from svm_cvx.prediction.model import Model, Training
-from svm_cvx.prediction.records import from_record, to_record
+from svm_cvx.prediction.records import from_untrusted_record, to_record
 from svm_cvx.solution import Solution, predictor_of, scorer_of
 
 _KIND = "a model saved by svm-cvx"
@@ -65,4 +65,4 @@ def load_model(path: PathLike) -> Model | Calibrated:
         arrays = read_npz(Path(path), _KIND)
         if "header" not in arrays:
             raise InputError(f"it is not {_KIND}. It holds the arrays {list(arrays)}.")
-        return from_record(json.loads(arrays["header"].tobytes()), arrays)
+        return from_untrusted_record(json.loads(arrays.pop("header").tobytes()), arrays)

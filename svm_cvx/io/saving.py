@@ -1,4 +1,4 @@
-"""Writing that is all or nothing, and changes a file's content but not its nature."""
+"""Writing that is all or nothing: a complete new file takes the old one's name and permissions."""
 
 import io
 import os
@@ -28,6 +28,16 @@ def require_writable(path: Path) -> None:
             raise InputError(f"{path} cannot be written. Name a file in a folder that exists.")
         if path.exists() and not os.access(path, os.W_OK):
             raise InputError(f"{path} cannot be written: it is read-only.")
+        folder = Path(os.path.realpath(path)).parent
+        if not (_is_stream(path) or os.access(folder, os.W_OK)):
+            raise InputError(
+                f"{path} cannot be written: its folder, {folder}, is read-only. A model goes to a new file that then "
+                "takes the name, so that a failure loses nothing. Choose another folder."
+            )
+
+
+def _is_stream(path: Path) -> bool:
+    return path.parent in _STREAM_FOLDERS or (path.exists() and not path.is_file())
 
 
 @contextmanager
@@ -36,14 +46,11 @@ def replacing(path: Path) -> Iterator[IO[bytes]]:
     require_writable(path)
     with _writing(path):
         yield (content := io.BytesIO())
-        target = Path(os.path.realpath(path))
-        if path.parent in _STREAM_FOLDERS or (path.exists() and not path.is_file()):
+        if _is_stream(path):
             with path.open("ab") as stream:
                 stream.write(content.getbuffer())
-        elif path.exists() and (path.stat().st_nlink > 1 or not os.access(target.parent, os.W_OK)):
-            path.write_bytes(content.getbuffer())  # a new file would lack the other names, or cannot be made
         else:
-            _swap(target, content)
+            _swap(Path(os.path.realpath(path)), content)
 
 
 def _swap(target: Path, content: io.BytesIO) -> None:

@@ -152,7 +152,8 @@ def _encoder(features: Features, encoder: Any) -> Features:
         if not all(isinstance(category, str | int | float | np.integer | np.bool_ | None) for category in categories):
             raise _refusal(encoder, "whose categories are not text, numbers or truth values")
         dropped = None if encoder.drop_idx_ is None else encoder.drop_idx_[k]
-        columns.append(replace(column, categories=categories, dropped=dropped))
+        refuses_unseen = encoder.handle_unknown == "error"
+        columns.append(replace(column, categories=categories, dropped=dropped, refuses_unseen=refuses_unseen))
     return Features.of(columns)
 
 

@@ -2,9 +2,9 @@
 
 import math
 from itertools import combinations_with_replacement
+from typing import NamedTuple
 
 import numpy as np
-from scipy import linalg
 from scipy.linalg import lapack
 
 from svm_cvx.base.arrays import Indices, Vector, tiles
@@ -12,6 +12,7 @@ from svm_cvx.base.errors import InputError
 from svm_cvx.base.limits import memory_limit
 from svm_cvx.base.roundoff import EPS
 from svm_cvx.base.threads import serial_blas
+from svm_cvx.kernels.cholesky import cholesky, curvature, lowest_direction
 from svm_cvx.kernels.embedding import TILE, Embedding, FunctionRows, PrecomputedRows
 from svm_cvx.kernels.repair import RepairedRows
 
@@ -20,9 +21,10 @@ from svm_cvx.kernels.repair import RepairedRows
 KERNEL_ROUNDOFF = 32 * float(np.finfo(np.float32).eps)
 _LAST_BITS = 4 * EPS  # the same share for float64's own rounding, which needs no repair
 _CANCELLED = 1e-12  # of the median diagonal entry: centring can leave a row this small, and all round-off
-_WHOLE_UP_TO = 4000  # rows; testing this many takes about a second, and finding a repair several
-_BLOCK = 1000
-_COPIES = 3  # of a block's matrix, while it is tested
+_SPOT_CHECK = 1000  # rows, whose test takes a few hundredths of a second
+_BYTES_PER_ENTRY = 16  # of the whole test: our own copy of the matrix, and its factor
+_SHIFT_GROWTH = 10  # from one try at a factorisation to the next
+_VOUCHED = f"The kernel is assumed to be positive semidefinite: psd_wrap says so, and {_SPOT_CHECK:,} rows were tested."
 
 
 class IndefiniteError(InputError):
@@ -36,34 +38,45 @@ def indefinite(evidence: str) -> IndefiniteError:
     )
 
 
-def examine_kernel(embedding: Embedding) -> tuple[RepairedRows | None, tuple[str, ...]]:
-    """Refuse a kernel that is provably not positive semidefinite. Give its repair, if it needs one, and notes.
+class Findings(NamedTuple):
+    """What the test of a kernel has found."""
 
-    A small sample's matrix is tested whole, and a large one's in random diagonal blocks that cover it.
+    repaired: RepairedRows | None  # what to train on, where round-off has spoilt the kernel
+    notes: tuple[str, ...]  # for every report
+    is_semidefinite: bool  # by the test of its whole matrix, or by the user's word
+
+
+def is_tested_whole(rows: int, is_vouched: bool) -> bool:
+    return rows <= _SPOT_CHECK or (not is_vouched and _BYTES_PER_ENTRY * rows**2 <= memory_limit())
+
+
+def examine_kernel(embedding: Embedding, is_vouched: bool = False) -> Findings:
+    """Test the kernel's matrix, and refuse one that is provably not positive semidefinite.
+
+    The whole matrix is tested, unless the user vouches for it or the memory limit forbids. Then only some random rows
+    are, which can refute the kernel and cannot prove it.
     """
     m = len(embedding)
-    is_whole = m <= _BLOCK or (m <= _WHOLE_UP_TO and _COPIES * 8 * m**2 <= memory_limit())
-    blocks = np.array_split(np.random.default_rng(0).permutation(m), 1 if is_whole else -(-m // _BLOCK))
-    is_stored = isinstance(embedding, PrecomputedRows)
-    is_asymmetric = isinstance(embedding, PrecomputedRows) and _examine_pairs(embedding.K, np.arange(m))
-    deficit, sizes, cancelled = 0.0, np.empty(m), 0
-    for rows in map(np.sort, blocks):
+    is_whole = is_tested_whole(m, is_vouched)
+    rows = np.arange(m) if is_whole else np.sort(np.random.default_rng(0).choice(m, _SPOT_CHECK, replace=False))
+    if is_whole and isinstance(embedding, PrecomputedRows):
+        K = embedding.K
+    else:
         K = embedding.take(rows).gram(embedding.take(rows))  # two copies, so that no half is mirrored
-        sizes[rows] = _sizes(K)
-        cancelled += int(np.count_nonzero(sizes[rows] != np.abs(K.diagonal())))
-        if not is_stored:
-            is_asymmetric |= _examine_pairs(K, rows)
-        with serial_blas():  # on busy cores, BLAS's own threads make the eigenvalue several times slower
-            deficit = max(deficit, _deficit(K))
-    # The eigenvalues of round-off grow at most in proportion to the number of rows.
-    delta = _rounded_up(deficit * len(blocks))
+    is_asymmetric = _examine_pairs(K, rows)
+    with serial_blas():
+        # The eigenvalues of round-off grow at most in proportion to the number of rows.
+        delta = _rounded_up(_deficit(K) * (m / len(rows)))
+    sizes = _sizes(K) if is_whole else np.abs(embedding.diagonal)
+    cancelled = int(np.count_nonzero(sizes[rows] != np.abs(K.diagonal())))
     notes = _repair_notes(is_asymmetric, delta, cancelled)
-    notes += () if is_whole else (_assumption(m, len(blocks), is_stored),)
+    if not is_whole:
+        notes += (_VOUCHED if is_vouched else _too_large(m),)
     if not (is_asymmetric or delta):
-        return None, notes
+        return Findings(None, notes, is_whole or is_vouched)
     if is_whole and isinstance(embedding, FunctionRows):  # another call might round otherwise
         embedding = PrecomputedRows.of(K)
-    return RepairedRows(embedding, is_asymmetric, delta * sizes, np.arange(m)), notes
+    return Findings(RepairedRows(embedding, is_asymmetric, delta * sizes, np.arange(m)), notes, is_whole or is_vouched)
 
 
 def _examine_pairs(K: Vector, rows: Indices) -> bool:
@@ -92,31 +105,35 @@ def _entries(K: Vector, rows: Indices, *places: tuple[int | np.intp, int | np.in
 def _deficit(K: Vector) -> float:
     """The multiple of its own diagonal that K lacks to be positive semidefinite, if round-off explains that."""
     norms, last_bits = _norms(_sizes(K)), _LAST_BITS * len(K)
-    S = K + K.T
-    S /= 2 * norms
-    S /= norms[:, None]
-    shifted = S.copy()
-    shifted[np.diag_indices_from(S)] += last_bits
-    size = lapack.dpotrf(shifted.T, lower=True, overwrite_a=True, clean=False)[1]
-    del shifted
-    if size == 0:
-        return 0.0
-    # From the leading block that failed up to the whole: round-off explains less on fewer rows.
+
+    def scaled(rows: slice, columns: slice) -> Vector:
+        """A tile of the symmetric part of K, scaled to a unit diagonal."""
+        return (K[rows, columns] + K[columns, rows].T) / (2 * norms[columns]) / norms[rows, None]
+
+    # Each factorisation that fails gives a direction on the first rows, where round-off explains less than on all.
+    shift = last_bits
     while True:
-        block = S[:size, :size]
-        vector = linalg.eigh(block, subset_by_index=(0, 0), check_finite=False)[1][:, 0]
-        lowest = float(vector @ block @ vector)
-        if lowest < -KERNEL_ROUNDOFF * np.abs(vector).sum() ** 2:
+        factor = cholesky(scaled, len(K), shift)
+        is_enough = factor.is_complete
+        if is_enough and shift == last_bits:
+            return 0.0
+        direction = lowest_direction(scaled, factor)
+        del factor  # there may be no memory for two
+        lowest = curvature(scaled, direction)
+        if lowest < -KERNEL_ROUNDOFF * np.abs(direction).sum() ** 2:
             raise indefinite(f"scaled to a unit diagonal, its matrix has an eigenvalue of {lowest:.3g} or less")
-        if size == len(S):
-            return max(-lowest, 0.0) + last_bits
-        size = 4 * size if 8 * size < len(S) else len(S)
+        if is_enough:
+            break
+        shift = _SHIFT_GROWTH * max(shift, -lowest)
+    # Lanczos's method only estimates the eigenvalue, so a factorisation must confirm the repair.
+    least = _rounded_up(max(-lowest, 0.0) + last_bits)
+    return least if cholesky(scaled, len(K), least).is_complete else shift
 
 
 def _rounded_up(value: float) -> float:
     """To two digits, so that a note can state it exactly."""
-    if value == 0:
-        return 0.0
+    if float(f"{value:.1e}") == value:
+        return value
     exponent = math.floor(math.log10(value)) - 1
     return float(f"{math.ceil(value / 10.0**exponent)}e{exponent}")
 
@@ -131,11 +148,11 @@ def _repair_notes(is_asymmetric: bool, delta: float, cancelled: int) -> tuple[st
     return (averaged,) * is_asymmetric + (added,) * (delta > 0)
 
 
-def _assumption(m: int, blocks: int, is_stored: bool) -> str:
+def _too_large(m: int) -> str:
     return (
-        f"The kernel is assumed to be {'' if is_stored else 'symmetric and '}positive semidefinite: its {m:,} rows "
-        f"are too many to test whole, so it was tested on {'every pair of rows and on ' * is_stored}"
-        f"{blocks} random diagonal blocks."
+        f"Testing the kernel on all {m:,} rows needs {_BYTES_PER_ENTRY * m**2 / 1e9:,.3g} GB of memory, and the limit "
+        f"is {memory_limit() / 1e9:,.3g} GB. Raise SVM_CVX_MEMORY_GB, or if you know the kernel to be positive "
+        "semidefinite, vouch for it: kernel=svm_cvx.psd_wrap(kernel)."
     )
 
 

@@ -3,7 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 from itertools import product
 from typing import Any, ClassVar, Self
 
@@ -158,12 +158,16 @@ def product_roundoff(X: Matrix, terms: int) -> float:
 def inner_products(centres: Matrix) -> Callable[[Matrix], Vector]:
     """A function from rows A to the dense A @ centres.T, by the quickest route for the centres' sparsity."""
     if not sparse.issparse(centres):
-        return lambda A: A @ centres.T
-    if centres.shape[0] * centres.shape[1] <= _DENSE_FROM * entries(centres):
+        columns = centres.T
+    elif centres.shape[0] * centres.shape[1] <= _DENSE_FROM * entries(centres):
         columns = np.ascontiguousarray(centres.toarray().T)
-        return lambda A: A @ columns
-    transposed = centres.T.tocsr()
-    return lambda A: dense(A @ transposed)
+    else:
+        columns = centres.T.tocsr()
+    return partial(_times, columns)  # not a lambda: embeddings keep it, and solutions that hold them are pickled
+
+
+def _times(columns: Matrix, A: Matrix) -> Vector:
+    return dense(A @ columns)
 
 
 @dataclass(frozen=True, eq=False)

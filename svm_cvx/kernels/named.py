@@ -49,10 +49,40 @@ class Polynomial:
         return _matrix_of(self, A, B)
 
 
-Kernel: TypeAlias = str | RBF | Polynomial | Callable[[Any, Any], Any]
+@dataclass(frozen=True)
+class psd_wrap:
+    """A kernel that you vouch to be positive semidefinite, so that its whole matrix need not be tested.
+
+    Give it wherever a kernel goes: `kernel=psd_wrap("precomputed")`, or `kernel=psd_wrap(function)`. A certificate then
+    holds only if you are right, and its report says so. Up to 1,000 rows are tested all the same.
+    """
+
+    __module__ = "svm_cvx"
+
+    kernel: Any
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "kernel", unwrapped(self.kernel))
+        if not (isinstance(self.kernel, str) or callable(self.kernel)):
+            raise InputError("psd_wrap takes a kernel. For a matrix, use kernel=psd_wrap('precomputed').")
+
+
+Kernel: TypeAlias = str | RBF | Polynomial | psd_wrap | Callable[[Any, Any], Any]
+
+
+def unwrapped(kernel: Any) -> Any:
+    """The kernel itself, whether or not the user vouches for it."""
+    return kernel.kernel if isinstance(kernel, psd_wrap) else kernel
+
+
+def wrapped_like(given: Any, kernel: Kernel) -> Kernel:
+    """The kernel, vouched for if the `given` one is."""
+    return psd_wrap(kernel) if isinstance(given, psd_wrap) else kernel
 
 
 def validated(kernel: Any) -> Kernel:
+    """The kernel, without any `psd_wrap`."""
+    kernel = unwrapped(kernel)
     if (isinstance(kernel, str) and kernel in ("linear", "precomputed")) or (
         callable(kernel) and not isinstance(kernel, type)
     ):

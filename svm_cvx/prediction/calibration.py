@@ -50,6 +50,12 @@ class Calibrated:
     def __post_init__(self) -> None:
         if not 0 < len(self.members) == len(self.calibrations):
             raise ValueError("it needs a calibration for each member")
+        for member, calibration in zip(self.members, self.calibrations, strict=True):
+            if not np.array_equal(member.classes, self.classes) or member.classes is None:
+                raise ValueError("its members must be classifiers with the same classes")
+            trial = np.zeros(1) if len(self.classes) == 2 else np.zeros((1, len(self.classes)))
+            if calibration.probabilities(trial).shape != (1, len(self.classes)):
+                raise ValueError("its calibration needs a curve for each score")
 
     @property
     def classes(self) -> Vector:

@@ -29,6 +29,7 @@ class Column:
     fill: Any = None  # what a gap stands for
     categories: tuple[Any, ...] | None = None  # all that training saw, with None for a gap. A number has none
     dropped: int | None = None  # the category that gets no feature
+    refuses_unseen: bool = False  # whether a category that training never saw is an error
 
     @property
     def width(self) -> int:
@@ -64,11 +65,11 @@ class Column:
         found = np.array([places.get(value, places.get(_text(value), -1)) for value in values])[codes]
         if (is_unseen := found < 0).any():
             unseen = ["a gap" if values[k] is None else repr(values[k]) for k in np.unique(codes[is_unseen])]
-            warnings.warn(
-                f"{name} has {', '.join(unseen[:_LISTED])}{', …' * (len(unseen) > _LISTED)}, which training never saw, "
-                f"in {is_unseen.sum():,} of {len(cells):,} rows. There it counts as none of the categories.",
-                stacklevel=6,
-            )
+            listed = ", ".join(unseen[:_LISTED]) + (", …" if len(unseen) > _LISTED else "")
+            finding = f"{name} has {listed}, which training never saw, in {is_unseen.sum():,} of {len(cells):,} rows."
+            if self.refuses_unseen:
+                raise InputError(f"{finding} The model's encoder had handle_unknown='error'.")
+            warnings.warn(f"{finding} There it counts as none of the categories.", stacklevel=6)
         [rows] = np.nonzero(~is_unseen)
         ones = sparse.csr_array((np.ones(len(rows)), (rows, found[rows])), shape=(len(cells), len(categories)))
         return ones[:, [k for k in range(len(categories)) if k != self.dropped]]

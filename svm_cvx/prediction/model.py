@@ -1,5 +1,6 @@
 """A trained model as it is kept and passed around: its predictor, and their context."""
 
+import operator
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple, Self
@@ -12,8 +13,9 @@ from svm_cvx.base.errors import InputError
 from svm_cvx.base.limits import require_memory
 from svm_cvx.data import validation
 from svm_cvx.kkt.report import KKTReport
+from svm_cvx.prediction import fixed_order
 from svm_cvx.prediction.encoding import Encoding
-from svm_cvx.prediction.pairs import second_wins, votes
+from svm_cvx.prediction.pairs import contenders, pair_signs, pairs, votes
 from svm_cvx.prediction.predictors import Predictor
 
 MARGIN = "margin"  # stands for the builders of the hard and the soft margin
@@ -83,6 +85,8 @@ class Model:
     encoding: Encoding | None = None  # goes before the scaling
     against_rest: bool = False  # whether each class has a score of its own, in place of the pairs
     breaks_ties: bool = True  # whether the scores settle a tied vote. If not, the first class wins, as in LIBSVM
+    zero_to_second: bool = False  # whether a pair's score of 0 goes to its second class, as in scikit-learn's SVC
+    scores_by_pair: bool = False  # whether `decision_function` has a column for each pair, positive for its first class
 
     @property
     def features(self) -> int:
@@ -108,7 +112,13 @@ class Model:
         return self.tie_ranks is not None
 
     def decision_function(self, X: Any) -> Vector:
-        """f(x). For more than two classes, each one's own f, or its votes and less than half a vote for its scores."""
+        """f(x). For more than two classes, each one's own f, or its votes and less than half a vote for its scores.
+
+        A model that was saved with `decision_function_shape="ovo"` gives each pair's f instead.
+        """
+        if self.scores_by_pair and len(self.classes) > 2:
+            model, X = self.prepared(X)
+            return 0.0 - model.predictor.decision_function(X)
         return self.outputs(X).scores
 
     def predict(self, X: Any) -> Vector:
@@ -118,20 +128,53 @@ class Model:
         model, X = self.prepared(X)
         at_once = 1 + _SCORES_AT_ONCE // np.size(self.predictor.b)
         if self.predictor.weights.ndim == 1 or X.shape[0] <= at_once:
-            return self._outputs_of(model.predictor.decision_function(X))
-        parts = [self._outputs_of(model.predictor.decision_function(X[span])) for span in tiles(X.shape[0], at_once)]
+            return self._outputs_of(model.predictor, X)
+        parts = [self._outputs_of(model.predictor, X[span]) for span in tiles(X.shape[0], at_once)]
         return Outputs(np.concatenate([part.labels for part in parts]), np.concatenate([part.scores for part in parts]))
 
-    def _outputs_of(self, scores: Vector) -> Outputs:
-        """From the predictor's scores."""
-        if self.classes is None or (scores.ndim == 1 and self.tie_ranks is None):
-            return Outputs(self.predictor.labels_of(scores), scores)
+    def _second_wins(self, scores: Vector, zero_to_second: bool) -> Vector:
+        """For each pair's score. In LIBSVM, a score of 0 goes to the class of the pair that it lists last."""
+        if self.tie_ranks is None:
+            return scores >= 0 if zero_to_second else scores > 0
+        firsts, seconds = np.array(self.tie_ranks)[np.array(pairs(len(self.classes)))]
+        return np.where(seconds > firsts, scores >= 0, scores > 0)
+
+    def _outputs_of(self, predictor: Predictor, X: Matrix) -> Outputs:
+        scores, errors = predictor.scores_with_errors(X := predictor.validated(X))
+        if scores.ndim == 1 and (self.classes is None or not (self.tie_ranks or self.zero_to_second)):
+            return Outputs(predictor.labels_of(scores), scores)
         if scores.ndim == 1:
-            return Outputs(self.classes[second_wins(scores, 2, self.tie_ranks) * 1], scores)
+            return Outputs(self.classes[self._second_wins(scores, self.zero_to_second).astype(np.intp)], scores)
+        by_class = self._by_class(scores)
+        if not self.breaks_ties:
+            return Outputs(self.classes[votes(scores >= 0, len(self.classes)).argmax(axis=1)], by_class)
+        winners = by_class.argmax(axis=1)
+        if predictor.resolution is not None and self.tie_ranks is None:
+            # Where round-off in the scores could change the winner, they are computed again.
+            margin = 4 * len(self.classes) * np.max(errors)
+            is_close = by_class >= by_class[np.arange(len(winners)), winners, None] - margin
+            if np.count_nonzero(is_close) > len(winners):
+                rows = np.flatnonzero(is_close.sum(axis=1) > 1)
+                by_class[rows] = self._by_class(predictor.scores_in_fixed_order(X, rows), in_fixed_order=True)
+                winners = by_class.argmax(axis=1)
+        return Outputs(self.classes[winners], by_class)
+
+    def _by_class(self, scores: Vector, in_fixed_order: bool = False) -> Vector:
+        """Rows × classes: each one's own score, or its votes and less than half a vote for its summed scores.
+
+        In fixed order, the classes that tie for the best within the resolution get exactly the same number.
+        """
         count = len(self.classes)
-        by_class = scores if self.against_rest else votes(scores, count, self.tie_ranks)
-        deciding = by_class if self.breaks_ties else votes(scores, count, range(count))
-        return Outputs(self.classes[deciding.argmax(axis=1)], by_class)
+        counts, sums = np.zeros((1, count)), scores
+        if not self.against_rest:
+            # Without `breaks_ties` these are only shown, and scikit-learn shows a score of 0 as a vote for the first.
+            counts = votes(self._second_wins(scores, self.zero_to_second and self.breaks_ties), count)
+            product = fixed_order.product if in_fixed_order else operator.matmul
+            sums = product(scores, pair_signs(count)) if self.tie_ranks is None else -np.array(self.tie_ranks)
+        if in_fixed_order:
+            is_tied = contenders(counts, sums, tie_tolerance(self.predictor, count))
+            sums = np.where(is_tied, np.where(is_tied, sums, -np.inf).max(axis=1, keepdims=True), sums)
+        return sums if self.against_rest else counts + sums / (3 * (np.abs(sums) + 1))
 
     def prepared(self, X: Any) -> tuple[Self, Matrix]:
         """The rows as the predictor takes them, and a model of the same width."""
@@ -160,3 +203,9 @@ class Model:
     def __repr__(self) -> str:
         task = f"{len(self.classes)} classes" if self.predictor.task == "classification" else self.predictor.task
         return f"<Model: {task}, {self.features:,} features, kernel={self.predictor.kernel!r}>"
+
+
+def tie_tolerance(predictor: Predictor, classes: int) -> float:
+    """How far apart two classes' summed scores can be, and count as equal."""
+    assert predictor.resolution is not None
+    return classes * float(np.max(predictor.resolution))

@@ -19,24 +19,19 @@ def pairs(classes: int) -> tuple[Indices, Indices]:
     return firsts, seconds
 
 
-def votes(scores: Vector, classes: int, tie_ranks: Sequence[int] | None = None) -> Vector:
-    """From rows × pairs: each class's votes, and less than half a vote for its scores or its rank."""
-    signs = _signs(classes)
-    counts = second_wins(scores, classes, tie_ranks).astype(np.float64) @ signs + np.arange(classes)[::-1]
-    sums = scores @ signs if tie_ranks is None else -np.array(tie_ranks)
-    return counts + sums / (3 * (np.abs(sums) + 1))
+def votes(second_wins: Vector, classes: int) -> Vector:
+    """Rows × classes: how many pairs each class wins, from rows × pairs that say whether the second does."""
+    return second_wins.astype(np.float64) @ pair_signs(classes) + np.arange(classes)[::-1]
 
 
-def second_wins(scores: Vector, classes: int, tie_ranks: Sequence[int] | None) -> Vector:
-    """A score of 0 goes to the first class; in LIBSVM, to the one of the pair that it lists last."""
-    if tie_ranks is None:
-        return scores > 0
-    firsts, seconds = np.array(tie_ranks)[np.array(pairs(classes))]
-    return np.where(seconds > firsts, scores >= 0, scores > 0)
+def contenders(counts: Vector, sums: Vector, tolerance: float) -> Vector:
+    """Rows × classes: those with the most votes, and of these the ones whose summed scores are as good as the best."""
+    sums = np.where(counts == counts.max(axis=1, keepdims=True), sums, -np.inf)
+    return sums >= sums.max(axis=1, keepdims=True) - tolerance
 
 
 @lru_cache(8)
-def _signs(classes: int) -> Matrix:
+def pair_signs(classes: int) -> Matrix:
     """Pairs × classes: −1 at the first class, and +1 at the second."""
     columns = np.column_stack(pairs(classes)).ravel()
     parts = np.tile([-1.0, 1.0], len(columns) // 2), columns, np.arange(0, len(columns) + 1, 2)
@@ -57,7 +52,9 @@ def one_of(classifier: Predictor, k: int, classes: Any) -> Predictor:
     weights, centres = dense(classifier.weights[:, [k]]).ravel(), classifier.centres
     if centres is not None:
         weights, centres = weights[used := np.flatnonzero(weights)], centres[used]
-    return replace(classifier, classes=classes, weights=weights, b=np.ravel(classifier.b)[k], centres=centres)
+    b, resolution = np.ravel(classifier.b), classifier.resolution
+    resolution = None if resolution is None else np.broadcast_to(resolution, len(b))[k]
+    return replace(classifier, classes=classes, weights=weights, b=b[k], centres=centres, resolution=resolution)
 
 
 def joined(classes: Any, classifiers: Sequence[Predictor]) -> Predictor:

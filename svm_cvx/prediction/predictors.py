@@ -1,4 +1,9 @@
-"""What prediction needs, apart from the training problem."""
+"""A trained function, which predicts without its training problem.
+
+A label must not depend on round-off. So a score that is 0 to within the model's *resolution* is returned as exactly 0,
+and a fixed rule gives it its label. Any score that round-off could move into or out of that band is computed again in a
+fixed order, which makes it the same in every batch.
+"""
 
 from contextlib import nullcontext
 from dataclasses import dataclass, replace
@@ -8,9 +13,10 @@ from typing import Any, ClassVar, Self
 import numpy as np
 from scipy import sparse
 
-from svm_cvx.base.arrays import Matrix, Vector, dense, dense_if_cheaper, squared_norms, tiles
+from svm_cvx.base.arrays import Indices, Matrix, Vector, dense, dense_if_cheaper, squared_norms, tiles
 from svm_cvx.base.errors import InputError, UnsupportedError
 from svm_cvx.base.parts import Each
+from svm_cvx.base.roundoff import EPS
 from svm_cvx.base.threads import serial_blas
 from svm_cvx.data import validation
 from svm_cvx.data.own_rows import OwnRows
@@ -18,10 +24,20 @@ from svm_cvx.data.rows import Block, Rows, rows_of, shifted
 from svm_cvx.data.terms import Terms
 from svm_cvx.kernels.embedding import Embedding
 from svm_cvx.kernels.named import Kernel, embed
+from svm_cvx.prediction import fixed_order
 
 _ROWS_AT_ONCE = 2**16
 _DENSE_ENTRIES_AT_ONCE = 2**24
 _SMALL_PRODUCT = 2**18  # operations: BLAS starts no threads for so few, and limiting it would take longer
+_ROWS_IN_FIXED_ORDER, _VALUES_IN_FIXED_ORDER = 1000, 2**22  # the most that are held at once
+
+# Relative to a typical score:
+_SOLVER_ERROR = 1e-12  # the error of a score after a solve to full precision
+_COARSEST = 1e-6  # the largest resolution of a classifier
+# Relative to the sum of the magnitudes of a score's terms:
+_SUM_ERROR = 64 * EPS  # the usual error from rounding the coefficients and the sum
+_WORST_ERROR = 1e-11  # a bound on the difference between two orders of summation
+_CANCELLED = 1e-9  # a larger sum has a true sign
 
 
 @dataclass(frozen=True, eq=False)
@@ -39,6 +55,7 @@ class Predictor:
     b: Each
     centres: Matrix | None = None
     feature_names: tuple[str, ...] | None = None
+    resolution: Each | None = None  # None in regression, and in models stored by 0.1.0, whose scores stay as computed
 
     task: ClassVar[str]  # its name in a saved model
 
@@ -50,33 +67,61 @@ class Predictor:
     def features(self) -> int:
         return int(self.weights.shape[0] if self.centres is None else self.centres.shape[1])
 
+    def with_resolution(self, unit: Each) -> Self:
+        """For a classifier whose scores have the typical size `unit`."""
+        return replace(self, resolution=np.minimum(_SOLVER_ERROR * unit + self._sum_error, _COARSEST * unit))
+
+    def with_boundary_error(self, error: float) -> Self:
+        """For a one-class model whose rows on the boundary are measured to miss it by up to `error`."""
+        return replace(self, resolution=error + self._sum_error)
+
+    @property
+    def _sum_error(self) -> Each:
+        return _SUM_ERROR * (np.abs(self.b) + (0.0 if self.centres is None else self._coefficient_sizes))
+
     def decision_function(self, X: Any) -> Vector:
+        return self.scores_with_errors(self.validated(X))[0]
+
+    def predict(self, X: Any) -> Vector:
+        return self.labels_of(self.decision_function(X))
+
+    def validated(self, X: Any) -> Matrix:
         X = validation.in_order(X, self.feature_names)
         X = self.centres.alike(X) if isinstance(self.centres, OwnRows) else validation.matrix(X)
         if X.shape[1] != self.features:
             what = "one for each training row" if self.kernel == "precomputed" else "as in training"
             raise InputError(f"X has {X.shape[1]} features, but the model expects {self.features}, {what}.")
-        if self.centres is None:
-            return self._linear_scores(X) + self.b
-        scores = np.empty((X.shape[0], *self.weights.shape[1:]))
-        stays_sparse = sparse.issparse(X) and sparse.issparse(self.centres)
-        at_once = _ROWS_AT_ONCE if stays_sparse else min(_ROWS_AT_ONCE, 1 + _DENSE_ENTRIES_AT_ONCE // self.features)
-        is_large = X.shape[0] * self.centres.shape[0] * self.features > _SMALL_PRODUCT
-        with serial_blas() if is_large else nullcontext():
-            for span in tiles(X.shape[0], at_once):
-                rows = X[span]
-                if not isinstance(rows, OwnRows):
-                    rows = shifted(rows, np.zeros(self.features))
-                    validation.require_finite(rows, span.start)
-                scores[span] = self._kernel_scores(self._embedded.alike(rows))
-        return scores + self.b
+        return X
 
-    def predict(self, X: Any) -> Vector:
-        return self.labels_of(self.decision_function(X))
+    def scores_with_errors(self, X: Matrix) -> tuple[Vector, Each]:
+        """The scores of validated rows, and how far each function's can be from those of `scores_in_fixed_order`."""
+        scores, largest = self._linear_sums(X) if self.centres is None else self._kernel_sums(X)
+        scores += self.b
+        if self.resolution is None:
+            return scores, 0.0
+        errors = self._least_errors + (_WORST_ERROR * largest) * self._coefficient_sizes
+        if (is_near := np.abs(scores) <= errors).any():
+            rows = np.flatnonzero(is_near.reshape(len(scores), -1).any(axis=1))
+            scores[rows] = self.scores_in_fixed_order(X, rows)
+        return scores, errors
+
+    def scores_in_fixed_order(self, X: Matrix, rows: Indices) -> Vector:
+        """The scores of these rows, each as it is in any batch, and 0 where it is within the resolution."""
+        resolution: Any = self.resolution
+        width = max(self.weights.shape[0], 0 if sparse.issparse(X) and self.task != Ball.task else self.features)
+        at_once = min(_ROWS_IN_FIXED_ORDER, 1 + _VALUES_IN_FIXED_ORDER // max(width, 1))
+        parts = [self._sums_in_fixed_order(_loaded(X[rows[span]])) for span in tiles(len(rows), at_once)]
+        sums, sizes = map(np.concatenate, zip(*parts, strict=True))
+        has_offset = np.abs(self.b) > resolution
+        scores = sums + self.b * has_offset
+        if self.kernel != "linear":  # without an offset, a far row's score is tiny and yet has a true sign
+            resolution = np.where(has_offset, resolution, np.minimum(resolution, _CANCELLED * sizes))
+        return np.where(np.abs(scores) <= resolution, 0.0, scores)
 
     def times(self, factor: float) -> Self:
         """With f multiplied by this."""
-        return replace(self, weights=factor * self.weights, b=factor * self.b)
+        resolution = None if self.resolution is None else abs(factor) * self.resolution
+        return replace(self, weights=factor * self.weights, b=factor * self.b, resolution=resolution)
 
     @cached_property
     def _embedded(self) -> Embedding:
@@ -86,15 +131,59 @@ class Predictor:
     def _quick_weights(self) -> Matrix:
         return dense_if_cheaper(self.weights) if sparse.issparse(self.weights) else self.weights
 
-    def _kernel_scores(self, rows: Embedding) -> Vector:
-        return rows.sums(self._embedded, self._quick_weights)
+    @cached_property
+    def _coefficient_sizes(self) -> Each:
+        """For each function, what the sizes of its terms add up to at most, for a row of size 1.
 
-    def _linear_scores(self, X: Matrix) -> Vector:
+        A linear row's size is its largest entry. With a kernel it is √K(x, x), or 1 where that is not known.
+        """
+        if self.centres is None or self.centres.shape[0] == 0:
+            return abs(self.weights).sum(axis=0)
+        norms = self._embedded.error_norms
+        return np.maximum(norms, np.abs(self._embedded.diagonal) / np.where(norms > 0, norms, 1.0)) @ abs(self.weights)
+
+    @cached_property
+    def _least_errors(self) -> Each:
+        """The part of the error bound that is the same for all rows. Both b and the score may be rounded to 0."""
+        assert self.resolution is not None
+        return 2 * self.resolution + _WORST_ERROR * np.abs(self.b)
+
+    def _linear_sums(self, X: Matrix) -> tuple[Vector, float]:
+        """The scores without b, and the size of the largest row."""
         rows = _finite_rows(X, np.zeros(X.shape[1]))
         if self.weights.ndim == 1:
-            return rows.scores(self.weights)
+            return rows.scores(self.weights), rows.extents.max()
         weights = self._quick_weights
-        return np.concatenate(list(rows.scan(lambda block: dense(block.load() @ weights))))
+        return np.concatenate(list(rows.scan(lambda block: dense(block.load() @ weights)))), rows.extents.max()
+
+    def _kernel_sums(self, X: Matrix) -> tuple[Vector, float]:
+        """The scores without b, and the size of the largest row."""
+        sums, largest = np.empty((X.shape[0], *self.weights.shape[1:])), 0.0
+        stays_sparse = sparse.issparse(X) and sparse.issparse(self.centres)
+        at_once = _ROWS_AT_ONCE if stays_sparse else min(_ROWS_AT_ONCE, 1 + _DENSE_ENTRIES_AT_ONCE // self.features)
+        is_large = X.shape[0] * self.weights.shape[0] * self.features > _SMALL_PRODUCT
+        with serial_blas() if is_large else nullcontext():
+            for span in tiles(X.shape[0], at_once):
+                rows = _loaded(X[span])
+                if not isinstance(rows, OwnRows):
+                    validation.require_finite(rows, span.start)
+                embedded = self._embedded.alike(rows)
+                sums[span] = embedded.sums(self._embedded, self._quick_weights) + self._own_term(embedded)
+                largest = max(largest, embedded.error_norms.max())
+        return sums, largest
+
+    def _sums_in_fixed_order(self, rows: Matrix) -> tuple[Vector, Vector]:
+        """The scores without b, and the sums of their terms' sizes."""
+        own_term: Each = 0.0
+        if self.centres is not None:
+            rows, embedded = fixed_order.kernel_values(rows, self._embedded)
+            own_term = self._own_term(embedded)
+        sums = fixed_order.product(rows, self.weights)
+        return sums + own_term, fixed_order.product(abs(rows), abs(self.weights))
+
+    def _own_term(self, rows: Embedding) -> Each:
+        """The part of a score that depends on no centre."""
+        return 0.0
 
 
 class Classifier(Predictor):
@@ -122,10 +211,16 @@ class Ball(Detector):
 
     task = "ball"
 
-    def _kernel_scores(self, rows: Embedding) -> Vector:
-        return super()._kernel_scores(rows) - rows.diagonal
+    def _own_term(self, rows: Embedding) -> Each:
+        return -rows.diagonal
 
-    def _linear_scores(self, X: Matrix) -> Vector:
+    def _sums_in_fixed_order(self, rows: Matrix) -> tuple[Vector, Vector]:
+        if self.centres is not None:
+            return super()._sums_in_fixed_order(rows)
+        squares = fixed_order.product((dense(rows) - self.weights) ** 2, np.ones(self.features))
+        return -squares, squares
+
+    def _linear_sums(self, X: Matrix) -> tuple[Vector, float]:
         if self.kernel == "precomputed":
             raise UnsupportedError(
                 "A ball's score needs K(x, x), which a row of precomputed values lacks, and the training rows do not "
@@ -140,10 +235,16 @@ class Ball(Detector):
             rows = block.load()
             return 2 * (rows @ rest) - squared_norms(rows) - rest @ rest, 0.0
 
-        return _finite_rows(X, origin).gather(scores)[0]
+        rows = _finite_rows(X, origin)
+        return rows.gather(scores)[0], rows.extents.max()
 
 
 PREDICTORS: dict[str, type[Predictor]] = {kind.task: kind for kind in (Classifier, Regressor, Detector, Ball)}
+
+
+def _loaded(rows: Matrix) -> Matrix:
+    """In memory, and in float64 if they are numbers."""
+    return rows if isinstance(rows, OwnRows) else shifted(rows, np.zeros(rows.shape[1]))
 
 
 def _finite_rows(X: Matrix, origin: Vector) -> Rows:

@@ -3,7 +3,7 @@
 A record that is pickled may hold more than a file can: labels of any type, a kernel function, and its rows.
 """
 
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from typing import Any
 
 import numpy as np
@@ -20,24 +20,26 @@ from svm_cvx.prediction.model import Layout, Model, Scaling, Training
 from svm_cvx.prediction.packed_reports import packed, report_of, unpacked
 from svm_cvx.prediction.pairs import joined
 from svm_cvx.prediction.predictors import PREDICTORS, Classifier, Predictor, Regressor
+from svm_cvx.prediction.schema import require_types
 
 Header = dict[str, Any]
 Arrays = dict[str, Any]
 
 FUNCTION = "function"  # the name of a kernel that is the user's own
-_FORMAT, _VERSION = "svm-cvx model", 4
+_FORMAT, _VERSION = "svm-cvx model", 5
 _SHARED_CENTRES = 3  # before this version, each pair of classes had its own, and each report an entry in the header
+_LISTED_ARRAYS = 5  # from this version on, the header lists the arrays
 _KERNELS = {"rbf": RBF, "poly": Polynomial}
 
 
 def to_record(model: Model | Calibrated) -> tuple[Header, Arrays]:
-    header: Header = {"format": _FORMAT, "version": _VERSION}
     if isinstance(model, Model):
-        own, arrays = _record_of(model)
-        return header | own, arrays
-    headers, parts = zip(*map(_record_of, model.members), strict=True)
-    header |= {"members": headers, "calibrations": list(map(asdict, model.calibrations))}
-    return header, {f"{k}/{name}": array for k, part in enumerate(parts) for name, array in part.items()}
+        header, arrays = _record_of(model)
+    else:
+        headers, parts = zip(*map(_record_of, model.members), strict=True)
+        header = {"members": headers, "calibrations": list(map(asdict, model.calibrations))}
+        arrays = {f"{k}/{name}": array for k, part in enumerate(parts) for name, array in part.items()}
+    return {"format": _FORMAT, "version": _VERSION, "arrays": list(arrays)} | header, arrays
 
 
 def _record_of(model: Model) -> tuple[Header, Arrays]:
@@ -54,9 +56,13 @@ def _record_of(model: Model) -> tuple[Header, Arrays]:
         "encoding": model.encoding and asdict(model.encoding),
         "against_rest": model.against_rest,
         "breaks_ties": model.breaks_ties,
+        "zero_to_second": model.zero_to_second,
+        "scores_by_pair": model.scores_by_pair,
         "reports": outlines,
     }
     arrays = {"offsets": np.ravel(predictor.b), **_parts("weights", predictor.weights), **of_reports}
+    if predictor.resolution is not None:
+        arrays["resolutions"] = np.full(np.size(predictor.b), predictor.resolution)
     arrays |= {} if predictor.centres is None else _parts("centres", predictor.centres)
     return header, arrays | ({} if model.scaling is None else asdict(model.scaling))
 
@@ -70,10 +76,19 @@ def from_record(header: Header, arrays: Arrays) -> Any:
             f"it has format version {version}, and this release reads up to version {_VERSION}. "
             "If a newer release wrote it, upgrade svm-cvx."
         )
+    if version >= _LISTED_ARRAYS and (strays := set(header["arrays"]) ^ set(arrays)):
+        raise ValueError(f"it is damaged, since its header and its content disagree on the arrays {sorted(strays)}")
     if "members" not in header:
         return _model_of(header, arrays, version)
     members = (_model_of(own, _under(f"{k}/", arrays), version) for k, own in enumerate(header["members"]))
     return Calibrated(tuple(members), tuple(Calibration(**entry) for entry in header["calibrations"]))
+
+
+def from_untrusted_record(header: Any, arrays: Arrays) -> Any:
+    """The same for a file, whose header may hold anything."""
+    if isinstance(header, dict) and header.get("version") in range(1, _VERSION + 1):
+        require_types(header)
+    return from_record(header, arrays)
 
 
 def _under(prefix: str, arrays: Arrays) -> Arrays:
@@ -102,7 +117,9 @@ def _model_of(header: Header, arrays: Arrays, version: int) -> Model:
         reports = tuple(map(report_of, header["reports"]))
     else:
         whole, reports = predictor("", offsets if labels > 2 else offsets[0]), unpacked(header["reports"], arrays)
-    return Model(
+    if "resolutions" in arrays:
+        whole = replace(whole, resolution=np.abs(_numbers(arrays, "resolutions", count)).reshape(np.shape(whole.b))[()])
+    model = Model(
         classes,
         whole,
         reports,
@@ -114,7 +131,27 @@ def _model_of(header: Header, arrays: Arrays, version: int) -> Model:
         encoding=_encoding(**header["encoding"]) if header.get("encoding") else None,
         against_rest=against_rest,
         breaks_ties=header.get("breaks_ties", True),
+        zero_to_second=header.get("zero_to_second", False),
+        scores_by_pair=header.get("scores_by_pair", False),
     )
+    _require_consistent(model)
+    return model
+
+
+def _require_consistent(model: Model) -> None:
+    classes = 2 if model.classes is None else len(model.classes)
+    if model.classes is not None and model.classes.ndim != 1:
+        raise ValueError("its classes are no list of labels")
+    if model.feature_names is not None and len(model.feature_names) != model.features:
+        raise ValueError("it has another number of feature names than of features")
+    if model.encoding and sum(column.width for column in model.encoding.columns) != model.predictor.features:
+        raise ValueError("its encoding gives another number of features than it has weights for")
+    if model.scaling and not model.scaling.scale.all():
+        raise ValueError("its scaling divides by 0")
+    if model.tie_ranks is not None and sorted(model.tie_ranks) != list(range(classes)):
+        raise ValueError("its tie_ranks are no order of its classes")
+    if model.training and model.training.class_weights and len(model.training.class_weights) != classes:
+        raise ValueError("it needs a class weight for each class")
 
 
 def _encoding(width: int, columns: list[Header]) -> Encoding:

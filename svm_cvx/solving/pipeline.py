@@ -19,6 +19,7 @@ from svm_cvx.kkt.completion import completed
 from svm_cvx.kkt.contradiction import require_consistent
 from svm_cvx.kkt.evidence import as_given
 from svm_cvx.kkt.offset import centred, optimal_shifts
+from svm_cvx.kkt.premises import with_premises
 from svm_cvx.solving.outcome import (
     ADVICE,
     NEARLY_ZERO,
@@ -214,7 +215,10 @@ class _Search:
         if status != Status.OPTIMAL:
             status, advice = self._shortfall(status)
             verdict = as_given(form, verdict).with_notes(*self.notes, advice)
-        return Outcome.of(run, status, verdict.with_notes(*form.sample.notes), provenance)
+        verdict = with_premises(form, verdict)
+        if status == Status.OPTIMAL and not verdict.report.ok:
+            status = Status.NOT_CERTIFIED
+        return Outcome.of(run, status, verdict, provenance)
 
     def _shortfall(self, status: Status) -> tuple[Status, str]:
         """Why the search has ended without a certificate, from the best point's own status; and what to do."""

@@ -99,5 +99,5 @@ def excess_of(constraint: cp.Constraint) -> cp.Expression:
     """The expression that a user's constraint holds to ≤ 0, or to 0."""
     if isinstance(constraint, cp.SOC):
         bound, x = constraint.args
-        return (cp.norm(x, 2, axis=constraint.axis) if x.ndim == 2 else cp.norm(x)) - bound
+        return cp.pnorm(x, 2, axis=constraint.axis if x.ndim == 2 else None) - bound
     return -constraint.expr if isinstance(constraint, cp.constraints.NonNeg) else constraint.expr

@@ -12,13 +12,14 @@ from svm_cvx.base.errors import InputError, UnsupportedError
 from svm_cvx.base.limits import require_memory
 from svm_cvx.base.parts import Parts
 from svm_cvx.data import validation
+from svm_cvx.data.borrowed import Borrowed
 from svm_cvx.data.duplicates import EqualRows
 from svm_cvx.data.own_rows import OwnRows
 from svm_cvx.data.rows import Rows, far_origin, rows_of
 from svm_cvx.data.terms import Terms, by_row, multiplicity
 from svm_cvx.kernels import named
 from svm_cvx.kernels.cache import CachedRows, KernelCache
-from svm_cvx.kernels.definiteness import examine_kernel
+from svm_cvx.kernels.definiteness import examine_kernel, is_tested_whole
 from svm_cvx.kernels.embedding import Embedding
 from svm_cvx.kernels.functions import rows_for
 from svm_cvx.kernels.named import Kernel
@@ -27,7 +28,6 @@ from svm_cvx.kernels.repeated import RepeatedRows
 
 _COPY_UP_TO = 250_000  # entries; copying more would be a large part of a linear solve
 _CONVERT_UP_TO = 2**21  # the same for rows that are not contiguous, where every pass gains from a copy
-_COPY_PRECOMPUTED_UP_TO = 2**24  # entries; prediction does not read the training matrix
 
 
 @dataclass(frozen=True, eq=False)
@@ -44,18 +44,29 @@ class Sample:
     feature_names: tuple[str, ...] | None = None
     repaired: Embedding | None = None  # what is trained on, where round-off has spoilt the user's kernel
     notes: tuple[str, ...] = ()  # for every report: the repair, and what is assumed of the kernel
+    is_vouched: bool = False  # whether the user has said that the kernel is positive semidefinite
+    is_semidefinite: bool = True  # False if that is not known, so that nothing can be certified
     base: Vector | None = None  # if given, a linear problem is posed on X − base
     target_errors: Vector | None = None  # how far round-off can have moved each target, if at all
     cached: CachedRows | None = None  # the rows of X, for the length of a solve that keeps their kernel values
     extents: Vector | None = None  # of the columns of X, if they were found once for many problems
+    borrowed: Borrowed | None = None  # if X is the user's own array
 
     @classmethod
     def of(cls, X: Any, kernel: Any) -> Self:
         """The user's rows, with uniform terms. Their values wait for `validated`, which is costly."""
         if isinstance(X, cls):
             return X
-        names, (X, kernel) = validation.column_names(X), _rows_and_kernel(X, kernel)
-        return cls(X, Terms.uniform(X.shape[0]), kernel, feature_names=None if kernel == "precomputed" else names)
+        names, is_vouched = validation.column_names(X), isinstance(kernel, named.psd_wrap)
+        X, kernel = _rows_and_kernel(X, kernel)
+        names = None if kernel == "precomputed" else names
+        borrowed = Borrowed.of(X := read_only(X)) if _is_used_in_place(X, kernel, is_vouched) else None
+        X = X if borrowed else _protected(X)
+        return cls(X, Terms.uniform(X.shape[0]), kernel, feature_names=names, is_vouched=is_vouched, borrowed=borrowed)
+
+    def require_unchanged(self) -> None:
+        if self.borrowed is not None:
+            self.borrowed.require_unchanged()
 
     def validated(self) -> Self:
         if len(self) == 0:
@@ -67,8 +78,8 @@ class Sample:
         self._require_kernel_values()
         if named.is_psd_by_construction(self.kernel):
             return self
-        repaired, notes = examine_kernel(self.single.embedding)
-        return replace(self, repaired=repaired, notes=notes)
+        found = examine_kernel(self.single.embedding, self.is_vouched)
+        return replace(self, repaired=found.repaired, notes=found.notes, is_semidefinite=found.is_semidefinite)
 
     def with_cache(self) -> Self:
         equal = self.single.equal_rows
@@ -82,7 +93,7 @@ class Sample:
         X = self.X[rows][:, rows] if self.kernel == "precomputed" else self.X[rows]
         repaired = None if self.repaired is None else self.repaired.take(rows)
         cached = None if self.cached is None else self.cached.take(rows)
-        return replace(self, X=X, terms=self.terms.take(rows), repaired=repaired, cached=cached)
+        return replace(self, X=X, terms=self.terms.take(rows), repaired=repaired, cached=cached, borrowed=None)
 
     def sums_with_errors(self, coefficients: Vector) -> tuple[Vector, Vector]:
         """Σⱼ coefficientⱼ·K(xᵢ, xⱼ) for every row, and each sum's error. For rows of one term each."""
@@ -209,20 +220,25 @@ def _rows_and_kernel(X: Any, kernel: Any) -> tuple[Matrix, Kernel]:
             "Only the linear kernel works on chunks of a memory map or Dask array. "
             "Use kernel='linear', or load the rows with numpy.array(X) if they fit in memory."
         )
-    return _protected(X, kernel), kernel
+    return X, kernel
 
 
-def _protected(X: Matrix, kernel: Kernel) -> Matrix:
-    """X as the sample keeps it: read-only, and a copy of its own unless that is costly and prediction needs none."""
+def _is_used_in_place(X: Matrix, kernel: Kernel, is_vouched: bool) -> bool:
+    """Where a copy is costly and prediction needs none. A kernel matrix that is proved must stay as it was proved."""
+    if type(X) is not np.ndarray:
+        return False
+    if kernel == "precomputed":
+        return X.dtype == np.float64 and not is_tested_whole(len(X), is_vouched)
+    return kernel == "linear" and X.size > (_COPY_UP_TO if X.flags.c_contiguous else _CONVERT_UP_TO)
+
+
+def _protected(X: Matrix) -> Matrix:
+    """The sample's own copy of X, read-only. Streamed rows stay where they are."""
     if validation.is_streamed(X) or isinstance(X, OwnRows):  # the latter are a copy
         return X
     if sparse.issparse(X):  # validation has copied it
         X.data = read_only(X.data)
         return X
-    if kernel == "linear" and entries(X) > (_COPY_UP_TO if X.flags.c_contiguous else _CONVERT_UP_TO):
-        return read_only(X)
-    if kernel == "precomputed" and entries(X) > _COPY_PRECOMPUTED_UP_TO and X.dtype == np.float64:
-        return read_only(X)
     if entries(X) > _CONVERT_UP_TO:
         require_memory(8 * entries(X), "A copy of X in float64", "Train on fewer rows, or with kernel='linear'.")
     return read_only(np.array(X, dtype=np.float64, order="C"))

@@ -1,7 +1,7 @@
 """What CVXPY's solvers can do, and what each calls its settings."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from functools import cache
 from typing import Any
@@ -29,13 +29,21 @@ class Dialect:
     tightest: float = ACCURACIES[-1]  # of the tolerances that it accepts
     was_interrupted: Callable[[Any], bool] | None = None  # some catch Ctrl-C, and report a failure
     is_last_resort: bool = False  # of `auto`
+    nested: str = ""  # an option under which CVXPY takes a dictionary of further options
 
     def settings(self, run: Run) -> dict[str, Any]:
         accuracy = run.accuracy or (_FIRST_ORDER_ACCURACY if self.iterations else _INTERIOR_ACCURACY)
         settings: dict[str, Any] = dict.fromkeys(self.tolerances, max(accuracy, self.tightest)) | self.fixed
         if self.iterations:
             settings[self.iterations] = _RAW_ITERATIONS if run.accuracy else _ASSISTED_ITERATIONS
-        return settings | run.options
+        return settings | self._given(run)
+
+    def _given(self, run: Run) -> dict[str, Any]:
+        """The user's options, all on one level, so that the nested ones too take the place of ours."""
+        options = dict(run.options)
+        if isinstance(options.get(self.nested), Mapping):
+            options |= options.pop(self.nested)
+        return options
 
     def deadline(self, run: Run) -> dict[str, float]:
         is_limited = self.time_limit and math.isfinite(run.seconds_left)
@@ -43,7 +51,7 @@ class Dialect:
 
     def can_tighten(self, run: Run) -> bool:
         """Whether its settings would differ at a finer accuracy. The user's own always win."""
-        return (run.accuracy or 0) > self.tightest and not set(self.tolerances) <= set(run.options)
+        return (run.accuracy or 0) > self.tightest and not set(self.tolerances) <= set(self._given(run))
 
 
 DIALECTS = {
@@ -75,6 +83,7 @@ DIALECTS = {
         "time_limit",
         {"qp_iteration_limit": 100_000, "qp_regularization_value": 1e-12},
         tightest=1e-10,
+        nested="highs_options",
     ),
     "piqp": Dialect(("eps_abs", "eps_rel", "eps_duality_gap_abs", "eps_duality_gap_rel")),
 }

@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import nullcontext
 from dataclasses import replace
 from functools import cache
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import numpy as np
 
@@ -94,12 +94,21 @@ class GeneralSolver(Assisted):
         """Why it is of no use here, if it is not. CVXPY cannot tell of a licence or of multipliers, so we try."""
         if self.name in DIALECTS:
             return None
-        w = cp.Variable(1, name="w")
         try:
-            self.solve(Declaration.of(cp.Minimize(cp.sum_squares(w)), margin=w >= 1), Run(tol=1e-6))
+            self.solve(_trial_problem(), Run(tol=1e-6))
         except SolverFailure as failure:
             return str(failure)
         return None
+
+    def _refuses(self, options: Mapping[str, Any]) -> bool:
+        """Whether they raise an error on a trivial problem too. Some solvers' messages do not name the option."""
+        try:
+            self._call(_trial_problem(), Run(tol=1e-6, options=options), time.perf_counter())
+        except SolverFailure:  # it took them, and stopped early
+            return False
+        except Exception:
+            return True
+        return False
 
     def solve(self, declaration: Declaration, run: Run, since: float | None = None) -> Answer:
         """The declaration as it is, whose building began at the time `since`. A failure raises `SolverFailure`."""
@@ -110,7 +119,7 @@ class GeneralSolver(Assisted):
             raise
         except Exception as error:  # each solver has errors of its own, such as for a licence
             reason = f"{error} {error.__cause__ or error.__context__ or ''}".strip()
-            if run.options and (isinstance(error, TypeError) or any(option in reason for option in run.options)):
+            if run.options and self._refuses(run.options):
                 raise InputError(f"{name} refused solver_options ({reason}). See that solver's settings.") from error
             raise SolverFailure(f"{name} failed: {reason}") from error
         if (answer := declaration.answer()) is None:
@@ -146,6 +155,11 @@ class GeneralSolver(Assisted):
 
     def _no_point(self, status: str) -> SolverFailure:
         return SolverFailure(f"{self.name} gave no point; its own status was {status!r}")
+
+
+def _trial_problem() -> Declaration:
+    w = cp.Variable(1, name="w")
+    return Declaration.of(cp.Minimize(cp.sum_squares(w)), margin=w >= 1)
 
 
 def ever_tighter(attempt: Callable[[Run], T], run: Run, first: float) -> Iterator[T]:

@@ -3,5 +3,6 @@
     problem → script → expressions → reading → primal or dual → standard form
                  └── CVXPY's own values, which `confirmation` holds the reduction to
 
-`affine`, `curves` and `functions` are the algebra that the reading needs, and `tangents` bounds what it leaves over.
+`trees` walks CVXPY's expressions. `affine`, `curves` and `functions` are the algebra that the reading needs, and
+`tangents` bounds what it leaves over.
 """

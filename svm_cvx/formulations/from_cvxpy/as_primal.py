@@ -17,7 +17,7 @@ from svm_cvx.formulations.from_cvxpy.primal import Primal
 from svm_cvx.formulations.from_cvxpy.program import Cost, Program, Rows
 from svm_cvx.formulations.from_cvxpy.reading import Reading
 from svm_cvx.formulations.from_cvxpy.reduction import notation, target_size
-from svm_cvx.formulations.from_cvxpy.script import refusal
+from svm_cvx.formulations.from_cvxpy.trees import refusal
 from svm_cvx.standard.constraints import Constraints
 from svm_cvx.standard.form import StandardForm
 from svm_cvx.standard.offsets import offsets_for

@@ -18,8 +18,8 @@ from svm_cvx.base.threads import serial_blas
 from svm_cvx.formulations.from_cvxpy.confirmation import confirmed
 from svm_cvx.formulations.from_cvxpy.primal import Primal
 from svm_cvx.formulations.from_cvxpy.reduction import Reduction
-from svm_cvx.formulations.from_cvxpy.script import spelled
 from svm_cvx.formulations.from_cvxpy.tangents import relaxed
+from svm_cvx.formulations.from_cvxpy.trees import spelled
 from svm_cvx.kkt.checker import Verdict, examine, examine_found
 from svm_cvx.kkt.contradiction import require_consistent
 from svm_cvx.solving.outcome import ADVICE, Outcome, Provenance, Status, status_of

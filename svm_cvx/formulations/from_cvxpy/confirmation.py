@@ -9,8 +9,9 @@ from svm_cvx.base.arrays import Vector
 from svm_cvx.base.errors import UnsupportedError
 from svm_cvx.base.roundoff import EPS
 from svm_cvx.formulations.from_cvxpy.reduction import Reduction
-from svm_cvx.formulations.from_cvxpy.script import spelled
+from svm_cvx.formulations.from_cvxpy.script import Script
 from svm_cvx.formulations.from_cvxpy.slacks import Slack
+from svm_cvx.formulations.from_cvxpy.trees import refusal, spelled, values_at, within
 from svm_cvx.kkt.checker import Verdict
 from svm_cvx.kkt.report import Condition
 from svm_cvx.kkt.residuals import share, shares
@@ -22,6 +23,24 @@ _CONSTANT_BITS = 8 * EPS  # of the objective's constant, which is summed from ma
 
 def require_faithful(reduction: Reduction) -> None:
     """At seeded points, with the helper variables at their best, CVXPY and the standard form must agree."""
+    try:
+        with np.errstate(invalid="ignore"):  # an infinite bound's excess is −inf
+            _compare_at_seeded_points(reduction)
+    except (UnsupportedError, ValueError):
+        _require_true_shapes(reduction.reading.script)
+        raise
+
+
+def _require_true_shapes(script: Script) -> None:
+    """CVXPY evaluates `upper_tri` as a vector although it is a column, so what is added to it is broadcast."""
+    point = script.values(np.ones(sum(variable.size for variable in script.variables))) | script.parameters
+    for expression in script.originals:
+        for part in reversed([*within(expression)]):
+            if part.args and len(values_at([part], point)[0]) != part.size:
+                raise refusal(part, "CVXPY's value of a term has another shape than the term. Flatten it with cp.vec")
+
+
+def _compare_at_seeded_points(reduction: Reduction) -> None:
     reading, script, rng = reduction.reading, reduction.reading.script, np.random.default_rng(0)
     for scale in _SCALES:
         z = reading.completed(reduction.seeded(rng, scale))

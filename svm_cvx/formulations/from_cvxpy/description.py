@@ -14,8 +14,8 @@ from svm_cvx.formulations.from_cvxpy.penalties import as_even
 from svm_cvx.formulations.from_cvxpy.primal import Primal
 from svm_cvx.formulations.from_cvxpy.program import Cost
 from svm_cvx.formulations.from_cvxpy.reduction import Reduction
-from svm_cvx.formulations.from_cvxpy.script import spelled
 from svm_cvx.formulations.from_cvxpy.slacks import Slack
+from svm_cvx.formulations.from_cvxpy.trees import spelled
 
 Line = tuple[str, str, str]  # the part, what it was read as, and where the script has it
 
@@ -94,7 +94,7 @@ def _name(piece: Piece) -> str:
 
 def _names(reduction: Reduction, columns: Indices) -> str:
     script = reduction.reading.script
-    names = [variable.name() for variable in script.variables if np.isin(script.columns[variable.id], columns).any()]
+    names = [variable.name() for variable in script.variables if np.isin(script.columns[variable], columns).any()]
     return ", ".join(names[:_MOST_ALIKE]) + ", …" * (len(names) > _MOST_ALIKE)
 
 

@@ -18,11 +18,12 @@ from svm_cvx.base.errors import InputError
 from svm_cvx.data import validation
 from svm_cvx.data.terms import Terms, by_row
 from svm_cvx.formulations.from_cvxpy.affine import one_a_row
-from svm_cvx.formulations.from_cvxpy.nodes import Quadratic
+from svm_cvx.formulations.from_cvxpy.nodes import DEFINITE, INDEFINITE, Quadratic
 from svm_cvx.formulations.from_cvxpy.penalties import Split, as_square
 from svm_cvx.formulations.from_cvxpy.reading import Reading
 from svm_cvx.formulations.from_cvxpy.reduction import Published, Reduction, notation, simplest_loss, target_size
-from svm_cvx.formulations.from_cvxpy.script import refusal
+from svm_cvx.formulations.from_cvxpy.trees import refusal
+from svm_cvx.kernels.repair import RepairedRows
 from svm_cvx.kkt.checker import Verdict
 from svm_cvx.kkt.feasibility import made_feasible
 from svm_cvx.standard.constraints import Constraints
@@ -165,11 +166,15 @@ def as_dual(reading: Reading) -> Dual | None:
     try:
         if quadratics:
             K = sum(_kernel(node, columns, e) * (2 * program.linear[node.columns[0]]) for node in quadratics)
-            sample = Sample(K if X is None else K + dense(X @ X.T), terms, "precomputed").validated()
+            K = K if X is None else K + dense(X @ X.T)
+            is_vouched = all(node.is_vouched for node in quadratics)
+            sample = Sample(K, terms, "precomputed", is_vouched=is_vouched).validated()
         else:
             sample = Sample(validation.matrix(dense_if_cheaper(X)), terms, may_shift=offsets.absorb_shift).validated()
     except InputError as error:
         raise refusal((quadratics or split.losses)[0].source, str(error).rstrip(".")) from error
+    if isinstance(sample.repaired, RepairedRows) and (sample.repaired.ridge > DEFINITE * sample.X.diagonal()).any():
+        raise refusal(quadratics[0].source, INDEFINITE)  # the repair would be another problem than the user's
     parts = loss, offsets, Penalty(), Constraints.none(sample.X.shape[1])
     form = StandardForm(sample, *parts, target_size(terms, offsets.absorb_shift), notation(terms, loss))
     return Dual(reading, form, 1.0, split.constant, split, columns, low, high, equality)

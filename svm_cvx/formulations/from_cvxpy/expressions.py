@@ -1,7 +1,8 @@
 """From CVXPY's expression trees to numbers: each expression becomes affine in the variables and the nodes."""
 
 from collections import defaultdict
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Iterator
+from contextlib import contextmanager
 from functools import partial
 from math import prod
 from typing import Any
@@ -21,17 +22,22 @@ from cvxpy.atoms.affine import (
 from cvxpy.atoms.affine.affine_atom import AffAtom
 from scipy import sparse
 
-from svm_cvx.base.arrays import Indices, Matrix, Vector
+from svm_cvx.base.arrays import Indices, Matrix, Vector, entries
 from svm_cvx.base.errors import InputError
+from svm_cvx.base.limits import require_memory
 from svm_cvx.formulations.from_cvxpy.affine import Affine
 from svm_cvx.formulations.from_cvxpy.nodes import Applied, Bound, Loss, Maximum, Node, Quadratic
-from svm_cvx.formulations.from_cvxpy.script import HUBER, Script, flat, is_never_negative, refusal, spelled
+from svm_cvx.formulations.from_cvxpy.script import Script
+from svm_cvx.formulations.from_cvxpy.trees import HUBER, flat, is_never_negative, refusal, spelled, within
 
 # Their entries are those of their arguments, in another order or number.
 _REARRANGING = (
     *(index.index, index.special_index, cp.reshape, cp.transpose, promote.Promote, broadcast_to.broadcast_to),
     *(hstack.Hstack, vstack.Vstack, concatenate.Concatenate, cp.conj),
 )
+# Of reading and solving: the bytes for each row of a loss, and for each of its coefficients.
+_BYTES_PER_ROW = 300
+_BYTES_PER_COEFFICIENT = 30
 
 
 class Reader:
@@ -39,17 +45,36 @@ class Reader:
         self.width = sum(variable.size for variable in script.variables)  # of z, so far
         self._nodes: list[Node] = []
         self._norms: dict[int, Applied] = {}  # by their first columns
-        self._known: dict[Hashable, Affine] = {key: Affine.of_columns(c) for key, c in script.columns.items()}
+        self._known: dict[Hashable, Affine] = {v: Affine.of_columns(c) for v, c in script.columns.items()}
+        # A cone's dual value needs its norm's subgradient, so that norm stays a node even if it has one entry.
+        pairs = zip(script.constraints, script.excesses, strict=True)
+        self._of_cones = {excess.args[0] for constraint, excess in pairs if isinstance(constraint, cp.SOC)}
+        for expression in (script.cost, *script.excesses):
+            for part in reversed([*within(expression)]):  # inner ones first, and before any is spread out
+                self._require_memory(part)
 
     def read(self, expression: cp.Expression) -> Affine:
         if expression.is_constant():
             return Affine(flat(_numbers(expression)))
-        # A norm that is written anew in each turn of a loop is still one node.
-        key = (*expression.get_data(), id(expression.args[0])) if isinstance(expression, cp.Pnorm) else expression.id
+        key: Hashable = expression
+        if isinstance(expression, cp.Pnorm) and expression not in self._of_cones:
+            # A norm that is written anew in each turn of a loop is still one node.
+            key = expression.p, expression.axis, expression.shape, expression.args[0]
         if key not in self._known:
             is_affine = isinstance(expression, AffAtom)
             self._known[key] = self._affine(expression) if is_affine else self._nonlinear(expression)
         return self._known[key]
+
+    def _require_memory(self, atom: cp.Expression) -> None:
+        """Broadcasting can give an atom far more entries than its arguments have, and each is a row of coefficients."""
+        if atom.ndim < 2 or atom.is_constant() or atom.size <= sum(argument.size for argument in atom.args):
+            return
+        per_row = sum(_coefficients_per_row(self.read(argument)) for argument in atom.args)
+        require_memory(
+            atom.size * (_BYTES_PER_ROW + _BYTES_PER_COEFFICIENT * per_row),
+            f"The expression {spelled(atom)}, of shape {atom.shape},",
+            "If a column of shape (m, 1) has met a vector of shape (m,) by mistake, flatten it, as with y.ravel().",
+        )
 
     def nodes(self) -> list[Node]:
         """Inner ones first. Alike scalars, as a loop over the rows makes them, are one node."""
@@ -95,14 +120,15 @@ class Reader:
 
     def _by_gradient(self, atom: cp.Expression) -> Affine:
         template, variables, arguments = self._template(atom)
-        for variable in variables:
-            variable.value = np.zeros(variable.shape)
         parts = [u.after(jacobian(template, v)) for v, u in zip(variables, arguments, strict=True)]
         return Affine.sum([Affine(flat(template.value)), *parts])
 
     def _template(self, atom: cp.Expression) -> tuple[cp.Expression, list[cp.Variable], list[Affine]]:
-        variables = {k: cp.Variable(a.shape) for k, a in enumerate(atom.args) if not a.is_constant()}
-        template = atom.copy([variables.get(k, argument) for k, argument in enumerate(atom.args)])
+        """The atom on variables of its own, which hold 0; those variables; and the arguments that they stand for."""
+        shapes = {k: argument.shape for k, argument in enumerate(atom.args) if not argument.is_constant()}
+        variables = {k: cp.Variable(shape, value=np.zeros(shape)) for k, shape in shapes.items()}
+        with _refused_if_failing(atom):
+            template = atom.copy([variables.get(k, argument) for k, argument in enumerate(atom.args)])
         return template, list(variables.values()), [self.read(atom.args[k]) for k in variables]
 
     def _nonlinear(self, atom: cp.Expression) -> Affine:
@@ -118,7 +144,8 @@ class Reader:
             return u if len(u) == atom.size else self._maximum(atom, [u.times(sign)], owners_of(atom)).times(sign)
         if isinstance(atom, cp.norm_inf):
             return self._absolute(atom, u, owners_of(atom))
-        if isinstance(atom, cp.abs | cp.norm1) or (isinstance(atom, cp.Pnorm) and atom.p >= 1 and len(u) == atom.size):
+        is_norm_of_one = isinstance(atom, cp.Pnorm) and atom.p >= 1 and len(u) == atom.size
+        if isinstance(atom, cp.abs | cp.norm1) or (is_norm_of_one and atom not in self._of_cones):
             return _summed(u if is_never_negative(args[0]) else self._absolute(atom, u), atom)
         if isinstance(atom, HUBER):
             return self._loss(atom, u, 2.0, float(atom.M.value))
@@ -151,7 +178,7 @@ class Reader:
         if p == 1:
             return u
         norm = self._norms.get(u.columns[0]) if self._norms and len(u) == len(u.columns) == 1 else None
-        if norm is None or float(norm.source.original_p) != p or u.constant.any() or u.single is None:
+        if norm is None or float(norm.source.p) != p or u.constant.any() or u.single is None:
             return self._loss(source, u, p)
         x = norm.arguments[0] if p == 2 else self._absolute(source, norm.arguments[0])
         return _summed(self._loss(source, x, p), norm.source).times(np.abs(u.single[1]) ** p)
@@ -173,16 +200,30 @@ class Reader:
         return values.times(sign)
 
 
+def _coefficients_per_row(u: Affine) -> float:
+    return sum(1 if part.matrix is None else entries(part.matrix) / len(u) for part in u.parts)
+
+
 def _is_cut_at_zero_for_nothing(*pair: cp.Expression) -> bool:
     return any(zero.is_constant() and zero.is_zero() and is_never_negative(other) for zero, other in (pair, pair[::-1]))
 
 
+@contextmanager
+def _refused_if_failing(atom: cp.Expression) -> Iterator[None]:
+    """Some of CVXPY's atoms cannot be copied or differentiated, and each fails in its own way."""
+    try:
+        yield
+    except Exception as error:
+        raise refusal(atom, "CVXPY cannot evaluate or differentiate one of its atoms") from error
+
+
 def jacobian(expression: cp.Expression, variable: cp.Variable) -> sparse.csr_array:
     """At the variables' values. NaN outside the expression's domain."""
-    gradient, shape = expression.grad[variable], (variable.size, expression.size)
-    if not sparse.issparse(gradient):
-        gradient = np.full(shape, np.nan) if gradient is None else np.reshape(gradient, shape)
-    return sparse.csr_array(gradient.T)
+    with _refused_if_failing(expression):
+        gradient, shape = expression.grad[variable], (variable.size, expression.size)
+        if not sparse.issparse(gradient):
+            gradient = np.full(shape, np.nan) if gradient is None else np.asarray(gradient)
+        return sparse.csr_array(gradient.reshape(shape).T)
 
 
 def owners_of(atom: cp.Expression) -> Indices:

@@ -26,8 +26,9 @@ from svm_cvx.formulations.from_cvxpy.dual import as_dual
 from svm_cvx.formulations.from_cvxpy.judging import judge
 from svm_cvx.formulations.from_cvxpy.reading import Reading
 from svm_cvx.formulations.from_cvxpy.reduction import Reduction
-from svm_cvx.formulations.from_cvxpy.script import Script, on_variables
+from svm_cvx.formulations.from_cvxpy.script import Script
 from svm_cvx.formulations.from_cvxpy.solution import VariantSolution, solution_of
+from svm_cvx.formulations.from_cvxpy.trees import on_variables
 from svm_cvx.formulations.from_cvxpy.typesetting import typeset
 from svm_cvx.formulations.qp import as_qp
 from svm_cvx.formulations.user_constraints import written_by
@@ -40,7 +41,7 @@ from svm_cvx.standard.form import StandardForm
 from svm_cvx.standard.points import Iterate, Point
 from svm_cvx.standard.sample import Sample
 
-Shapes = dict[int, tuple[int, ...]]  # by the constraints' ids
+Shapes = list[tuple[cp.Constraint, tuple[int, ...]]]  # constraints, each with the shape of its multipliers
 
 
 def from_cvxpy(problem: cp.Problem, *, like: Formulation | None = None) -> Formulation:
@@ -64,22 +65,22 @@ def constrained(form: Formulation, constraints: Sequence[cp.Constraint], stand_i
     used = {variable.name() for constraint in constraints for variable in constraint.variables()}
     if missing := used - set(form.variables):
         raise UnsupportedError(f"{form.title} has no variable {missing.pop()} to constrain.")
-    added = [on_variables(each, {stand_ins[name].id: form.variables[name] for name in used}) for each in constraints]
-    earlier = {form.constraints[f"own_{k}"].id: shape for k, shape in enumerate(form.user_constraints.shapes)}
+    added = [on_variables(each, {stand_ins[name]: form.variables[name] for name in used}) for each in constraints]
+    earlier = [(form.constraints[f"own_{k}"], shape) for k, shape in enumerate(form.user_constraints.shapes)]
     problem = cp.Problem(form.problem.objective, form.problem.constraints + added)
-    return Variant(problem, form, earlier | _shapes(added)).with_faults_raised()
+    return Variant(problem, form, earlier + _shapes(added)).with_faults_raised()
 
 
 def _shapes(constraints: Sequence[cp.Constraint]) -> Shapes:
-    return {constraint.id: constraint.shape for constraint in constraints}
+    return [(constraint, constraint.shape) for constraint in constraints]
 
 
 def _require_built_on(problem: cp.Problem, like: Formulation) -> None:
     if not isinstance(like, Formulation):
         raise InputError(f"like is a {type(like).__name__}, but it must be the Formulation that the problem builds on.")
-    present = {variable.id for variable in problem.variables()}
+    present = set(problem.variables())
     for name in ("w", "b", "offset", "alpha"):
-        if name in like.variables and like.variables[name].id not in present:
+        if name in like.variables and like.variables[name] not in present:
             raise InputError(f"The problem does not use like.variables[{name!r}]. Build it on those variables.")
 
 
@@ -115,7 +116,7 @@ class Variant(Tabular, Formulation):
         return self._memory["reduction"]
 
     def is_current(self, reduction: Reduction) -> bool:
-        return reduction.reading.script.has([parameter.value for parameter in self._problem.parameters()])
+        return reduction.reading.script.has({each: each.value for each in self._problem.parameters()})
 
     def fixed(self, reduction: Reduction | None = None) -> "Variant":
         twin = Variant(self._problem, self.like, self.reported)
@@ -135,6 +136,33 @@ class Variant(Tabular, Formulation):
     @property
     def classes(self) -> Any:
         return None if self.like is None else self.like.classes
+
+    # The parameters are those of the formulation that it is like. A model that is like none has none.
+
+    @property
+    def C(self) -> Any:
+        return getattr(self.like, "C", None)
+
+    @property
+    def p(self) -> Any:
+        return getattr(self.like, "p", None)
+
+    @property
+    def l1(self) -> Any:
+        return getattr(self.like, "l1", None)
+
+    @property
+    def l2(self) -> Any:
+        return getattr(self.like, "l2", None)
+
+    @property
+    def lifted(self) -> bool:
+        return getattr(self.like, "lifted", True)
+
+    def __getattr__(self, name: str) -> Any:
+        if name in ("nu", "epsilon", "quantile") and self.like is not None:
+            return getattr(self.like, name)
+        raise AttributeError(f"{type(self).__name__!r} object has no attribute {name!r}")
 
     @property
     def fit_intercept(self) -> bool:
@@ -166,8 +194,8 @@ class Variant(Tabular, Formulation):
 
     @property
     def constraints(self) -> Mapping[str, cp.Constraint]:
-        names = {} if self.like is None else {each.id: name for name, each in self.like.constraints.items()}
-        return MappingProxyType({names.get(c.id, str(k)): c for k, c in enumerate(self._problem.constraints)})
+        names = {} if self.like is None else {each: name for name, each in self.like.constraints.items()}
+        return MappingProxyType({names.get(c, str(k)): c for k, c in enumerate(self._problem.constraints)})
 
     def _table(self) -> Table:
         if unset := [parameter.name() for parameter in self._problem.parameters() if parameter.value is None]:
@@ -200,7 +228,7 @@ class Variant(Tabular, Formulation):
     def subject_to(self, f: Callable[[Mapping[str, cp.Variable]], Any]) -> Formulation:
         added = written_by(f, self.variables, self.sample.feature_names or ())
         problem = cp.Problem(self._problem.objective, self._problem.constraints + added)
-        return Variant(problem, self.like, self.reported | _shapes(added)).with_faults_raised()
+        return Variant(problem, self.like, self.reported + _shapes(added)).with_faults_raised()
 
     # Solving and judging.
 

@@ -11,6 +11,7 @@ from svm_cvx.formulations.from_cvxpy.reduction import Reduction
 from svm_cvx.kkt.checker import Verdict
 from svm_cvx.kkt.completion import check_point
 from svm_cvx.kkt.evidence import as_given
+from svm_cvx.kkt.premises import with_premises
 from svm_cvx.solving.outcome import Outcome
 from svm_cvx.standard.points import Point
 
@@ -39,4 +40,4 @@ def judge(
         notes.append(f"The bound rests on the {side} that {outcome.provenance.backend} found.")
     with np.errstate(all="ignore"):
         verdict = as_given(reduction.form, check_point(reduction.form, point, tol))
-    return reduction, verdict.with_notes(*notes, *reduction.form.sample.notes), z
+    return reduction, with_premises(reduction.form, verdict.with_notes(*notes)), z

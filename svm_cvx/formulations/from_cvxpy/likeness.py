@@ -17,11 +17,11 @@ from svm_cvx.standard.points import Point
 
 
 def as_solution_of(
-    like: Formulation, values: Mapping[int, Vector], dual_values: Mapping[int, Vector], outcome: Outcome
+    like: Formulation, values: Mapping[Any, Vector], dual_values: Mapping[Any, Vector], outcome: Outcome
 ) -> Solution:
     """It is no optimum there, and its α only spells w."""
-    named = {name: values[each.id] for name, each in like.variables.items() if each.id in values}
-    duals = {name: dual_values[each.id] for name, each in like.constraints.items() if each.id in dual_values}
+    named = {name: values[each] for name, each in like.variables.items() if each in values}
+    duals = {name: dual_values[each] for name, each in like.constraints.items() if each in dual_values}
     rows, signs = like.rows_in_problem, like.sample.single.terms.signs
     w: Any = named.get("w")
     if w is None:

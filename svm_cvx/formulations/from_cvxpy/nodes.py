@@ -13,11 +13,15 @@ import numpy as np
 
 from svm_cvx.base.arrays import Indices, Matrix, Vector, dense
 from svm_cvx.formulations.from_cvxpy.affine import Affine
-from svm_cvx.formulations.from_cvxpy.script import flat, refusal, value_of
+from svm_cvx.formulations.from_cvxpy.trees import refusal, values_at
 from svm_cvx.kernels.definiteness import factor
 from svm_cvx.standard.cones import Cones
 
-_DEFINITE = 1e-10  # of √(QᵢᵢQⱼⱼ): what a factor may miss of a matrix that is semidefinite but for round-off
+DEFINITE = 1e-10  # of √(QᵢᵢQⱼⱼ): what a factor may miss of a matrix that is semidefinite but for round-off
+INDEFINITE = (
+    "it is not convex, since its matrix is not semidefinite. If float32 has rounded that matrix, compute it in float64 "
+    "or add a small multiple of the identity"
+)
 
 
 class Bound(NamedTuple):
@@ -71,8 +75,7 @@ class Applied:
 
     def at(self, z: Vector) -> Vector:
         pairs = zip(self.variables, self.arguments, strict=True)
-        with np.errstate(all="ignore"):
-            return flat(value_of(self.template, {v.id: u.at(z).reshape(v.shape, order="F") for v, u in pairs}))
+        return values_at([self.template], {variable: u.at(z) for variable, u in pairs})[0]
 
     def size_at(self, z: Vector, sizes: Vector) -> Vector:
         return np.abs(z[self.columns])
@@ -102,14 +105,19 @@ class Quadratic(Applied):
 
     Q: Matrix
 
+    @property
+    def is_vouched(self) -> bool:
+        """Whether the user has put Q in `psd_wrap`. The outer wrap is the script's own."""
+        return isinstance(self.source.args[1].args[0], cp.psd_wrap)
+
     @cached_property
     def root(self) -> Vector:
         """R with RᵀR = Q. A matrix that has none is refused."""
         Q = np.asarray(dense(self.Q), np.float64)
         Q, sizes = (Q + Q.T) / 2, np.sqrt(np.abs(Q.diagonal()))
         L = factor(Q) if (Q.diagonal() >= 0).all() else 0 * Q
-        if not (np.abs(L @ L.T - Q) <= _DEFINITE * np.outer(sizes, sizes)).all():
-            raise refusal(self.source, "it is not convex, since its matrix is not semidefinite")
+        if not (np.abs(L @ L.T - Q) <= DEFINITE * np.outer(sizes, sizes)).all():
+            raise refusal(self.source, INDEFINITE)
         return L.T
 
 

@@ -16,8 +16,9 @@ from svm_cvx.formulations.from_cvxpy.expressions import Reader
 from svm_cvx.formulations.from_cvxpy.functions import MOST_BOUNDS, Function, Recogniser
 from svm_cvx.formulations.from_cvxpy.nodes import Maximum
 from svm_cvx.formulations.from_cvxpy.program import Cost, Program, Rows
-from svm_cvx.formulations.from_cvxpy.script import EQUALITY, Script, flat
+from svm_cvx.formulations.from_cvxpy.script import EQUALITY, Script
 from svm_cvx.formulations.from_cvxpy.slacks import Slack, without_slacks
+from svm_cvx.formulations.from_cvxpy.trees import flat
 
 _FEW_ROWS = 4  # constraints of up to so many come from a loop, and are stacked
 
@@ -131,7 +132,9 @@ def _blocks(script: Script, excesses: list[Affine]) -> list[Rows]:
     small: dict[bool, list[Rows]] = {False: [], True: []}
     for constraint, excess, start in zip(script.constraints, excesses, script.starts, strict=False):
         rows = Rows(excess, start + np.arange(len(excess)), isinstance(constraint, EQUALITY))
-        (blocks if len(rows) > _FEW_ROWS else small[rows.is_equality]).append(rows)
+        if (is_bound := ~script.is_vacuous[rows.numbers]).any():
+            rows = rows.where(is_bound)
+            (blocks if len(rows) > _FEW_ROWS else small[rows.is_equality]).append(rows)
     for is_equality, group in small.items():
         if group:
             numbers = np.concatenate([rows.numbers for rows in group])

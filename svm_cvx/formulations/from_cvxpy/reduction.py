@@ -1,8 +1,9 @@
 """A script as a standard form, and the ways between their numbers."""
 
 from abc import ABC, abstractmethod
-from dataclasses import dataclass, replace
-from typing import ClassVar, NamedTuple
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field, replace
+from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 
@@ -41,6 +42,8 @@ class Reduction(ABC):
     factor: float
     constant: float
     split: Split
+    # Of the atoms outside the form, by atom: the slopes of the tangents that stand for them.
+    subgradients: Mapping[Any, Vector] = field(default_factory=dict, kw_only=True)
 
     side: ClassVar[Side]
 
@@ -61,6 +64,14 @@ class Reduction(ABC):
     def seeded(self, rng: np.random.Generator, scale: float) -> Vector:
         """A random z, about so many times as large as a typical one."""
         return self.split.centre + scale * self.typical * rng.normal(size=len(self.typical))
+
+    def dual_values(self, verdict: Verdict, z: Vector) -> Iterator[Vector]:
+        """Each constraint's, flattened, as CVXPY defines them."""
+        script = self.reading.script
+        # The excess of a cone is its norm, less its bound.
+        norms = {place: excess.args[0] for place, excess in enumerate(script.excesses) if excess.args}
+        of_cones = {place: self.subgradients[norm] for place, norm in norms.items() if norm in self.subgradients}
+        return script.dual_values(self.multipliers(verdict, z), z, of_cones)
 
     @abstractmethod
     def z_of(self, answer: Answer) -> Vector:

@@ -1,7 +1,10 @@
-"""The user's problem as it stands, and what CVXPY itself says of it. Its variables are never written to."""
+"""The user's problem as it stands, and what CVXPY itself says of it. Its variables are never written to.
 
-import re
-from collections.abc import Callable, Iterator, Mapping
+z is the vector of all variables' entries, laid end to end. A constraint's *excess* is what it holds to ≤ 0, or to 0.
+"""
+
+from collections import Counter
+from collections.abc import Iterator, Mapping
 from copy import deepcopy
 from dataclasses import dataclass
 from functools import cached_property
@@ -11,63 +14,67 @@ import cvxpy as cp
 import numpy as np
 
 from svm_cvx.base.arrays import Indices, Vector, dense
-from svm_cvx.base.errors import InputError, UnsupportedError
+from svm_cvx.base.errors import InputError
+from svm_cvx.formulations.from_cvxpy.trees import (
+    HUBER,
+    flat,
+    is_never_negative,
+    on_variables,
+    rebuilt,
+    refusal,
+    values_at,
+    within,
+)
 from svm_cvx.standard.constraints import excess_of
 
-HUBER = type(cp.huber(0))
 EQUALITY = cp.constraints.Equality | cp.constraints.Zero
 
 _INEQUALITY = cp.constraints.Inequality | cp.constraints.NonNeg | cp.constraints.NonPos | cp.SOC
 _PLAIN_ATTRIBUTES = ("nonneg", "nonpos", "pos", "neg", "bounds")
-_LONGEST_TEXT = 120  # letters of an expression
-_CLUTTER = {
-    r"Promote\(((?:[^(),]|\([^()]*\))+), \([\d, ]+\)\)": r"\1",
-    r", None, False\)": ")",
-    r"\+ -": "− ",
-    r"\bSum\(": "sum(",
-    r"\bPnorm(Approx)?\(": "norm(",
-    r"\bPower(Approx)?\(": "power(",
-    r"\bHuberAtom\(": "huber(",
-    r"\bQuadForm\(": "quad_form(",
-}
-_NUMBERS_SHOWN = 3  # a larger constant is shown by its shape
 
 
 @dataclass(frozen=True, eq=False)
 class Script:
-    """With its parameters at their present values. Matrices are flattened by columns, as CVXPY does."""
+    """With its parameters at their present values. Matrices are flattened by columns, as CVXPY does.
+
+    `cost` and `constraints` are rewritten, to be read into numbers. That reading is then compared with CVXPY's values
+    of the `originals`, which a mistake in the rewriting or the reading cannot reach.
+    """
 
     cost: cp.Expression  # what is minimised
     sense: int  # −1 if the user maximises
     constraints: list[cp.Constraint]  # the user's, and then those that the variables and powers imply
     variables: list[cp.Variable]
-    parameters: list[Any]  # the values that they had
+    parameters: dict[cp.Parameter, Any]  # the values that they had
+    originals: list[cp.Expression]  # the objective, and each constraint's excess
 
     @classmethod
     def of(cls, problem: cp.Problem) -> Self:
         parts, variables = [problem.objective.expr, *problem.constraints], problem.variables()
+        _require_distinct_ids(variables)
         for variable in variables:
             _require_plain(variable, parts)
+        parameters = {parameter: _present_value(parameter) for parameter in problem.parameters()}
         parts += [constraint for variable in variables for constraint in variable.domain]
-        objective, *constraints = (rebuilt(part, _fixed) for part in parts)
+        objective, *constraints = (rebuilt(part, _for_reader) for part in parts)
         sense = -1 if isinstance(problem.objective, cp.Maximize) else 1
-        cost = objective if sense > 0 else -objective
-        _require_convex(cost, constraints)
-        bases = {id(e): e.args[0] for part in (cost, *constraints) for e in within(part) if _needs_positive_base(e)}
-        if bases:
-            cost, *constraints = (rebuilt(part, _on_positive_base) for part in (cost, *constraints))
-        constraints += [base >= 0 for base in bases.values() if base.is_affine() and not base.is_nonneg()]
-        return cls(cost, sense, constraints, variables, deepcopy([each.value for each in problem.parameters()]))
+        _require_convex(objective if sense > 0 else -objective, constraints)
+        domains = [power.args[0] >= 0 for power in _powers_with_domains(parts)]
+        constraints += [rebuilt(domain, _for_reader) for domain in domains]
+        objective, *constraints = (rebuilt(part, _on_positive_base) for part in (objective, *constraints))
+        first, *others = (rebuilt(part, _for_evaluation) for part in (*parts, *domains))
+        originals = [first, *map(excess_of, others)]
+        return cls(objective if sense > 0 else -objective, sense, constraints, variables, parameters, originals)
 
-    def has(self, parameters: list[Any]) -> bool:
+    def has(self, parameters: Mapping[cp.Parameter, Any]) -> bool:
         """Whether these are the values that it was read at."""
-        pairs = zip(parameters, self.parameters, strict=True)
+        pairs = ((parameters[parameter], value) for parameter, value in self.parameters.items())
         return all(now is not None and np.array_equal(flat(now), flat(then)) for now, then in pairs)
 
     @cached_property
     def excesses(self) -> list[cp.Expression]:
-        """What each constraint holds to ≤ 0, or to 0."""
-        return [excess_of(constraint) for constraint in self.constraints]
+        """What each constraint holds to ≤ 0, or to 0. An infinite bound is 0 here, and `is_vacuous` marks it."""
+        return [excess_of(_with_finite_bounds(constraint)) for constraint in self.constraints]
 
     @cached_property
     def starts(self) -> Indices:
@@ -80,122 +87,151 @@ class Script:
         return np.repeat(np.array([isinstance(c, EQUALITY) for c in self.constraints], bool), np.diff(self.starts))
 
     @cached_property
-    def columns(self) -> dict[int, Indices]:
-        """Of each variable, by its id."""
-        ends = np.cumsum([variable.size for variable in self.variables])
-        return {v.id: np.arange(end - v.size, end) for v, end in zip(self.variables, ends, strict=True)}
+    def is_vacuous(self) -> Vector:
+        """For each entry, whether its bound is infinite, so that it always holds."""
+        mask = np.zeros(self.starts[-1], bool)
+        for constraint, start in zip(self.constraints, self.starts, strict=False):
+            for is_infinite in _infinite_bounds(constraint).values():
+                mask[start : start + constraint.size] = np.broadcast_to(is_infinite, constraint.shape).ravel("F")
+        return mask
 
-    def values(self, z: Vector) -> dict[int, Vector]:
-        return {v.id: z[self.columns[v.id]].reshape(v.shape, order="F") for v in self.variables}
+    @cached_property
+    def columns(self) -> dict[cp.Variable, Indices]:
+        """Each variable's places in z."""
+        ends = np.cumsum([variable.size for variable in self.variables])
+        return {v: np.arange(end - v.size, end) for v, end in zip(self.variables, ends, strict=True)}
+
+    def values(self, z: Vector) -> dict[cp.Variable, Vector]:
+        return {v: z[columns].reshape(v.shape, order="F") for v, columns in self.columns.items()}
 
     def evaluate(self, z: Vector) -> tuple[float, Vector]:
-        """The cost, and each entry's excess."""
-        known = self.values(z)
-        with np.errstate(all="ignore"):
-            cost, *excesses = (flat(value_of(part, known)) for part in (self.cost, *self.excesses))
-        return float(cost[0]), np.concatenate([np.zeros(0), *excesses])
+        """CVXPY's values of the cost, and of each entry's excess."""
+        objective, *excesses = values_at(self.originals, self.values(z) | self.parameters)
+        return self.sense * float(objective[0]), np.concatenate([np.zeros(0), *excesses])
 
-    def dual_values(self, multipliers: Vector, z: Vector) -> Iterator[Vector]:
-        """Each constraint's, from those of the entries. A cone's has its bound's entry, and then its vector's."""
-        for constraint, own in zip(self.constraints, np.split(multipliers, self.starts[1:]), strict=False):
-            if isinstance(constraint, cp.SOC):
-                x = np.atleast_1d(value_of(constraint.args[1], self.values(z)))
-                x = x.reshape(len(own), -1) if constraint.axis == 1 or x.ndim == 1 else x.T
-                norms = np.linalg.norm(x, axis=1)
-                own = np.column_stack([own, -x * (own / np.where(norms, norms, 1.0))[:, None]]).ravel()
-            yield own
+    def dual_values(self, multipliers: Vector, z: Vector, subgradients: Mapping[int, Vector]) -> Iterator[Vector]:
+        """Each constraint's dual value, from the entries' multipliers.
+
+        A cone ‖x‖ ≤ t with the multiplier τ has (τ, −τg), where g is a subgradient of ‖x‖. At x = 0 that is not
+        unique, so the solve supplies its own in `subgradients`, by the constraint's place.
+        """
+        for place, constraint in enumerate(self.constraints):
+            tau = multipliers[self.starts[place] : self.starts[place + 1]]
+            if not isinstance(constraint, cp.SOC):
+                yield tau
+                continue
+            x = constraint.args[1]
+            entries = subgradients[place] if place in subgradients else values_at([x], self.values(z))[0]
+            g = entries.reshape(len(tau), -1, order="F" if x.ndim == 2 and constraint.axis == 1 else "C")
+            if place not in subgradients:
+                norms = np.linalg.norm(g, axis=1, keepdims=True)
+                g = g / np.where(norms > 0, norms, 1.0)
+            yield np.column_stack([tau, -tau[:, None] * g]).ravel()
 
     def copy(self) -> tuple[cp.Problem, list[cp.Variable]]:
-        """On variables of its own."""
-        fresh = {v.id: cp.Variable(v.shape, nonneg=v.is_nonneg(), nonpos=v.is_nonpos()) for v in self.variables}
-        cost, *constraints = (on_variables(part, fresh) for part in (self.cost, *self.constraints))
+        """On variables and constraints whose ids are this process's, so that CVXPY can solve it."""
+        fresh = {v: cp.Variable(v.shape, nonneg=v.is_nonneg(), nonpos=v.is_nonpos()) for v in self.variables}
+        cost, *copies = (on_variables(part, fresh) for part in (self.cost, *self.constraints))
+        constraints = [type(each)(*each.args, *each.get_data()[:-1]) for each in copies]  # the last is the old id
         return cp.Problem(cp.Minimize(cost), constraints), list(fresh.values())
 
 
-def flat(value: Any) -> Vector:
-    return np.asarray(dense(value), np.float64).ravel(order="F")
+def _present_value(parameter: cp.Parameter) -> Any:
+    if parameter.value is None:
+        raise InputError(f"The parameter {parameter.name()} has no value. Give it one.")
+    return deepcopy(parameter.value)
 
 
-def value_of(expression: cp.Expression, known: dict[int, Any]) -> Any:
-    """As `expression.value` computes it. `known` has the variables' values by id, and gains those of the atoms."""
-    if isinstance(expression, cp.Constant):
-        return expression.value
-    if expression.id not in known:
-        known[expression.id] = expression.numeric([value_of(argument, known) for argument in expression.args])
-    return known[expression.id]
-
-
-def within(expression: Any) -> Iterator[Any]:
-    """Itself and all its parts, outer ones first."""
-    pending = [expression]
-    while pending:
-        yield (part := pending.pop())
-        pending += reversed(part.args)
-
-
-def rebuilt(expression: Any, change: Callable[[Any], Any]) -> Any:
-    """With each part changed, inner ones first. What stays as it is, is not copied."""
-    args = [rebuilt(argument, change) for argument in expression.args]
-    is_same = all(new is old for new, old in zip(args, expression.args, strict=True))
-    return change(expression if is_same else expression.copy(args))
-
-
-def on_variables(expression: Any, others: Mapping[int, cp.Expression]) -> Any:
-    return rebuilt(expression, lambda part: others[part.id] if isinstance(part, cp.Variable) else part)
-
-
-def is_never_negative(expression: cp.Expression) -> bool:
-    """At any point. A variable's sign does not count: that is a constraint, which a point may break."""
-    variables = expression.variables() if expression.is_nonneg() else []
-    if any(v.is_nonneg() or v.is_nonpos() for v in variables):
-        expression = on_variables(expression, {v.id: cp.Variable(v.shape) for v in variables})
-    return bool(expression.is_nonneg())
-
-
-def spelled(expression: Any) -> str:
-    """On one line, with arrays by their shapes."""
-
-    def by_shape(part: Any) -> Any:
-        is_array = isinstance(part, cp.Constant) and part.size > _NUMBERS_SHOWN
-        return cp.Constant(part.value, name=f"[{'×'.join(map(str, part.shape))}]") if is_array else part
-
-    text = " ".join(str(rebuilt(expression, by_shape)).split())
-    for clutter, instead in _CLUTTER.items():
-        text = re.sub(clutter, instead, text)
-    return text if len(text) <= _LONGEST_TEXT else text[: _LONGEST_TEXT - 1] + "…"
-
-
-def refusal(term: Any, reason: str) -> UnsupportedError:
-    return UnsupportedError(f"This problem cannot be read as an SVM: {reason}. The term at fault is {spelled(term)}")
-
-
-def _fixed(part: Any) -> Any:
+def _for_reader(part: Any) -> Any:
+    """The same function without parameters, and with the curvature that it truly has."""
     if isinstance(part, cp.Parameter):
-        if part.value is None:
-            raise InputError(f"The parameter {part.name()} has no value. Give it one.")
-        return cp.Constant(deepcopy(part.value), name=part.name())
-    if isinstance(part, HUBER) and part.M.parameters():
-        return cp.huber(part.args[0], rebuilt(part.M, _fixed).value)
+        return cp.Constant(_present_value(part), name=part.name())
+    if isinstance(part, cp.Power) and part.p_used in (0, 1):
+        if part.p.value == 0:
+            return cp.Constant(np.ones(part.shape))
+        # CVXPY rounds an exponent such as 1.0001 to 1, and would let the power pass as affine.
+        return part.args[0] if part.p.value == 1 else cp.power(part.args[0], part.p.value, approx=False)
     if isinstance(part, cp.QuadForm) and part.args[1].is_constant():
-        # CVXPY's own test fails on most Gram matrices. Ours follows, when the matrix is read.
-        sign = -1 if part.args[1].value.diagonal().sum() < 0 else 1
-        return sign * cp.QuadForm(part.args[0], cp.psd_wrap(part.args[1] if sign > 0 else -part.args[1]))
+        return _with_definite_matrix(part)
     if isinstance(part, cp.Expression) and not isinstance(part, cp.Variable | cp.Constant | cp.atoms.atom.Atom):
         raise refusal(part, "it is made of more than CVXPY's atoms")
-    return part
+    if hasattr(part, "f_recession"):  # CVXPY evaluates a perspective by writing to the user's variables
+        raise refusal(part, "it has a perspective. Write that with quad_over_lin or rel_entr")
+    return _with_fixed_threshold(part)
+
+
+def _for_evaluation(part: Any) -> Any:
+    """Fix Huber's threshold, and keep a power within its domain. Any other part stays the user's own object."""
+    return _on_positive_base(_with_fixed_threshold(part))
+
+
+def _with_fixed_threshold(part: Any) -> Any:
+    """Huber's threshold is no argument of its atom, so replacing the parameters in the tree would miss it."""
+    return cp.huber(part.args[0], part.M.value) if isinstance(part, HUBER) and part.M.parameters() else part
+
+
+def _with_definite_matrix(form: cp.QuadForm) -> cp.Expression:
+    """Wrap the matrix, since CVXPY's test of definiteness fails on most Gram matrices. We test it when we read it.
+
+    If the user has wrapped it already, it is now wrapped twice, and that tells us that the user vouches for it.
+    """
+    x, Q = form.args
+    if Q.value.diagonal().sum() < 0:
+        return -cp.QuadForm(x, cp.psd_wrap(-Q))
+    return cp.QuadForm(x, cp.psd_wrap(Q))
 
 
 def _needs_positive_base(part: Any) -> bool:
-    """Unless p is 1, 2, 4, 8, …, CVXPY's solvers hold an affine x in xᵖ to x ≥ 0, and cut a convex one off at 0."""
+    """Unless p is 1, 2, 4, 8, …, CVXPY defines xᵖ only for x ≥ 0."""
     if not isinstance(part, cp.Power):
         return False
     p, base = float(part.p.value), part.args[0]
     return p > 1 and np.log2(p) % 1 != 0 and not (base.is_constant() or is_never_negative(base))
 
 
+def _powers_with_domains(parts: list[Any]) -> list[cp.Power]:
+    """Those whose base is held to ≥ 0 by nothing but the power itself."""
+    powers = dict.fromkeys(e for part in parts for e in within(part) if _needs_positive_base(e))
+    unsigned = [power for power in powers if not power.args[0].is_nonneg()]
+    for power in unsigned:
+        if not power.args[0].is_affine():
+            raise refusal(
+                power,
+                "the base of a power may be negative, where CVXPY solves one function and evaluates another. "
+                "Write power(pos(base), p)",
+            )
+    return unsigned
+
+
 def _on_positive_base(part: Any) -> Any:
-    """The same function, but with a value on both sides of its domain's edge."""
+    """The same function within its domain, but with a value where round-off leaves the base just below 0."""
     return part.copy([cp.pos(part.args[0])]) if _needs_positive_base(part) else part
+
+
+def _infinite_bounds(constraint: cp.Constraint) -> dict[int, Vector]:
+    """For each side of an inequality that is a constant with infinite bounds, where those are."""
+    if not isinstance(constraint, cp.constraints.Inequality):
+        return {}
+    sides = enumerate(zip(constraint.args, (-np.inf, np.inf), strict=True))
+    masks = {k: np.equal(dense(side.value), limit) for k, (side, limit) in sides if side.is_constant()}
+    return {k: mask for k, mask in masks.items() if mask.any()}
+
+
+def _with_finite_bounds(constraint: cp.Constraint) -> cp.Constraint:
+    sides = list(constraint.args)
+    for k, is_infinite in (bounds := _infinite_bounds(constraint)).items():
+        sides[k] = cp.Constant(np.where(is_infinite, 0.0, dense(sides[k].value)))
+    return constraint.copy(sides) if bounds else constraint
+
+
+def _require_distinct_ids(variables: list[cp.Variable]) -> None:
+    """CVXPY takes two variables of one id for the same, and the user may mean one variable or two."""
+    counts = Counter(variable.id for variable in variables)
+    if twins := [variable.name() for variable in variables if counts[variable.id] > 1]:
+        raise InputError(
+            f"Some of the variables {', '.join(twins)} have the same CVXPY id, so they come from different processes "
+            "or pickles. Build the whole problem in one process, and pickle it in one piece."
+        )
 
 
 def _require_plain(variable: cp.Variable, parts: list[Any]) -> None:

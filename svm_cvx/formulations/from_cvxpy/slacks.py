@@ -17,6 +17,7 @@ from svm_cvx.formulations.from_cvxpy.functions import MOST_BOUNDS, Function, Rec
 from svm_cvx.formulations.from_cvxpy.program import Cost, Program
 
 _SAME_SLOPE = 1e-9  # relative
+_DISTANCES = np.logspace(-15, 2, 18)  # from a row to a kink, as shares of the largest argument of the loss
 
 
 class _Layer(NamedTuple):
@@ -32,6 +33,15 @@ class _Bounds(NamedTuple):
     owners: Indices
     numbers: Indices
     factors: Vector
+
+
+class _Derivatives(NamedTuple):
+    """For each slack: its value, which of its bounds is tightest, the slope of its cost, and that of the whole loss."""
+
+    slacks: Vector
+    tightest: Indices
+    of_cost: Vector
+    of_loss: Vector
 
 
 @dataclass(frozen=True, eq=False)
@@ -50,25 +60,56 @@ class Slack:
         return sizes[self.columns] + steepest * abs(self.function.base).at(sizes)
 
     def fill_in(self, multipliers: Vector, slopes: Vector, z: Vector) -> None:
-        """The bounds' multipliers sum to the slack's price, and their slopes average to that of the loss.
+        """Add the bounds' multipliers, and set the slopes of the costs on the slacks, from the losses' slopes.
 
-        So two of them will do: the tightest on either side of that average.
+        Away from a kink the chain rule gives them. At a kink they are a mean of the chain rule's results on its two
+        sides, with the weights that give the loss the slope that the solver found. Round-off hides where a kink is,
+        so the second point moves away from the first until their slopes enclose the solver's.
         """
-        count, u = len(self.columns), self.function.base.at(z)
-        prices, pulls = np.zeros((2, count))
-        for old, new in zip(self.before, self.after, strict=True):
-            prices += np.bincount(owners := _owners(old, self.columns), old.slopes(z) * _single(old)[1], count)
-            pulls += np.bincount(owners, slopes[new.numbers], count)
+        u = self.function.base.at(z)
+        wanted = self._by_slack([slopes[cost.numbers] for cost in self.after])
+        near = self._chain_rule(u)
+        miss = wanted - near.of_loss
+        far, weights = near, np.zeros(len(u))
+        is_open = np.abs(miss) > _SAME_SLOPE * np.abs(wanted).max()
+        for distance in _DISTANCES * (np.abs(u).max() or 1.0):
+            if not is_open.any():
+                break
+            trial = self._chain_rule(u + np.sign(miss) * distance)
+            change = trial.of_loss - near.of_loss
+            encloses = is_open & (np.abs(change) >= (1 - _SAME_SLOPE) * np.abs(miss))
+            weights[encloses] = np.minimum(miss[encloses] / change[encloses], 1)
+            far = _Derivatives(*(np.where(encloses, new, old) for new, old in zip(trial, far, strict=True)))
+            is_open &= ~encloses
+        for cost in self.before:
+            slopes[cost.numbers] = 0
+        for side, share in ((near, 1 - weights), (far, weights)):
+            for k, (_, numbers, factors) in enumerate(self.layers):
+                if numbers is None:  # at its floor a slack's cost has the slope 0, and no constraint holds it
+                    continue
+                of_layer = share * (side.tightest == k)
+                np.add.at(multipliers, numbers, of_layer * side.of_cost / factors)
+                for cost, own in zip(self.before, self._cost_slopes(side.slacks), strict=True):
+                    slopes[cost.numbers] += of_layer[_owners(cost, self.columns)] * own
+
+    def _chain_rule(self, u: Vector) -> _Derivatives:
         values = np.array([layer.curve.at(u) for layer in self.layers])
-        own = np.array([layer.curve.slope(u) for layer in self.layers])
-        mean = np.clip(np.divide(pulls, prices, out=np.zeros(count), where=prices > 0), own.min(0), own.max(0))
-        near = _SAME_SLOPE * np.abs(own).max(axis=0)
-        sides = [np.where(side * (own - mean) >= -near, values, -np.inf).argmax(axis=0) for side in (-1, 1)]
-        low, high = (own[side, np.arange(count)] for side in sides)
-        share = np.divide(mean - low, high - low, out=np.zeros(count), where=high > low).clip(0, 1)
-        for k, (_, numbers, factors) in enumerate(self.layers):
-            if numbers is not None:
-                multipliers[numbers] += prices * ((sides[0] == k) * (1 - share) + (sides[1] == k) * share) / factors
+        tightest, slacks = values.argmax(axis=0), values.max(axis=0)
+        of_bound = np.array([layer.curve.slope(u) for layer in self.layers])[tightest, np.arange(len(u))]
+        pairs = zip(self.before, self._cost_slopes(slacks), strict=True)
+        of_cost = self._by_slack([slopes * _single(cost)[1] for cost, slopes in pairs])
+        return _Derivatives(slacks, tightest, of_cost, of_cost * of_bound)
+
+    def _cost_slopes(self, slacks: Vector) -> list[Vector]:
+        """For each cost on the slacks, its slopes where they have these values."""
+        z = np.zeros(1 + max(self.columns.max(), *(cost.base.columns.max() for cost in self.before)))
+        z[self.columns] = slacks
+        return [cost.slopes(z) for cost in self.before]
+
+    def _by_slack(self, of_costs: list[Vector]) -> Vector:
+        """For each slack, the sum of the numbers that belong to its rows of the costs."""
+        owners = np.concatenate([_owners(cost, self.columns) for cost in self.before])
+        return np.bincount(owners, np.concatenate(of_costs), len(self.columns))
 
 
 def without_slacks(

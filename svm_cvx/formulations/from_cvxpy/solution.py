@@ -86,22 +86,21 @@ class VariantSolution(Solution):
         return read_only(np.unique(self._published.rows[supporting_terms(self)]))
 
     @cached_property
-    def _values(self) -> dict[int, Vector]:
-        """Of the variables, by their ids."""
+    def _values(self) -> dict[Any, Vector]:
+        """By variable."""
         return self._reduction.reading.script.values(self._z)
 
     @cached_property
-    def _dual_values(self) -> dict[int, Vector]:
-        """Of the constraints, by their ids, flattened."""
+    def _dual_values(self) -> dict[Any, Vector]:
+        """By constraint, flattened."""
         with np.errstate(all="ignore"):
-            entries = self._reduction.multipliers(self._verdict, self._z)
-        found = self._reduction.reading.script.dual_values(entries, self._z)
-        return {each.id: value for each, value in zip(self.formulation.problem.constraints, found, strict=False)}
+            found = self._reduction.dual_values(self._verdict, self._z)
+            return dict(zip(self.formulation.problem.constraints, found, strict=False))
 
     @property
     def multipliers(self) -> tuple[Vector, ...]:
         """One array for each constraint of the problem, in its shape; or after `subject_to`, for each of its."""
-        pairs = ((self._dual_values[key], shape) for key, shape in self.formulation.reported.items())
+        pairs = ((self._dual_values[constraint], shape) for constraint, shape in self.formulation.reported)
         return tuple(read_only(v.reshape(shape, order="F") if v.size == np.prod(shape) else v) for v, shape in pairs)
 
     def unpack(self) -> None:

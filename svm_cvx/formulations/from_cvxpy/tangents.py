@@ -22,12 +22,15 @@ from svm_cvx.formulations.from_cvxpy.expressions import jacobian, owners_of
 from svm_cvx.formulations.from_cvxpy.nodes import Applied, Loss, Quadratic
 from svm_cvx.formulations.from_cvxpy.primal import Primal
 from svm_cvx.formulations.from_cvxpy.radii import radii
-from svm_cvx.formulations.from_cvxpy.script import flat, on_variables
+from svm_cvx.formulations.from_cvxpy.trees import flat, on_variables, refusal
 from svm_cvx.kkt.feasibility import made_feasible
 from svm_cvx.standard.constraints import Constraints
 from svm_cvx.standard.declaration import explicit_rows, standard_primal
 from svm_cvx.standard.form import StandardForm
 from svm_cvx.standard.points import Answer, Iterate
+
+_PROBE_STEP = 1e-5  # relative
+_SAME = 1e-11  # relative: round-off in an atom's value
 
 
 class _Tangent(NamedTuple):
@@ -42,8 +45,10 @@ def relaxed(primal: Primal, solver: GeneralSolver, run: Run) -> tuple[Primal, An
     """The relaxation at the solver's answer, and that answer as one of the relaxation."""
     answer, links, unit = _solved(primal, solver, run)
     z, constraints, mu = primal.z_of(answer), primal.form.constraints, [answer.mu]
+    subgradients = {}
     for link in links:
         tangent = _tangent(link.node, z, *link.multipliers())
+        subgradients[link.node.source] = tangent.slopes[0].sum(axis=0)
         line = Affine.sum([u.after(slope) for u, slope in zip(link.node.arguments, tangent.slopes, strict=True)])
         A, at_zero = primal.coordinates.in_w(line + Affine(tangent.constant) + -Affine.of_columns(link.node.columns))
         constraints += _inequalities(A, -at_zero)
@@ -52,7 +57,7 @@ def relaxed(primal: Primal, solver: GeneralSolver, run: Run) -> tuple[Primal, An
     form = replace(primal.form, constraints=constraints)
     answer = replace(answer, w=primal.coordinates.w_and_b(z)[0], mu=np.concatenate(mu))
     form, answer = _within(radii(primal, z), form, answer)
-    return replace(primal, form=form), answer
+    return replace(primal, form=form, subgradients=subgradients), answer
 
 
 def _within(radii: Vector, form: StandardForm, answer: Answer) -> tuple[StandardForm, Answer]:
@@ -86,7 +91,7 @@ class _Link:
             matrix, at_zero = primal.coordinates.in_w(expression)
             return matrix @ w + at_zero
 
-        fresh = {variable.id: cp.Variable(variable.shape) for variable in node.variables}
+        fresh = {variable: cp.Variable(variable.shape) for variable in node.variables}
         copies = [declared(u) - cp.vec(v, order="F") == 0 for u, v in zip(node.arguments, fresh.values(), strict=True)]
         values = cp.vec(on_variables(node.template, fresh), order="F")
         return cls(node, values <= declared(Affine.of_columns(node.columns)), copies)
@@ -116,7 +121,7 @@ def _solved(primal: Primal, solver: GeneralSolver, run: Run) -> tuple[Answer, li
 def _tangent(node: Applied, z: Vector, tau: Vector, pulls: Vector) -> _Tangent:
     atom = node.template
     if isinstance(atom, cp.Pnorm):  # ‖u‖ ≥ g·u for every g in the dual norm's unit ball
-        owners, q = owners_of(atom), float(atom.original_p) / (float(atom.original_p) - 1)
+        owners, q = owners_of(atom), float(atom.p / (atom.p - 1))
         largest = np.abs(pulls).max() or 1.0
         tau = np.maximum(tau, largest * np.bincount(owners, np.abs(pulls / largest) ** q) ** (1 / q))
         g = _ratios(pulls, tau[owners])
@@ -133,12 +138,25 @@ def _tangent(node: Applied, z: Vector, tau: Vector, pulls: Vector) -> _Tangent:
         _ = node.root  # refuses a matrix that is not semidefinite
     points = [u.at(z) for u in node.arguments]
     fresh = {
-        v.id: cp.Variable(v.shape, value=u.reshape(v.shape, order="F"))
+        v: cp.Variable(v.shape, value=u.reshape(v.shape, order="F"))
         for v, u in zip(node.variables, points, strict=True)
     }
     atom = on_variables(atom, fresh)
     slopes = [jacobian(atom, variable) for variable in fresh.values()]
-    return _Tangent(slopes, flat(atom.value) - sum(slope @ u for slope, u in zip(slopes, points, strict=True)), tau)
+    tangent = _Tangent(slopes, flat(atom.value) - sum(g @ u for g, u in zip(slopes, points, strict=True)), tau)
+    _require_below(node, tangent, z)
+    return tangent
+
+
+def _require_below(node: Applied, tangent: _Tangent, z: Vector) -> None:
+    """CVXPY's gradients of some atoms are wrong. A wrong tangent crosses its function, and would give a false bound."""
+    step = _PROBE_STEP * np.abs(z) * np.random.default_rng(0).normal(size=len(z))
+    for probe in (z + step, z - step):
+        moved, values = [u.at(probe) for u in node.arguments], node.at(probe)
+        line = tangent.constant + sum(g @ u for g, u in zip(tangent.slopes, moved, strict=True))
+        sizes = np.abs(values) + sum(abs(g) @ np.abs(u) for g, u in zip(tangent.slopes, moved, strict=True))
+        if (line - values > _SAME * sizes).any():
+            raise refusal(node.source, "CVXPY's gradient of one of its atoms disagrees with CVXPY's values of it")
 
 
 def _ratios(tops: Vector, bottoms: Vector) -> Vector:

@@ -13,7 +13,8 @@ from cvxpy.atoms.affine.promote import Promote
 from cvxpy.atoms.affine.unary_operators import NegExpression
 from cvxpy.atoms.affine.wraps import Wrap
 
-from svm_cvx.formulations.from_cvxpy.script import EQUALITY, flat
+from svm_cvx.formulations.from_cvxpy.script import EQUALITY
+from svm_cvx.formulations.from_cvxpy.trees import flat
 from svm_cvx.formulations.statement import Constraint, Latex, Statement, grouped, number
 from svm_cvx.standard.constraints import excess_of
 
@@ -121,7 +122,7 @@ class _Typesetter:
         if isinstance(e, cp.Constant) and e.size == 1:
             return number(flat(e.value)[0])
         # CVXPY wraps an array anew at each use, so equal arrays are one.
-        key = hash(pickle.dumps(e.value)) if isinstance(e, cp.Constant) else e.id
+        key = hash(pickle.dumps(e.value)) if isinstance(e, cp.Constant) else e
         if key not in self.letters:
             self.letters[key] = letter = self._new_letter(e)
             if not isinstance(e, cp.Variable):

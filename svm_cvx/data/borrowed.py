@@ -1,0 +1,32 @@
+"""Noticing a change in an array that a sample uses in place, because a copy would double the memory."""
+
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+
+from svm_cvx.base.arrays import Vector
+from svm_cvx.base.errors import InputError
+
+_ENTRIES_KEPT = 50_000  # reading all entries twice more would add a tenth or more to a linear solve
+
+
+@dataclass(frozen=True, eq=False)
+class Borrowed:
+    """The user's array, and a copy of every so many of its rows. They show if it is scaled, shuffled or filled anew."""
+
+    X: Vector
+    step: int
+    kept: Vector
+
+    @classmethod
+    def of(cls, X: Vector) -> Self:
+        step = 1 + X.size // _ENTRIES_KEPT
+        return cls(X, step, X[::step].copy())
+
+    def require_unchanged(self) -> None:
+        if not np.array_equal(self.X[:: self.step], self.kept, equal_nan=True):
+            raise InputError(
+                "X has been changed since the formulation was built, and it is so large that the formulation kept no "
+                "copy. Build the formulation again, or give it X.copy()."
+            )
