@@ -249,5 +249,5 @@ def test_they_are_clarabels_and_the_judge_refuses_others(name):
     sc.from_cvxpy(ours).solve().unpack()
     multipliers = ours.constraints[0].dual_variables[-1]
     assert multipliers.value == close(theirs.constraints[0].dual_variables[-1].value, 1e-4)
-    multipliers.value = 0.99 * multipliers.value
+    multipliers.save_value(0.99 * multipliers.value)
     assert lagrangian_excess(ours, [np.ones(each.shape) for each in ours.variables()]) > 1e-4
