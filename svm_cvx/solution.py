@@ -15,7 +15,6 @@ from svm_cvx.base.run import Step
 from svm_cvx.base.tables import Table, Tabular
 from svm_cvx.base.threads import serial_blas
 from svm_cvx.data.terms import by_row
-from svm_cvx.kernels.repair import RepairedRows
 from svm_cvx.kkt.checker import Verdict, examine
 from svm_cvx.kkt.measure import largest_norm
 from svm_cvx.kkt.offset import offset_interval
@@ -30,7 +29,6 @@ if TYPE_CHECKING:
 
 _COLUMNS = ("label", "score", "alpha", "beta", "xi", "kind")
 _FARTHEST_ON_MARGIN = 1e-3  # units, however large the gap is
-_ERRORS_APART = 8  # the checker's score of a row and a later one differ by less than so many of its errors
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -300,29 +298,6 @@ def only_proves_zero(solution: Solution) -> bool:
     """Whether a kernel solution has w = 0. Its α then cancels, and to predict with it would give only round-off."""
     form = solution.formulation.standard_form
     return outcome_of(solution).verdict.vanishes and not (form.sample.is_linear or form.target_size > 0)
-
-
-def terms_without_slack(solution: Solution) -> Indices:
-    """For a hinge loss. As with `support`, of β and ξ the smaller one counts as zero, each beside its own scale."""
-    form, verdict = solution.formulation.standard_form, outcome_of(solution).verdict
-    slacks = form.deficits(verdict.margins, verdict.answer.epsilon) / form.unit(verdict.answer.b)
-    upper = form.loss_of().upper
-    return np.flatnonzero((upper - verdict.answer.alpha >= upper * slacks) & (form.weights > 0))
-
-
-def boundary_error(solution: Solution) -> float:
-    """How far outside a certified one-class boundary the rows that belong on it can seem to be."""
-    form, verdict = solution.formulation.standard_form, outcome_of(solution).verdict
-    if only_proves_zero(solution):  # every row is on the boundary, and b is only round-off
-        return abs(solution.b)
-    if not solution.report.ok:
-        return 0.0
-    deficits = form.deficits(verdict.margins, verdict.answer.epsilon) + _ERRORS_APART * verdict.seen.errors
-    if isinstance(kernel := form.sample.repaired, RepairedRows):
-        # Prediction has no ridge, and a kernel that needed one may round each value as float32 does.
-        alpha, norms = verdict.answer.alpha, np.sqrt(kernel.diagonal)
-        deficits += kernel.ridge * alpha + np.finfo(np.float32).eps * norms * (norms @ alpha)
-    return float(deficits[terms_without_slack(solution)].max(initial=0))
 
 
 def supporting_rows(solution: Solution) -> Indices:

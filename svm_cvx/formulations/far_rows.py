@@ -7,8 +7,9 @@ If those α can add up to −b within their bounds, the optimum gives the row a 
 import numpy as np
 
 from svm_cvx.base.arrays import Indices, Vector, tiles
+from svm_cvx.formulations.boundary import terms_without_slack
 from svm_cvx.kernels.embedding import Embedding
-from svm_cvx.solution import Solution, terms_without_slack
+from svm_cvx.solution import Solution
 from svm_cvx.standard.sample import Sample
 
 _NEAR = 1e-3  # of K(x, x): two rows with a larger kernel value are neighbours

@@ -14,13 +14,14 @@ from svm_cvx.base import lazy_cvxpy as cp
 from svm_cvx.base.arrays import Indices, read_only
 from svm_cvx.data import validation
 from svm_cvx.formulations.base import Formulation
+from svm_cvx.formulations.boundary import boundary_error
 from svm_cvx.formulations.far_rows import far_rows_warning
 from svm_cvx.formulations.letters import SLACK, Letters
 from svm_cvx.formulations.statement import Constraint, Dual, Statement
 from svm_cvx.formulations.symbols import Symbols
 from svm_cvx.kernels.named import Kernel
 from svm_cvx.prediction.predictors import Detector, Predictor
-from svm_cvx.solution import Solution, boundary_error
+from svm_cvx.solution import Solution
 from svm_cvx.standard.declaration import Declaration
 from svm_cvx.standard.form import Notation
 from svm_cvx.standard.losses import Hinge, Loss

@@ -20,6 +20,7 @@ from svm_cvx.base.roundoff import roundoff
 from svm_cvx.data import validation
 from svm_cvx.data.rows import far_origin
 from svm_cvx.formulations.base import Formulation
+from svm_cvx.formulations.boundary import boundary_error
 from svm_cvx.formulations.far_rows import far_rows_warning
 from svm_cvx.formulations.letters import SLACK, Letters
 from svm_cvx.formulations.one_class import INSIDE_ON_OUTSIDE, OUTSIDE_AND_INSIDE, unlabelled
@@ -29,7 +30,7 @@ from svm_cvx.kernels.named import RBF, Kernel, Polynomial
 from svm_cvx.kkt.checker import examine
 from svm_cvx.kkt.completion import completed
 from svm_cvx.prediction.predictors import Ball, Detector, Predictor
-from svm_cvx.solution import Solution, boundary_error
+from svm_cvx.solution import Solution
 from svm_cvx.solving.options import DEFAULT_TOL
 from svm_cvx.standard.constraints import Constraints
 from svm_cvx.standard.declaration import Declaration
