@@ -211,3 +211,12 @@ def test_libsvms_flags_are_answered_with_a_command_for_the_same_model(run, flags
     labels, _, scores = svmutil.svm_predict(y.tolist(), X.tolist(), theirs, "-q")
     assert load_model("model").predict(X) == close(labels, 1e-4)
     assert np.abs(load_model("model").decision_function(X)) == close(np.abs(np.ravel(scores)), 1e-4)
+
+
+def test_the_score_of_a_model_in_libsvms_format_is_that_of_its_file(run):
+    rng = np.random.default_rng(0)
+    labels = rng.integers(8, size=200)  # noise, so that many votes tie
+    np.savetxt("noise.csv", np.column_stack([rng.normal(size=(200, 6)), labels]), delimiter=",")
+    score = run("train noise.csv --libsvm -o model --json")["score"]
+    assert score == np.mean(np.equal(run("predict model noise.csv --json")["labels"], labels))
+    assert score != run("train noise.csv --json")["score"]

@@ -345,7 +345,7 @@ def test_a_cache_size_that_nothing_uses_gives_a_warning():
 def test_a_thread_that_outlives_the_main_one_can_fit(before):
     code = f"""
         from svm_cvx.estimator import SVC
-        rows, labels = np.random.default_rng(0).normal(size=(1500, 5)), np.arange(1500) % 2
+        rows, labels = np.random.default_rng(0).normal(size=(4000, 5)), np.arange(4000) % 2
         {before}
 
         def fit():
