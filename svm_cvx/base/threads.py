@@ -110,7 +110,7 @@ def in_parallel(task: Callable[[Item], Result], items: Iterable[Item], most: int
     if cores == 1:
         yield from map(guarded, items)
         return
-    pending: deque[Callable[[], Result]] = deque()
+    pending: deque[Callable[[], Result]] = deque()  # each waits for a task's result when it is called
     for item in items:
         pending.append(_started(guarded, item, min(cores, most or cores)))
         if len(pending) > 4 * cores:

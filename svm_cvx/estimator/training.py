@@ -41,7 +41,7 @@ from svm_cvx.standard.stack import Stack
 Builder = Callable[[Any, Problems, named.Kernel, float], Formulation]  # from their rows, the kernel and C
 
 _BY_STACK = Credit(Status.OPTIMAL, SMO_NAME)  # a stack's report counts only if it certifies
-_CANCELLED = 1e-6  # relative to (Σαᵢ‖xᵢ‖)²: above any score that is left where the checker finds w = 0
+_NOISE_AT_ZERO = 1e-6  # relative to (Σαᵢ‖xᵢ‖)²: a bound on the scores of a fit in which the checker finds w = 0
 _WORTH_A_CORE = 200_000  # entries of a linear problem: a smaller one is mostly Python, which one thread runs at a time
 _BYTES_AN_ENTRY = 64  # in the copies that its solve may make
 
@@ -171,7 +171,7 @@ class Trainer:
             fits.put(only, factor * signs * _alpha_of(kept), factor * kept.b, [kept.report])
             fits.w[k] = None if kept.w is None else factor * kept.w
             if only_proves_zero(last):  # the model keeps α for its attributes, but its scores are only round-off
-                fits.resolutions[k] = factor * _CANCELLED * outcome_of(last).verdict.seen.reach ** 2
+                fits.resolutions[k] = factor * _NOISE_AT_ZERO * outcome_of(last).verdict.seen.reach ** 2
             elif isinstance(kept, OneClassSolution):
                 fits.resolutions[k] = predictor_of(kept).resolution
             fits.iterations[k] += sum(outcome_of(last).iterations.values())

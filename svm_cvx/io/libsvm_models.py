@@ -169,7 +169,7 @@ def read_libsvm_model(path: PathLike) -> Model:
         else:  # the ranks give a score of 0 to the outside, as LIBSVM does
             labels = np.array([-1, 1]) if kind is Detector else None
             model = Model(labels, _predictor(kind, labels, kernel, coefficients[:, 0], -rhos[0], X), tie_ranks=(1, 0))
-        if kind is not Regressor:  # as in LIBSVM only a score of exactly 0 is a tie, and it is the same in any batch
+        if kind is not Regressor:  # only an exact 0 is a tie in LIBSVM; a resolution also turns on the fixed order
             model = replace(model, predictor=replace(model.predictor, resolution=0.0))
         return replace(model, layout=Layout(index_base=base))
 

@@ -18,16 +18,20 @@ def product(A: Matrix, B: Matrix) -> Vector:
     """A @ B, as an array. One factor is made sparse: A if it is so already, and otherwise B, which is the smaller."""
     if sparse.issparse(A):
         return dense(A @ B)
-    columns = sparse.csr_array(B.reshape(B.shape[0], B.shape[1] if B.ndim == 2 else 1).T)
-    return (columns @ A.T).T.reshape(len(A), *B.shape[1:])
+    transposed = sparse.csr_array(B.T if B.ndim == 2 else B[None, :])
+    return (transposed @ A.T).T.reshape(len(A), *B.shape[1:])
 
 
-def kernel_values(rows: Matrix, centres: Embedding) -> tuple[Vector, Embedding]:
-    """K(rows, centres), and the rows in the centres' feature space."""
-    if isinstance(centres, FunctionRows):  # a user's function may call BLAS, so it gets one row at a time
-        given = centres.alike(rows)
-        return np.vstack([*map(given.tiler(centres), tiles(len(given), 1))]), given
-    embedded = centres.alike(sparse.csr_array(rows))
+def embedded(rows: Matrix, centres: Embedding) -> Embedding:
+    """The rows in the centres' feature space. They are made sparse, unless a user's function is to get them."""
+    return centres.alike(rows if isinstance(centres, FunctionRows) else sparse.csr_array(rows))
+
+
+def kernel_values(rows: Matrix, centres: Embedding) -> Vector:
+    """K(rows, centres)."""
     if isinstance(centres, GaussianRows) and not sparse.issparse(centres.X):
-        return np.exp(-centres.gamma * cdist(dense(rows), centres.X, "sqeuclidean")), embedded
-    return embedded.tiler(centres)(slice(None)), embedded
+        return np.exp(-centres.gamma * cdist(dense(rows), centres.X, "sqeuclidean"))
+    values_of = embedded(rows, centres).tiler(centres)
+    if isinstance(centres, FunctionRows):  # a user's function may call BLAS, so it gets one row at a time
+        return np.vstack([values_of(row) for row in tiles(rows.shape[0], 1)])
+    return values_of(slice(None))

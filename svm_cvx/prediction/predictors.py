@@ -174,12 +174,8 @@ class Predictor:
 
     def _sums_in_fixed_order(self, rows: Matrix) -> tuple[Vector, Vector]:
         """The scores without b, and the sums of their terms' sizes."""
-        own_term: Each = 0.0
-        if self.centres is not None:
-            rows, embedded = fixed_order.kernel_values(rows, self._embedded)
-            own_term = self._own_term(embedded)
-        sums = fixed_order.product(rows, self.weights)
-        return sums + own_term, fixed_order.product(abs(rows), abs(self.weights))
+        values = rows if self.centres is None else fixed_order.kernel_values(rows, self._embedded)
+        return fixed_order.product(values, self.weights), fixed_order.product(abs(values), abs(self.weights))
 
     def _own_term(self, rows: Embedding) -> Each:
         """The part of a score that depends on no centre."""
@@ -216,7 +212,8 @@ class Ball(Detector):
 
     def _sums_in_fixed_order(self, rows: Matrix) -> tuple[Vector, Vector]:
         if self.centres is not None:
-            return super()._sums_in_fixed_order(rows)
+            sums, sizes = super()._sums_in_fixed_order(rows)
+            return sums + self._own_term(fixed_order.embedded(rows, self._embedded)), sizes
         squares = fixed_order.product((dense(rows) - self.weights) ** 2, np.ones(self.features))
         return -squares, squares
 

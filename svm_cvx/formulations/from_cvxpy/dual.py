@@ -18,7 +18,7 @@ from svm_cvx.base.errors import InputError
 from svm_cvx.data import validation
 from svm_cvx.data.terms import Terms, by_row
 from svm_cvx.formulations.from_cvxpy.affine import one_a_row
-from svm_cvx.formulations.from_cvxpy.nodes import DEFINITE, INDEFINITE, Quadratic
+from svm_cvx.formulations.from_cvxpy.nodes import NOT_SEMIDEFINITE, SEMIDEFINITE_TOL, Quadratic
 from svm_cvx.formulations.from_cvxpy.penalties import Split, as_square
 from svm_cvx.formulations.from_cvxpy.reading import Reading
 from svm_cvx.formulations.from_cvxpy.reduction import Published, Reduction, notation, simplest_loss, target_size
@@ -173,8 +173,9 @@ def as_dual(reading: Reading) -> Dual | None:
             sample = Sample(validation.matrix(dense_if_cheaper(X)), terms, may_shift=offsets.absorb_shift).validated()
     except InputError as error:
         raise refusal((quadratics or split.losses)[0].source, str(error).rstrip(".")) from error
-    if isinstance(sample.repaired, RepairedRows) and (sample.repaired.ridge > DEFINITE * sample.X.diagonal()).any():
-        raise refusal(quadratics[0].source, INDEFINITE)  # the repair would be another problem than the user's
+    repaired = sample.repaired
+    if isinstance(repaired, RepairedRows) and (repaired.ridge > SEMIDEFINITE_TOL * sample.X.diagonal()).any():
+        raise refusal(quadratics[0].source, NOT_SEMIDEFINITE)  # the ridge would change the user's problem
     parts = loss, offsets, Penalty(), Constraints.none(sample.X.shape[1])
     form = StandardForm(sample, *parts, target_size(terms, offsets.absorb_shift), notation(terms, loss))
     return Dual(reading, form, 1.0, split.constant, split, columns, low, high, equality)

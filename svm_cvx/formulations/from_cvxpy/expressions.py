@@ -47,17 +47,16 @@ class Reader:
         self._norms: dict[int, Applied] = {}  # by their first columns
         self._known: dict[Hashable, Affine] = {v: Affine.of_columns(c) for v, c in script.columns.items()}
         # A cone's dual value needs its norm's subgradient, so that norm stays a node even if it has one entry.
-        pairs = zip(script.constraints, script.excesses, strict=True)
-        self._of_cones = {excess.args[0] for constraint, excess in pairs if isinstance(constraint, cp.SOC)}
+        self._cone_norms = set(script.cone_norms.values())
         for expression in (script.cost, *script.excesses):
-            for part in reversed([*within(expression)]):  # inner ones first, and before any is spread out
+            for part in reversed([*within(expression)]):  # inner ones first, before reading takes the memory
                 self._require_memory(part)
 
     def read(self, expression: cp.Expression) -> Affine:
         if expression.is_constant():
             return Affine(flat(_numbers(expression)))
         key: Hashable = expression
-        if isinstance(expression, cp.Pnorm) and expression not in self._of_cones:
+        if isinstance(expression, cp.Pnorm) and expression not in self._cone_norms:
             # A norm that is written anew in each turn of a loop is still one node.
             key = expression.p, expression.axis, expression.shape, expression.args[0]
         if key not in self._known:
@@ -144,8 +143,8 @@ class Reader:
             return u if len(u) == atom.size else self._maximum(atom, [u.times(sign)], owners_of(atom)).times(sign)
         if isinstance(atom, cp.norm_inf):
             return self._absolute(atom, u, owners_of(atom))
-        is_norm_of_one = isinstance(atom, cp.Pnorm) and atom.p >= 1 and len(u) == atom.size
-        if isinstance(atom, cp.abs | cp.norm1) or (is_norm_of_one and atom not in self._of_cones):
+        is_scalar_norm = isinstance(atom, cp.Pnorm) and atom.p >= 1 and len(u) == atom.size
+        if isinstance(atom, cp.abs | cp.norm1) or (is_scalar_norm and atom not in self._cone_norms):
             return _summed(u if is_never_negative(args[0]) else self._absolute(atom, u), atom)
         if isinstance(atom, HUBER):
             return self._loss(atom, u, 2.0, float(atom.M.value))

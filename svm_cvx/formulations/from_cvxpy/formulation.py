@@ -137,7 +137,7 @@ class Variant(Tabular, Formulation):
     def classes(self) -> Any:
         return None if self.like is None else self.like.classes
 
-    # The parameters are those of the formulation that it is like. A model that is like none has none.
+    # The parameters are those of `like`. Without it they are None, and not the defaults of `Formulation`.
 
     @property
     def C(self) -> Any:

@@ -17,8 +17,8 @@ from svm_cvx.formulations.from_cvxpy.trees import refusal, values_at
 from svm_cvx.kernels.definiteness import factor
 from svm_cvx.standard.cones import Cones
 
-DEFINITE = 1e-10  # of √(QᵢᵢQⱼⱼ): what a factor may miss of a matrix that is semidefinite but for round-off
-INDEFINITE = (
+SEMIDEFINITE_TOL = 1e-10  # of √(QᵢᵢQⱼⱼ): the error in a matrix that still counts as round-off
+NOT_SEMIDEFINITE = (
     "it is not convex, since its matrix is not semidefinite. If float32 has rounded that matrix, compute it in float64 "
     "or add a small multiple of the identity"
 )
@@ -116,8 +116,8 @@ class Quadratic(Applied):
         Q = np.asarray(dense(self.Q), np.float64)
         Q, sizes = (Q + Q.T) / 2, np.sqrt(np.abs(Q.diagonal()))
         L = factor(Q) if (Q.diagonal() >= 0).all() else 0 * Q
-        if not (np.abs(L @ L.T - Q) <= DEFINITE * np.outer(sizes, sizes)).all():
-            raise refusal(self.source, INDEFINITE)
+        if not (np.abs(L @ L.T - Q) <= SEMIDEFINITE_TOL * np.outer(sizes, sizes)).all():
+            raise refusal(self.source, NOT_SEMIDEFINITE)
         return L.T
 
 

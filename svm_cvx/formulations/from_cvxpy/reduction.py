@@ -67,11 +67,7 @@ class Reduction(ABC):
 
     def dual_values(self, verdict: Verdict, z: Vector) -> Iterator[Vector]:
         """Each constraint's, flattened, as CVXPY defines them."""
-        script = self.reading.script
-        # The excess of a cone is its norm, less its bound.
-        norms = {place: excess.args[0] for place, excess in enumerate(script.excesses) if excess.args}
-        of_cones = {place: self.subgradients[norm] for place, norm in norms.items() if norm in self.subgradients}
-        return script.dual_values(self.multipliers(verdict, z), z, of_cones)
+        return self.reading.script.dual_values(self.multipliers(verdict, z), z, self.subgradients)
 
     @abstractmethod
     def z_of(self, answer: Answer) -> Vector:

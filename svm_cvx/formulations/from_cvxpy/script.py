@@ -77,6 +77,11 @@ class Script:
         return [excess_of(_with_finite_bounds(constraint)) for constraint in self.constraints]
 
     @cached_property
+    def cone_norms(self) -> dict[int, cp.Expression]:
+        """For each cone ‖x‖ ≤ t, by its place among the constraints: the atom ‖x‖ in its excess."""
+        return {k: self.excesses[k].args[0] for k, each in enumerate(self.constraints) if isinstance(each, cp.SOC)}
+
+    @cached_property
     def starts(self) -> Indices:
         """An *entry* is a place among the constraints' entries, laid end to end. Each constraint's begin here."""
         return np.cumsum([0, *(excess.size for excess in self.excesses)])
@@ -109,23 +114,25 @@ class Script:
         objective, *excesses = values_at(self.originals, self.values(z) | self.parameters)
         return self.sense * float(objective[0]), np.concatenate([np.zeros(0), *excesses])
 
-    def dual_values(self, multipliers: Vector, z: Vector, subgradients: Mapping[int, Vector]) -> Iterator[Vector]:
+    def dual_values(self, multipliers: Vector, z: Vector, subgradients: Mapping[Any, Vector]) -> Iterator[Vector]:
         """Each constraint's dual value, from the entries' multipliers.
 
         A cone ‖x‖ ≤ t with the multiplier τ has (τ, −τg), where g is a subgradient of ‖x‖. At x = 0 that is not
-        unique, so the solve supplies its own in `subgradients`, by the constraint's place.
+        unique, so the solve supplies its own in `subgradients`, by the atom ‖x‖.
         """
         for place, constraint in enumerate(self.constraints):
             tau = multipliers[self.starts[place] : self.starts[place + 1]]
-            if not isinstance(constraint, cp.SOC):
+            if place not in self.cone_norms:
                 yield tau
                 continue
-            x = constraint.args[1]
-            entries = subgradients[place] if place in subgradients else values_at([x], self.values(z))[0]
-            g = entries.reshape(len(tau), -1, order="F" if x.ndim == 2 and constraint.axis == 1 else "C")
-            if place not in subgradients:
-                norms = np.linalg.norm(g, axis=1, keepdims=True)
-                g = g / np.where(norms > 0, norms, 1.0)
+            norm, x = self.cone_norms[place], constraint.args[1]
+            order: Any = "F" if x.ndim == 2 and constraint.axis == 1 else "C"  # which gives each cone a row
+            if norm in subgradients:
+                g = subgradients[norm].reshape(len(tau), -1, order=order)
+            else:
+                vectors = values_at([x], self.values(z))[0].reshape(len(tau), -1, order=order)
+                lengths = np.linalg.norm(vectors, axis=1, keepdims=True)
+                g = vectors / np.where(lengths > 0, lengths, 1.0)
             yield np.column_stack([tau, -tau[:, None] * g]).ravel()
 
     def copy(self) -> tuple[cp.Problem, list[cp.Variable]]:

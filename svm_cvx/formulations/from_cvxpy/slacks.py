@@ -84,12 +84,13 @@ class Slack:
         for cost in self.before:
             slopes[cost.numbers] = 0
         for side, share in ((near, 1 - weights), (far, weights)):
+            cost_slopes = self._cost_slopes(side.slacks)
             for k, (_, numbers, factors) in enumerate(self.layers):
                 if numbers is None:  # at its floor a slack's cost has the slope 0, and no constraint holds it
                     continue
                 of_layer = share * (side.tightest == k)
                 np.add.at(multipliers, numbers, of_layer * side.of_cost / factors)
-                for cost, own in zip(self.before, self._cost_slopes(side.slacks), strict=True):
+                for cost, own in zip(self.before, cost_slopes, strict=True):
                     slopes[cost.numbers] += of_layer[_owners(cost, self.columns)] * own
 
     def _chain_rule(self, u: Vector) -> _Derivatives:
