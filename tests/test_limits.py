@@ -131,3 +131,12 @@ def test_an_array_that_is_used_in_place_must_not_change():
     for use in (form.solve, lambda: form.problem, lambda: sc.check_kkt(form, w=solution.w, b=solution.b)):
         with pytest.raises(sc.InputError, match="X has been changed"):
             use()
+
+
+def test_a_variant_still_predicts_after_that_array_has_changed():
+    rows, labels = blobs(30_000, 10)
+    new = rows[:5].copy()
+    solution = sc.soft_margin_primal(rows, labels).subject_to(lambda v: [v["b"] >= 0.1]).solve()
+    expected = new @ solution.formulation.solve().w + 0.1
+    rows[:, 3] *= 2
+    assert solution.decision_function(new) == pytest.approx(expected)

@@ -337,7 +337,6 @@ class Formulation(ABC):
 
     def fixed(self) -> Formulation:
         """With its CVXPY parameters at their present values."""
-        self.sample.require_unchanged()
         if not self.user_constraints.written:
             return self
         fixed = replace(self, added_constraints=at_present_values(self.user_constraints))
@@ -356,6 +355,7 @@ class Formulation(ABC):
 
     def judged(self, point: Point | None, tol: float, xi: Any = None, beta: Any = None) -> Solution:
         """With no point, that of the solved `problem`."""
+        self.sample.require_unchanged()
         formulation, rows = self.fixed(), self.sample.X.shape[0]
         point, solver = self._solved_point() if point is None else (point, None)
         point = formulation.standard_point(point)
