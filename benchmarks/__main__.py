@@ -1,7 +1,7 @@
 from argparse import ArgumentParser
 from pathlib import Path
 
-from benchmarks import analysis, awkward, chunks, everyday, family, kernels, linear, own_models, raw, scaling
+from benchmarks import analysis, awkward, chunks, everyday, family, kernels, linear, own_models, raw, scaling, tables
 from benchmarks.stress.run import stress, stress_family, stress_models
 
 ON_FILES = [
@@ -36,7 +36,7 @@ ON_THEIR_OWN = [
     scaling.dense,
     scaling.growth,
     scaling.startup,
-    awkward.csv,
+    tables.tables,
     chunks.memmap,
     chunks.dask,
     stress,

@@ -1,18 +1,14 @@
 """Inputs that are hard for one method or another, each beside an easier one or a peer."""
 
-import tempfile
 from functools import partial
 from pathlib import Path
 
 import cvxpy as cp
-import numpy as np
-import pandas as pd
 from sklearn import svm
 
 import svm_cvx as sc
-from benchmarks.common import gaussian_rows, in_fresh_process, load, peak_resident_gb, print_table, race, standardised
+from benchmarks.common import gaussian_rows, load, print_table, race, standardised
 from benchmarks.scaling import documents
-from svm_cvx.io import read_dataset
 
 
 def _fit(data, constraints=None, **settings):
@@ -46,17 +42,3 @@ def awkward(folder: Path) -> None:
         gap = f"{result.report.gap:.0e}" if isinstance(result, sc.Solution) else ""
         rows.append([name, seconds, gap, other, others, seconds / others])
     print_table(["problem", "seconds", "gap", "beside", "seconds", "times as long"], rows)
-
-
-def _read(reader, path: Path):
-    [(seconds, _)] = race(partial(reader, path), rounds=1)
-    return seconds, peak_resident_gb()
-
-
-def csv() -> None:
-    """Reading a table of 200,000 × 41 numbers. The memory is the whole process's peak."""
-    with tempfile.TemporaryDirectory() as scratch:
-        table = pd.DataFrame(np.column_stack(gaussian_rows(200_000, 40))).add_prefix("x")
-        table.to_csv(path := Path(scratch) / "table.csv", index=False, float_format="%.6f")
-        rows = [[reader.__name__, *in_fresh_process(_read, reader, path)] for reader in (read_dataset, pd.read_csv)]
-        print_table([f"{path.stat().st_size / 1e6:.0f} MB", "seconds", "GB"], rows)

@@ -15,8 +15,7 @@ from svm_cvx.cli.inputs import read_for_training
 from svm_cvx.data import validation
 from svm_cvx.formulations.base import Formulation
 from svm_cvx.formulations.recipes import formulation_of, penalty_of
-from svm_cvx.io.cells import is_number, to_number
-from svm_cvx.io.columns import is_mostly_distinct
+from svm_cvx.io.cells import is_mostly_distinct, is_number, to_number
 from svm_cvx.io.files import warn_ignored
 from svm_cvx.io.request import Dataset
 from svm_cvx.kernels import named

@@ -16,7 +16,7 @@ from svm_cvx.cli.recipe import Recipe, is_asked
 from svm_cvx.cli.scores import NAMES, score_of
 from svm_cvx.formulations.recipes import score_factor
 from svm_cvx.io import save_model, write_libsvm_model
-from svm_cvx.io.columns import is_mostly_distinct
+from svm_cvx.io.cells import is_mostly_distinct
 from svm_cvx.io.files import warn_ignored
 from svm_cvx.io.models import model_of_solution
 from svm_cvx.io.saving import require_writable

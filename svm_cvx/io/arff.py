@@ -5,9 +5,11 @@ import unicodedata
 from collections.abc import Iterator
 from dataclasses import dataclass
 
+import pandas as pd
+
 from svm_cvx.base.errors import InputError
 from svm_cvx.base.limits import require_memory
-from svm_cvx.io.cells import Packed, Sheet
+from svm_cvx.io.tables import Table
 
 _QUOTED = r"""'(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*\""""
 _TOKEN = re.compile(rf"""{_QUOTED}|%.*|[^\s,{{}}%'"]+|[{{}}'"]""")  # commas and spaces both part tokens
@@ -26,7 +28,7 @@ class _Attribute:
     @property
     def omitted(self) -> str:
         """What a sparse row means by leaving it out."""
-        return "0" if self.is_numeric else self.values[0] if self.values else "?"
+        return "0" if self.is_numeric else self.values[0] if self.values else ""
 
     def objection(self, cell: str) -> str | None:
         if self.is_numeric:
@@ -37,34 +39,41 @@ class _Attribute:
         return f"is declared as one of {list(self.values[:10])}" if self.values and cell not in self.values else None
 
 
-def from_arff(lines: list[str]) -> Sheet:
-    numbered = ((f"line {k}", unicodedata.normalize("NFC", line).strip()) for k, line in enumerate(lines, 1))
-    content = ((place, line) for place, line in numbered if line and not line.startswith("%"))
+def from_arff(lines: list[str]) -> Table:
+    numbered = ((number, unicodedata.normalize("NFC", line).strip()) for number, line in enumerate(lines, 1))
+    content = ((number, line) for number, line in numbered if line and not line.startswith("%"))
     attributes = _attributes(content)
     what = f"A table of {len(lines):,} × {len(attributes):,} cells"
     require_memory(_PER_CELL * len(lines) * len(attributes), what, "Sparse rows stay sparse in LIBSVM text.")
-    rows, places, weighted, omitted = [], [], None, [attribute.omitted for attribute in attributes]
-    for place, line in content:
+    omitted = [attribute.omitted for attribute in attributes]
+    rows, weighted = {}, None
+    for number, line in content:
+        place = f"line {number}"
         tokens, weight = _without_weight(_tokens(line, place))
         if weight != 1:
             weighted = weighted or f"{place} has the row weight {weight:g}"
-        rows.append(_row(tokens, omitted, place))
-        places.append(place)
+        rows[number] = _row(tokens, omitted, place)
     if not rows:
         raise InputError("it has no rows.")
-    names, nominal = [a.name for a in attributes], frozenset(k for k, a in enumerate(attributes) if a.values)
-    sheet = Sheet(names, Packed.of(zip(*rows, strict=True)), places, weighted=weighted, nominal=nominal)
+    table = Table(
+        names=[attribute.name for attribute in attributes],
+        frame=pd.DataFrame(list(rows.values()), list(rows), dtype=object),
+        unit="line",
+        nominal={k for k, attribute in enumerate(attributes) if attribute.values},
+        weighted=weighted,
+    )
     for k, attribute in enumerate(attributes):
-        for cell in dict.fromkeys(sheet.columns[k]):
-            if cell not in ("?", "") and (objection := attribute.objection(cell)):
-                raise InputError(f"{sheet.place_of(cell, k)}: it has {cell!r}, but {objection}.")
-    return sheet
+        for cell in table.cells(k).distinct:
+            if cell and (objection := attribute.objection(cell)):
+                raise InputError(f"{table.place_of(cell, k)}: it has {cell!r}, but {objection}.")
+    return table
 
 
-def _attributes(content: Iterator[tuple[str, str]]) -> list[_Attribute]:
+def _attributes(content: Iterator[tuple[int, str]]) -> list[_Attribute]:
     """Reads as far as @data."""
     attributes: list[_Attribute] = []
-    for place, line in content:
+    for number, line in content:
+        place = f"line {number}"
         keyword = line.split()[0].lower()
         if keyword == "@data" and attributes:
             return attributes
@@ -108,6 +117,11 @@ def _text(token: str) -> str:
     return re.sub(r"\\(.)", lambda match: _ESCAPES.get(match[1], match[1]), token[1:-1])
 
 
+def _cell(token: str) -> str:
+    """A bare ? is the only gap, and becomes an empty cell. In quotes it is a value like any other."""
+    return "" if token == "?" else _text(token)
+
+
 def _without_weight(tokens: list[str]) -> tuple[list[str], float]:
     if len(tokens) > 3 and tokens[-3::2] == ["{", "}"]:
         return tokens[:-3], float(tokens[-2])
@@ -121,11 +135,11 @@ def _row(tokens: list[str], omitted: list[str], place: str) -> list[str]:
                 f"{place} has {len(tokens)} cells, but {len(omitted)} attributes are declared. "
                 "Put quotes round values that hold spaces or commas."
             )
-        return list(map(_text, tokens))
+        return list(map(_cell, tokens))
     row, indices, values = omitted.copy(), tokens[1:-1:2], tokens[2:-1:2]
     known = {int(index) for index in indices if index.isdecimal() and int(index) < len(row)}
     if tokens[-1] != "}" or not len(known) == len(indices) == len(values):
         raise InputError(f"{place} is not a sparse row, {{index value, …}} with distinct indices below {len(row)}.")
     for index, value in zip(indices, values, strict=True):
-        row[int(index)] = _text(value)
+        row[int(index)] = _cell(value)
     return row

@@ -1,8 +1,10 @@
 """Data files, told apart by their suffix."""
 
+import re
 import warnings
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -11,43 +13,44 @@ import numpy as np
 from svm_cvx.base.arrays import Vector
 from svm_cvx.base.errors import InputError
 from svm_cvx.data import validation
-from svm_cvx.io import cells, columns
 from svm_cvx.io.archives import read_npy, read_npz
-from svm_cvx.io.arff import from_arff
-from svm_cvx.io.delimited import SEPARATORS, from_csv
-from svm_cvx.io.files import PathLike, read_lines, reading, warn_ignored
-from svm_cvx.io.libsvm_text import PER_ENTRY, first_index, parse_libsvm, rebased
+from svm_cvx.io.cells import whole_if_possible
+from svm_cvx.io.files import PathLike, reading, warn_ignored
+from svm_cvx.io.libsvm_text import COSTS, first_index, parse_libsvm, rebased
 from svm_cvx.io.request import Dataset, Request
+from svm_cvx.io.surplus import ends_in_labels
+from svm_cvx.io.text_files import Costs, TextFile, start_of_text
 from svm_cvx.prediction.calibration import Calibrated
 from svm_cvx.prediction.model import Layout, Model
 from svm_cvx.prediction.predictors import Detector
 
-FORMATS = ("libsvm", "csv", "arff", "npz", "npy")
+FORMATS = ("libsvm", "csv", "arff", "parquet", "xlsx", "npz", "npy")
 _SUFFIXES = {
-    ".csv": "csv",
-    ".tsv": "csv",
-    ".tab": "csv",
-    ".data": "csv",
+    **dict.fromkeys((".csv", ".tsv", ".tab", ".data"), "csv"),
+    **dict.fromkeys((".parquet", ".pq"), "parquet"),
+    **dict.fromkeys((".xlsx", ".xlsm"), "xlsx"),
     ".arff": "arff",
     ".npz": "npz",
     ".npy": "npy",
 }
-_COMPRESSED = (".gz", ".bz2", ".xz")
+_ANY_TEXT = (".txt", ".dat")  # tables and LIBSVM text both have these suffixes
+_COMPRESSED = (".gz", ".bz2", ".xz", ".zip")
+_TABLES = ("csv", "arff", "parquet", "xlsx")
 # The formats that each option applies to.
 _OPTIONS = {
-    "label": ("csv", "arff", "npy"),
-    "drop": ("csv", "arff"),
-    "keep": ("csv", "arff"),
-    "one_hot": ("csv", "arff"),
-    "impute": ("csv", "arff", "npz"),
+    "label": (*_TABLES, "npy"),
+    "drop": _TABLES,
+    "keep": _TABLES,
+    "one_hot": _TABLES,
+    "impute": (*_TABLES, "npz"),
     "labels": ("npy",),
-    "header": ("csv",),
-    "decimal": ("csv",),
+    "header": ("csv", "xlsx"),
+    "decimal": ("csv", "xlsx"),
     "index_base": ("libsvm",),
     "encoding": ("csv", "arff", "libsvm"),
 }
-_PER_CELL = 80  # bytes for a table's cell: its string, its places in a row and a column, and its number
-_PER_PACKED_CELL = 40  # its number, with the copies that transposing and a data frame make
+_CSV_COSTS = Costs(b"\t;,", per_value=40, per_line=160)  # a number is parsed, joined, and copied into X
+_ARFF_COSTS = Costs(b", \t", per_value=160, per_line=320)  # each cell is a string first
 
 
 def read_dataset(
@@ -63,11 +66,11 @@ def read_dataset(
     header: bool | None = None,
     model: Model | Calibrated | None = None,
 ) -> tuple[Any, Vector | None]:
-    """X and y from LIBSVM text, a table (CSV, TSV, ARFF), .npz, or .npy, which is memory-mapped.
+    """X and y from LIBSVM text, a table (CSV, ARFF, Parquet, .xlsx), .npz, or .npy, which is memory-mapped.
 
     Columns go by name, or by number from 1; the `label` is the last unless given. `header` says whether a
-    CSV file has one, where that is unclear. With a loaded `model`, the file is read as that model's training file
-    was, and y is None if it has no labels.
+    CSV file or a workbook has one, where that is unclear. With a loaded `model`, the file is read as that model's
+    training file was, and y is None if it has no labels.
     """
     drop = [drop] if isinstance(drop, str | int) else list(drop)
     request = Request(label, drop, labels, format, index_base, decimal, encoding, header)
@@ -75,13 +78,14 @@ def read_dataset(
 
 
 def for_model(request: Request, model: Model | Calibrated, needs_labels: bool) -> Request:
+    """A request that needs no labels is one for predictions."""
     task = model.members[0].predictor.task
-    return replace(request, model=model.members[0], needs_labels=needs_labels and task != Detector.task, task=task)
+    request = replace(request, model=model.members[0], task=task, answers_each_row=not needs_labels)
+    return replace(request, needs_labels=needs_labels and task != Detector.task)
 
 
 def read(path: Path, request: Request) -> Dataset:
-    unpacked = path.with_suffix("") if path.suffix.lower() in _COMPRESSED else path
-    kind = request.format or _SUFFIXES.get(unpacked.suffix.lower(), "libsvm")
+    kind = request.format or _format_of(path)
     if kind not in FORMATS or request.index_base not in (None, 0, 1) or request.decimal not in (None, ".", ","):
         raise InputError(f"format must be one of {', '.join(FORMATS)}; index_base 0 or 1; and decimal '.' or ','.")
     if not isinstance(request.header, bool | np.bool_ | None):  # pandas' header=0 would mean the opposite
@@ -89,6 +93,15 @@ def read(path: Path, request: Request) -> Dataset:
     with reading(path, f"a file in the {kind} format"):
         _check_options(request, kind)
         return _READERS[kind](path, request)
+
+
+def _format_of(path: Path) -> str:
+    suffix = (path.with_suffix("") if path.suffix.lower() in _COMPRESSED else path).suffix.lower()
+    if suffix in _ANY_TEXT and path.is_file():
+        with reading(path, "text"):
+            start = start_of_text(path).replace(b"\0", b"")  # which UTF-16 has between the characters
+        return "libsvm" if re.search(rb"(?m)^(\S+[ \t]+)?(\d+|qid):[-+.\d]+[ \t\r\n]", start + b"\n") else "csv"
+    return _SUFFIXES.get(suffix, "libsvm")
 
 
 def _check_options(request: Request, kind: str) -> None:
@@ -107,29 +120,29 @@ def _refuse_weights(found: str, request: Request) -> None:
     warnings.warn(f"{found}. Weights have no part in prediction.", stacklevel=2)
 
 
-def _table(sheet: cells.Sheet, request: Request) -> Dataset:
-    if sheet.weighted:
-        _refuse_weights(sheet.weighted, request)
+def _table(kind: str, path: Path, request: Request) -> Dataset:
+    from svm_cvx.io import arff, binary_tables, columns, delimited  # they load pandas, which other formats do without
+
+    if kind == "csv":
+        table = delimited.from_delimited(TextFile.at(path, request.encoding, _CSV_COSTS), request)
+    elif kind == "arff":
+        table = arff.from_arff(list(TextFile.at(path, request.encoding, _ARFF_COSTS).lines()))
+    elif kind == "xlsx":
+        table = binary_tables.from_workbook(path, request)
+    else:
+        table = binary_tables.from_parquet(path)
+    if table.weighted:
+        _refuse_weights(table.weighted, request)
     if request.model is None:
-        return columns.for_training(sheet, request)
-    return columns.for_model(sheet, request.model, request)
-
-
-def _csv(path: Path, request: Request) -> Dataset:
-    lines = read_lines(path, request.encoding, SEPARATORS.encode(), _PER_PACKED_CELL)
-    known = None if request.model is None else request.model.needed_names
-    return _table(from_csv(lines, request.decimal, request.header, known), request)
-
-
-def _arff(path: Path, request: Request) -> Dataset:
-    return _table(from_arff(read_lines(path, request.encoding, b", \t", _PER_CELL)), request)
+        return columns.for_training(table, request)
+    return columns.for_model(table, request.model, request)
 
 
 def _libsvm(path: Path, request: Request) -> Dataset:
-    X, y = parse_libsvm(read_lines(path, request.encoding, b":", PER_ENTRY))
+    X, y = parse_libsvm(list(TextFile.at(path, request.encoding, COSTS).lines()))
     base = _index_base(first_index(X), request.index_base, request.model)
     X = rebased(X, base, 1 if request.model is None else request.model.features)
-    return Dataset(validation.matrix(X), cells.whole_if_possible(y), Layout(index_base=base))
+    return Dataset(validation.matrix(X), whole_if_possible(y), Layout(index_base=base))
 
 
 def _index_base(found: int, given: int | None, model: Model | None) -> int:
@@ -167,6 +180,8 @@ def _npz(path: Path, request: Request) -> Dataset:
 def _npy(path: Path, request: Request) -> Dataset:
     X, label, model = validation.matrix(read_npy(path)), request.label, request.model
     is_bare = not request.needs_labels and (label is None if model is None else X.shape[1] == model.features)
+    if model is not None and model.layout.index_base is not None and X.shape[1] > model.features:
+        is_bare = label is None and request.labels is None and not ends_in_labels(X, model, request.needs_labels)
     if label is not None and (is_bare or request.labels is not None):
         warn_ignored("--label", "every column of the file is a feature")
     if request.labels is not None:
@@ -190,4 +205,9 @@ def _plain_labels(y: Vector) -> Vector:
     return np.strings.decode(y, "utf-8") if y.dtype.kind == "S" else np.asarray(y)
 
 
-_READERS = {"libsvm": _libsvm, "csv": _csv, "arff": _arff, "npz": _npz, "npy": _npy}
+_READERS: dict[str, Callable[[Path, Request], Dataset]] = {
+    "libsvm": _libsvm,
+    "npz": _npz,
+    "npy": _npy,
+    **{kind: partial(_table, kind) for kind in _TABLES},
+}

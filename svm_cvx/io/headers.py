@@ -1,91 +1,124 @@
 """Whether a table's first row is a header. Taken wrongly, it would put every prediction one row off."""
 
-import re
 import warnings
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Collection, Sequence
+from typing import NamedTuple, Self
+
+import numpy as np
 
 from svm_cvx.base.errors import InputError
-from svm_cvx.io.cells import Packed, is_number, is_word, to_number
+from svm_cvx.io.cells import cleaned, is_number, is_word, to_number
+from svm_cvx.io.tables import Table
+from svm_cvx.prediction.model import Model
 
 _ENOUGH_ROWS = 4  # to tell what a column is like
-_SAMPLE = 50
+_VOTING_ROWS = 9
 _ADVICE = "Say which with --header or --no-header (header=True or False)."
 
-
-@dataclass(frozen=True)
-class Below:
-    """The rows under the first, and the whole table's columns, which end in the cells of those."""
-
-    rows: Packed
-    columns: Packed
-
-    def __len__(self) -> int:
-        return len(self.rows)
-
-    def column(self, k: int) -> list[str]:
-        return self.columns[k][-len(self) :] if self and k < len(self.columns) else []
+Columns = Sequence[Sequence[str]]  # the first cells under the top row, for each of its columns
 
 
-def holds_names(top: list[str], known: Sequence[str] | None) -> bool:
-    """Whether it names a model's features. The names 0 and 1 alone are too common as values."""
-    return known is not None and set(known) <= set(top) and not set(top) <= {"0", "1"}
+class Known(NamedTuple):
+    """What the model, if there is one, expects of the table."""
+
+    features: int = 0
+    names: Collection[str] = ()
+    categories: Collection[str] = ()
+
+    @classmethod
+    def of(cls, model: Model | None) -> Self:
+        if model is None:
+            return cls()
+        columns = model.encoding.columns if model.encoding else ()
+        categories = {cleaned(str(category)) for column in columns for category in column.categories or ()}
+        return cls(model.features, {cleaned(name) for name in model.needed_names or ()}, categories)
 
 
-def has_words_on_top(top: list[str], below: Below) -> bool:
-    """Whether most columns of numbers have a word on top, or a column of classes has a word of its own."""
-    votes, first_rows = [], list(below.rows[:_SAMPLE])
-    for k, cell in enumerate(top):
-        sample = [row[k] for row in first_rows if k < len(row)]
-        may_name_classes = is_word(cell) and not re.match(r"[+-]?\d", cell) and len(set(sample)) <= 2
-        if may_name_classes and _is_third_class(cell, below.column(k)):
-            return True
-        if 2 * sum(map(is_number, sample)) > len(sample):
-            votes.append(is_word(cell))
-    return 2 * sum(votes) > len(votes) if votes else all(map(is_word, top))
+def is_clearly_header(top: list[str], below: Columns, known: Known) -> bool:
+    """Whether it names the model's features, or has words above the columns of numbers. The first rows tell that."""
+    if known.names and set(known.names) <= set(top) and not set(top) <= {"0", "1"}:  # those are common as values
+        return True
+    votes = 0
+    for cell, column in zip(top, below, strict=True):
+        if is_number(cell):
+            votes -= _holds_numbers(column)
+        elif is_word(cell):
+            votes += -1 if cell in column or cell in known.categories else _holds_numbers(column)
+    return votes > 0
 
 
-def question_numbers(top: list[str], below: Below, place: str) -> None:
-    """Stop at numbers that are probably names, such as pandas' 0, 1, 2 or years. Warn where they only may be."""
-    if not below or any(is_word(cell) and cell in below.column(k) for k, cell in enumerate(top)):
-        return  # a label that recurs marks a row of data
+def is_header(top: list[str], below: Columns, table: Table, known: Known) -> bool:
+    """For a row that is not clearly one, and is still the first of the `table`. What stays unclear is an error."""
+    words = [k for k, cell in enumerate(top) if is_word(cell)]
+    recurring = [k for k in words if top[k] in known.categories or _rows_like_the_first(table, k) > 1]
+    if any(map(is_number, top)):
+        verdict = False if recurring else _numbers_are_names(top, below, table)
+    else:
+        # In a column of categories, a name is the only word that occurs once. A column of ids tells nothing.
+        new = [k for k in words if k not in recurring and 2 * len(table.cells(k).distinct) <= len(table.frame) + 2]
+        if not words or len(recurring) > len(new):
+            verdict = False
+        elif recurring:
+            verdict = True if len(new) > 2 * len(recurring) else None
+        else:  # to a model without names, these may as well be categories that it never saw
+            verdict = None if known.features and not known.names else True
+    if verdict is None:
+        raise InputError(f"{_doubt(top, table)} {_ADVICE}")
+    return verdict
+
+
+def _numbers_are_names(top: list[str], below: Columns, table: Table) -> bool | None:
+    """As pandas' 0, 1, 2 are, or years. None if that is likely, but not sure."""
     numbered = [k for k, cell in enumerate(top) if is_number(cell)]
     cells = [top[k] for k in numbered]
     from_zero, from_one = (cells == [str(first + k) for k in range(len(cells))] for first in (0, 1))
-    if cells and (from_zero or (from_one and len(cells) > 1)):
-        is_likely = (from_zero and len(cells) > 1) or any(_stands_out(top[k], below.column(k)) for k in numbered)
-    elif _is_far(numbered, top, below) or _ends_in_name(top, below):
-        is_likely = True
-    else:
-        return
-    doubt = f"{place} ({', '.join(top[:5])}{', …' * (len(top) > 5)}) may be a header of numbers or a row of data."
-    if is_likely:
-        raise InputError(f"{doubt} {_ADVICE}")
-    warnings.warn(f"{doubt} It is read as data. {_ADVICE}", stacklevel=2)
-
-
-def _is_third_class(cell: str, column: list[str]) -> bool:
-    return len(column) >= _ENOUGH_ROWS and len(set(column)) == 2 and cell not in column
-
-
-def _stands_out(digits: str, column: list[str]) -> bool:
-    has_fractions = not all(cell.lstrip("+-").isdecimal() for cell in column)
-    return _is_third_class(digits, column) or (len(column) >= _ENOUGH_ROWS and has_fractions)
-
-
-def _is_far(numbered: list[int], top: list[str], below: Below) -> bool:
-    """Whether the numbers are in order, and each is further from its column than that is wide, as years would be."""
-    values = [to_number(top[k]) for k in numbered]
-    ordered = sorted(set(values))
-    if len(values) < 2 or values not in (ordered, ordered[::-1]) or len(below) < _ENOUGH_ROWS:
+    counts_up = from_zero or (from_one and len(cells) > 1)
+    values = np.array([to_number(cell) for cell in cells])
+    is_ordered = (np.diff(values) > 0).all() or (np.diff(values) < 0).all()
+    is_far = is_ordered and all(_is_far(value, below[k]) for k, value in zip(numbered, values, strict=True))
+    if any(is_word(cell) and _is_third_class(table, k) for k, cell in enumerate(top)):
+        return True if counts_up or is_far or (is_ordered and len(cells) >= _ENOUGH_ROWS) else None
+    if len(table.frame) == 1:
         return False
-    for k, value in zip(numbered, values, strict=True):
-        column = [to_number(cell) for cell in below.column(k) if is_number(cell)]
-        if column and 2 * min(column) - max(column) <= value <= 2 * max(column) - min(column):
-            return False
-    return True
+    ends_in_name = is_word(top[-1]) and len(below[-1]) >= _ENOUGH_ROWS and all(map(is_number, below[-1]))
+    if (from_zero and len(cells) > 1) or (is_far and (len(cells) > 1 or any(map(is_word, top)))):
+        return None
+    if not counts_up:
+        return None if ends_in_name else False
+    if ends_in_name or any(_is_third_class(table, k) or _has_fractions(below[k]) for k in numbered):
+        return None
+    warnings.warn(f"{_doubt(top, table)} It is read as data. {_ADVICE}", stacklevel=2)
+    return False
 
 
-def _ends_in_name(top: list[str], below: Below) -> bool:
-    """Whether a word is above labels that are all numbers, where it would pass for one more class."""
-    return is_word(top[-1]) and len(below) >= _ENOUGH_ROWS and all(is_number(row[-1]) for row in below.rows)
+def _doubt(top: list[str], table: Table) -> str:
+    shown = ", ".join(top[:5]) + (", …" if len(top) > 5 else "")
+    return f"{table.place(0)} ({shown}) may be a header or a row of data."
+
+
+def _holds_numbers(column: Sequence[str]) -> bool:
+    first = [cell for cell in column if cell][:_VOTING_ROWS]
+    return 2 * sum(map(is_number, first)) > len(first)
+
+
+def _has_fractions(column: Sequence[str]) -> bool:
+    return len(column) >= _ENOUGH_ROWS and not all(cell.lstrip("+-").isdecimal() for cell in column)
+
+
+def _rows_like_the_first(table: Table, column: int) -> int:
+    codes = table.cells(column).codes
+    return int(np.count_nonzero(codes == codes[0]))
+
+
+def _is_third_class(table: Table, column: int) -> bool:
+    """Whether the first cell stands alone above two classes."""
+    has_three = len(table.frame) > _ENOUGH_ROWS and len(table.cells(column).distinct) == 3
+    return has_three and _rows_like_the_first(table, column) == 1
+
+
+def _is_far(value: float, column: Sequence[str]) -> bool:
+    """Whether the value is further from the column than the column is wide."""
+    numbers = [to_number(cell) for cell in column if is_number(cell)]
+    if len(numbers) < _ENOUGH_ROWS:
+        return False
+    return not 2 * min(numbers) - max(numbers) <= value <= 2 * max(numbers) - min(numbers)

@@ -17,10 +17,11 @@ from scipy import sparse
 from svm_cvx.base.arrays import Matrix, Vector
 from svm_cvx.base.errors import InputError, UnsupportedError
 from svm_cvx.data import validation
-from svm_cvx.io.files import PathLike, read_lines, reading
-from svm_cvx.io.libsvm_text import PER_ENTRY, first_index, parse_libsvm, rebased
+from svm_cvx.io.files import PathLike, reading
+from svm_cvx.io.libsvm_text import COSTS, first_index, parse_libsvm, rebased
 from svm_cvx.io.models import model_of
 from svm_cvx.io.saving import replacing
+from svm_cvx.io.text_files import TextFile
 from svm_cvx.kernels.named import RBF, Kernel, Polynomial
 from svm_cvx.prediction.model import Layout, Model, Training
 from svm_cvx.prediction.pairs import joined, pairs
@@ -154,7 +155,7 @@ def _unscaled(predictor: Predictor, model: Model) -> Predictor:
 def read_libsvm_model(path: PathLike) -> Model:
     """A model of svm-train, of any of its five types, which then predicts as svm-predict does."""
     with reading(Path(path), "a LIBSVM model"):
-        lines = read_lines(Path(path), None, b":", PER_ENTRY, expected=b"svm_type")
+        lines = list(TextFile.at(Path(path), None, COSTS, expected=b"svm_type").lines())
         header, start = _header(lines)
         kind, kernel, classes = _TYPES[header["svm_type"][0]], _kernel(header), int(header["nr_class"][0])
         if kind is not Classifier and classes != 2:

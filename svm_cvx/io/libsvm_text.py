@@ -10,8 +10,9 @@ from scipy import sparse
 from svm_cvx.base.arrays import Vector
 from svm_cvx.base.errors import InputError
 from svm_cvx.base.limits import require_memory
+from svm_cvx.io.text_files import Costs
 
-PER_ENTRY = 40  # bytes for an index and its value: as parsed, renumbered, and copied
+COSTS = Costs(b":", per_value=40, per_line=320)  # an index and its value are parsed, renumbered and copied
 
 # Why a line was refused: the first pattern that it matches.
 _CAUSES = {

@@ -22,6 +22,7 @@ class Request:
     header: bool | None = None
     model: Model | None = None
     needs_labels: bool = True
+    answers_each_row: bool = False  # whether the rows are read to be predicted
     task: str = "classification"  # as a predictor names it
     one_hot: bool = False  # whether features may be text
     impute: str | None = None  # if given, they may have gaps
@@ -32,4 +33,4 @@ class Dataset(NamedTuple):
     X: Any
     y: Any
     layout: Layout
-    kept: tuple[tuple[str, list[str]], ...] = ()  # the name and the cells of each column to keep
+    kept: tuple[tuple[str, Any], ...] = ()  # the name and the cells of each column to keep

@@ -1,0 +1,77 @@
+"""Parquet files and Excel workbooks, which pandas reads through the engines of the extra `tables`."""
+
+import warnings
+import zipfile
+from importlib import import_module
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+
+from svm_cvx.base.errors import InputError, UnsupportedError
+from svm_cvx.base.limits import require_memory
+from svm_cvx.io.delimited import from_delimited
+from svm_cvx.io.files import PARQUET, ZIP, require_start
+from svm_cvx.io.request import Request
+from svm_cvx.io.tables import Table
+from svm_cvx.io.text_files import TextFile
+
+_PER_PARQUET_CELL = 24  # bytes: in Arrow's table, in the frame and in X
+_PER_WORKBOOK_CELL = 16  # even an empty one, in pandas' list and frame
+_PER_WORKBOOK_BYTE = 3  # of the XML that it unpacks to
+_TOO_LARGE = "Raise the limit, or put the numbers in an .npy file, which is read in chunks."
+
+
+def from_parquet(path: Path) -> Table:
+    """A frame's index is no feature. If it has a name, it can be kept, or be the label."""
+    parquet = _engine("pyarrow.parquet", "Parquet")
+    require_start(path, PARQUET, "a Parquet file")
+    metadata = parquet.read_metadata(path)
+    what = f"A table of {metadata.num_rows:,} × {metadata.num_columns:,} cells"
+    require_memory(_PER_PARQUET_CELL * metadata.num_rows * metadata.num_columns, what, _TOO_LARGE)
+    frame = pd.read_parquet(path.absolute(), engine="pyarrow")
+    if frame.empty:
+        raise InputError("it has no rows.")
+    width = frame.shape[1]
+    for name in frame.index.names:
+        if name is not None and name not in frame.columns:
+            frame[name] = frame.index.get_level_values(name)
+    names = [str(name) for name in frame.columns]
+    frame = frame.set_axis(range(len(names)), axis=1).set_axis(range(1, len(frame) + 1))
+    nominal = {k for k, dtype in enumerate(frame.dtypes) if isinstance(dtype, pd.CategoricalDtype)}
+    return Table(names=names, frame=frame, nominal=nominal, row_names=range(width, len(names)))
+
+
+def from_workbook(path: Path, request: Request) -> Table:
+    """The first sheet. It is written as CSV in memory, so that titles and headers are found as they are there."""
+    _engine("openpyxl", "an Excel workbook")
+    require_start(path, ZIP, "an .xlsx workbook")
+    with zipfile.ZipFile(path) as archive:
+        if "[Content_Types].xml" not in archive.namelist():
+            raise InputError("it is a ZIP archive, but no Excel workbook. Save it as .xlsx.")
+        size = sum(member.file_size for member in archive.infolist())
+    require_memory(_PER_WORKBOOK_BYTE * size, f"A workbook that unpacks to {size / 1e6:,.0f} MB", _TOO_LARGE)
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", module="openpyxl")  # of styles and extensions that it would not save again
+        with pd.ExcelFile(path.absolute(), engine="openpyxl") as workbook:
+            sheet, *others = workbook.book.worksheets
+            what = f"A sheet that reaches to row {sheet.max_row} and column {sheet.max_column}"
+            size = _PER_WORKBOOK_CELL * (sheet.max_row or 0) * (sheet.max_column or 0)
+            require_memory(size, what, "Copy the table into a new workbook.")
+            cells = workbook.parse(sheet.title, header=None, dtype=object, na_filter=False)
+    if any(other.max_row != 1 for other in others):
+        warnings.warn(f"Only the first sheet, {sheet.title!r}, is read. To use another, move it first.", stacklevel=2)
+    # Without `na_filter`, NaN stands only for a formula's error.
+    text = cells.to_csv(header=False, index=False, na_rep="#ERROR!", lineterminator="\r\n")
+    return from_delimited(TextFile(text.encode()), request, separator=",", unit="row")
+
+
+def _engine(module: str, kind: str) -> Any:
+    try:
+        return import_module(module)
+    except ImportError:
+        package = module.partition(".")[0]
+        raise UnsupportedError(
+            f"reading {kind} needs {package}, which is in the extra 'tables': pip install '.[tables]' in a clone of "
+            f"svm-cvx, or pip install {package}."
+        ) from None

@@ -1,0 +1,71 @@
+"""The separator of a delimited file, and its records one by one, each with its line.
+
+pandas parses the table, but tells neither the line of a row nor how many cells it had. So the first records, and
+all of them where a fault is suspected, are also split by the `csv` module.
+"""
+
+import csv
+import re
+from collections.abc import Iterable, Iterator
+from typing import NamedTuple
+
+from svm_cvx.base.errors import InputError
+from svm_cvx.io.cells import is_number
+
+SPACES = " "  # stands for any run of spaces and tabs
+_PREFERENCE = ("\t", ";", SPACES, ",")  # a comma is last, since it may also be a decimal mark
+_DECIMAL_COMMA = re.compile(r"[-+−]?\d+,\d+([eE][-+−]?\d+)?")
+_QUOTED = re.compile(r'"[^"]*"')
+
+
+class Record(NamedTuple):
+    line: int  # where it starts, from 1
+    row: int  # the same, if a record that spans several lines counts as one, as in a spreadsheet
+    cells: list[str]
+
+
+def records(lines: Iterable[str], separator: str) -> Iterator[Record]:
+    """As in pandas, a blank line is no record."""
+    padding = " \t\r\n" if separator != "\t" else " \r\n"
+    taken: list[int] = []  # the numbers of the lines that the present record has so far
+
+    def not_blank() -> Iterator[str]:
+        for number, line in enumerate(lines, 1):
+            if line.strip(padding):
+                taken.append(number)
+                yield line.strip(padding).replace("\t", " ") + "\n" if separator == SPACES else line
+        if taken:
+            raise InputError(f"line {taken[0]} opens a quote that is never closed. Close it, or remove it.")
+
+    extra_lines = 0
+    try:
+        for cells in csv.reader(not_blank(), delimiter=separator, skipinitialspace=True):
+            yield Record(taken[0], taken[0] - extra_lines, cells)
+            extra_lines += taken[-1] - taken[0]
+            taken.clear()
+    except csv.Error as error:
+        raise InputError(f"line {taken[0]} cannot be split into cells: {error}. Is a quote left open?") from None
+
+
+def separator_of(lines: list[str]) -> str:
+    """Of those that split a fair share of the lines, the one that leaves the fewest cells with another separator in them."""
+    lines = _QUOTED.sub('""', "".join(lines)).strip().splitlines()
+    splits = {mark: [line.split(None if mark == SPACES else mark) for line in lines] for mark in _PREFERENCE}
+    if not _has_numbers(splits[SPACES]) and len(set(map(len, splits[SPACES]))) > 1:
+        del splits[SPACES]  # these are phrases
+    counts = {mark: sum(len(row) > 1 for row in rows) for mark, rows in splits.items()}
+    candidates = [mark for mark, count in counts.items() if 4 * count >= len(lines)]
+    if len(candidates) == 1:
+        return candidates[0]
+    return min(candidates, key=lambda mark: (_unsplit_cells(splits[mark]), not _has_numbers(splits[mark])), default=",")
+
+
+def _has_numbers(rows: list[list[str]]) -> bool:
+    return any(is_number(cell.strip()) for row in rows for cell in row)
+
+
+def _unsplit_cells(rows: list[list[str]]) -> int:
+    """Those that still hold a separator, other than as a decimal comma. A line left whole counts for each one."""
+    whole_lines = "".join(row[0] for row in rows if len(row) == 1)
+    cells = [cell for row in rows if len(row) > 1 for cell in row if "," in cell or ";" in cell or "\t" in cell]
+    return sum(map(whole_lines.count, "\t;,")) + sum(not _DECIMAL_COMMA.fullmatch(cell.strip()) for cell in cells)
