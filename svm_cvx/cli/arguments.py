@@ -6,7 +6,7 @@ from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
-_DATA = "LIBSVM text, a table (.csv, .tsv, .data, .arff), any of these as .gz, .bz2 or .xz, .npz with X and y, or .npy"
+_DATA = "LIBSVM text, a table (.csv, .tsv, .data, .arff, .parquet, .xlsx), .npz with X and y, or .npy"
 _MODEL = "a model saved by train, or one of LIBSVM's"
 
 
@@ -45,9 +45,9 @@ def parser() -> ArgumentParser:
     _add_data(train)
     _add_problem(train)
     add = train.add_argument_group("by cross-validation").add_argument
-    add("--cv", type=int, metavar="K", help="also print the score on held-out rows, in K folds")
-    add("--tune", action="store_true", help="choose C (for nu-svc, nu) and gamma, unless given; in 5 folds, or --cv")
-    add("--probability", action="store_true", help="calibrate a classifier's scores, for predict --csv")
+    add("--cv", type=int, metavar="K", help="also print the score on held-out rows, in K folds; each repeats --tune")
+    add("--tune", action="store_true", help="choose C (for nu-svc, nu), gamma and epsilon, unless given")
+    add("--probability", action="store_true", help="add a classifier's probabilities, for predict --csv")
     train.add_argument(
         "--backend", default="auto", help="auto (the default), newton, smo, bcd, osqp, ecos, clarabel, …"
     )
@@ -92,14 +92,14 @@ def _add_data(command: ArgumentParser) -> None:
     )
     add("--drop", metavar="COLUMN", action="append", default=[], help="a column to leave out; may be repeated")
     add("--labels", type=Path, metavar="FILE", help="for an .npy file, an .npy file of its labels")
-    add("--format", help="libsvm, csv, arff, npz or npy (default: by the suffix, else libsvm)")
+    add("--format", help="libsvm, csv, arff, parquet, xlsx, npz or npy (default: by the suffix, else libsvm)")
     add(
         "--index-base",
         type=int,
         choices=(0, 1),
         help="LIBSVM text's first index (default: 1, unless 0 occurs)",
     )
-    add("--header", action=BooleanOptionalAction, help="whether a CSV file has a header, where that is unclear")
+    add("--header", action=BooleanOptionalAction, help="whether a table has a header, where that is unclear")
     add("--decimal", choices=(".", ","), metavar="MARK", help="a table's decimal mark, where that is unclear")
     add("--encoding", help="the text's encoding (default: UTF-8)")
 

@@ -1,4 +1,4 @@
-"""The `train` command. scikit-learn is slow to load, so `selection` is imported only where it is needed."""
+"""The `train` command. scikit-learn is slow to load, so what uses it is imported only where it is needed."""
 
 import sys
 import warnings
@@ -13,18 +13,16 @@ from svm_cvx.base.errors import InputError, NotSeparableError
 from svm_cvx.base.tables import Table
 from svm_cvx.cli.outcome import Outcome, record_of, shortfall_of, solve_options, without_infinities
 from svm_cvx.cli.recipe import Recipe, is_asked
-from svm_cvx.cli.scores import NAMES, score_of
+from svm_cvx.cli.summary import Summary
 from svm_cvx.formulations.recipes import score_factor
 from svm_cvx.io import save_model, write_libsvm_model
-from svm_cvx.io.cells import is_mostly_distinct
 from svm_cvx.io.files import warn_ignored
-from svm_cvx.io.models import model_of_solution
-from svm_cvx.io.saving import require_writable
+from svm_cvx.io.models import holds_a_model, model_of_solution
+from svm_cvx.io.saving import is_stream, require_writable
 from svm_cvx.prediction.calibration import Calibrated
 from svm_cvx.prediction.model import Model
 from svm_cvx.solving.outcome import Status
 
-_FOLDS = 5  # of --tune, without --cv
 _SAVED = (Status.OPTIMAL, Status.PRECISION_LIMIT)
 
 
@@ -38,15 +36,15 @@ class _Fit:
 
 def run(arguments: Namespace) -> Outcome:
     _check_output(arguments)
-    recipe = Recipe.of(arguments)
+    given = recipe = Recipe.of(arguments)
     front, X = recipe.prepared()
-    chosen: dict[str, float] = {}
-    preparation = _preparation(recipe, front)
-    folds = _FOLDS if arguments.cv is None and arguments.tune else arguments.cv
+    summary = Summary(recipe)
+    summary.add_preparation(front.get("encoding"))
     if arguments.tune:
         from svm_cvx.cli.selection import tuned
 
-        recipe, chosen = tuned(recipe, X, folds)
+        recipe, values, score = tuned(recipe, X)
+        summary.add_search(values, score)
     shape = {"rows": X.shape[0], "features": X.shape[1]}
     try:
         fit = _one_problem(recipe, X) if recipe.is_one_problem else _by_pairs(recipe, X)
@@ -54,20 +52,16 @@ def run(arguments: Namespace) -> Outcome:
         record = {"status": "not_separable", "objective": None, "gap": None, "backend": arguments.backend}
         rows = np.flatnonzero(error.witness).tolist() if recipe.is_one_problem else None
         return Outcome(str(error), {**record, **shape, "witness_rows": rows}, ok=False)
-    model = _finished(recipe, replace(fit.model, **front, layout=recipe.data.layout))
-    score, cv_score = score_of(recipe.task, recipe.data.y, model.predict(recipe.rows)), None
-    lines = [*preparation, *((f"tuned {name}", f"{value:.6g}") for name, value in chosen.items())]
-    lines.append((f"{NAMES[recipe.task]} in training", f"{score:.4f}"))
-    if folds is not None:
-        from svm_cvx.cli.selection import cross_validated
+    model = _with_probabilities(recipe, replace(fit.model, **front, layout=recipe.data.layout), X)
+    summary.add_training(model.predict(recipe.rows))
+    if arguments.cv is not None:
+        from svm_cvx.cli.selection import cross_validated, targets_of
 
-        cv_score = cross_validated(recipe, folds, isinstance(model, Calibrated))
-        lines.append((f"{NAMES[recipe.task]}, cross-validated", f"{cv_score:.4f} ({folds} folds)"))
+        summary.add_cross_validation(*cross_validated(given, arguments.cv), targets_of(given))
     if arguments.output is not None:
         _save(model, fit.status, arguments)
-    record = fit.record | shape | {"score": score, "cv_score": cv_score, "tuned": chosen}
-    text = f"{fit.text}\n\n{Table('The model', (), lines).text()}"
-    return Outcome(text, without_infinities(record), fit.status == Status.OPTIMAL)
+    record = without_infinities(fit.record | shape | summary.record)
+    return Outcome(f"{fit.text}\n\n{summary.text()}", record, fit.status == Status.OPTIMAL)
 
 
 def _one_problem(recipe: Recipe, X: Matrix) -> _Fit:
@@ -107,32 +101,12 @@ def _by_pairs(recipe: Recipe, X: Matrix) -> _Fit:
     return _Fit(fitted_model(estimator), credits[worst].status, text, record)
 
 
-def _finished(recipe: Recipe, model: Model) -> Model | Calibrated:
+def _with_probabilities(recipe: Recipe, model: Model, X: Matrix) -> Model | Calibrated:
     if not is_asked(recipe.arguments, "probability"):
         return model
-    from svm_cvx.cli.selection import calibration
+    from svm_cvx.cli.probabilities import calibration
 
-    return Calibrated((model,), (calibration(recipe),))
-
-
-def _preparation(recipe: Recipe, front: dict[str, Any]) -> list[tuple[str, str]]:
-    """What was encoded and filled, so that neither happens unseen."""
-    if (encoding := front.get("encoding")) is None:
-        return []
-    import pandas as pd
-
-    names, gaps = recipe.data.layout.features or range(1, encoding.width + 1), pd.isna(recipe.rows).sum(axis=0)
-    counts = {names[column.source]: len(column.categories) for column in encoding.columns if column.categories}
-    for name, count in counts.items():
-        if is_mostly_distinct(count, len(recipe.rows)):
-            warnings.warn(
-                f"Column {name} has {count:,} categories. If it is an id, a date or an amount, --drop it.", stacklevel=2
-            )
-    lines = {
-        "categories": ", ".join(f"{count:,} in {name}" for name, count in counts.items()),
-        "gaps filled": ", ".join(f"{count:,} in {name}" for name, count in zip(names, gaps, strict=True) if count),
-    }
-    return [line for line in lines.items() if line[1]]
+    return Calibrated((model,), (calibration(recipe, model, X),), keeps_labels=True)
 
 
 def _check_output(arguments: Namespace) -> None:
@@ -145,6 +119,8 @@ def _check_output(arguments: Namespace) -> None:
     inputs = [path for path in (arguments.data, arguments.labels) if path is not None and path.exists()]
     if output.is_file() and any(map(output.samefile, inputs)):
         raise InputError(f"{output} holds the data. Give the model another name.")
+    if output.is_file() and output.stat().st_size and not (is_stream(output) or holds_a_model(output)):
+        raise InputError(f"{output} exists and is not a model, so it is not replaced. Give another name, or delete it.")
     if arguments.libsvm and (arguments.one_hot or arguments.impute or is_asked(arguments, "probability")):
         raise InputError("LIBSVM's format cannot hold --one-hot, --impute or --probability. Leave out --libsvm.")
 

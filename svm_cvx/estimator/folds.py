@@ -15,7 +15,7 @@ import numpy as np
 from sklearn.base import is_classifier
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.metrics import check_scoring, r2_score
-from sklearn.model_selection import check_cv
+from sklearn.model_selection import ParameterGrid, check_cv
 from sklearn.utils import _safe_indexing, indexable
 from tqdm import tqdm
 
@@ -54,33 +54,41 @@ class Grid:
         self.weights = row_weights(sample_weight, len(self.y))
         self.has_gamma = unwrapped(model.kernel) in ("rbf", "poly")
 
-    def axes(self, Cs: Any, gammas: Any) -> tuple[list[float], list[Any]]:
-        """The values, from those of `SVCCV`'s parameters."""
-        Cs = axis(Cs, "Cs", C_POWERS, self._scale_of_C())
+    def defaults(self) -> dict[str, float]:
+        """The C and gamma that suit the data's own scale."""
+        if not self.has_gamma:
+            return {"C": self._scale_of_C()}
+        kernel = copy(self.model).set_params(gamma="scale")._kernel(self.X, self.weights)
+        return {"C": self._scale_of_C(), "gamma": vars(kernel)["gamma"]}
+
+    def axes(self, Cs: Any, gammas: Any) -> dict[str, list[Any]]:
+        """The values to try, from those of `SVCCV`'s parameters."""
+        defaults = self.defaults()
+        axes = {"C": axis(Cs, "Cs", C_POWERS, defaults["C"])}
         if self.has_gamma:
-            scale = vars(self.model.set_params(gamma="scale")._kernel(self.X, self.weights))["gamma"]
-            return Cs, axis(gammas, "gammas", GAMMA_POWERS, scale, ("scale", "auto"))
-        if gammas is not None:
+            axes["gamma"] = axis(gammas, "gammas", GAMMA_POWERS, defaults["gamma"], ("scale", "auto"))
+        elif gammas is not None:
             warnings.warn("gammas is ignored: only the kernels 'rbf' and 'poly' have a gamma.", stacklevel=3)
-        return Cs, ["scale"]
+        return axes
 
     def results(
-        self, Cs: list[float], gammas: list[Any], cv: Any, groups: Any = None, scoring: Any = None, bar: bool = False
+        self, axes: dict[str, list[Any]], cv: Any, groups: Any = None, scoring: Any = None, bar: bool = False
     ) -> dict[str, Any]:
-        """As in `cv_results_`."""
+        """As in `cv_results_`. A parameter without an axis keeps the estimator's value."""
+        Cs = axes.get("C", [getattr(self.model, "C", 1.0)])
+        others = list(ParameterGrid({name: values for name, values in axes.items() if name != "C"}))
         posed, folds = self.model._pose(self.y, self.weights), list(self._folds(cv, groups))
         (rising, order), scorer = np.unique(Cs, return_inverse=True), self._scorer(scoring)
-        table = np.empty((3, len(rising), len(gammas), len(folds)))
-        total = len(rising) * len(gammas) * sum(len(fold.posed.problems) for fold in folds)
+        table = np.empty((3, len(rising), len(others), len(folds)))
+        total = len(rising) * len(others) * sum(len(fold.posed.problems) for fold in folds)
         with tqdm(total=total, unit="fit", disable=not bar) as progress:
-            for j, gamma in enumerate(gammas):
-                self.model.set_params(gamma=gamma)
+            for j, parameters in enumerate(others):
+                self.model.set_params(**parameters)
                 for k, (kernel, path) in enumerate(self._paths(posed, folds, rising.tolist(), progress.update)):
                     table[0, :, j, k] = self._scores(scorer, folds[k], kernel, path)
                     table[1, :, j, k] = [max(report.gap for report in fits.reports) for fits in path.values()]
                     table[2, :, j, k] = [not all(fits.reports) for fits in path.values()]
-        names = ["C"] * hasattr(self.model, "C") + ["gamma"] * self.has_gamma
-        cells = [{name: {"C": C, "gamma": gamma}[name] for name in names} for C in Cs for gamma in gammas]
+        cells = [{"C": C, **parameters} for C in Cs for parameters in others] if "C" in axes else others
         scores, gaps, failures = table[:, order].reshape(3, len(cells), -1)
         _warn_of_uncertified(cells, np.flatnonzero(failures.any(axis=1)), gaps)
         return results_of(cells, scores, gaps)
@@ -103,7 +111,7 @@ class Grid:
                     raise InputError("It has no row of positive weight to train on, or none to score.")
                 yield Fold(weights, self.model._pose(self.y, weights), rows[test])
             except InputError as error:
-                raise InputError(f"Fold {k} cannot be used. {error} Choose another cv.") from None
+                raise InputError(f"Fold {k} cannot be used. {error} Choose another cv.") from error
 
     def _paths(
         self, posed: Posed, folds: list[Fold], Cs: list[float], done: Callable[[int], object]
@@ -133,8 +141,11 @@ class Grid:
         """For each C."""
         if scorer is None:
             return self._usual_scores(fold, kernel, path)
-        fitted = (copy(self.model).set_params(C=C)._adopt(self.X, kernel, fold.posed, fits) for C, fits in path.items())
-        return np.array([scorer(each, fold.test) for each in fitted])
+        scores = []
+        for C, fits in path.items():
+            model = copy(self.model).set_params(C=C) if hasattr(self.model, "C") else copy(self.model)
+            scores.append(scorer(model._adopt(self.X, kernel, fold.posed, fits), fold.test))
+        return np.array(scores)
 
     def _usual_scores(self, fold: Fold, kernel: Kernel, path: Path) -> Vector:
         """Accuracy or R², for all of the path at once. A scorer would take longer than the fits."""

@@ -142,7 +142,7 @@ class NuSVC(_ByPairs):
         small, large = posed.classes[[weighted.argmin(), weighted.argmax()]]
         cause = f"class {small} weighs so much less than {large} that it can be {largest:.6g} at most"
         if nu > slack * largest_nu(totals) and (len(totals) == 2 or nu != NuSVC.nu):
-            raise InputError(f"The specified nu is infeasible: {cause}. Lower it, or use class_weight='balanced'.")
+            raise InputError(f"The specified nu is infeasible: {cause}. Lower it, or use balanced class weights.")
         warnings.warn(f"nu is lowered for the pairs that are too uneven for {nu:g}: {cause}.", stacklevel=4)
         return posed
 

@@ -41,7 +41,7 @@ class Search(OfBuilder, OfKernel, OfSolving, BaseEstimator):
     def fit(self, X: Any, y: Any, sample_weight: Any = None, groups: Any = None) -> Self:
         """Score every cell of the grid, and fit the best to all rows. Weights count in the fits and in the scores."""
         grid = Grid(self._model(), X, y, sample_weight)
-        results = grid.results(*grid.axes(self.Cs, self.gammas), self.cv, groups, self.scoring, self.progress)
+        results = grid.results(grid.axes(self.Cs, self.gammas), self.cv, groups, self.scoring, self.progress)
         best = int(results["rank_test_score"].argmin())  # of equal scores the first wins, as in GridSearchCV
         if np.isnan(score := float(results["mean_test_score"][best])):
             raise InputError("Every cell's score is NaN: the scorer is not defined on some fold. Use larger folds.")

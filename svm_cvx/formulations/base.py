@@ -128,6 +128,8 @@ class Formulation(ABC):
         """The cause of an optimum with w = 0, as a sentence. None if that is no fault."""
         if self.C == 0:
             return "C is 0."
+        if self.l1 == 1:  # as in `LinearSVC`, which has no parameter l1
+            return f"The L1 penalty outweighs what any feature gains at C = {self.C:g}. Raise C."
         if self.l1:
             return f"l1 = {self.l1:g} outweighs what any feature gains at C = {self.C:g}. Lower l1, or raise C."
         if len(self.user_constraints):

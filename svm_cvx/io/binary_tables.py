@@ -26,7 +26,10 @@ def from_parquet(path: Path) -> Table:
     """A frame's index is no feature. If it has a name, it can be kept, or be the label."""
     parquet = _engine("pyarrow.parquet", "Parquet")
     require_start(path, PARQUET, "a Parquet file")
-    metadata = parquet.read_metadata(path)
+    try:
+        metadata = parquet.read_metadata(path)
+    except ValueError:
+        raise InputError("it is damaged: its end, which describes its columns, is missing. Get a new copy.") from None
     what = f"A table of {metadata.num_rows:,} × {metadata.num_columns:,} cells"
     require_memory(_PER_PARQUET_CELL * metadata.num_rows * metadata.num_columns, what, _TOO_LARGE)
     frame = pd.read_parquet(path.absolute(), engine="pyarrow")
@@ -58,7 +61,7 @@ def from_workbook(path: Path, request: Request) -> Table:
             what = f"A sheet that reaches to row {sheet.max_row} and column {sheet.max_column}"
             size = _PER_WORKBOOK_CELL * (sheet.max_row or 0) * (sheet.max_column or 0)
             require_memory(size, what, "Copy the table into a new workbook.")
-            cells = workbook.parse(sheet.title, header=None, dtype=object, na_filter=False)
+            cells = pd.read_excel(workbook, sheet.title, header=None, dtype=object, na_filter=False)
     if any(other.max_row != 1 for other in others):
         warnings.warn(f"Only the first sheet, {sheet.title!r}, is read. To use another, move it first.", stacklevel=2)
     # Without `na_filter`, NaN stands only for a formula's error.

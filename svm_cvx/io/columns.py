@@ -41,6 +41,8 @@ def for_training(table: Table, request: Request) -> Dataset:
     if request.label is None and request.task == Classifier.task:
         _require_classes(table, kept[-1])
     texts = {k: None for k in features if request.one_hot and table.holds_categories(k)}
+    for column in sorted(set(table.nominal).intersection(features).difference(texts)):
+        table.require_numbers_as_declared(column, IN_TRAINING)
     X, y = _features_and_labels(table, features, texts, set(features if request.impute else ()), target, request)
     for column in texts:
         _warn_of_two_spellings(table, column)

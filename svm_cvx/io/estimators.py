@@ -87,8 +87,10 @@ def _why_no_model(given: Any) -> str:
     name, package = type(given).__name__, type(given).__module__.partition(".")[0]
     if getattr(given, "refit", True) is False:
         return f"This {name} has refit=False, so it keeps no best estimator. Fit one with its best_params_."
+    if "Threshold" in name:
+        return f"A {name} cannot be saved: a model holds no threshold. Save its estimator_ without it. {USE_SKOPS}"
     is_savable = package == "svm_cvx" or isinstance(given, CalibratedClassifierCV) or hasattr(given, "refit")
-    if is_savable and hasattr(given, "fit"):
+    if is_savable and hasattr(given, "fit") and not any(key.endswith("_") for key in vars(given)):
         return f"This {name} is not fitted. Call fit first."
     if package == "svm_cvx" and hasattr(given, "solve"):
         return f"A {name} is a problem, and no model. Give the result of its solve()."

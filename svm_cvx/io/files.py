@@ -3,6 +3,7 @@
 import os
 import warnings
 import zipfile
+import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -41,16 +42,9 @@ def reading(path: Path, kind: str) -> Iterator[None]:
         raise InputError(f"{path}: {not_text(getattr(error, 'encoding', 'that was given'))}") from None
     except KeyError as error:
         raise InputError(f"{path} cannot be read as {kind}: it has no entry {error}.") from None
-    except (
-        ValueError,
-        TypeError,
-        LookupError,
-        EOFError,
-        RuntimeError,
-        OverflowError,
-        zipfile.BadZipFile,
-        SyntaxError,
-    ) as error:
+    except (zipfile.BadZipFile, zlib.error) as error:
+        raise InputError(f"{path}: it is damaged, and does not unpack ({error}). Get a new copy.") from None
+    except (ValueError, TypeError, LookupError, EOFError, RuntimeError, OverflowError, SyntaxError) as error:
         raise InputError(f"{path} cannot be read as {kind}: {str(error).rstrip('.')}.") from None
 
 

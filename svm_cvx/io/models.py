@@ -1,6 +1,7 @@
 """The package's own model files: an .npz archive of a record's arrays, with its header in JSON."""
 
 import json
+import zipfile
 from pathlib import Path
 from typing import Any
 
@@ -8,7 +9,7 @@ import numpy as np
 
 from svm_cvx.base.errors import InputError, UnsupportedError
 from svm_cvx.io.archives import read_npz
-from svm_cvx.io.files import PathLike, reading
+from svm_cvx.io.files import ZIP, PathLike, reading, start_of
 from svm_cvx.io.saving import replacing
 from svm_cvx.kernels.named import is_function
 from svm_cvx.prediction.calibration import Calibrated
@@ -36,6 +37,17 @@ def model_of_solution(solution: Solution) -> Model:
     others = {name: value for name, value in problem.parameters.items() if name not in ("C", "p")}
     training = Training(problem.C, problem.p, problem.fit_intercept, is_plain, problem.builder, others)
     return Model(problem.classes, predictor_of(solution), (solution.report,), problem.sample.feature_names, training)
+
+
+def holds_a_model(path: Path) -> bool:
+    """One of ours, of any version, or of LIBSVM's. It is not read, and may be damaged."""
+    with reading(path, _KIND):
+        if not (start := start_of(path)).startswith(ZIP):
+            return start.startswith(b"svm_type ")
+        if not zipfile.is_zipfile(path):
+            return False
+        with zipfile.ZipFile(path) as archive:
+            return {"header.npy", "offsets.npy"} <= {Path(name).name for name in archive.namelist()}
 
 
 def save_model(model: Any, path: PathLike) -> None:

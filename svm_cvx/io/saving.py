@@ -29,14 +29,14 @@ def require_writable(path: Path) -> None:
         if path.exists() and not os.access(path, os.W_OK):
             raise InputError(f"{path} cannot be written: it is read-only.")
         folder = Path(os.path.realpath(path)).parent
-        if not (_is_stream(path) or os.access(folder, os.W_OK)):
+        if not (is_stream(path) or os.access(folder, os.W_OK)):
             raise InputError(
                 f"{path} cannot be written: its folder, {folder}, is read-only. A model goes to a new file that then "
                 "takes the name, so that a failure loses nothing. Choose another folder."
             )
 
 
-def _is_stream(path: Path) -> bool:
+def is_stream(path: Path) -> bool:
     return path.parent in _STREAM_FOLDERS or (path.exists() and not path.is_file())
 
 
@@ -46,7 +46,7 @@ def replacing(path: Path) -> Iterator[IO[bytes]]:
     require_writable(path)
     with _writing(path):
         yield (content := io.BytesIO())
-        if _is_stream(path):
+        if is_stream(path):
             with path.open("ab") as stream:
                 stream.write(content.getbuffer())
         else:

@@ -48,16 +48,20 @@ def records(lines: Iterable[str], separator: str) -> Iterator[Record]:
 
 
 def separator_of(lines: list[str]) -> str:
-    """Of those that split a fair share of the lines, the one that leaves the fewest cells with another separator in them."""
-    lines = _QUOTED.sub('""', "".join(lines)).strip().splitlines()
+    """Of those that split most lines, the one that leaves the fewest cells with another separator in them."""
+    lines = [line for line in _QUOTED.sub('""', "".join(lines)).splitlines() if line.strip()]
     splits = {mark: [line.split(None if mark == SPACES else mark) for line in lines] for mark in _PREFERENCE}
-    if not _has_numbers(splits[SPACES]) and len(set(map(len, splits[SPACES]))) > 1:
-        del splits[SPACES]  # these are phrases
-    counts = {mark: sum(len(row) > 1 for row in rows) for mark, rows in splits.items()}
-    candidates = [mark for mark, count in counts.items() if 4 * count >= len(lines)]
-    if len(candidates) == 1:
-        return candidates[0]
-    return min(candidates, key=lambda mark: (_unsplit_cells(splits[mark]), not _has_numbers(splits[mark])), default=",")
+    lengths = {mark: [len(row) for row in rows] for mark, rows in splits.items()}
+    if len(set(lengths[SPACES])) > 1 and not _has_numbers(splits[SPACES]):
+        del lengths[SPACES]  # these are phrases
+    counts = {mark: len(lines) - each.count(1) for mark, each in lengths.items()}
+    candidates = [mark for mark, count in counts.items() if 2 * count > max(counts.values())]
+    # If one splits all lines alike, the first is no title, and the separator must split that too.
+    if any(mark != SPACES and len(set(lengths[mark])) == 1 for mark in candidates):
+        candidates = [mark for mark in candidates if lengths[mark][0] > 1]
+    if len(candidates) < 2:
+        return candidates[0] if candidates else ","
+    return min(candidates, key=lambda mark: (_unsplit_cells(splits[mark]), not _has_numbers(splits[mark])))
 
 
 def _has_numbers(rows: list[list[str]]) -> bool:

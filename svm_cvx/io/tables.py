@@ -126,12 +126,16 @@ class Table:
                 self._refuse_gaps(np.isnan(values), column, "value", remedies.of_gap)
         return X
 
+    def require_numbers_as_declared(self, column: int, remedies: Remedies) -> None:
+        """Declared categories can serve as numbers only if they are distinct numbers, such as {0,1}."""
+        values = list(filter(None, self.cells(column).distinct))
+        if not all(map(is_number, values)) or _merge_as_numbers(values):
+            raise InputError(f"{self.describe(column)} has the categories {values[:5]}, {remedies.of_text}.")
+
     def _from_text(self, column: int, remedies: Remedies) -> Vector:
         cells = self.cells(column)
         for word in filter(is_word, cells.distinct):
             raise InputError(f"{self.place_of(word, column)}: {word!r} {self._why_no_number(word, column, remedies)}.")
-        if column in self.nominal and (merged := _merged_as_numbers(cells.distinct)):
-            raise InputError(f"{self.describe(column)} has the categories {merged}, {remedies.of_text}.")
         return cells.each(lambda cell: to_number(cell) if is_number(cell) else np.nan)
 
     def _why_no_number(self, word: str, column: int, remedies: Remedies) -> str:
@@ -223,8 +227,8 @@ class Table:
             return True
         fractions = [text for text in texts if to_number(text) % 1]
         if column in self.nominal:  # several numbers with fractions would pass for measurements
-            return bool(_merged_as_numbers(texts) or (fractions and len(texts) > 2))
-        return bool(_merged_as_numbers(fractions))  # 3.1 and 3.10 are two versions, but 1 and 1.0 one class
+            return _merge_as_numbers(texts) or (bool(fractions) and len(texts) > 2)
+        return _merge_as_numbers(fractions)  # 3.1 and 3.10 are two versions, but 1 and 1.0 one class
 
     def _gaps_among_words(self, column: int, known: Container[Any] | None) -> Vector:
         """NA is a gap, unless the file marks it as text or a model knows it as a value."""
@@ -258,10 +262,6 @@ def _fault_of_number(word: str) -> str | None:
     return next((cause for pattern, cause in _FAULTY_NUMBERS.items() if re.fullmatch(pattern, word)), None)
 
 
-def _merged_as_numbers(texts: list[str]) -> list[str]:
-    """Two of the texts that are the same number, or none."""
-    first_spellings: dict[float, str] = {}
-    for text in filter(is_number, texts):
-        if (first := first_spellings.setdefault(to_number(text), text)) != text:
-            return [first, text]
-    return []
+def _merge_as_numbers(texts: list[str]) -> bool:
+    """Whether two of these distinct texts are the same number."""
+    return len(set(map(to_number, texts))) < len(texts)

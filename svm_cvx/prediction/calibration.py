@@ -39,17 +39,21 @@ class Calibration:
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Calibrated:
-    """A trained model that also has `predict_proba`. It predicts the likeliest class.
+    """A trained model that also has `predict_proba`.
 
-    With several members, each trained on a fold, it takes their mean.
+    With several members, each trained on a fold, it takes their mean. It predicts the likeliest class, unless it
+    `keeps_labels`: those of its one member.
     """
 
     members: tuple[Model, ...]
     calibrations: tuple[Calibration, ...]
+    keeps_labels: bool = False
 
     def __post_init__(self) -> None:
         if not 0 < len(self.members) == len(self.calibrations):
             raise ValueError("it needs a calibration for each member")
+        if self.keeps_labels and len(self.members) > 1:
+            raise ValueError("it can keep the labels of one member only")
         for member, calibration in zip(self.members, self.calibrations, strict=True):
             if not np.array_equal(member.classes, self.classes) or member.classes is None:
                 raise ValueError("its members must be classifiers with the same classes")
@@ -81,6 +85,9 @@ class Calibrated:
         return self.outputs(X).labels
 
     def outputs(self, X: Any) -> Outputs:
+        if self.keeps_labels:
+            own = self.members[0].outputs(X)
+            return own._replace(probabilities=self.calibrations[0].probabilities(own.scores))
         scores = [member.decision_function(X) for member in self.members]
         probabilities = np.mean(list(map(Calibration.probabilities, self.calibrations, scores)), axis=0)
         return Outputs(self.classes[probabilities.argmax(axis=1)], np.mean(scores, axis=0), probabilities)

@@ -1,5 +1,6 @@
 """From a table's columns to features: gaps are filled, and each category becomes a column of 0 and 1."""
 
+import re
 import warnings
 from dataclasses import dataclass
 from typing import Any
@@ -12,12 +13,13 @@ from svm_cvx.base.errors import InputError
 from svm_cvx.base.limits import require_memory
 from svm_cvx.data import containers, validation
 
-_LISTED = 5  # unseen categories, in a warning
+_LISTED = 5  # unseen categories of a column, and columns, in a warning
 
 
 def _text(category: Any) -> str:
-    """Python writes True, a spreadsheet TRUE, and JSON true."""
-    text = str(category)
+    """What is the same however a file spells it: the case of truth values, line ends, and Weka's single quotes."""
+    text = re.sub(r"\r\n?", "\n", str(category))
+    text = re.sub(r"^'(.* .*)'$", r"\1", text)
     return text.lower() if text.lower() in ("true", "false") else text
 
 
@@ -43,18 +45,19 @@ class Column:
     def takes_gaps(self) -> bool:
         return self.fill is not None or None in (self.categories or ())
 
-    def features(self, cells: Vector, name: str) -> Matrix:
+    def features(self, cells: Vector, name: str, findings: list[str]) -> Matrix:
+        """Categories that training never saw are described in `findings`."""
         import pandas as pd  # slow to load, for other models
 
         is_gap = pd.isna(cells)
         cells = np.where(is_gap, self.fill, cells) if is_gap.any() else cells
         if self.categories is not None:
-            return self._indicators(cells, self.categories, name)
+            return self._indicators(cells, self.categories, name, findings)
         if is_gap.any() and self.fill is None:
             raise InputError(f"{name} has a gap in row {is_gap.argmax()}, and the model has no value to fill it with.")
         return validation.vector(cells, name)[:, None]
 
-    def _indicators(self, cells: Vector, categories: tuple[Any, ...], name: str) -> Matrix:
+    def _indicators(self, cells: Vector, categories: tuple[Any, ...], name: str, findings: list[str]) -> Matrix:
         """A category also matches its own text, which is all that a file has."""
         import pandas as pd
 
@@ -69,7 +72,7 @@ class Column:
             finding = f"{name} has {listed}, which training never saw, in {is_unseen.sum():,} of {len(cells):,} rows."
             if self.refuses_unseen:
                 raise InputError(f"{finding} The model's encoder had handle_unknown='error'.")
-            warnings.warn(f"{finding} There it counts as none of the categories.", stacklevel=6)
+            findings.append(finding)
         [rows] = np.nonzero(~is_unseen)
         ones = sparse.csr_array((np.ones(len(rows)), (rows, found[rows])), shape=(len(cells), len(categories)))
         return ones[:, [k for k in range(len(categories)) if k != self.dropped]]
@@ -88,10 +91,14 @@ class Encoding:
 
     def apply(self, X: Any, names: tuple[str, ...] | None) -> Matrix:
         cells = dict(zip(self.sources, self._cells(X, names).T, strict=True))
-        parts = [
-            column.features(cells[k := column.source], f"Column {k + 1}" if names is None else f"Column {names[k]!r}")
-            for column in self.columns
-        ]
+        parts, findings = [], list[str]()
+        for column in self.columns:
+            name = f"Column {column.source + 1}" if names is None else f"Column {names[column.source]!r}"
+            parts.append(column.features(cells[column.source], name, findings))
+        if findings:
+            more = [f"So have {len(findings) - _LISTED:,} more columns."] if len(findings) > _LISTED else []
+            effect = "Such a value counts as none of its column's categories."
+            warnings.warn(" ".join([*findings[:_LISTED], *more, effect]), stacklevel=4)
         if any(map(sparse.issparse, parts)):
             return dense_if_cheaper(sparse.hstack(list(map(sparse.csr_array, parts)), format="csr"))
         return np.hstack(parts)

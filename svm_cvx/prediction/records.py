@@ -38,6 +38,7 @@ def to_record(model: Model | Calibrated) -> tuple[Header, Arrays]:
     else:
         headers, parts = zip(*map(_record_of, model.members), strict=True)
         header = {"members": headers, "calibrations": list(map(asdict, model.calibrations))}
+        header["keeps_labels"] = model.keeps_labels
         arrays = {f"{k}/{name}": array for k, part in enumerate(parts) for name, array in part.items()}
     return {"format": _FORMAT, "version": _VERSION, "arrays": list(arrays)} | header, arrays
 
@@ -81,7 +82,8 @@ def from_record(header: Header, arrays: Arrays) -> Any:
     if "members" not in header:
         return _model_of(header, arrays, version)
     members = (_model_of(own, _under(f"{k}/", arrays), version) for k, own in enumerate(header["members"]))
-    return Calibrated(tuple(members), tuple(Calibration(**entry) for entry in header["calibrations"]))
+    calibrations = (Calibration(**entry) for entry in header["calibrations"])
+    return Calibrated(tuple(members), tuple(calibrations), header.get("keeps_labels", False))
 
 
 def from_untrusted_record(header: Any, arrays: Arrays) -> Any:

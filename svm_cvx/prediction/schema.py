@@ -53,6 +53,7 @@ _HEADER = _MODEL | {
     "version": _INDEX,
     "arrays": [str],
     "members": [_MODEL],
+    "keeps_labels": _FLAG,
     "calibrations": [{"method": str, "curves": list}],
 }
 

@@ -1,0 +1,91 @@
+"""`--probability`: Platt's curves, fitted to the scores of held-out rows."""
+
+import math
+import warnings
+from dataclasses import replace
+from typing import Any, Self
+
+import numpy as np
+from sklearn.base import BaseEstimator, ClassifierMixin, clone
+from sklearn.calibration import CalibratedClassifierCV
+
+from svm_cvx.base.arrays import Matrix, Vector
+from svm_cvx.base.errors import InputError
+from svm_cvx.cli.folds import Folds, in_folds_of
+from svm_cvx.cli.recipe import Recipe
+from svm_cvx.cli.selection import estimator_of, pipeline_of, targets_of
+from svm_cvx.estimator.base import fitted_model
+from svm_cvx.io.estimators import calibration_of
+from svm_cvx.prediction.calibration import SIGMOID, Calibration
+from svm_cvx.prediction.model import Model
+from svm_cvx.prediction.pairs import pairs
+
+_FOLDS = 5  # as in LIBSVM
+
+
+class _Aligned(ClassifierMixin, BaseEstimator):
+    """The estimator, with its offsets moved so that its scores have the given `midpoints`.
+
+    At a small C, one row more in a class moves the offset by more than the scores vary. The held-out rows lack that
+    row, so their scores would favour the wrong class, and say nothing of the model that is trained on all rows.
+    """
+
+    def __init__(self, estimator: Any, midpoints: Vector) -> None:
+        self.estimator = estimator
+        self.midpoints = midpoints
+
+    def fit(self, X: Matrix, y: Vector) -> Self:
+        model = fitted_model(clone(self.estimator).fit(X, y))
+        b = model.predictor.b + self.midpoints - _midpoints(model, X, y)
+        self.model_ = replace(model, predictor=replace(model.predictor, b=b))
+        self.classes_ = model.classes
+        return self
+
+    def decision_function(self, X: Matrix) -> Vector:
+        return self.model_.decision_function(X)
+
+    def predict(self, X: Matrix) -> Vector:
+        return self.model_.predict(X)
+
+
+def _midpoints(model: Model, X: Matrix, y: Vector) -> Vector:
+    """For each pair of classes, halfway between their mean scores. It has the shape of the offsets."""
+    by_class = [model.predictor.decision_function(X[np.flatnonzero(y == label)]).mean(axis=0) for label in np.unique(y)]
+    means = np.reshape(by_class, (len(by_class), -1))  # classes × pairs
+    firsts, seconds = pairs(len(means))
+    each = np.arange(len(firsts))
+    return ((means[firsts, each] + means[seconds, each]) / 2).reshape(np.shape(model.predictor.b))
+
+
+def calibration(recipe: Recipe, model: Model, X: Matrix) -> Calibration:
+    """For a model that was trained on the prepared rows X."""
+    y = targets_of(recipe)
+    counts = np.unique(y, return_counts=True)[1]
+    if counts.min() < 2:
+        raise InputError(
+            f"--probability holds rows out in folds, and class {recipe.classes[counts.argmin()]} has only one. "
+            "Add rows of that class, or delete it."
+        )
+    pipeline = pipeline_of(recipe, _Aligned(estimator_of(recipe), _midpoints(model, X, y)))
+    splits = Folds(min(_FOLDS, counts.min()), by_class=True).split(None, y)
+    with in_folds_of("--probability"):
+        fitted = CalibratedClassifierCV(pipeline, cv=splits, ensemble=False).fit(recipe.rows, y)
+    return _never_falling(calibration_of(fitted.calibrated_classifiers_[0]), recipe.classes, counts)
+
+
+def _never_falling(fitted: Calibration, classes: Vector, counts: Vector) -> Calibration:
+    """Where scores tell nothing, a curve falls by chance. The best that does not fall is the class's frequency."""
+    curves, flat = [], []
+    scored = slice(1, None) if len(classes) == 2 else slice(None)  # two classes have one curve, for the second
+    for (A, B), label, count in zip(fitted.curves, classes[scored].tolist(), counts[scored], strict=True):
+        if A > 0:  # the curve is 1/(1 + exp(A·f + B))
+            A, B = 0.0, math.log((counts.sum() - count) / count)
+            flat.append(label)
+        curves.append((A, B))
+    if flat:
+        warnings.warn(
+            f"On held-out rows the score does not tell the classes {flat} from the rest, "
+            "so their probabilities follow their frequencies.",
+            stacklevel=2,
+        )
+    return Calibration(SIGMOID, curves)

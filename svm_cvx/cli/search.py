@@ -1,0 +1,101 @@
+"""`--tune` as an estimator, so that cross-validation can repeat the whole search within each fold."""
+
+import sys
+from collections.abc import Callable
+from typing import Any, Self
+
+import numpy as np
+from sklearn.base import BaseEstimator, clone
+
+from svm_cvx.base.arrays import Matrix, Vector
+from svm_cvx.estimator import SVC
+from svm_cvx.estimator.base import fits_of
+from svm_cvx.estimator.folds import Grid
+from svm_cvx.estimator.posing import class_factors
+from svm_cvx.estimator.svc import largest_nu
+
+_EPSILONS = 4.0 ** np.arange(-3, 2)  # times the first guess
+_FIRST_EPSILON = 1 / 8  # of the targets' standard deviation
+_SAME_SCORE = 1e-12
+_FRACTION_OF_LARGEST_NU = 0.8  # the most that is chosen, since a fold's classes may be less even than all rows'
+
+
+class Tuned(BaseEstimator):
+    """The estimator, with its `free` parameters chosen by the search of `SVCCV` and `SVRCV`.
+
+    It differs from those in three ways. Class weights count in the scores. Of equally good cells, the one nearest to
+    the defaults wins. And it can choose ν and ε.
+    """
+
+    def __init__(self, estimator: Any, free: tuple[str, ...], cv: Any) -> None:
+        self.estimator = estimator
+        self.free = free
+        self.cv = cv
+
+    def fit(self, X: Matrix, y: Vector) -> Self:
+        parameters, _ = self.search(X, y)
+        self.best_estimator_ = clone(self.estimator).set_params(**parameters).fit(X, y)
+        return self
+
+    def predict(self, X: Matrix) -> Vector:
+        return self.best_estimator_.predict(X)
+
+    def search(self, X: Matrix, y: Vector) -> tuple[dict[str, float], float]:
+        """The best values, and their score."""
+        model = self._as_svc() if "nu" in self.free else clone(self.estimator)
+        grid = Grid(model, X, y)
+        defaults, axes = grid.defaults(), grid.axes(None, None)
+        axes = {name: axes[name] for name in axes if name in self.free or (name == "C" and "nu" in self.free)}
+        if "epsilon" in self.free:
+            defaults["epsilon"] = _FIRST_EPSILON * float(np.std(y))
+            axes["epsilon"] = [defaults["epsilon"]]
+        best, score = self._best_of(grid, axes, defaults)
+        if "epsilon" in self.free:  # it matters least, so it is chosen last, and the grid stays small
+            axes = {name: [value] for name, value in best.items()}
+            axes["epsilon"] = (defaults["epsilon"] * _EPSILONS).tolist()
+            best, score = self._best_of(grid, axes, defaults)
+        if "nu" in self.free:
+            nu = _nu_of(model.set_params(**best), X, y)
+            del best["C"]
+            best = {"nu": nu, **best}
+        return best, score
+
+    def _as_svc(self) -> SVC:
+        shared = SVC().get_params().keys() & self.estimator.get_params().keys()
+        return SVC(**{name: getattr(self.estimator, name) for name in shared})
+
+    def _best_of(self, grid: Grid, axes: dict[str, Any], defaults: dict[str, float]) -> tuple[dict[str, float], float]:
+        scoring = _weighted_accuracy(getattr(self.estimator, "class_weight", None), grid.y)
+        results = grid.results(axes, self.cv, scoring=scoring, bar=sys.stderr.isatty())
+        scores = results["mean_test_score"]
+        best_score = float(np.max(scores))
+
+        def distance_from_defaults(cell: dict[str, float]) -> float:
+            return sum(abs(np.log(value / defaults[name])) for name, value in cell.items() if value)
+
+        is_best = scores >= best_score - _SAME_SCORE
+        return min(np.compress(is_best, results["params"]), key=distance_from_defaults), best_score
+
+
+def _weighted_accuracy(class_weight: Any, y: Vector) -> Callable[[Any, Matrix, Vector], float] | None:
+    """A scorer in which a row counts as it does in the fit. None without class weights."""
+    if class_weight is None:
+        return None
+    classes, counts = np.unique(y, return_counts=True)
+    factors = class_factors(class_weight, classes, counts)
+
+    def score(fitted: Any, X: Matrix, truth: Vector) -> float:
+        return float(np.average(fitted.predict(X) == truth, weights=factors[classes.searchsorted(truth)]))
+
+    return score
+
+
+def _nu_of(estimator: SVC, X: Matrix, y: Vector) -> float:
+    """A C-SVC is the ν-SVC with ν = Σα/(CS) (Chang and Lin, "Training ν-support vector classifiers", 2001).
+
+    So ν is found through C. A grid of its own would hold cells that stand for a C beyond float64's reach.
+    """
+    fits = fits_of(estimator, X, y)
+    nu = np.abs(fits.coefficients).sum() / (estimator.C * fits.problems.weights.sum())
+    largest = largest_nu(np.unique(y, return_counts=True)[1] * estimator.class_weight_)
+    return float(min(nu, _FRACTION_OF_LARGEST_NU * largest))
