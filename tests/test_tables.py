@@ -121,6 +121,20 @@ def test_a_header_that_only_lacks_a_name_is_not_taken_for_rs():
         read_dataset(write("t.csv", "a,b\n7,2,no\n3,4,yes\n5,1,no\n"))
 
 
+def test_an_index_that_has_lost_its_empty_name_is_noticed():
+    NUMBERS.to_csv("bare.csv", header=False)
+    NUMBERS.to_csv("t.csv", index_label="Unnamed: 0")
+    for name in ("bare.csv", "t.csv"):
+        with pytest.warns(UserWarning, match="only numbers the rows"):
+            read_dataset(name)
+
+
+def test_a_file_of_another_kind_is_named_before_any_option_is_blamed():
+    NUMBERS.to_feather("t.feather")
+    with pytest.raises(sc.InputError, match="it is a Feather file"):
+        read_dataset("t.feather", label="kind")
+
+
 def test_every_digit_is_read():
     X = np.random.default_rng(0).normal(size=(300, 3)) * 10.0 ** np.arange(-150, 150)[:, None]
     pd.DataFrame(X, columns=list("abc")).assign(kind=np.arange(300) % 2).to_csv("t.csv", index=False)
@@ -252,7 +266,9 @@ def test_one_hot_takes_codes_for_categories(run, codes, count):
     assert not run.messages
 
 
-@pytest.mark.parametrize("column", [[*NUMBERS.b[1:], "abc"], [*range(23), "#DIV/0!"], [*range(23), "1,234.5"]])
+@pytest.mark.parametrize(
+    "column", [[*NUMBERS.b[1:], "abc"], [*range(23), "#DIV/0!"], [*range(23), "1,234.5"], [*range(23), "b"]]
+)
 def test_one_hot_takes_no_faulty_number_for_a_category(run, column):
     NUMBERS.assign(b=column).to_csv("t.csv", index=False)
     assert "line 25, column 2" in run("train t.csv --one-hot", 2)

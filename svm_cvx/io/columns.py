@@ -20,7 +20,8 @@ from svm_cvx.io.totals import row_of_totals
 from svm_cvx.prediction.model import Layout, Model
 from svm_cvx.prediction.predictors import Classifier, Regressor
 
-_MANY_CODES = 20  # distinct numbers, beside which one word may well be a mistake
+_MANY = 20  # rows or values, too many for a coincidence
+_NAMES_OF_AN_INDEX = ("Unnamed: 0", "index", "X", "...1")  # as pandas and R call one that they have read back
 
 
 def for_training(table: Table, request: Request) -> Dataset:
@@ -38,6 +39,7 @@ def for_training(table: Table, request: Request) -> Dataset:
     features = [k for k in kept if k != target]
     _warn_if_used(table, request.drop, [target], "it is the label")
     _require_named(table, features)
+    _warn_of_row_numbers(table, features)
     if request.label is None and request.task == Classifier.task:
         _require_classes(table, kept[-1])
     texts = {k: None for k in features if request.one_hot and table.holds_categories(k)}
@@ -235,6 +237,15 @@ def _warn_if_used(table: Table, drop: Sequence[str | int], used: Sequence[int | 
             warn_ignored(f"--drop {column}", why)
 
 
+def _warn_of_row_numbers(table: Table, features: list[int]) -> None:
+    """In a table that is sorted by its labels, they would give those away."""
+    if features[:1] != [0] or len(features) == 1 or (table.names and table.names[0] not in _NAMES_OF_AN_INDEX):
+        return
+    values = table.frame[0].to_numpy()
+    if len(values) > _MANY and values.dtype.kind == "i" and values[0] in (0, 1) and (np.diff(values) == 1).all():
+        warnings.warn("Column 1 only numbers the rows, but is a feature. Leave it out with --drop 1.", stacklevel=2)
+
+
 def _warn_of_two_spellings(table: Table, column: int) -> None:
     """A mistake such as "Yes" for "yes" makes a class or a category of its own."""
     first: dict[str, str] = {}
@@ -252,7 +263,7 @@ def _warn_of_two_spellings(table: Table, column: int) -> None:
 def _warn_of_word_among_numbers(table: Table, column: int) -> None:
     cells = table.cells(column).distinct
     words = list(filter(is_word, cells))
-    if len(words) == 1 and sum(map(is_number, cells)) > _MANY_CODES and column not in table.nominal:
+    if len(words) == 1 and sum(map(is_number, cells)) > _MANY and column not in table.nominal:
         warnings.warn(
             f"{table.place_of(words[0], column)}: because of {words[0]!r}, each number in the column is a category. "
             "If the column holds amounts, mend that cell.",

@@ -15,7 +15,7 @@ from svm_cvx.base.errors import InputError
 from svm_cvx.data import validation
 from svm_cvx.io.archives import read_npy, read_npz
 from svm_cvx.io.cells import whole_if_possible
-from svm_cvx.io.files import PathLike, reading, warn_ignored
+from svm_cvx.io.files import PathLike, reading, refuse_other_kinds, warn_ignored
 from svm_cvx.io.libsvm_text import COSTS, first_index, parse_libsvm, rebased
 from svm_cvx.io.request import Dataset, Request
 from svm_cvx.io.surplus import ends_in_labels
@@ -34,6 +34,7 @@ _SUFFIXES = {
     ".npy": "npy",
 }
 _ANY_TEXT = (".txt", ".dat")  # tables and LIBSVM text both have these suffixes
+_LIBSVM_ROW = re.compile(rb"(?m)^(\S+[ \t]+)?(\d+|qid):[-+.\deE]+(\s|$)")
 _COMPRESSED = (".gz", ".bz2", ".xz", ".zip")
 _TABLES = ("csv", "arff", "parquet", "xlsx")
 # The formats that each option applies to.
@@ -97,11 +98,12 @@ def read(path: Path, request: Request) -> Dataset:
 
 def _format_of(path: Path) -> str:
     suffix = (path.with_suffix("") if path.suffix.lower() in _COMPRESSED else path).suffix.lower()
-    if suffix in _ANY_TEXT and path.is_file():
-        with reading(path, "text"):
-            start = start_of_text(path).replace(b"\0", b"")  # which UTF-16 has between the characters
-        return "libsvm" if re.search(rb"(?m)^(\S+[ \t]+)?(\d+|qid):[-+.\d]+[ \t\r\n]", start + b"\n") else "csv"
-    return _SUFFIXES.get(suffix, "libsvm")
+    if suffix in _SUFFIXES or not path.is_file():  # a pipe can be read only once
+        return _SUFFIXES.get(suffix, "libsvm")
+    with reading(path, "text"):
+        refuse_other_kinds(start := start_of_text(path))
+    is_table = suffix in _ANY_TEXT and not _LIBSVM_ROW.search(start.replace(b"\0", b""))  # UTF-16 has zero bytes
+    return "csv" if is_table else "libsvm"
 
 
 def _check_options(request: Request, kind: str) -> None:

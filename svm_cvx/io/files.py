@@ -23,6 +23,8 @@ _SIGNATURES: dict[bytes | tuple[bytes, ...], str] = {
     (b"\x80\x02", b"\x80\x03", b"\x80\x04", b"\x80\x05"): "a Python pickle, which could run code if it were opened",
     b"\xd0\xcf\x11\xe0": "an Office document, such as an .xls workbook or one with a password",
     PARQUET + b"\x15": "a Parquet file",
+    b"ARROW1": "a Feather file",
+    (b"X\n\0\0\0", b"RDX"): "a file of R objects",
     b"\x89HDF": "an HDF5 file",
     b"MATLAB 5.0 MAT": "a MATLAB file",
     b"svm_type ": "a model of LIBSVM's",
@@ -66,10 +68,15 @@ def start_of(path: Path) -> bytes:
 
 def require_start(path: Path, signature: bytes, kind: str) -> None:
     if not (start := start_of(path)).startswith(signature):
-        found = recognised(start) if start else "empty"
+        found = _recognised(start) if start else "empty"
         raise InputError(f"it is not {kind}." + (f" It is {found}." if found else ""))
 
 
-def recognised(start: bytes) -> str | None:
-    """What a file that starts so is, if it is of a known kind."""
+def refuse_other_kinds(start: bytes, expected: bytes = b"") -> None:
+    """For a file that should be text, and may start as `expected`."""
+    if (found := _recognised(start)) and not (expected and start.startswith(expected)):
+        raise InputError(f"it is {found}." + ("" if expected else " Save it as CSV, or if that applies, set --format."))
+
+
+def _recognised(start: bytes) -> str | None:
     return next((kind for signature, kind in _SIGNATURES.items() if start.startswith(signature)), None)

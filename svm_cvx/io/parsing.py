@@ -3,21 +3,24 @@
 import io
 import warnings
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import suppress
 from dataclasses import dataclass, field
 from itertools import islice
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 
 from svm_cvx.base.errors import InputError
+from svm_cvx.base.limits import require_memory
 from svm_cvx.io.cells import Cells, cleaned
 from svm_cvx.io.splitting import SPACES, Record, records
 from svm_cvx.io.tables import Table, is_parsed
 from svm_cvx.io.text_files import TextFile
 
-_COMMON_GAPS = ["", "NA", "?", "NaN", "nan", "N/A", "NULL"]  # a column with any other is parsed from its text
+_COMMON_GAPS = ["", "?", "NA", "na", "N/A", "n/a", "#N/A", "NaN", "nan", "NULL", "null"]  # others are found later
+_OF_UNEVEN_ROWS = "Delete titles and notes, and put double quotes round cells that hold the separator."
+_OF_A_LACKING_NAME = "Give each column a name, and --drop the first if it holds row names."
+_PER_TEXT = 100  # bytes for a cell that is read as text
 # Before 3.1, pandas rounds numbers inexactly unless told, and overlooks a long record at the start of a chunk.
 _IS_OLD_PANDAS = tuple(map(int, pd.__version__.split(".")[:2])) < (3, 1)
 _EXACTLY = {"float_precision": "round_trip", "low_memory": False} if _IS_OLD_PANDAS else {}
@@ -36,6 +39,14 @@ class Body:
 
     def records(self) -> Iterator[Record]:
         return (record for record in records(self.file.lines(""), self.separator) if record.line >= self.first_line)
+
+    def records_at(self, rows: list[int], count: int) -> Iterable[tuple[int, Record]]:
+        """At least these of the `count` rows, each with its record. If each row is a line, no other is split."""
+        lines = list(islice(self.file.lines(""), self.first_line - 1, None))
+        if len(lines) - (not lines[-1].strip("\r\n")) != count:
+            return enumerate(self.records())
+        chosen = zip(rows, records((lines[row] for row in rows), self.separator), strict=True)
+        return ((row, record._replace(line=self.first_line + row)) for row, record in chosen)
 
     def text(self) -> str:
         return "".join(islice(self.file.lines(""), self.first_line - 1, None))
@@ -80,7 +91,6 @@ class DelimitedTable(Table):
     """The frame's index counts the records of the body."""
 
     body: Body
-    parsed: pd.DataFrame  # with all of them, whereas the frame may have lost rows
     texts: dict[int, pd.Series] = field(default_factory=dict)  # the columns that have been read again, as written
 
     def place(self, row: int) -> str:
@@ -88,13 +98,19 @@ class DelimitedTable(Table):
         return f"{self.unit} {record.line if self.unit == 'line' else record.row}"
 
     def _written(self, column: int) -> Cells:
-        if column not in self.texts and not _is_as_written(self.parsed[column]):
-            # Other columns of text are likely to be needed too, and one pass serves all.
-            others = {k for k, dtype in enumerate(self.parsed.dtypes) if not is_parsed(dtype)} - self.texts.keys()
-            self.texts.update(self.body.texts(sorted({column} | others)).items())
-        codes, written = pd.factorize(self._own_rows(self.texts.get(column, self.parsed[column])))
+        values = self.frame[column]
+        codes, written = pd.factorize(values if _is_as_written(values) else self._read_again(column))
         merged, distinct = pd.factorize(np.array([cleaned(cell) for cell in written.tolist()], object))
         return Cells(distinct.tolist(), merged[codes])
+
+    def _read_again(self, column: int) -> pd.Series:
+        if column not in self.texts:  # other columns of text are likely to be needed too, and one pass serves all
+            others = {k for k, dtype in enumerate(self.frame.dtypes) if not is_parsed(dtype)} - self.texts.keys()
+            wanted = sorted({column} | others)
+            what = f"Reading {len(wanted):,} columns as text, since they are not plain numbers,"
+            require_memory(_PER_TEXT * len(self.frame) * len(wanted), what, "Raise the limit, or remove some.")
+            self.texts.update(self.body.texts(wanted).items())
+        return self._own_rows(self.texts[column])
 
     def _is_marked_as_text(self, cell: str, column: int) -> Any:
         """R quotes the text NA, and writes a gap bare. pandas drops quotes, so it parses a copy with those changed."""
@@ -113,41 +129,53 @@ def _is_as_written(column: pd.Series) -> bool:
     return pd.api.types.infer_dtype(column) == "string" and not column.hasnans
 
 
+class _Survey(NamedTuple):
+    short: list[Record]  # the first of each length below the usual one
+    empty_rows: list[int]
+
+
 def parse(
     body: Body, header: Record | None, sample: list[Record], as_text: list[int], least_width: int, **settings: Any
 ) -> Table:
     """`sample` has the first records of the body, and `settings` are fields of the table.
 
     pandas refuses a long record, but fills a short one with gaps. To tell those from true gaps, the records must be
-    split again. That is slow, so it is done only if the last column has a gap, or some record is known to be uneven.
+    split again. That is slow, so it is done only for those that end in a gap, unless some are known to be uneven.
     """
-    frame = None
-    if all(len(record.cells) == body.length for record in sample):
-        with suppress(pd.errors.ParserError):
-            frame = body.parsed(as_text, settings["parsed_decimal"], cut_long_records=False)
-    short, empty_rows = _survey(body.records() if frame is None else (), body.length)
-    is_surveyed = frame is None
+    decimal = settings["parsed_decimal"]
+    frame = _parsed_if_even(body, sample, as_text, decimal)
+    survey = None
     if frame is None:
-        frame = body.parsed(as_text, settings["parsed_decimal"], cut_long_records=True)
+        survey = _survey(enumerate(body.records()), body.length)
+        frame = body.parsed(as_text, decimal, cut_long_records=True)
 
     # Spreadsheets write separators as far as any cell was ever used.
     names = [] if header is None else header.cells
-    in_use = max(least_width, _used_length(names), *(_used_length(each.cells) - body.skipped for each in sample))
+    in_use = max(1, least_width, _used_length(names), *(_used_length(each.cells) - body.skipped for each in sample))
     width = frame.shape[1]
-    while width > max(1, in_use) and frame[width - 1].isna().all():
+    while width > in_use and frame[width - 1].isna().all():
         width -= 1
-    if not is_surveyed and frame[width - 1].hasnans:
-        short, empty_rows = _survey(body.records(), body.length)
 
+    if survey is None:
+        suspects = np.flatnonzero(frame[width - 1].isna()).tolist()
+        survey = _survey(body.records_at(suspects, len(frame)) if suspects else (), body.length)
     if header is not None and not _used_length(names) <= width <= len(names):
-        raise _wrong_length(header, width)
-    for record in short:
+        raise _wrong_length(header, width, _OF_A_LACKING_NAME if len(names) == width - 1 else _OF_UNEVEN_ROWS)
+    for record in survey.short:
         if len(record.cells) < width + body.skipped:
-            raise _wrong_length(record, width + body.skipped)
+            raise _wrong_length(record, width + body.skipped, _OF_UNEVEN_ROWS)
     frame = frame.iloc[:, :width]
-    return DelimitedTable(
-        names=names[:width] or None, frame=frame, parsed=frame, body=body, empty_rows=empty_rows, **settings
-    )
+    return DelimitedTable(names=names[:width] or None, frame=frame, body=body, empty_rows=survey.empty_rows, **settings)
+
+
+def _parsed_if_even(body: Body, sample: list[Record], as_text: list[int], decimal: str) -> pd.DataFrame | None:
+    """None if a record of the sample has an unusual length, or if any is too long."""
+    if any(len(record.cells) != body.length for record in sample):
+        return None
+    try:
+        return body.parsed(as_text, decimal, cut_long_records=False)
+    except pd.errors.ParserError:
+        return None
 
 
 def _used_length(cells: list[str]) -> int:
@@ -155,23 +183,20 @@ def _used_length(cells: list[str]) -> int:
     return next((k for k in range(len(cells), 0, -1) if cells[k - 1]), 0)
 
 
-def _survey(every_record: Iterable[Record], length: int) -> tuple[list[Record], list[int]]:
-    """The first record of each length that is too short, and the positions of the empty ones. A long one is refused."""
+def _survey(numbered: Iterable[tuple[int, Record]], length: int) -> _Survey:
+    """Of records with their rows. A long one is refused."""
     short: dict[int, Record] = {}
     empty_rows = []
-    for position, record in enumerate(every_record):
+    for position, record in numbered:
         cells = record.cells
         if not any(map(str.strip, cells)):
             empty_rows.append(position)
         elif len(cells) < length:
             short.setdefault(len(cells), record)
         elif len(cells) > length and any(map(str.strip, cells[length:])):
-            raise _wrong_length(record, length)
-    return list(short.values()), empty_rows
+            raise _wrong_length(record, length, _OF_UNEVEN_ROWS)
+    return _Survey(list(short.values()), empty_rows)
 
 
-def _wrong_length(record: Record, length: int) -> InputError:
-    return InputError(
-        f"line {record.line} has {len(record.cells)} cells, but most rows have {length}. "
-        "Delete titles and notes, and put double quotes round cells that hold the separator."
-    )
+def _wrong_length(record: Record, length: int, advice: str) -> InputError:
+    return InputError(f"line {record.line} has {len(record.cells)} cells, but most rows have {length}. {advice}")

@@ -182,9 +182,10 @@ class Table:
         numbers = list(filter(is_number, cells.distinct))
         if len(words) > len(numbers):
             return True
-        codes = {word for word in words if not _fault_of_number(word)}
+        name = self.names[column] if self.names else None  # joined files repeat their header
+        codes = {word for word in words if word != name and not _fault_of_number(word)}
         rows_with_codes = int(cells.each(codes.__contains__).sum())
-        has_fractions = any(to_number(number) % 1 for number in numbers)
+        has_fractions = any("." in number or "," in number for number in numbers)
         return rows_with_codes > (max(1, _RARE * len(self.frame)) if has_fractions else 0)
 
     def categories(self, column: int, has_gaps: bool, remedies: Remedies, known: Container[Any] | None) -> Vector:

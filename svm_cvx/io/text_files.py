@@ -15,7 +15,7 @@ import numpy as np
 
 from svm_cvx.base.errors import InputError
 from svm_cvx.base.limits import require_memory
-from svm_cvx.io.files import BZIP2, GZIP, XZ, ZIP, not_text, recognised
+from svm_cvx.io.files import BZIP2, GZIP, XZ, ZIP, not_text, refuse_other_kinds
 
 _UNPACKERS: dict[bytes, Any] = {GZIP: gzip.open, BZIP2: bz2.open, XZ: lzma.open}
 _BLOCK = 2**18  # bytes, which stay in the processor's cache while they are counted
@@ -51,8 +51,8 @@ class TextFile:
             stream = _unpacked(file, path)
             needs_copy = stream is not file or not path.is_file()
             for block in _blocks(stream):
-                if not size and (found := recognised(block)) and not (expected and block.startswith(expected)):
-                    raise InputError(f"it is {found}." + ("" if expected else " Set --format, or save it as CSV."))
+                if not size:
+                    refuse_other_kinds(block, expected)
                 has_spaces = has_spaces or b" " in (block if size else block.partition(b"\n")[2] or block)
                 size += len(block)
                 memory += _memory_for(block, costs)
