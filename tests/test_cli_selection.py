@@ -90,6 +90,17 @@ def test_epsilon_is_tuned_in_the_targets_unit(run, unit):
     assert list(run("train t.csv --type svr --tune -C 1 --json")["tuned"]) == ["epsilon"]
 
 
+def test_leave_one_out_regression_has_a_score(run):
+    save(x := np.linspace(0, 10, 12), 2 * x)
+    assert 0.99 < run("train t.csv --type svr --cv 12 --json")["cv_score"] < 1
+
+
+def test_a_warning_that_every_fold_repeats_is_shown_once(run):
+    save(np.linspace(0, 1, 12), np.linspace(0, 0.01, 12))
+    run("train t.csv --type svr --cv 3")
+    assert run.messages.count("w = 0") == 1
+
+
 @pytest.mark.parametrize(
     ("options", "chosen"),
     [

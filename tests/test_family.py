@@ -369,6 +369,7 @@ def test_l1_on_tall_indicator_columns_with_rare_ones(p):
         (lambda: sc.nu_svc(*blobs(5000, 3), nu=0.1), "ν = 0.1 is too small"),
         (lambda: build("one_class", rows=X - X.mean(axis=0)), "around the origin"),
         (lambda: build("l1", l1=1000), "l1 = 1000 outweighs"),
+        (lambda: build("l1", l1=1, C=1e-4), r"The L1 penalty outweighs .* Raise C\.$"),
         (lambda: build("svr", epsilon=100), "Lower epsilon"),
         (lambda: build("nu_svr", RBF, y=np.full(60, 7.3)), "One constant fits"),
         (lambda: build("nu_svr", C=0), "C is 0"),

@@ -17,6 +17,7 @@ from scipy import sparse
 from sklearn import svm
 from sklearn.calibration import CalibratedClassifierCV
 from sklearn.compose import make_column_transformer
+from sklearn.model_selection import TunedThresholdClassifierCV
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import Normalizer, OneHotEncoder, StandardScaler
 
@@ -358,6 +359,7 @@ def test_a_read_only_file_stays(path, monkeypatch):
         (lambda: svm.SVC().fit(X, y), "scikit-learn's SVC"),
         (lambda: make_pipeline(StandardScaler(), svm.SVC()).fit(X, y), "scikit-learn's SVC"),
         (lambda: make_pipeline(StandardScaler(), SVC()), "not fitted"),
+        (lambda: TunedThresholdClassifierCV(SVC(), cv=2).fit(*blobs(30, 3)), "holds no threshold"),
         (lambda: make_pipeline(Normalizer(), SVC()).fit(X, y), "Normalizer.*skops"),
         (lambda: sc.soft_margin_primal(X, y), "solve"),
     ],

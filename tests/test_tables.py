@@ -266,12 +266,27 @@ def test_one_hot_takes_codes_for_categories(run, codes, count):
     assert not run.messages
 
 
-@pytest.mark.parametrize(
-    "column", [[*NUMBERS.b[1:], "abc"], [*range(23), "#DIV/0!"], [*range(23), "1,234.5"], [*range(23), "b"]]
-)
+@pytest.mark.parametrize("column", [[*NUMBERS.b[1:], "abc"], [*range(23), "#DIV/0!"], [*range(23), "1,234.5"]])
 def test_one_hot_takes_no_faulty_number_for_a_category(run, column):
     NUMBERS.assign(b=column).to_csv("t.csv", index=False)
     assert "line 25, column 2" in run("train t.csv --one-hot", 2)
+
+
+def test_a_repeated_header_is_no_row_of_categories(run):
+    part = NUMBERS.assign(a=np.arange(24) % 3, b=np.arange(24) % 5).to_csv(index=False)
+    assert "line 26, column 1" in run(f"train {write('t.csv', part + part)} --one-hot", 2)
+
+
+def test_a_point_that_may_separate_thousands_is_a_question():
+    write("t.csv", "a;kind\n1.250;no\n980;yes\n3.100;no\n")
+    with pytest.raises(sc.InputError, match=r"column 1 has '1\.250'.*--decimal"):
+        read_dataset("t.csv")
+    assert read_dataset("t.csv", decimal=".")[0].a.tolist() == [1.25, 980, 3.1]
+
+
+def test_codes_keep_their_zeros_however_many_they_are():
+    codes = [f"{k:05}" for k in range(1100)]
+    assert read_dataset(write("t.csv", "a,code\n" + "".join(f"0.5,{c}\n" for c in codes)), label=2)[1].tolist() == codes
 
 
 def test_unseen_categories_of_many_columns_are_one_warning(run):
@@ -301,7 +316,12 @@ def test_a_row_of_totals_is_refused(run, shift, digits):
 
 def test_no_row_of_data_passes_for_totals():
     rng = np.random.default_rng(0)
-    tables = [np.eye(12), np.zeros((9, 3)), 2.0 ** np.arange(14)[:, None] * [1, 3], np.array([[1], [2], [3], [6]])]
+    tables = [
+        np.eye(12),
+        np.zeros((9, 3)),
+        2.0 ** np.arange(14)[:, None] * [1, 3],
+        np.r_[np.zeros(40), 1, 1, 2][:, None],
+    ]
     tables += [rng.normal(size=(rng.integers(3, 40), rng.integers(1, 5))).round(1) for _ in range(60)]
     tables += [rng.integers(2, size=(rng.integers(3, 12), 4)) for _ in range(60)]
     for X in tables:

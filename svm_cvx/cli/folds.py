@@ -28,7 +28,8 @@ class Folds:
             classes, sizes = np.unique(y, return_counts=True)
             if len(classes) == 2 and sizes.min() == 1:
                 raise InputError(
-                    f"Class {classes[sizes.argmin()]} has one row, so without it one class is left. Add rows of it."
+                    f"Class {classes[sizes.argmin()]} has one row, so the fold without it has one class. "
+                    "Add rows of it, or go without --cv and --tune."
                 )
             most = int(sizes.max())
         count = min(self.count, most) if self.may_be_fewer else self.count

@@ -24,10 +24,10 @@ _FOLDS = 5  # as in LIBSVM
 
 
 class _Aligned(ClassifierMixin, BaseEstimator):
-    """The estimator, with its offsets moved so that its scores have the given `midpoints`.
+    """The estimator, with its offsets moved so that `_midpoints` gives the values of the model on all rows.
 
-    At a small C, one row more in a class moves the offset by more than the scores vary. The held-out rows lack that
-    row, so their scores would favour the wrong class, and say nothing of the model that is trained on all rows.
+    At a small C, a fold that trains on one row more of a class shifts all its scores towards that class, by more than
+    they vary. Its held-out rows have one fewer of that class, so unaligned scores would seem to point the wrong way.
     """
 
     def __init__(self, estimator: Any, midpoints: Vector) -> None:
@@ -74,7 +74,7 @@ def calibration(recipe: Recipe, model: Model, X: Matrix) -> Calibration:
 
 
 def _never_falling(fitted: Calibration, classes: Vector, counts: Vector) -> Calibration:
-    """Where scores tell nothing, a curve falls by chance. The best that does not fall is the class's frequency."""
+    """Where scores tell nothing, a curve may slope the wrong way. The class's frequency then takes its place."""
     curves, flat = [], []
     scored = slice(1, None) if len(classes) == 2 else slice(None)  # two classes have one curve, for the second
     for (A, B), label, count in zip(fitted.curves, classes[scored].tolist(), counts[scored], strict=True):

@@ -91,9 +91,10 @@ def _weighted_accuracy(class_weight: Any, y: Vector) -> Callable[[Any, Matrix, V
 
 
 def _nu_of(estimator: SVC, X: Matrix, y: Vector) -> float:
-    """A C-SVC is the ν-SVC with ν = Σα/(CS) (Chang and Lin, "Training ν-support vector classifiers", 2001).
+    """A C-SVC is the ν-SVC with ν = Σα/(C·Σ row weights) (Chang and Lin, "Training ν-support vector classifiers").
 
-    So ν is found through C. A grid of its own would hold cells that stand for a C beyond float64's reach.
+    So ν is found through C. A grid over ν would have small values that need a C too large to certify in float64.
+    With several classes the sums run over all pairs, so the two models are then only alike.
     """
     fits = fits_of(estimator, X, y)
     nu = np.abs(fits.coefficients).sum() / (estimator.C * fits.problems.weights.sum())

@@ -77,10 +77,12 @@ def cross_validated(recipe: Recipe, folds: int) -> tuple[float, Vector]:
     y = targets_of(recipe)
     search = _search_of(recipe) if recipe.arguments.tune else None
     pipeline = pipeline_of(recipe, search or estimator_of(recipe))
+    splits = Folds(folds, by_class=recipe.task == Classifier.task).split(None, y)
     with in_folds_of("--cv"):
-        splits = Folds(folds, by_class=recipe.task == Classifier.task).split(None, y)
         predicted = cross_val_predict(pipeline, recipe.rows, y, cv=splits)
-    return float(np.mean([score_of(recipe.task, y[test], predicted[test]) for _, test in splits])), predicted
+    mean = float(np.mean([score_of(recipe.task, y[test], predicted[test]) for _, test in splits]))
+    # R² is undefined on a fold of one row, or of equal targets. Then all held-out predictions are scored together.
+    return score_of(recipe.task, y, predicted) if np.isnan(mean) else mean, predicted
 
 
 def _search_of(recipe: Recipe) -> Tuned | None:

@@ -27,7 +27,7 @@ class Summary:
         """What was encoded and filled, so that neither happens unseen."""
         if encoding is None:
             return
-        import pandas as pd
+        import pandas as pd  # slow to load, for data that need no preparation
 
         rows = self.recipe.rows
         names = self.recipe.data.layout.features or [str(k + 1) for k in range(encoding.width)]
@@ -68,7 +68,7 @@ class Summary:
         return "\n\n".join(table.text() for table in tables)
 
     def _recall(self, y: Vector, predicted: Vector) -> dict[str, float] | None:
-        """For each class, the fraction of its rows that get its label. y may be its classes' positions."""
+        """For each class, the fraction of its rows that get its label. y may hold class indices."""
         if self.recipe.classes is None:
             return None
         y = np.ravel(y)

@@ -60,7 +60,7 @@ def from_arff(lines: list[str]) -> Table:
         frame=pd.DataFrame(list(rows.values()), list(rows), dtype=object),
         unit="line",
         nominal={k for k, attribute in enumerate(attributes) if attribute.values},
-        weighted=weighted,
+        note_on_weights=weighted,
     )
     for k, attribute in enumerate(attributes):
         for cell in table.cells(k).distinct:

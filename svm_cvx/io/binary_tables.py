@@ -59,12 +59,12 @@ def from_workbook(path: Path, request: Request) -> Table:
         with pd.ExcelFile(path.absolute(), engine="openpyxl") as workbook:
             sheet, *others = workbook.book.worksheets
             what = f"A sheet that reaches to row {sheet.max_row} and column {sheet.max_column}"
-            size = _PER_WORKBOOK_CELL * (sheet.max_row or 0) * (sheet.max_column or 0)
-            require_memory(size, what, "Copy the table into a new workbook.")
+            memory = _PER_WORKBOOK_CELL * (sheet.max_row or 0) * (sheet.max_column or 0)
+            require_memory(memory, what, "Copy the table into a new workbook.")
             cells = pd.read_excel(workbook, sheet.title, header=None, dtype=object, na_filter=False)
-    if any(other.max_row != 1 for other in others):
+    if any(other.max_row != 1 for other in others):  # an empty sheet claims one row
         warnings.warn(f"Only the first sheet, {sheet.title!r}, is read. To use another, move it first.", stacklevel=2)
-    # Without `na_filter`, NaN stands only for a formula's error.
+    # With na_filter=False, NaN stands only for a formula's error.
     text = cells.to_csv(header=False, index=False, na_rep="#ERROR!", lineterminator="\r\n")
     return from_delimited(TextFile(text.encode()), request, separator=",", unit="row")
 

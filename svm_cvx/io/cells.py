@@ -13,7 +13,7 @@ _NUMBER = re.compile(r"[-+−]?(\d+[.,]?\d*|[.,]\d+)([eE][-+−]?\d+)?")
 _GAPS = {"", "?", "na", "n/a", "#n/a", "<na>", "nan", "null"}
 _GAPS_AMONG_NUMBERS = _GAPS | {"none", "-"}  # among words, those two are categories
 _QUOTED_BY_WEKA = re.compile(r"'(?=.*[ \\])((?:[^'\\]|\\.)*)'")  # it quotes only values with spaces or escapes
-_FEW_VALUES = 20  # so many are no sign of a measurement or an id, however few the rows
+_FEW_VALUES = 20  # up to this many are no sign of a measurement or an id, however few the rows
 
 
 class Cells(NamedTuple):
@@ -52,16 +52,16 @@ def looks_missing(cell: str) -> bool:
 
 
 def cleaned(cell: str) -> str:
-    """Without padding or Weka's single quotes, and with one spelling for letters such as é, which have two."""
+    """Without padding or Weka's single quotes, and in Unicode's form NFC, since é has two encodings."""
     cell = unicodedata.normalize("NFC", cell.strip())
     if cell.startswith("'") and (quoted := _QUOTED_BY_WEKA.fullmatch(cell)):
         return re.sub(r"\\(.)", r"\1", quoted[1])
     return cell
 
 
-def is_mostly_distinct(values: int, rows: int) -> bool:
-    """Whether so many distinct values suggest measurements or ids, and not classes."""
-    return values > max(_FEW_VALUES, rows // 2)
+def is_mostly_distinct(distinct_values: int, rows: int) -> bool:
+    """Whether these counts suggest measurements or ids, and not classes."""
+    return distinct_values > max(_FEW_VALUES, rows // 2)
 
 
 def whole_if_possible(values: Vector) -> Vector:

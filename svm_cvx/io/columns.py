@@ -27,7 +27,7 @@ _NAMES_OF_AN_INDEX = ("Unnamed: 0", "index", "X", "...1")  # as pandas and R cal
 def for_training(table: Table, request: Request) -> Dataset:
     table = table.without(table.empty_rows)
     names = _names(table)
-    unused = {_find(table, column) for column in request.drop} | _spacers(table) | set(table.row_names)
+    unused = {_find(table, column) for column in request.drop} | _empty_columns(table) | set(table.row_names)
     kept = [k for k in range(table.width) if k not in unused]
     if len(kept) < 1 + request.needs_labels:
         raise InputError(
@@ -74,19 +74,19 @@ def for_model(table: Table, model: Model, request: Request) -> Dataset:
     places = dict(zip(model.sources, features, strict=False))
     texts = {places[each.source]: set(each.categories or ()) for each in encoded if each.takes_text}
     with_gaps = {places[each.source] for each in encoded if each.takes_gaps}
-    table = table.without(_spacer_rows(table, features, with_gaps, request))
+    table = table.without(_rows_to_skip(table, features, with_gaps, request))
     if target is not None and not request.needs_labels and table.missing_labels(target, _classes(model)).any():
         target = None  # rows that await a prediction may have an empty label
     X, y = _features_and_labels(table, features, texts, with_gaps, target, request)
     if model.encoding is not None:  # a column that it does not read is left empty
         cells, X = X, np.full((len(X), model.features), np.nan, X.dtype)
         X[:, model.sources] = cells
-    kept = [_find(table, column) for column in request.keep]
-    return Dataset(X, y, model.layout, tuple((_names(table)[k], table.cells(k).each(str, object)) for k in kept))
+    copied = [_find(table, column) for column in request.keep]
+    return Dataset(X, y, model.layout, tuple((_names(table)[k], table.cells(k).each(str, object)) for k in copied))
 
 
-def _spacer_rows(table: Table, features: list[int], with_gaps: set[int], request: Request) -> Sequence[int]:
-    """The empty rows that get no prediction. Any other is a row of gaps, which the model fills or refuses.
+def _rows_to_skip(table: Table, features: list[int], with_gaps: set[int], request: Request) -> Sequence[int]:
+    """The empty rows that get no prediction. Any other empty row is a row of gaps, which the model fills or refuses.
 
     A row of data would at least have an id or a label, if the table has those. And spreadsheets write empty rows
     after the last one, where skipping them shifts no answer.
@@ -100,8 +100,8 @@ def _spacer_rows(table: Table, features: list[int], with_gaps: set[int], request
         raise InputError("it has no rows.")
     if any(not table.is_empty(k) for k in range(table.width) if k not in features):
         return empty
-    first_of_last = len(table.frame) - len(empty)
-    return [row for count, row in enumerate(empty) if row == first_of_last + count]
+    last_filled = np.setdiff1d(np.arange(len(table.frame)), empty)[-1]
+    return [row for row in empty if row > last_filled]
 
 
 def _matched(table: Table, model: Model, request: Request) -> tuple[list[int], list[int]]:
@@ -117,9 +117,10 @@ def _matched(table: Table, model: Model, request: Request) -> tuple[list[int], l
     layout, surplus = model.layout, len(kept) - model.features
     if surplus > 0 and layout.index_base is not None:
         return _of_unknown_width(table, model, request, kept)
+    as_in_training = len(layout.columns or ()) - len(kept) in ((0,) if layout.label is None else (0, 1))
     if surplus == 0:
         features, others = kept, []
-    elif layout.columns and layout.features and len(layout.columns) - len(kept) in (0, layout.label is not None):
+    elif layout.columns and layout.features and as_in_training:  # perhaps without the label
         present = [name for name in layout.columns if name != layout.label or len(kept) == len(layout.columns)]
         features = [kept[present.index(name)] for name in layout.features]
         others = [kept[present.index(layout.label)]] if layout.label in present else []
@@ -146,7 +147,7 @@ def _by_name(table: Table, names: list[str], model: Model, kept: list[int]) -> t
 
 
 def _of_unknown_width(table: Table, model: Model, request: Request, kept: list[int]) -> tuple[list[int], list[int]]:
-    """For a model from LIBSVM text, whose last features may be unknown to it, having been 0 wherever it looked."""
+    """For a model from LIBSVM text, which does not know of last features that were 0 in all of its rows."""
     if request.label is not None:
         return kept, []
     last = kept[-1]
@@ -197,7 +198,7 @@ def _names(table: Table) -> list[str]:
     return table.names or [str(k + 1) for k in range(table.width)]
 
 
-def _spacers(table: Table) -> set[int]:
+def _empty_columns(table: Table) -> set[int]:
     """The columns with neither a name nor a cell."""
     return {k for k, name in enumerate(table.names or ()) if not name and table.is_empty(k)}
 
@@ -223,8 +224,8 @@ def _require_named(table: Table, features: list[int]) -> None:
 
 def _require_classes(table: Table, last: int) -> None:
     if is_mostly_distinct(table.count_values(last), len(table.frame)):
-        pairs = [table.describe(k) for k in range(table.width) if table.count_values(k) == 2]
-        hint = f" With two values: {', '.join(pairs[:5])}." if pairs else ""
+        binary = [table.describe(k) for k in range(table.width) if table.count_values(k) == 2]
+        hint = f" With two values: {', '.join(binary[:5])}." if binary else ""
         raise InputError(
             f"{table.describe(last)} is the last, but holds no classes. Choose the label with --label, "
             f"or predict its values with --type svr.{hint}"

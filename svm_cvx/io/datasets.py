@@ -69,7 +69,8 @@ def read_dataset(
 ) -> tuple[Any, Vector | None]:
     """X and y from LIBSVM text, a table (CSV, ARFF, Parquet, .xlsx), .npz, or .npy, which is memory-mapped.
 
-    Columns go by name, or by number from 1; the `label` is the last unless given. `header` says whether a
+    Columns go by name, or by number from 1; the `label` is the last unless given, and must be given if it holds
+    measurements. `header` says whether a
     CSV file or a workbook has one, where that is unclear. With a loaded `model`, the file is read as that model's
     training file was, and y is None if it has no labels.
     """
@@ -126,22 +127,22 @@ def _table(kind: str, path: Path, request: Request) -> Dataset:
     from svm_cvx.io import arff, binary_tables, columns, delimited  # they load pandas, which other formats do without
 
     if kind == "csv":
-        table = delimited.from_delimited(TextFile.at(path, request.encoding, _CSV_COSTS), request)
+        table = delimited.from_delimited(TextFile.checked(path, request.encoding, _CSV_COSTS), request)
     elif kind == "arff":
-        table = arff.from_arff(list(TextFile.at(path, request.encoding, _ARFF_COSTS).lines()))
+        table = arff.from_arff(list(TextFile.checked(path, request.encoding, _ARFF_COSTS).lines()))
     elif kind == "xlsx":
         table = binary_tables.from_workbook(path, request)
     else:
         table = binary_tables.from_parquet(path)
-    if table.weighted:
-        _refuse_weights(table.weighted, request)
+    if table.note_on_weights:
+        _refuse_weights(table.note_on_weights, request)
     if request.model is None:
         return columns.for_training(table, request)
     return columns.for_model(table, request.model, request)
 
 
 def _libsvm(path: Path, request: Request) -> Dataset:
-    X, y = parse_libsvm(list(TextFile.at(path, request.encoding, COSTS).lines()))
+    X, y = parse_libsvm(list(TextFile.checked(path, request.encoding, COSTS).lines()))
     base = _index_base(first_index(X), request.index_base, request.model)
     X = rebased(X, base, 1 if request.model is None else request.model.features)
     return Dataset(validation.matrix(X), whole_if_possible(y), Layout(index_base=base))

@@ -2,7 +2,8 @@
 
 import re
 from collections import Counter
-from dataclasses import replace
+from dataclasses import dataclass, replace
+from functools import cached_property
 from itertools import islice, pairwise
 
 from svm_cvx.base.errors import InputError
@@ -11,11 +12,61 @@ from svm_cvx.io.cells import cleaned, is_mostly_distinct, is_number, is_word
 from svm_cvx.io.parsing import Body, parse
 from svm_cvx.io.request import Request
 from svm_cvx.io.splitting import Record, records, separator_of
-from svm_cvx.io.tables import MAYBE_THOUSANDS, Table
+from svm_cvx.io.tables import CODE_OF_DIGITS, MAYBE_THOUSANDS, Table
 from svm_cvx.io.text_files import TextFile
 
 _FEWEST_LINES, _MOST_LINES, _ENOUGH_TEXT = 8, 100, 2**14  # lines that are not blank, and their characters
 _WIDE = 500  # columns
+_POINT_FOR_THOUSANDS = re.compile(r"-?[1-9]\d{0,2}\.\d{3}")
+
+
+@dataclass(frozen=True)
+class _Sample:
+    """A file, with its first records."""
+
+    file: TextFile
+    separator: str
+    as_written: list[Record]
+    request: Request
+    unit: str  # as in `Table`
+
+    @cached_property
+    def records(self) -> list[Record]:
+        return [record._replace(cells=list(map(cleaned, record.cells))) for record in self.as_written]
+
+    @cached_property
+    def filled(self) -> list[Record]:
+        """The records that have more than separators."""
+        return [record for record in self.records if any(record.cells)]
+
+    @cached_property
+    def length(self) -> int:
+        """The usual number of cells. In a tie the later records count, since titles come first."""
+        return Counter(len(record.cells) for record in reversed(self.filled or self.records)).most_common(1)[0][0]
+
+    def table(self, first_row: int, header: Record | None = None, row_names: int = 0) -> Table:
+        """The whole file from this row on."""
+        request = self.request
+        first_records = [record for record in self.records if record.row >= first_row]
+        if not any(any(record.cells) or request.answers_each_row for record in first_records):
+            raise InputError("it has no rows." if header is None else "it has a header, but no rows.")
+        # In the lines that it skips, pandas mistakes where a quoted cell with any of these ends.
+        above = [cell for record in self.as_written if record.row < first_row for cell in record.cells]
+        can_skip = not any(re.search(rf'["\r\n]|{self.separator}$', cell) for cell in above)
+        body = Body(self.file, self.separator, first_records[0].line, self.length, row_names, can_skip)
+        if self.length == 1 and request.answers_each_row:
+            _refuse_blank_lines(body, header)
+        rows = [_padded(record.cells, self.length)[row_names:] for record in first_records]
+        return parse(
+            body,
+            header,
+            first_records,
+            as_text=_labels_to_read_as_text(header, rows, request),
+            least_width=request.model.features if request.model and not header else 0,
+            unit=self.unit,
+            decimal=request.decimal,
+            parsed_decimal=request.decimal or _decimal_mark(rows, self.separator),
+        )
 
 
 def from_delimited(file: TextFile, request: Request, separator: str | None = None, unit: str = "line") -> Table:
@@ -23,43 +74,35 @@ def from_delimited(file: TextFile, request: Request, separator: str | None = Non
         file = TextFile("".join(file.lines()).encode())
     lines = _first_lines(file)
     separator = separator or separator_of(lines)
-    written = list(islice(records(file.lines(""), separator), len(lines)))
-    sample = [record._replace(cells=list(map(cleaned, record.cells))) for record in written]
-    filled = [record for record in sample if any(record.cells)]
-    if not (filled or (sample and request.answers_each_row)):
-        raise InputError("it has no rows.")
-    length = Counter(len(record.cells) for record in reversed(filled or sample)).most_common(1)[0][0]
+    sample = _Sample(file, separator, list(islice(records(file.lines(""), separator), len(lines))), request, unit)
+    if request.header is False or not sample.filled:
+        return sample.table(first_row=1)
+
+    # The first row under any titles is R's header, a clear header, or in doubt.
     known = headers.Known.of(request.model)
+    titles = _count_titles(sample, known)
+    top, *rows = sample.filled[titles:]
+    if _lacks_cell_for_row_names(top, rows, rows_start_quoted=lines[-1].startswith('"')):
+        return sample.table(top.row + 1, top, row_names=1)
+    names = _padded(top.cells, sample.length)
+    others = [_padded(row.cells, sample.length) for row in rows if row.cells != top.cells]  # a header may be repeated
+    below = list(zip(*others, strict=True)) or [()] * sample.length
+    if request.header or headers.is_clearly_header(names, below, known):
+        return sample.table(top.row + 1, top)
 
-    def table_from(first_row: int, header: Record | None = None, skipped: int = 0) -> Table:
-        first_rows = [record for record in sample if record.row >= first_row]
-        if not any(any(record.cells) or request.answers_each_row for record in first_rows):
-            raise InputError("it has a header, but no rows.")
-        # pandas loses track of quotes in the lines that it skips.
-        above = [cell for record in written if record.row < first_row for cell in record.cells]
-        can_skip = not any(re.search(rf'["\r\n]|{separator}$', cell) for cell in above)
-        body = Body(file, separator, first_rows[0].line, length, skipped, can_skip)
-        return _table_of(body, header, first_rows, request, unit)
-
-    if not filled:
-        return table_from(1)
-    titles = 0 if request.header is False else _count_titles(filled, length, known)
-    top, *rows = filled[titles:]
-    if request.header is not False and _lacks_cell_for_row_names(top, rows, lines[-1].startswith('"')):
-        return table_from(top.row + 1, top, skipped=1)
-    names = _padded(top.cells, length)
-    below = list(zip(*(_padded(row.cells, length) for row in rows), strict=True)) or [()] * length
-    if request.header or (request.header is None and headers.is_clearly_header(names, below, known)):
-        return table_from(top.row + 1, top)
-    table = table_from(top.row if titles else 1)
+    # To settle a doubt takes whole columns, so the row is read as data first.
+    first_row = top.row if titles else 1
+    table = sample.table(first_row)
     names, below = names[: table.width], below[: table.width]
-    if request.header is None and headers.is_header(names, below, table.without(table.empty_rows), known):
-        if len(table.frame) == len(table.empty_rows) + 1:
+    if headers.is_header(names, below, table.without(table.empty_rows), known):
+        if not rows:
             raise InputError("it has a header, but no rows.")
-        rows_to_header = 1 if titles else sample.index(top) + 1
-        return replace(table.without(range(rows_to_header)), names=names)
-    # Without a header, what looked like a title may be a row with gaps, unless it is a word above numbers.
-    return table_from(1) if titles and not (table.width > 2 and is_number(names[0])) else table
+        up_to_header = sum(first_row <= record.row <= top.row for record in sample.records)
+        return replace(table.without(range(up_to_header)), names=names)
+
+    # There is no header. A lone word is surely a title only if it is above a number, and lacks two cells or more.
+    are_surely_titles = is_number(names[0]) and table.width > 2
+    return sample.table(first_row=1) if titles and not are_surely_titles else table
 
 
 def _first_lines(file: TextFile) -> list[str]:
@@ -78,9 +121,10 @@ def _padded(cells: list[str], length: int) -> list[str]:
     return cells[:length] + [""] * (length - len(cells))
 
 
-def _count_titles(filled: list[Record], length: int, known: headers.Known) -> int:
+def _count_titles(sample: _Sample, known: headers.Known) -> int:
     """A title is a lone word in the first column that is used, above a table of several columns."""
-    used = [k for k in range(length) if any(any(record.cells[k : k + 1]) for record in filled)]
+    filled = sample.filled
+    used = [k for k in range(sample.length) if any(any(record.cells[k : k + 1]) for record in filled)]
 
     def is_title(cells: list[str]) -> bool:
         text, *others = filter(None, cells)
@@ -103,27 +147,6 @@ def _lacks_cell_for_row_names(top: Record, rows: list[Record], rows_start_quoted
     return len(set(firsts)) == len(rows) and (rows_start_quoted or counts_up or all(map(is_word, firsts)))
 
 
-def _table_of(body: Body, header: Record | None, sample: list[Record], request: Request, unit: str) -> Table:
-    """`sample` has the first records of the body."""
-    if body.length == 1 and request.answers_each_row:
-        _refuse_blank_lines(body, header)
-    rows = [record.cells[body.skipped :] for record in sample]
-    # Labels that are numbers are needed as written: 007, 3.10. In a narrow table, a second pass for that is dear.
-    label = _likely_label(header, body.length - body.skipped, request)
-    labels = {row[label] for row in rows if label < len(row)}
-    are_classes = all(map(is_number, labels)) and not is_mostly_distinct(len(labels), len(rows))
-    return parse(
-        body,
-        header,
-        sample,
-        as_text=[label] if are_classes and body.length < _WIDE else [],
-        least_width=request.model.features if request.model and not header else 0,
-        unit=unit,
-        decimal=request.decimal,
-        parsed_decimal=request.decimal or _decimal_mark(rows),
-    )
-
-
 def _refuse_blank_lines(body: Body, header: Record | None) -> None:
     """In a single column, that is how a spreadsheet writes a gap. To skip it would shift the later answers."""
     rows = [record.row for record in body.records()]
@@ -132,14 +155,41 @@ def _refuse_blank_lines(body: Body, header: Record | None) -> None:
             raise InputError(f"line {row + 1} is blank. Write NA if it is a row with a gap, and otherwise delete it.")
 
 
-def _likely_label(header: Record | None, width: int, request: Request) -> int:
-    label = str(request.label or (request.model and request.model.layout.label))
+def _labels_to_read_as_text(header: Record | None, rows: list[list[str]], request: Request) -> list[int]:
+    """Classes that are numbers are needed as written: 007, 3.10. Asking for that at once saves a second pass.
+
+    In a wide table the second pass is the cheaper way, since any request for a type slows pandas in every column.
+    """
+    width = len(rows[0])
+    label = request.label or (request.model.layout.label if request.model else None)
     if header and label in header.cells[:width]:
-        return header.cells.index(label)
-    return int(label) - 1 if label.isdecimal() and 1 <= int(label) <= width else width - 1
+        column = header.cells.index(str(label))
+    else:
+        column = int(str(label)) - 1 if str(label).isdecimal() and 1 <= int(str(label)) <= width else width - 1
+    cells = {row[column] for row in rows}
+    are_classes = width < _WIDE and all(map(is_number, cells)) and not is_mostly_distinct(len(cells), len(rows))
+    return [column] if are_classes or any(map(CODE_OF_DIGITS.match, cells)) else []
 
 
-def _decimal_mark(rows: list[list[str]]) -> str:
+def _decimal_mark(rows: list[list[str]], separator: str) -> str:
     """A comma, if some number has one that cannot separate thousands."""
-    numbers = (cell for row in rows for cell in row if "," in cell and is_number(cell))
-    return "." if all(map(MAYBE_THOUSANDS.fullmatch, numbers)) else ","
+    with_commas = (cell for row in rows for cell in row if "," in cell and is_number(cell))
+    if not all(map(MAYBE_THOUSANDS.fullmatch, with_commas)):
+        return ","
+    if separator == ";":
+        _refuse_points_for_thousands(rows)
+    return "."
+
+
+def _refuse_points_for_thousands(rows: list[list[str]]) -> None:
+    """Where semicolons separate the columns, 980 above 1.250 is likelier to mean 1250 than 1¼."""
+    with_points = (cell for row in rows for cell in row if "." in cell and is_number(cell))
+    if not all(map(_POINT_FOR_THOUSANDS.fullmatch, with_points)):
+        return
+    for position, column in enumerate(zip(*rows, strict=True), 1):
+        doubtful = list(filter(_POINT_FOR_THOUSANDS.fullmatch, column))
+        if doubtful and any(re.fullmatch(r"[1-9]\d\d", cell) for cell in column):
+            raise InputError(
+                f"column {position} has {doubtful[0]!r}, with a decimal point or a thousands separator. "
+                "Use --decimal '.', or remove the thousands separators."
+            )

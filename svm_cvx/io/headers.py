@@ -36,7 +36,7 @@ class Known(NamedTuple):
 
 def is_clearly_header(top: list[str], below: Columns, known: Known) -> bool:
     """Whether it names the model's features, or has words above the columns of numbers. The first rows tell that."""
-    if known.names and set(known.names) <= set(top) and not set(top) <= {"0", "1"}:  # those are common as values
+    if known.names and set(known.names) <= set(top) and not set(top) <= {"0", "1"}:  # 0 and 1 are common as values
         return True
     votes = 0
     for cell, column in zip(top, below, strict=True):
@@ -54,11 +54,11 @@ def is_header(top: list[str], below: Columns, table: Table, known: Known) -> boo
     if any(map(is_number, top)):
         verdict = False if recurring else _numbers_are_names(top, below, table)
     else:
-        # In a column of categories, a name is the only word that occurs once. A column of ids tells nothing.
-        new = [k for k in words if k not in recurring and 2 * len(table.cells(k).distinct) <= len(table.frame) + 2]
+        # A word that does not recur suggests a name, if the words below it do recur. In a column of ids none does.
+        new = [k for k in words if k not in recurring and len(table.cells(k).distinct) - 1 <= len(table.frame) / 2]
         if not words or len(recurring) > len(new):
             verdict = False
-        elif recurring:
+        elif recurring:  # such as the name "smoker" above the values "smoker" and "non-smoker"
             verdict = True if len(new) > 2 * len(recurring) else None
         else:  # to a model without names, these may as well be categories that it never saw
             verdict = None if known.features and not known.names else True
@@ -68,7 +68,10 @@ def is_header(top: list[str], below: Columns, table: Table, known: Known) -> boo
 
 
 def _numbers_are_names(top: list[str], below: Columns, table: Table) -> bool | None:
-    """As pandas' 0, 1, 2 are, or years. None if that is likely, but not sure."""
+    """True for `0,1,kind` above two classes. None, for a question, for `0,1,2` or `2023,2024` above other numbers.
+
+    `1,2,3` above rows that are like it is taken as data, with a warning.
+    """
     numbered = [k for k, cell in enumerate(top) if is_number(cell)]
     cells = [top[k] for k in numbered]
     from_zero, from_one = (cells == [str(first + k) for k in range(len(cells))] for first in (0, 1))
@@ -76,7 +79,7 @@ def _numbers_are_names(top: list[str], below: Columns, table: Table) -> bool | N
     values = np.array([to_number(cell) for cell in cells])
     is_ordered = (np.diff(values) > 0).all() or (np.diff(values) < 0).all()
     is_far = is_ordered and all(_is_far(value, below[k]) for k, value in zip(numbered, values, strict=True))
-    if any(is_word(cell) and _is_third_class(table, k) for k, cell in enumerate(top)):
+    if any(is_word(cell) and _is_third_value(table, k) for k, cell in enumerate(top)):
         return True if counts_up or is_far or (is_ordered and len(cells) >= _ENOUGH_ROWS) else None
     if len(table.frame) == 1:
         return False
@@ -85,7 +88,7 @@ def _numbers_are_names(top: list[str], below: Columns, table: Table) -> bool | N
         return None
     if not counts_up:
         return None if ends_in_name else False
-    if ends_in_name or any(_is_third_class(table, k) or _has_fractions(below[k]) for k in numbered):
+    if ends_in_name or any(_is_third_value(table, k) or _is_not_all_whole(below[k]) for k in numbered):
         return None
     warnings.warn(f"{_doubt(top, table)} It is read as data. {_ADVICE}", stacklevel=2)
     return False
@@ -101,7 +104,7 @@ def _holds_numbers(column: Sequence[str]) -> bool:
     return 2 * sum(map(is_number, first)) > len(first)
 
 
-def _has_fractions(column: Sequence[str]) -> bool:
+def _is_not_all_whole(column: Sequence[str]) -> bool:
     return len(column) >= _ENOUGH_ROWS and not all(cell.lstrip("+-").isdecimal() for cell in column)
 
 
@@ -110,8 +113,8 @@ def _rows_like_the_first(table: Table, column: int) -> int:
     return int(np.count_nonzero(codes == codes[0]))
 
 
-def _is_third_class(table: Table, column: int) -> bool:
-    """Whether the first cell stands alone above two classes."""
+def _is_third_value(table: Table, column: int) -> bool:
+    """Whether the first cell stands alone above two values, as a name above two classes does."""
     has_three = len(table.frame) > _ENOUGH_ROWS and len(table.cells(column).distinct) == 3
     return has_three and _rows_like_the_first(table, column) == 1
 

@@ -155,7 +155,7 @@ def _unscaled(predictor: Predictor, model: Model) -> Predictor:
 def read_libsvm_model(path: PathLike) -> Model:
     """A model of svm-train, of any of its five types, which then predicts as svm-predict does."""
     with reading(Path(path), "a LIBSVM model"):
-        lines = list(TextFile.at(Path(path), None, COSTS, expected=b"svm_type").lines())
+        lines = list(TextFile.checked(Path(path), None, COSTS, expected=b"svm_type").lines())
         header, start = _header(lines)
         kind, kernel, classes = _TYPES[header["svm_type"][0]], _kernel(header), int(header["nr_class"][0])
         if kind is not Classifier and classes != 2:

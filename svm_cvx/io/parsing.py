@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
+from svm_cvx.base.arrays import Vector
 from svm_cvx.base.errors import InputError
 from svm_cvx.base.limits import require_memory
 from svm_cvx.io.cells import Cells, cleaned
@@ -33,15 +34,15 @@ class Body:
     file: TextFile
     separator: str
     first_line: int
-    length: int  # the usual number of cells in a record
-    skipped: int = 0  # 1 if each record starts with a row name, which is no column
+    length: int  # the usual number of cells in a record. The table's width leaves out row names and empty ends
+    row_names: int = 0  # how many cells at the start of a record are no columns: 0 or 1
     can_skip: bool = True  # whether pandas can be trusted to skip the lines above
 
     def records(self) -> Iterator[Record]:
         return (record for record in records(self.file.lines(""), self.separator) if record.line >= self.first_line)
 
     def records_at(self, rows: list[int], count: int) -> Iterable[tuple[int, Record]]:
-        """At least these of the `count` rows, each with its record. If each row is a line, no other is split."""
+        """Pairs of a row and its record: for `rows` if the body's `count` rows are one line each, and else for all."""
         lines = list(islice(self.file.lines(""), self.first_line - 1, None))
         if len(lines) - (not lines[-1].strip("\r\n")) != count:
             return enumerate(self.records())
@@ -55,14 +56,14 @@ class Body:
         """Columns of numbers are parsed, unless they are wanted `as_text`. Common gaps are NaN."""
         return self._read(
             usecols=range(self.length) if cut_long_records else None,
-            dtype={k + self.skipped: str for k in as_text} or None,
+            dtype={k + self.row_names: str for k in as_text} or None,
             na_values=_COMMON_GAPS,
             decimal=decimal,
         )
 
     def texts(self, columns: Sequence[int], text: str | None = None) -> pd.DataFrame:
         """As they are written in the body, or in another `text` of the same layout."""
-        return self._read(text, usecols=[k + self.skipped for k in columns], dtype=str)
+        return self._read(text, usecols=[k + self.row_names for k in columns], dtype=str)
 
     def _read(self, text: str | None = None, **options: Any) -> pd.DataFrame:
         if text is None and not self.can_skip:
@@ -82,7 +83,7 @@ class Body:
                 **_EXACTLY,
                 **options,
             )
-        frame.columns -= self.skipped
+        frame.columns -= self.row_names
         return frame.drop(columns=-1) if -1 in frame.columns else frame
 
 
@@ -112,8 +113,8 @@ class DelimitedTable(Table):
             self.texts.update(self.body.texts(wanted).items())
         return self._own_rows(self.texts[column])
 
-    def _is_marked_as_text(self, cell: str, column: int) -> Any:
-        """R quotes the text NA, and writes a gap bare. pandas drops quotes, so it parses a copy with those changed."""
+    def _is_marked_as_text(self, cell: str, column: int) -> bool | Vector:
+        """R quotes the text NA, and writes a gap bare. pandas drops quotes, so we find them by replacing such cells."""
         text = self.body.text()
         if f'"{cell}"' not in text:
             return False
@@ -151,7 +152,7 @@ def parse(
 
     # Spreadsheets write separators as far as any cell was ever used.
     names = [] if header is None else header.cells
-    in_use = max(1, least_width, _used_length(names), *(_used_length(each.cells) - body.skipped for each in sample))
+    in_use = max(1, least_width, _used_length(names), *(_used_length(each.cells) - body.row_names for each in sample))
     width = frame.shape[1]
     while width > in_use and frame[width - 1].isna().all():
         width -= 1
@@ -162,8 +163,8 @@ def parse(
     if header is not None and not _used_length(names) <= width <= len(names):
         raise _wrong_length(header, width, _OF_A_LACKING_NAME if len(names) == width - 1 else _OF_UNEVEN_ROWS)
     for record in survey.short:
-        if len(record.cells) < width + body.skipped:
-            raise _wrong_length(record, width + body.skipped, _OF_UNEVEN_ROWS)
+        if len(record.cells) < width + body.row_names:
+            raise _wrong_length(record, width + body.row_names, _OF_UNEVEN_ROWS)
     frame = frame.iloc[:, :width]
     return DelimitedTable(names=names[:width] or None, frame=frame, body=body, empty_rows=survey.empty_rows, **settings)
 
@@ -184,7 +185,7 @@ def _used_length(cells: list[str]) -> int:
 
 
 def _survey(numbered: Iterable[tuple[int, Record]], length: int) -> _Survey:
-    """Of records with their rows. A long one is refused."""
+    """Sort pairs of a row and its record into the short and the empty. A long record is an error."""
     short: dict[int, Record] = {}
     empty_rows = []
     for position, record in numbered:

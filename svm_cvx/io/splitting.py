@@ -20,7 +20,7 @@ _QUOTED = re.compile(r'"[^"]*"')
 
 class Record(NamedTuple):
     line: int  # where it starts, from 1
-    row: int  # the same, if a record that spans several lines counts as one, as in a spreadsheet
+    row: int  # its row in a spreadsheet, where a record of several lines takes one row
     cells: list[str]
 
 
@@ -53,10 +53,10 @@ def separator_of(lines: list[str]) -> str:
     splits = {mark: [line.split(None if mark == SPACES else mark) for line in lines] for mark in _PREFERENCE}
     lengths = {mark: [len(row) for row in rows] for mark, rows in splits.items()}
     if len(set(lengths[SPACES])) > 1 and not _has_numbers(splits[SPACES]):
-        del lengths[SPACES]  # these are phrases
+        del lengths[SPACES]  # a column of phrases, such as "Oslo" and "New York"
     counts = {mark: len(lines) - each.count(1) for mark, each in lengths.items()}
     candidates = [mark for mark, count in counts.items() if 2 * count > max(counts.values())]
-    # If one splits all lines alike, the first is no title, and the separator must split that too.
+    # If a candidate splits all lines alike, the first line is no title, so the true separator splits that line too.
     if any(mark != SPACES and len(set(lengths[mark])) == 1 for mark in candidates):
         candidates = [mark for mark in candidates if lengths[mark][0] > 1]
     if len(candidates) < 2:
@@ -69,7 +69,7 @@ def _has_numbers(rows: list[list[str]]) -> bool:
 
 
 def _unsplit_cells(rows: list[list[str]]) -> int:
-    """Those that still hold a separator, other than as a decimal comma. A line left whole counts for each one."""
+    """How many cells still hold a separator, other than a decimal comma. In an unsplit line, each one counts."""
     whole_lines = "".join(row[0] for row in rows if len(row) == 1)
     cells = [cell for row in rows if len(row) > 1 for cell in row if "," in cell or ";" in cell or "\t" in cell]
     return sum(map(whole_lines.count, "\t;,")) + sum(not _DECIMAL_COMMA.fullmatch(cell.strip()) for cell in cells)

@@ -13,10 +13,13 @@ _ENOUGH_IDS = 10
 
 
 def ends_in_labels(X: Vector, model: Model, needs_labels: bool) -> bool:
-    """Whether the last column holds labels, or else a feature. X has more columns than the model knows of."""
+    """Whether the last column holds labels, or else a feature. X has more columns than the model knows of.
+
+    Surplus features get a warning, or an error if the first column looks like an id.
+    """
     X = np.asarray(X[:_SAMPLE])
     last = X[:, -1]
-    if needs_labels or not last.any():  # a feature that is 0 changes no score
+    if needs_labels or not last.any():  # a feature that is 0 changes no score, so leaving it out is harmless
         has_labels = True
     elif model.classes is not None:
         has_labels = bool(np.isin(last, model.classes).all())

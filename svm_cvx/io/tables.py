@@ -14,7 +14,7 @@ from svm_cvx.base.limits import require_memory
 from svm_cvx.io.cells import Cells, is_number, is_word, looks_missing, to_number, whole_if_possible
 
 MAYBE_THOUSANDS = re.compile(r"[-+−]?[1-9]\d{0,2},\d{3}")
-_CODE_OF_DIGITS = re.compile(r"0\d|\d{16}")  # as a number, it would lose its zeros or its last digits
+CODE_OF_DIGITS = re.compile(r"0\d|\d{16}")  # as a number, it would lose its zeros or its last digits
 _WORDS_LIKE_GAPS = ("Na", "Nan")  # no program writes a gap in these ways
 _MOST_CLASSES = 1000  # with more distinct numbers, a label is a measurement, whose spelling does not matter
 _RARE = 0.02  # of the rows
@@ -57,7 +57,7 @@ class Table:
     nominal: Collection[int] = ()  # the columns that the file declares to hold categories
     row_names: Collection[int] = ()  # the columns that the file declares to be an index
     empty_rows: Sequence[int] = ()  # those with nothing but separators
-    weighted: str | None = None  # says which row has a weight, if any has
+    note_on_weights: str | None = None  # says which row has a weight, if any has
     _cells: dict[int, Cells] = field(default_factory=dict, init=False)
 
     @property
@@ -100,8 +100,8 @@ class Table:
         codes, values = pd.factorize(self.frame[column], use_na_sentinel=False)
         return Cells(["" if pd.isna(value) else str(value) for value in values], codes)
 
-    def _is_marked_as_text(self, cell: str, column: int) -> Any:
-        """For all rows or for each, whether the file says that this text is a value, though it looks like a gap."""
+    def _is_marked_as_text(self, cell: str, column: int) -> bool | Vector:
+        """Whether the file says that this text is a value, though it looks like a gap: in all rows, or in each."""
         return True
 
     # Numbers
@@ -134,7 +134,7 @@ class Table:
 
     def _from_text(self, column: int, remedies: Remedies) -> Vector:
         cells = self.cells(column)
-        for word in filter(is_word, cells.distinct):
+        if (word := next(filter(is_word, cells.distinct), None)) is not None:
             raise InputError(f"{self.place_of(word, column)}: {word!r} {self._why_no_number(word, column, remedies)}.")
         return cells.each(lambda cell: to_number(cell) if is_number(cell) else np.nan)
 
@@ -165,10 +165,11 @@ class Table:
             why = "does not have the decimal mark of the rest. Use one mark, and no thousands separators"
         elif self.parsed_decimal == "." and all(MAYBE_THOUSANDS.fullmatch(cell) for cell, _ in marked[","]):
             odd = marked[","]
-            why = "may have a decimal comma or a thousands separator. Use --decimal , or remove it"
+            why = "may have a decimal comma or a thousands separator. Use --decimal ',', or remove the separators"
         else:
             return
-        for cell, column in odd:
+        if odd:
+            cell, column = odd[0]
             raise InputError(f"{self.place_of(cell, column)}: {cell!r} {why}.")
 
     # Categories and labels
@@ -224,7 +225,7 @@ class Table:
 
     def _labels_are_text(self, column: int) -> bool:
         texts = self.cells(column).distinct
-        if any(not is_number(text) or _CODE_OF_DIGITS.match(text) for text in texts):
+        if any(not is_number(text) or CODE_OF_DIGITS.match(text) for text in texts):
             return True
         fractions = [text for text in texts if to_number(text) % 1]
         if column in self.nominal:  # several numbers with fractions would pass for measurements
@@ -232,18 +233,19 @@ class Table:
         return _merge_as_numbers(fractions)  # 3.1 and 3.10 are two versions, but 1 and 1.0 one class
 
     def _gaps_among_words(self, column: int, known: Container[Any] | None) -> Vector:
-        """NA is a gap, unless the file marks it as text or a model knows it as a value."""
         cells = self.cells(column)
         is_gap = np.zeros(len(self.frame), bool)
         for cell in filter(looks_missing, cells.distinct):
-            if not cell or (known is not None and cell not in known):
-                is_value = False
-            else:
-                is_value = cell in _WORDS_LIKE_GAPS or self._is_marked_as_text(cell, column)
-                if known is not None and not np.any(is_value):
-                    is_value = True
-            is_gap |= cells.each(cell.__eq__) & np.logical_not(is_value)
+            is_gap |= cells.each(cell.__eq__) & np.logical_not(self._is_value(cell, column, known))
         return is_gap
+
+    def _is_value(self, cell: str, column: int, known: Container[Any] | None) -> bool | Vector:
+        """For text such as NA. In training the file must mark it as text; later the model must know it."""
+        if not cell or (known is not None and cell not in known):
+            return False
+        is_marked = cell in _WORDS_LIKE_GAPS or self._is_marked_as_text(cell, column)
+        # A file that never marks it may have no means to. One that marks it in some rows has gaps in the others.
+        return True if known is not None and not np.any(is_marked) else is_marked
 
     def _refuse_gaps(self, is_gap: Vector, column: int, what: str, remedy: str) -> None:
         if not is_gap.any():

@@ -32,15 +32,15 @@ class Costs(NamedTuple):
 
 @dataclass(frozen=True)
 class TextFile:
-    """It can be read many times."""
+    """A text file that has been checked, and can be read as often as needed."""
 
     content: Path | bytes  # the bytes, if they had to be unpacked or could be read only once
     encoding: str = "utf-8"
-    has_spaces: bool = True  # below its first line
+    has_spaces: bool = True  # below its first line. If not, the parser need not look for padding
 
     @classmethod
-    def at(cls, path: Path, encoding: str | None, costs: Costs, expected: bytes = b"") -> Self:
-        """A file of a known other kind is refused, unless it starts as `expected`."""
+    def checked(cls, path: Path, encoding: str | None, costs: Costs, expected: bytes = b"") -> Self:
+        """Scan the whole file. One that is too large is refused, as is one of another kind than is `expected`."""
         encoding = encoding or "utf-8"
         try:
             allows_zero_bytes = b"\0" in "text".encode(encoding)

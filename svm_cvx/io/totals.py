@@ -5,8 +5,9 @@ import numpy as np
 from svm_cvx.base.arrays import Vector
 
 _SAMPLE = 1000  # rows, which tell the size of a column's cells
-_SHOWN, _EXACT = 1e-3, 1e-9  # errors relative to the summed magnitudes. A spreadsheet exports numbers as it shows them
-_ENOUGH_CELLS, _ENOUGH_COLUMNS = 8, 3  # fewer add up by chance
+# Tolerances, relative to a column's summed magnitudes. A spreadsheet exports numbers as rounded as it shows them.
+_IF_ROUNDED, _IF_EXACT = 1e-3, 1e-9
+_ENOUGH_CELLS, _ENOUGH_COLUMNS = 8, 3  # with fewer that are not 0, a row can be the sum by chance
 
 
 def row_of_totals(*blocks: Vector) -> int | None:
@@ -32,13 +33,14 @@ def _sums(block: Vector) -> Vector:
 def _are_totals(cells: Vector, sums: Vector, sample: Vector, rows: int) -> bool:
     """`sums` are those of the other `rows`."""
     magnitudes = np.abs(sample)
-    counts = ~np.isnan(cells) & (np.count_nonzero(sample, axis=0) > 1)  # a column of nearly all zeros tells nothing
+    terms = np.count_nonzero(sample, axis=0)
+    is_informative = ~np.isnan(cells) & (terms > 1)
     is_whole = (cells % 1 == 0) & (sums % 1 == 0)
-    scale = np.where(is_whole, 0, rows * magnitudes.mean(axis=0))
-    is_sum = counts & (np.abs(cells - sums) <= _SHOWN * scale)
-    if 2 * is_sum.sum() < counts.sum() or rows * is_sum.sum() < _ENOUGH_CELLS:
+    scale = np.where(is_whole, 0, rows * magnitudes.mean(axis=0))  # whole numbers must match exactly
+    is_sum = is_informative & (np.abs(cells - sums) <= _IF_ROUNDED * scale)
+    if 2 * is_sum.sum() < is_informative.sum() or terms[is_sum].sum() < _ENOUGH_CELLS:
         return False
-    # A row of data can be near the sums if those are small, as where signs cancel. It is never exactly them.
-    stands_out = is_sum & (np.abs(cells) > magnitudes.max(axis=0) + _SHOWN * scale)
-    is_exact = is_sum & ~is_whole & (np.abs(cells - sums) <= _EXACT * scale) & (cells != 0)
+    # Where signs cancel, the sums are small and a row of data may be near them by chance, though not equal to them.
+    stands_out = is_sum & (np.abs(cells) > magnitudes.max(axis=0) + _IF_ROUNDED * scale)
+    is_exact = is_sum & ~is_whole & (np.abs(cells - sums) <= _IF_EXACT * scale) & (cells != 0)
     return bool(stands_out.any() or is_exact.sum() >= _ENOUGH_COLUMNS)
