@@ -1,6 +1,7 @@
 """Class weights, --tune, --cv and --probability, alone and together."""
 
 import io
+import warnings
 from pathlib import Path
 
 import numpy as np
@@ -9,11 +10,11 @@ import pytest
 from scipy.special import expit
 from sklearn.calibration import _sigmoid_calibration
 from sklearn.metrics import recall_score
-from sklearn.model_selection import GridSearchCV, StratifiedKFold, cross_val_predict
+from sklearn.model_selection import GridSearchCV, StratifiedKFold, cross_val_predict, cross_val_score
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
-from svm_cvx.estimator import SVC
+from svm_cvx.estimator import SVC, NuSVC
 from svm_cvx.io import load_model
 from tests.helpers import close
 
@@ -90,6 +91,27 @@ def test_epsilon_is_tuned_in_the_targets_unit(run, unit):
     assert list(run("train t.csv --type svr --tune -C 1 --json")["tuned"]) == ["epsilon"]
 
 
+@pytest.mark.parametrize("labels", [("no", "yes"), (2, 4), (0.5, 1.5)])
+def test_a_weight_by_label_goes_with_every_other_option(run, labels):
+    X, y = two_classes(30, 10, 2.0)
+    save(X, np.where(y == "rare", labels[1], labels[0]))
+    record = run(f"train t.csv --class-weight {labels[1]}=3 --tune --cv 2 --probability -o model --json")
+    assert record["recall"][str(labels[1])] >= 0.9
+    assert load_model("model").predict_proba([[4, 4]])[0, 1] > 0.9
+
+
+def test_with_several_classes_nu_is_scored_by_its_own_models(run):
+    y = np.repeat([0, 1, 2], [40, 12, 8])
+    save(X := np.random.default_rng(0).normal(size=(60, 2)) + 2 * np.eye(3, 2)[y], y)
+    record = run("train t.csv --type nu-svc --tune --json")
+    with pytest.warns(UserWarning, match="nu is lowered"):
+        default = cross_val_score(NuSVC(kernel="linear", break_ties=True), X, y, cv=folds(5)).mean()
+    with warnings.catch_warnings(action="ignore"):
+        own = cross_val_score(NuSVC(kernel="linear", break_ties=True, **record["tuned"]), X, y, cv=folds(5)).mean()
+    assert record["best_search_score"] == close(own)
+    assert own >= default
+
+
 def test_leave_one_out_regression_has_a_score(run):
     save(x := np.linspace(0, 10, 12), 2 * x)
     assert 0.99 < run("train t.csv --type svr --cv 12 --json")["cv_score"] < 1
@@ -98,7 +120,8 @@ def test_leave_one_out_regression_has_a_score(run):
 def test_a_warning_that_every_fold_repeats_is_shown_once(run):
     save(np.linspace(0, 1, 12), np.linspace(0, 0.01, 12))
     run("train t.csv --type svr --cv 3")
-    assert run.messages.count("w = 0") == 1
+    of_model, of_folds = run.messages.splitlines()
+    assert of_folds == of_model.replace("warning:", "warning: In the folds of --cv:")
 
 
 @pytest.mark.parametrize(

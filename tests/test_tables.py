@@ -96,6 +96,7 @@ def test_every_form_gives_the_clean_files_model(run, name):
     [
         " 1.5  2   no\n-3    0.25 yes  \n\n4\t5 no\n",
         'a b kind\n1,5 2 no\n-3 0,25 "yes"\n4 5 no\n',
+        "# a b kind\n1.5 2 no\n-3 0.25 yes\n4 5 no\n",
         "a b kind\n1 1.5 2 no\n2 -3 0.25 yes\n3 4 5 no\n",
         '1.5 2\t"no"\n-3 0.25\t"yes"\n4 5\t"no"\n',
     ],
@@ -210,6 +211,18 @@ def test_a_workbooks_error_is_named_by_its_row_and_other_sheets_are_mentioned(ru
     assert "Only the first sheet" in message
 
 
+def test_parquets_bytes_are_text_and_its_lists_are_named():
+    NUMBERS.assign(kind=NUMBERS.kind.str.encode("utf-8"), b=[[1, 2]] * 24).to_parquet("t.parquet")
+    assert read_dataset("t.parquet", drop="b")[1].tolist() == NUMBERS.kind.tolist()
+    with pytest.raises(sc.InputError, match=r"column 2 \('b'\) holds lists"):
+        read_dataset("t.parquet")
+
+
+def test_a_note_beside_the_table_is_not_taken_for_the_labels():
+    with pytest.raises(sc.InputError, match="column 4 is the last, but has gaps and no name"):
+        read_dataset(write("t.csv", "a,kind,,\n1,no,,check this\n2,yes,,\n"))
+
+
 def test_a_parquet_files_index_can_be_kept(run):
     FORMS["indexed.parquet"]("t.parquet")
     run(f"train t.parquet {OPTIONS} -o model")
@@ -310,6 +323,8 @@ def test_a_row_of_totals_is_refused(run, shift, digits):
     (table if digits is None else table.round(digits)).to_csv("t.csv", index=False)
     assert "line 42 holds the sums" in run("train t.csv --type svr", 2)
     assert "line 42 holds the sums" in run("predict model t.csv", 2)
+    pd.concat([table[:40], table[:40].agg(["mean", "sum", "count"])]).to_csv("t.csv", index=False)
+    assert "line 43 holds the sums" in run("train t.csv --type svr", 2)
     table[::-1].assign(y=["Total", *"ab" * 20]).to_csv("t.csv", index=False)
     assert "line 2 holds the sums" in run("train t.csv", 2)
 
@@ -362,6 +377,21 @@ def test_another_model_skips_only_rows_that_are_no_data(run):
         assert "line 3, column 1" in run(f"predict model {write('new.csv', text)}", 2)
 
 
+@pytest.mark.parametrize(("text", "options"), [("a\n1,5\n2,25\n3\n", ""), ("1,5\n2,25\n3\n", "--decimal ,")])
+def test_a_single_column_with_decimal_commas(run, text, options):
+    NUMBERS[["a", "b"]].to_csv("t.csv", index=False)
+    run("train t.csv --type svr -o model")
+    found = run(f"predict model {write('new.csv', text)} {options} --json")["labels"]
+    assert found == close(load_model("model").predict([[1.5], [2.25], [3]]))
+
+
+@pytest.mark.parametrize("row", ["#DIV/0!,#DIV/0!", "missing,missing", "4kg,3cm"])
+def test_a_first_row_of_faults_is_no_header(run, row):
+    NUMBERS.to_csv("t.csv", index=False, header=False)
+    run("train t.csv -o model")
+    assert "line 1" in run(f"predict model {write('new.csv', row + chr(10) + '4,3' + chr(10) + '5,3')}", 2)
+
+
 def test_a_blank_line_in_a_single_column_is_not_skipped(run):
     NUMBERS[["a", "kind"]].to_csv("t.csv", index=False)
     run("train t.csv --impute median -o model")
@@ -390,6 +420,15 @@ def test_features_that_libsvms_model_lacks_are_not_taken_for_labels(run, svmutil
     assert not run.messages
     for table, options in ((more, ""), (np.column_stack([more, y]), ""), (np.column_stack([y, more]), "--label 1")):
         assert predicted(table, options) == close(wider, 1e-6)
+
+
+def test_a_last_column_of_0_and_1_that_may_be_a_feature(run):
+    head = "kernel_type rbf\ngamma 1\nnr_class 2\ntotal_sv 1\n"
+    write("values", f"svm_type epsilon_svr\n{head}rho 0\nSV\n1 1:1 \n")
+    assert run(f"predict values {write('t.csv', '1,1' + chr(10) + '3,0')} --json")["labels"] == close(np.exp([-1, -4]))
+    write("classes", f"svm_type c_svc\n{head}rho 0.5\nlabel 0 1\nnr_sv 1 0\nSV\n1 1:1 \n")
+    run("predict classes t.csv")
+    assert "taken as the label" in run.messages
 
 
 # Output

@@ -8,7 +8,6 @@ import threading
 import warnings
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
-from functools import cache
 from importlib import import_module
 from pathlib import Path
 from typing import TextIO
@@ -47,13 +46,8 @@ def _noting_interrupts(interrupts: list[int]) -> Iterator[None]:
 @contextmanager
 def _console() -> Iterator[None]:
     """UTF-8 for files and pipes, escapes for what a terminal lacks, and one-line warnings. All is put back."""
-
-    @cache  # each fold may repeat a warning
-    def show_once(text: str) -> None:
-        print(f"warning: {text}", file=sys.stderr)
-
     with warnings.catch_warnings(), ExitStack() as undo:
-        warnings.showwarning = lambda message, *_: show_once(str(message))
+        warnings.showwarning = lambda message, *_: print(f"warning: {message}", file=sys.stderr)
         for stream in (sys.stdout, sys.stderr):
             if hasattr(stream, "reconfigure"):
                 undo.callback(stream.reconfigure, encoding=stream.encoding, errors=stream.errors)

@@ -48,9 +48,13 @@ class Folds:
 
 @contextmanager
 def in_folds_of(option: str) -> Iterator[None]:
-    """An error within a fold would otherwise seem to be about the whole table."""
+    """An error or a warning within a fold would otherwise seem to be about the model itself."""
     try:
-        yield
+        with warnings.catch_warnings(record=True) as caught:
+            yield
     except InputError as error:
         cause = error.__cause__ if isinstance(error.__cause__, InputError) else error  # without the search's advice
         raise InputError(f"{option} trains on folds, each of which lacks some rows. {cause}") from None
+    if texts := list(dict.fromkeys(str(warning.message) for warning in caught)):
+        more = f" There were {len(texts) - 1} other warnings." if len(texts) > 1 else ""
+        warnings.warn(f"In the folds of {option}: {texts[0]}{more}", stacklevel=3)

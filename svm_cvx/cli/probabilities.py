@@ -28,24 +28,27 @@ class _Aligned(ClassifierMixin, BaseEstimator):
 
     At a small C, a fold that trains on one row more of a class shifts all its scores towards that class, by more than
     they vary. Its held-out rows have one fewer of that class, so unaligned scores would seem to point the wrong way.
+
+    y holds indices into `labels`, since scikit-learn recodes it so, and class weights and messages need the labels.
     """
 
-    def __init__(self, estimator: Any, midpoints: Vector) -> None:
+    def __init__(self, estimator: Any, labels: Vector, midpoints: Vector) -> None:
         self.estimator = estimator
+        self.labels = labels
         self.midpoints = midpoints
 
     def fit(self, X: Matrix, y: Vector) -> Self:
-        model = fitted_model(clone(self.estimator).fit(X, y))
+        model = fitted_model(clone(self.estimator).fit(X, self.labels[y]))
         b = model.predictor.b + self.midpoints - _midpoints(model, X, y)
         self.model_ = replace(model, predictor=replace(model.predictor, b=b))
-        self.classes_ = model.classes
+        self.classes_ = np.arange(len(self.labels))
         return self
 
     def decision_function(self, X: Matrix) -> Vector:
         return self.model_.decision_function(X)
 
     def predict(self, X: Matrix) -> Vector:
-        return self.model_.predict(X)
+        return self.labels.searchsorted(self.model_.predict(X))
 
 
 def _midpoints(model: Model, X: Matrix, y: Vector) -> Vector:
@@ -59,14 +62,13 @@ def _midpoints(model: Model, X: Matrix, y: Vector) -> Vector:
 
 def calibration(recipe: Recipe, model: Model, X: Matrix) -> Calibration:
     """For a model that was trained on the prepared rows X."""
-    y = targets_of(recipe)
-    counts = np.unique(y, return_counts=True)[1]
+    labels, y, counts = np.unique(targets_of(recipe), return_inverse=True, return_counts=True)
     if counts.min() < 2:
         raise InputError(
             f"--probability holds rows out in folds, and class {recipe.classes[counts.argmin()]} has only one. "
             "Add rows of that class, or delete it."
         )
-    pipeline = pipeline_of(recipe, _Aligned(estimator_of(recipe), _midpoints(model, X, y)))
+    pipeline = pipeline_of(recipe, _Aligned(estimator_of(recipe), labels, _midpoints(model, X, y)))
     splits = Folds(min(_FOLDS, counts.min()), by_class=True).split(None, y)
     with in_folds_of("--probability"):
         fitted = CalibratedClassifierCV(pipeline, cv=splits, ensemble=False).fit(recipe.rows, y)

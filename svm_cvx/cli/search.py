@@ -8,7 +8,7 @@ import numpy as np
 from sklearn.base import BaseEstimator, clone
 
 from svm_cvx.base.arrays import Matrix, Vector
-from svm_cvx.estimator import SVC
+from svm_cvx.estimator import SVC, NuSVC
 from svm_cvx.estimator.base import fits_of
 from svm_cvx.estimator.folds import Grid
 from svm_cvx.estimator.posing import class_factors
@@ -16,6 +16,7 @@ from svm_cvx.estimator.svc import largest_nu
 
 _EPSILONS = 4.0 ** np.arange(-3, 2)  # times the first guess
 _FIRST_EPSILON = 1 / 8  # of the targets' standard deviation
+_NUS = np.array([1, 3 / 4, 1 / 2, 1 / 4])  # times the largest that is chosen
 _SAME_SCORE = 1e-12
 _FRACTION_OF_LARGEST_NU = 0.8  # the most that is chosen, since a fold's classes may be less even than all rows'
 
@@ -50,15 +51,18 @@ class Tuned(BaseEstimator):
             defaults["epsilon"] = _FIRST_EPSILON * float(np.std(y))
             axes["epsilon"] = [defaults["epsilon"]]
         best, score = self._best_of(grid, axes, defaults)
+        held = {name: [value] for name, value in best.items()}
         if "epsilon" in self.free:  # it matters least, so it is chosen last, and the grid stays small
-            axes = {name: [value] for name, value in best.items()}
-            axes["epsilon"] = (defaults["epsilon"] * _EPSILONS).tolist()
-            best, score = self._best_of(grid, axes, defaults)
-        if "nu" in self.free:
-            nu = _nu_of(model.set_params(**best), X, y)
-            del best["C"]
-            best = {"nu": nu, **best}
-        return best, score
+            return self._best_of(grid, held | {"epsilon": (defaults["epsilon"] * _EPSILONS).tolist()}, defaults)
+        if "nu" not in self.free:
+            return best, score
+        defaults["nu"], largest = _nu_of(model.set_params(**best), X, y)
+        del best["C"], held["C"]
+        if len(model.classes_) == 2:
+            return {"nu": defaults["nu"], **best}, score
+        # No one ν gives every pair of classes its C-SVC, so the ν-SVC's own scores must decide.
+        values = [defaults["nu"], NuSVC.nu, *(largest * _NUS).tolist()]
+        return self._best_of(Grid(clone(self.estimator), X, y), held | {"nu": values}, defaults)
 
     def _as_svc(self) -> SVC:
         shared = SVC().get_params().keys() & self.estimator.get_params().keys()
@@ -90,13 +94,13 @@ def _weighted_accuracy(class_weight: Any, y: Vector) -> Callable[[Any, Matrix, V
     return score
 
 
-def _nu_of(estimator: SVC, X: Matrix, y: Vector) -> float:
-    """A C-SVC is the ν-SVC with ν = Σα/(C·Σ row weights) (Chang and Lin, "Training ν-support vector classifiers").
+def _nu_of(estimator: SVC, X: Matrix, y: Vector) -> tuple[float, float]:
+    """The ν that goes with this C, and the largest that may be chosen.
 
+    A C-SVC is the ν-SVC with ν = Σα/(C·Σ row weights) (Chang and Lin, "Training ν-support vector classifiers").
     So ν is found through C. A grid over ν would have small values that need a C too large to certify in float64.
-    With several classes the sums run over all pairs, so the two models are then only alike.
     """
     fits = fits_of(estimator, X, y)
     nu = np.abs(fits.coefficients).sum() / (estimator.C * fits.problems.weights.sum())
-    largest = largest_nu(np.unique(y, return_counts=True)[1] * estimator.class_weight_)
-    return float(min(nu, _FRACTION_OF_LARGEST_NU * largest))
+    largest = _FRACTION_OF_LARGEST_NU * largest_nu(np.unique(y, return_counts=True)[1] * estimator.class_weight_)
+    return min(float(nu), largest), largest

@@ -40,6 +40,10 @@ def for_training(table: Table, request: Request) -> Dataset:
     _warn_if_used(table, request.drop, [target], "it is the label")
     _require_named(table, features)
     _warn_of_row_numbers(table, features)
+    if request.label is None and target is not None and not names[target] and table.missing_labels(target).any():
+        raise InputError(
+            f"{table.describe(target)} is the last, but has gaps and no name. --drop it if it holds notes."
+        )
     if request.label is None and request.task == Classifier.task:
         _require_classes(table, kept[-1])
     texts = {k: None for k in features if request.one_hot and table.holds_categories(k)}

@@ -73,7 +73,7 @@ def from_delimited(file: TextFile, request: Request, separator: str | None = Non
     if next(file.lines(""), "").endswith("\r"):  # pandas misreads lines that end in a lone \r
         file = TextFile("".join(file.lines()).encode())
     lines = _first_lines(file)
-    separator = separator or separator_of(lines)
+    separator = separator or separator_of(lines, request.decimal)
     sample = _Sample(file, separator, list(islice(records(file.lines(""), separator), len(lines))), request, unit)
     if request.header is False or not sample.filled:
         return sample.table(first_row=1)
@@ -84,6 +84,8 @@ def from_delimited(file: TextFile, request: Request, separator: str | None = Non
     top, *rows = sample.filled[titles:]
     if _lacks_cell_for_row_names(top, rows, rows_start_quoted=lines[-1].startswith('"')):
         return sample.table(top.row + 1, top, row_names=1)
+    if top.cells[0] == "#" and len(top.cells) == sample.length + 1:  # as numpy.savetxt marks its header
+        top = top._replace(cells=top.cells[1:])
     names = _padded(top.cells, sample.length)
     others = [_padded(row.cells, sample.length) for row in rows if row.cells != top.cells]  # a header may be repeated
     below = list(zip(*others, strict=True)) or [()] * sample.length

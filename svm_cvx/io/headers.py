@@ -38,6 +38,11 @@ def is_clearly_header(top: list[str], below: Columns, known: Known) -> bool:
     """Whether it names the model's features, or has words above the columns of numbers. The first rows tell that."""
     if known.names and set(known.names) <= set(top) and not set(top) <= {"0", "1"}:  # 0 and 1 are common as values
         return True
+    # A model without names cannot refuse a false header, so there it must not be a row of faults such as #DIV/0!.
+    words = list(filter(is_word, top))
+    look_like_names = len(set(words)) == len(words) and any(word[0].isalpha() for word in words)
+    if known.features and not known.names and not look_like_names:
+        return False
     votes = 0
     for cell, column in zip(top, below, strict=True):
         if is_number(cell):

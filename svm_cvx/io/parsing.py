@@ -20,7 +20,7 @@ from svm_cvx.io.text_files import TextFile
 
 _COMMON_GAPS = ["", "?", "NA", "na", "N/A", "n/a", "#N/A", "NaN", "nan", "NULL", "null"]  # others are found later
 _OF_UNEVEN_ROWS = "Delete titles and notes, and put double quotes round cells that hold the separator."
-_OF_A_LACKING_NAME = "Give each column a name, and --drop the first if it holds row names."
+_OF_A_LACKING_NAME = "Give each column a name, and --drop the first if it holds row names; or delete a title."
 _PER_TEXT = 100  # bytes for a cell that is read as text
 # Before 3.1, pandas rounds numbers inexactly unless told, and overlooks a long record at the start of a chunk.
 _IS_OLD_PANDAS = tuple(map(int, pd.__version__.split(".")[:2])) < (3, 1)

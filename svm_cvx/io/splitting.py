@@ -10,7 +10,7 @@ from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
 from svm_cvx.base.errors import InputError
-from svm_cvx.io.cells import is_number
+from svm_cvx.io.cells import is_number, is_word
 
 SPACES = " "  # stands for any run of spaces and tabs
 _PREFERENCE = ("\t", ";", SPACES, ",")  # a comma is last, since it may also be a decimal mark
@@ -47,9 +47,11 @@ def records(lines: Iterable[str], separator: str) -> Iterator[Record]:
         raise InputError(f"line {taken[0]} cannot be split into cells: {error}. Is a quote left open?") from None
 
 
-def separator_of(lines: list[str]) -> str:
+def separator_of(lines: list[str], decimal: str | None) -> str:
     """Of those that split most lines, the one that leaves the fewest cells with another separator in them."""
     lines = [line for line in _QUOTED.sub('""', "".join(lines)).splitlines() if line.strip()]
+    if _is_one_column_of_numbers(lines, decimal):
+        return ";"  # which splits none of them
     splits = {mark: [line.split(None if mark == SPACES else mark) for line in lines] for mark in _PREFERENCE}
     lengths = {mark: [len(row) for row in rows] for mark, rows in splits.items()}
     if len(set(lengths[SPACES])) > 1 and not _has_numbers(splits[SPACES]):
@@ -62,6 +64,15 @@ def separator_of(lines: list[str]) -> str:
     if len(candidates) < 2:
         return candidates[0] if candidates else ","
     return min(candidates, key=lambda mark: (_unsplit_cells(splits[mark]), not _has_numbers(splits[mark])))
+
+
+def _is_one_column_of_numbers(lines: list[str], decimal: str | None) -> bool:
+    """`4,5` is two cells, unless the comma is given as the decimal mark, or there is one name above."""
+    has_one_name = bool(lines) and is_word(lines[0].strip()) and not re.search("[,;\t]", lines[0])
+    cells = [line.strip() for line in lines[has_one_name:]]
+    return (
+        (has_one_name or decimal == ",") and any(map(_DECIMAL_COMMA.fullmatch, cells)) and not any(map(is_word, cells))
+    )
 
 
 def _has_numbers(rows: list[list[str]]) -> bool:

@@ -97,8 +97,12 @@ class Table:
         return not (has_numbers or any(self.cells(column).distinct))
 
     def _written(self, column: int) -> Cells:
-        codes, values = pd.factorize(self.frame[column], use_na_sentinel=False)
-        return Cells(["" if pd.isna(value) else str(value) for value in values], codes)
+        try:
+            codes, values = pd.factorize(self.frame[column], use_na_sentinel=False)
+        except TypeError:  # they cannot be hashed
+            raise InputError(f"{self.describe(column)} holds lists. Give each entry a column, or --drop it.") from None
+        texts = (value.decode() if isinstance(value, bytes) else value for value in values)
+        return Cells(["" if pd.isna(text) else str(text) for text in texts], codes)
 
     def _is_marked_as_text(self, cell: str, column: int) -> bool | Vector:
         """Whether the file says that this text is a value, though it looks like a gap: in all rows, or in each."""
