@@ -71,7 +71,7 @@ FORMS = {
     "excel.csv": lambda name: TABLE.to_csv(name, index=False, sep=";", decimal=",", encoding="utf-8-sig"),
     "excel.txt": lambda name: TABLE.to_csv(name, index=False, sep="\t", lineterminator="\r\n"),
     "mac.csv": lambda name: TABLE.to_csv(name, index=False, lineterminator="\r"),
-    "double_spaced.csv": lambda name: TABLE.to_csv(name, index=False, lineterminator="\r\r\n"),
+    "double_spaced.csv": lambda name: TABLE.to_csv(name, index=False, lineterminator="\r\r\n", quoting=csv.QUOTE_ALL),
     "quoted.csv": lambda name: TABLE.to_csv(name, index=False, quoting=csv.QUOTE_ALL),
     "r.txt": lambda name: write(name, as_r(TABLE, " ")),
     "r.tsv": lambda name: write(name, as_r(TABLE, "\t")),

@@ -15,7 +15,7 @@ from svm_cvx.io.splitting import Record, records, separator_of
 from svm_cvx.io.tables import CODE_OF_DIGITS, MAYBE_THOUSANDS, Table
 from svm_cvx.io.text_files import TextFile
 
-_FEWEST_LINES, _MOST_LINES, _ENOUGH_TEXT = 8, 100, 2**14  # lines that are not blank, and their characters
+_FEWEST_LINES, _MOST_LINES, _ENOUGH_TEXT = 8, 100, 2**13  # lines that are not blank, and their characters
 _WIDE = 500  # columns
 _POINT_FOR_THOUSANDS = re.compile(r"-?[1-9]\d{0,2}\.\d{3}")
 

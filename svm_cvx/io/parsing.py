@@ -43,10 +43,12 @@ class Body:
 
     def records_at(self, rows: list[int], count: int) -> Iterable[tuple[int, Record]]:
         """Pairs of a row and its record: for `rows` if the body's `count` rows are one line each, and else for all."""
-        lines = list(islice(self.file.lines(""), self.first_line - 1, None))
-        if len(lines) - (not lines[-1].strip("\r\n")) != count:
+        lines = enumerate(islice(self.file.lines(), self.first_line - 1, None))
+        wanted = set(rows)
+        found = {row: line for row, line in lines if row in wanted or row >= count}
+        if any(line.strip("\n") for row, line in found.items() if row >= count):
             return enumerate(self.records())
-        chosen = zip(rows, records((lines[row] for row in rows), self.separator), strict=True)
+        chosen = zip(rows, records(found.values(), self.separator), strict=True)
         return ((row, record._replace(line=self.first_line + row)) for row, record in chosen)
 
     def text(self) -> str:

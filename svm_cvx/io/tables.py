@@ -70,7 +70,9 @@ class Table:
         is_kept = np.ones(len(self.frame), bool)
         is_kept[list(rows)] = False
         is_empty = np.isin(np.arange(len(is_kept)), self.empty_rows)
-        return replace(self, frame=self.frame[is_kept], empty_rows=np.flatnonzero(is_empty[is_kept]).tolist())
+        count = int(is_kept.sum())
+        frame = self.frame.iloc[:count] if is_kept[:count].all() else self.frame[is_kept]  # a slice is no copy
+        return replace(self, frame=frame, empty_rows=np.flatnonzero(is_empty[is_kept]).tolist())
 
     def describe(self, column: int) -> str:
         return f"column {column + 1}" + (f" ({self.names[column]!r})" if self.names and self.names[column] else "")
