@@ -70,7 +70,7 @@ FORMS = {
     "t.csv.zip": zipped,
     "excel.csv": lambda name: TABLE.to_csv(name, index=False, sep=";", decimal=",", encoding="utf-8-sig"),
     "excel.txt": lambda name: TABLE.to_csv(name, index=False, sep="\t", lineterminator="\r\n"),
-    "mac.csv": lambda name: TABLE.to_csv(name, index=False, lineterminator="\r"),
+    "mac.csv": lambda name: write(name, "Patients\r\r" + TABLE.to_csv(index=False, lineterminator="\r")),
     "double_spaced.csv": lambda name: TABLE.to_csv(name, index=False, lineterminator="\r\r\n", quoting=csv.QUOTE_ALL),
     "quoted.csv": lambda name: TABLE.to_csv(name, index=False, quoting=csv.QUOTE_ALL),
     "r.txt": lambda name: write(name, as_r(TABLE, " ")),
