@@ -1,7 +1,20 @@
 from argparse import ArgumentParser
 from pathlib import Path
 
-from benchmarks import analysis, awkward, chunks, everyday, family, kernels, linear, own_models, raw, scaling, tables
+from benchmarks import (
+    analysis,
+    awkward,
+    chunks,
+    everyday,
+    family,
+    kernels,
+    linear,
+    own_models,
+    raw,
+    scaling,
+    tables,
+    verifying,
+)
 from benchmarks.stress.run import stress, stress_family, stress_models
 
 ON_FILES = [
@@ -30,6 +43,7 @@ ON_FILES = [
     analysis.bounds,
     raw.alone,
     raw.duals,
+    verifying.verify,
 ]
 ON_THEIR_OWN = [
     kernels.definiteness,
@@ -37,6 +51,7 @@ ON_THEIR_OWN = [
     scaling.growth,
     scaling.startup,
     tables.tables,
+    verifying.verify_memory,
     chunks.memmap,
     chunks.dask,
     stress,

@@ -12,6 +12,7 @@ if TYPE_CHECKING:
     from svm_cvx.analysis.leave_one_out import leave_one_out
     from svm_cvx.analysis.path import solve_path
     from svm_cvx.analysis.support_sets import analyze_support
+    from svm_cvx.analysis.verification import verify
     from svm_cvx.backends.registry import available_backends
     from svm_cvx.base.errors import (
         InfeasibleError,
@@ -72,6 +73,7 @@ __all__ = [
     "svdd",
     "svr",
     "theory",
+    "verify",
 ]
 
 # Each name is loaded on first use. So no program waits for CVXPY or scikit-learn unless it needs them, and the command
@@ -82,6 +84,7 @@ _MODULES = {
     "analysis.leave_one_out": ("leave_one_out",),
     "analysis.path": ("solve_path",),
     "analysis.support_sets": ("analyze_support",),
+    "analysis.verification": ("verify",),
     "backends.registry": ("available_backends",),
     "base.errors": (
         "InfeasibleError",

@@ -43,8 +43,9 @@ def test_notebooks_are_committed_with_pictures_and_still_run(path, monkeypatch):
     assert pictures(NotebookClient(nbformat.read(path, 4), timeout=300).execute()) == committed > 0
 
 
-@pytest.mark.parametrize("name", ["certificate.md", "testing.md"])
-def test_the_output_that_a_page_shows_is_what_it_prints(name, capsys):
+@pytest.mark.parametrize("name", ["certificate.md", "testing.md", "verifier.md"])
+def test_the_output_that_a_page_shows_is_what_it_prints(name, capsys, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
     code, shown = re.search(
         r"```python\n(.*?)```\n\n```text\n(.*?)```", (ROOT / "docs" / name).read_text("utf-8"), re.S
     ).groups()

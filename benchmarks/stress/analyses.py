@@ -7,35 +7,37 @@ from decimal import Decimal
 import numpy as np
 
 import svm_cvx as sc
-from benchmarks.stress.exact import Bracket, Exact, decimals, power, precisely, require
+from benchmarks.stress.exact import Exact, Hyperplane, decimals, power, precisely, require
 from benchmarks.stress.judge import EPS, ROUNDOFF, TOL, noted_ridge
+from svm_cvx.verifier import Verification
 
 _MARGIN_SHARE = Decimal("1e-3")  # a margin is quoted to a few digits
 _CLEAR_GAP = 1e-4  # a point with this gap is clearly not the optimum
 
 
-def judge_objective(solution: sc.Solution, primal: Decimal, dual: Decimal, unit: Decimal) -> None:
-    """`objective` is within TOL of an optimum that lies between D and P, or within what the report admits."""
-    low, high = sorted(map(float, (dual, primal)))
+def judge_objective(solution: sc.Solution, verification: Verification) -> None:
+    """`objective` is within TOL of the verified interval, or within what the report admits."""
+    low, high = sorted((verification.lower, verification.upper))
+    unit = (high - low) / verification.gap if verification.gap else 0.0  # what the gap is relative to
     admitted = re.search(r"known only to ±(\S+):", " ".join(solution.report.notes))
-    doubt = TOL * float(unit) + (float(admitted[1]) if admitted else 0.0)
+    doubt = TOL * max(unit, abs(high)) + (float(admitted[1]) if admitted else 0.0)
     is_near = low - doubt <= solution.objective <= high + doubt
     require(is_near, f"it is given as {solution.objective:.12g}, but is in [{low:.12g}, {high:.12g}]")
 
 
 @precisely
-def judge_margin(exact: Exact, solution: sc.Solution, bracket: Bracket) -> None:
+def judge_margin(exact: Exact, solution: sc.Solution, plane: Hyperplane) -> None:
     """`margin` is 1/‖w‖. With a kernel ‖w‖² is a sum that cancels, and its round-off may only lower the margin."""
-    stated, low, high = Decimal(1 / solution.margin), *(bracket.norm * (1 + s * _MARGIN_SHARE) for s in (-1, 1))
+    stated, low, high = Decimal(1 / solution.margin), *(plane.norm * (1 + s * _MARGIN_SHARE) for s in (-1, 1))
     if not exact.is_linear:
         size = decimals(solution.alpha) @ np.sqrt(exact.K.diagonal())
         low -= Decimal(16 * EPS) * size  # α's own last bits keep an optimum of w = 0 from being exact
         high += Decimal(ROUNDOFF).sqrt() * size
-    require(low <= stated <= high, f"the margin is given as {solution.margin:.6g}, but ‖w‖ is {bracket.norm:.6g}")
+    require(low <= stated <= high, f"the margin is given as {solution.margin:.6g}, but ‖w‖ is {plane.norm:.6g}")
 
 
 @precisely
-def judge_offsets(exact: Exact, solution: sc.Solution, bracket: Bracket) -> None:
+def judge_offsets(exact: Exact, solution: sc.Solution, plane: Hyperplane) -> None:
     """Both ends of `b_interval` are optimal for this w, and it leaves out no clear part of an optimal interval."""
     low, high = solution.b_interval
     if not exact.case.fit_intercept:
@@ -44,16 +46,16 @@ def judge_offsets(exact: Exact, solution: sc.Solution, bracket: Bracket) -> None
     require(math.isfinite(high - low), f"the interval is [{low}, {high}]")
     errors = decimals(ROUNDOFF * (1 + exact.term_sizes(solution)))  # an end has the round-off of a score
     for end in {low, high} - {solution.b}:
-        margins = exact.y * (bracket.scores + Decimal(end)) + errors
+        margins = exact.y * (plane.scores + Decimal(end)) + errors
         if exact.case.is_hard:
             require(1 - margins.min() <= TOL, f"b = {end!r} breaks a hard margin")
         else:
-            excess = (bracket.norm**2 / 2 + exact.loss(margins)) / bracket.primal - 1
+            excess = (plane.norm**2 / 2 + exact.loss(margins)) / plane.primal - 1
             require(excess <= TOL, f"b = {end!r} raises the objective by {excess:.1e} of it")
-    if ends := _offset_interval(exact, bracket.scores):
+    if ends := _offset_interval(exact, plane.scores):
         (first, i), (last, j) = ends
         # Where w* puts both rows on their margins, w may leave this much between them.
-        doubt = bracket.radius * exact.distance(i, j) + errors[i] + errors[j]
+        doubt = plane.radius * exact.distance(i, j) + errors[i] + errors[j]
         is_covered = last - first <= doubt or (low <= first + doubt and high >= last - doubt)
         require(is_covered, f"the interval is [{first:.12g}, {last:.12g}], not [{low:.12g}, {high:.12g}]")
 
@@ -77,13 +79,13 @@ def judge_agreement(first: sc.Solution, second: sc.Solution) -> None:
     require(result.ok, "; ".join(result.reasons))
 
 
-def judge_disagreement(exact: Exact, solution: sc.Solution) -> bool:
+def judge_disagreement(solution: sc.Solution) -> bool:
     """A solution must not agree with a clearly perturbed one. False if the perturbation makes no clear difference."""
     w = None if solution.w is None else 1.1 * solution.w
-    point = sc.Point(w, 1.1 * solution.b, 1.1 * solution.alpha, solution.multipliers)
-    if exact.bracket(point, noted_ridge(solution)).gap < _CLEAR_GAP:
+    b, alpha = 1.1 * solution.b, 1.1 * solution.alpha
+    other = solution.formulation.solution_from(w, b, alpha, multipliers=solution.multipliers)
+    if sc.verify(other).gap < _CLEAR_GAP:
         return False
-    other = solution.formulation.solution_from(w, point.b, point.alpha, multipliers=point.multipliers)
     require(not sc.cross_check(solution, other).ok, "a solution agrees with 1.1 times itself")
     return True
 
@@ -109,9 +111,9 @@ def _is_error(exact: Exact, row: int) -> bool | None:
         return None
     if not exact.is_linear:
         refit.K = exact.K[np.ix_(rest, rest)]
-    bracket = refit.bracket(solution)
-    if case.constraints and any(refit.violations(bracket.stretch * decimals(solution.w))):
+    if (verification := sc.verify(solution)).violation:
         return None  # only a feasible w bounds the optimum
+    plane = refit.hyperplane(solution, verification)
     if exact.is_linear:
         terms = exact.X[row] * decimals(solution.w)
     else:
@@ -121,11 +123,11 @@ def _is_error(exact: Exact, row: int) -> bool | None:
     tie = Decimal(ROUNDOFF * (sizes + case.fit_intercept * refit.term_sizes(solution).max()))
     if case.fit_intercept:
         # The best offset moves no more than the scores do, measured from this row.
-        doubt = bracket.radius * max(exact.distance(row, other) for other in rest)
+        doubt = plane.radius * max(exact.distance(row, other) for other in rest)
         doubt += tie + Decimal(32 * EPS)  # b is 1 less a score, so no classifier in float64 resolves f(x) more finely
-        signs = {_sign_of_offset(refit, bracket.scores - score + change) for change in (-doubt, doubt)}
+        signs = {_sign_of_offset(refit, plane.scores - score + change) for change in (-doubt, doubt)}
     else:
-        doubt = bracket.radius * exact.K[row, row].sqrt() + tie
+        doubt = plane.radius * exact.K[row, row].sqrt() + tie
         signs = {np.sign(score + change) for change in (-doubt, doubt)}
     return bool(exact.y[row] * signs.pop() <= 0) if len(signs) == 1 else None
 

@@ -1,4 +1,4 @@
-"""A case in 100-digit decimals, with P and D straight from the textbook. Nothing here comes from the checker."""
+"""A case in 100-digit decimals, for the statements that the verifier does not cover: refusals, margins and offsets."""
 
 from dataclasses import dataclass
 from decimal import Decimal, localcontext
@@ -9,10 +9,10 @@ import numpy as np
 
 import svm_cvx as sc
 from benchmarks.stress.cases import Case
+from svm_cvx.verifier import Verification
 
-ZERO, ONE = Decimal(0), Decimal(1)
+ZERO = Decimal(0)
 _POWER_DIGITS = 30  # nothing cancels inside a power, and each digit of one is costly
-_POWER_ERROR = Decimal("1e-24")  # the share of P that those digits leave in doubt, for p down to 1.0001
 
 decimals = np.frompyfunc(lambda value: Decimal(float(value)), 1, 1)
 
@@ -43,25 +43,13 @@ def power(base: Decimal, exponent: Decimal) -> Decimal:
 
 
 @dataclass(frozen=True)
-class Bracket:
-    """A hyperplane's objective, and a dual value. The optimum is between them if the hyperplane is feasible."""
+class Hyperplane:
+    """A classifier's w, and what the verifier proves of it."""
 
-    primal: Decimal
-    dual: Decimal
     scores: np.ndarray  # w·x, without b
     norm: Decimal
-    stretch: Decimal  # what (w, b) was multiplied by, in `primal`, to meet every hard margin
-
-    @property
-    def gap(self) -> float:
-        """(P − D)/P."""
-        return float(1 - self.dual / self.primal) if self.primal else float(-self.dual)
-
-    @property
-    def radius(self) -> Decimal:
-        """A bound on ‖w − w*‖."""
-        squared = 2 * (abs(self.primal - self.dual) + _POWER_ERROR * self.primal)
-        return squared.sqrt() + (self.stretch - 1) * self.norm
+    primal: Decimal  # an upper bound on its objective
+    radius: Decimal  # a bound on ‖w − w*‖
 
 
 class Exact:
@@ -109,30 +97,21 @@ class Exact:
         return abs(self.K[i, i] - 2 * self.K[i, j] + self.K[j, j]).sqrt()
 
     @precisely
-    def bracket(self, point: sc.Solution | sc.Point, ridge: float = 0.0) -> Bracket:
-        """P at the point, and D at its α and μ made feasible. The diagonal of K is repaired by `ridge`."""
-        y, given = self.y, decimals(point.alpha)
-        alpha = self._feasible(given)
-        dual = alpha.sum() - self.conjugate(alpha)
+    def hyperplane(self, solution: sc.Solution, verification: Verification, ridge: float = 0.0) -> Hyperplane:
+        """The diagonal of K is repaired by `ridge`."""
         if self.is_linear:
-            w, used = decimals(point.w), np.flatnonzero(alpha)
-            v = (alpha * y)[used] @ self.X[used]
-            if self.case.constraints:
-                mu = decimals(np.hstack(point.multipliers))
-                mu = np.where(self.case.constraints.is_equality, mu, np.maximum(mu, ZERO))
-                v, dual = v - mu @ self.A, dual - mu @ self.h
-            scores, w_squared, v_squared = self.X @ w, w @ w, v @ v
+            w = decimals(solution.w)
+            scores, w_squared = self.X @ w, w @ w
         else:
-            K = self.repaired(ridge)
-            scores = K @ (given * y)
-            w_squared, v_squared = (given * y) @ scores, (alpha * y) @ K @ (alpha * y)
-        margins = y * (scores + Decimal(point.b))
-        if self.case.is_hard:
-            stretch = max(ONE, 1 / margins.min()) if margins.min() > 0 else Decimal("inf")
-            primal = stretch**2 * w_squared / 2 if stretch.is_finite() else stretch
-        else:
-            stretch, primal = ONE, w_squared / 2 + self.loss(margins)
-        return Bracket(primal, dual - Decimal(v_squared) / 2, scores, max(w_squared, ZERO).sqrt(), stretch)
+            coefficients = decimals(solution.alpha) * self.y
+            scores = self.repaired(ridge) @ coefficients
+            w_squared = coefficients @ scores
+        norm, primal = max(w_squared, ZERO).sqrt(), Decimal(verification.upper)
+        radius = (2 * abs(primal - Decimal(verification.lower))).sqrt()
+        if self.case.is_hard:  # the bounds are those of (w, b) divided by its least margin
+            least = (self.y * (scores + Decimal(solution.b))).min()
+            radius += max(1 / least - 1, ZERO) * norm
+        return Hyperplane(scores, norm, primal, radius)
 
     def term_sizes(self, solution: sc.Solution) -> np.ndarray:
         """For each row, the sum of the sizes of the terms of f(x): round-off is a share of that."""
@@ -159,18 +138,3 @@ class Exact:
         typical, largest = np.median(sizes.diagonal()), sizes.max(axis=1)
         units = np.where((largest > 0) & (largest <= 1e-12 * typical), Decimal(typical), self.K.diagonal())
         return self.K + np.diag(Decimal(ridge) * units)
-
-    def _feasible(self, alpha: np.ndarray) -> np.ndarray:
-        alpha = np.maximum(alpha, ZERO)
-        alpha = np.minimum(alpha, self.costs) if self.p == 1 else alpha * (self.costs > 0)
-        if self.case.fit_intercept:
-            sides = self.case.y > 0, self.case.y < 0
-            lighter = min(alpha[side].sum() for side in sides)
-            for side in sides:
-                alpha[side] *= lighter / (alpha[side].sum() or 1)
-        return alpha
-
-    def conjugate(self, alpha: np.ndarray) -> Decimal:
-        """Σφᵢ(αᵢ)."""
-        p, pairs = self.p, zip(self.costs, alpha, strict=True)
-        return sum((p - 1) * c * power(a / (p * c), p / (p - 1)) for c, a in pairs if a > 0) if p > 1 else ZERO

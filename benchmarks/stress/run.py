@@ -24,11 +24,11 @@ _SEEDS_A_WORKER = 500  # fewer are not worth another process's start-up
 _OF_SOLVES = ("certified", "not separable", "infeasible", "no kernel", "beyond float64", "not certified")
 _TRAITS = (*KINDS, "float32", "hard margin", "own constraints", "weights over 16 orders", "outlier")
 _FAMILY_TRAITS = ("targets in other units", "targets far from 0", "a tiny ν", "the largest ν", "own constraints")
+_OF_FAMILY = ("objective", "cross_check agrees", "a spoiled point's interval")
 _DERIVED = (
-    "objective",
+    *_OF_FAMILY,
     "margin",
     "b_interval",
-    "cross_check agrees",
     "cross_check disagrees",
     "leave_one_out",
     "leave_one_out, by row",
@@ -42,7 +42,7 @@ def stress(first: int = 4_000_000, count: int = 10_000) -> None:
 
 def stress_family(first: int = 8_000_000, count: int = 10_000) -> None:
     """The same for the rest of the family."""
-    _run(family_case, range(first, first + count), (*MEMBERS, *_FAMILY_TRAITS), ("objective", "cross_check agrees"))
+    _run(family_case, range(first, first + count), (*MEMBERS, *_FAMILY_TRAITS), _OF_FAMILY)
 
 
 def stress_models(first: int = 1_000_000, count: int = 2_000) -> None:

@@ -4,7 +4,6 @@ import warnings
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 
@@ -13,8 +12,8 @@ from benchmarks.stress import analyses, refusals
 from benchmarks.stress.cases import Case, case
 from benchmarks.stress.exact import Exact, Fault, require
 from benchmarks.stress.family_cases import FamilyCase
-from benchmarks.stress.family_judge import judge_family_certificate
-from benchmarks.stress.judge import TOL, judge_certificate, noted_ridge
+from benchmarks.stress.judge import TOL, judge_certificate, judge_spoiled, noted_ridge
+from svm_cvx.verifier import Verification
 
 NAMED = ("newton", "smo", "bcd", "osqp", "ecos", "clarabel", "scs")
 _HANG = 60  # seconds: `auto` must be done by then
@@ -40,7 +39,7 @@ def trial(seed: int, make: Callable[[int], Case] = case) -> list[Finding]:
 
 def findings(problem: Case, sides: dict[str, str]) -> list[Finding]:
     """`sides` names the back ends, and gives each the primal or the dual. The first finding is the first one's."""
-    hearing = (_FamilyHearing if isinstance(problem, FamilyCase) else _Hearing)(problem)
+    hearing = _Hearing(problem)
     with warnings.catch_warnings(action="ignore"):  # of w = 0
         for backend, side in sides.items():
             hearing.solve(backend, side)
@@ -50,12 +49,10 @@ def findings(problem: Case, sides: dict[str, str]) -> list[Finding]:
 
 
 class _Hearing:
-    judge = staticmethod(judge_certificate)
-
     def __init__(self, problem: Case) -> None:
         self.case, self.exact = problem, Exact(problem)
         self.findings: list[Finding] = []
-        self.certified: list[tuple[sc.Solution, Any]] = []  # only those whose certificates are true
+        self.certified: list[tuple[sc.Solution, Verification]] = []  # only those whose certificates are true
 
     @contextmanager
     def _judging(self, subject: str) -> Iterator[Finding]:
@@ -92,20 +89,28 @@ class _Hearing:
                 finding.outcome = _OUTCOMES.get(solution.status, "not certified")
                 require((backend, solution.status) != ("auto", "time_limit"), f"it hangs for {_HANG} s")
                 if solution.status == "optimal":
-                    self.certified.append((solution, self.judge(self.exact, solution)))
+                    self.certified.append((solution, judge_certificate(self.exact, solution)))
 
     def analyse(self) -> None:
-        for solution, bracket in self.certified:
+        for solution, verification in self.certified:
             with self._judging("objective"):
-                analyses.judge_objective(solution, bracket.primal, bracket.dual, bracket.primal)
-            with self._judging("margin"):
-                analyses.judge_margin(self.exact, solution, bracket)
-            with self._judging("b_interval"):
-                analyses.judge_offsets(self.exact, solution, bracket)
+                analyses.judge_objective(solution, verification)
         first = self._cross_check()
+        with self._judging("a spoiled point's interval"):
+            judge_spoiled(*self.certified[0])
+        if not isinstance(self.case, FamilyCase):
+            self._analyse_classifier(first)
+
+    def _analyse_classifier(self, first: sc.Solution) -> None:
+        for solution, verification in self.certified:
+            plane = self.exact.hyperplane(solution, verification, noted_ridge(solution))
+            with self._judging("margin"):
+                analyses.judge_margin(self.exact, solution, plane)
+            with self._judging("b_interval"):
+                analyses.judge_offsets(self.exact, solution, plane)
         if len(self.case.y) <= _PERTURB_ROWS:
             with self._judging("cross_check disagrees") as finding:
-                if not analyses.judge_disagreement(self.exact, first):
+                if not analyses.judge_disagreement(first):
                     finding.outcome = "too close to call"
         if len(self.case.y) <= _REFIT_ROWS and not noted_ridge(first):  # a refit would have another δ
             self._leave_one_out(first.formulation)
@@ -127,13 +132,3 @@ class _Hearing:
                 return
             for is_decided in analyses.judge_leave_one_out(self.exact, errors):
                 self.findings.append(Finding("leave_one_out, by row", "true" if is_decided else "too close to call"))
-
-
-class _FamilyHearing(_Hearing):
-    judge = staticmethod(judge_family_certificate)
-
-    def analyse(self) -> None:
-        for solution, numbers in self.certified:
-            with self._judging("objective"):
-                analyses.judge_objective(solution, *numbers)
-        self._cross_check()

@@ -67,9 +67,10 @@ def _run(argv: Sequence[str] | None) -> int:
     arguments = parser().parse_args(words)
     try:
         outcome = import_module(f"{__name__}.{arguments.command}").run(arguments)  # slow to load, so after --help
-        model_is_output = str(getattr(arguments, "output", None)) in ("/dev/stdout", "/dev/fd/1")
+        files = {str(getattr(arguments, name, None)) for name in ("output", "certificate")}
+        file_is_output = bool(files & {"/dev/stdout", "/dev/fd/1"})
         text = json.dumps(outcome.record) if arguments.json else outcome.text
-        if not _printed(text, sys.stderr if model_is_output else sys.stdout):
+        if not _printed(text, sys.stderr if file_is_output else sys.stdout):
             return BAD_INPUT
         return CERTIFIED if outcome.ok else NOT_CERTIFIED
     except SVMError as error:

@@ -59,6 +59,9 @@ def parser() -> ArgumentParser:
         help="save the model, if it is certified or ends at precision_limit",
     )
     train.add_argument("--libsvm", action="store_true", help="save it in LIBSVM's format")
+    train.add_argument(
+        "--certificate", type=Path, metavar="FILE", help="save a proof for svm-cvx verify; it holds the training data"
+    )
 
     predict = command("predict", "print one label for each row", "m.npz new.csv --csv --keep id")
     predict.add_argument("model", type=Path, metavar="MODEL", help=_MODEL)
@@ -73,6 +76,10 @@ def parser() -> ArgumentParser:
     _add_data(check)
     check.add_argument("-C", type=float, help="the cost of slack (default: the model's; for LIBSVM's, its largest α)")
     _add_tol(check)
+
+    verify = command("verify", "prove that a certificate's optimum lies between two numbers", "proof.npz")
+    verify.add_argument("certificate", type=Path, metavar="FILE", help="from train --certificate")
+    _add_tol(verify)
 
     compare = command("compare", "tabulate primal and dual by back end", "data.svm --backend osqp --backend newton")
     _add_data(compare)

@@ -4,6 +4,7 @@ from argparse import Namespace
 
 import svm_cvx as sc
 from svm_cvx.cli.outcome import Outcome, record_of
+from svm_cvx.cli.verify import record_of_verification
 
 
 def run(arguments: Namespace) -> Outcome:
@@ -16,6 +17,7 @@ def run(arguments: Namespace) -> Outcome:
     solutions = [form.solve(name, raw=True, strict=False) for form in (primal, primal.dual()) for name in general]
     agreement = sc.cross_check(*solutions)
     alone, assisted = (sc.compare(unscaled, general, raw=raw) for raw in (True, False))
+    verification = sc.verify(unscaled.solve(strict=False))
     parts = [
         f"Wisconsin breast-cancer data: {X.shape[0]} rows, {X.shape[1]} features",
         "1. Standardised. Each solver answers the primal and the dual by itself.",
@@ -24,7 +26,11 @@ def run(arguments: Namespace) -> Outcome:
         "2. Unscaled, which is harder. What assistance adds:",
         alone,
         assisted,
+        "3. The unscaled problem's optimum, enclosed by the verifier, which shares no code with the rest:",
+        verification,
     ]
-    ok = agreement.ok and agreement.independent and all(row.status == "optimal" for row in assisted.rows)
+    is_solved = all(row.status == "optimal" for row in assisted.rows)
+    ok = agreement.ok and agreement.independent and is_solved and verification.ok
     record = {"ok": ok, "independent": agreement.independent, "solutions": list(map(record_of, solutions))}
+    record["verification"] = record_of_verification(verification)
     return Outcome("\n\n".join(map(str, parts)), record, ok)

@@ -3,7 +3,9 @@
 import sys
 import warnings
 from argparse import Namespace
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -16,11 +18,13 @@ from svm_cvx.cli.recipe import Recipe, is_asked
 from svm_cvx.cli.summary import Summary
 from svm_cvx.formulations.recipes import score_factor
 from svm_cvx.io import save_model, write_libsvm_model
+from svm_cvx.io.certificates import holds_a_certificate, save_certificates
 from svm_cvx.io.files import warn_ignored
 from svm_cvx.io.models import holds_a_model, model_of_solution
 from svm_cvx.io.saving import is_stream, require_writable
 from svm_cvx.prediction.calibration import Calibrated
 from svm_cvx.prediction.model import Model
+from svm_cvx.solution import Solution
 from svm_cvx.solving.outcome import Status
 
 _SAVED = (Status.OPTIMAL, Status.PRECISION_LIMIT)
@@ -32,10 +36,11 @@ class _Fit:
     status: Status
     text: str
     record: dict[str, Any]
+    solutions: Iterable[Solution]  # one for each problem
 
 
 def run(arguments: Namespace) -> Outcome:
-    _check_output(arguments)
+    _check_outputs(arguments)
     given = recipe = Recipe.of(arguments)
     front, X = recipe.prepared()
     summary = Summary(recipe)
@@ -60,6 +65,8 @@ def run(arguments: Namespace) -> Outcome:
         summary.add_cross_validation(*cross_validated(given, arguments.cv), targets_of(given))
     if arguments.output is not None:
         _save(model, fit.status, arguments)
+    if arguments.certificate is not None:
+        save_certificates(fit.solutions, arguments.certificate)
     record = without_infinities(fit.record | shape | summary.record)
     return Outcome(f"{fit.text}\n\n{summary.text()}", record, fit.status == Status.OPTIMAL)
 
@@ -69,12 +76,12 @@ def _one_problem(recipe: Recipe, X: Matrix) -> _Fit:
     solution = form.solve(recipe.arguments.backend, strict=False, **solve_options(recipe.arguments))
     model = model_of_solution(solution)
     model = replace(model, predictor=model.predictor.times(score_factor(solution)), training=training)
-    return _Fit(model, solution.status, f"{solution}\n\n{solution.report}", record_of(solution))
+    return _Fit(model, solution.status, f"{solution}\n\n{solution.report}", record_of(solution), [solution])
 
 
 def _by_pairs(recipe: Recipe, X: Matrix) -> _Fit:
     from svm_cvx.cli.selection import estimator_of, targets_of
-    from svm_cvx.estimator.base import fits_of, fitted_model
+    from svm_cvx.estimator.base import fits_of, fitted_model, solutions_of
 
     fits = fits_of(estimator := estimator_of(recipe), X, targets_of(recipe))
     reports, credits = fits.reports.tolist(), fits.credits.tolist()
@@ -98,7 +105,7 @@ def _by_pairs(recipe: Recipe, X: Matrix) -> _Fit:
     ]
     table = Table(f"Solutions for {len(recipe.classes)} classes, one against one", (), lines).text()
     text = f"{table}\n\nOf the pair with the largest gap:\n{reports[worst]}"
-    return _Fit(fitted_model(estimator), credits[worst].status, text, record)
+    return _Fit(fitted_model(estimator), credits[worst].status, text, record, solutions_of(estimator, X, fits))
 
 
 def _with_probabilities(recipe: Recipe, model: Model, X: Matrix) -> Model | Calibrated:
@@ -109,20 +116,30 @@ def _with_probabilities(recipe: Recipe, model: Model, X: Matrix) -> Model | Cali
     return Calibrated((model,), (calibration(recipe, model, X),), keeps_labels=True)
 
 
-def _check_output(arguments: Namespace) -> None:
+def _check_outputs(arguments: Namespace) -> None:
     """Before the solve, which may be long."""
-    if (output := arguments.output) is None:
+    output, certificate = arguments.output, arguments.certificate
+    inputs = [path for path in (arguments.data, arguments.labels) if path is not None and path.exists()]
+    if certificate is not None:
+        _require_replaceable(certificate, "certificate", holds_a_certificate, inputs)
+    if output is None:
         if arguments.libsvm:
             warn_ignored("--libsvm", "no model is saved without -o")
         return
-    require_writable(output)
-    inputs = [path for path in (arguments.data, arguments.labels) if path is not None and path.exists()]
-    if output.is_file() and any(map(output.samefile, inputs)):
-        raise InputError(f"{output} holds the data. Give the model another name.")
-    if output.is_file() and output.stat().st_size and not (is_stream(output) or holds_a_model(output)):
-        raise InputError(f"{output} exists and is not a model, so it is not replaced. Give another name, or delete it.")
+    _require_replaceable(output, "model", holds_a_model, inputs)
+    if certificate is not None and output.resolve() == certificate.resolve():
+        raise InputError(f"-o and --certificate both name {output}. Give each a file of its own.")
     if arguments.libsvm and (arguments.one_hot or arguments.impute or is_asked(arguments, "probability")):
         raise InputError("LIBSVM's format cannot hold --one-hot, --impute or --probability. Leave out --libsvm.")
+
+
+def _require_replaceable(path: Path, kind: str, is_of_kind: Callable[[Path], bool], inputs: list[Path]) -> None:
+    """A file is replaced only by one of its own kind, so that a slip in a name loses nothing."""
+    require_writable(path)
+    if path.is_file() and any(map(path.samefile, inputs)):
+        raise InputError(f"{path} holds the data. Give the {kind} another name.")
+    if path.is_file() and path.stat().st_size and not (is_stream(path) or is_of_kind(path)):
+        raise InputError(f"{path} exists and is not a {kind}, so it is not replaced. Give another name, or delete it.")
 
 
 def _save(model: Model | Calibrated, status: Status, arguments: Namespace) -> None:

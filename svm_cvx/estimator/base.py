@@ -3,6 +3,7 @@
 import math
 import warnings
 from abc import ABC, abstractmethod
+from collections.abc import Iterator
 from dataclasses import replace
 from functools import partial
 from typing import Any, ClassVar, Self
@@ -250,3 +251,17 @@ def training_of(estimator: Estimator) -> Training:
 def fits_of(estimator: Estimator, X: Any, y: Any) -> Fits:
     """Fit it, and tell how each problem went."""
     return estimator._fit(X, y, None)  # noqa: SLF001
+
+
+def solutions_of(estimator: Estimator, X: Matrix, fits: Fits) -> Iterator[Solution]:
+    """Each problem of a fit by pairs of classes, with the point that the fit reached."""
+    training, kernel = training_of(estimator), fitted_model(estimator).predictor.kernel
+    for k in range(len(fits.problems)):
+        fit = fits.take(np.array([k]))
+        rows = X[fit.problems.rows]
+        formulation = estimator._formulation(training, rows, fit.problems, kernel, training.C)  # noqa: SLF001
+        alpha, factor = np.abs(fit.coefficients), 1.0
+        if nu := formulation.parameters.get("nu"):  # the fit has divided the point by ρ, and Σα = νS undoes that
+            factor = nu * formulation.total_weight / (alpha.sum() or 1.0)
+        w = None if fit.w[0] is None else factor * fit.w[0]
+        yield formulation.solution_from(w, factor * fit.offsets[0], factor * alpha, tol=estimator.tol)

@@ -1,7 +1,8 @@
-"""Data files and saved models."""
+"""Data files, saved models and certificates."""
 
+from svm_cvx.io.certificates import save_certificate
 from svm_cvx.io.datasets import read_dataset
 from svm_cvx.io.libsvm_models import read_libsvm_model, write_libsvm_model
 from svm_cvx.io.models import load_model, save_model
 
-__all__ = ["load_model", "read_dataset", "read_libsvm_model", "save_model", "write_libsvm_model"]
+__all__ = ["load_model", "read_dataset", "read_libsvm_model", "save_certificate", "save_model", "write_libsvm_model"]

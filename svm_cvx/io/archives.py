@@ -13,7 +13,7 @@ import numpy as np
 from svm_cvx.base.arrays import Vector
 from svm_cvx.base.errors import InputError, SVMError
 from svm_cvx.base.limits import require_memory
-from svm_cvx.io.files import NPY, ZIP, require_start
+from svm_cvx.io.files import NPY, ZIP, reading, require_start, start_of
 
 _PER_OBJECT = 100  # bytes for a short string in a list, and for its place in the array
 _END_RECORD, _END_SIGNATURE = struct.Struct("<4s6xH10x"), b"PK\x05\x06"  # its signature, and its count of entries
@@ -57,6 +57,15 @@ def _require_all_listed(path: Path, archive: zipfile.ZipFile) -> None:
         signature, count = _END_RECORD.unpack(file.read(_END_RECORD.size))
     if signature == _END_SIGNATURE and count != min(len(archive.namelist()), _MOST_COUNTED):
         raise InputError("it is damaged: its directory does not list all its arrays. Get a new copy.")
+
+
+def names_in(path: Path) -> set[str]:
+    """The names of an archive's members, without their folders. Any other kind of file has none."""
+    with reading(path, "an archive"):
+        if not (start_of(path).startswith(ZIP) and zipfile.is_zipfile(path)):
+            return set()
+        with zipfile.ZipFile(path) as archive:
+            return {Path(name).name for name in archive.namelist()}
 
 
 def read_npy(path: Path) -> Vector:

@@ -1,15 +1,14 @@
 """The package's own model files: an .npz archive of a record's arrays, with its header in JSON."""
 
 import json
-import zipfile
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from svm_cvx.base.errors import InputError, UnsupportedError
-from svm_cvx.io.archives import read_npz
-from svm_cvx.io.files import ZIP, PathLike, reading, start_of
+from svm_cvx.io.archives import names_in, read_npz
+from svm_cvx.io.files import PathLike, reading, start_of
 from svm_cvx.io.saving import replacing
 from svm_cvx.kernels.named import is_function
 from svm_cvx.prediction.calibration import Calibrated
@@ -42,12 +41,8 @@ def model_of_solution(solution: Solution) -> Model:
 def holds_a_model(path: Path) -> bool:
     """One of ours, of any version, or of LIBSVM's. It is not read, and may be damaged."""
     with reading(path, _KIND):
-        if not (start := start_of(path)).startswith(ZIP):
-            return start.startswith(b"svm_type ")
-        if not zipfile.is_zipfile(path):
-            return False
-        with zipfile.ZipFile(path) as archive:
-            return {"header.npy", "offsets.npy"} <= {Path(name).name for name in archive.namelist()}
+        is_of_libsvm = start_of(path).startswith(b"svm_type ")
+    return is_of_libsvm or {"header.npy", "offsets.npy"} <= names_in(path)
 
 
 def save_model(model: Any, path: PathLike) -> None:
@@ -75,6 +70,8 @@ def load_model(path: PathLike) -> Model | Calibrated:
     """
     with reading(Path(path), _KIND):
         arrays = read_npz(Path(path), _KIND)
+        if "certificate_version" in arrays:
+            raise InputError("it is a certificate, which is for svm-cvx verify, and not a model.")
         if "header" not in arrays:
             raise InputError(f"it is not {_KIND}. It holds the arrays {list(arrays)}.")
         return from_untrusted_record(json.loads(arrays.pop("header").tobytes()), arrays)

@@ -31,7 +31,7 @@ def require_writable(path: Path) -> None:
         folder = Path(os.path.realpath(path)).parent
         if not (is_stream(path) or os.access(folder, os.W_OK)):
             raise InputError(
-                f"{path} cannot be written: its folder, {folder}, is read-only. A model goes to a new file that then "
+                f"{path} cannot be written: its folder, {folder}, is read-only. A save goes to a new file that then "
                 "takes the name, so that a failure loses nothing. Choose another folder."
             )
 

@@ -1,0 +1,497 @@
+"""Prove that the optimum of a support vector machine lies between two numbers:  python verifier.py FILE
+
+FILE is a certificate: a problem's data and parameters, a primal point, and multipliers. The proof is weak duality:
+P ≥ optimum ≥ D, where P is the objective of any feasible point, and D the dual objective of any feasible multipliers.
+So neither needs to be trusted, and poor ones only give a wide interval. docs/verifier.md describes the file.
+
+Each float is read as the exact number that it is. The multipliers are made feasible in rational arithmetic (`fmpq`).
+P and D are then computed in ball arithmetic (`arb`), where each result is an interval that holds the true value.
+"""
+
+import math
+import os
+import sys
+import threading
+import zipfile
+from argparse import ArgumentParser
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from decimal import ROUND_CEILING, ROUND_FLOOR, Context
+from functools import cached_property, reduce
+from itertools import combinations_with_replacement, product
+from typing import Any
+
+import numpy as np
+from flint import arb, arb_mat, ctx, fmpq
+
+VERSION = 1
+BITS = 256  # of each ball. Fewer would only widen the interval
+BLOCK = 2**17  # entries of a matrix that are read at a time
+TILE = 256  # rows and columns of the kernel matrix that are computed at a time
+BYTES_A_ROW = 700  # for the vectors of exact numbers. A weight or a constraint counts as a row
+BUILDERS = ("hard_margin", "soft_margin", "svr", "nu_svr", "quantile_regression", "nu_svc", "one_class", "svdd")
+RANGES = {"p": (1, math.inf), "nu": (math.ulp(0), 1), "quantile": (0, 1), "coef0": (-math.inf, math.inf)}  # others: ≥ 0
+LOCK = threading.Lock()  # flint has one precision for the whole process
+
+balls = np.frompyfunc(arb, 1, 1)
+slack = np.frompyfunc(lambda u: arb(u).upper().max(0), 1, 1)  # (u)₊ = max(u, 0), rounded up
+
+
+class CertificateError(ValueError):
+    """A certificate is damaged or too large, or states no problem that is known here."""
+
+
+def require(condition: Any, complaint: str) -> None:
+    if not condition:
+        raise CertificateError(complaint)
+
+
+def require_memory(size: int) -> None:
+    limit = float(os.environ.get("SVM_CVX_MEMORY_GB", "4"))
+    require(size <= 1e9 * limit, f"it needs {size / 1e9:,.3g} GB of memory, and SVM_CVX_MEMORY_GB allows {limit:g}")
+
+
+def read(arrays: dict[str, Any], name: str, shape: tuple[int, ...] = (), kinds: str = "biuf") -> np.ndarray:
+    """The array of this name. It must have this shape, and a NumPy type of one of these kinds."""
+    require(name in arrays, f"it has no array {name}")
+    array = np.asarray(arrays[name])
+    require(array.shape == shape, f"{name} has the shape {array.shape}, where {shape} is needed")
+    require(array.dtype.kind in kinds, f"{name} has the wrong type, {array.dtype}")
+    require(array.dtype.kind != "f" or np.isfinite(array).all(), f"{name} holds NaN or inf")
+    return array
+
+
+def exact(floats: np.ndarray) -> Any:
+    """The same numbers as rationals. Equal ones share an object, which saves memory."""
+    distinct, places = np.unique(floats.astype(np.float64), return_inverse=True)
+    return np.array([fmpq(*value.as_integer_ratio()) for value in distinct.tolist()], object)[places]
+
+
+def round_up(ball: arb) -> float:
+    """A float that is at least every number in the ball."""
+    value = float(ball.upper()) if ball.is_finite() else math.inf
+    while value < math.inf and not arb(value) >= ball:
+        value = math.nextafter(value, math.inf)
+    return value
+
+
+def split(indices: np.ndarray, size: int) -> list[np.ndarray]:
+    return [indices[start : start + size] for start in range(0, len(indices), size)]
+
+
+def submatrix(rows: np.ndarray, columns: np.ndarray, i: np.ndarray, j: np.ndarray, values: np.ndarray) -> arb_mat:
+    """The dense matrix of these sorted rows and columns, from the rows' entries Xᵢⱼ."""
+    is_kept = np.isin(j, columns)
+    block = np.zeros((len(rows), len(columns)))
+    block[rows.searchsorted(i[is_kept]), columns.searchsorted(j[is_kept])] = values[is_kept]
+    return arb_mat(block.tolist())
+
+
+class Matrix:
+    """A dense matrix, or one in compressed sparse rows, which is read in blocks. It is only multiplied by balls."""
+
+    def __init__(self, arrays: dict[str, Any], name: str, progress: bool) -> None:
+        self.name, self.progress = name, progress
+        self.dense: Any = arrays.get(name)
+        if self.dense is not None:
+            require(self.dense.ndim == 2 and self.dense.dtype.kind in "biuf", f"{name} is not a matrix of numbers")
+            self.m, self.n = self.dense.shape
+            self.row_length = self.n
+            return
+        self.m, self.n = np.maximum(read(arrays, f"{name}_shape", (2,), "i"), 0).tolist()
+        self.starts = read(arrays, f"{name}_indptr", (self.m + 1,), "i")
+        self.columns = read(arrays, f"{name}_indices", (int(self.starts[-1]),), "i")
+        self.values = read(arrays, f"{name}_data", self.columns.shape)
+        require(self.starts[0] == 0 and (self.starts[1:] >= self.starts[:-1]).all(), f"{name}_indptr must rise from 0")
+        require(((self.columns >= 0) & (self.columns < self.n)).all(), f"{name}_indices has a column out of range")
+        falls = 1 + np.flatnonzero(self.columns[1:] <= self.columns[:-1])
+        require(np.isin(falls, self.starts).all(), f"{name}_indices must rise within each row")
+        self.row_length = len(self.values) // max(self.m, 1)
+
+    def entries(self, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """The row, the column and the value of each entry of these rows that is not 0."""
+        if self.dense is None:
+            stored = np.concatenate([np.arange(self.starts[row], self.starts[row + 1]) for row in rows])
+            lengths = self.starts[rows + 1] - self.starts[rows]
+            return rows.repeat(lengths), self.columns[stored], self.values[stored].astype(np.float64)
+        block = np.asarray(self.dense[rows], np.float64)
+        require(np.isfinite(block).all(), f"{self.name} holds NaN or inf")
+        places, columns = np.nonzero(block)
+        return rows[places], columns, block[places, columns]
+
+    def with_progress(self, steps: list[Any], task: str) -> Iterator[Any]:
+        for done, step in enumerate(steps, start=1):
+            yield step
+            if self.progress:
+                bar = f"{task:<12} [{'#' * (30 * done // len(steps)):<30}] {done / len(steps):4.0%}"
+                print(bar if done < len(steps) else " " * len(bar), end="\r", file=sys.stderr, flush=True)
+
+    def blocks(self, rows: np.ndarray, task: str) -> Iterator[tuple[np.ndarray, np.ndarray, np.ndarray]]:
+        return map(self.entries, self.with_progress(split(rows, 1 + BLOCK // (1 + self.row_length)), task))
+
+    def row_sums(self, term: Callable[[np.ndarray, np.ndarray], np.ndarray]) -> np.ndarray:
+        """Σⱼ term(j, Xᵢⱼ) for each row i, over its entries that are not 0."""
+        sums = np.full(self.m, arb(0))
+        for rows, columns, values in self.blocks(np.arange(self.m), "row sums"):
+            np.add.at(sums, rows, term(columns, values))
+        return sums
+
+    def times(self, vector: np.ndarray) -> np.ndarray:
+        factors = balls(vector)
+        return self.row_sums(lambda columns, values: factors[columns] * values)
+
+    def transposed_times(self, vector: np.ndarray) -> np.ndarray:
+        factors = balls(vector)
+        sums = np.full(self.n, arb(0))
+        for rows, columns, values in self.blocks(np.flatnonzero(vector), "column sums"):
+            np.add.at(sums, columns, factors[rows] * values)
+        return sums
+
+    @cached_property
+    def squared_norms(self) -> np.ndarray:
+        return self.row_sums(lambda _, values: balls(values) * values)
+
+    def inner_products(self, left: np.ndarray, right: np.ndarray) -> np.ndarray:
+        """xᵢ·xⱼ for each row i of `left` and each row j of `right`. Only columns that both sides use can add to it."""
+        of_left, of_right = self.entries(left), self.entries(right)
+        products = arb_mat(len(left), len(right))
+        for columns in split(np.intersect1d(of_left[1], of_right[1]), 4 * TILE):
+            products += submatrix(left, columns, *of_left) * submatrix(right, columns, *of_right).transpose()
+        return np.fromiter(products.entries(), object).reshape(len(left), len(right))
+
+
+class Problem:
+    """One problem of a certificate, with its primal point (w, b) and its multipliers α and μ.
+
+    With a kernel, xᵢ stands for row i in the kernel's feature space, and w is Σ coefficientsᵢ·xᵢ.
+    """
+
+    def __init__(self, arrays: dict[str, Any], folder: str, progress: bool) -> None:
+        self.arrays, self.folder = arrays, folder
+        self.settings: dict[str, Any] = {}  # as they are read, so that the result says which problem it is about
+        self.assumptions: list[str] = []
+        self.builder = self.choice("builder", BUILDERS)
+        self.kernel = self.choice("kernel", ("linear", "rbf", "polynomial", "precomputed"))
+        self.is_linear = self.kernel == "linear"
+        self.has_b = self.settings["fit_intercept"] = bool(self.numbers("fit_intercept"))
+        has_l1 = self.is_linear and self.builder in ("soft_margin", "svr")
+        self.l1 = self.parameter("l1") if has_l1 else 0
+        self.l2 = self.parameter("l2") if has_l1 else 1
+        X = self.X = Matrix(arrays, folder + "X", progress)
+        A = self.A = Matrix(arrays, folder + "A", progress)
+        require_memory(BYTES_A_ROW * (X.m + A.m + X.n * self.is_linear))
+        require(A.m == 0 or (self.is_linear and A.n == X.n), "A needs the linear kernel, and the columns of X")
+        self.y = self.numbers("y", X.m)
+        self.s = self.numbers("sample_weight", X.m)
+        require((self.s >= 0).all() and any(self.s), "sample_weight must be at least 0, and not all 0")
+        self.h = self.numbers("h", A.m)
+        self.is_equality = self.numbers("equality", A.m).astype(bool)
+        self.alpha = self.numbers("alpha", X.m)
+        self.mu = self.numbers("mu", A.m)
+        self.mu[~self.is_equality & (self.mu < 0)] = fmpq(0)
+        self.b = self.numbers("b")
+        if self.is_linear:
+            self.w = balls(self.numbers("w", X.n))
+            self.scores = X.times(self.w)  # each w·xᵢ
+            self.w_squared = arb(self.w @ self.w)
+        else:
+            self.read_kernel()
+            self.coefficients = self.numbers("coefficients", X.m)
+            self.scores = self.kernel_sums(np.arange(X.m), self.coefficients)
+            self.w_squared = self.coefficients @ self.scores
+        self.f = self.scores + self.b
+        self.penalty = self.l2 * self.w_squared / 2 + (self.l1 * np.abs(self.w).sum() if has_l1 else 0)  # Ω(w)
+        self.least_margin = arb(1)  # what (w, b) must be divided by. Only the hard margin lowers it
+
+    def numbers(self, name: str, *shape: int) -> Any:
+        return exact(read(self.arrays, self.folder + name, shape))
+
+    def choice(self, name: str, known: tuple[str, ...]) -> str:
+        text = self.settings[name] = str(read(self.arrays, self.folder + name, (), "U"))
+        require(text in known, f"its {name} is none of {', '.join(known)}")
+        return text
+
+    def parameter(self, name: str) -> fmpq:
+        value = self.settings[name] = float(self.numbers(name))
+        least, most = RANGES.get(name, (0, math.inf))
+        require(least <= value <= most, f"{name} is {value}, which is out of its range")
+        return self.numbers(name)
+
+    def labels(self) -> np.ndarray:
+        require((np.abs(self.y) == 1).all(), "y must hold only -1 and +1")
+        return self.y
+
+    def read_kernel(self) -> None:
+        self.ridge = self.numbers("ridge", self.X.m)
+        if self.kernel == "precomputed":
+            require(self.X.dense is not None and self.X.m == self.X.n, "a precomputed X must be dense and square")
+        else:
+            self.gamma = self.parameter("gamma")
+        if self.kernel == "polynomial":
+            self.degree, self.coef0 = self.parameter("degree"), self.parameter("coef0")
+            require(self.degree.denominator == 1, "degree must be a whole number")
+        if largest := float(np.abs(self.ridge).max()):
+            self.assumptions.append(f"The kernel matrix has a ridge of up to {largest:.2g} added to its diagonal.")
+        if self.kernel == "precomputed" or self.settings.get("coef0", 0) < 0 or (self.ridge < 0).any():
+            self.assumptions.append("The kernel matrix, averaged with its transpose, is positive semidefinite.")
+
+    def kernel_values(self, products: np.ndarray, left: np.ndarray, right: np.ndarray) -> np.ndarray:
+        """The RBF or polynomial kernel of pairs of rows, from their inner products and their two squared norms."""
+        if self.kernel == "rbf":
+            return np.exp(arb(2 * self.gamma) * (products - left / 2 - right / 2))  # exp(−γ‖x − x′‖²)
+        return (arb(self.gamma) * products + arb(self.coef0)) ** int(self.degree)
+
+    def kernel_sums(self, rows: np.ndarray, c: np.ndarray) -> np.ndarray:
+        """Σⱼ Kᵢⱼcⱼ for each i of the `rows`."""
+        X, factors = self.X, balls(c)
+        sums = self.ridge * factors
+        if self.kernel == "precomputed":
+            return (sums + (X.times(c) + X.transposed_times(c)) / 2)[rows]
+        size = min(TILE, 1 + 8 * BLOCK // (1 + X.row_length))
+        support, others = split(np.flatnonzero(c), size), split(rows[c[rows] == 0], size)
+        for i, j in X.with_progress([*combinations_with_replacement(support, 2), *product(others, support)], "kernel"):
+            tile = self.kernel_values(X.inner_products(i, j), X.squared_norms[i, None], X.squared_norms[j])
+            sums[i] += tile @ factors[j]
+            if i is not j and any(c[i]):  # K is symmetric, so each pair of support tiles is computed only once
+                sums[j] += factors[i] @ tile
+        return sums[rows]
+
+    def diagonal(self) -> np.ndarray:
+        """Each ‖xᵢ‖², which with a kernel is Kᵢᵢ."""
+        if self.kernel == "precomputed":
+            return self.ridge + balls(exact(self.X.dense.diagonal()))
+        norms = self.X.squared_norms
+        return norms if self.is_linear else self.ridge + self.kernel_values(norms, norms, norms)
+
+    def v(self, c: np.ndarray, mu: np.ndarray) -> np.ndarray:
+        """Σcᵢxᵢ − Aᵀμ, for the linear kernel."""
+        return self.X.transposed_times(c) - (self.A.transposed_times(mu) if self.A.m else 0)
+
+    def conjugate(self, c: np.ndarray, mu: np.ndarray) -> arb:
+        """Ω*(v) + hᵀμ, where v = Σcᵢxᵢ − Aᵀμ and Ω*(v) = ‖(|v| − l1)₊‖²/(2·l2). For the usual Ω, Ω*(v) = ½‖v‖²."""
+        if not self.is_linear:  # v = w + Σδᵢxᵢ, so ‖v‖² = ‖w‖² + Σδᵢ(2w·xᵢ + ΣⱼKᵢⱼδⱼ). That reuses the scores
+            delta = c - self.coefficients
+            rows = np.flatnonzero(delta)
+            return (self.w_squared + delta[rows] @ (2 * self.scores[rows] + self.kernel_sums(rows, delta))) / 2
+        if self.l2 == 0:  # Ω*(v) = 0, since `scaled_down` has made every |vⱼ| ≤ l1
+            return arb(self.h @ mu)
+        excess = slack(np.abs(self.v(c, mu)) - self.l1)
+        return arb(excess @ excess) / (2 * self.l2) + self.h @ mu
+
+    def scaled_down(self, c: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """c and μ, made feasible: Σcᵢ = 0 if there is an offset, and every |vⱼ| ≤ l1 if l2 is 0. No |cᵢ| grows."""
+        imbalance = c.sum()
+        if self.has_b and imbalance:
+            is_heavier = c > 0 if imbalance > 0 else c < 0
+            c = np.where(is_heavier, c * (1 - imbalance / c[is_heavier].sum()), c)
+        if self.l2 == 0:
+            largest = reduce(arb.max, np.abs(self.v(c, self.mu)), arb(0)).upper()
+            factor = 1 if largest <= self.l1 else exact(np.array(-round_up(-self.l1 / largest)))
+            return factor * c, factor * self.mu
+        return c, self.mu
+
+    def with_sum(self, rows: Any, upper: np.ndarray, total: fmpq, deficits: np.ndarray) -> np.ndarray:
+        """The α of these rows, made feasible: between 0 and `upper`, and with this total."""
+        upper = upper[rows]
+        alpha = np.clip(self.alpha[rows], fmpq(0), upper)
+        missing = total - alpha.sum()
+        # Rows make up the total in turn. Any order gives a true bound, and this one should lower D the least.
+        for i in np.argsort((np.abs(deficits) + abs(missing) / 2 * self.diagonal())[rows].astype(float)):
+            change = min(max(missing, -alpha[i]), upper[i] - alpha[i])
+            alpha[i] += change
+            missing -= change
+        require(missing == 0, "nu is too large for these classes")
+        return alpha
+
+    # One method for each builder gives P and D. Sums are over the rows; f is w·x + b; s is a row's weight, and S is Σs.
+    # The penalty Ω(w) is l1·‖w‖₁ + l2·½‖w‖². Any primal may also have Aw ≤ h, which `conjugate` adds to its dual.
+    # Without an offset, b is 0, and the dual does not have Σαy = 0, or in regression Σα = 0.
+
+    def hard_margin(self) -> tuple[arb, arb]:
+        """min ½‖w‖² subject to yf ≥ 1.  max Σα − ½‖Σαyx‖² subject to α ≥ 0 and Σαy = 0."""
+        y = self.labels()
+        least = self.least_margin = 1 - reduce(arb.max, slack(1 - y * self.f))
+        primal = self.penalty / (least * least) if least > 0 else arb(math.inf)  # (w, b)/least is feasible
+        c, mu = self.scaled_down(y * np.maximum(self.alpha, fmpq(0)))
+        return primal, np.abs(c).sum() - self.conjugate(c, mu)
+
+    def soft_margin(self) -> tuple[arb, arb]:
+        """min Ω(w) + ΣCs(1 − yf)₊ᵖ.  max Σα − Σφ(α) − Ω*(Σαyx) subject to α ≥ 0, Σαy = 0, and if p = 1, α ≤ Cs."""
+        y, costs, p = self.labels(), self.parameter("C") * self.s, self.parameter("p")
+        primal = self.penalty + costs @ slack(1 - y * self.f) ** arb(p)
+        c, mu = self.scaled_down(y * within_costs(np.maximum(self.alpha, fmpq(0)), costs, p))
+        alpha = np.abs(c)
+        return primal, alpha.sum() - phi(alpha, costs, p) - self.conjugate(c, mu)
+
+    def svr(self) -> tuple[arb, arb]:
+        """min Ω(w) + ΣCs(|y − f| − ε)₊ᵖ.  max Σ(yα − ε|α| − φ(|α|)) − Ω*(Σαx) with Σα = 0, and if p = 1, |α| ≤ Cs."""
+        costs, p, epsilon = self.parameter("C") * self.s, self.parameter("p"), self.parameter("epsilon")
+        primal = self.penalty + costs @ slack(np.abs(self.y - self.f) - epsilon) ** arb(p)
+        alpha, mu = self.scaled_down(within_costs(self.alpha, costs, p))
+        sizes = np.abs(alpha)
+        return primal, self.y @ alpha - epsilon * sizes.sum() - phi(sizes, costs, p) - self.conjugate(alpha, mu)
+
+    def nu_svr(self) -> tuple[arb, arb]:
+        """min ½‖w‖² + CνSε + ΣCs(|y − f| − ε)₊ with ε ≥ 0.  max Σyα − ½‖Σαx‖² with Σα = 0, |α| ≤ Cs and Σ|α| ≤ CνS."""
+        costs, epsilon = self.parameter("C") * self.s, max(self.numbers("epsilon"), fmpq(0))
+        total = self.parameter("nu") * costs.sum()
+        primal = self.penalty + total * epsilon + costs @ slack(np.abs(self.y - self.f) - epsilon)
+        alpha, mu = self.scaled_down(np.clip(self.alpha, -costs, costs))
+        if np.abs(alpha).sum() > total:
+            alpha = alpha * (total / np.abs(alpha).sum())
+        return primal, self.y @ alpha - self.conjugate(alpha, mu)
+
+    def quantile_regression(self) -> tuple[arb, arb]:
+        """min ½‖w‖² + ΣCs[τ(y − f)₊ + (1 − τ)(f − y)₊].  max Σyα − ½‖Σαx‖² with Σα = 0 and (τ − 1)Cs ≤ α ≤ τCs."""
+        costs, tau = self.parameter("C") * self.s, self.parameter("quantile")
+        primal = self.penalty + costs @ (tau * slack(self.y - self.f) + (1 - tau) * slack(self.f - self.y))
+        alpha, mu = self.scaled_down(np.clip(self.alpha, (tau - 1) * costs, tau * costs))
+        return primal, self.y @ alpha - self.conjugate(alpha, mu)
+
+    def nu_svc(self) -> tuple[arb, arb]:
+        """min ½‖w‖² − νSρ + Σs(ρ − yf)₊.  max −½‖Σαyx‖² subject to 0 ≤ α ≤ s, Σαy = 0 and Σα = νS."""
+        y, rho, total = self.labels(), self.numbers("rho"), self.parameter("nu") * self.s.sum()
+        groups = [y > 0, y < 0] if self.has_b else [y != 0]  # each has an equal part of Σα
+        most = len(groups) * min(self.s[group].sum() for group in groups)
+        if most < total < most * (1 + fmpq(1, 10**9)):
+            self.assumptions.append("nu stands for the largest value that the classes allow, and was rounded up.")
+            total = most
+        deficits = rho - y * self.f
+        alpha = np.full(len(y), fmpq(0))
+        for group in groups:
+            alpha[group] = self.with_sum(group, self.s, total / len(groups), deficits)
+        return self.penalty - total * rho + self.s @ slack(deficits), -self.conjugate(alpha * y, self.mu)
+
+    def one_class(self) -> tuple[arb, arb]:
+        """min ½‖w‖² + νSb + Σs(−f)₊.  max −½‖Σαx‖² subject to 0 ≤ α ≤ s and Σα = νS."""
+        total = self.parameter("nu") * self.s.sum()
+        alpha = self.with_sum(slice(None), self.s, total, -self.f)
+        return self.penalty + total * self.b + self.s @ slack(-self.f), -self.conjugate(alpha, self.mu)
+
+    def svdd(self) -> tuple[arb, arb]:
+        """min R² + Σs(‖x − w‖² − R²)₊/νS, where b holds R².  max Σα‖x‖² − ‖Σαx‖² subject to 0 ≤ α ≤ s/νS and Σα = 1."""
+        costs = self.s / (self.parameter("nu") * self.s.sum())
+        deficits = self.diagonal() - 2 * self.scores + self.w_squared - self.b
+        alpha = self.with_sum(slice(None), costs, fmpq(1), deficits / 2)
+        conjugate = 2 * self.conjugate(alpha, self.mu / 2)  # ‖Σαx − Aᵀμ/2‖² + hᵀμ
+        return self.b + costs @ slack(deficits), alpha @ self.diagonal() - conjugate
+
+
+def within_costs(alpha: np.ndarray, costs: np.ndarray, p: fmpq) -> np.ndarray:
+    """α with |α| ≤ Cs if p = 1. For a larger p, only a row without cost has a bound, which is 0."""
+    return np.clip(alpha, -costs, costs) if p == 1 else np.where(costs > 0, alpha, fmpq(0))
+
+
+def phi(alpha: np.ndarray, costs: np.ndarray, p: fmpq) -> arb:
+    """Σφ(α), where φ(α) = (p − 1)·Cs·(α/pCs)^(p/(p − 1)) is the conjugate of the loss. For p = 1 it is 0."""
+    alpha, costs = alpha[alpha > 0], costs[alpha > 0]
+    return arb(0) if p == 1 else arb(p - 1) * (costs @ balls(alpha / (p * costs)) ** arb(p / (p - 1)))
+
+
+def constraint_violation(problem: Problem, tol: float) -> tuple[float, arb]:
+    """The most by which w breaks a row of Aw ≤ h; and what is added to P for that, which is inf beyond `tol`."""
+    w = problem.w / problem.least_margin if problem.least_margin > 0 else problem.w
+    excess = problem.A.times(w) - problem.h
+    violations = slack(np.where(problem.is_equality, np.abs(excess), excess))
+    # A violation is relative to its row's terms. In wⱼ ≥ 0 those vanish, so each |wⱼ| is raised by a weight that would
+    # matter to the scores, up to ‖w‖. This only decides whether `upper` is finite, so floats will do.
+    column_sizes, weights = np.zeros(len(w)), np.abs(w).astype(float)
+    for _, columns, values in problem.X.blocks(np.arange(problem.X.m), "column sizes"):
+        np.maximum.at(column_sizes, columns, np.abs(values))
+    weights += np.fmin((column_sizes @ weights + abs(float(problem.b))) / column_sizes, np.linalg.norm(weights))
+    terms = problem.A.row_sums(lambda columns, values: balls(np.abs(values) * weights[columns])) + np.abs(problem.h)
+    is_small = (violations <= arb(tol) * terms).all()
+    return round_up(reduce(arb.max, violations)), np.abs(problem.mu) @ violations if is_small else arb(math.inf)
+
+
+def gap_scale(problem: Problem, lower: float, upper: float) -> arb:
+    """What the gap is relative to. That is P, except in the problems whose P has terms of both signs."""
+    if problem.builder not in ("nu_svc", "one_class", "svdd"):
+        return arb(abs(upper))
+    uncancelled = (np.abs(problem.alpha) @ slack(problem.diagonal()) ** 0.5) ** 2 / 2  # ½‖v‖², if nothing cancelled
+    if max(abs(lower), abs(upper)) <= uncancelled * (1e-22 if problem.is_linear else 1e-12):
+        problem.assumptions.append("The optimum counts as 0, so the gap is relative to (sum of alpha_i |x_i|)^2 / 2.")
+        return uncancelled
+    return arb(abs(upper)).max(0 if problem.builder == "svdd" else problem.penalty)
+
+
+@dataclass(frozen=True, repr=False)
+class Verification:
+    """The optimum is in [`lower`, `upper`] if the `assumptions` hold. `ok` says that the relative `gap` is ≤ tol."""
+
+    problem: str
+    lower: float
+    upper: float
+    gap: float
+    ok: bool
+    violation: float  # the most by which w breaks a row of Aw ≤ h
+    assumptions: tuple[str, ...]
+
+    def __bool__(self) -> bool:
+        return self.ok
+
+    def __repr__(self) -> str:
+        lower = Context(17, ROUND_FLOOR).create_decimal(self.lower)
+        upper = Context(17, ROUND_CEILING).create_decimal(self.upper)
+        verdict = f"{'Proved' if self.ok else 'NOT proved'}: the relative gap is {self.gap:.1e}"
+        lines = [self.problem, f"{verdict}, and the optimum is in [{lower:g}, {upper:g}]."]
+        return "\n".join(lines + [f"Assumed: {assumption}" for assumption in self.assumptions])
+
+
+def verify(arrays: dict[str, Any], tol: float = 1e-8, progress: bool = False, folder: str = "") -> Verification:
+    """Enclose the optimum of the problem whose arrays have names that start with `folder`."""
+    with LOCK, ctx.workprec(BITS), np.errstate(all="ignore"):
+        problem = Problem(arrays, folder, progress)
+        primal, dual = getattr(problem, problem.builder)()
+        violation, addition = constraint_violation(problem, tol) if problem.A.m else (0.0, 0)
+        upper = round_up(primal + addition) if problem.has_b or problem.b == 0 else math.inf
+        lower = 0.0 - round_up(-dual)
+        lower, upper = sorted((lower, upper))  # they cross only under a kernel that is not quite semidefinite
+        gap = 0.0 if lower == upper else round_up((arb(upper) - lower) / gap_scale(problem, lower, upper))
+        gap = max(gap, round_up(1 - problem.least_margin))  # a point that misses a hard margin is not proved either
+    if violation and upper < math.inf:
+        problem.assumptions.append(f"For the upper bound, h may be moved by up to {violation!r}.")
+    settings = ", ".join(f"{name}={value}" for name, value in problem.settings.items())
+    title = f"{problem.X.m:,} rows: {settings}, constraints={problem.A.m}"
+    return Verification(title, lower, upper, gap, gap <= tol, violation, tuple(problem.assumptions))
+
+
+def verify_file(path: str | os.PathLike[str], tol: float = 1e-8, progress: bool = False) -> list[Verification]:
+    """Enclose the optimum of each problem in a certificate. No code in the file is run."""
+    try:
+        with zipfile.ZipFile(path) as archive:
+            require_memory(sum(member.file_size for member in archive.infolist()))
+            methods = {member.compress_type for member in archive.infolist()}  # others unpack in unbounded memory
+            require(methods <= {zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED}, "it is damaged, or not packed as an .npz is")
+            require(archive.testzip() is None, "it is damaged: a checksum fails")
+        with np.load(path, allow_pickle=False) as file:
+            arrays = {name: np.asarray(array) for name, array in file.items()}
+    except CertificateError:
+        raise
+    except Exception as error:  # a damaged archive raises errors of many types
+        raise CertificateError(f"it cannot be read as an .npz file ({error})") from None
+    require("certificate_version" in arrays, "it is not a certificate, since it has no array certificate_version")
+    version = int(read(arrays, "certificate_version", (), "i"))
+    require(version == VERSION, f"it has version {version}, and this verifier reads only version {VERSION}")
+    count = int(read(arrays, "problems", (), "i"))
+    require(count >= 1, "it holds no problem")
+    return [verify(arrays, tol, progress, f"{k}/" if count > 1 else "") for k in range(count)]
+
+
+def main() -> int:
+    parser = ArgumentParser(description="Verify an SVM's certificate. Exit status: 0 proved, 1 not proved, 2 bad file.")
+    parser.add_argument("file", help="from svm-cvx train --certificate, or from svm_cvx.io.save_certificate")
+    parser.add_argument("--tol", type=float, default=1e-8, help="the relative gap to prove (default: 1e-8)")
+    arguments = parser.parse_args()
+    try:
+        results = verify_file(arguments.file, arguments.tol, sys.stderr.isatty())
+    except (CertificateError, MemoryError) as error:
+        parser.exit(2, f"{arguments.file}: {error}.\n")
+    except KeyboardInterrupt:
+        return 130
+    print(*results, sep="\n\n")
+    return 0 if all(results) else 1
+
+
+if __name__ == "__main__":
+    sys.exit(main())
