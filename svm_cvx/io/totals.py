@@ -45,6 +45,8 @@ def _are_totals(cells: Vector, sums: Vector, sample: Vector, rows: int) -> Vecto
     is_sum = is_informative & (np.abs(cells - sums) <= _IF_ROUNDED * scale)
     are_enough = (2 * is_sum.sum(axis=1) >= is_informative.sum(axis=1)) & (is_sum @ terms >= _ENOUGH_CELLS)
     # Where signs cancel, the sums are small and a row of data may be near them by chance, though not equal to them.
-    stands_out = is_sum & (np.abs(cells) > magnitudes.max(axis=0) + _IF_ROUNDED * scale)
+    # So a sum must also exceed its column's cells, and clearly if no other column agrees.
+    factor = np.where(is_sum.sum(axis=1, keepdims=True) > 1, 1, 2)
+    stands_out = is_sum & (np.abs(cells) > factor * magnitudes.max(axis=0) + _IF_ROUNDED * scale)
     is_exact = is_sum & ~is_whole & (np.abs(cells - sums) <= _IF_EXACT * scale) & (cells != 0)
     return are_enough & (stands_out.any(axis=1) | (is_exact.sum(axis=1) >= _ENOUGH_COLUMNS))
