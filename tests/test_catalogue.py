@@ -4,11 +4,6 @@ import numpy as np
 import pytest
 
 import svm_cvx as sc
-from benchmarks.stress.cases import Case
-from benchmarks.stress.constraints import Constraints
-from benchmarks.stress.exact import Exact, decimals
-from benchmarks.stress.family_cases import FamilyCase
-from benchmarks.stress.family_judge import judge_family_certificate
 from svm_cvx.testing import catalogue
 from tests.helpers import BACKENDS, close
 
@@ -98,24 +93,3 @@ def test_analyses(problem):
         assert np.flatnonzero(sc.leave_one_out(form).errors).tolist() == answer["leave_one_out"]
     if "vacuous_bound" in answer:
         assert sc.theory.risk_bound(solution).is_vacuous == answer["vacuous_bound"]
-
-
-@pytest.mark.parametrize("problem", SOLVABLE, ids=lambda problem: problem.name)
-def test_the_objective_is_bracketed_in_decimals(problem):
-    form, own = problem.primal(), None
-    if rows := problem.settings.get("constraints"):
-        own = Constraints(np.array([row["a"] for row in rows]), np.array([row["h"] for row in rows]))
-    data = form.X, form.y, form.sample_weight, 1.0 if form.C is None else form.C, form.p, form.kernel
-    solution, settings, stretch = form.solve(), problem.settings, 1
-    if "builder" in settings or "l1" in settings:
-        named = {name: value for name, value in form.parameters.items() if name in ("nu", "epsilon", "quantile")}
-        builder, penalty = settings.get("builder", "soft_margin_primal"), {"l1": form.l1, "l2": form.l2}
-        exact = Exact(FamilyCase(*data, form.fit_intercept, own, builder=builder, penalty=penalty, **named))
-        primal, dual, unit = judge_family_certificate(exact, solution)
-    else:
-        bracket = (exact := Exact(Case(*data, form.fit_intercept, own))).bracket(solution)
-        primal, dual, unit, stretch = bracket.primal, bracket.dual, bracket.primal, bracket.stretch
-    assert -1e-25 * float(unit) <= float(primal - dual) <= solution.report.gap * float(unit)
-    assert [float(dual), float(primal)] == [expected_objective(problem, 1e-9)] * 2
-    if own:  # or P would bound nothing
-        assert not any(exact.violations(stretch * decimals(solution.w)))

@@ -1,4 +1,5 @@
 import io
+import re
 import sys
 import warnings
 from contextlib import suppress
@@ -32,6 +33,7 @@ def test_demo(run):
     assert "40 support vectors were compared" in agreement
     assert "finished by" not in agreement
     assert "osqp, finished by newton" in assistance
+    assert re.search(r"Proved: .* in \[48\.8757257\d+, 48\.8757257\d+\]\.$", text)
 
 
 def test_train_reports_the_optimum(run):

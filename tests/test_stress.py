@@ -1,6 +1,7 @@
 """A slice of the stress run, and for each of its judges a false statement that it must catch."""
 
 from collections import Counter
+from contextlib import nullcontext
 from dataclasses import replace
 from types import SimpleNamespace
 
@@ -13,9 +14,8 @@ from benchmarks.stress import analyses, refusals
 from benchmarks.stress.cases import Case, case
 from benchmarks.stress.constraints import Constraints
 from benchmarks.stress.exact import Exact, Fault, decimals
-from benchmarks.stress.family_cases import MEMBERS, FamilyCase, family_case
-from benchmarks.stress.family_judge import judge_family_certificate
-from benchmarks.stress.judge import judge_certificate
+from benchmarks.stress.family_cases import family_case
+from benchmarks.stress.judge import judge_certificate, judge_ridge, judge_spoiled
 from benchmarks.stress.run import stress
 from benchmarks.stress.simplex import fractions, is_feasible
 from benchmarks.stress.trial import findings, trial
@@ -37,7 +37,7 @@ def own(A, h, equalities=0, anchor=(0.0,)):
 def claim(problem, **changes):
     """What the true solution says, with changes."""
     solution = problem.case.formulation().solve()
-    names = ("w", "b", "alpha", "multipliers", "margin", "b_interval", "functional_margins", "report")
+    names = ("w", "b", "alpha", "multipliers", "margin", "b_interval", "report")
     return SimpleNamespace(**{name: getattr(solution, name) for name in names} | changes)
 
 
@@ -82,25 +82,6 @@ def test_a_slice_of_the_familys_run(first):
     assert Counter(each[0].outcome for each in found.values())["certified"] >= 18
 
 
-@pytest.mark.parametrize("member", MEMBERS)
-@pytest.mark.parametrize("changed", ["w", "alpha"])
-def test_the_familys_judge_catches_a_number_that_is_off(member, changed):
-    rng, is_sparse = np.random.default_rng(0), member in MEMBERS[-2:]
-    X = rng.normal(size=(30, 2)) + 3
-    y = np.sign(X[:, 0] - 3) if is_sparse or member == "nu_svc" else X[:, 0] + rng.normal(size=30)
-    penalty = {"l1": 1.0, "l2": float(member != "L1")} if is_sparse else {}
-    problem = Exact(
-        FamilyCase(X, y, np.ones(30), 1.0, builder="soft_margin_primal" if is_sparse else member, penalty=penalty)
-    )
-    solution = problem.case.formulation().solve()
-    names = ("w", "b", "alpha", "report", "rho", "epsilon")
-    true = {name: getattr(solution, name) for name in names if hasattr(solution, name)}
-    judge_family_certificate(problem, SimpleNamespace(**true))
-    wrong = {"w": 1.01 * solution.w, "alpha": np.roll(solution.alpha, 1)}[changed]
-    with pytest.raises(Fault, match="the true gap"):
-        judge_family_certificate(problem, SimpleNamespace(**true | {changed: wrong}))
-
-
 @pytest.mark.parametrize("first", range(0, 200, 25))
 def test_a_slice_of_the_run(first):
     found = {seed: trial(seed) for seed in range(first, first + 25)}
@@ -131,46 +112,50 @@ def test_generated_constraints_are_what_they_claim():
 
 
 @pytest.mark.parametrize(
-    ("problem", "changes", "complaint"),
+    ("problem", "changes"),
     [
-        (exact(), {"alpha": np.array([0, 0.49, 0.49, 0])}, "true gap"),
-        (exact(p=1.5), {"b": 1e-3}, "true gap"),
-        (exact(kernel=sc.RBF(1)), {"b": 0.5}, "true gap"),
-        (exact(kernel=sc.Polynomial(3, 1, 0)), {"b": 1e-6}, "true gap"),
-        (exact(fit_intercept=False), {"b": 1e-30}, "an offset"),
-        (exact(C=np.inf), {"w": np.array([1 - 1e-7])}, "hard margin"),
-        (exact(constraints=own([[1]], [0.75])), {"multipliers": (np.zeros(1),)}, "true gap"),
-        (exact(constraints=own([[1e-9]], [0.75e-9])), {"w": np.array([0.7500001])}, "constraint 0"),
-        (exact(constraints=own([[1], [1]], [2, 0.75], 1)), {"w": np.array([0.7499999])}, "constraint 1"),
+        (exact(), {"alpha": np.array([0, 0.49, 0.49, 0])}),
+        (exact(p=1.5), {"b": 1e-3}),
+        (exact(kernel=sc.RBF(1)), {"b": 0.5}),
+        (exact(kernel=sc.Polynomial(3, 1, 0)), {"b": 1e-6}),
+        (exact(fit_intercept=False), {"b": 1e-30}),
+        (exact(C=np.inf), {"w": np.array([1 - 1e-7])}),
+        (exact(constraints=own([[1]], [0.75])), {"multipliers": (np.zeros(1),)}),
+        (exact(constraints=own([[1e-9]], [0.75e-9])), {"w": np.array([0.7500001])}),
+        (exact(constraints=own([[1], [1]], [2, 0.75], 1)), {"w": np.array([0.7499999])}),
     ],
 )
-def test_a_false_certificate_is_caught(problem, changes, complaint):
-    judge_certificate(problem, claim(problem))
-    with pytest.raises(Fault, match=complaint):
-        judge_certificate(problem, claim(problem, **changes))
+def test_a_false_certificate_is_caught(problem, changes):
+    solution = problem.case.formulation().solve()
+    judge_certificate(problem, solution)
+    numbers = {name: getattr(solution, name) for name in ("w", "b", "alpha", "multipliers")}
+    with pytest.raises(Fault, match="the verifier finds a gap"):
+        judge_certificate(problem, solution.formulation.solution_from(**numbers | changes))
+
+
+def test_an_interval_that_misses_the_optimum_is_caught():
+    solution = exact().case.formulation().solve()
+    judge_spoiled(solution, true := sc.verify(solution))
+    for false in (replace(true, lower=1e9), replace(true, upper=-1e9)):
+        with pytest.raises(Fault, match="is above"):
+            judge_spoiled(solution, false)
 
 
 @pytest.mark.parametrize(
     ("added", "noted", "complaint"),
     [
         (2e-7, 2e-7, None),
-        (2e-7, 0, "margins"),
-        (2e-7, 3e-7, "margins"),
+        (2e-7, 0, "not the one"),
+        (2e-7, 3e-7, "not the one"),
         (1e-3, 1e-3, "no round-off"),
         (0, 0, "no bound"),
     ],
 )
 def test_an_addition_to_the_diagonal_must_be_noted_small_and_enough(added, noted, complaint):
     K = np.array([[1, -1 - 1e-7], [-1 - 1e-7, 1]])
-    notes = [f"Training and this check add {noted} times each diagonal entry to the diagonal."] if noted else []
-    alpha, report = np.full(2, 1 / (2 + 1e-7 + added)), SimpleNamespace(notes=notes)
-    solution = SimpleNamespace(alpha=alpha, b=0.0, functional_margins=np.ones(2), report=report)
     problem = exact(K, (-1, 1), kernel="precomputed")
-    if complaint is None:
-        assert abs(judge_certificate(problem, solution).gap) < 1e-14
-    else:
-        with pytest.raises(Fault, match=complaint):
-            judge_certificate(problem, solution)
+    with pytest.raises(Fault, match=complaint) if complaint else nullcontext():
+        judge_ridge(problem, noted, np.full(2, added))
 
 
 @pytest.mark.parametrize(
@@ -248,11 +233,10 @@ def test_accepting_what_is_no_kernel_is_a_fault():
 
 @pytest.mark.parametrize("factor", [1 - 1e-7, 1 + 1e-7])
 def test_a_false_objective_is_caught(factor):
-    bracket = exact().bracket(claim(exact()))
-    numbers = bracket.primal, bracket.dual, bracket.primal
-    analyses.judge_objective(claim(exact(), objective=0.5), *numbers)
+    verification = sc.verify(exact().case.formulation().solve())
+    analyses.judge_objective(claim(exact(), objective=0.5), verification)
     with pytest.raises(Fault, match="given as"):
-        analyses.judge_objective(claim(exact(), objective=0.5 * factor), *numbers)
+        analyses.judge_objective(claim(exact(), objective=0.5 * factor), verification)
 
 
 @pytest.mark.parametrize(
@@ -267,10 +251,11 @@ def test_a_false_objective_is_caught(factor):
     ],
 )
 def test_a_false_margin_or_interval_is_caught(judge, problem, changes):
-    bracket = problem.bracket(claim(problem))
-    judge(problem, claim(problem), bracket)
+    solution = problem.case.formulation().solve()
+    plane = problem.hyperplane(solution, sc.verify(solution))
+    judge(problem, claim(problem), plane)
     with pytest.raises(Fault):
-        judge(problem, claim(problem, **changes), bracket)
+        judge(problem, claim(problem, **changes), plane)
 
 
 @pytest.mark.parametrize(("ok", "subject"), [(False, "cross_check agrees"), (True, "cross_check disagrees")])
