@@ -18,7 +18,6 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from decimal import ROUND_CEILING, ROUND_FLOOR, Context
 from functools import cached_property, reduce
-from itertools import combinations_with_replacement, product
 from typing import Any
 
 import numpy as np
@@ -28,9 +27,11 @@ VERSION = 1
 BITS = 256  # of each ball. Fewer would only widen the interval
 BLOCK = 2**17  # entries of a matrix that are read at a time
 TILE = 256  # rows and columns of the kernel matrix that are computed at a time
-BYTES_A_ROW = 700  # for the vectors of exact numbers. A weight or a constraint counts as a row
-BUILDERS = ("hard_margin", "soft_margin", "svr", "nu_svr", "quantile_regression", "nu_svc", "one_class", "svdd")
+BYTES_A_ROW = 700  # for the vectors of exact numbers. A column or a constraint counts as a row
+CLASSIFIERS = ("hard_margin", "soft_margin", "nu_svc")
+BUILDERS = (*CLASSIFIERS, "svr", "nu_svr", "quantile_regression", "one_class", "svdd")
 RANGES = {"p": (1, math.inf), "nu": (math.ulp(0), 1), "quantile": (0, 1), "coef0": (-math.inf, math.inf)}  # others: ≥ 0
+NUMBERS = np.typecodes["AllInteger"] + "?efd"  # the NumPy types that become Python's numbers exactly
 LOCK = threading.Lock()  # flint has one precision for the whole process
 
 balls = np.frompyfunc(arb, 1, 1)
@@ -51,19 +52,19 @@ def require_memory(size: int) -> None:
     require(size <= 1e9 * limit, f"it needs {size / 1e9:,.3g} GB of memory, and SVM_CVX_MEMORY_GB allows {limit:g}")
 
 
-def read(arrays: dict[str, Any], name: str, shape: tuple[int, ...] = (), kinds: str = "biuf") -> np.ndarray:
-    """The array of this name. It must have this shape, and a NumPy type of one of these kinds."""
+def read(arrays: dict[str, Any], name: str, shape: tuple[int, ...] = (), types: str = NUMBERS) -> np.ndarray:
+    """The array of this name. It must have this shape, and one of these NumPy types."""
     require(name in arrays, f"it has no array {name}")
     array = np.asarray(arrays[name])
     require(array.shape == shape, f"{name} has the shape {array.shape}, where {shape} is needed")
-    require(array.dtype.kind in kinds, f"{name} has the wrong type, {array.dtype}")
+    require(array.dtype.char in types, f"{name} has the wrong type, {array.dtype}")
     require(array.dtype.kind != "f" or np.isfinite(array).all(), f"{name} holds NaN or inf")
     return array
 
 
-def exact(floats: np.ndarray) -> Any:
+def exact(numbers: np.ndarray) -> Any:
     """The same numbers as rationals. Equal ones share an object, which saves memory."""
-    distinct, places = np.unique(floats.astype(np.float64), return_inverse=True)
+    distinct, places = np.unique(numbers, return_inverse=True)
     return np.array([fmpq(*value.as_integer_ratio()) for value in distinct.tolist()], object)[places]
 
 
@@ -82,7 +83,7 @@ def split(indices: np.ndarray, size: int) -> list[np.ndarray]:
 def submatrix(rows: np.ndarray, columns: np.ndarray, i: np.ndarray, j: np.ndarray, values: np.ndarray) -> arb_mat:
     """The dense matrix of these sorted rows and columns, from the rows' entries Xᵢⱼ."""
     is_kept = np.isin(j, columns)
-    block = np.zeros((len(rows), len(columns)))
+    block = np.zeros((len(rows), len(columns)), values.dtype)
     block[rows.searchsorted(i[is_kept]), columns.searchsorted(j[is_kept])] = values[is_kept]
     return arb_mat(block.tolist())
 
@@ -94,27 +95,27 @@ class Matrix:
         self.name, self.progress = name, progress
         self.dense: Any = arrays.get(name)
         if self.dense is not None:
-            require(self.dense.ndim == 2 and self.dense.dtype.kind in "biuf", f"{name} is not a matrix of numbers")
+            require(self.dense.ndim == 2 and self.dense.dtype.char in NUMBERS, f"{name} is not a matrix of numbers")
             self.m, self.n = self.dense.shape
-            self.row_length = self.n
+            self.longest_row = self.n
             return
-        self.m, self.n = np.maximum(read(arrays, f"{name}_shape", (2,), "i"), 0).tolist()
-        self.starts = read(arrays, f"{name}_indptr", (self.m + 1,), "i")
-        self.columns = read(arrays, f"{name}_indices", (int(self.starts[-1]),), "i")
+        self.m, self.n = np.maximum(read(arrays, f"{name}_shape", (2,), "bhilq"), 0).tolist()
+        self.starts = read(arrays, f"{name}_indptr", (self.m + 1,), "bhilq")
+        self.columns = read(arrays, f"{name}_indices", (int(self.starts[-1]),), "bhilq")
         self.values = read(arrays, f"{name}_data", self.columns.shape)
         require(self.starts[0] == 0 and (self.starts[1:] >= self.starts[:-1]).all(), f"{name}_indptr must rise from 0")
         require(((self.columns >= 0) & (self.columns < self.n)).all(), f"{name}_indices has a column out of range")
-        falls = 1 + np.flatnonzero(self.columns[1:] <= self.columns[:-1])
+        falls = 1 + np.flatnonzero(self.columns[1:] <= self.columns[:-1])  # these must be the starts of rows
         require(np.isin(falls, self.starts).all(), f"{name}_indices must rise within each row")
-        self.row_length = len(self.values) // max(self.m, 1)
+        self.longest_row = int(np.diff(self.starts).max(initial=0))
 
     def entries(self, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """The row, the column and the value of each entry of these rows that is not 0."""
         if self.dense is None:
             stored = np.concatenate([np.arange(self.starts[row], self.starts[row + 1]) for row in rows])
             lengths = self.starts[rows + 1] - self.starts[rows]
-            return rows.repeat(lengths), self.columns[stored], self.values[stored].astype(np.float64)
-        block = np.asarray(self.dense[rows], np.float64)
+            return rows.repeat(lengths), self.columns[stored], self.values[stored]
+        block = np.asarray(self.dense[rows])
         require(np.isfinite(block).all(), f"{self.name} holds NaN or inf")
         places, columns = np.nonzero(block)
         return rows[places], columns, block[places, columns]
@@ -127,7 +128,7 @@ class Matrix:
                 print(bar if done < len(steps) else " " * len(bar), end="\r", file=sys.stderr, flush=True)
 
     def blocks(self, rows: np.ndarray, task: str) -> Iterator[tuple[np.ndarray, np.ndarray, np.ndarray]]:
-        return map(self.entries, self.with_progress(split(rows, 1 + BLOCK // (1 + self.row_length)), task))
+        return map(self.entries, self.with_progress(split(rows, 1 + BLOCK // (1 + self.longest_row)), task))
 
     def row_sums(self, term: Callable[[np.ndarray, np.ndarray], np.ndarray]) -> np.ndarray:
         """Σⱼ term(j, Xᵢⱼ) for each row i, over its entries that are not 0."""
@@ -155,7 +156,7 @@ class Matrix:
         """xᵢ·xⱼ for each row i of `left` and each row j of `right`. Only columns that both sides use can add to it."""
         of_left, of_right = self.entries(left), self.entries(right)
         products = arb_mat(len(left), len(right))
-        for columns in split(np.intersect1d(of_left[1], of_right[1]), 4 * TILE):
+        for columns in split(np.intersect1d(of_left[1], of_right[1]), 2 * BLOCK // max(len(left), len(right))):
             products += submatrix(left, columns, *of_left) * submatrix(right, columns, *of_right).transpose()
         return np.fromiter(products.entries(), object).reshape(len(left), len(right))
 
@@ -179,9 +180,10 @@ class Problem:
         self.l2 = self.parameter("l2") if has_l1 else 1
         X = self.X = Matrix(arrays, folder + "X", progress)
         A = self.A = Matrix(arrays, folder + "A", progress)
-        require_memory(BYTES_A_ROW * (X.m + A.m + X.n * self.is_linear))
+        require_memory(BYTES_A_ROW * (X.m + X.n + A.m))
         require(A.m == 0 or (self.is_linear and A.n == X.n), "A needs the linear kernel, and the columns of X")
         self.y = self.numbers("y", X.m)
+        require(self.builder not in CLASSIFIERS or (np.abs(self.y) == 1).all(), "y must hold only -1 and +1")
         self.s = self.numbers("sample_weight", X.m)
         require((self.s >= 0).all() and any(self.s), "sample_weight must be at least 0, and not all 0")
         self.h = self.numbers("h", A.m)
@@ -201,25 +203,21 @@ class Problem:
             self.w_squared = self.coefficients @ self.scores
         self.f = self.scores + self.b
         self.penalty = self.l2 * self.w_squared / 2 + (self.l1 * np.abs(self.w).sum() if has_l1 else 0)  # Ω(w)
-        self.least_margin = arb(1)  # what (w, b) must be divided by. Only the hard margin lowers it
+        self.least_margin = arb(1)  # the hard margin sets it to a lower bound on min(1, least yf)
 
     def numbers(self, name: str, *shape: int) -> Any:
         return exact(read(self.arrays, self.folder + name, shape))
 
     def choice(self, name: str, known: tuple[str, ...]) -> str:
-        text = self.settings[name] = str(read(self.arrays, self.folder + name, (), "U"))
-        require(text in known, f"its {name} is none of {', '.join(known)}")
-        return text
+        matches = [text for text in known if read(self.arrays, self.folder + name, (), "U") == text]
+        require(matches, f"its {name} is none of {', '.join(known)}")
+        return self.settings.setdefault(name, matches[0])
 
     def parameter(self, name: str) -> fmpq:
         value = self.settings[name] = float(self.numbers(name))
         least, most = RANGES.get(name, (0, math.inf))
         require(least <= value <= most, f"{name} is {value}, which is out of its range")
         return self.numbers(name)
-
-    def labels(self) -> np.ndarray:
-        require((np.abs(self.y) == 1).all(), "y must hold only -1 and +1")
-        return self.y
 
     def read_kernel(self) -> None:
         self.ridge = self.numbers("ridge", self.X.m)
@@ -242,18 +240,20 @@ class Problem:
         return (arb(self.gamma) * products + arb(self.coef0)) ** int(self.degree)
 
     def kernel_sums(self, rows: np.ndarray, c: np.ndarray) -> np.ndarray:
-        """Σⱼ Kᵢⱼcⱼ for each i of the `rows`."""
+        """Σⱼ Kᵢⱼcⱼ for each i of the `rows`, which must include all those where c is not 0."""
         X, factors = self.X, balls(c)
         sums = self.ridge * factors
         if self.kernel == "precomputed":
             return (sums + (X.times(c) + X.transposed_times(c)) / 2)[rows]
-        size = min(TILE, 1 + 8 * BLOCK // (1 + X.row_length))
+        size = min(TILE, 1 + 8 * BLOCK // (1 + X.longest_row))
         support, others = split(np.flatnonzero(c), size), split(rows[c[rows] == 0], size)
-        for i, j in X.with_progress([*combinations_with_replacement(support, 2), *product(others, support)], "kernel"):
-            tile = self.kernel_values(X.inner_products(i, j), X.squared_norms[i, None], X.squared_norms[j])
-            sums[i] += tile @ factors[j]
-            if i is not j and any(c[i]):  # K is symmetric, so each pair of support tiles is computed only once
-                sums[j] += factors[i] @ tile
+        for place, i in enumerate(X.with_progress(support + others, "kernel sums")):
+            norms = X.squared_norms[i, None]
+            for j in support[: place + 1]:
+                tile = self.kernel_values(X.inner_products(i, j), norms, X.squared_norms[j])
+                sums[i] += tile @ factors[j]
+                if place < len(support) and i is not j:  # K is symmetric, so this tile serves for its mirror image too
+                    sums[j] += factors[i] @ tile
         return sums[rows]
 
     def diagonal(self) -> np.ndarray:
@@ -268,7 +268,7 @@ class Problem:
         return self.X.transposed_times(c) - (self.A.transposed_times(mu) if self.A.m else 0)
 
     def conjugate(self, c: np.ndarray, mu: np.ndarray) -> arb:
-        """Ω*(v) + hᵀμ, where v = Σcᵢxᵢ − Aᵀμ and Ω*(v) = ‖(|v| − l1)₊‖²/(2·l2). For the usual Ω, Ω*(v) = ½‖v‖²."""
+        """Ω*(v) + hᵀμ. c is αy, or without classes α. Ω's conjugate Ω*(v) is ‖(|v| − l1)₊‖²/(2·l2), usually ½‖v‖²."""
         if not self.is_linear:  # v = w + Σδᵢxᵢ, so ‖v‖² = ‖w‖² + Σδᵢ(2w·xᵢ + ΣⱼKᵢⱼδⱼ). That reuses the scores
             delta = c - self.coefficients
             rows = np.flatnonzero(delta)
@@ -286,22 +286,20 @@ class Problem:
             c = np.where(is_heavier, c * (1 - imbalance / c[is_heavier].sum()), c)
         if self.l2 == 0:
             largest = reduce(arb.max, np.abs(self.v(c, self.mu)), arb(0)).upper()
-            factor = 1 if largest <= self.l1 else exact(np.array(-round_up(-self.l1 / largest)))
+            factor = 1 if largest <= self.l1 else exact(np.array(-round_up(-self.l1 / largest)))  # rounded down
             return factor * c, factor * self.mu
         return c, self.mu
 
-    def with_sum(self, rows: Any, upper: np.ndarray, total: fmpq, deficits: np.ndarray) -> np.ndarray:
-        """The α of these rows, made feasible: between 0 and `upper`, and with this total."""
-        upper = upper[rows]
-        alpha = np.clip(self.alpha[rows], fmpq(0), upper)
-        missing = total - alpha.sum()
-        # Rows make up the total in turn. Any order gives a true bound, and this one should lower D the least.
-        for i in np.argsort((np.abs(deficits) + abs(missing) / 2 * self.diagonal())[rows].astype(float)):
-            change = min(max(missing, -alpha[i]), upper[i] - alpha[i])
-            alpha[i] += change
+    def set_sum(self, rows: np.ndarray, upper: np.ndarray, total: fmpq, deficits: np.ndarray) -> None:
+        """Make the α of these rows feasible: between 0 and `upper`, and with this total."""
+        self.alpha[rows] = np.clip(self.alpha[rows], fmpq(0), upper[rows])
+        missing = total - self.alpha[rows].sum()
+        # Rows take up the difference in turn. Any order is sound; `deficits` puts first those that lower D the least.
+        for i in rows[np.argsort((np.abs(deficits) + abs(missing) / 2 * self.diagonal())[rows].astype(float))]:
+            change = min(max(missing, -self.alpha[i]), upper[i] - self.alpha[i])
+            self.alpha[i] += change
             missing -= change
         require(missing == 0, "nu is too large for these classes")
-        return alpha
 
     # One method for each builder gives P and D. Sums are over the rows; f is w·x + b; s is a row's weight, and S is Σs.
     # The penalty Ω(w) is l1·‖w‖₁ + l2·½‖w‖². Any primal may also have Aw ≤ h, which `conjugate` adds to its dual.
@@ -309,15 +307,14 @@ class Problem:
 
     def hard_margin(self) -> tuple[arb, arb]:
         """min ½‖w‖² subject to yf ≥ 1.  max Σα − ½‖Σαyx‖² subject to α ≥ 0 and Σαy = 0."""
-        y = self.labels()
-        least = self.least_margin = 1 - reduce(arb.max, slack(1 - y * self.f))
+        least = self.least_margin = 1 - reduce(arb.max, slack(1 - self.y * self.f))
         primal = self.penalty / (least * least) if least > 0 else arb(math.inf)  # (w, b)/least is feasible
-        c, mu = self.scaled_down(y * np.maximum(self.alpha, fmpq(0)))
+        c, mu = self.scaled_down(self.y * np.maximum(self.alpha, fmpq(0)))
         return primal, np.abs(c).sum() - self.conjugate(c, mu)
 
     def soft_margin(self) -> tuple[arb, arb]:
         """min Ω(w) + ΣCs(1 − yf)₊ᵖ.  max Σα − Σφ(α) − Ω*(Σαyx) subject to α ≥ 0, Σαy = 0, and if p = 1, α ≤ Cs."""
-        y, costs, p = self.labels(), self.parameter("C") * self.s, self.parameter("p")
+        y, costs, p = self.y, self.parameter("C") * self.s, self.parameter("p")
         primal = self.penalty + costs @ slack(1 - y * self.f) ** arb(p)
         c, mu = self.scaled_down(y * within_costs(np.maximum(self.alpha, fmpq(0)), costs, p))
         alpha = np.abs(c)
@@ -350,31 +347,30 @@ class Problem:
 
     def nu_svc(self) -> tuple[arb, arb]:
         """min ½‖w‖² − νSρ + Σs(ρ − yf)₊.  max −½‖Σαyx‖² subject to 0 ≤ α ≤ s, Σαy = 0 and Σα = νS."""
-        y, rho, total = self.labels(), self.numbers("rho"), self.parameter("nu") * self.s.sum()
+        y, rho, total = self.y, self.numbers("rho"), self.parameter("nu") * self.s.sum()
         groups = [y > 0, y < 0] if self.has_b else [y != 0]  # each has an equal part of Σα
         most = len(groups) * min(self.s[group].sum() for group in groups)
         if most < total < most * (1 + fmpq(1, 10**9)):
-            self.assumptions.append("nu stands for the largest value that the classes allow, and was rounded up.")
+            self.assumptions.append("nu is a hair above the largest value that the classes allow, which is used.")
             total = most
         deficits = rho - y * self.f
-        alpha = np.full(len(y), fmpq(0))
         for group in groups:
-            alpha[group] = self.with_sum(group, self.s, total / len(groups), deficits)
-        return self.penalty - total * rho + self.s @ slack(deficits), -self.conjugate(alpha * y, self.mu)
+            self.set_sum(np.flatnonzero(group), self.s, total / len(groups), deficits)
+        return self.penalty - total * rho + self.s @ slack(deficits), -self.conjugate(self.alpha * y, self.mu)
 
     def one_class(self) -> tuple[arb, arb]:
         """min ½‖w‖² + νSb + Σs(−f)₊.  max −½‖Σαx‖² subject to 0 ≤ α ≤ s and Σα = νS."""
         total = self.parameter("nu") * self.s.sum()
-        alpha = self.with_sum(slice(None), self.s, total, -self.f)
-        return self.penalty + total * self.b + self.s @ slack(-self.f), -self.conjugate(alpha, self.mu)
+        self.set_sum(np.arange(self.X.m), self.s, total, -self.f)
+        return self.penalty + total * self.b + self.s @ slack(-self.f), -self.conjugate(self.alpha, self.mu)
 
     def svdd(self) -> tuple[arb, arb]:
         """min R² + Σs(‖x − w‖² − R²)₊/νS, where b holds R².  max Σα‖x‖² − ‖Σαx‖² subject to 0 ≤ α ≤ s/νS and Σα = 1."""
         costs = self.s / (self.parameter("nu") * self.s.sum())
         deficits = self.diagonal() - 2 * self.scores + self.w_squared - self.b
-        alpha = self.with_sum(slice(None), costs, fmpq(1), deficits / 2)
-        conjugate = 2 * self.conjugate(alpha, self.mu / 2)  # ‖Σαx − Aᵀμ/2‖² + hᵀμ
-        return self.b + costs @ slack(deficits), alpha @ self.diagonal() - conjugate
+        self.set_sum(np.arange(self.X.m), costs, fmpq(1), deficits / 2)
+        conjugate = 2 * self.conjugate(self.alpha, self.mu / 2)  # ‖Σαx − Aᵀμ/2‖² + hᵀμ
+        return self.b + costs @ slack(deficits), self.alpha @ self.diagonal() - conjugate
 
 
 def within_costs(alpha: np.ndarray, costs: np.ndarray, p: fmpq) -> np.ndarray:
@@ -389,17 +385,20 @@ def phi(alpha: np.ndarray, costs: np.ndarray, p: fmpq) -> arb:
 
 
 def constraint_violation(problem: Problem, tol: float) -> tuple[float, arb]:
-    """The most by which w breaks a row of Aw ≤ h; and what is added to P for that, which is inf beyond `tol`."""
+    """The most by which w breaks a row of Aw ≤ h; and what P gains for that: Σ|μ|·violation, or inf beyond `tol`."""
+    X, A = problem.X, problem.A
     w = problem.w / problem.least_margin if problem.least_margin > 0 else problem.w
-    excess = problem.A.times(w) - problem.h
+    excess = A.times(w) - problem.h
     violations = slack(np.where(problem.is_equality, np.abs(excess), excess))
-    # A violation is relative to its row's terms. In wⱼ ≥ 0 those vanish, so each |wⱼ| is raised by a weight that would
-    # matter to the scores, up to ‖w‖. This only decides whether `upper` is finite, so floats will do.
-    column_sizes, weights = np.zeros(len(w)), np.abs(w).astype(float)
-    for _, columns, values in problem.X.blocks(np.arange(problem.X.m), "column sizes"):
-        np.maximum.at(column_sizes, columns, np.abs(values))
-    weights += np.fmin((column_sizes @ weights + abs(float(problem.b))) / column_sizes, np.linalg.norm(weights))
-    terms = problem.A.row_sums(lambda columns, values: balls(np.abs(values) * weights[columns])) + np.abs(problem.h)
+    # A row may be broken by tol·(Σ|Aⱼwⱼ| + |h|). In wⱼ ≥ 0 that vanishes, so where h is 0 the least |Aⱼ|uⱼ takes its
+    # place, with uⱼ the weight at which column j matters to the scores. No bound rests on this tolerance.
+    sizes, column_sizes, least = np.abs(w).astype(float), np.zeros(A.n), np.full(A.m, np.finfo(float).max)
+    for _, columns, values in X.blocks(np.arange(X.m), "column sizes"):
+        np.maximum.at(column_sizes, columns, np.abs(values * 1.0))
+    u = np.fmin((column_sizes @ sizes + abs(float(problem.b))) / column_sizes, math.hypot(*sizes))
+    for rows, columns, values in A.blocks(np.arange(A.m), "constraints"):
+        np.minimum.at(least, rows, np.abs(values * u[columns]))
+    terms = A.row_sums(lambda j, values: np.abs(w[j] * values)) + np.where(problem.h == 0, least, np.abs(problem.h))
     is_small = (violations <= arb(tol) * terms).all()
     return round_up(reduce(arb.max, violations)), np.abs(problem.mu) @ violations if is_small else arb(math.inf)
 
@@ -408,10 +407,11 @@ def gap_scale(problem: Problem, lower: float, upper: float) -> arb:
     """What the gap is relative to. That is P, except in the problems whose P has terms of both signs."""
     if problem.builder not in ("nu_svc", "one_class", "svdd"):
         return arb(abs(upper))
-    uncancelled = (np.abs(problem.alpha) @ slack(problem.diagonal()) ** 0.5) ** 2 / 2  # ½‖v‖², if nothing cancelled
-    if max(abs(lower), abs(upper)) <= uncancelled * (1e-22 if problem.is_linear else 1e-12):
-        problem.assumptions.append("The optimum counts as 0, so the gap is relative to (sum of alpha_i |x_i|)^2 / 2.")
-        return uncancelled
+    size = (problem.alpha @ slack(problem.diagonal()) ** 0.5) ** 2 / 2  # what ½‖Σαx‖² would be if nothing cancelled
+    least, most = (-1e-22 * size, 0) if problem.is_linear else (-1e-12 * size, 1e-12 * size)
+    if least <= lower and upper <= most:
+        problem.assumptions.append(f"The optimum counts as 0, and the gap is relative to {float(size):.3g}.")
+        return size
     return arb(abs(upper)).max(0 if problem.builder == "svdd" else problem.penalty)
 
 
@@ -433,8 +433,8 @@ class Verification:
     def __repr__(self) -> str:
         lower = Context(17, ROUND_FLOOR).create_decimal(self.lower)
         upper = Context(17, ROUND_CEILING).create_decimal(self.upper)
-        verdict = f"{'Proved' if self.ok else 'NOT proved'}: the relative gap is {self.gap:.1e}"
-        lines = [self.problem, f"{verdict}, and the optimum is in [{lower:g}, {upper:g}]."]
+        verdict = f"{'Proved' if self.ok else 'NOT proved'}{' under assumptions' if self.assumptions else ''}"
+        lines = [self.problem, f"{verdict}: the gap is {self.gap:.1e}, and the optimum is in [{lower:g}, {upper:g}]."]
         return "\n".join(lines + [f"Assumed: {assumption}" for assumption in self.assumptions])
 
 
@@ -445,15 +445,15 @@ def verify(arrays: dict[str, Any], tol: float = 1e-8, progress: bool = False, fo
         primal, dual = getattr(problem, problem.builder)()
         violation, addition = constraint_violation(problem, tol) if problem.A.m else (0.0, 0)
         upper = round_up(primal + addition) if problem.has_b or problem.b == 0 else math.inf
-        lower = 0.0 - round_up(-dual)
+        lower = 0.0 - round_up(-dual)  # rounded down, and never −0.0
         lower, upper = sorted((lower, upper))  # they cross only under a kernel that is not quite semidefinite
         gap = 0.0 if lower == upper else round_up((arb(upper) - lower) / gap_scale(problem, lower, upper))
         gap = max(gap, round_up(1 - problem.least_margin))  # a point that misses a hard margin is not proved either
     if violation and upper < math.inf:
         problem.assumptions.append(f"For the upper bound, h may be moved by up to {violation!r}.")
     settings = ", ".join(f"{name}={value}" for name, value in problem.settings.items())
-    title = f"{problem.X.m:,} rows: {settings}, constraints={problem.A.m}"
-    return Verification(title, lower, upper, gap, gap <= tol, violation, tuple(problem.assumptions))
+    title = f"{problem.X.m:,} rows of total weight {float(problem.s.sum()):g}: {settings}, constraints={problem.A.m}"
+    return Verification(title, lower, upper, gap, gap <= tol < math.inf, violation, tuple(problem.assumptions))
 
 
 def verify_file(path: str | os.PathLike[str], tol: float = 1e-8, progress: bool = False) -> list[Verification]:
@@ -471,9 +471,9 @@ def verify_file(path: str | os.PathLike[str], tol: float = 1e-8, progress: bool 
     except Exception as error:  # a damaged archive raises errors of many types
         raise CertificateError(f"it cannot be read as an .npz file ({error})") from None
     require("certificate_version" in arrays, "it is not a certificate, since it has no array certificate_version")
-    version = int(read(arrays, "certificate_version", (), "i"))
+    version = int(read(arrays, "certificate_version"))
     require(version == VERSION, f"it has version {version}, and this verifier reads only version {VERSION}")
-    count = int(read(arrays, "problems", (), "i"))
+    count = int(read(arrays, "problems"))
     require(count >= 1, "it holds no problem")
     return [verify(arrays, tol, progress, f"{k}/" if count > 1 else "") for k in range(count)]
 

@@ -74,7 +74,7 @@ def test_the_script_needs_no_package(saved):
 
     saved("soft, ridge")
     assert (done := script("proof.npz")).returncode == 0
-    assert "Proved" in done.stdout
+    assert "Proved under assumptions" in done.stdout
     assert "Assumed" in done.stdout
     saved(w=lambda w: 1.001 * w)
     assert (done := script("proof.npz")).returncode == 1
@@ -112,6 +112,12 @@ def test_ctrl_c_ends_the_script_quietly(saved, monkeypatch, capsys):
         ("soft", {"alpha": None}, "no array alpha"),
         ("soft", {"w": np.ones(2)}, "w has the shape (2,), where (3,)"),
         ("soft", {"w": np.ones(3, complex)}, "w has the wrong type"),
+        ("soft", {"builder": np.array(2**31 - 1, "<u4").view("<U1")}, "builder is none of"),
+        (
+            "hard, RBF",
+            {"X": lambda X: np.nan * X, "alpha": np.zeros_like, "coefficients": np.zeros_like},
+            "X holds NaN",
+        ),
         ("soft", {"b": np.nan}, "b holds NaN"),
         ("soft", {"X": lambda X: X * [1, np.inf, 1]}, "X holds NaN or inf"),
         ("soft", {"X": lambda X: X[0]}, "X is not a matrix"),

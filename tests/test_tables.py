@@ -331,7 +331,7 @@ def test_a_row_of_totals_is_refused(run, shift, digits):
 
 def test_a_largest_cell_that_is_near_its_columns_sum_by_chance_is_data():
     rows = np.column_stack([np.arange(10.0), [0.3, -0.4, 0.5, -0.6, 0.7, -0.2, 0.9, -0.8, 0.6, 1.002]])
-    pd.DataFrame(rows, columns=["a", "y"]).to_csv("t.csv", index=False)
+    pd.DataFrame(rows, columns=["a", "b"]).assign(y=np.arange(10) % 2).to_csv("t.csv", index=False)
     assert len(read_dataset("t.csv")[1]) == 10
 
 

@@ -161,7 +161,7 @@ FORMULAS = {
     "Problem.v": "soft",
     "Problem.conjugate": "s",
     "Problem.scaled_down": "s",
-    "Problem.with_sum": "nu_svc",
+    "Problem.set_sum": "nu_svc",
     "within_costs": "s",
     "phi": "s",
 }
@@ -170,13 +170,13 @@ OPPOSITES |= {ast.USub: ast.UAdd}
 CLIPPING = ("np.clip", "np.maximum", "np.abs", "max", "min", "slack", "within_costs")
 # These cannot make an interval false. They set the order of rows, limits and sizes, or divide by y = ±1.
 HARMLESS = {
-    "Problem.nu_svc": ("alpha * y", "len(groups) * min", "most * (1", "1 + fmpq(1, 10 ** 9)", "10 ** 9"),
+    "Problem.nu_svc": ("self.alpha * y", "len(groups) * min", "most * (1", "1 + fmpq(1, 10 ** 9)", "10 ** 9"),
     "Problem.nu_svr": ("max(self.numbers('epsilon')",),  # since ν ≤ 1, a negative ε only raises P
     "Problem.one_class": ("-self.f",),
     "Problem.svdd": ("deficits / 2",),
-    "Problem.__init__": ("BYTES_A_ROW", "X.m + A.m", "X.n * self.is_linear"),
-    "Problem.kernel_sums": ("min(TILE", "1 + 8 * BLOCK", "8 * BLOCK", "1 + X.row_length"),
-    "Problem.with_sum": ("np.abs(deficits)", "abs(missing) / 2"),
+    "Problem.__init__": ("BYTES_A_ROW", "X.m + X.n"),
+    "Problem.kernel_sums": ("min(TILE", "1 + 8 * BLOCK", "8 * BLOCK", "1 + X.longest_row"),
+    "Problem.set_sum": ("np.abs(deficits)", "abs(missing) / 2"),
 }
 
 
@@ -199,11 +199,12 @@ def broken_versions(function):
 
 def assert_sums_stay_within_bounds(name):
     arrays, _ = solved(name)
-    problem = verifier.Problem(arrays, "", False)
-    for total in (problem.s.sum() / 10, problem.s.sum() * 9 / 10):
-        alpha = problem.with_sum(slice(None), problem.s, total, problem.f)
-        assert alpha.sum() == total
-        assert ((alpha >= 0) & (alpha <= problem.s)).all()
+    for tenths in (1, 9):
+        problem = verifier.Problem(arrays, "", False)
+        total = problem.s.sum() * tenths / 10
+        problem.set_sum(np.arange(12), problem.s, total, problem.f)
+        assert problem.alpha.sum() == total
+        assert ((problem.alpha >= 0) & (problem.alpha <= problem.s)).all()
 
 
 def is_caught(names):
@@ -329,6 +330,34 @@ def test_only_an_optimum_near_0_gets_the_other_scale():
     solution = sc.svdd(X + 1e8, nu=0.4).solve(strict=False)
     result = sc.verify(solution.formulation.solution_from(solution.w + 0.01, solution.b, solution.alpha))
     assert (result.ok, result.assumptions) == (False, ())
+
+
+@pytest.mark.parametrize(
+    ("form", "point"),
+    [
+        (sc.svdd([[0], [2]]), {"w": [1000], "b": 5e6, "alpha": [1e30, 1e30]}),
+        (sc.svdd([[0], [2]], kernel=RBF), {"b": 5, "alpha": [1e30, 1e30]}),
+        (sc.svdd([[1e13], [1e13 + 2]]), {"w": [1e13 + 30], "b": 900, "alpha": [0.5, 0.5]}),
+        (sc.one_class([[1, 1e14], [1, -1e14]], nu=1), {"w": [-30, 0], "b": 0, "alpha": [1, 1]}),
+    ],
+)
+def test_huge_multipliers_or_rows_excuse_no_poor_point(form, point):
+    assert not verifier.verify(arrays_of(form.solve()) | {name: np.array(value) for name, value in point.items()})
+
+
+@pytest.mark.parametrize("second", [0, 1e200])
+def test_a_large_coefficient_or_weight_excuses_no_violation(second):
+    form = sc.soft_margin_primal([[-1, 0], [1, 0]], [0, 1]).subject_to(lambda v: [v["w"][0] + 1e9 * v["w"][1] <= 0])
+    arrays = arrays_of(form.solve()) | {"w": np.array([1.0, second]), "mu": np.zeros(1)}
+    assert verifier.verify(arrays).upper == math.inf
+
+
+def test_whole_numbers_beyond_float64_are_exact():
+    arrays = arrays_of(sc.svr([[0], [0]], [0, 0], epsilon=0).solve()) | {"b": 2.0**53, "alpha": np.array([-1, 1])}
+    result = verifier.verify(arrays | {"y": 2**53 + np.arange(2)})
+    assert (result.lower, result.upper) == (1, 1)
+    arrays = arrays_of(sc.hard_margin_primal([[0], [1]], [0, 1]).solve()) | {"alpha": np.array([2, 2])}
+    assert verifier.verify(arrays | {"X": 2**53 + np.arange(2)[:, None]}).lower == 2
 
 
 def test_a_kernel_that_is_far_from_semidefinite_is_not_proved_by_crossed_bounds():
