@@ -408,8 +408,8 @@ def gap_scale(problem: Problem, lower: float, upper: float) -> arb:
     if problem.builder not in ("nu_svc", "one_class", "svdd"):
         return arb(abs(upper))
     size = (problem.alpha @ slack(problem.diagonal()) ** 0.5) ** 2 / 2  # what ½‖Σαx‖² would be if nothing cancelled
-    least, most = (-1e-22 * size, 0) if problem.is_linear else (-1e-12 * size, 1e-12 * size)
-    if least <= lower and upper <= most:
+    negligible = size * (1e-22 if problem.is_linear else 2e-12)
+    if -negligible <= lower and upper <= (max(-lower, 0) if problem.is_linear else negligible):
         problem.assumptions.append(f"The optimum counts as 0, and the gap is relative to {float(size):.3g}.")
         return size
     return arb(abs(upper)).max(0 if problem.builder == "svdd" else problem.penalty)

@@ -75,6 +75,12 @@ def test_hard_cases(seed):
     assert found[0].outcome in ("certified", "beyond float64")
 
 
+@pytest.mark.parametrize("seed", [200058, 200720, 202558, 202661])
+def test_an_optimum_that_counts_as_0_is_confirmed(seed):
+    [finding, *_] = findings(family_case(seed), {"auto": "primal"})
+    assert (finding.outcome, finding.complaint) == ("certified", "")
+
+
 @pytest.mark.parametrize("first", range(0, 200, 25))
 def test_a_slice_of_the_familys_run(first):
     found = {seed: trial(seed, family_case) for seed in range(first, first + 25)}
