@@ -121,11 +121,13 @@ class Matrix:
         return rows[places], columns, block[places, columns]
 
     def with_progress(self, steps: list[Any], task: str) -> Iterator[Any]:
-        for done, step in enumerate(steps, start=1):
-            yield step
+        for done, step in enumerate(steps):
             if self.progress:
-                bar = f"{task:<12} [{'#' * (30 * done // len(steps)):<30}] {done / len(steps):4.0%}"
-                print(bar if done < len(steps) else " " * len(bar), end="\r", file=sys.stderr, flush=True)
+                bar = "#" * (30 * done // len(steps))
+                print(f"{task:<12} [{bar:<30}] {done / len(steps):4.0%}", end="\r", file=sys.stderr, flush=True)
+            yield step
+        if self.progress:
+            print(" " * 50, end="\r", file=sys.stderr, flush=True)
 
     def blocks(self, rows: np.ndarray, task: str) -> Iterator[tuple[np.ndarray, np.ndarray, np.ndarray]]:
         return map(self.entries, self.with_progress(split(rows, 1 + BLOCK // (1 + self.longest_row)), task))
@@ -385,7 +387,7 @@ def phi(alpha: np.ndarray, costs: np.ndarray, p: fmpq) -> arb:
 
 
 def constraint_violation(problem: Problem, tol: float) -> tuple[float, arb]:
-    """The most by which w breaks a row of Aw ≤ h; and what P gains for that: Σ|μ|·violation, or inf beyond `tol`."""
+    """The most by which w breaks a row of Aw ≤ h; and what P gains for that: Σ(μ(Aw − h))₊, or inf beyond `tol`."""
     X, A = problem.X, problem.A
     w = problem.w / problem.least_margin if problem.least_margin > 0 else problem.w
     excess = A.times(w) - problem.h
@@ -400,7 +402,7 @@ def constraint_violation(problem: Problem, tol: float) -> tuple[float, arb]:
         np.minimum.at(least, rows, np.abs(values * u[columns]))
     terms = A.row_sums(lambda j, values: np.abs(w[j] * values)) + np.where(problem.h == 0, least, np.abs(problem.h))
     is_small = (violations <= arb(tol) * terms).all()
-    return round_up(reduce(arb.max, violations)), np.abs(problem.mu) @ violations if is_small else arb(math.inf)
+    return round_up(reduce(arb.max, violations)), slack(problem.mu * excess).sum() if is_small else arb(math.inf)
 
 
 def gap_scale(problem: Problem, lower: float, upper: float) -> arb:
@@ -408,8 +410,8 @@ def gap_scale(problem: Problem, lower: float, upper: float) -> arb:
     if problem.builder not in ("nu_svc", "one_class", "svdd"):
         return arb(abs(upper))
     size = (problem.alpha @ slack(problem.diagonal()) ** 0.5) ** 2 / 2  # what ½‖Σαx‖² would be if nothing cancelled
-    negligible = size * (1e-22 if problem.is_linear else 2e-12)
-    if -negligible <= lower and upper <= (max(-lower, 0) if problem.is_linear else negligible):
+    least, most = (-1e-22, 1e-27) if problem.is_linear else (-2e-12, 2e-12)
+    if least * size <= lower and upper <= most * size:
         problem.assumptions.append(f"The optimum counts as 0, and the gap is relative to {float(size):.3g}.")
         return size
     return arb(abs(upper)).max(0 if problem.builder == "svdd" else problem.penalty)
@@ -452,7 +454,7 @@ def verify(arrays: dict[str, Any], tol: float = 1e-8, progress: bool = False, fo
     if violation and upper < math.inf:
         problem.assumptions.append(f"For the upper bound, h may be moved by up to {violation!r}.")
     settings = ", ".join(f"{name}={value}" for name, value in problem.settings.items())
-    title = f"{problem.X.m:,} rows of total weight {float(problem.s.sum()):g}: {settings}, constraints={problem.A.m}"
+    title = f"{problem.X.m:,} rows of weight {float(arb(problem.s.sum())):g}: {settings}, constraints={problem.A.m}"
     return Verification(title, lower, upper, gap, gap <= tol < math.inf, violation, tuple(problem.assumptions))
 
 

@@ -65,6 +65,9 @@ TRAPS = {
     6004778: "an outlier whose α⁺ and α⁻ all but cancel",
     7003322: "a sum's last bit, where the one free row is an outlier",
     7004976: "two active bounds on a weight, a last bit apart",
+    8000892: "an optimum of 0, where P is rounding error above it",
+    8004646: "two rows of a kernel matrix, of which one is an outlier",
+    8008541: "an equality that is broken at a cost to P",
 }
 
 
@@ -73,6 +76,12 @@ def test_hard_cases(seed):
     found = trial(seed, family_case if seed >= 5_000_000 else case)
     assert [finding.complaint for finding in found if finding.complaint] == []
     assert found[0].outcome in ("certified", "beyond float64")
+
+
+@pytest.mark.parametrize("seed", [8002294, 8004429])
+def test_no_optimum_counts_as_0_where_constraints_rule_out_w_0(seed):
+    """The rows are so large that P is rounding error beside Σαᵢ‖xᵢ‖."""
+    assert [finding.complaint for finding in findings(family_case(seed), {"auto": "primal"}) if finding.complaint] == []
 
 
 @pytest.mark.parametrize("seed", [200058, 200720, 202558, 202661])

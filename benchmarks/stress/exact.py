@@ -135,6 +135,6 @@ class Exact:
     def repaired(self, ridge: float) -> np.ndarray:
         """K with `ridge` times each Kᵢᵢ added; or their median, in a row that is not zero but all below 1e-12 of it."""
         sizes = np.abs(self.K.astype(float))
-        typical, largest = np.median(sizes.diagonal()), sizes.max(axis=1)
+        typical, largest = np.quantile(sizes.diagonal(), 0.5, method="lower"), sizes.max(axis=1)
         units = np.where((largest > 0) & (largest <= 1e-12 * typical), Decimal(typical), self.K.diagonal())
         return self.K + np.diag(Decimal(ridge) * units)

@@ -159,7 +159,7 @@ def _too_large(m: int) -> str:
 def _sizes(K: Vector) -> Vector:
     """What each row's round-off is a share of: its diagonal entry, unless the whole row has cancelled."""
     sizes = np.abs(K.diagonal())
-    typical = np.median(sizes)
+    typical = np.quantile(sizes, 0.5, method="lower")  # the mean of two middle entries could be half an outlier
     small = np.flatnonzero(sizes <= _CANCELLED * typical)
     largest = np.abs(K[small]).max(axis=1)
     sizes[small[(largest > 0) & (largest <= _CANCELLED * typical)]] = typical

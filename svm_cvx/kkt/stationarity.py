@@ -67,6 +67,8 @@ def _from_entries(penalty: Penalty, w: Vector, v: Vector, v_errors: Vector) -> P
 
 def is_roundoff(form: StandardForm, seen: Measurements, objective: float) -> bool:
     """Whether an objective this small is what round-off makes of w = 0."""
+    if not form.constraints.admit_zero:
+        return False
     cancelled = square(_CANCELLED * roundoff(len(form.sample))) if form.sample.is_linear else _CANCELLED_SQUARES
     return 0 < seen.reach < math.inf and objective <= cancelled * square(seen.reach) / 2
 
