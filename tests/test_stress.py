@@ -79,7 +79,7 @@ def test_hard_cases(seed):
 
 
 @pytest.mark.parametrize("seed", [8002294, 8004429])
-def test_no_optimum_counts_as_0_where_constraints_rule_out_w_0(seed):
+def test_huge_rows_and_constraints_that_rule_out_w_0(seed):
     """The rows are so large that P is rounding error beside Σαᵢ‖xᵢ‖."""
     assert [finding.complaint for finding in findings(family_case(seed), {"auto": "primal"}) if finding.complaint] == []
 

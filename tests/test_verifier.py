@@ -326,6 +326,14 @@ def test_what_is_assumed_is_listed(form, words):
         assert assumption in str(result)
 
 
+def test_no_optimum_counts_as_0_where_constraints_rule_out_w_0():
+    """The optimum is ½, at w = (1, 0). Beside rows this large, P = 2 could pass for rounding error."""
+    form = sc.one_class([[0, 1e16], [0, -1e16]], nu=0.5).subject_to(lambda v: [v["w"][0] >= 1])
+    poor = form.solution_from(w=[2, 0], b=0, alpha=[0.5, 0.5], multipliers=[1])
+    result = sc.verify(poor)
+    assert (result.lower, result.upper, result.gap, result.ok) == (0.5, 2, 0.75, False)
+
+
 def test_only_an_optimum_near_0_gets_the_other_scale():
     solution = sc.svdd(X + 1e8, nu=0.4).solve(strict=False)
     result = sc.verify(solution.formulation.solution_from(solution.w + 0.01, solution.b, solution.alpha))

@@ -35,12 +35,12 @@ _DERIVED = (
 )
 
 
-def stress(first: int = 4_000_000, count: int = 10_000) -> None:
+def stress(first: int = 9_000_000, count: int = 10_000) -> None:
     """No false statement, hang or stray exception on hostile problems with a hard or a soft margin."""
     _run(case, range(first, first + count), _TRAITS, _DERIVED)
 
 
-def stress_family(first: int = 8_000_000, count: int = 10_000) -> None:
+def stress_family(first: int = 10_000_000, count: int = 10_000) -> None:
     """The same for the rest of the family."""
     _run(family_case, range(first, first + count), (*MEMBERS, *_FAMILY_TRAITS), _OF_FAMILY)
 
