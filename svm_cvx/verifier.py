@@ -178,7 +178,7 @@ class Problem:
         self.is_linear = self.kernel == "linear"
         self.has_b = self.settings["fit_intercept"] = bool(self.numbers("fit_intercept"))
         has_l1 = self.is_linear and self.builder in ("soft_margin", "svr")
-        self.l1, self.l2 = (self.parameter("l1"), self.parameter("l2")) if has_l1 else (0, 1)
+        self.l1, self.l2 = (self.parameter("l1"), self.parameter("l2")) if has_l1 else (fmpq(0), fmpq(1))
         X = self.X = Matrix(arrays, folder + "X", progress)
         A = self.A = Matrix(arrays, folder + "A", progress)
         require_memory(BYTES_A_ROW * (X.m + X.n + A.m))
@@ -409,7 +409,7 @@ def gap_scale(problem: Problem, lower: float, upper: float) -> arb:
     if problem.builder not in ("nu_svc", "one_class", "svdd"):
         return arb(abs(upper))
     size = (problem.alpha @ slack(problem.diagonal()) ** 0.5) ** 2 / 2  # what ½‖Σαx‖² would be if nothing cancelled
-    least, most = (-1e-22, 1e-27) if problem.is_linear else (-2e-12, 2e-12)  # the shares of it that count as 0
+    least, most = (-1e-22, 1e-28 * (problem.X.m + 20)) if problem.is_linear else (-2e-12, 2e-12)  # these count as 0
     zero_is_feasible = np.where(problem.is_equality, problem.h == 0, problem.h >= 0).all()
     if zero_is_feasible and least * size <= lower and upper <= most * size:
         problem.assumptions.append(f"The optimum counts as 0, and the gap is relative to {float(size):.3g}.")

@@ -84,6 +84,17 @@ def test_huge_rows_and_constraints_that_rule_out_w_0(seed):
     assert [finding.complaint for finding in findings(family_case(seed), {"auto": "primal"}) if finding.complaint] == []
 
 
+def test_an_objective_whose_terms_cancel_does_not_count_as_0():
+    """An offset of −4e34 makes P sum to 0 in floats, where it is −5e15."""
+    found = findings(family_case(10001637), {"auto": "dual"})
+    assert [finding.complaint for finding in found if finding.complaint] == []
+
+
+def test_what_counts_as_0_grows_with_the_rows_in_the_verifier_as_in_the_checker():
+    [finding, *_] = findings(family_case(10009562), {"bcd": "dual"})
+    assert (finding.outcome, finding.complaint) == ("certified", "")
+
+
 @pytest.mark.parametrize("seed", [200058, 200720, 202558, 202661])
 def test_an_optimum_that_counts_as_0_is_confirmed(seed):
     [finding, *_] = findings(family_case(seed), {"auto": "primal"})

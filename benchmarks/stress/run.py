@@ -40,7 +40,7 @@ def stress(first: int = 9_000_000, count: int = 10_000) -> None:
     _run(case, range(first, first + count), _TRAITS, _DERIVED)
 
 
-def stress_family(first: int = 10_000_000, count: int = 10_000) -> None:
+def stress_family(first: int = 11_000_000, count: int = 10_000) -> None:
     """The same for the rest of the family."""
     _run(family_case, range(first, first + count), (*MEMBERS, *_FAMILY_TRAITS), _OF_FAMILY)
 

@@ -205,7 +205,7 @@ class Examination:
         self.tallies["mass"].total = abs(answer.epsilon) * multipliers.unspent
         terms = penalty.gap + sum(self.tallies[name].total for name in (*self._terms_of_rows(), "mass"))
         objective_error = penalty.error + cost_error + self.allowance + roundoff(len(form.sample)) * magnitude
-        scale, least, vanishes = self._scale(primal, penalty, terms, objective_error)
+        scale, least, vanishes = self._scale(primal, dual, penalty, terms, objective_error)
         allowance = share(self.allowance, least) + seen.domain_doubt
         allowance += _TERM_ROUNDOFF * form.loss.condition_number * share(magnitude, scale)
         if self.stretch == math.inf:  # if every margin is positive, round-off alone hides that it separates
@@ -223,7 +223,9 @@ class Examination:
             for relative, allowance, primal, dual, found in zip(*numbers, conditions, strict=True)
         ]
 
-    def _scale(self, primal: Each, penalty: PenaltyTerms, terms: Each, error: Each) -> tuple[Each, Each, bool]:
+    def _scale(
+        self, primal: Each, dual: Each, penalty: PenaltyTerms, terms: Each, error: Each
+    ) -> tuple[Each, Each, bool]:
         """What the gap is a share of; the least that this can be; and whether P and D vanish."""
         form = self.form
         if form.penalty.is_tilted:  # P can pass through 0 as a sum of parts that do not
@@ -232,7 +234,8 @@ class Examination:
             return scale, max(scale - error, 0.0), False
         if not form.offsets.is_priced:
             return primal, np.maximum(primal - penalty.error, self.slack_cost), False
-        if not form.has_tube and is_roundoff(form, self.seen, abs(primal) + terms + self.allowance):
+        size = max(abs(primal) + terms + self.allowance, abs(dual))  # large terms can cancel in P, so D counts too
+        if not form.has_tube and is_roundoff(form, self.seen, size):
             return square(self.seen.reach) / 2, square(self.seen.reach) / 2, True
         # Without targets the optimal P is −Ω(w). Constraints can raise it through 0, but not Ω(w) with it.
         scale = max(abs(primal), penalty.value * (form.target_size == 0))
