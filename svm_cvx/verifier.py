@@ -405,13 +405,13 @@ def constraint_violation(problem: Problem, tol: float) -> tuple[float, arb]:
 
 
 def gap_scale(problem: Problem, lower: float, upper: float) -> arb:
-    """What the gap is relative to. That is P, except in the problems whose P has terms of both signs."""
+    """The gap's denominator: |P|, unless P has terms of both signs. "The gap" in docs/verifier.md gives the reasons."""
     if problem.builder not in ("nu_svc", "one_class", "svdd"):
         return arb(abs(upper))
     size = (problem.alpha @ slack(problem.diagonal()) ** 0.5) ** 2 / 2  # what ½‖Σαx‖² would be if nothing cancelled
-    least, most = (-1e-22, 1e-28 * (problem.X.m + 20)) if problem.is_linear else (-2e-12, 2e-12)  # these count as 0
+    least, most = (-1e-22, 1e-28 * (problem.X.m + 20)) if problem.is_linear else (-2e-12, 2e-12)
     zero_is_feasible = np.where(problem.is_equality, problem.h == 0, problem.h >= 0).all()
-    if zero_is_feasible and least * size <= lower and upper <= most * size:
+    if zero_is_feasible and least * size <= lower and upper <= most * size:  # both bounds could be rounding error
         problem.assumptions.append(f"The optimum counts as 0, and the gap is relative to {float(size):.3g}.")
         return size
     return arb(abs(upper)).max(0 if problem.builder == "svdd" else problem.penalty)

@@ -78,15 +78,16 @@ def test_hard_cases(seed):
     assert found[0].outcome in ("certified", "beyond float64")
 
 
-@pytest.mark.parametrize("seed", [8002294, 8004429])
-def test_huge_rows_and_constraints_that_rule_out_w_0(seed):
-    """The rows are so large that P is rounding error beside Σαᵢ‖xᵢ‖."""
-    assert [finding.complaint for finding in findings(family_case(seed), {"auto": "primal"}) if finding.complaint] == []
-
-
-def test_an_objective_whose_terms_cancel_does_not_count_as_0():
-    """An offset of −4e34 makes P sum to 0 in floats, where it is −5e15."""
-    found = findings(family_case(10001637), {"auto": "dual"})
+@pytest.mark.parametrize(
+    ("seed", "side"),
+    [
+        (8002294, "primal"),  # constraints rule out w = 0, but P is tiny beside the huge rows
+        (8004429, "primal"),  # likewise
+        (10001637, "dual"),  # an offset of −4e34 makes P sum to 0 in floats, where it is −5e15
+    ],
+)
+def test_a_nonzero_optimum_does_not_count_as_0(seed, side):
+    found = findings(family_case(seed), {"auto": side})
     assert [finding.complaint for finding in found if finding.complaint] == []
 
 

@@ -103,9 +103,9 @@ def spoiled_copies(arrays, count=3):
         }
 
 
-def assert_encloses(result, optimum, doubt):
-    assert result.lower <= optimum + doubt * abs(optimum)
-    assert result.upper >= optimum - doubt * abs(optimum)
+def assert_encloses(result, optimum, tolerance):
+    assert result.lower <= optimum + tolerance * abs(optimum)
+    assert result.upper >= optimum - tolerance * abs(optimum)
 
 
 def assert_optimal_point_is_tight(name):
@@ -124,14 +124,14 @@ def assert_spoiled_points_are_true(name):
 @pytest.mark.parametrize("problem", SOLVABLE, ids=lambda problem: problem.name)
 def test_the_catalogues_answers_are_enclosed_at_any_point(problem):
     solution, optimum = problem.primal().solve(), problem.answer["objective"]
-    doubt = 5 * 10.0 ** -problem.answer.get("digits", 16)  # answers, and data such as 0.1, are rounded to floats
+    tolerance = 5 * 10.0 ** -problem.answer.get("digits", 16)  # answers, and data such as 0.1, are rounded to floats
     result = sc.verify(solution)
     assert result.ok
     assert result.violation == 0
     assert result.gap <= solution.report.gap + 1e-15
-    assert_encloses(result, optimum, doubt)
+    assert_encloses(result, optimum, tolerance)
     for spoiled in spoiled_copies(arrays_of(solution), count=1):
-        assert_encloses(verifier.verify(spoiled), optimum, doubt)
+        assert_encloses(verifier.verify(spoiled), optimum, tolerance)
 
 
 @pytest.mark.parametrize("name", FORMS)

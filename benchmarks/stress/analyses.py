@@ -20,8 +20,8 @@ def judge_objective(solution: sc.Solution, verification: Verification) -> None:
     low, high = sorted((verification.lower, verification.upper))
     unit = (high - low) / verification.gap if verification.gap else 0.0  # what the gap is relative to
     admitted = re.search(r"known only to ±(\S+):", " ".join(solution.report.notes))
-    doubt = TOL * max(unit, abs(high)) + (float(admitted[1]) if admitted else 0.0)
-    is_near = low - doubt <= solution.objective <= high + doubt
+    tolerance = TOL * max(unit, abs(high)) + (float(admitted[1]) if admitted else 0.0)
+    is_near = low - tolerance <= solution.objective <= high + tolerance
     require(is_near, f"it is given as {solution.objective:.12g}, but is in [{low:.12g}, {high:.12g}]")
 
 

@@ -52,5 +52,5 @@ def judge_spoiled(solution: sc.Solution, optimum: Verification) -> None:
     spoiled = verifier.verify(arrays)
     # Under an assumption the bounds may cross a little: h is moved, or the kernel is semidefinite only to round-off.
     for one, other in ((optimum, spoiled), (spoiled, optimum)):
-        doubt = TOL * abs(other.upper) if other.assumptions else 0.0
-        require(one.lower <= other.upper + doubt, f"a lower bound of {one.lower!r} is above {other.upper!r}")
+        tolerance = TOL * abs(other.upper) if other.assumptions else 0.0
+        require(one.lower <= other.upper + tolerance, f"a lower bound of {one.lower!r} is above {other.upper!r}")

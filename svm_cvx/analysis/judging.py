@@ -113,7 +113,7 @@ def _judge_with_kernel(form: Formulation, predictor: Predictor, optimum: Solutio
     with np.errstate(all="ignore"):
         report, primal = given.report, _primal_at_most(standard, predictor, outcome_of(given).verdict.answer.epsilon)
     dual = best.dual_objective - outcome_of(optimum).verdict.objective_error
-    dual = dual if standard.offsets.is_priced else max(dual, 0.0)  # then no objective is below zero
+    dual = dual if standard.offsets.has_cost else max(dual, 0.0)  # then no objective is below zero
     gap = (primal - dual) / abs(primal) if dual <= primal < math.inf and primal else 1.0
     # The gap of α alone speaks for the predictor only if its support vectors are the rows themselves.
     if is_exact and (report.gap <= gap or math.isinf(primal)):

@@ -73,7 +73,7 @@ def _is_promising(form: StandardForm, point: Point, failed: Verdict) -> bool:
     """Deriving α is costly, so a hyperplane must first have the lower objective."""
     if point.alpha is not None or point.b is None:
         return True
-    report = examine(form, replace(failed.answer, w=point.w, b=point.b), failed.report.tol, hurry=True).report
+    report = examine(form, replace(failed.answer, w=point.w, b=point.b), failed.report.tol, float64_only=True).report
     return report.primal_objective < failed.report.primal_objective
 
 

@@ -172,7 +172,7 @@ class SVDD(Formulation):
         standard = Point(w, None, point.alpha, multipliers)
         if point.b is None:
             return standard
-        squared = examine(form, completed(form, standard), DEFAULT_TOL, hurry=True).seen.w_squared
+        squared = examine(form, completed(form, standard), DEFAULT_TOL, float64_only=True).seen.w_squared
         return replace(standard, b=(validation.vector(np.ravel(point.b), "b", 1)[0] - squared) / 2)
 
     def standard_slacks(self, point: Point, xi: Vector | None, beta: Vector | None) -> tuple[Any, Any]:

@@ -32,7 +32,9 @@ from svm_cvx.standard.points import Answer, Iterate
 _TERM_ROUNDOFF = 16 * EPS  # of forming and adding the terms, as a share of P, for a well-conditioned loss
 _NO_SCORE = 1e-9  # of the margin: larger scores are never put down to round-off
 _SAME_SCORE = 8  # errors apart: a score has its own error, and that of the α that made it
-_IN_DOUBT = 3  # allowances above tol: the allowance itself, the error that it covers, and one to spare
+# A gap that exceeds tol by at most this many rounding-error bounds is computed again with more exact sums.
+# One is for the bound that the gap includes, one for the error itself, and one is to spare.
+_RECHECK_WITHIN = 3
 
 
 @dataclass(frozen=True, eq=False)
@@ -70,11 +72,11 @@ def examine(
     tol: float,
     xi: Vector | None = None,
     beta: Vector | None = None,
-    hurry: bool = False,
+    float64_only: bool = False,
 ) -> Verdict:
     """Judge the answer. ξ and β default to the best values for it.
 
-    Where only round-off may stand in the way, the data are read again with more exact sums, unless in a `hurry`.
+    Where only round-off may stand in the way, the data are read again with more exact sums, unless `float64_only`.
     """
     if not (answer.is_finite and all(np.isfinite(v).all() for v in (xi, beta) if v is not None)):
         report = KKTReport(math.inf, 0.0, tol, math.inf, -math.inf, {"finite": Condition(math.inf, False)})
@@ -85,24 +87,28 @@ def examine(
         if stands_for_zero(form, answer, seen):
             answer, seen = replace(answer, epsilon=0.0), seen.at_zero()
         verdict = Examination(form, answer, *scaled_down(form, multipliers, seen), tol, xi, beta).verdict()
-        if hurry or not _is_in_doubt(verdict):
-            return _with_doubt_noted(form, verdict)
+        if float64_only or not _needs_precise_sums(verdict):
+            return _with_roundoff_note(form, verdict)
         seen = measure_precisely(form, answer, multipliers, seen)
         closer = Examination(form, answer, *scaled_down(form, multipliers, seen), tol, xi, beta).verdict()
-    return _with_doubt_noted(form, replace(closer, float64_roundoff=verdict.report.roundoff))
+    return _with_roundoff_note(form, replace(closer, float64_roundoff=verdict.report.roundoff))
 
 
-def examine_found(form: StandardForm, answer: Answer, tol: float, hurry: bool = False) -> Verdict:
+def examine_found(form: StandardForm, answer: Answer, tol: float, float64_only: bool = False) -> Verdict:
     """For a solver's answer. Of P = 0 no gap is a share, and only multipliers that are exactly 0 can prove it."""
-    verdict = examine(form, answer, tol, hurry=hurry)
+    verdict = examine(form, answer, tol, float64_only=float64_only)
     if verdict.report.ok or verdict.report.primal_objective != 0 or not (answer.alpha.any() or answer.mu.any()):
         return verdict
-    zero = examine(form, replace(answer, alpha=0 * answer.alpha, mu=0 * answer.mu), tol, hurry=hurry)
+    zero = examine(form, replace(answer, alpha=0 * answer.alpha, mu=0 * answer.mu), tol, float64_only=float64_only)
     return zero if zero.report.ok else verdict
 
 
 def examine_stack(form: StandardForm, answer: Answer, tol: float, gap_only: bool) -> list[KKTReport | None]:
-    """The report on each problem of a stack. None where w ≠ 0 is in doubt, or P if that matters, for `examine`."""
+    """The report on each problem of a batch.
+
+    It is None where round-off could account for all of w, or leaves P less accurate than tol: such a problem needs
+    `examine`. With `gap_only`, every finite answer gets its report.
+    """
     if not answer.is_finite:
         return [None] * form.sample.parts.count
     with np.errstate(all="ignore"):
@@ -116,10 +122,10 @@ def examine_stack(form: StandardForm, answer: Answer, tol: float, gap_only: bool
 
 def quick_gap(form: StandardForm, iterate: Iterate, tol: float) -> float:
     """Of a solver's point, for the record."""
-    return examine(form, iterate.answer(form), tol, hurry=True).report.gap
+    return examine(form, iterate.answer(form), tol, float64_only=True).report.gap
 
 
-def _with_doubt_noted(form: StandardForm, verdict: Verdict) -> Verdict:
+def _with_roundoff_note(form: StandardForm, verdict: Verdict) -> Verdict:
     """A certified point's P can be known less well than its gap."""
     report, error = verdict.report, verdict.objective_error
     if report.ok and verdict.vanishes:
@@ -130,11 +136,11 @@ def _with_doubt_noted(form: StandardForm, verdict: Verdict) -> Verdict:
     return verdict.with_notes(f"P and D are known only to ±{error:.1e}: their round-off cancels in the gap.")
 
 
-def _is_in_doubt(verdict: Verdict) -> bool:
-    """Whether round-off may be all that fails the gap. Or it spoils P, and that is cheap to mend."""
+def _needs_precise_sums(verdict: Verdict) -> bool:
+    """Whether more exact sums could bring the gap under tol, or cheaply make an inaccurate P accurate."""
     report = verdict.report
     if report.gap > report.tol:
-        return report.gap <= report.tol + _IN_DOUBT * report.roundoff
+        return report.gap <= report.tol + _RECHECK_WITHIN * report.roundoff
     return verdict.objective_error > report.tol * verdict.scale and has_few_terms(verdict.answer)
 
 
@@ -228,14 +234,15 @@ class Examination:
     ) -> tuple[Each, Each, bool]:
         """What the gap is a share of; the least that this can be; and whether P and D vanish."""
         form = self.form
-        if form.penalty.is_tilted:  # P can pass through 0 as a sum of parts that do not
+        if form.penalty.has_linear_term:  # P can pass through 0 as a sum of parts that do not
             assert self.answer.w is not None
             scale = max(abs(primal), form.penalty.norms(self.answer.w))
             return scale, max(scale - error, 0.0), False
-        if not form.offsets.is_priced:
+        if not form.offsets.has_cost:
             return primal, np.maximum(primal - penalty.error, self.slack_cost), False
-        size = max(abs(primal) + terms + self.allowance, abs(dual))  # large terms can cancel in P, so D counts too
-        if not form.has_tube and is_roundoff(form, self.seen, size):
+        # P can round to 0 when its large terms cancel, so D must be negligible too.
+        largest_objective = max(abs(primal) + terms + self.allowance, abs(dual))
+        if not form.has_tube and is_roundoff(form, self.seen, largest_objective):
             return square(self.seen.reach) / 2, square(self.seen.reach) / 2, True
         # Without targets the optimal P is −Ω(w). Constraints can raise it through 0, but not Ω(w) with it.
         scale = max(abs(primal), penalty.value * (form.target_size == 0))

@@ -65,9 +65,9 @@ def _moved(form: StandardForm, multipliers: Multipliers, v: Vector) -> Multiplie
 def scaled_down(form: StandardForm, multipliers: Multipliers, seen: Measurements) -> tuple[Multipliers, Measurements]:
     """For the other weights without l2. Scaling all multipliers down gets |v| ≤ l1, and keeps them feasible."""
     penalty = form.penalty
-    if penalty.is_strongly_convex or penalty.is_tilted:
+    if penalty.is_strongly_convex or penalty.has_linear_term:
         return multipliers, seen
-    assert seen.v is not None and seen.v_errors is not None and not form.offsets.is_priced
+    assert seen.v is not None and seen.v_errors is not None and not form.offsets.has_cost
     limits = np.where(np.not_equal(penalty.l2, 0) | penalty.is_pinned, np.inf, penalty.l1)
     factor = float((limits / (np.abs(seen.v) + seen.v_errors)).min())
     if not factor < 1:

@@ -54,7 +54,7 @@ def made_feasible(form: StandardForm, answer: Answer) -> Multipliers:
     total, balance = np.sum([masses, balances], axis=1)
     misses = _misses(form, answer, total, balance)
     unspent = 0.0
-    if not offsets.is_priced or form.has_tube:
+    if not offsets.has_cost or form.has_tube:
         scale_down_heavier(coefficients, form.signs, total, balance * offsets.has_b, _BALANCED, parts)
         if offsets.mass:
             unspent = offsets.mass - float(np.abs(coefficients).sum())
@@ -82,8 +82,8 @@ def unrepaired(form: StandardForm, answer: Answer) -> Multipliers:
 
 def _misses(form: StandardForm, answer: Answer, total: Each, balance: Each) -> dict[str, Each]:
     offsets = form.offsets
-    is_priced = offsets.is_priced and not form.has_tube
-    unit = np.abs(offsets.prices).sum() if is_priced else np.maximum(total, _mass_of_mu(form, answer))
+    has_fixed_sums = offsets.has_cost and not form.has_tube
+    unit = np.abs(offsets.prices).sum() if has_fixed_sums else np.maximum(total, _mass_of_mu(form, answer))
     mass = np.maximum(total, offsets.mass or 0.0) if form.has_tube else total
     sums = {"balance": (balance, offsets.balance), "mass": (mass, offsets.mass)}
     return {name: share(abs(found - price), unit) for name, (found, price) in sums.items() if price is not None}

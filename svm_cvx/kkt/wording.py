@@ -33,7 +33,7 @@ def requirements(form: StandardForm, has_beta: bool) -> dict[str, str]:
 
 
 def _gradient(penalty: Penalty) -> str:
-    parts = {"l2·w": np.any(penalty.l2), "l1·∂‖w‖₁": penalty.is_sparse, "c": penalty.is_tilted}
+    parts = {"l2·w": np.any(penalty.l2), "l1·∂‖w‖₁": penalty.is_sparse, "c": penalty.has_linear_term}
     return (" + ".join(part for part, is_there in parts.items() if is_there) or "0") + (
         " ∋" if penalty.is_sparse else " ="
     )

@@ -182,11 +182,11 @@ class _Search:
         form, run = self.form, self.run
         if step:
             run.finished(step)
-        verdict = examine_found(form, answer, run.tol, hurry=run.expired)
+        verdict = examine_found(form, answer, run.tol, float64_only=run.expired)
         if step:
             run.measured(verdict.report.gap)
         # A priced level can be optimal without end, and a solver may have gone so far that round-off fails it.
-        is_centred = verdict.report.ok or (form.offsets.is_priced and not (run.raw or run.expired))
+        is_centred = verdict.report.ok or (form.offsets.has_cost and not (run.raw or run.expired))
         if is_centred and not form.loss.is_zero and np.ptp(shifts := optimal_shifts(form, verdict), axis=1).any():
             middle = examine(form, centred(form, answer, shifts), run.tol)
             verdict = middle if middle.report.ok else verdict
@@ -202,7 +202,7 @@ class _Search:
         if not self.is_too_thin:
             self.notes.append(NEARLY_ZERO)
         self.is_too_thin = True
-        zero = examine(self.form, replace(verdict.answer, b=0.0), self.run.tol, hurry=True)
+        zero = examine(self.form, replace(verdict.answer, b=0.0), self.run.tol, float64_only=True)
         return zero if zero.report.ok else verdict
 
     def _outcome(self, last_tried: str) -> Outcome:

@@ -74,7 +74,7 @@ def _is_only_roundoff(form: StandardForm, w: Vector, alpha: Vector) -> bool:
     rows = form.sample.rows
     if (
         form.constraints.h.any()
-        or form.penalty.is_tilted
+        or form.penalty.has_linear_term
         or np.linalg.norm(w) > _SUM_ERROR * alpha.sum() * np.linalg.norm(rows.extents)
     ):
         return False

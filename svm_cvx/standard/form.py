@@ -81,7 +81,7 @@ class StandardForm:
     @property
     def is_margin_problem(self) -> bool:
         """Whether it asks each row for a margin of order 1. Then stretching (w, b) helps every row on the margin."""
-        return self.target_size == 1 and not self.has_tube and not self.offsets.is_priced
+        return self.target_size == 1 and not self.has_tube and not self.offsets.has_cost
 
     @property
     def has_tube(self) -> bool:
@@ -94,7 +94,7 @@ class StandardForm:
     @cached_property
     def is_trivial(self) -> bool:
         """Whether w = 0 costs nothing: because C = 0, or one b meets every target."""
-        if not self.constraints.admit_zero or self.penalty.is_tilted:
+        if not self.constraints.admit_zero or self.penalty.has_linear_term:
             return False
         if self.loss.is_zero or not self.has_tube:
             return self.loss.is_zero

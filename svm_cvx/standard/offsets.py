@@ -46,8 +46,8 @@ class Offsets:
         return self.has_b + self.has_epsilon
 
     @property
-    def is_priced(self) -> bool:
-        """If so α = 0 is not feasible, and the objective has terms of both signs."""
+    def has_cost(self) -> bool:
+        """Whether b or ε appears in the objective. Then α = 0 is not feasible, and P has terms of both signs."""
         return bool(self.balance or self.mass)
 
     @property
@@ -98,7 +98,7 @@ class Offsets:
 
     def repair(self, alpha: Vector, signs: Vector, upper: Vector, tolerance: float) -> None:
         """Make an α that is within its bounds meet the equalities, in place, unless it does to this share."""
-        if not self.is_priced:
+        if not self.has_cost:
             if self.has_b:
                 scale_down_heavier(alpha, signs, float(alpha.sum()), float((alpha * signs).sum()), tolerance, Parts())
             return
@@ -115,7 +115,7 @@ class Offsets:
         if len(used) == 0 or self.count == 0:
             return np.tile([-math.inf, math.inf], (self.count, 1))
         loss, signs, deficits = loss.take(used), signs[used], deficits[used]
-        if not self.is_priced:
+        if not self.has_cost:
             return np.array([_best_free_shifts(loss, signs, deficits)])
         return np.array([
             np.sort(np.sign(price) * _best_raises(loss.upper[column != 0], deficits[column != 0], abs(price)))
@@ -128,7 +128,7 @@ class Offsets:
         """b, ε and their cost."""
         b = cp.Variable(name="b") if self.has_b else 0.0
         epsilon = cp.Variable(name="epsilon") if self.has_epsilon else 0.0
-        return b, epsilon, self.cost(b, epsilon) if self.is_priced else 0.0
+        return b, epsilon, self.cost(b, epsilon) if self.has_cost else 0.0
 
     def declared_equalities(self, signs: Vector, alpha: cp.Variable) -> dict[str, cp.Constraint]:
         """Written so, their multipliers are b and ε."""

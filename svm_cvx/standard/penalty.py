@@ -27,14 +27,14 @@ class Penalty:
     @cached_property
     def is_plain(self) -> bool:
         """Whether it is ½‖w‖². That needs inner products only, so it serves kernels; and w = v."""
-        return not (self.is_sparse or self.is_tilted) and bool(np.all(self.l2 == 1))
+        return not (self.is_sparse or self.has_linear_term) and bool(np.all(self.l2 == 1))
 
     @cached_property
     def is_sparse(self) -> bool:
         return bool(np.any(self.l1))
 
     @cached_property
-    def is_tilted(self) -> bool:
+    def has_linear_term(self) -> bool:
         return bool(np.any(self.linear))
 
     @cached_property
@@ -45,12 +45,12 @@ class Penalty:
     @cached_property
     def is_pinned(self) -> Vector:
         """For each weight, whether it limits v in a way that smaller multipliers would not meet."""
-        return np.equal(self.l2, 0) & (np.equal(self.l1, 0) | self.is_tilted)
+        return np.equal(self.l2, 0) & (np.equal(self.l1, 0) | self.has_linear_term)
 
     @property
     def is_uniform(self) -> bool:
         """Whether it is one that the builders make: the same for all weights, and not 0."""
-        return np.ndim(self.l1) == np.ndim(self.l2) == 0 < self.l1 + self.l2 and not self.is_tilted
+        return np.ndim(self.l1) == np.ndim(self.l2) == 0 < self.l1 + self.l2 and not self.has_linear_term
 
     def take(self, columns: Indices) -> Penalty:
         return Penalty(*(part[columns] if np.ndim(part) else part for part in (self.l1, self.l2, self.linear)))
@@ -64,7 +64,7 @@ class Penalty:
 
     def largest_norm(self, value: float) -> float:
         """Of a w whose penalty is no more than this."""
-        if self.is_tilted:
+        if self.has_linear_term:
             return math.inf
         if self.is_strongly_convex:
             return math.sqrt(2 * value / np.min(self.l2))
@@ -95,7 +95,7 @@ class Penalty:
 
     def declared(self, w: cp.Variable) -> cp.Expression:
         parts = [cp.norm1(_times(self.l1, w))] if self.is_sparse else []
-        parts += [cp.sum(_times(self.linear, w))] if self.is_tilted else []
+        parts += [cp.sum(_times(self.linear, w))] if self.has_linear_term else []
         return sum(parts, self._declared_squares(w) if np.any(self.l2) else 0)
 
     def declared_conjugate(self, v: cp.Expression) -> tuple[Any, dict[str, cp.Constraint]]:
@@ -104,7 +104,7 @@ class Penalty:
         With w as a variable no m × m matrix is formed. "== 0" fixes the multiplier's sign: it is −w.
         """
         conjugate, gradient, constraints = 0, 0, {}
-        v = v - self.linear if self.is_tilted else v
+        v = v - self.linear if self.has_linear_term else v
         if np.any(self.l2):
             w = cp.Variable(v.size, name="w")
             conjugate, gradient = self._declared_squares(w), _times(self.l2, w)

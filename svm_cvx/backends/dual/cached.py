@@ -34,7 +34,7 @@ _BALANCED = 1e-14  # of Σα
 
 def suits_cache(form: StandardForm) -> bool:
     """Whether the dual is quadratic and bounded, with at most the one equality Σαᵢyᵢ = 0."""
-    loss, is_plain = form.loss, not (form.sample.is_linear or form.offsets.is_priced or form.offsets.has_epsilon)
+    loss, is_plain = form.loss, not (form.sample.is_linear or form.offsets.has_cost or form.offsets.has_epsilon)
     return is_plain and loss.allows_slack and loss.is_piecewise_quadratic and not (loss.is_mixed or loss.is_zero)
 
 

@@ -219,7 +219,7 @@ class _Active:
         if len(levels) == 0:
             return -max(high, -low, 0.0), max(high, -low, 0.0)
         free, alpha = rising == falling, self.alpha[group]
-        if self.method.offsets.is_priced and free.sum() < _FEW_FREE and self.method.unit < high - low < np.inf:
+        if self.method.offsets.has_cost and free.sum() < _FEW_FREE and self.method.unit < high - low < np.inf:
             # Far from the optimum a few free rows say nothing. As many rows should ask for an α as have one.
             share = alpha.sum() / self.upper[group].sum()
             levels[k] = np.quantile(self.gradient[group], 1 - share if self.directions[group][0] > 0 else share)

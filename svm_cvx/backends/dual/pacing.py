@@ -45,7 +45,7 @@ def at_bounds(alpha: Vector, upper: Vector) -> Vector:
 def feasible(alpha: Vector, signs: Vector, upper: Vector, offsets: Offsets) -> Vector:
     """A start for the dual. From nothing, random terms are filled to their bounds, as most will end."""
     alpha = np.clip(alpha, 0, upper)
-    if offsets.is_priced and not alpha.any():
+    if offsets.has_cost and not alpha.any():
         for column, price in zip(offsets.columns(signs).T, np.abs(offsets.prices), strict=True):
             members = np.random.default_rng(0).permutation(np.flatnonzero(column))
             alpha[members] = np.clip(price - np.cumsum(upper[members]) + upper[members], 0, upper[members])

@@ -78,7 +78,7 @@ class GeneralSolver(Assisted):
         try:
             iterate = self._solve_conditioned(linear, task)
         except SolverFailure:
-            if run.expired or form.offsets.is_priced:  # with smaller costs α might not reach its sums
+            if run.expired or form.offsets.has_cost:  # with smaller costs α might not reach its sums
                 raise
             run.finished(f"{self.name} (no answer; retried with moderate C and p)")
             tamed = form.loss.tamed(moderate_C(linear.sample.X, form.weights))

@@ -29,7 +29,7 @@ _STILL = 1e-9  # a step that changes the scores and θ by a smaller share is the
 
 def suits_finite_newton(form: StandardForm) -> bool:
     sample, offsets = form.sample, form.offsets
-    is_plain = not (form.penalty.is_sparse or len(form.constraints) or offsets.is_priced or offsets.has_epsilon)
+    is_plain = not (form.penalty.is_sparse or len(form.constraints) or offsets.has_cost or offsets.has_epsilon)
     is_tall = len(sample) >= max(_LEAST_ROWS, 2 * sample.shape[1]) and not sample.is_streamed and is_narrow(sample)
     return isinstance(form.loss, Squared) and form.penalty.is_strongly_convex and is_plain and is_tall
 

@@ -56,7 +56,7 @@ def subsample(form: StandardForm, size: int) -> tuple[StandardForm, Indices]:
             drawn = rng.choice(members, min(len(members), size // _RARE), replace=False)
             rows = np.r_[rows[~has_sign], drawn]
             weights = np.r_[weights[~has_sign], form.weights[drawn] * (len(members) / len(drawn))]
-        if form.offsets.is_priced and (has_sign := form.signs[rows] == sign).any():  # or α might not reach its sums
+        if form.offsets.has_cost and (has_sign := form.signs[rows] == sign).any():  # or α might not reach its sums
             weights[has_sign] *= (form.weights * (form.signs == sign)).sum() / weights[has_sign].sum()
     order = np.argsort(rows)
     rows = rows[order]

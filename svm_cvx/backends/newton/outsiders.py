@@ -145,4 +145,4 @@ def outsiders_for(form: StandardForm, unit: float) -> Outsiders:
         return Outsiders(loss, unit)
     if not loss.is_piecewise_linear:
         return _Quadratic(loss, unit)
-    return _MeansOfBothSides(loss, unit) if form.offsets.is_priced else _Means(loss, unit)
+    return _MeansOfBothSides(loss, unit) if form.offsets.has_cost else _Means(loss, unit)

@@ -122,7 +122,7 @@ class _Solver:
         weights = np.maximum(form.weights, _TINY_WEIGHT * program.weights[: len(form.weights)])
         boxed = replace(program, loss=form.loss.weighted(replace(form.sample.terms, weights=weights)))
         state = approach(boxed, theta, goal, unit, self.run)
-        if offsets.is_priced:
+        if offsets.has_cost:
             scores = program.rows[:, :features] @ state.theta[:features]
             state.theta[features:] = middles(offsets.best_shifts(program.loss, form.signs, program.targets - scores))
         return replace(program, unit=unit(state.theta)), state

@@ -63,7 +63,10 @@ def solve_by_tangents(primal: Reduction, backend: Backend | None, run: Run) -> t
                 break
         if not tries:  # with a row for each of a maximum's bounds, this can take longer than a solve
             require_consistent(primal.form, run.seconds_left)
-        nothing = primal, examine(primal.form, Iterate.zero(primal.form).answer(primal.form), run.tol, hurry=True)
+        nothing = (
+            primal,
+            examine(primal.form, Iterate.zero(primal.form).answer(primal.form), run.tol, float64_only=True),
+        )
     reduction, verdict, provenance = min(tries, key=_rank, default=(*nothing, Provenance(solver.name, None)))
     status = status_of(verdict) if tries else Status.SOLVER_FAILED
     if status != Status.OPTIMAL:
@@ -106,7 +109,7 @@ def _judged(primal: Primal, relaxation: Primal, answer: Answer, solver: GeneralS
 
 def _checked(relaxation: Primal, answer: Answer, run: Run) -> Verdict:
     """A point can be optimal for the relaxation, and not for the script."""
-    verdict = examine_found(relaxation.form, answer, run.tol, hurry=run.expired)
+    verdict = examine_found(relaxation.form, answer, run.tol, float64_only=run.expired)
     run.finished("check", verdict.report.gap)
     with_cvxpy, _ = confirmed(relaxation, verdict, relaxation.z_of(answer))
     return verdict if with_cvxpy.report.ok else with_cvxpy

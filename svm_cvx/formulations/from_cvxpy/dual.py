@@ -155,11 +155,11 @@ def as_dual(reading: Reading) -> Dual | None:
         return None
     loss, terms = found
     offsets = Offsets(None if equality is None else equality.total)
-    if offsets.is_priced and not (loss.has_box and loss.is_piecewise_linear and (terms.signs > 0).all()):
+    if offsets.has_cost and not (loss.has_box and loss.is_piecewise_linear and (terms.signs > 0).all()):
         return None
     if offsets.absorb_shift and len(np.unique(terms.signs[terms.weights > 0])) < 2:
         return None
-    if not (offsets.is_priced or terms.targets.any()):
+    if not (offsets.has_cost or terms.targets.any()):
         return None
     squares = [cost.base.times(each).matrix(columns) for cost, each in zip(split.losses, factors, strict=True)]
     X = scale_rows(_transposed(stack_rows(squares)), 1 / e) if squares else None

@@ -38,5 +38,5 @@ def as_solution_of(
         form = like.standard_form
         point = Point(w, b, alpha, form.constraints.unflatten(np.zeros(len(form.constraints))))
         answer = replace(completed(form, like.standard_point(point)), epsilon=np.asarray(epsilon).item())
-        verdict = replace(examine(form, answer, outcome.verdict.report.tol, hurry=True), vanishes=False)
+        verdict = replace(examine(form, answer, outcome.verdict.report.tol, float64_only=True), vanishes=False)
     return like.solution_type(like, replace(outcome, status=Status.NOT_CERTIFIED, verdict=verdict))
