@@ -7,7 +7,8 @@ from scipy import sparse
 
 import svm_cvx as sc
 
-FIXTURES = Path(__file__).parent / "fixtures"
+ROOT = Path(__file__).parent.parent
+FIXTURES = ROOT / "tests" / "fixtures"
 GENERAL = [name for name in ("osqp", "ecos", "clarabel", "scs") if name in sc.available_backends()]
 BACKENDS = ["auto", "newton", "smo", "bcd", *GENERAL]
 KERNEL_ESTIMATORS = ["SVC", "NuSVC", "SVR", "NuSVR", "OneClassSVM"]

@@ -2,7 +2,6 @@
 
 import inspect
 import re
-from pathlib import Path
 
 import matplotlib
 import nbformat
@@ -14,7 +13,8 @@ from svm_cvx import estimator, io, plots, testing
 
 matplotlib.use("Agg")
 
-ROOT = Path(__file__).parent.parent
+from tests.helpers import ROOT
+
 PAGES = [ROOT / "README.md", ROOT / "problems" / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 
 

@@ -10,8 +10,8 @@ from scipy.optimize import linprog
 
 import svm_cvx as sc
 from tests import scripts
+from tests.formulations.test_family import ALL, LABELS, PROBLEMS, WEIGHTS, X, build
 from tests.helpers import blobs, close
-from tests.test_family import ALL, LABELS, PROBLEMS, WEIGHTS, X, build
 
 pytestmark = pytest.mark.filterwarnings("ignore:The optimum has w = 0")
 

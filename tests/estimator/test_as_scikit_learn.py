@@ -4,7 +4,6 @@ import pickle
 import re
 import subprocess
 import sys
-from pathlib import Path
 
 import numpy as np
 import pytest
@@ -20,7 +19,7 @@ from sklearn.utils.estimator_checks import check_estimator, parametrize_with_che
 import svm_cvx as sc
 from svm_cvx import estimator
 from svm_cvx.estimator import SVC, SVCCV, SVR, SVRCV, LinearSVC, LinearSVR, NuSVC, OneClassSVM
-from tests.helpers import ESTIMATORS, KERNEL_ESTIMATORS, blobs, close, data_for, documents
+from tests.helpers import ESTIMATORS, KERNEL_ESTIMATORS, ROOT, blobs, close, data_for, documents
 
 X, y = blobs(60, 3)
 
@@ -97,7 +96,7 @@ def test_scikit_learns_own_tests_pass():
     modules = [f"sklearn.svm.tests.test_{name}" for name in ("svm", "sparse")]
     options = ["-p", "tests.in_place_of_svm", "-p", "no:cacheprovider", "-q", "-rfEp", "--tb=no"]
     command = [sys.executable, "-m", "pytest", *options, "--pyargs", *modules]
-    output = subprocess.run(command, capture_output=True, text=True, cwd=Path(__file__).parent.parent).stdout
+    output = subprocess.run(command, capture_output=True, text=True, cwd=ROOT).stdout
     passed, failed = (set(re.findall(rf"^(?:{word}) .*?::(\w+)", output, re.M)) for word in ("PASSED", "FAILED|ERROR"))
     assert failed <= set(" ".join(DIFFERENCES.values()).split())
     assert "test_probability" in failed  # so ours were tested

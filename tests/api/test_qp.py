@@ -8,8 +8,8 @@ from scipy import sparse
 
 import svm_cvx as sc
 from tests import scripts
+from tests.formulations.test_family import ALL, LABELS, MEMBERS, RBF, WEIGHTS, X, build
 from tests.helpers import blobs, close
-from tests.test_family import ALL, LABELS, MEMBERS, RBF, WEIGHTS, X, build
 
 TIGHT = {"solver": "clarabel", "tol_gap_abs": 1e-10, "tol_gap_rel": 1e-10}
 PLAIN = {

@@ -11,8 +11,8 @@ import svm_cvx as sc
 from svm_cvx.formulations.from_cvxpy.typesetting import typeset
 from tests import scripts
 from tests.formulas import evaluated
+from tests.formulations.test_family import ALL, LABELS, MEMBERS, RBF, WEIGHTS, X, build
 from tests.helpers import blobs, close
-from tests.test_family import ALL, LABELS, MEMBERS, RBF, WEIGHTS, X, build
 
 A, E = np.array([1, 0, 0]), np.array([0, 1, 1])
 

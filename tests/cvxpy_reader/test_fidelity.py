@@ -12,8 +12,8 @@ from cvxpy.lin_ops.lin_utils import ID_COUNTER
 import svm_cvx as sc
 from benchmarks.stress.models import lagrangian_excess, reusing_ids
 from svm_cvx.formulations.from_cvxpy import script
-from tests.helpers import blobs, close
-from tests.test_from_cvxpy import by_clarabel
+from tests.cvxpy_reader.test_from_cvxpy import by_clarabel
+from tests.helpers import ROOT, blobs, close
 
 X, y = blobs(40, 4, distance=1.5)
 LOW_RANK = X[:2].T @ X[:2]
@@ -36,14 +36,14 @@ def with_parameter():
 
 
 def test_a_problem_from_another_process_has_its_own_optimum():
-    build = "from tests.test_cvxpy_fidelity import *; sys.stdout.buffer.write(pickle.dumps(with_parameter()))"
+    build = "from tests.cvxpy_reader.test_fidelity import *; sys.stdout.buffer.write(pickle.dumps(with_parameter()))"
     solve = """if True:
         import pickle, sys, cvxpy as cp, svm_cvx as sc
         problem = pickle.load(sys.stdin.buffer)
         while cp.Variable().id < min(variable.id for variable in problem.variables()) - 3:
             pass
         print(sc.from_cvxpy(problem).solve().objective)"""
-    pickled = subprocess.check_output([sys.executable, "-c", build], cwd=__file__.rpartition("tests")[0])
+    pickled = subprocess.check_output([sys.executable, "-c", build], cwd=ROOT)
     objective = float(subprocess.check_output([sys.executable, "-c", solve], input=pickled))
     assert objective == close(by_clarabel(with_parameter()).value)
 

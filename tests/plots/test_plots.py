@@ -11,8 +11,8 @@ import svm_cvx as sc
 from svm_cvx import plots
 from svm_cvx.analysis.comparison import Comparison
 from svm_cvx.analysis.trials import Trial
+from tests.analysis.test_sensitivity import SIX
 from tests.helpers import close
-from tests.test_sensitivity import SIX
 
 matplotlib.use("Agg")
 

@@ -1,14 +1,13 @@
 """The test kit passes right solvers, and fails wrong ones for the right reason."""
 
 import tomllib
-from pathlib import Path
 
 import pytest
 
 import svm_cvx as sc
 from svm_cvx.testing import catalogue, check_solver
+from tests.helpers import ROOT
 
-ROOT = Path(__file__).parent.parent
 FEW = [each for each in catalogue() if each.name in ("two_points", "capped_weight", "leave_one_out_moves_b")]
 
 

@@ -4,8 +4,8 @@ import pandas as pd
 import pytest
 
 import svm_cvx as sc
+from tests.backends.test_native_solvers import documents
 from tests.helpers import GENERAL, blobs, close
-from tests.test_own_solvers import documents
 
 X, y = blobs(60, 4)
 RULES = {
