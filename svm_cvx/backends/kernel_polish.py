@@ -9,11 +9,10 @@ from typing import Self
 
 import numpy as np
 
-from svm_cvx.backends.dual.smo import SMO, finish_block
+from svm_cvx.backends.dual.pacing import SMO_NAME
 from svm_cvx.backends.newton.grams import DenseGram
 from svm_cvx.backends.newton.program import NEWTON, Program, State
 from svm_cvx.backends.newton.proximal import minimise
-from svm_cvx.backends.protocol import Polished
 from svm_cvx.base.arrays import Indices, Vector, smallest
 from svm_cvx.base.roundoff import EPS
 from svm_cvx.base.run import Run
@@ -28,13 +27,15 @@ _ALL_ROWS_UP_TO = 600  # so few are as quick to solve as to choose from
 _SPARE_ROWS, _SPARE_SHARE = 200, 5  # beside the rows that must move: this many, or one in this many
 _PROBES = 100  # rows whose round-off stands for that of a large block
 _SMO_FROM = 1000  # free rows; with this many, SMO on the stored matrix is often quicker than factoring it
+_STEPS_A_ROW = 10  # in one call of SMO, after which Python looks at the clock
+_ROWS_A_CALL = 400  # so that all calls together take about as long as a few factorisations
 _FINEST_VIOLATION = 1e-11  # units: what the round-off of many SMO steps leaves in the gradient
 _CLEARANCE = 1.5  # errors beyond the margin: where C is large, falling short of it by round-off is costly
 _ERROR_OVER_NOISE = 8  # a score's bound on round-off, over what round-off usually is
 
 
-def polish_kernel(form: StandardForm, start: Iterate, run: Run, precise: bool) -> Polished | None:
-    """None if more rows are free than one Gram matrix can hold.
+def polish_kernel(form: StandardForm, start: Iterate, run: Run, precise: bool) -> tuple[Iterate, str] | None:
+    """The polished point, and the method that found it. None if more rows are free than one Gram matrix can hold.
 
     It aims beyond the margin by a bound on round-off, or if `precise`, by the round-off that it finds there.
     """
@@ -44,12 +45,12 @@ def polish_kernel(form: StandardForm, start: Iterate, run: Run, precise: bool) -
         return None
     merged = Merged.of(form, equal.among(np.isin(equal.groups, near)))
     block = _Block.of(merged, replace(start, alpha=alpha), precise)
-    method, found = SMO.name, None if precise else block.by_smo(run)
+    method, found = SMO_NAME, None if precise else block.by_smo(run)
     if found is None:
         method, found = NEWTON, block.by_newton(form.offsets.levels(start.offset, start.epsilon), run)
     offset, epsilon = form.offsets.b_and_epsilon(found[1])
     iterate = Iterate(None, offset, block.fixed + merged.share_out(found[0]), start.mu, epsilon)
-    return Polished(iterate, method, start)
+    return iterate, method
 
 
 def _near_groups(form: StandardForm, alpha: Vector, start: Iterate, most_rows: int) -> Indices | None:
@@ -105,7 +106,7 @@ class _Block:
         if np.count_nonzero((self.alpha > 0) & (self.alpha < self.merged.loss.upper)) < _SMO_FROM:
             return None
         goal = max(float(self.errors.max()), _FINEST_VIOLATION * self.unit)
-        levels = finish_block(self.K, self.merged, self.alpha, self.targets, goal, run)
+        levels = _finish_by_smo(self.K, self.merged, self.alpha, self.targets, goal, run)
         return None if levels is None else (self.alpha, levels)
 
     def by_newton(self, levels: Vector, run: Run) -> tuple[Vector, Vector]:
@@ -135,3 +136,23 @@ def _score_errors(form: StandardForm, rows: Indices, coefficients: Vector, offse
     scores, errors = embedding.take(probes).sums_with_errors(embedding.take(support), coefficients[support])
     errors += EPS * (np.abs(scores) + abs(offset))
     return errors if len(probes) == len(rows) else np.full(len(rows), errors.max())
+
+
+def _finish_by_smo(K: Vector, merged: Merged, alpha: Vector, targets: Vector, goal: float, run: Run) -> Vector | None:
+    """Improve α in place, for as long as a few factorisations of K would take. If that ends it, the levels."""
+    from svm_cvx.backends.dual.coordinate_steps import smo_steps  # loads Numba
+
+    loss, offsets, y = merged.loss, merged.form.offsets, merged.terms.signs
+    directions, most_steps = offsets.directions(y), _STEPS_A_ROW * len(y)
+    K = K if (directions == y).all() else K * y * y[:, None]
+    gradient = directions * (targets - loss.conjugate_slope(alpha)) - K @ (alpha * directions)
+    for _ in range(1 + len(y) // _ROWS_A_CALL):
+        steps = smo_steps(K, directions, alpha, gradient, loss.parameters, offsets.count, goal, run.allowed(most_steps))
+        run.count(SMO_NAME, steps)
+        if steps < most_steps and run.iterations_left > 0:
+            free = (alpha > 0) & (alpha < loss.upper)
+            levels = [gradient[free & (offsets.groups(y) == k)] for k in range(offsets.count)]
+            return np.array([*map(np.median, levels)]) if all(map(len, levels)) else None
+        if run.expired:
+            break
+    return None

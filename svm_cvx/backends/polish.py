@@ -8,7 +8,8 @@ from svm_cvx.backends.kernel_polish import polish_kernel
 from svm_cvx.backends.newton.program import NEWTON
 from svm_cvx.backends.newton.whole import solve_whole
 from svm_cvx.backends.newton.working_set import solve_linear
-from svm_cvx.backends.protocol import Polished, Task
+from svm_cvx.backends.protocol import Candidate
+from svm_cvx.base.run import Run
 from svm_cvx.kkt.measure import with_target_errors
 from svm_cvx.standard.form import StandardForm
 from svm_cvx.standard.points import Iterate
@@ -17,20 +18,26 @@ _OVERLAP = 1e-6  # of Σα: more than an unfinished solve leaves
 _FAR_GAP = 1e-4  # beyond this, many rows are still on the wrong side
 
 
-def polish(task: Task, start: Iterate, precise: bool = False) -> Polished | None:
+def polish(form: StandardForm, start: Iterate, run: Run, precise: bool = False) -> Candidate | None:
     """None if too many rows of a kernel problem are free. `precise` sums kernel values in extended precision."""
-    if task.form.sample.is_linear:
-        return Polished(solve_linear(task.form, task.run, start), NEWTON, start)
-    return polish_kernel(task.form, start, task.run, precise)
+    if form.sample.is_linear:
+        return polished(solve_linear(form, run, start), NEWTON, start)
+    found = polish_kernel(form, start, run, precise)
+    return None if found is None else polished(*found, start)
 
 
-def polish_again(task: Task, start: Iterate, gap: float, precise: bool) -> Polished | None:
+def polished(iterate: Iterate, method: str, start: Iterate | None) -> Candidate:
+    """The candidate for a point that `method` has brought to round-off from `start`."""
+    return Candidate(iterate, is_exact=True, step="polish", finished_by=method, start=start)
+
+
+def polish_again(form: StandardForm, start: Iterate, run: Run, gap: float, precise: bool) -> Candidate | None:
     """For a polished point that is still `gap` from the optimum."""
-    form, point = _without_overlap(task.form, start)
+    form, point = _without_overlap(form, start)
     if form.sample.is_linear and not form.sample.is_streamed:  # the working set has had its chance
         form = _with_clearance(form, point)
-        return Polished(solve_whole(form, point, task.run, is_far=gap > _FAR_GAP)[0], NEWTON, start)
-    return polish(replace(task, form=form), point, precise)
+        return polished(solve_whole(form, point, run, is_far=gap > _FAR_GAP)[0], NEWTON, start)
+    return polish(form, point, run, precise)
 
 
 def _with_clearance(form: StandardForm, start: Iterate) -> StandardForm:

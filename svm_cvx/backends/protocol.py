@@ -1,6 +1,5 @@
 """What a back end is given, what it says about itself, and what it hands over."""
 
-import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
@@ -11,7 +10,7 @@ from svm_cvx.base.run import Run
 from svm_cvx.standard.cones import Cones
 from svm_cvx.standard.declaration import Declaration
 from svm_cvx.standard.form import StandardForm
-from svm_cvx.standard.points import Answer, Iterate, Point
+from svm_cvx.standard.points import Iterate, Point
 
 Side = Literal["primal", "dual"]
 
@@ -43,34 +42,16 @@ class Task:
 
 
 @dataclass(frozen=True, eq=False)
-class Final:
-    """A point to be judged as it is. `step` names the work since the last step of the run, if there was any."""
-
-    answer: Answer
-    step: str | None = None
-    gap: float = math.inf  # by the back end's own estimate
-
-
-@dataclass(frozen=True, eq=False)
-class Intermediate:
-    """A point for the polish to finish, from a method that can go on if that fails. The gap is its own estimate."""
+class Candidate:
+    """A point that a back end or the polish proposes. The search checks it, and polishes it if that is needed."""
 
     iterate: Iterate
-    gap: float
-    is_exact: bool = False  # in its zeros and bounds. If the checker agrees, it needs no polish
-
-
-@dataclass(frozen=True, eq=False)
-class Polished:
-    """A point that `method` has brought to round-off. `handover` is what it started from, if that was a back end's."""
-
-    iterate: Iterate
-    method: str
-    handover: Iterate | None = None
-    step: str = "polish"
-
-
-Candidate = Final | Intermediate | Polished
+    estimated_gap: float | None = None  # by the method's own estimate, if it makes one
+    is_exact: bool = False  # whether its α are exactly on their bounds. If so, it is checked before any polish
+    may_polish: bool = True  # if not, it is only checked, and the back end is asked for its next point
+    step: str | None = None  # the name of the work since the run's last step, if there was any
+    finished_by: str | None = None  # the method that made it, if that was not the back end
+    start: Iterate | None = None  # the back end's own point, from which that method went on
 
 
 class SolverFailure(Exception):

@@ -10,7 +10,7 @@ import numpy as np
 from svm_cvx.backends.newton.degenerate import zero_optimum
 from svm_cvx.backends.newton.program import NEWTON
 from svm_cvx.backends.polish import polish, polish_again
-from svm_cvx.backends.protocol import Backend, Final, Intermediate, Polished, SolverFailure, Task
+from svm_cvx.backends.protocol import Backend, Candidate, SolverFailure, Task
 from svm_cvx.base.arrays import Vector
 from svm_cvx.base.run import ACCURACIES, EITHER_SIDE, Call
 from svm_cvx.base.threads import serial_blas
@@ -103,18 +103,18 @@ class _Search:
             alone = Provenance(backend.name, self._if_cold(backend.identity))
         else:
             alone = Provenance(backend.name, backend.identity, self.task.textbook.side)
-        first_step, has_reached = len(self.run.steps), False
+        first_step = len(self.run.steps)
+        has_reached = False
+        unchecked = None
+        # A raw run has no polish, but Newton's method is the polish, and may go on by itself.
+        may_polish = not self.run.raw or backend.name == NEWTON
         for candidate in backend.candidates(self.task):
-            match candidate:
-                case Final():
-                    self._check(candidate.answer, alone, candidate.step)
-                case Intermediate():
-                    self._finish(candidate, alone)
-                case Polished():
-                    self._accept(candidate, alone)
-            has_reached = not isinstance(candidate, Polished) and candidate.gap <= (self.run.accuracy or -math.inf)
+            unchecked = None if self._finish(candidate, alone, may_polish) else candidate
+            has_reached = _is_within(candidate.estimated_gap, self.run.accuracy)
             if has_reached or self._is_over():
                 break
+        if unchecked is not None:
+            self._check(unchecked.iterate.answer(self.form), alone)
         if backend.is_native:
             self._record(first_step, has_reached)
 
@@ -127,51 +127,58 @@ class _Search:
         can_tighten = has_reached and (run.accuracy or 0) > ACCURACIES[-1]
         run.calls.append(Call(EITHER_SIDE, status, seconds, 0.0, options, can_tighten))
 
-    def _if_cold(self, method: str) -> str | None:
+    def _if_cold(self, method: str | None) -> str | None:
         """From another's start, a method does not reach the answer by itself."""
         return method if self.task.start is None else None
 
-    def _finish(self, candidate: Intermediate, alone: Provenance) -> None:
+    def _finish(self, candidate: Candidate, alone: Provenance, may_polish: bool) -> bool:
+        """Polish a back end's candidate if it may be, and check it. Returns whether any point was checked."""
         form, run, iterate = self.form, self.run, candidate.iterate
-        if not candidate.gap < 1:  # no margin is in sight
+        if candidate.estimated_gap is not None and not candidate.estimated_gap < 1:  # no margin is in sight
             self._refute(iterate.alpha)
-        if run.raw or self._is_over():
-            self._check(rounded(form, iterate) if candidate.is_exact else iterate.answer(form), alone)
-        elif candidate.is_exact and self._check(rounded(form, iterate), alone).report.ok:
-            return
-        elif polished := polish(self.task, iterate):
-            self._accept(polished, alone)
-        elif candidate.gap <= run.tol or run.expired:
-            self._check(iterate.answer(form), alone)
+        may_polish = may_polish and candidate.may_polish and not self._is_over()
+        if may_polish and not candidate.is_exact:
+            if polished := polish(form, iterate, run):
+                candidate = polished
+            elif not (_is_within(candidate.estimated_gap, run.tol) or run.expired):
+                return False  # the check of so large a problem is costly, and would fail
+            else:
+                may_polish = False
+        self._refine(candidate, alone, may_polish)
+        if candidate.start is not None and not self._is_certified():  # help must do no harm
+            self._check(candidate.start.answer(form), alone)
+        return True
 
-    def _accept(self, polished: Polished, alone: Provenance) -> None:
-        """Help must do no harm: if the polish fails, the point that it started from counts."""
-        form, start = self.form, polished.handover
-        handover: float | Answer = math.inf
-        if start is not None:  # a linear sample may borrow the caller's array, so its check cannot wait
-            handover = quick_gap(form, start, self.run.tol) if form.sample.is_linear else start.answer(form)
-        self._refine(polished, alone, handover)
-        if start is not None and not self._is_certified():
-            self._check(start.answer(form), alone)
-
-    def _refine(self, polished: Polished, provenance: Provenance, handover: float | Answer) -> None:
-        """Check a polished point, and polish it again for as long as that helps."""
+    def _refine(self, candidate: Candidate, provenance: Provenance, may_polish: bool) -> None:
+        """Check a candidate, and polish it again for as long as that helps."""
         form, previous, precise = self.form, math.inf, False
+        handover = self._handover(candidate.start)
         for _ in range(_POLISH_ROUNDS):
-            if polished.method not in (provenance.backend, provenance.finished_by):
-                method = polished.method
+            if (method := candidate.finished_by) not in (None, provenance.backend, provenance.finished_by):
                 provenance = Provenance(provenance.backend, self._if_cold(method), None, method, handover)
-            verdict = self._check(rounded(form, polished.iterate), provenance, polished.step)
+            answer = rounded(form, candidate.iterate) if candidate.is_exact else candidate.iterate.answer(form)
+            verdict = self._check(answer, provenance, candidate.step)
+            if provenance.finished_by is None and candidate.start is None:
+                handover = verdict.report.gap
             gap = min(verdict.report.gap, _NO_UNIT if form.loss.allows_slack else math.inf)
             if not (precise or form.sample.is_linear) and status_of(verdict) == Status.PRECISION_LIMIT:
                 previous, precise = math.inf, True
-            is_exact = form.sample.is_linear or gap <= _EXACT_ROUNDOFFS * verdict.float64_roundoff + _EXACT_GAP
-            if (verdict.report.ok and is_exact) or not gap < previous / 2 or self.run.expired:
+            has_exact_zeros = form.sample.is_linear or method is None
+            has_exact_zeros = has_exact_zeros or gap <= _EXACT_ROUNDOFFS * verdict.float64_roundoff + _EXACT_GAP
+            if (verdict.report.ok and has_exact_zeros) or not (may_polish and gap < previous / 2) or self.run.expired:
                 return
             start = Iterate.of(form, verdict.answer, verdict.margins)
-            if (again := polish_again(self.task, start, gap, precise)) is None:
+            if (again := polish_again(form, start, self.run, gap, precise)) is None:
                 return
-            polished, previous = again, gap
+            candidate, previous = again, gap
+
+    def _handover(self, start: Iterate | None) -> float | Answer:
+        """What tells the gap that the back end reached by itself."""
+        if start is None:
+            return math.inf
+        if self.form.sample.is_linear:  # a linear sample may borrow the caller's array, so its check cannot wait
+            return quick_gap(self.form, start, self.run.tol)
+        return start.answer(self.form)
 
     def _refute(self, alpha: Vector | None) -> None:
         if not self.is_too_thin and (bound := refute_from(self.form, alpha, self.run)) is not None:
@@ -229,6 +236,10 @@ class _Search:
         elif self.run.expired:
             status = Status.TIME_LIMIT
         return status, ADVICE[status]
+
+
+def _is_within(gap: float | None, goal: float | None) -> bool:
+    return gap is not None and goal is not None and gap <= goal
 
 
 def _rank(verdict: Verdict) -> tuple[bool, float, float]:

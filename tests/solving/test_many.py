@@ -100,6 +100,7 @@ def test_the_checker_blames_the_one_pair_that_is_wrong(fault, k, monkeypatch):
 def test_a_solver_that_claims_to_be_done_gets_no_certificate(monkeypatch):
     monkeypatch.setattr(together.CachedDescent, "descend", lambda self, goal=0: np.ones(self.parts.count, bool))
     monkeypatch.setattr("svm_cvx.solving.pipeline.polish", lambda *_: None)
+    monkeypatch.setattr("svm_cvx.solving.pipeline.polish_again", lambda *_: None)
     with pytest.warns(ConvergenceWarning, match="not certified"):
         assert not any(SVC(backend="smo").fit(*classes(40)).reports_)
 

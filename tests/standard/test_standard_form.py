@@ -11,7 +11,7 @@ import pytest
 
 import svm_cvx as sc
 from svm_cvx.backends import registry
-from svm_cvx.backends.protocol import NO_KERNELS, Backend, Final, Intermediate
+from svm_cvx.backends.protocol import NO_KERNELS, Backend, Candidate
 from svm_cvx.data.duplicates import EqualRows
 from svm_cvx.formulations.recipes import formulation_of
 from svm_cvx.prediction.model import Training
@@ -115,8 +115,7 @@ class Gradient(Backend):
             task.run.count(self.name)
             alpha, _ = form.loss_of().prox(alpha + sigma * (form.targets - Z @ (Z.T @ alpha)), sigma)
         iterate = Iterate(Z.T @ alpha, 0.0, alpha, np.zeros(0))
-        yield Intermediate(iterate, gap=0.01)
-        yield Final(iterate.answer(form))
+        yield Candidate(iterate, estimated_gap=0.01)
 
 
 @pytest.mark.parametrize("p", [1, 2])

@@ -16,8 +16,6 @@ from svm_cvx.backends.protocol import (
     NO_POWERS,
     Backend,
     Candidate,
-    Final,
-    Intermediate,
     Priority,
     Task,
 )
@@ -60,15 +58,14 @@ class BCD(Backend):
         enough = EXACT if run.needs_support else max(run.tol / 2, EXACT)
         for goal, rounds in stages(run, enough, _ROUNDS):
             run.finished(self.name, gap := method.descend(goal, rounds))
-            yield Intermediate(iterate := method.iterate(), gap, gap <= enough)
-        yield Final(iterate.answer(form))
+            yield Candidate(method.iterate(), gap, gap <= enough)
 
     def _on_features(self, form: StandardForm, start: Iterate, run: Run) -> Iterator[Candidate]:
         """Its zeros are exact, so the costly polish is left for a point that it cannot finish."""
         method = FeatureDescent(form, start, run, self.name)
         for goal, rounds in stages(run, run.tol / 2, _FEATURE_ROUNDS):
             run.finished(self.name, gap := method.descend(goal, rounds))
-            yield Final(method.iterate().answer(form), gap=gap)
+            yield Candidate(method.iterate(), gap, may_polish=False)
             if gap > goal and rounds > _FEATURE_ROUNDS:
                 break
-        yield Intermediate(method.iterate(), gap, gap <= EXACT)
+        yield Candidate(method.iterate(), gap, gap <= EXACT)

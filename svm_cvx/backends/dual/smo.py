@@ -22,8 +22,6 @@ from svm_cvx.backends.protocol import (
     NO_POWERS,
     Backend,
     Candidate,
-    Final,
-    Intermediate,
     Priority,
     Task,
 )
@@ -38,8 +36,6 @@ _FINER = 30  # a violation is no gap, so a raw run may need a second goal
 _LEAST_ROUNDS = 40  # before the first handover; and one more for every
 _ROWS_A_ROUND = 40
 _ROWS_A_ROUND_IF_INFEASIBLE = 400  # a problem that may have no solution is handed over sooner, to be refuted
-_STEPS_A_ROW = 10  # in one call, after which Python looks at the clock
-_ROWS_A_CALL = 400  # so that all calls together take about as long as a few factorisations
 
 
 class SMO(Backend):
@@ -75,10 +71,9 @@ class SMO(Backend):
             deficits = method.targets - method.y * (method.scores + b)
             gap = estimated_gap(merged.loss, method.alpha, deficits, gain_of(form, method.alpha, method.targets, b, 0))
             run.finished(self.name, gap)
-            yield Intermediate(iterate := _iterate(merged, method.alpha, method.scores, b, 0.0), gap, is_solved)
+            yield Candidate(_iterate(merged, method.alpha, method.scores, b, 0.0), gap, is_solved)
             if is_solved and goal == 0:
                 break
-        yield Final(iterate.answer(form))
 
     def _in_blocks(self, task: Task, merged: Merged) -> Iterator[Candidate]:
         form, run = task.form, task.run
@@ -91,8 +86,7 @@ class SMO(Backend):
             gap = method.descend(goal, rounds, in_float32 and stage == 0)
             run.finished(self.name, gap)
             iterate = _iterate(merged, method.alpha, method.scores, *method.b_and_epsilon)
-            yield Intermediate(iterate, gap, gap <= EXACT)
-        yield Final(iterate.answer(form))
+            yield Candidate(iterate, gap, gap <= EXACT)
 
 
 def _iterate(merged: Merged, merged_alpha: Vector, scores: Vector, offset: float, epsilon: float) -> Iterate:
@@ -101,23 +95,3 @@ def _iterate(merged: Merged, merged_alpha: Vector, scores: Vector, offset: float
     margins[merged.rows.members] = (merged.terms.signs * (scores + offset))[merged.rows.groups]
     w = form.sample.rows.combine(alpha * form.signs) if form.sample.is_linear else None
     return Iterate(w, offset, alpha, np.zeros(0), epsilon, margins)
-
-
-def finish_block(K: Vector, merged: Merged, alpha: Vector, targets: Vector, goal: float, run: Run) -> Vector | None:
-    """Improve α in place, for as long as a few factorisations of K would take. If that ends it, the levels."""
-    from svm_cvx.backends.dual.coordinate_steps import smo_steps  # loads Numba
-
-    loss, offsets, y = merged.loss, merged.form.offsets, merged.terms.signs
-    directions, most_steps = offsets.directions(y), _STEPS_A_ROW * len(y)
-    K = K if (directions == y).all() else K * y * y[:, None]
-    gradient = directions * (targets - loss.conjugate_slope(alpha)) - K @ (alpha * directions)
-    for _ in range(1 + len(y) // _ROWS_A_CALL):
-        steps = smo_steps(K, directions, alpha, gradient, loss.parameters, offsets.count, goal, run.allowed(most_steps))
-        run.count(SMO_NAME, steps)
-        if steps < most_steps and run.iterations_left > 0:
-            free = (alpha > 0) & (alpha < loss.upper)
-            levels = [gradient[free & (offsets.groups(y) == k)] for k in range(offsets.count)]
-            return np.array([*map(np.median, levels)]) if all(map(len, levels)) else None
-        if run.expired:
-            break
-    return None

@@ -2,11 +2,12 @@
 
 from abc import abstractmethod
 from collections.abc import Iterator
+from functools import partial
 
 from svm_cvx.backends.newton.program import NEWTON
 from svm_cvx.backends.newton.working_set import assist
-from svm_cvx.backends.polish import polish
-from svm_cvx.backends.protocol import NO_CHUNKS, Backend, Candidate, Final, Polished, Task
+from svm_cvx.backends.polish import polished
+from svm_cvx.backends.protocol import NO_CHUNKS, Backend, Candidate, Task
 from svm_cvx.kkt.checker import quick_gap
 from svm_cvx.standard.form import StandardForm
 from svm_cvx.standard.points import Answer, Iterate
@@ -32,13 +33,20 @@ class Assisted(Backend):
 
     def candidates(self, task: Task) -> Iterator[Candidate]:
         if task.run.raw:
-            yield from (Final(answer, self.name) for answer in self.as_written(task))
-        elif task.form.sample.is_linear and self.takes_working_sets(task):
-            proposal, polished = assist(task.form, task.run, task.start, lambda form: self._recorded(form, task))
-            yield Polished(polished, NEWTON, proposal)
+            yield from self.candidates_as_written(task, self.name)
+            return
+        propose = partial(self._recorded, task=task)
+        has_working_sets = task.form.sample.is_linear and self.takes_working_sets(task)
+        if has_working_sets and (found := assist(task.form, task.run, task.start, propose)):
+            # Only an exact solve tells which rows must join a working set, so Newton's method has finished each.
+            optimum, proposal = found
+            yield polished(optimum, NEWTON, proposal)
         else:
-            proposal = self._recorded(task.form, task)
-            yield polish(task, proposal) or Final(proposal.answer(task.form))
+            yield Candidate(propose(task.form))
+
+    def candidates_as_written(self, task: Task, step: str) -> Iterator[Candidate]:
+        for answer in self.as_written(task):
+            yield Candidate(Iterate.of(task.form, answer), may_polish=False, step=step)
 
     def _recorded(self, form: StandardForm, task: Task) -> Iterate:
         """A proposal, with its gap among the run's steps, so that the solver's own work shows."""

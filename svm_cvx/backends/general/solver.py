@@ -14,7 +14,7 @@ import numpy as np
 from svm_cvx.backends.general.assisted import Assisted
 from svm_cvx.backends.general.conditioning import conditioned, moderate_C
 from svm_cvx.backends.general.dialects import DIALECTS, Dialect, cones_of, has_cone
-from svm_cvx.backends.protocol import Candidate, Final, Priority, SolverFailure, Task
+from svm_cvx.backends.protocol import Candidate, Priority, SolverFailure, Task
 from svm_cvx.base import lazy_cvxpy as cp
 from svm_cvx.base.arrays import entries
 from svm_cvx.base.errors import InputError
@@ -56,7 +56,7 @@ class GeneralSolver(Assisted):
     def candidates(self, task: Task) -> Iterator[Candidate]:
         yield from super().candidates(task)
         if not task.run.raw and _is_small(task.form.sample):  # help must do no harm
-            yield from (Final(answer, f"{self.name} (as written)") for answer in self.as_written(task))
+            yield from self.candidates_as_written(task, f"{self.name} (as written)")
 
     def as_written(self, task: Task) -> Iterator[Answer]:
         declare = cache(task.textbook.declare)  # once for all accuracies, and within the first call's time

@@ -11,7 +11,7 @@ from svm_cvx.backends.newton.finite import finite_newton, suits_finite_newton
 from svm_cvx.backends.newton.program import NEWTON
 from svm_cvx.backends.newton.whole import CLOSE, solve_whole
 from svm_cvx.backends.newton.working_set import solve_linear
-from svm_cvx.backends.protocol import NO_KERNELS, Backend, Candidate, Intermediate, Polished, Priority, Task
+from svm_cvx.backends.protocol import NO_KERNELS, Backend, Candidate, Priority, Task
 from svm_cvx.standard.form import StandardForm
 from svm_cvx.standard.points import Iterate
 
@@ -29,14 +29,15 @@ class Newton(Backend):
         form, run = task.form, task.run
         if not run.raw and suits_finite_newton(form) and (exact := finite_newton(form, run, task.start)):
             run.finished(NEWTON)
-            yield Intermediate(exact, 0.0, is_exact=True)
-        if run.raw and not form.sample.is_streamed:
-            start, accuracy = task.start or Iterate.zero(form), run.accuracy or run.tol / 2
-            if accuracy >= CLOSE:
-                iterate, has_converged = solve_whole(form, start, run, accuracy=accuracy)
-                run.finished(NEWTON)
-                yield Intermediate(iterate, accuracy if has_converged else math.inf, is_exact=True)
-            iterate, _ = solve_whole(form, start, run)
-        else:
-            iterate = solve_linear(form, run, task.start)
-        yield Polished(iterate, NEWTON, step=NEWTON)
+            yield Candidate(exact, 0.0, is_exact=True)
+        if not run.raw or form.sample.is_streamed:
+            yield Candidate(solve_linear(form, run, task.start), is_exact=True, step=NEWTON)
+            return
+        start = task.start or Iterate.zero(form)
+        accuracy = run.accuracy or run.tol / 2
+        if accuracy >= CLOSE:
+            iterate, has_converged = solve_whole(form, start, run, accuracy=accuracy)
+            run.finished(NEWTON)
+            yield Candidate(iterate, accuracy if has_converged else math.inf, is_exact=True, may_polish=False)
+        iterate, _ = solve_whole(form, start, run)
+        yield Candidate(iterate, is_exact=True, step=NEWTON)

@@ -55,13 +55,17 @@ def solve_linear(form: StandardForm, run: Run, start: Iterate | None = None) -> 
     return working_set.solve()
 
 
-def assist(form: StandardForm, run: Run, start: Iterate | None, propose: Proposer) -> tuple[Iterate | None, Iterate]:
-    """Another back end's last answer, if it was asked, as a point of the whole problem; and the polished one."""
+def assist(
+    form: StandardForm, run: Run, start: Iterate | None, propose: Proposer
+) -> tuple[Iterate, Iterate | None] | None:
+    """Solve through working sets that another back end gets first. None if the problem is better solved whole.
+
+    Returns the optimum, and that back end's last answer as a point of the whole problem, if it was asked.
+    """
     if (working_set := _working_set(form, run, start, propose)) is None:
-        proposal = propose(form)
-        return proposal, solve_whole(form, proposal, run)[0]
-    polished = working_set.solve()
-    return working_set.proposal, polished
+        return None
+    optimum = working_set.solve()
+    return optimum, working_set.proposal
 
 
 def _working_set(form: StandardForm, run: Run, start: Iterate | None, propose: Proposer | None) -> "_WorkingSet | None":
