@@ -1,9 +1,9 @@
 """Support vector machines in which every answer comes with its proof."""
 
+import sys
 from importlib import import_module
+from types import ModuleType
 from typing import TYPE_CHECKING, Any
-
-from svm_cvx import old_modules
 
 if TYPE_CHECKING:
     from svm_cvx import theory
@@ -126,4 +126,14 @@ def __dir__() -> list[str]:
     return sorted({*globals(), *__all__})
 
 
-old_modules.register()
+def _class_in_old_pickle(name: str) -> type:
+    if not name[:1].isupper():  # tools ask every module for names such as __file__, which must load nothing
+        raise AttributeError(name)
+    return import_module("svm_cvx.migrations").pickled_class(name)
+
+
+# The first release's pickles name these modules, which no longer exist.
+for _name in ("classifier", "model", "data.embedding", "data.gaussian", "data.kernels"):
+    _module = ModuleType(f"svm_cvx.{_name}")
+    vars(_module)["__getattr__"] = _class_in_old_pickle
+    sys.modules[_module.__name__] = _module

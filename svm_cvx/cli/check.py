@@ -56,7 +56,7 @@ def _training(model: Model, arguments: Namespace) -> Training:
     if model.training is None and not isinstance(model.predictor, Classifier):
         raise UnsupportedError("LIBSVM's file does not tell this model's ε or ν. Use check_kkt in Python.")
     training = model.training or Training(math.nan, 1.0, True, True)
-    if not training.is_plain:
+    if not training.is_fully_specified:
         raise UnsupportedError("The model was trained with row weights or constraints. Use check_kkt in Python.")
     if training.builder not in BUILDERS:
         raise UnsupportedError(f"check does not judge a model of {training.builder}. Use check_kkt in Python.")

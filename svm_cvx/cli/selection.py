@@ -38,7 +38,6 @@ def estimator_of(recipe: Recipe) -> Any:
     }
     settings |= {"C": training.C, "p": training.p, "fit_intercept": training.fit_intercept, "gamma": recipe.gamma}
     settings |= {"class_weight": class_weight, **(training.parameters or {})}
-    settings["break_ties"] = not getattr(arguments, "libsvm", False)  # LIBSVM's format gives a tie to the first class
     estimator = _ESTIMATORS[arguments.type]()
     return estimator.set_params(**{name: settings[name] for name in estimator.get_params() if name in settings})
 

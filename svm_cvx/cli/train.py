@@ -24,6 +24,7 @@ from svm_cvx.io.models import holds_a_model, model_of_solution
 from svm_cvx.io.saving import is_stream, require_writable
 from svm_cvx.prediction.calibration import Calibrated
 from svm_cvx.prediction.model import Model
+from svm_cvx.prediction.predictors import Classifier
 from svm_cvx.solution import Solution
 from svm_cvx.solving.outcome import Status
 
@@ -76,6 +77,8 @@ def _one_problem(recipe: Recipe, X: Matrix) -> _Fit:
     solution = form.solve(recipe.arguments.backend, strict=False, **solve_options(recipe.arguments))
     model = model_of_solution(solution)
     model = replace(model, predictor=model.predictor.times(score_factor(solution)), training=training)
+    if recipe.task == Classifier.task:
+        model = replace(model, breaks_ties=False, zero_to_second=True)  # as in `SVC`, which the folds use
     return _Fit(model, solution.status, f"{solution}\n\n{solution.report}", record_of(solution), [solution])
 
 

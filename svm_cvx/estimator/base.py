@@ -9,7 +9,6 @@ from functools import partial
 from typing import Any, ClassVar, Self
 
 import numpy as np
-from sklearn.base import BaseEstimator
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils.validation import check_is_fitted, validate_data
 from tqdm import tqdm
@@ -19,7 +18,8 @@ from svm_cvx.base.console import legible
 from svm_cvx.base.errors import InputError
 from svm_cvx.data import validation
 from svm_cvx.data.own_rows import OwnRows
-from svm_cvx.estimator.inputs import FLOATS, for_scikit_learn, is_plain, row_weights
+from svm_cvx.estimator.inputs import FLOATS, for_scikit_learn, is_valid_array, row_weights
+from svm_cvx.estimator.pickling import VersionedEstimator
 from svm_cvx.estimator.posing import Posed
 from svm_cvx.estimator.problems import Fits, Problems
 from svm_cvx.estimator.rounding import in_few_digits
@@ -41,9 +41,8 @@ _STOPPED = (
 )
 
 
-class Estimator(OfSolving, BaseEstimator, ABC):
+class Estimator(OfSolving, VersionedEstimator, ABC):
     _predictor_type: ClassVar[type[Predictor]]
-    _zero_to_second: ClassVar[bool] = False  # as in `Model`
 
     @abstractmethod
     def _training(self) -> Training:
@@ -87,7 +86,7 @@ class Estimator(OfSolving, BaseEstimator, ABC):
         return fits
 
     def _training_data(self, X: Any, y: Any) -> tuple[Matrix, Vector]:
-        if is_plain(X) and is_plain(y, 1) and len(y) == len(X):
+        if is_valid_array(X) and is_valid_array(y, 1) and len(y) == len(X):
             self.__dict__.pop("feature_names_in_", None)
             self.n_features_in_ = X.shape[1]
             return X, y
@@ -101,7 +100,7 @@ class Estimator(OfSolving, BaseEstimator, ABC):
     def _validated(self, X: Any) -> Matrix:
         if not self.__sklearn_is_fitted__():
             check_is_fitted(self)
-        if is_plain(X) and X.shape[1] == self.n_features_in_ and self._model.feature_names is None:
+        if is_valid_array(X) and X.shape[1] == self.n_features_in_ and self._model.feature_names is None:
             return X
         return validate_data(self, for_scikit_learn(X, "X"), accept_sparse="csr", dtype=FLOATS, reset=False)
 
@@ -127,7 +126,7 @@ class Estimator(OfSolving, BaseEstimator, ABC):
     def _warn_of_uncertified(self, posed: Posed, fits: Fits) -> None:
         for k, report in enumerate(fits.reports):
             if not report.ok:
-                stopped = _STOPPED.format(self.max_iter) * bool(0 <= self.max_iter <= fits.iterations[k])
+                stopped = _STOPPED.format(self.max_iter) if 0 <= self.max_iter <= fits.iterations[k] else ""
                 warnings.warn(
                     f"{stopped}{posed.name_of(k)} is not certified: its relative gap is {report.gap:.2g}, "
                     f"and tol is {self.tol:g}. {' '.join(_reasons(report))}",
@@ -137,14 +136,14 @@ class Estimator(OfSolving, BaseEstimator, ABC):
 
     def _model_of(self, posed: Posed, predictor: Predictor, fits: Fits) -> Model:
         training = self._training()
-        is_plain = training.is_plain and not posed.is_weighted
-        training = replace(training, is_plain=is_plain, class_weights=posed.class_weights)
-        names, reports = validation.fitted_names(self), tuple(fits.reports)
-        model = Model(posed.classes, predictor, reports, names, training)
-        return replace(model, against_rest=posed.against_rest, zero_to_second=self._zero_to_second)
+        is_fully_specified = training.is_fully_specified and not posed.is_weighted
+        training = replace(training, is_fully_specified=is_fully_specified, class_weights=posed.class_weights)
+        names = validation.fitted_names(self)
+        return Model(posed.classes, predictor, tuple(fits.reports), names, training, against_rest=posed.against_rest)
 
     def _set_model(self, model: Model) -> None:
-        self._model, self.reports_ = model, model.reports
+        self._model = model
+        self.reports_ = model.reports
         if isinstance(model.predictor, Classifier):
             self.classes_ = model.classes
 
@@ -170,7 +169,7 @@ class Estimator(OfSolving, BaseEstimator, ABC):
         """
         if self.__sklearn_is_fitted__():
             self._rename_classes()
-        state = dict(super().__getstate__())
+        state = super().__getstate__()
         if "_model" in state:
             state["_record"] = to_record(state.pop("_model"))
             for name in ("reports_", "intercept_", "classes_"):
@@ -178,12 +177,10 @@ class Estimator(OfSolving, BaseEstimator, ABC):
         return state
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        state = dict(state)
-        record = state.pop("_record", None)
-        super().__setstate__(state)
         try:
-            if record is not None:
-                self._set_model(from_record(*record))
+            super().__setstate__(state)
+            if "_record" in vars(self):
+                self._set_model(from_record(*self.__dict__.pop("_record")))
         except InputError as error:
             raise InputError(f"The pickled {type(self).__name__} cannot be loaded: {error}") from None
 
@@ -227,8 +224,8 @@ def predictor_of(
         return predictor
     resolution = fits.resolutions.reshape(np.shape(b))
     if kind is Classifier:
-        unit = _typical_scores(predictor, X) if kernel == "linear" else 1.0
-        resolution = resolution + predictor.with_resolution(unit).resolution
+        scale = _typical_scores(predictor, X) if kernel == "linear" else 1.0
+        resolution = resolution + predictor.with_resolution(scale).resolution
     return replace(predictor, resolution=resolution[()])
 
 

@@ -28,7 +28,6 @@ from svm_cvx.estimator.kernelised import KernelEstimator
 from svm_cvx.estimator.posing import Posed
 from svm_cvx.estimator.problems import Fits, Problems
 from svm_cvx.estimator.scorers import takes_weights
-from svm_cvx.estimator.svc import gives_zero_to_second
 from svm_cvx.kernels.named import Kernel, unwrapped
 from svm_cvx.prediction.model import tie_tolerance
 from svm_cvx.prediction.pairs import contenders, pair_signs, votes
@@ -155,10 +154,12 @@ class Grid:
         truth, weights = self.y[fold.test, None].repeat(len(path), axis=1), self.weights[fold.test]
         if classes is None:
             return r2_score(truth, scores.reshape(truth.shape), sample_weight=weights, multioutput="raw_values")
-        count, break_ties = len(classes), getattr(self.model, "break_ties", None)
-        deciding = votes(scores >= 0 if gives_zero_to_second(break_ties, count) else scores > 0, count)
-        if break_ties or break_ties is None:
-            deciding = contenders(deciding, scores @ pair_signs(count), tie_tolerance(predictor, count))
+        count = len(classes)
+        if self.model.break_ties and count > 2:
+            tolerance = tie_tolerance(predictor, count)
+            deciding = contenders(votes(scores > 0, count), scores @ pair_signs(count), tolerance)
+        else:
+            deciding = votes(scores >= 0, count)
         labels = classes[deciding.argmax(axis=1)]
         return np.average(labels.reshape(truth.shape) == truth, axis=0, weights=weights)
 

@@ -13,7 +13,7 @@ from svm_cvx.data import containers, validation
 FLOATS = [np.float64, np.float32]
 
 
-def is_plain(values: Any, dimensions: int = 2) -> bool:
+def is_valid_array(values: Any, dimensions: int = 2) -> bool:
     """Whether scikit-learn's validation would pass them as they are. It takes as long as a small prediction."""
     if type(values) is not np.ndarray or values.ndim != dimensions or values.size == 0:
         return False

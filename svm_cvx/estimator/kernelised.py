@@ -1,7 +1,7 @@
 """What the estimators with a kernel share: its parameters, and support vectors laid out as in LIBSVM."""
 
 from dataclasses import replace
-from typing import Any, ClassVar, Self
+from typing import Any, Self
 
 import numpy as np
 import pandas as pd
@@ -31,8 +31,6 @@ from svm_cvx.prediction.pairs import pairs
 @parameters
 class KernelEstimator(OfKernel, Estimator):
     gamma: float | str = "scale"
-
-    _keeps_sparse: ClassVar[bool] = True  # whether the coefficients are sparse after a fit to sparse rows
 
     @property
     def coef_(self) -> Matrix:
@@ -133,7 +131,7 @@ class KernelEstimator(OfKernel, Estimator):
             pair, values = coefficients.indices, coefficients.data
             vectors = np.arange(coefficients.shape[0]).repeat(np.diff(coefficients.indptr))
             table[np.where(values > 0, firsts[pair], seconds[pair] - 1), vectors] = -values
-        return sparse.csr_matrix(table) if self._keeps_sparse and sparse.issparse(self.support_vectors_) else table
+        return sparse.csr_matrix(table) if sparse.issparse(self.support_vectors_) else table
 
     def __getstate__(self) -> dict[str, Any]:
         state = super().__getstate__()

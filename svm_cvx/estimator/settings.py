@@ -14,7 +14,7 @@ PUBLIC = "svm_cvx.estimator"  # pickles name the public path, which stays when f
 
 @dataclass_transform(kw_only_default=True, eq_default=False, field_specifiers=(field,))
 def parameters(kind: Class) -> Class:
-    """Write its `__init__`. An old pickle that lacks a parameter finds the default in the class."""
+    """Write the class's `__init__`, with a keyword for each field."""
     dataclass(kw_only=True, eq=False, repr=False)(kind)
     return kind
 
@@ -61,6 +61,6 @@ class OfBuilder:
 class OfPairs:
     class_weight: Mapping[Any, float] | str | None = None
     decision_function_shape: str = "ovr"
-    break_ties: bool | None = None
+    break_ties: bool = False
     probability: bool | str = False
     random_state: Any = None

@@ -22,7 +22,7 @@ from svm_cvx.formulations.nu_svc import widened
 from svm_cvx.formulations.recipes import made_feasible
 from svm_cvx.kernels.named import Kernel
 from svm_cvx.prediction.model import MARGIN, Model, Training
-from svm_cvx.prediction.predictors import Classifier
+from svm_cvx.prediction.predictors import Classifier, Predictor
 from svm_cvx.solution import Solution
 
 _WIDEST = 10  # times the margin of a ν-SVC: by then the heavier class has all, and more would only cost digits
@@ -31,7 +31,6 @@ _WIDEST = 10  # times the margin of a ν-SVC: by then the heavier class has all,
 @parameters
 class _ByPairs(ClassifierMixin, OfPairs, KernelEstimator):
     _predictor_type = Classifier
-    _zero_to_second = True
 
     def decision_function(self, X: Any) -> Vector:
         """f(x). For more than two classes, each one's votes, and less than half a vote for its scores.
@@ -61,6 +60,11 @@ class _ByPairs(ClassifierMixin, OfPairs, KernelEstimator):
         if self.probability and self.probability != "deprecated":  # scikit-learn's default
             raise InputError(f"probability=True is refused. {self._no_probabilities()}")
         option(self.decision_function_shape, "decision_function_shape", ("ovr", "ovo"))
+        if self.break_ties not in (True, False):
+            raise InputError(
+                f"break_ties is {self.break_ties!r}, but it must be True, for the summed scores to settle a tied vote, "
+                "or False, for the first class to win it."
+            )
         X, y = super()._training_data(X, y)
         require_labels(y)
         return X, y
@@ -72,16 +76,18 @@ class _ByPairs(ClassifierMixin, OfPairs, KernelEstimator):
         self.class_weight_ = np.array(posed.class_weights or np.ones(len(posed.classes)))
         return super()._adopt(X, kernel, posed, fits)
 
+    def _model_of(self, posed: Posed, predictor: Predictor, fits: Fits) -> Model:
+        """Return the model with LIBSVM's rules for ties, which are scikit-learn's default."""
+        return replace(super()._model_of(posed, predictor, fits), breaks_ties=False, zero_to_second=True)
+
     def _as_set(self) -> Model:
-        model, scores_by_pair = super()._as_set(), self.decision_function_shape == "ovo"
-        if self.break_ties is None and not scores_by_pair:
-            return model
-        return replace(
-            model,
-            breaks_ties=bool(self.break_ties) or self.break_ties is None,
-            scores_by_pair=scores_by_pair,
-            zero_to_second=model.zero_to_second and gives_zero_to_second(self.break_ties, len(model.classes)),
-        )
+        model = super()._as_set()
+        if self.decision_function_shape == "ovo":
+            model = replace(model, scores_by_pair=True)
+        if self.break_ties and len(model.classes) > 2:
+            # When scikit-learn breaks ties, it counts a pair's score of 0 as a vote for the first class.
+            model = replace(model, breaks_ties=True, zero_to_second=False)
+        return model
 
 
 @parameters
@@ -89,13 +95,12 @@ class SVC(_ByPairs, WithSlacks):
     """scikit-learn's `SVC`, solved to a certified relative duality gap of `tol`.
 
     `C=inf` is the hard margin. `p`, `l1` and `l2` are as in `soft_margin_primal`, and `constraints` is a function as
-    for `Formulation.subject_to`. Summed scores settle a tied vote, unless `break_ties=False`. `reports_` has a KKT
-    report for each pair of classes.
+    for `Formulation.subject_to`. `reports_` has a KKT report for each pair of classes.
     """
 
     cache_size: float = 500
 
-    __module__, _keeps_sparse = PUBLIC, False
+    __module__ = PUBLIC
 
     def _training(self) -> Training:
         return self._training_by(MARGIN)
@@ -125,7 +130,6 @@ class NuSVC(_ByPairs):
     """
 
     nu: float = 0.5
-    break_ties: bool | None = False
 
     __module__ = PUBLIC
 
@@ -154,11 +158,6 @@ class NuSVC(_ByPairs):
         if self.class_weight is None or (nu := solution.formulation.parameters["nu"]) == self.nu:
             return super()._chosen(solution)
         return widened(solution, min(self.nu / nu, _WIDEST))
-
-
-def gives_zero_to_second(break_ties: bool | None, classes: int) -> bool:
-    """scikit-learn gives a pair's score of 0 to its second class, except where it is asked to break ties."""
-    return classes == 2 or not break_ties
 
 
 def largest_nu(totals: Vector) -> float:

@@ -4,7 +4,7 @@ from dataclasses import field
 from typing import Any, ClassVar, Self
 
 import numpy as np
-from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin
+from sklearn.base import ClassifierMixin, RegressorMixin
 from sklearn.metrics import check_scoring
 from sklearn.utils import get_tags
 from sklearn.utils.validation import check_is_fitted
@@ -14,6 +14,7 @@ from svm_cvx.base.errors import InputError
 from svm_cvx.estimator.folds import Grid
 from svm_cvx.estimator.inputs import row_weights
 from svm_cvx.estimator.kernelised import KernelEstimator
+from svm_cvx.estimator.pickling import VersionedEstimator
 from svm_cvx.estimator.scorers import takes_weights
 from svm_cvx.estimator.settings import PUBLIC, OfBuilder, OfKernel, OfPairs, OfSolving, parameters
 from svm_cvx.estimator.svc import SVC
@@ -28,7 +29,7 @@ _OF_BEST = (
 
 
 @parameters
-class Search(OfBuilder, OfKernel, OfSolving, BaseEstimator):
+class Search(OfBuilder, OfKernel, OfSolving, VersionedEstimator):
     Cs: Any = field(default=None, kw_only=False)
     gammas: Any = field(default=None, kw_only=False)
     cv: Any = field(default=5, kw_only=False)

@@ -13,7 +13,8 @@ from svm_cvx.io.saving import replacing
 from svm_cvx.kernels.named import is_function
 from svm_cvx.prediction.calibration import Calibrated
 from svm_cvx.prediction.model import Model, Training
-from svm_cvx.prediction.records import from_untrusted_record, to_record
+from svm_cvx.prediction.records import VERSION, from_record, to_record
+from svm_cvx.prediction.schema import require_types
 from svm_cvx.solution import Solution, predictor_of, scorer_of
 
 _KIND = "a model saved by svm-cvx"
@@ -31,10 +32,10 @@ def model_of(trained: Any) -> Model | Calibrated:
 
 def model_of_solution(solution: Solution) -> Model:
     problem = scorer_of(solution).formulation
-    is_plain = problem is solution.formulation and not problem.user_constraints.shapes
-    is_plain &= bool((problem.sample_weight == 1).all())
+    is_unconstrained = problem is solution.formulation and not problem.user_constraints.shapes
+    is_fully_specified = is_unconstrained and bool((problem.sample_weight == 1).all())
     others = {name: value for name, value in problem.parameters.items() if name not in ("C", "p")}
-    training = Training(problem.C, problem.p, problem.fit_intercept, is_plain, problem.builder, others)
+    training = Training(problem.C, problem.p, problem.fit_intercept, is_fully_specified, problem.builder, others)
     return Model(problem.classes, predictor_of(solution), (solution.report,), problem.sample.feature_names, training)
 
 
@@ -74,4 +75,11 @@ def load_model(path: PathLike) -> Model | Calibrated:
             raise InputError("it is a certificate, which is for svm-cvx verify, and not a model.")
         if "header" not in arrays:
             raise InputError(f"it is not {_KIND}. It holds the arrays {list(arrays)}.")
-        return from_untrusted_record(json.loads(arrays.pop("header").tobytes()), arrays)
+        header = json.loads(arrays.pop("header").tobytes())
+        if header["version"] in range(1, VERSION + 1):  # a newer version may have other types, and gets its own error
+            require_types(header)
+        if header["version"] in range(1, VERSION):
+            from svm_cvx.migrations import upgraded_record  # only an old file loads it
+
+            header, arrays = upgraded_record(header, arrays)
+        return from_record(header, arrays)

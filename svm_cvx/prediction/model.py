@@ -25,12 +25,12 @@ _SCORES_AT_ONCE = 2**22  # rows times pairs
 
 @dataclass(frozen=True)
 class Training:
-    """The problem that was solved. `is_plain` means that this tells all: it had no row weights or constraints."""
+    """The problem that was solved."""
 
     C: Any  # None where it has none
     p: float
     fit_intercept: bool
-    is_plain: bool
+    is_fully_specified: bool  # false if it had row weights or constraints, which are not recorded
     builder: str = MARGIN
     parameters: dict[str, float] | None = None  # the builder's others, such as nu or l1
     class_weights: tuple[float, ...] | None = None  # in the order of the classes

@@ -41,14 +41,14 @@ def packed(reports: Sequence[KKTReport]) -> tuple[list[Outline], dict[str, Any]]
 def unpacked(outlines: list[Outline], arrays: dict[str, Any]) -> tuple[KKTReport, ...]:
     numbers = iter(arrays["report_numbers"].tolist())
     try:
-        return tuple([report_of(outlines[k], numbers) for k in arrays["report_outlines"].tolist()])
+        return tuple([_report_of(outlines[k], numbers) for k in arrays["report_outlines"].tolist()])
     except (StopIteration, IndexError):
         raise ValueError("its reports are not whole") from None
 
 
-def report_of(outline: Outline, numbers: Iterator[float] | None = None) -> KKTReport:
+def _report_of(outline: Outline, numbers: Iterator[float]) -> KKTReport:
     def filled(fields: Outline) -> dict[str, Any]:
-        missing = {name: next(numbers or iter(())) for name in _MEASURED if fields.get(name, 0) is None}
+        missing = {name: next(numbers) for name in _MEASURED if fields.get(name, 0) is None}
         return {name: tuple(value) if isinstance(value, list) else value for name, value in fields.items()} | missing
 
     fields = filled(outline)

@@ -55,7 +55,7 @@ class Predictor:
     b: Each
     centres: Matrix | None = None
     feature_names: tuple[str, ...] | None = None
-    resolution: Each | None = None  # None in regression, and in models stored by 0.1.0, whose scores stay as computed
+    resolution: Each | None = None  # None where scores are returned as computed, as in regression
 
     task: ClassVar[str]  # its name in a saved model
 

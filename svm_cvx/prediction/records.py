@@ -1,9 +1,10 @@
 """A model as a header and plain arrays: the versioned format of files and of pickles. docs/files.md describes it.
 
-A record that is pickled may hold more than a file can: labels of any type, a kernel function, and its rows.
+A record that is pickled may hold more than a file can: labels of any type, a kernel function, and its rows. This
+module reads today's version only, and `migrations` converts the earlier ones.
 """
 
-from dataclasses import asdict, replace
+from dataclasses import asdict
 from typing import Any
 
 import numpy as np
@@ -17,18 +18,15 @@ from svm_cvx.kernels.named import RBF, Kernel, Polynomial
 from svm_cvx.prediction.calibration import Calibrated, Calibration
 from svm_cvx.prediction.encoding import Column, Encoding
 from svm_cvx.prediction.model import Layout, Model, Scaling, Training
-from svm_cvx.prediction.packed_reports import packed, report_of, unpacked
-from svm_cvx.prediction.pairs import joined
+from svm_cvx.prediction.packed_reports import packed, unpacked
 from svm_cvx.prediction.predictors import PREDICTORS, Classifier, Predictor, Regressor
-from svm_cvx.prediction.schema import require_types
 
 Header = dict[str, Any]
 Arrays = dict[str, Any]
 
 FUNCTION = "function"  # the name of a kernel that is the user's own
-_FORMAT, _VERSION = "svm-cvx model", 5
-_SHARED_CENTRES = 3  # before this version, each pair of classes had its own, and each report an entry in the header
-_LISTED_ARRAYS = 5  # from this version on, the header lists the arrays
+VERSION = 5
+_FORMAT = "svm-cvx model"
 _KERNELS = {"rbf": RBF, "poly": Polynomial}
 
 
@@ -40,18 +38,19 @@ def to_record(model: Model | Calibrated) -> tuple[Header, Arrays]:
         header = {"members": headers, "calibrations": list(map(asdict, model.calibrations))}
         header["keeps_labels"] = model.keeps_labels
         arrays = {f"{k}/{name}": array for k, part in enumerate(parts) for name, array in part.items()}
-    return {"format": _FORMAT, "version": _VERSION, "arrays": list(arrays)} | header, arrays
+    return {"format": _FORMAT, "version": VERSION, "arrays": list(arrays)} | header, arrays
 
 
 def _record_of(model: Model) -> tuple[Header, Arrays]:
-    predictor, (outlines, of_reports) = model.predictor, packed(model.reports)
+    predictor = model.predictor
+    outlines, of_reports = packed(model.reports)
     header = {
         "task": predictor.task,
         "classes": model.classes,
-        "kernel": _kernel_entry(predictor.kernel),
+        "kernel": kernel_entry(predictor.kernel),
         "features": predictor.features,
         "feature_names": model.feature_names,
-        "training": model.training and asdict(model.training),
+        "training": model.training and _training_entry(model.training),
         "layout": asdict(model.layout),
         "tie_ranks": model.tie_ranks,
         "encoding": model.encoding and asdict(model.encoding),
@@ -61,83 +60,81 @@ def _record_of(model: Model) -> tuple[Header, Arrays]:
         "scores_by_pair": model.scores_by_pair,
         "reports": outlines,
     }
-    arrays = {"offsets": np.ravel(predictor.b), **_parts("weights", predictor.weights), **of_reports}
+    arrays = {"offsets": np.ravel(predictor.b), **arrays_for("weights", predictor.weights), **of_reports}
     if predictor.resolution is not None:
         arrays["resolutions"] = np.full(np.size(predictor.b), predictor.resolution)
-    arrays |= {} if predictor.centres is None else _parts("centres", predictor.centres)
+    arrays |= {} if predictor.centres is None else arrays_for("centres", predictor.centres)
     return header, arrays | ({} if model.scaling is None else asdict(model.scaling))
 
 
 def from_record(header: Header, arrays: Arrays) -> Any:
-    """A `Model`, or a `Calibrated` one. Raises `ValueError` or `KeyError` for a record that is not whole."""
+    """Return a `Model`, or a `Calibrated` one. Raises `ValueError` or `KeyError` for a record that is not whole."""
     if header["format"] != _FORMAT:
         raise ValueError(f"its format is {header['format']!r}")
-    if (version := header["version"]) not in range(1, _VERSION + 1):
+    if header["version"] != VERSION:
         raise InputError(
-            f"it has format version {version}, and this release reads up to version {_VERSION}. "
+            f"it has format version {header['version']}, and this release reads up to version {VERSION}. "
             "If a newer release wrote it, upgrade svm-cvx."
         )
-    if version >= _LISTED_ARRAYS and (strays := set(header["arrays"]) ^ set(arrays)):
-        raise ValueError(f"it is damaged, since its header and its content disagree on the arrays {sorted(strays)}")
+    if disputed := set(header["arrays"]) ^ set(arrays):
+        raise ValueError(f"it is damaged, since its header and its content disagree on the arrays {sorted(disputed)}")
     if "members" not in header:
-        return _model_of(header, arrays, version)
-    members = (_model_of(own, _under(f"{k}/", arrays), version) for k, own in enumerate(header["members"]))
+        return _model_of(header, arrays)
+    members = (_model_of(own, _under(f"{k}/", arrays)) for k, own in enumerate(header["members"]))
     calibrations = (Calibration(**entry) for entry in header["calibrations"])
-    return Calibrated(tuple(members), tuple(calibrations), header.get("keeps_labels", False))
-
-
-def from_untrusted_record(header: Any, arrays: Arrays) -> Any:
-    """The same for a file, whose header may hold anything."""
-    if isinstance(header, dict) and header.get("version") in range(1, _VERSION + 1):
-        require_types(header)
-    return from_record(header, arrays)
+    return Calibrated(tuple(members), tuple(calibrations), header["keeps_labels"])
 
 
 def _under(prefix: str, arrays: Arrays) -> Arrays:
     return {name.removeprefix(prefix): array for name, array in arrays.items() if name.startswith(prefix)}
 
 
-def _model_of(header: Header, arrays: Arrays, version: int) -> Model:
-    kind, features = PREDICTORS[header["task"]] if version > 1 else Classifier, header["features"]
-    classes = None if kind is Regressor else np.array(header["classes"])
-    validation.require_features(features)
-    kernel, offsets = _kernel(**header["kernel"]), _numbers(arrays, "offsets")
-    labels, against_rest = 2 if classes is None else len(classes), header.get("against_rest", False)
-    count = labels if against_rest else labels * (labels - 1) // 2
-    if labels < 2 or offsets.shape != (count,) or (labels > 2 and kind is not Classifier):
-        raise ValueError("it needs a classifier for each class or pair of classes, or else one predictor")
-
-    def predictor(suffix: str, b: Any) -> Predictor:
-        centres = None if isinstance(kernel, str) else _centres(arrays, "centres" + suffix, features, kernel)
-        weights = _matrix(arrays, "weights" + suffix, *np.shape(b))
-        if weights.shape[0] != (features if centres is None else centres.shape[0]):
-            raise ValueError(f"weights{suffix} has the wrong shape")
-        return kind(classes, kernel, weights, b, centres)
-
-    if version < _SHARED_CENTRES:
-        whole = joined(classes, [predictor(f"_{k}", b) for k, b in enumerate(offsets)])
-        reports = tuple(map(report_of, header["reports"]))
-    else:
-        whole, reports = predictor("", offsets if labels > 2 else offsets[0]), unpacked(header["reports"], arrays)
-    if "resolutions" in arrays:
-        whole = replace(whole, resolution=np.abs(_numbers(arrays, "resolutions", count)).reshape(np.shape(whole.b))[()])
+def _model_of(header: Header, arrays: Arrays) -> Model:
+    predictor = _predictor_of(header, arrays)
+    scaling = None
+    if "mean" in arrays:
+        scaling = Scaling(_numbers(arrays, "mean", predictor.features), _numbers(arrays, "scale", predictor.features))
     model = Model(
-        classes,
-        whole,
-        reports,
+        predictor.classes,
+        predictor,
+        unpacked(header["reports"], arrays),
         _frozen(header["feature_names"]),
-        header["training"] and Training(**_all_frozen(header["training"])),
-        Scaling(*(_numbers(arrays, name, features) for name in ("mean", "scale"))) if "mean" in arrays else None,
+        header["training"] and _training(**_all_frozen(header["training"])),
+        scaling,
         Layout(**_all_frozen(header["layout"])),
         _frozen(header["tie_ranks"]),
-        encoding=_encoding(**header["encoding"]) if header.get("encoding") else None,
-        against_rest=against_rest,
-        breaks_ties=header.get("breaks_ties", True),
-        zero_to_second=header.get("zero_to_second", False),
-        scores_by_pair=header.get("scores_by_pair", False),
+        encoding=_encoding(**header["encoding"]) if header["encoding"] else None,
+        against_rest=header["against_rest"],
+        breaks_ties=header["breaks_ties"],
+        zero_to_second=header["zero_to_second"],
+        scores_by_pair=header["scores_by_pair"],
     )
     _require_consistent(model)
     return model
+
+
+def _predictor_of(header: Header, arrays: Arrays) -> Predictor:
+    kind = PREDICTORS[header["task"]]
+    classes = None if kind is Regressor else np.array(header["classes"])
+    features = header["features"]
+    validation.require_features(features)
+    kernel = _kernel(**header["kernel"])
+
+    offsets = _numbers(arrays, "offsets")
+    labels = 2 if classes is None else len(classes)
+    functions = labels if header["against_rest"] else labels * (labels - 1) // 2
+    if labels < 2 or offsets.shape != (functions,) or (labels > 2 and kind is not Classifier):
+        raise ValueError("it needs a classifier for each class or pair of classes, or else one predictor")
+    b = offsets if labels > 2 else offsets[0]
+
+    centres = None if isinstance(kernel, str) else _centres(arrays, features, kernel)
+    weights = matrix_in(arrays, "weights", *np.shape(b))
+    if weights.shape[0] != (features if centres is None else centres.shape[0]):
+        raise ValueError("weights has the wrong shape")
+    resolution = None
+    if "resolutions" in arrays:
+        resolution = np.abs(_numbers(arrays, "resolutions", functions)).reshape(np.shape(b))[()]
+    return kind(classes, kernel, weights, b, centres, resolution=resolution)
 
 
 def _require_consistent(model: Model) -> None:
@@ -162,7 +159,18 @@ def _encoding(width: int, columns: list[Header]) -> Encoding:
     return Encoding(width, tuple(Column(**_all_frozen(entry)) for entry in columns))
 
 
-def _kernel_entry(kernel: Kernel) -> dict[str, Any]:
+def _training_entry(training: Training) -> Header:
+    entry = asdict(training)
+    entry["is_plain"] = entry.pop("is_fully_specified")
+    return entry
+
+
+def _training(is_plain: bool, **others: Any) -> Training:
+    return Training(is_fully_specified=is_plain, **others)
+
+
+def kernel_entry(kernel: Kernel) -> Header:
+    """Return the header's entry for this kernel."""
     if isinstance(kernel, str):
         return {"name": kernel}
     for name, kind in _KERNELS.items():
@@ -184,7 +192,8 @@ def _numbers(arrays: Arrays, name: str, *shape: int) -> Vector:
     return values
 
 
-def _parts(name: str, matrix: Matrix) -> Arrays:
+def arrays_for(name: str, matrix: Matrix) -> Arrays:
+    """Return the plain arrays that store a dense or sparse matrix, or the rows of a kernel function."""
     if isinstance(matrix, OwnRows):
         return {f"{name}_rows": matrix.rows}
     if not sparse.issparse(matrix):
@@ -196,8 +205,8 @@ def _parts(name: str, matrix: Matrix) -> Arrays:
     }
 
 
-def _matrix(arrays: Arrays, name: str, *width: int) -> Matrix:
-    """A vector, if it has no width."""
+def matrix_in(arrays: Arrays, name: str, *width: int) -> Matrix:
+    """Return the matrix that `arrays_for` stored under this name. Without a width it is a vector."""
     if f"{name}_data" not in arrays:
         return _numbers(arrays, name, len(arrays[name]), *width)
     parts = _numbers(arrays, f"{name}_data"), arrays[f"{name}_indices"], arrays[f"{name}_indptr"]
@@ -206,10 +215,10 @@ def _matrix(arrays: Arrays, name: str, *width: int) -> Matrix:
     return matrix
 
 
-def _centres(arrays: Arrays, name: str, features: int, kernel: Kernel) -> Matrix:
-    if f"{name}_rows" in arrays and type(kernel) not in _KERNELS.values():
-        return OwnRows(arrays[f"{name}_rows"], features)
-    return _matrix(arrays, name, features)
+def _centres(arrays: Arrays, features: int, kernel: Kernel) -> Matrix:
+    if "centres_rows" in arrays and type(kernel) not in _KERNELS.values():
+        return OwnRows(arrays["centres_rows"], features)
+    return matrix_in(arrays, "centres", features)
 
 
 def _all_frozen(entries: Header) -> Header:

@@ -105,9 +105,9 @@ def test_with_several_classes_nu_is_scored_by_its_own_models(run):
     save(X := np.random.default_rng(0).normal(size=(60, 2)) + 2 * np.eye(3, 2)[y], y)
     record = run("train t.csv --type nu-svc --tune --json")
     with pytest.warns(UserWarning, match="nu is lowered"):
-        default = cross_val_score(NuSVC(kernel="linear", break_ties=True), X, y, cv=folds(5)).mean()
+        default = cross_val_score(NuSVC(kernel="linear"), X, y, cv=folds(5)).mean()
     with warnings.catch_warnings(action="ignore"):
-        own = cross_val_score(NuSVC(kernel="linear", break_ties=True, **record["tuned"]), X, y, cv=folds(5)).mean()
+        own = cross_val_score(NuSVC(kernel="linear", **record["tuned"]), X, y, cv=folds(5)).mean()
     assert record["best_search_score"] == close(own)
     assert own >= default
 

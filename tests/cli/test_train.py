@@ -54,7 +54,7 @@ def table_of(text):
         ("--class-weight balanced", SVC(kernel="linear", class_weight="balanced"), 2),
         ("--l1 4 -p 2", SVC(kernel="linear", l1=4, p=2), 3),
         ("--type nu-svc --nu 0.4 --kernel rbf", NuSVC(nu=0.4), 2),
-        ("--type nu-svc --nu 0.4 --kernel rbf", NuSVC(nu=0.4, break_ties=True), 3),
+        ("--type nu-svc --nu 0.4 --kernel rbf", NuSVC(nu=0.4), 3),
         ("--type svr --epsilon 0.3 -C 2 --kernel rbf", SVR(epsilon=0.3, C=2), 2),
         ("--type nu-svr --nu 0.3", NuSVR(nu=0.3, kernel="linear"), 2),
         ("--type one-class --nu 0.2 --kernel rbf", OneClassSVM(nu=0.2), 2),
@@ -217,4 +217,13 @@ def test_the_score_of_a_model_in_libsvms_format_is_that_of_its_file(run):
     np.savetxt("noise.csv", np.column_stack([rng.normal(size=(200, 6)), labels]), delimiter=",")
     score = run("train noise.csv --libsvm -o model --json")["score"]
     assert score == np.mean(np.equal(run("predict model noise.csv --json")["labels"], labels))
-    assert score != run("train noise.csv --json")["score"]
+    assert score == run("train noise.csv --json")["score"]
+    rows = np.loadtxt("noise.csv", delimiter=",")[:, :-1]
+    assert score == SVC(kernel="linear").fit(rows, labels).score(rows, labels)
+    assert score != SVC(kernel="linear", break_ties=True).fit(rows, labels).score(rows, labels)
+
+
+def test_a_score_of_zero_goes_to_the_second_class_as_in_svc(run):
+    np.savez("rows.npz", X=[[-1.0], [1.0]], y=[0, 1])
+    run("train rows.npz -o model")
+    assert load_model("model").predict([[0.0]]) == 1

@@ -34,7 +34,6 @@ DIFFERENCES = {
         test_negative_sample_weights_mask_all_samples test_negative_weights_svc_leave_just_one_label
         test_negative_weights_svc_leave_two_labels test_negative_weight_equal_coeffs""",
     "a bad kernel or huge values are refused sooner": "test_svr_errors test_svc_nonfinite_params",
-    "SVC's coefficients stay dense": "test_svc_iris test_sparse_realdata",
     "it wants an error where only LIBSVM or LIBLINEAR is at a loss": """
         test_bad_input test_sparse_precomputed test_linearsvc_parameters""",
     "it wants LIBLINEAR named in a warning": "test_linear_svm_convergence_warnings",
@@ -104,10 +103,10 @@ def test_scikit_learns_own_tests_pass():
 
 
 @pytest.mark.parametrize("name", ESTIMATORS)
-def test_the_defaults_are_scikit_learns_or_as_released(name):
+def test_the_defaults_are_scikit_learns_but_for_tol_and_the_cache(name):
     ours, theirs = (getattr(module, name)().get_params() for module in (estimator, svm))
     different = {key for key in theirs if ours[key] != theirs[key]} - {"probability"}
-    assert different == {"tol"} | ({"cache_size", "break_ties"} if name == "SVC" else set())
+    assert different == {"tol"} | ({"cache_size"} if name == "SVC" else set())
 
 
 @pytest.mark.parametrize("kernel", ["linear", "rbf", "poly", "precomputed"])
@@ -132,10 +131,11 @@ def test_attributes_are_as_in_scikit_learn(name, classes, settings, kernel):
 
 
 @pytest.mark.parametrize("name", KERNEL_ESTIMATORS)
-def test_after_a_sparse_fit_only_svc_has_dense_coefficients(name):
+def test_after_a_sparse_fit_the_coefficients_are_sparse(name):
     rows, targets = data_for(name)
     ours, theirs = (each.fit(sparse.csr_matrix(rows), targets) for each in both(name, kernel="linear"))
-    assert sparse.issparse(ours.coef_) == sparse.issparse(ours.dual_coef_) == (name != "SVC")
+    assert sparse.issparse(ours.coef_)
+    assert sparse.issparse(ours.dual_coef_)
     assert sparse.csr_array(ours.coef_).toarray() == close(theirs.coef_.toarray(), 1e-3)
 
 

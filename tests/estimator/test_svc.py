@@ -15,6 +15,7 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
 import svm_cvx as sc
+from svm_cvx.base.arrays import dense
 from svm_cvx.estimator import SVC
 from svm_cvx.io import save_model
 from tests.helpers import blobs, close
@@ -30,7 +31,7 @@ def test_many_classes_store_each_support_vector_once(kind, tmp_path):
     assert max(len(pickle.dumps(ours)), (tmp_path / "model").stat().st_size) < 1.5 * len(pickle.dumps(theirs))
     restored = pickle.loads(pickle.dumps(ours))
     assert (restored.reports_, type(restored.support_vectors_)) == (ours.reports_, type(ours.support_vectors_))
-    assert np.array_equal(restored.dual_coef_, ours.dual_coef_)
+    assert np.array_equal(dense(restored.dual_coef_), dense(ours.dual_coef_))
     assert restored.decision_function(rows[:1]) == close(ours.decision_function(rows)[:1], 1e-12)
 
 
@@ -67,8 +68,14 @@ def test_weights_equal_repeats_in_gamma_and_class_weights(class_weight):
     assert weighted.decision_function(rows) == close(repeated.decision_function(rows))
 
 
-def test_predict_is_the_top_score_where_votes_tie():
-    model = SVC(kernel="linear").fit([[0, 0], [4, 0], [1, 3], [5, 1], [-1, 2], [2, 5]], [0, 1, 2, 0, 1, 2])
+def test_break_ties_is_true_or_false():
+    with pytest.raises(sc.InputError, match="break_ties is None"):
+        SVC(break_ties=None).fit(X, y)
+
+
+def test_with_break_ties_predict_is_the_top_score_where_votes_tie():
+    model = SVC(kernel="linear", break_ties=True)
+    model.fit([[0, 0], [4, 0], [1, 3], [5, 1], [-1, 2], [2, 5]], [0, 1, 2, 0, 1, 2])
     points = np.random.default_rng(0).uniform(-5, 10, (2000, 2))
     scores = model.decision_function(points)
     assert (scores.max(axis=1) < 1.5).any()

@@ -91,12 +91,12 @@ def test_version_1_files_still_load():
     assert rbf.decision_function([[2]]) == close([(np.exp(-1) - np.exp(-4)) / (1 - np.exp(-1))])
 
 
-def test_version_2_files_still_load():
-    model = load_model(FIXTURES / "three_classes_v2.npz")  # x = 0, 1 and 3, gamma = 1, hard margin
-    assert model.predict([[0], [1], [3]]).tolist() == ["a", "b", "c"]
-    first_pair = model.predictor.decision_function(np.array([[2.0]]))[0, 0]
-    assert first_pair == close((np.exp(-1) - np.exp(-4)) / (1 - np.exp(-1)))
-    assert [report.ok for report in model.reports] == [True] * 3
+@pytest.mark.parametrize("version", [2, 3])
+def test_a_format_that_was_never_released_is_refused(version, path):
+    path.write_bytes((FIXTURES / "linear_v1.npz").read_bytes())
+    rewrite(path, lambda header, arrays: header.update(version=version))
+    with pytest.raises(sc.InputError, match=f"version {version}, which no release wrote"):
+        load_model(path)
 
 
 def test_damage_is_refused_or_harmless(path):
@@ -168,6 +168,20 @@ def test_a_wrong_entry_in_the_header_is_refused_or_harmless(wrong, path):
             assert len(model.predict(rows.set_axis(model.feature_names or rows.columns, axis=1))) == len(rows)
 
 
+@pytest.mark.parametrize("name", ["rbf_v1.npz", "calibrated_v4.npz"])
+@pytest.mark.parametrize("wrong", [None, "text", -1, [], [[]], {}], ids=repr)
+def test_a_wrong_entry_in_an_old_header_gets_no_traceback(name, wrong, path):
+    whole = (FIXTURES / name).read_bytes()
+    places = []
+    path.write_bytes(whole)
+    rewrite(path, lambda header, _: places.extend(places_in(header)))
+    for *keys, last in places:
+        path.write_bytes(whole)
+        rewrite(path, lambda header, _, keys=keys, last=last: setitem(reduce(getitem, keys, header), last, wrong))
+        with suppress(sc.InputError):
+            load_model(path)
+
+
 def test_a_saved_model_keeps_its_shape_of_scores(path):
     model = SVC(decision_function_shape="ovo").fit(X, FOUR)
     save_model(model, path)
@@ -228,8 +242,7 @@ def test_libsvm_reads_our_models(model, labels, path, svmutil):
     ours = model.decision_function(NEW)
     if ours.ndim == 1:
         assert scores[:, 0] == close(ours, 1e-12)
-    untied = np.full(300, True) if ours.ndim == 1 else np.diff(np.sort(ours.round()))[:, -1] > 0
-    assert np.array_equal(predicted[untied], model.predict(NEW)[untied])
+    assert np.array_equal(predicted, model.predict(NEW))
 
 
 @pytest.mark.parametrize(

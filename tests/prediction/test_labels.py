@@ -209,6 +209,7 @@ CLOSE_CALLS = {
     "polynomial": lambda: SVC(kernel="poly", coef0=1).fit(X, y),
     "function": lambda: SVC(kernel=rbf_kernel).fit(X, y),
     "pairs": lambda: SVC().fit(X, np.arange(60) % 5),
+    "pairs, breaking ties": lambda: SVC(break_ties=True).fit(X, np.arange(60) % 5),
     "against the rest": lambda: LinearSVC().fit(X, np.arange(60) % 3),
     "one class": lambda: OneClassSVM().fit(X),
     "ball": lambda: sc.svdd(X).solve(),
