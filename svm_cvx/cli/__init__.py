@@ -66,13 +66,13 @@ def _run(argv: Sequence[str] | None) -> int:
         return BAD_INPUT
     arguments = parser().parse_args(words)
     try:
-        outcome = import_module(f"{__name__}.{arguments.command}").run(arguments)  # slow to load, so after --help
+        output = import_module(f"{__name__}.{arguments.command}").run(arguments)  # slow to load, so after --help
         files = {str(getattr(arguments, name, None)) for name in ("output", "certificate")}
         file_is_output = bool(files & {"/dev/stdout", "/dev/fd/1"})
-        text = json.dumps(outcome.record) if arguments.json else outcome.text
+        text = json.dumps(output.record) if arguments.json else output.text
         if not _printed(text, sys.stderr if file_is_output else sys.stdout):
             return BAD_INPUT
-        return CERTIFIED if outcome.ok else NOT_CERTIFIED
+        return CERTIFIED if output.ok else NOT_CERTIFIED
     except SVMError as error:
         print(f"svm-cvx: {error}", file=sys.stderr)
         return NOT_CERTIFIED if isinstance(error, NotSeparableError) else BAD_INPUT

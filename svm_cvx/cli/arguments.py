@@ -117,7 +117,7 @@ def _add_problem(command: ArgumentParser) -> None:
     add("-C", type=float, default=1.0, help="the cost of slack (default: 1)")
     add("-p", type=float, default=1.0, help="the exponent of slack, 1 or more (default: 1)")
     add("--hard", action="store_true", help="allow no slack")
-    add("--nu", type=float, default=0.5, help="the largest share of rows with slack (default: 0.5)")
+    add("--nu", type=float, default=0.5, help="the largest fraction of rows with slack (default: 0.5)")
     add("--epsilon", type=float, default=0.1, help="half the width of svr's tube, in the label's units (default: 0.1)")
     add("--l1", type=float, default=0.0, help="the factor of ‖w‖₁, which makes a linear w sparse (default: 0)")
     add("--l2", type=float, default=1.0, help="the factor of ½‖w‖² (default: 1)")

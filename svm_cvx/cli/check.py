@@ -11,7 +11,7 @@ from svm_cvx.analysis.judging import judge_model, parts_of
 from svm_cvx.base.arrays import Matrix, Vector
 from svm_cvx.base.errors import InputError, UnsupportedError
 from svm_cvx.cli.inputs import any_model, read_for_model
-from svm_cvx.cli.outcome import Outcome, without_infinities
+from svm_cvx.cli.output import CommandOutput, without_infinities
 from svm_cvx.data import validation
 from svm_cvx.formulations.recipes import BUILDERS
 from svm_cvx.io.files import warn_ignored
@@ -22,7 +22,7 @@ _CLEAR_SLACK = 0.01  # ten times svm-train's default tolerance, which is all tha
 _SAME_ALPHA = 1e-6  # relative; older versions of LIBSVM save α with fewer digits
 
 
-def run(arguments: Namespace) -> Outcome:
+def run(arguments: Namespace) -> CommandOutput:
     model, *others = any_model(arguments.model).members
     if others:
         raise UnsupportedError(
@@ -49,7 +49,7 @@ def run(arguments: Namespace) -> Outcome:
         "notes": notes,
     }
     texts = [f"{name}\n{report}" for name, report in zip(names, reports, strict=True)]
-    return Outcome("\n\n".join(notes + texts), without_infinities(record), all(reports))
+    return CommandOutput("\n\n".join(notes + texts), without_infinities(record), all(reports))
 
 
 def _training(model: Model, arguments: Namespace) -> Training:
@@ -74,8 +74,8 @@ def _targets(model: Model, y: Any, rows: int) -> Vector:
         return validation.targets(y, rows) if isinstance(model.predictor, Regressor) else np.ones(rows)
     if (y := validation.label_array(y)).shape != (rows,):
         raise InputError(f"The data have {rows} rows, but labels of shape {y.shape}. Give one label for each row.")
-    if (strangers := ~np.isin(y, model.classes)).any():
-        raise InputError(f"The data have the label {y[strangers][0]}, and the model {model.classes.tolist()}.")
+    if (is_unknown := ~np.isin(y, model.classes)).any():
+        raise InputError(f"The data have the label {y[is_unknown][0]}, and the model {model.classes.tolist()}.")
     if (is_absent := ~np.isin(model.classes, y)).any():
         raise InputError(f"The data have no row of class {model.classes[is_absent][0]}. Give the training data.")
     return y

@@ -4,11 +4,11 @@ from argparse import Namespace
 from dataclasses import asdict
 
 import svm_cvx as sc
-from svm_cvx.cli.outcome import Outcome, shape_of, solve_options, without_infinities
+from svm_cvx.cli.output import CommandOutput, shape_of, solve_options, without_infinities
 from svm_cvx.cli.recipe import Recipe
 
 
-def run(arguments: Namespace) -> Outcome:
+def run(arguments: Namespace) -> CommandOutput:
     if not (recipe := Recipe.of(arguments)).is_one_problem:
         raise sc.InputError(
             f"The labels have {len(recipe.classes)} classes, such as {recipe.classes[:8].tolist()}, but compare takes "
@@ -19,4 +19,4 @@ def run(arguments: Namespace) -> Outcome:
     results = [without_infinities(asdict(row)) for row in table.rows]
     best = min(results, key=lambda row: (row["status"] != "optimal", row["gap"] is None, row["gap"]))
     record = {key: best[key] for key in ("status", "objective", "gap", "backend", "finished_by", "backend_gap")}
-    return Outcome(str(table), {**record, **shape_of(form), "results": results}, best["status"] == "optimal")
+    return CommandOutput(str(table), {**record, **shape_of(form), "results": results}, best["status"] == "optimal")

@@ -3,11 +3,11 @@
 from argparse import Namespace
 
 import svm_cvx as sc
-from svm_cvx.cli.outcome import Outcome, record_of
+from svm_cvx.cli.output import CommandOutput, record_of
 from svm_cvx.cli.verify import record_of_verification
 
 
-def run(arguments: Namespace) -> Outcome:
+def run(arguments: Namespace) -> CommandOutput:
     from sklearn.datasets import load_breast_cancer  # slow to load, for the other commands
     from sklearn.preprocessing import scale
 
@@ -33,4 +33,4 @@ def run(arguments: Namespace) -> Outcome:
     ok = agreement.ok and agreement.independent and is_solved and verification.ok
     record = {"ok": ok, "independent": agreement.independent, "solutions": list(map(record_of, solutions))}
     record["verification"] = record_of_verification(verification)
-    return Outcome("\n\n".join(map(str, parts)), record, ok)
+    return CommandOutput("\n\n".join(map(str, parts)), record, ok)

@@ -90,7 +90,7 @@ def _ours(flag: str, value: str) -> list[str]:
     if flag == "-g" and re.fullmatch(r"0*\.?0*", value):
         return ["--gamma", "auto"]  # to LIBSVM, 0 means 1/features
     if flag == "-b":
-        return ["--probability"] * (value != "0")
+        return [] if value == "0" else ["--probability"]
     return [_RENAMED[flag], value] if flag in _RENAMED else []
 
 

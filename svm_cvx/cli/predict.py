@@ -9,14 +9,14 @@ from collections.abc import Sequence
 from typing import Any
 
 from svm_cvx.cli.inputs import any_model, read_for_model
-from svm_cvx.cli.outcome import Outcome, shortfall_of
+from svm_cvx.cli.output import CommandOutput, shortfall_of
 from svm_cvx.io.cells import is_number
 from svm_cvx.io.files import warn_ignored
 
 _LINE_BREAK = "[\n\r\v\f\x1c-\x1e\x85\u2028\u2029]"  # all that `str.splitlines` splits at
 
 
-def run(arguments: Namespace) -> Outcome:
+def run(arguments: Namespace) -> CommandOutput:
     if arguments.csv and arguments.json:
         warn_ignored("--csv", "--json prints the labels alone")
     if arguments.keep and not arguments.csv:
@@ -30,7 +30,7 @@ def run(arguments: Namespace) -> Outcome:
     labels, scores, probabilities = model.outputs(data.X)
     record = {"labels": labels.tolist()}
     if not arguments.csv:
-        return Outcome("\n".join(map(_on_one_line, record["labels"])), record)
+        return CommandOutput("\n".join(map(_on_one_line, record["labels"])), record)
     columns = [(name, list(map(_inert, cells))) for name, cells in data.kept]
     columns.append(("label", list(map(_inert, record["labels"]))))
     columns.append(("score", (scores if scores.ndim == 1 else scores.max(axis=1)).tolist()))
@@ -38,7 +38,7 @@ def run(arguments: Namespace) -> Outcome:
         columns += zip((f"probability_{label}" for label in model.classes), probabilities.T.tolist(), strict=True)
     names, cells = zip(*columns, strict=True)
     rows = [_header(names, len(data.kept)), *zip(*cells, strict=True)]
-    return Outcome("\n".join(map(_as_csv, rows)), record)
+    return CommandOutput("\n".join(map(_as_csv, rows)), record)
 
 
 def _on_one_line(label: Any) -> str:

@@ -15,7 +15,7 @@ from svm_cvx.cli.folds import Folds, in_folds_of
 from svm_cvx.cli.recipe import Recipe
 from svm_cvx.cli.selection import estimator_of, pipeline_of, targets_of
 from svm_cvx.estimator.base import fitted_model
-from svm_cvx.io.estimators import calibration_of
+from svm_cvx.estimator.sklearn_private import calibrated_members
 from svm_cvx.prediction.calibration import SIGMOID, Calibration
 from svm_cvx.prediction.model import Model
 from svm_cvx.prediction.pairs import pairs
@@ -72,7 +72,8 @@ def calibration(recipe: Recipe, model: Model, X: Matrix) -> Calibration:
     splits = Folds(min(_FOLDS, counts.min()), by_class=True).split(None, y)
     with in_folds_of("--probability"):
         fitted = CalibratedClassifierCV(pipeline, cv=splits, ensemble=False).fit(recipe.rows, y)
-    return _never_falling(calibration_of(fitted.calibrated_classifiers_[0]), recipe.classes, counts)
+    [(_, curves)] = calibrated_members(fitted)
+    return _never_falling(curves, recipe.classes, counts)
 
 
 def _never_falling(fitted: Calibration, classes: Vector, counts: Vector) -> Calibration:

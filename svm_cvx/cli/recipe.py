@@ -91,11 +91,11 @@ class Recipe:
         X, names = self.rows, validation.column_names(self.data.X)
         if (transformer := self.transformer()) is None:
             return {"feature_names": names}, X
-        from svm_cvx.io.transformers import front_of
+        from svm_cvx.io.transformers import preprocessing_of
 
-        front: dict[str, Any] = front_of([transformer.fit(X)]) | {"feature_names": names}
-        X = validation.matrix(X) if front["encoding"] is None else front["encoding"].apply(X, names)
-        return front, X if front["scaling"] is None else front["scaling"].apply(X)
+        preprocessing: dict[str, Any] = preprocessing_of([transformer.fit(X)]) | {"feature_names": names}
+        X = validation.matrix(X) if preprocessing["encoding"] is None else preprocessing["encoding"].apply(X, names)
+        return preprocessing, X if preprocessing["scaling"] is None else preprocessing["scaling"].apply(X)
 
     def formulation(self, X: Matrix) -> tuple[Formulation, Training]:
         """Of one problem on the prepared rows, and its record."""

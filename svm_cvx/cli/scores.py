@@ -7,7 +7,7 @@ import numpy as np
 from svm_cvx.base.arrays import Vector
 from svm_cvx.prediction.predictors import Classifier, Detector, Regressor
 
-NAMES = {Classifier.task: "accuracy", Regressor.task: "R²", Detector.task: "share inside"}
+NAMES = {Classifier.task: "accuracy", Regressor.task: "R²", Detector.task: "fraction inside"}
 
 
 def score_of(task: str, y: Vector | None, predicted: Vector) -> float:

@@ -29,7 +29,8 @@ class Choice(NamedTuple):
 
 
 def estimator_of(recipe: Recipe) -> Any:
-    arguments, training = recipe.arguments, recipe.training
+    arguments = recipe.arguments
+    training = recipe.training
     class_weight: Any = recipe.class_weight
     if isinstance(class_weight, list):
         class_weight = dict(zip(np.unique(targets_of(recipe)).tolist(), class_weight, strict=True))

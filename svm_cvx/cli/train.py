@@ -13,7 +13,7 @@ import numpy as np
 from svm_cvx.base.arrays import Matrix
 from svm_cvx.base.errors import InputError, NotSeparableError
 from svm_cvx.base.tables import Table
-from svm_cvx.cli.outcome import Outcome, record_of, shortfall_of, solve_options, without_infinities
+from svm_cvx.cli.output import CommandOutput, record_of, shortfall_of, solve_options, without_infinities
 from svm_cvx.cli.recipe import Recipe, is_asked
 from svm_cvx.cli.summary import Summary
 from svm_cvx.formulations.recipes import score_factor
@@ -40,12 +40,12 @@ class _Fit:
     solutions: Iterable[Solution]  # one for each problem
 
 
-def run(arguments: Namespace) -> Outcome:
+def run(arguments: Namespace) -> CommandOutput:
     _check_outputs(arguments)
     given = recipe = Recipe.of(arguments)
-    front, X = recipe.prepared()
+    preprocessing, X = recipe.prepared()
     summary = Summary(recipe)
-    summary.add_preparation(front.get("encoding"))
+    summary.add_preparation(preprocessing.get("encoding"))
     if arguments.tune:
         from svm_cvx.cli.selection import tuned
 
@@ -57,8 +57,8 @@ def run(arguments: Namespace) -> Outcome:
     except NotSeparableError as error:
         record = {"status": "not_separable", "objective": None, "gap": None, "backend": arguments.backend}
         rows = np.flatnonzero(error.witness).tolist() if recipe.is_one_problem else None
-        return Outcome(str(error), {**record, **shape, "witness_rows": rows}, ok=False)
-    model = _with_probabilities(recipe, replace(fit.model, **front, layout=recipe.data.layout), X)
+        return CommandOutput(str(error), {**record, **shape, "witness_rows": rows}, ok=False)
+    model = _with_probabilities(recipe, replace(fit.model, **preprocessing, layout=recipe.data.layout), X)
     summary.add_training(model.predict(recipe.rows))
     if arguments.cv is not None:
         from svm_cvx.cli.selection import cross_validated, targets_of
@@ -69,7 +69,7 @@ def run(arguments: Namespace) -> Outcome:
     if arguments.certificate is not None:
         save_certificates(fit.solutions, arguments.certificate)
     record = without_infinities(fit.record | shape | summary.record)
-    return Outcome(f"{fit.text}\n\n{summary.text()}", record, fit.status == Status.OPTIMAL)
+    return CommandOutput(f"{fit.text}\n\n{summary.text()}", record, fit.status == Status.OPTIMAL)
 
 
 def _one_problem(recipe: Recipe, X: Matrix) -> _Fit:
@@ -86,8 +86,10 @@ def _by_pairs(recipe: Recipe, X: Matrix) -> _Fit:
     from svm_cvx.cli.selection import estimator_of, targets_of
     from svm_cvx.estimator.base import fits_of, fitted_model, solutions_of
 
-    fits = fits_of(estimator := estimator_of(recipe), X, targets_of(recipe))
-    reports, credits = fits.reports.tolist(), fits.credits.tolist()
+    estimator = estimator_of(recipe)
+    fits = fits_of(estimator, X, targets_of(recipe))
+    reports = fits.reports.tolist()
+    credits = fits.credits.tolist()
     worst = max(range(len(reports)), key=lambda k: (credits[k].status not in _SAVED, not reports[k].ok, reports[k].gap))
     record = {
         "status": str(credits[worst].status),
@@ -137,7 +139,7 @@ def _check_outputs(arguments: Namespace) -> None:
 
 
 def _require_replaceable(path: Path, kind: str, is_of_kind: Callable[[Path], bool], inputs: list[Path]) -> None:
-    """A file is replaced only by one of its own kind, so that a slip in a name loses nothing."""
+    """A file is replaced only by one of its own kind, so that a mistyped name loses nothing."""
     require_writable(path)
     if path.is_file() and any(map(path.samefile, inputs)):
         raise InputError(f"{path} holds the data. Give the {kind} another name.")

@@ -19,11 +19,15 @@ def transformer_for(X: Any, impute: str | None, standardise: bool) -> Any:
     is_text = text_columns(X)
     numbers = validation.matrix(X[:, ~is_text] if is_text.any() else X) if not is_text.all() else np.zeros((1, 1))
     validation.require_finite(np.where(np.isnan(numbers), 0, numbers) if impute else numbers)
-    for_numbers = [SimpleImputer(strategy=impute, keep_empty_features=True)] * bool(impute)
-    for_numbers += [StandardScaler(with_mean=not sparse.issparse(X))] * standardise
+    for_numbers = []
+    for_texts = []
+    if impute:
+        for_numbers.append(SimpleImputer(strategy=impute, keep_empty_features=True))
+        for_texts.append(SimpleImputer(strategy="most_frequent", keep_empty_features=True))
+    if standardise:
+        for_numbers.append(StandardScaler(with_mean=not sparse.issparse(X)))
     if not is_text.any():
         return make_pipeline(*for_numbers)
-    for_texts = [SimpleImputer(strategy="most_frequent", keep_empty_features=True)] * bool(impute)
     return make_column_transformer(
         (make_pipeline(*for_numbers) if for_numbers else "passthrough", np.flatnonzero(~is_text)),
         (make_pipeline(*for_texts, OneHotEncoder(handle_unknown="ignore")), np.flatnonzero(is_text)),

@@ -7,11 +7,11 @@ from typing import Any
 
 from svm_cvx import verifier
 from svm_cvx.base.errors import InputError
-from svm_cvx.cli.outcome import Outcome, without_infinities
+from svm_cvx.cli.output import CommandOutput, without_infinities
 from svm_cvx.solving.options import checked_tol
 
 
-def run(arguments: Namespace) -> Outcome:
+def run(arguments: Namespace) -> CommandOutput:
     try:
         results = verifier.verify_file(arguments.certificate, checked_tol(arguments.tol), sys.stderr.isatty())
     except verifier.CertificateError as error:
@@ -19,7 +19,7 @@ def run(arguments: Namespace) -> Outcome:
     # The record's own fields are those of the only problem, or of the worst one.
     worst = max(results, key=lambda result: result.gap)
     record = record_of_verification(worst) | {"problems": list(map(record_of_verification, results))}
-    return Outcome("\n\n".join(map(str, results)), record, all(results))
+    return CommandOutput("\n\n".join(map(str, results)), record, all(results))
 
 
 def record_of_verification(result: verifier.Verification) -> dict[str, Any]:

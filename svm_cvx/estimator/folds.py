@@ -16,7 +16,7 @@ from sklearn.base import is_classifier
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.metrics import check_scoring, r2_score
 from sklearn.model_selection import ParameterGrid, check_cv
-from sklearn.utils import _safe_indexing, indexable
+from sklearn.utils import indexable
 from tqdm import tqdm
 
 from svm_cvx.base.arrays import Indices, Vector
@@ -28,6 +28,7 @@ from svm_cvx.estimator.kernelised import KernelEstimator
 from svm_cvx.estimator.posing import Posed
 from svm_cvx.estimator.problems import Fits, Problems
 from svm_cvx.estimator.scorers import takes_weights
+from svm_cvx.estimator.sklearn_private import take_rows
 from svm_cvx.kernels.named import Kernel, unwrapped
 from svm_cvx.prediction.model import tie_tolerance
 from svm_cvx.prediction.pairs import contenders, pair_signs, votes
@@ -133,7 +134,7 @@ class Grid:
         weights = {"sample_weight": self.weights} if self.is_weighted and takes_weights(scorer) else {}
         [rows] = indexable(self.given)
         return lambda fitted, test: scorer(
-            fitted, _safe_indexing(rows, test), self.y[test], **{name: s[test] for name, s in weights.items()}
+            fitted, take_rows(rows, test), self.y[test], **{name: s[test] for name, s in weights.items()}
         )
 
     def _scores(self, scorer: Any, fold: Fold, kernel: Kernel, path: Path) -> Vector:

@@ -144,7 +144,8 @@ class KernelEstimator(OfKernel, Estimator):
     def __setstate__(self, state: dict[str, Any]) -> None:
         super().__setstate__(state)
         if state.get("_centres_are_support"):
-            predictor, like = self._model.predictor, state["support_vectors_"]
+            predictor = self._model.predictor
+            like = state["support_vectors_"]
             centres: Any = predictor.centres
             if not isinstance(centres, OwnRows):
                 self.support_vectors_ = (type(like)(centres) if sparse.issparse(like) else centres).astype(like.dtype)

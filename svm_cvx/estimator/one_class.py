@@ -18,7 +18,7 @@ from svm_cvx.prediction.predictors import Detector
 class OneClassSVM(OutlierMixin, KernelEstimator):
     """scikit-learn's `OneClassSVM`, solved to a certified relative duality gap of `tol`.
 
-    `predict` gives +1 inside and on the boundary, and −1 outside. `nu` is at least the share of rows left outside.
+    `predict` gives +1 inside and on the boundary, and −1 outside. `nu` is at least the fraction of rows left outside.
     `reports_` holds the KKT report.
     """
 

@@ -7,6 +7,8 @@ from typing import Any
 from sklearn import get_config
 from sklearn.utils.metadata_routing import get_routing_for_object
 
+from svm_cvx.estimator.sklearn_private import metric_takes_weights
+
 
 def takes_weights(scorer: Any) -> bool:
     """Its own request decides, if it has made one. Otherwise its metric's parameters do."""
@@ -14,10 +16,8 @@ def takes_weights(scorer: Any) -> bool:
         request = getattr(get_routing_for_object(scorer), "score", None)
         if request is not None and (wish := request.requests.get("sample_weight")) is not None:
             return bool(wish)
-    # Every scorer of scikit-learn's has the parameter, and nothing public tells whether its metric does.
-    if hasattr(scorer, "_accept_sample_weight"):
-        accepts = bool(scorer._accept_sample_weight())  # noqa: SLF001
-    else:
+    accepts = metric_takes_weights(scorer)
+    if accepts is None:
         accepts = "sample_weight" in inspect.signature(scorer).parameters
     if not accepts:
         warnings.warn("The scorer takes no sample_weight, so the weights count in the fits only.", stacklevel=3)

@@ -125,7 +125,7 @@ class SVC(_ByPairs, WithSlacks):
 class NuSVC(_ByPairs):
     """scikit-learn's `NuSVC`, solved to a certified relative duality gap of `tol`.
 
-    `nu` is at least the share of rows inside the margin, and at most that of support vectors. Scores are ±1 on the
+    `nu` is at least the fraction of rows inside the margin, and at most that of support vectors. Scores are ±1 on the
     margins. `reports_` has a KKT report for each pair of classes, on the problem of `nu_svc`.
     """
 
@@ -161,5 +161,5 @@ class NuSVC(_ByPairs):
 
 
 def largest_nu(totals: Vector) -> float:
-    """For classes of these weights: twice the smaller share, in the most uneven pair."""
+    """For classes of these weights: twice the smaller fraction, in the most uneven pair."""
     return float(2 * totals.min() / (totals.min() + totals.max()))

@@ -18,7 +18,7 @@ from svm_cvx.estimator.training import Trainer
 from svm_cvx.prediction.model import Training
 from svm_cvx.prediction.predictors import Regressor
 
-_RISING = 16.0 ** np.arange(9)  # the values of C that stand in for inf, in units of the targets' range
+_RISING = 16.0 ** np.arange(9)  # the values of C that are tried for inf, as multiples of the targets' range
 
 
 class Regressing(RegressorMixin, Estimator):
@@ -65,7 +65,7 @@ class SVR(Regressing, WithSlacks):
 class NuSVR(Regressing, KernelEstimator):
     """scikit-learn's `NuSVR`, solved to a certified relative duality gap of `tol`.
 
-    `nu` is at least the share of rows outside the tube, whose width is found. `reports_` holds the KKT report.
+    `nu` is at least the fraction of rows outside the tube, whose width is found. `reports_` holds the KKT report.
     """
 
     nu: float = 0.5

@@ -9,7 +9,7 @@ import pandas as pd
 
 from svm_cvx.base.errors import InputError
 from svm_cvx.base.limits import require_memory
-from svm_cvx.io.tables import Table
+from svm_cvx.io.tables import DataTable
 
 _QUOTED = r"""'(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*\""""
 _TOKEN = re.compile(rf"""{_QUOTED}|%.*|[^\s,{{}}%'"]+|[{{}}'"]""")  # commas and spaces both part tokens
@@ -39,7 +39,7 @@ class _Attribute:
         return f"is declared as one of {list(self.values[:10])}" if self.values and cell not in self.values else None
 
 
-def from_arff(lines: list[str]) -> Table:
+def from_arff(lines: list[str]) -> DataTable:
     numbered = ((number, unicodedata.normalize("NFC", line).strip()) for number, line in enumerate(lines, 1))
     content = ((number, line) for number, line in numbered if line and not line.startswith("%"))
     attributes = _attributes(content)
@@ -55,10 +55,10 @@ def from_arff(lines: list[str]) -> Table:
         rows[number] = _row(tokens, omitted, place)
     if not rows:
         raise InputError("it has no rows.")
-    table = Table(
+    table = DataTable(
         names=[attribute.name for attribute in attributes],
         frame=pd.DataFrame(list(rows.values()), list(rows), dtype=object),
-        unit="line",
+        row_word="line",
         nominal={k for k, attribute in enumerate(attributes) if attribute.values},
         note_on_weights=weighted,
     )

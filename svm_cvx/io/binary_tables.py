@@ -13,7 +13,7 @@ from svm_cvx.base.limits import require_memory
 from svm_cvx.io.delimited import from_delimited
 from svm_cvx.io.files import PARQUET, ZIP, require_start
 from svm_cvx.io.request import Request
-from svm_cvx.io.tables import Table
+from svm_cvx.io.tables import DataTable
 from svm_cvx.io.text_files import TextFile
 
 _PER_PARQUET_CELL = 24  # bytes: in Arrow's table, in the frame and in X
@@ -22,7 +22,7 @@ _PER_WORKBOOK_BYTE = 3  # of the XML that it unpacks to
 _TOO_LARGE = "Raise the limit, or put the numbers in an .npy file, which is read in chunks."
 
 
-def from_parquet(path: Path) -> Table:
+def from_parquet(path: Path) -> DataTable:
     """A frame's index is no feature. If it has a name, it can be kept, or be the label."""
     parquet = _engine("pyarrow.parquet", "Parquet")
     require_start(path, PARQUET, "a Parquet file")
@@ -42,10 +42,10 @@ def from_parquet(path: Path) -> Table:
     names = [str(name) for name in frame.columns]
     frame = frame.set_axis(range(len(names)), axis=1).set_axis(range(1, len(frame) + 1))
     nominal = {k for k, dtype in enumerate(frame.dtypes) if isinstance(dtype, pd.CategoricalDtype)}
-    return Table(names=names, frame=frame, nominal=nominal, row_names=range(width, len(names)))
+    return DataTable(names=names, frame=frame, nominal=nominal, row_names=range(width, len(names)))
 
 
-def from_workbook(path: Path, request: Request) -> Table:
+def from_workbook(path: Path, request: Request) -> DataTable:
     """The first sheet. It is written as CSV in memory, so that titles and headers are found as they are there."""
     _engine("openpyxl", "an Excel workbook")
     require_start(path, ZIP, "an .xlsx workbook")
@@ -66,7 +66,7 @@ def from_workbook(path: Path, request: Request) -> Table:
         warnings.warn(f"Only the first sheet, {sheet.title!r}, is read. To use another, move it first.", stacklevel=2)
     # With na_filter=False, NaN stands only for a formula's error.
     text = cells.to_csv(header=False, index=False, na_rep="#ERROR!", lineterminator="\r\n")
-    return from_delimited(TextFile(text.encode()), request, separator=",", unit="row")
+    return from_delimited(TextFile(text.encode()), request, separator=",", row_word="row")
 
 
 def _engine(module: str, kind: str) -> Any:

@@ -15,7 +15,7 @@ from svm_cvx.io.cells import cleaned, is_mostly_distinct, is_number, is_word
 from svm_cvx.io.files import warn_ignored
 from svm_cvx.io.request import Dataset, Request
 from svm_cvx.io.surplus import ends_in_labels
-from svm_cvx.io.tables import AS_TARGET, FOR_MODEL, IN_TRAINING, Remedies, Table
+from svm_cvx.io.tables import AS_TARGET, FOR_MODEL, IN_TRAINING, DataTable, Remedies
 from svm_cvx.io.totals import row_of_totals
 from svm_cvx.prediction.model import Layout, Model
 from svm_cvx.prediction.predictors import Classifier, Regressor
@@ -24,7 +24,7 @@ _MANY = 20  # rows or values, too many for a coincidence
 _NAMES_OF_AN_INDEX = ("Unnamed: 0", "index", "X", "...1")  # as pandas and R call one that they have read back
 
 
-def for_training(table: Table, request: Request) -> Dataset:
+def for_training(table: DataTable, request: Request) -> Dataset:
     table = table.without(table.empty_rows)
     names = _names(table)
     unused = {_find(table, column) for column in request.drop} | _empty_columns(table) | set(table.row_names)
@@ -61,7 +61,7 @@ def for_training(table: Table, request: Request) -> Dataset:
     return Dataset(X, y, layout)
 
 
-def for_model(table: Table, model: Model, request: Request) -> Dataset:
+def for_model(table: DataTable, model: Model, request: Request) -> Dataset:
     features, others = _matched(table.without(table.empty_rows), model, request)
     target = others[-1] if others else None
     if request.label is not None:
@@ -89,7 +89,7 @@ def for_model(table: Table, model: Model, request: Request) -> Dataset:
     return Dataset(X, y, model.layout, tuple((_names(table)[k], table.cells(k).each(str, object)) for k in copied))
 
 
-def _rows_to_skip(table: Table, features: list[int], with_gaps: set[int], request: Request) -> Sequence[int]:
+def _rows_to_skip(table: DataTable, features: list[int], with_gaps: set[int], request: Request) -> Sequence[int]:
     """The empty rows that get no prediction. Any other empty row is a row of gaps, which the model fills or refuses.
 
     A row of data would at least have an id or a label, if the table has those. And spreadsheets write empty rows
@@ -108,7 +108,7 @@ def _rows_to_skip(table: Table, features: list[int], with_gaps: set[int], reques
     return [row for row in empty if row > last_filled]
 
 
-def _matched(table: Table, model: Model, request: Request) -> tuple[list[int], list[int]]:
+def _matched(table: DataTable, model: Model, request: Request) -> tuple[list[int], list[int]]:
     """The columns that the model reads, and those that may hold its labels.
 
     They go by name where both the table and the model have names, and otherwise by position.
@@ -136,7 +136,7 @@ def _matched(table: Table, model: Model, request: Request) -> tuple[list[int], l
     return [features[k] for k in model.sources], others
 
 
-def _by_name(table: Table, names: list[str], model: Model, kept: list[int]) -> tuple[list[int], list[int]]:
+def _by_name(table: DataTable, names: list[str], model: Model, kept: list[int]) -> tuple[list[int], list[int]]:
     places = {cleaned(name): k for k, name in enumerate(names)} | {name: k for k, name in enumerate(names)}
     found = {name: places.get(name, places.get(cleaned(name))) for name in model.needed_names or ()}
     if missing := [name for name, place in found.items() if place is None]:
@@ -150,7 +150,7 @@ def _by_name(table: Table, names: list[str], model: Model, kept: list[int]) -> t
     return features, [k for k in kept if names[k] not in of_model and k not in table.row_names]
 
 
-def _of_unknown_width(table: Table, model: Model, request: Request, kept: list[int]) -> tuple[list[int], list[int]]:
+def _of_unknown_width(table: DataTable, model: Model, request: Request, kept: list[int]) -> tuple[list[int], list[int]]:
     """For a model from LIBSVM text, which does not know of last features that were 0 in all of its rows."""
     if request.label is not None:
         return kept, []
@@ -162,7 +162,7 @@ def _of_unknown_width(table: Table, model: Model, request: Request, kept: list[i
 
 
 def _features_and_labels(
-    table: Table,
+    table: DataTable,
     features: list[int],
     texts: Mapping[int, Collection[Any] | None],
     with_gaps: set[int],
@@ -198,16 +198,16 @@ def _classes(model: Model | None) -> list[Any] | None:
     return None if model is None or model.classes is None else model.classes.tolist()
 
 
-def _names(table: Table) -> list[str]:
+def _names(table: DataTable) -> list[str]:
     return table.names or [str(k + 1) for k in range(table.width)]
 
 
-def _empty_columns(table: Table) -> set[int]:
+def _empty_columns(table: DataTable) -> set[int]:
     """The columns with neither a name nor a cell."""
     return {k for k, name in enumerate(table.names or ()) if not name and table.is_empty(k)}
 
 
-def _find(table: Table, column: str | int) -> int:
+def _find(table: DataTable, column: str | int) -> int:
     if table.names and column in table.names:
         return table.names.index(str(column))
     if str(column).isdecimal() and 1 <= int(column) <= table.width:
@@ -216,7 +216,7 @@ def _find(table: Table, column: str | int) -> int:
     raise InputError(f"it has no column {column!r}. {known}; numbers from 1 to {table.width} also work.")
 
 
-def _require_named(table: Table, features: list[int]) -> None:
+def _require_named(table: DataTable, features: list[int]) -> None:
     names = _names(table)
     counts = Counter(names)
     for k in features:
@@ -226,7 +226,7 @@ def _require_named(table: Table, features: list[int]) -> None:
             raise InputError(f"{table.describe(k)} has no name of its own{hint}. Give it one, or use --drop {key}.")
 
 
-def _require_classes(table: Table, last: int) -> None:
+def _require_classes(table: DataTable, last: int) -> None:
     if is_mostly_distinct(table.count_values(last), len(table.frame)):
         binary = [table.describe(k) for k in range(table.width) if table.count_values(k) == 2]
         hint = f" With two values: {', '.join(binary[:5])}." if binary else ""
@@ -236,13 +236,13 @@ def _require_classes(table: Table, last: int) -> None:
         )
 
 
-def _warn_if_used(table: Table, drop: Sequence[str | int], used: Sequence[int | None], why: str) -> None:
+def _warn_if_used(table: DataTable, drop: Sequence[str | int], used: Sequence[int | None], why: str) -> None:
     for column in drop:
         if _find(table, column) in used:
             warn_ignored(f"--drop {column}", why)
 
 
-def _warn_of_row_numbers(table: Table, features: list[int]) -> None:
+def _warn_of_row_numbers(table: DataTable, features: list[int]) -> None:
     """In a table that is sorted by its labels, they would give those away."""
     if features[:1] != [0] or len(features) == 1 or (table.names and table.names[0] not in _NAMES_OF_AN_INDEX):
         return
@@ -251,7 +251,7 @@ def _warn_of_row_numbers(table: Table, features: list[int]) -> None:
         warnings.warn("Column 1 only numbers the rows, but is a feature. Leave it out with --drop 1.", stacklevel=2)
 
 
-def _warn_of_two_spellings(table: Table, column: int) -> None:
+def _warn_of_two_spellings(table: DataTable, column: int) -> None:
     """A mistake such as "Yes" for "yes" makes a class or a category of its own."""
     first: dict[str, str] = {}
     for cell in filter(is_word, table.cells(column).distinct):
@@ -265,7 +265,7 @@ def _warn_of_two_spellings(table: Table, column: int) -> None:
             return
 
 
-def _warn_of_word_among_numbers(table: Table, column: int) -> None:
+def _warn_of_word_among_numbers(table: DataTable, column: int) -> None:
     cells = table.cells(column).distinct
     words = list(filter(is_word, cells))
     if len(words) == 1 and sum(map(is_number, cells)) > _MANY and column not in table.nominal:

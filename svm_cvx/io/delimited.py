@@ -12,7 +12,7 @@ from svm_cvx.io.cells import cleaned, is_mostly_distinct, is_number, is_word
 from svm_cvx.io.parsing import Body, parse
 from svm_cvx.io.request import Request
 from svm_cvx.io.splitting import Record, records, separator_of
-from svm_cvx.io.tables import CODE_OF_DIGITS, MAYBE_THOUSANDS, Table
+from svm_cvx.io.tables import CODE_OF_DIGITS, MAYBE_THOUSANDS, DataTable
 from svm_cvx.io.text_files import TextFile
 
 _FEWEST_LINES, _MOST_LINES, _ENOUGH_TEXT = 8, 100, 2**13  # lines that are not blank, and their characters
@@ -28,7 +28,7 @@ class _Sample:
     separator: str
     as_written: list[Record]
     request: Request
-    unit: str  # as in `Table`
+    row_word: str  # as in `DataTable`
 
     @cached_property
     def records(self) -> list[Record]:
@@ -44,7 +44,7 @@ class _Sample:
         """The usual number of cells. In a tie the later records count, since titles come first."""
         return Counter(len(record.cells) for record in reversed(self.filled or self.records)).most_common(1)[0][0]
 
-    def table(self, first_row: int, header: Record | None = None, row_names: int = 0) -> Table:
+    def table(self, first_row: int, header: Record | None = None, row_names: int = 0) -> DataTable:
         """The whole file from this row on."""
         request = self.request
         first_records = [record for record in self.records if record.row >= first_row]
@@ -63,22 +63,22 @@ class _Sample:
             first_records,
             as_text=_labels_to_read_as_text(header, rows, request),
             least_width=request.model.features if request.model and not header else 0,
-            unit=self.unit,
+            row_word=self.row_word,
             decimal=request.decimal,
             parsed_decimal=request.decimal or _decimal_mark(rows, self.separator),
         )
 
 
-def from_delimited(file: TextFile, request: Request, separator: str | None = None, unit: str = "line") -> Table:
+def from_delimited(file: TextFile, request: Request, separator: str | None = None, row_word: str = "line") -> DataTable:
     if next(file.lines(""), "").endswith("\r"):  # pandas misreads lines that end in a lone \r
         file = TextFile("".join(file.lines()).encode())
     lines = _first_lines(file)
     separator = separator or separator_of(lines, request.decimal)
-    sample = _Sample(file, separator, list(islice(records(file.lines(""), separator), len(lines))), request, unit)
+    sample = _Sample(file, separator, list(islice(records(file.lines(""), separator), len(lines))), request, row_word)
     if request.header is False or not sample.filled:
         return sample.table(first_row=1)
 
-    # The first row under any titles is R's header, a clear header, or in doubt.
+    # The first row under any titles is R's header, a clear header, or ambiguous.
     known = headers.Known.of(request.model)
     titles = _count_titles(sample, known)
     top, *rows = sample.filled[titles:]
@@ -92,7 +92,7 @@ def from_delimited(file: TextFile, request: Request, separator: str | None = Non
     if request.header or headers.is_clearly_header(names, below, known):
         return sample.table(top.row + 1, top)
 
-    # To settle a doubt takes whole columns, so the row is read as data first.
+    # Only whole columns can decide an ambiguous row, so it is read as data first.
     first_row = top.row if titles else 1
     table = sample.table(first_row)
     names, below = names[: table.width], below[: table.width]
@@ -189,9 +189,9 @@ def _refuse_points_for_thousands(rows: list[list[str]]) -> None:
     if not all(map(_POINT_FOR_THOUSANDS.fullmatch, with_points)):
         return
     for position, column in enumerate(zip(*rows, strict=True), 1):
-        doubtful = list(filter(_POINT_FOR_THOUSANDS.fullmatch, column))
-        if doubtful and any(re.fullmatch(r"[1-9]\d\d", cell) for cell in column):
+        ambiguous = list(filter(_POINT_FOR_THOUSANDS.fullmatch, column))
+        if ambiguous and any(re.fullmatch(r"[1-9]\d\d", cell) for cell in column):
             raise InputError(
-                f"column {position} has {doubtful[0]!r}, with a decimal point or a thousands separator. "
+                f"column {position} has {ambiguous[0]!r}, with a decimal point or a thousands separator. "
                 "Use --decimal '.', or remove the thousands separators."
             )

@@ -13,8 +13,9 @@ from svm_cvx import estimator
 from svm_cvx.base.arrays import Matrix, dense
 from svm_cvx.base.errors import InputError
 from svm_cvx.estimator.base import Estimator, fitted_model
-from svm_cvx.io.transformers import USE_SKOPS, front_of
-from svm_cvx.prediction.calibration import ISOTONIC, SIGMOID, Calibrated, Calibration
+from svm_cvx.estimator.sklearn_private import calibrated_members
+from svm_cvx.io.transformers import USE_SKOPS, preprocessing_of
+from svm_cvx.prediction.calibration import Calibrated
 from svm_cvx.prediction.model import Model, Scaling
 
 _PROBES = 32  # support vectors
@@ -27,22 +28,15 @@ def model_of_estimator(trained: Any) -> Model | Calibrated:
     if not hasattr(core, "calibrated_classifiers_"):
         return _model_behind(steps, core)
     members = []
-    for member in core.calibrated_classifiers_:
-        own_steps, own = _unwrapped(member.estimator)
+    calibrations = []
+    for classifier, calibration in calibrated_members(core):
+        own_steps, own = _unwrapped(classifier)
         members.append(_model_behind([*steps, *own_steps], own))
+        calibrations.append(calibration)
         is_by_pair = len(core.classes_) > 2 and getattr(own, "decision_function_shape", None) == "ovo"
         if is_by_pair or len(own.classes_) != len(core.classes_):
             raise InputError(f"A calibration can be saved only if each fold has a score for each class. {USE_SKOPS}")
-    return Calibrated(tuple(members), tuple(map(calibration_of, core.calibrated_classifiers_)))
-
-
-def calibration_of(member: Any) -> Calibration:
-    """Of one of a `CalibratedClassifierCV`'s `calibrated_classifiers_`."""
-    if member.method == SIGMOID:
-        return Calibration(SIGMOID, [(curve.a_, curve.b_) for curve in member.calibrators])
-    if member.method == ISOTONIC:
-        return Calibration(ISOTONIC, [(curve.X_thresholds_, curve.y_thresholds_) for curve in member.calibrators])
-    return Calibration(member.method, [float(member.calibrators[0].beta_)])
+    return Calibrated(tuple(members), tuple(calibrations))
 
 
 def _unwrapped(trained: Any) -> tuple[list[Any], Any]:
@@ -58,7 +52,7 @@ def _unwrapped(trained: Any) -> tuple[list[Any], Any]:
 def _model_behind(steps: Sequence[Any], core: Any) -> Model:
     if not (isinstance(core, Estimator) and core.__sklearn_is_fitted__()):
         raise InputError(_why_no_model(core))
-    model = replace(fitted_model(core), **front_of(steps))
+    model = replace(fitted_model(core), **preprocessing_of(steps))
     if isinstance(core, estimator.OneClassSVM) and model.scaling is not None:
         model = _with_scaling_error(model, model.scaling, core.support_vectors_)
     return model

@@ -8,7 +8,7 @@ import numpy as np
 
 from svm_cvx.base.errors import InputError
 from svm_cvx.io.cells import cleaned, is_number, is_word, to_number
-from svm_cvx.io.tables import Table
+from svm_cvx.io.tables import DataTable
 from svm_cvx.prediction.model import Model
 
 _ENOUGH_ROWS = 4  # to tell what a column is like
@@ -52,7 +52,7 @@ def is_clearly_header(top: list[str], below: Columns, known: Known) -> bool:
     return votes > 0
 
 
-def is_header(top: list[str], below: Columns, table: Table, known: Known) -> bool:
+def is_header(top: list[str], below: Columns, table: DataTable, known: Known) -> bool:
     """For a row that is not clearly one, and is still the first of the `table`. What stays unclear is an error."""
     words = [k for k, cell in enumerate(top) if is_word(cell)]
     recurring = [k for k in words if top[k] in known.categories or _rows_like_the_first(table, k) > 1]
@@ -68,11 +68,11 @@ def is_header(top: list[str], below: Columns, table: Table, known: Known) -> boo
         else:  # to a model without names, these may as well be categories that it never saw
             verdict = None if known.features and not known.names else True
     if verdict is None:
-        raise InputError(f"{_doubt(top, table)} {_ADVICE}")
+        raise InputError(f"{_ambiguity(top, table)} {_ADVICE}")
     return verdict
 
 
-def _numbers_are_names(top: list[str], below: Columns, table: Table) -> bool | None:
+def _numbers_are_names(top: list[str], below: Columns, table: DataTable) -> bool | None:
     """True for `0,1,kind` above two classes. None, for a question, for `0,1,2` or `2023,2024` above other numbers.
 
     `1,2,3` above rows that are like it is taken as data, with a warning.
@@ -95,11 +95,11 @@ def _numbers_are_names(top: list[str], below: Columns, table: Table) -> bool | N
         return None if ends_in_name else False
     if ends_in_name or any(_is_third_value(table, k) or _is_not_all_whole(below[k]) for k in numbered):
         return None
-    warnings.warn(f"{_doubt(top, table)} It is read as data. {_ADVICE}", stacklevel=2)
+    warnings.warn(f"{_ambiguity(top, table)} It is read as data. {_ADVICE}", stacklevel=2)
     return False
 
 
-def _doubt(top: list[str], table: Table) -> str:
+def _ambiguity(top: list[str], table: DataTable) -> str:
     shown = ", ".join(top[:5]) + (", …" if len(top) > 5 else "")
     return f"{table.place(0)} ({shown}) may be a header or a row of data."
 
@@ -113,12 +113,12 @@ def _is_not_all_whole(column: Sequence[str]) -> bool:
     return len(column) >= _ENOUGH_ROWS and not all(cell.lstrip("+-").isdecimal() for cell in column)
 
 
-def _rows_like_the_first(table: Table, column: int) -> int:
+def _rows_like_the_first(table: DataTable, column: int) -> int:
     codes = table.cells(column).codes
     return int(np.count_nonzero(codes == codes[0]))
 
 
-def _is_third_value(table: Table, column: int) -> bool:
+def _is_third_value(table: DataTable, column: int) -> bool:
     """Whether the first cell stands alone above two values, as a name above two classes does."""
     has_three = len(table.frame) > _ENOUGH_ROWS and len(table.cells(column).distinct) == 3
     return has_three and _rows_like_the_first(table, column) == 1

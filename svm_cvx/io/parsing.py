@@ -15,7 +15,7 @@ from svm_cvx.base.errors import InputError
 from svm_cvx.base.limits import require_memory
 from svm_cvx.io.cells import Cells, cleaned
 from svm_cvx.io.splitting import SPACES, Record, records
-from svm_cvx.io.tables import Table, is_parsed
+from svm_cvx.io.tables import DataTable, is_parsed
 from svm_cvx.io.text_files import TextFile
 
 _COMMON_GAPS = ["", "?", "NA", "na", "N/A", "n/a", "#N/A", "NaN", "nan", "NULL", "null"]  # others are found later
@@ -90,7 +90,7 @@ class Body:
 
 
 @dataclass(eq=False, kw_only=True)
-class DelimitedTable(Table):
+class DelimitedTable(DataTable):
     """The frame's index counts the records of the body."""
 
     body: Body
@@ -98,7 +98,7 @@ class DelimitedTable(Table):
 
     def place(self, row: int) -> str:
         record = next(islice(self.body.records(), self.frame.index[row], None))
-        return f"{self.unit} {record.line if self.unit == 'line' else record.row}"
+        return f"{self.row_word} {record.line if self.row_word == 'line' else record.row}"
 
     def _written(self, column: int) -> Cells:
         values = self.frame[column]
@@ -139,7 +139,7 @@ class _Survey(NamedTuple):
 
 def parse(
     body: Body, header: Record | None, sample: list[Record], as_text: list[int], least_width: int, **settings: Any
-) -> Table:
+) -> DataTable:
     """`sample` has the first records of the body, and `settings` are fields of the table.
 
     pandas refuses a long record, but fills a short one with gaps. To tell those from true gaps, the records must be

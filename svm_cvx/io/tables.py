@@ -46,12 +46,12 @@ AS_TARGET = Remedies("but a regression's targets must be numbers. Choose them wi
 
 
 @dataclass(eq=False, kw_only=True)
-class Table:
+class DataTable:
     """Columns and rows go by their positions, from 0."""
 
     names: list[str] | None  # None without a header
     frame: pd.DataFrame  # a column of numbers may be parsed already. The index tells where each row is in the file
-    unit: str = "row"  # what that index counts
+    row_word: str = "row"  # what that index counts, for messages: "row" or "line"
     decimal: str | None = None  # the decimal mark that the user gave
     parsed_decimal: str = "."  # the mark of the columns that are parsed already
     nominal: Collection[int] = ()  # the columns that the file declares to hold categories
@@ -78,7 +78,7 @@ class Table:
         return f"column {column + 1}" + (f" ({self.names[column]!r})" if self.names and self.names[column] else "")
 
     def place(self, row: int) -> str:
-        return f"{self.unit} {self.frame.index[row]}"
+        return f"{self.row_word} {self.frame.index[row]}"
 
     def place_of(self, cell: str, column: int) -> str:
         """Where this text first occurs."""

@@ -11,7 +11,7 @@ from typing import Any, Self
 
 import numpy as np
 import pandas as pd
-from sklearn.compose import ColumnTransformer
+from sklearn.compose import ColumnTransformer, make_column_transformer
 from sklearn.impute import SimpleImputer
 from sklearn.pipeline import Pipeline
 from sklearn.preprocessing import (
@@ -22,7 +22,6 @@ from sklearn.preprocessing import (
     RobustScaler,
     StandardScaler,
 )
-from sklearn.utils import _safe_indexing
 
 from svm_cvx.base.arrays import Vector
 from svm_cvx.base.errors import InputError
@@ -71,7 +70,7 @@ class Features:
         return replace(self, mean=self.mean + mean * self.scale, scale=self.scale * scale)
 
 
-def front_of(steps: Sequence[Any]) -> dict[str, Any]:
+def preprocessing_of(steps: Sequence[Any]) -> dict[str, Any]:
     """The fields of a `Model` that stand for these fitted steps."""
     if not (steps := [step for step in steps if not _does_nothing(step)]):
         return {}
@@ -161,11 +160,20 @@ def _by_columns(features: Features, transformer: Any) -> Features:
     _require_defaults(transformer, "transformer_weights")
     if features.has_categories:
         raise _refusal(transformer, "behind an encoder")
-    places, parts = pd.DataFrame([range(len(features.mean))], columns=validation.fitted_names(transformer)), []
+    places: Any = np.arange(len(features.mean))[None]
+    if names := validation.fitted_names(transformer):
+        places = pd.DataFrame(places, columns=names)
+    parts = []
     for _, step, chosen in transformer.transformers_:
-        if step != "drop" and len(taken := np.ravel(_safe_indexing(places, chosen, axis=1))):
+        if step != "drop" and len(taken := _selected(places, chosen)):
             parts.append(_through(features.take(taken), step))
     return Features.joined(parts)
+
+
+def _selected(places: Any, chosen: Any) -> Vector:
+    """Return the positions of the chosen columns, by having scikit-learn select them from a row of positions."""
+    selector = make_column_transformer(("passthrough", [chosen] if np.isscalar(chosen) else chosen))
+    return np.ravel(selector.set_output(transform="default").fit_transform(places))
 
 
 _STEPS: dict[type, Callable[[Features, Any], Features]] = {

@@ -67,9 +67,9 @@ class Predictor:
     def features(self) -> int:
         return int(self.weights.shape[0] if self.centres is None else self.centres.shape[1])
 
-    def with_resolution(self, unit: Each) -> Self:
-        """For a classifier whose scores have the typical size `unit`."""
-        return replace(self, resolution=np.minimum(_SOLVER_ERROR * unit + self._sum_error, _COARSEST * unit))
+    def with_resolution(self, scale: Each) -> Self:
+        """For a classifier whose scores have the typical size `scale`."""
+        return replace(self, resolution=np.minimum(_SOLVER_ERROR * scale + self._sum_error, _COARSEST * scale))
 
     def with_boundary_error(self, error: float) -> Self:
         """For a one-class model whose rows on the boundary are measured to miss it by up to `error`."""

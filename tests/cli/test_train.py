@@ -211,6 +211,7 @@ def test_libsvms_flags_are_answered_with_a_command_for_the_same_model(run, flags
     assert np.abs(np.ravel(our_scores)) == close(np.abs(np.ravel(scores)), 1e-4)
 
 
+@pytest.mark.filterwarnings("ignore:The optimum has w = 0")
 def test_the_score_of_a_model_in_libsvms_format_is_that_of_its_file(run):
     rng = np.random.default_rng(0)
     labels = rng.integers(8, size=200)  # noise, so that many votes tie

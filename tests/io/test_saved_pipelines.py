@@ -188,3 +188,12 @@ def test_libsvms_format_takes_each_estimator(name, tmp_path):
     rows, targets = data_for(name)
     write_libsvm_model(fitted := getattr(estimator, name)().fit(rows, targets), tmp_path / "model")
     assert read_libsvm_model(tmp_path / "model").predict(rows + 0.5) == close(fitted.predict(rows + 0.5))
+
+
+@pytest.mark.parametrize("chosen", [[0, 0], [-1], slice(1, 3), [True, False, True]], ids=repr)
+def test_columns_may_be_chosen_in_any_of_scikit_learns_ways(chosen, tmp_path):
+    rows = np.random.default_rng(0).normal(size=(30, 3))
+    preprocessing = make_column_transformer((StandardScaler(), chosen), (MinMaxScaler(), []))
+    pipeline = make_pipeline(preprocessing, SVC()).fit(rows, rows.sum(axis=1) > 0)
+    save_model(pipeline, tmp_path / "model")
+    assert load_model(tmp_path / "model").decision_function(rows) == close(pipeline.decision_function(rows), 1e-12)

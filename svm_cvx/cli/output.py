@@ -11,7 +11,7 @@ import svm_cvx as sc
 
 
 @dataclass(frozen=True)
-class Outcome:
+class CommandOutput:
     text: str
     record: dict[str, Any]
     ok: bool = True
