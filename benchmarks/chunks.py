@@ -12,6 +12,7 @@ import psutil
 
 import svm_cvx as sc
 from benchmarks.common import gaussian_rows, in_fresh_process
+from svm_cvx.api.formulation import reduction_of
 
 FEATURES, CHUNK = 100, 250_000
 
@@ -46,9 +47,10 @@ def _solve_file(rows: Path, labels: Path) -> str:
         solution = sc.soft_margin_primal(X, np.load(labels)).solve()
     finally:
         done.set()
+    passes = reduction_of(solution.formulation).sample.rows.passes
     return (
         f"{X.shape[0]:,} × {X.shape[1]}: gap {solution.report.gap:.0e} in {time.perf_counter() - start:.0f} s and "
-        f"{solution.formulation.sample.rows.passes} passes; private memory peaked at {max(private) / 1e9:.2f} GB\n"
+        f"{passes} passes; private memory peaked at {max(private) / 1e9:.2f} GB\n"
     )
 
 
@@ -75,7 +77,7 @@ def dask() -> None:
             return f"gap {solution.report.gap:.0e}, w within {np.abs(solution.w - in_memory.w).max():.0e} of memory's"
 
         form, traffic, start = sc.soft_margin_primal(X, y), [], time.perf_counter()
-        _record_traffic(form.sample.rows, traffic)
+        _record_traffic(reduction_of(form).sample.rows, traffic)
         solution = form.solve()
         seconds = time.perf_counter() - start
         print(f"Two workers: {describe(solution)}, in {seconds:.0f} s. The rows are {X.nbytes / 1e6:,.0f} MB.")

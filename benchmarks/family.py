@@ -12,6 +12,7 @@ from sklearn.preprocessing import scale
 import svm_cvx as sc
 from benchmarks.common import geometric_mean, load, names, present, print_table, race, standardised
 from benchmarks.linear import WIDE
+from svm_cvx.api.formulation import reduction_of
 
 _TALL = 10_000
 _PENALTIES = {"elastic net": {"l1": 1.0, "l2": 1.0}, "L1": {"l1": 1.0, "l2": 0.0}}
@@ -85,7 +86,15 @@ def rbf_family(folder: Path) -> None:
         )
         cells = [cell for seconds, peer in timed for cell in (seconds, f"{excess(best, **_point_of(peer, best)):.0e}")]
         ratio = min(seconds for seconds, _ in timed) / ours
-        rows.append([f"{name}, {best.formulation.title}", ours, f"{best.report.gap:.0e}", *[*cells, "", ""][:4], ratio])
+        rows.append(
+            [
+                f"{name}, {reduction_of(best.formulation).title}",
+                ours,
+                f"{best.report.gap:.0e}",
+                *[*cells, "", ""][:4],
+                ratio,
+            ]
+        )
     rows.append(["geometric mean", *[""] * 6, geometric_mean([row[-1] for row in rows])])
     print_table(["set", "ours, s", "gap", "scikit-learn, s", "gap", "Intel, s", "gap", "× the faster"], rows)
 

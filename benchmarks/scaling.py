@@ -12,6 +12,7 @@ from scipy import sparse
 
 import svm_cvx as sc
 from benchmarks.common import gaussian_rows, print_table, race
+from svm_cvx.api.formulation import reduction_of
 
 
 def documents(m: int, n: int = 200_000):
@@ -70,7 +71,7 @@ def growth() -> None:
             [(seconds, solution)] = race(task, rounds=3)
             cells += [seconds, f"{_peak_megabytes(task):.0f}", f"{solution.report.gap:.0e}"]
         form = solution.formulation
-        rows.append([form.title + " with L1" * bool(form.l1), backend, f"{m:,}", *cells])
+        rows.append([reduction_of(form).title + " with L1" * bool(form.l1), backend, f"{m:,}", *cells])
     print_table(["problem", "solver", "m", "seconds", "extra MB", "gap", "at 10m, s", "extra MB", "gap"], rows)
 
 

@@ -7,12 +7,25 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from svm_cvx import theory
-    from svm_cvx.analysis.agreement import cross_check
-    from svm_cvx.analysis.comparison import compare
-    from svm_cvx.analysis.leave_one_out import leave_one_out
-    from svm_cvx.analysis.path import solve_path
-    from svm_cvx.analysis.support_sets import analyze_support
-    from svm_cvx.analysis.verification import verify
+    from svm_cvx.api.builders import (
+        from_cvxpy,
+        hard_margin_dual,
+        hard_margin_primal,
+        nu_svc,
+        nu_svr,
+        one_class,
+        quantile_regression,
+        soft_margin_dual,
+        soft_margin_primal,
+        svdd,
+        svr,
+    )
+    from svm_cvx.api.checks import analyze_support, check_kkt, leave_one_out, verify
+    from svm_cvx.api.compare import compare
+    from svm_cvx.api.cross_check import cross_check
+    from svm_cvx.api.formulation import Formulation
+    from svm_cvx.api.path import solve_path
+    from svm_cvx.api.solution import Solution
     from svm_cvx.backends.registry import available_backends
     from svm_cvx.base.errors import (
         InfeasibleError,
@@ -23,19 +36,9 @@ if TYPE_CHECKING:
         UnsupportedError,
     )
     from svm_cvx.estimator.auditing import audit
-    from svm_cvx.formulations.base import Formulation, check_kkt
-    from svm_cvx.formulations.from_cvxpy.formulation import from_cvxpy
-    from svm_cvx.formulations.hard_margin import hard_margin_dual, hard_margin_primal
-    from svm_cvx.formulations.nu_svc import nu_svc
-    from svm_cvx.formulations.one_class import one_class
-    from svm_cvx.formulations.quantile import quantile_regression
-    from svm_cvx.formulations.soft_margin import soft_margin_dual, soft_margin_primal
-    from svm_cvx.formulations.svdd import svdd
-    from svm_cvx.formulations.svr import nu_svr, svr
     from svm_cvx.kernels.named import RBF, Polynomial, psd_wrap
     from svm_cvx.kkt.report import KKTReport
-    from svm_cvx.solution import Solution
-    from svm_cvx.solving.outcome import Status
+    from svm_cvx.solving.result import Status
     from svm_cvx.standard.points import Point
 
 __all__ = [
@@ -79,12 +82,25 @@ __all__ = [
 # Each name is loaded on first use. So no program waits for CVXPY or scikit-learn unless it needs them, and the command
 # can catch Ctrl-C from its first moment.
 _MODULES = {
-    "analysis.agreement": ("cross_check",),
-    "analysis.comparison": ("compare",),
-    "analysis.leave_one_out": ("leave_one_out",),
-    "analysis.path": ("solve_path",),
-    "analysis.support_sets": ("analyze_support",),
-    "analysis.verification": ("verify",),
+    "api.builders": (
+        "from_cvxpy",
+        "hard_margin_dual",
+        "hard_margin_primal",
+        "nu_svc",
+        "nu_svr",
+        "one_class",
+        "quantile_regression",
+        "soft_margin_dual",
+        "soft_margin_primal",
+        "svdd",
+        "svr",
+    ),
+    "api.checks": ("analyze_support", "check_kkt", "leave_one_out", "verify"),
+    "api.compare": ("compare",),
+    "api.cross_check": ("cross_check",),
+    "api.formulation": ("Formulation",),
+    "api.path": ("solve_path",),
+    "api.solution": ("Solution",),
     "backends.registry": ("available_backends",),
     "base.errors": (
         "InfeasibleError",
@@ -95,19 +111,9 @@ _MODULES = {
         "UnsupportedError",
     ),
     "estimator.auditing": ("audit",),
-    "formulations.base": ("Formulation", "check_kkt"),
-    "formulations.from_cvxpy.formulation": ("from_cvxpy",),
-    "formulations.hard_margin": ("hard_margin_dual", "hard_margin_primal"),
-    "formulations.nu_svc": ("nu_svc",),
-    "formulations.one_class": ("one_class",),
-    "formulations.quantile": ("quantile_regression",),
-    "formulations.soft_margin": ("soft_margin_dual", "soft_margin_primal"),
-    "formulations.svdd": ("svdd",),
-    "formulations.svr": ("nu_svr", "svr"),
     "kernels.named": ("RBF", "Polynomial", "psd_wrap"),
     "kkt.report": ("KKTReport",),
-    "solution": ("Solution",),
-    "solving.outcome": ("Status",),
+    "solving.result": ("Status",),
     "standard.points": ("Point",),
 }
 

@@ -163,7 +163,7 @@ class Matrix:
         return np.fromiter(products.entries(), object).reshape(len(left), len(right))
 
 
-class Problem:
+class Claim:
     """One problem of a certificate, with its primal point (w, b) and its multipliers α and μ.
 
     With a kernel, xᵢ stands for row i in the kernel's feature space, and w is Σ coefficientsᵢ·xᵢ.
@@ -385,7 +385,7 @@ def phi(alpha: np.ndarray, costs: np.ndarray, p: fmpq) -> arb:
     return arb(0) if p == 1 else arb(p - 1) * (costs @ balls(alpha / (p * costs)) ** arb(p / (p - 1)))
 
 
-def constraint_violation(problem: Problem, tol: float) -> tuple[float, arb]:
+def constraint_violation(problem: Claim, tol: float) -> tuple[float, arb]:
     """The most by which w breaks a row of Aw ≤ h; and what P gains for that: Σ(μ(Aw − h))₊, or inf beyond `tol`."""
     X, A = problem.X, problem.A
     w = problem.w / problem.least_margin if problem.least_margin > 0 else problem.w
@@ -404,7 +404,7 @@ def constraint_violation(problem: Problem, tol: float) -> tuple[float, arb]:
     return round_up(reduce(arb.max, violations)), slack(problem.mu * excess).sum() if is_small else arb(math.inf)
 
 
-def gap_scale(problem: Problem, lower: float, upper: float) -> arb:
+def gap_scale(problem: Claim, lower: float, upper: float) -> arb:
     """The gap's denominator: |P|, unless P has terms of both signs. "The gap" in docs/verifier.md gives the reasons."""
     if problem.builder not in ("nu_svc", "one_class", "svdd"):
         return arb(abs(upper))
@@ -443,7 +443,7 @@ class Verification:
 def verify(arrays: dict[str, Any], tol: float = 1e-8, progress: bool = False, folder: str = "") -> Verification:
     """Enclose the optimum of the problem whose arrays have names that start with `folder`."""
     with LOCK, ctx.workprec(BITS), np.errstate(all="ignore"):
-        problem = Problem(arrays, folder, progress)
+        problem = Claim(arrays, folder, progress)
         primal, dual = getattr(problem, problem.builder)()
         violation, addition = constraint_violation(problem, tol) if problem.A.m else (0.0, 0)
         upper = round_up(primal + addition) if problem.has_b or problem.b == 0 else math.inf

@@ -20,7 +20,7 @@ from scipy import sparse
 
 import svm_cvx as sc
 from svm_cvx import verifier
-from svm_cvx.analysis.verification import arrays_of
+from svm_cvx.api.checks import certificate_of
 from svm_cvx.estimator import SVC
 from svm_cvx.testing import catalogue
 from tests.helpers import blobs
@@ -87,7 +87,7 @@ FORMS = {
 @cache
 def solved(name):
     solution = FORMS[name]().solve(tol=1e-11)
-    return arrays_of(solution), solution.objective
+    return certificate_of(solution), solution.objective
 
 
 def spoiled_copies(arrays, count=3):
@@ -130,7 +130,7 @@ def test_the_catalogues_answers_are_enclosed_at_any_point(problem):
     assert result.violation == 0
     assert result.gap <= solution.report.gap + 1e-15
     assert_encloses(result, optimum, tolerance)
-    for spoiled in spoiled_copies(arrays_of(solution), count=1):
+    for spoiled in spoiled_copies(certificate_of(solution), count=1):
         assert_encloses(verifier.verify(spoiled), optimum, tolerance)
 
 
@@ -146,22 +146,22 @@ def test_every_builder_agrees_with_the_checker(name):
 
 # Each formula, and the start of the names of the problems that use it.
 FORMULAS = {
-    "Problem.hard_margin": "hard",
-    "Problem.soft_margin": "soft",
-    "Problem.svr": "svr",
-    "Problem.nu_svr": "nu_svr",
-    "Problem.quantile_regression": "quantile",
-    "Problem.nu_svc": "nu_svc",
-    "Problem.one_class": "one_class",
-    "Problem.svdd": "svdd",
-    "Problem.__init__": "soft",
-    "Problem.kernel_values": "s",
-    "Problem.kernel_sums": "s",
-    "Problem.diagonal": "svdd",
-    "Problem.v": "soft",
-    "Problem.conjugate": "s",
-    "Problem.scaled_down": "s",
-    "Problem.set_sum": "nu_svc",
+    "Claim.hard_margin": "hard",
+    "Claim.soft_margin": "soft",
+    "Claim.svr": "svr",
+    "Claim.nu_svr": "nu_svr",
+    "Claim.quantile_regression": "quantile",
+    "Claim.nu_svc": "nu_svc",
+    "Claim.one_class": "one_class",
+    "Claim.svdd": "svdd",
+    "Claim.__init__": "soft",
+    "Claim.kernel_values": "s",
+    "Claim.kernel_sums": "s",
+    "Claim.diagonal": "svdd",
+    "Claim.v": "soft",
+    "Claim.conjugate": "s",
+    "Claim.scaled_down": "s",
+    "Claim.set_sum": "nu_svc",
     "within_costs": "s",
     "phi": "s",
 }
@@ -170,13 +170,13 @@ OPPOSITES |= {ast.USub: ast.UAdd}
 CLIPPING = ("np.clip", "np.maximum", "np.abs", "max", "min", "slack", "within_costs")
 # These cannot make an interval false. They set the order of rows, limits and sizes, or divide by y = ±1.
 HARMLESS = {
-    "Problem.nu_svc": ("self.alpha * y", "len(groups) * min", "most * (1", "1 + fmpq(1, 10 ** 9)", "10 ** 9"),
-    "Problem.nu_svr": ("max(self.numbers('epsilon')",),  # since ν ≤ 1, a negative ε only raises P
-    "Problem.one_class": ("-self.f",),
-    "Problem.svdd": ("deficits / 2",),
-    "Problem.__init__": ("BYTES_A_ROW", "X.m + X.n"),
-    "Problem.kernel_sums": ("min(TILE", "1 + 8 * BLOCK", "8 * BLOCK", "1 + X.longest_row"),
-    "Problem.set_sum": ("np.abs(deficits)", "abs(missing) / 2"),
+    "Claim.nu_svc": ("self.alpha * y", "len(groups) * min", "most * (1", "1 + fmpq(1, 10 ** 9)", "10 ** 9"),
+    "Claim.nu_svr": ("max(self.numbers('epsilon')",),  # since ν ≤ 1, a negative ε only raises P
+    "Claim.one_class": ("-self.f",),
+    "Claim.svdd": ("deficits / 2",),
+    "Claim.__init__": ("BYTES_A_ROW", "X.m + X.n"),
+    "Claim.kernel_sums": ("min(TILE", "1 + 8 * BLOCK", "8 * BLOCK", "1 + X.longest_row"),
+    "Claim.set_sum": ("np.abs(deficits)", "abs(missing) / 2"),
 }
 
 
@@ -200,7 +200,7 @@ def broken_versions(function):
 def assert_sums_stay_within_bounds(name):
     arrays, _ = solved(name)
     for tenths in (1, 9):
-        problem = verifier.Problem(arrays, "", False)
+        problem = verifier.Claim(arrays, "", False)
         total = problem.s.sum() * tenths / 10
         problem.set_sum(np.arange(12), problem.s, total, problem.f)
         assert problem.alpha.sum() == total
@@ -225,7 +225,7 @@ def small_blocks(monkeypatch):
 
 @pytest.mark.parametrize("path", FORMULAS)
 def test_breaking_any_part_of_a_formula_is_caught(path, monkeypatch, small_blocks):
-    owner, name = verifier.Problem if "." in path else verifier, path.split(".")[-1]
+    owner, name = verifier.Claim if "." in path else verifier, path.split(".")[-1]
     names = [each for each in FORMS if each.startswith(FORMULAS[path])]
     assert not is_caught(names)
     versions = list(broken_versions(getattr(owner, name)))
@@ -299,7 +299,7 @@ def test_a_small_weight_of_a_large_column_cannot_break_its_sign():
     form = sc.soft_margin_primal(rows, LABELS).subject_to(lambda v: [v["w"][0] <= 0])
     assert 0 < free.w[0] < 1e-8
     assert not sc.verify(form.solution_from(free.w, free.b, free.alpha, multipliers=[0.0]))
-    bound = arrays_of(form.solve())
+    bound = certificate_of(form.solve())
     assert verifier.verify(bound | {"w": bound["w"] + [1e-25, 0, 0]})
 
 
@@ -350,21 +350,21 @@ def test_only_an_optimum_near_0_gets_the_other_scale():
     ],
 )
 def test_huge_multipliers_or_rows_excuse_no_poor_point(form, point):
-    assert not verifier.verify(arrays_of(form.solve()) | {name: np.array(value) for name, value in point.items()})
+    assert not verifier.verify(certificate_of(form.solve()) | {name: np.array(value) for name, value in point.items()})
 
 
 @pytest.mark.parametrize("second", [0, 1e200])
 def test_a_large_coefficient_or_weight_excuses_no_violation(second):
     form = sc.soft_margin_primal([[-1, 0], [1, 0]], [0, 1]).subject_to(lambda v: [v["w"][0] + 1e9 * v["w"][1] <= 0])
-    arrays = arrays_of(form.solve()) | {"w": np.array([1.0, second]), "mu": np.zeros(1)}
+    arrays = certificate_of(form.solve()) | {"w": np.array([1.0, second]), "mu": np.zeros(1)}
     assert verifier.verify(arrays).upper == math.inf
 
 
 def test_whole_numbers_beyond_float64_are_exact():
-    arrays = arrays_of(sc.svr([[0], [0]], [0, 0], epsilon=0).solve()) | {"b": 2.0**53, "alpha": np.array([-1, 1])}
+    arrays = certificate_of(sc.svr([[0], [0]], [0, 0], epsilon=0).solve()) | {"b": 2.0**53, "alpha": np.array([-1, 1])}
     result = verifier.verify(arrays | {"y": 2**53 + np.arange(2)})
     assert (result.lower, result.upper) == (1, 1)
-    arrays = arrays_of(sc.hard_margin_primal([[0], [1]], [0, 1]).solve()) | {"alpha": np.array([2, 2])}
+    arrays = certificate_of(sc.hard_margin_primal([[0], [1]], [0, 1]).solve()) | {"alpha": np.array([2, 2])}
     assert verifier.verify(arrays | {"X": 2**53 + np.arange(2)[:, None]}).lower == 2
 
 
@@ -435,7 +435,7 @@ def test_what_it_cannot_verify_is_refused(monkeypatch):
 def test_memory_does_not_grow_with_the_entries(monkeypatch):
     monkeypatch.setattr(verifier, "BLOCK", 2**10)
     rows, labels = blobs(600, 200)
-    arrays = arrays_of(sc.soft_margin_primal(rows, labels).solve())
+    arrays = certificate_of(sc.soft_margin_primal(rows, labels).solve())
     tracemalloc.start()
     try:
         assert verifier.verify(arrays).ok

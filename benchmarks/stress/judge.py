@@ -7,7 +7,7 @@ import numpy as np
 import svm_cvx as sc
 from benchmarks.stress.exact import Exact, require
 from svm_cvx import verifier
-from svm_cvx.analysis.verification import arrays_of
+from svm_cvx.api.checks import certificate_of
 from svm_cvx.verifier import Verification
 
 TOL = 1e-8
@@ -21,7 +21,7 @@ def judge_certificate(exact: Exact, solution: sc.Solution) -> Verification:
     verification = sc.verify(solution, tol=TOL)
     require(verification.ok, f"the verifier finds a gap of {verification.gap:.2e}")
     if exact.given_matrix is not None:
-        judge_ridge(exact, noted_ridge(solution), arrays_of(solution)["ridge"])
+        judge_ridge(exact, noted_ridge(solution), certificate_of(solution)["ridge"])
     return verification
 
 
@@ -44,7 +44,7 @@ def judge_ridge(exact: Exact, noted: float, added: np.ndarray) -> None:
 
 def judge_spoiled(solution: sc.Solution, optimum: Verification) -> None:
     """The interval of a spoiled point must still meet the optimum's. This tests the verifier itself."""
-    arrays, rng = arrays_of(solution), np.random.default_rng(0)
+    arrays, rng = certificate_of(solution), np.random.default_rng(0)
     for name in ("w", "coefficients", "b", "alpha", "mu", "rho"):
         if name in arrays:
             noise = rng.normal(size=arrays[name].shape)

@@ -1,1 +1,1 @@
-"""What solutions tell: agreement, comparison, paths, support sets and leave-one-out."""
+"""What results tell: agreement, comparison, sensitivity, support sets and leave-one-out."""

@@ -5,8 +5,10 @@ one term ≥ 0 for each row, so it limits every row, whichever of several optima
 """
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import permutations
+from typing import NamedTuple
 
 import numpy as np
 
@@ -14,10 +16,9 @@ from svm_cvx.analysis.sameness import what_differs
 from svm_cvx.base.arrays import Vector
 from svm_cvx.base.errors import InputError
 from svm_cvx.base.roundoff import EPS, roundoff
-from svm_cvx.base.tables import Table, Tabular
 from svm_cvx.data.terms import by_row
 from svm_cvx.kkt.feasibility import made_feasible
-from svm_cvx.solution import Solution, credit, outcome_of, supporting_rows
+from svm_cvx.solving.result import Result
 
 _LAST_BITS = 16 * EPS  # relative: what two exact solutions may differ by
 _B_BITS = 4 * EPS  # the same for b, which is rounded a few times on its way from the rows' origin
@@ -38,78 +39,40 @@ class _Difference:
         return self.found / self.allowed if self.allowed > 0 and self.found < math.inf else math.inf
 
 
-@dataclass(frozen=True, eq=False, repr=False)
-class CrossCheck(Tabular):
-    """True if `ok`, and `reasons` says why not. `rows_compared` counts the support vectors that could be held to.
-
-    Agreement is a second opinion only if the answers are `independent`.
-    """
-
-    solutions: tuple[Solution, ...]
-    reasons: tuple[str, ...]
-    rows_compared: int
-    _findings: tuple[str, ...]
-
-    @property
-    def ok(self) -> bool:
-        return not self.reasons
-
-    def __bool__(self) -> bool:
-        return self.ok
-
-    @property
-    def independent(self) -> bool:
-        """Whether different methods reached these answers by themselves, with no computation counted twice."""
-        return _dependence(self.solutions) is None
-
-    def _table(self) -> Table:
-        header = ("formulation", "back end", "status", "objective", "gap", "b", "support vectors")
-        rows = [
-            (s.formulation.name, credit(s.backend, s.finished_by), str(s.status), f"{s.objective:.12g}",
-             f"{s.report.gap:.1e}", f"{s.b:.8g}", str(len(s.support)))
-            for s in self.solutions
-        ]  # fmt: skip
-        if dependence := _dependence(self.solutions):
-            outcome, origin = "they agree, but are not independent", f"Not independent: {dependence}"
-        else:
-            outcome, origin = "they agree", "The answers are independent: different methods reached them."
-        title = f"Cross-check of {len(rows)} solutions: {outcome if self.ok else 'FAILED'}"
-        return Table(title, header, rows, (*self._findings, *self.reasons, origin))
-
-
-def _dependence(solutions: tuple[Solution, ...]) -> str | None:
+def dependence_of(results: Sequence[Result]) -> str | None:
     """Why these answers are not independent, if they are not. An answer belongs to the method that finished it."""
     computations: dict[tuple[str, str | None], int] = {}
-    for k, solution in enumerate(solutions):
-        provenance = outcome_of(solution).provenance
+    for k, result in enumerate(results):
+        provenance = result.provenance
         if (method := provenance.method) is None:
             return f"solution {k} was given, or started from other numbers, so no method is known to have reached it."
         if (j := computations.setdefault((method, provenance.side), k)) != k:
-            if solution.finished_by or solutions[j].finished_by:
+            if provenance.finished_by or results[j].provenance.finished_by:
                 return f"{method} finished solutions {j} and {k}. With raw=True each solver answers by itself."
             return f"solutions {j} and {k} are one computation by {method}."
     methods = {method for method, _ in computations}
     return None if len(methods) > 1 else f"{methods.pop()} reached them all."
 
 
-def cross_check(*solutions: Solution) -> CrossCheck:
-    """Validate solutions of one problem, primal or dual, against each other.
+class Agreement(NamedTuple):
+    reasons: tuple[str, ...]  # why they do not agree
+    findings: tuple[str, ...]  # in what they do
+    rows_compared: int
 
-    The result is true if they agree. Its `independent` tells whether that is a second opinion.
-    """
-    if len(solutions) < 2 or not all(isinstance(solution, Solution) for solution in solutions):
-        raise InputError("cross_check takes two or more solutions, each as its own argument.")
-    for other in solutions[1:]:
-        if what := what_differs(solutions[0].formulation, other.formulation):
+
+def agreement_of(results: Sequence[Result]) -> Agreement:
+    """Of two or more results for one problem."""
+    for other in results[1:]:
+        if what := what_differs(results[0].reduction, other.reduction):
             raise InputError(f"The solutions belong to problems that differ in {what}. Solve one problem.")
     reasons = [
         f"solution {k} is not certified: its status is '{s.status}', with a gap of {s.report.gap:.1e}"
-        for k, s in enumerate(solutions)
+        for k, s in enumerate(results)
         if not s.report.ok
     ]
     worst: dict[str, tuple[_Difference, int, int]] = {}
-    compared = np.zeros(solutions[0].formulation.standard_form.sample.X.shape[0], bool)
-    finite = [(k, s) for k, s in enumerate(solutions) if "finite" not in s.report.conditions]
+    compared = np.zeros(results[0].reduction.standard_form.sample.X.shape[0], bool)
+    finite = [(k, s) for k, s in enumerate(results) if "finite" not in s.report.conditions]
     with np.errstate(all="ignore"):
         for (j, first), (k, second) in permutations(finite, 2):
             pair = _Pair(first, second)
@@ -125,17 +88,17 @@ def cross_check(*solutions: Solution) -> CrossCheck:
         else:
             reasons.append(f"{name}: solutions {j} and {k} differ{difference.where} by {sizes}")
     findings.append(f"{compared.sum():,} support vectors were compared with the other solutions' margins.")
-    return CrossCheck(solutions, tuple(reasons), int(compared.sum()), tuple(findings))
+    return Agreement(tuple(reasons), tuple(findings), int(compared.sum()))
 
 
 class _Pair:
     """The first solution's hyperplane, held to the second's α."""
 
-    def __init__(self, first: Solution, second: Solution) -> None:
-        self.form, self.support = first.formulation.standard_form, supporting_rows(second)
-        self.first, self.second = verdicts = outcome_of(first).verdict, outcome_of(second).verdict
+    def __init__(self, first: Result, second: Result) -> None:
+        self.form, self.support = first.reduction.standard_form, second.values.supporting_rows()
+        self.first, self.second = verdicts = first.verdict, second.verdict
         self.loss = self.form.loss_of()
-        feasible = made_feasible(second.formulation.standard_form, self.second.answer)
+        feasible = made_feasible(second.reduction.standard_form, self.second.answer)
         self.alpha = feasible.coefficients * self.form.signs  # what its gap is of
         # An uncertified solution gets only the tolerance that it missed, or its own gap would excuse it.
         size = min(verdict.scale for verdict in verdicts)
@@ -198,20 +161,20 @@ class _Pair:
         return math.inf
 
 
-def _bought(breaking: Solution, pricing: Solution) -> float:
+def _bought(breaking: Result, pricing: Result) -> float:
     """What one's breach of the constraints, within tolerance, saves at the other's multipliers."""
-    constraints, w = pricing.formulation.standard_form.constraints, outcome_of(breaking).verdict.answer.w
+    constraints, w = pricing.reduction.standard_form.constraints, breaking.verdict.answer.w
     if w is None or len(constraints) == 0:
         return 0.0
-    excess, mu = constraints.A @ w - constraints.h, outcome_of(pricing).verdict.answer.mu
+    excess, mu = constraints.A @ w - constraints.h, pricing.verdict.answer.mu
     error = roundoff(len(w)) * (abs(constraints.A) @ np.abs(w) + np.abs(constraints.h))
     return float(np.maximum(mu * excess, 0).sum() + np.abs(mu) @ error)
 
 
-def _doubt(solution: Solution) -> float:
+def _doubt(result: Result) -> float:
     """The gap, and what feasibility within tolerance can take off the objective."""
-    return solution.report.gap + 2 * _shortfall(solution)
+    return result.report.gap + 2 * _shortfall(result)
 
 
-def _shortfall(solution: Solution) -> float:
-    return sum(c.residual for name, c in solution.report.conditions.items() if name.endswith("feasibility"))
+def _shortfall(result: Result) -> float:
+    return sum(c.residual for name, c in result.report.conditions.items() if name.endswith("feasibility"))

@@ -9,16 +9,18 @@ import numpy as np
 from svm_cvx.analysis.removal import Removal, Tableau
 from svm_cvx.analysis.screening import Screen
 from svm_cvx.base.arrays import Indices, Vector, column_extents, read_only, tiles
-from svm_cvx.base.errors import InputError, UnsupportedError
+from svm_cvx.base.errors import UnsupportedError
 from svm_cvx.base.limits import memory_limit
 from svm_cvx.base.roundoff import EPS
 from svm_cvx.base.tables import Table, Tabular
 from svm_cvx.base.threads import serial_blas
 from svm_cvx.data.duplicates import EqualRows
-from svm_cvx.formulations.base import Formulation, solved
+from svm_cvx.explain.offset import best_shifts, is_pinned
 from svm_cvx.kernels.embedding import TILE
-from svm_cvx.kkt.offset import best_shifts, is_pinned
-from svm_cvx.solution import Solution, deliver, outcome_of
+from svm_cvx.reduction.protocol import Reduction, require_textbook
+from svm_cvx.reduction.textbook import Textbook
+from svm_cvx.reduction.values import UserValues
+from svm_cvx.solving.search import solve
 from svm_cvx.standard.merging import Merged
 from svm_cvx.standard.points import Answer, Iterate
 from svm_cvx.standard.sample import Sample
@@ -50,68 +52,68 @@ class LeaveOneOut(Tabular):
         return Table("Leave-one-out", (), rows, (self.conditions,))
 
 
-def leave_one_out(formulation: Formulation) -> LeaveOneOut:
+def leave_each_out(reduction: Reduction) -> LeaveOneOut:
     """For each row, whether the classifier trained on the others has yf(x) ≤ 0 there."""
-    if not isinstance(formulation, Formulation):
-        raise InputError("leave_one_out takes a Formulation. For a solution, pass solution.formulation.")
-    formulation.require_textbook("leave_one_out")
-    if not formulation.standard_form.is_margin_problem:
+    problem = require_textbook(reduction, "leave_one_out")
+    if not problem.standard_form.is_margin_problem:
         raise UnsupportedError(
-            f"leave_one_out is for classification with a hard or a soft margin, and this is {formulation.title}. "
+            f"leave_one_out is for classification with a hard or a soft margin, and this is {problem.title}. "
             "Use cross-validation."
         )
-    if formulation.l2 == 0:
+    if problem.l2 == 0:
         raise UnsupportedError("With l2 = 0 the classifier without a row need not be unique. Give l2 a value above 0.")
-    if formulation.sample.is_streamed:
+    if problem.sample.is_streamed:
         raise UnsupportedError("Leave-one-out needs the rows in memory. Load them with numpy.array(X).")
-    solution = _certified(formulation.fixed(), None)
-    form, margins = solution.formulation.standard_form, solution.functional_margins
+    problem = problem.fixed()
+    optimum = _certified(problem, None)
+    form, margins = optimum.form, optimum.functional_margins
     errors, used = margins <= 0, form.weights > 0
     absent = np.flatnonzero(~used)  # the fit is already the one without such a row
-    errors[absent] = margins[absent] <= _ties(solution, solution.alpha, absent, form.sample)
+    errors[absent] = margins[absent] <= _ties(optimum, optimum.alpha, absent, form.sample)
     # A row's margin cannot rise when it goes, so errors stay errors. A row with α = 0 can move only b.
-    is_open = used & ~errors & ((solution.alpha > 0) | _ends_offset_interval(solution))
-    is_open |= used & _is_outlier(solution)
+    is_open = used & ~errors & ((optimum.alpha > 0) | _ends_offset_interval(optimum))
+    is_open |= used & _is_outlier(optimum)
     for sign in (-1, 1):
         if len(rows := np.flatnonzero(used & (form.signs == sign))) == 1:  # the rest have one class
             errors[rows], is_open[rows] = True, False
-    follow, groups = _follower(solution), form.sample.equal_rows.groups
+    follow, groups = _follower(optimum), form.sample.equal_rows.groups
     answers: dict[tuple[int, float], bool] = {}  # equal rows have equal answers
     with serial_blas(), np.errstate(all="ignore"):
         for row in np.flatnonzero(is_open).tolist():
             if (key := (groups[row], form.weights[row])) not in answers:
                 found = follow(row)
-                answers[key] = _is_error_after_refit(solution, row) if found is None else found
+                answers[key] = _is_error_after_refit(problem, optimum, row) if found is None else found
             errors[row] = answers[key]
-    return LeaveOneOut(read_only(errors), *_support_bound(solution, errors))
+    return LeaveOneOut(read_only(errors), *_support_bound(optimum, errors))
 
 
-def _certified(formulation: Formulation, start: Iterate | None) -> Solution:
-    solution = solved(formulation, start=start)
-    return solution if solution.report.ok else deliver(solution, strict=True)
+def _certified(problem: Textbook, start: Iterate | None) -> UserValues:
+    result = solve(problem, start=start)
+    result.require_certified()
+    return result.values
 
 
-def _ends_offset_interval(solution: Solution) -> Vector:
+def _ends_offset_interval(optimum: UserValues) -> Vector:
     """The rows that limit b, where no free support vector pins it."""
-    form, margins = solution.formulation.standard_form, solution.functional_margins
-    if not form.offsets.count or is_pinned(form, outcome_of(solution).verdict):
+    form, margins = optimum.form, optimum.functional_margins
+    if not form.offsets.count or is_pinned(form, optimum.verdict):
         return np.zeros(len(margins), bool)
     kinks = form.signs * (form.targets - margins)
     return (np.abs(kinks[:, None] - best_shifts(form, margins)[0]) <= _AT_END).any(axis=1)
 
 
-def _is_outlier(solution: Solution) -> Vector:
+def _is_outlier(optimum: UserValues) -> Vector:
     """The rows so far beyond the support vectors that an error in w, too small to show there, could decide them."""
-    squared_norms = solution.formulation.sample.embedding.diagonal
-    return EPS * squared_norms > max(squared_norms[solution.alpha > 0], default=np.inf)
+    squared_norms = optimum.form.sample.embedding.diagonal
+    return EPS * squared_norms > max(squared_norms[optimum.alpha > 0], default=np.inf)
 
 
-def _follower(solution: Solution) -> Callable[[int], bool | None]:
+def _follower(optimum: UserValues) -> Callable[[int], bool | None]:
     """A quick way to a row's answer, which gives None where a refit is needed."""
-    form = solution.formulation.standard_form
+    form = optimum.form
     # Without a ridge from the loss, equal rows must be merged, or the free rows' Gram matrix is singular.
     merged = Merged.of(form, None if form.loss.is_piecewise_linear else EqualRows.all_different(len(form.sample)))
-    equal, alpha, upper, bounds = merged.rows, merged.merge(solution.alpha), merged.loss.upper, form.loss_of().upper
+    equal, alpha, upper, bounds = merged.rows, merged.merge(optimum.alpha), merged.loss.upper, form.loss_of().upper
     size = _BYTES_PER_ENTRY * np.count_nonzero((alpha > 0) & (alpha < upper)) * len(alpha)
     is_plain = form.loss.is_piecewise_quadratic and form.penalty.is_plain and len(form.constraints) == 0
     if not (is_plain and 0 < size < memory_limit()):
@@ -121,7 +123,7 @@ def _follower(solution: Solution) -> Callable[[int], bool | None]:
     def tableau() -> Tableau:
         rows, y = form.sample.embedding.take(equal.leaders), merged.terms.signs.astype(np.float64)
         ridge = merged.loss.conjugate_curvature(alpha)
-        margins = solution.functional_margins[equal.leaders] + ridge * alpha
+        margins = optimum.functional_margins[equal.leaders] + ridge * alpha
         return Tableau(rows, y, alpha, upper, margins, merged.terms.targets, ridge, form.offsets.has_b)
 
     @cache
@@ -146,17 +148,17 @@ def _follower(solution: Solution) -> Callable[[int], bool | None]:
     return follow
 
 
-def _is_error_after_refit(solution: Solution, row: int) -> bool:
-    sample, rest = solution.formulation.sample, np.delete(np.arange(len(solution.alpha)), row)
-    smaller = replace(solution.formulation, sample=sample.take(rest))
-    start = Answer(solution.w, solution.b, solution.alpha[rest], np.zeros(len(smaller.user_constraints)))
+def _is_error_after_refit(problem: Textbook, optimum: UserValues, row: int) -> bool:
+    sample, rest = optimum.form.sample, np.delete(np.arange(len(optimum.alpha)), row)
+    smaller = replace(problem, sample=sample.take(rest))
+    start = Answer(optimum.w, optimum.b, optimum.alpha[rest], np.zeros(len(smaller.user_constraints)))
     x = sample.X[[row]][:, rest] if sample.kernel == "precomputed" else sample.X[[row]]
     refit = _certified(smaller, Iterate.of(smaller.standard_form, start))
     tie = _ties(refit, np.insert(refit.alpha, row, 0), np.array([row]), sample)[0]
-    return bool(sample.terms.signs[row] * refit.decision_function(x)[0] <= tie)
+    return bool(sample.terms.signs[row] * refit.predictor.decision_function(x)[0] <= tie)
 
 
-def _ties(fit: Solution, alpha: Vector, rows: Indices, sample: Sample) -> Vector:
+def _ties(fit: UserValues, alpha: Vector, rows: Indices, sample: Sample) -> Vector:
     """How near to zero the scores of these rows can come by round-off alone. `alpha` is the fit's, over `sample`."""
     support = np.flatnonzero(alpha)
     if len(rows) == 0:
@@ -170,17 +172,17 @@ def _ties(fit: Solution, alpha: Vector, rows: Indices, sample: Sample) -> Vector
         doubts = np.divide((extents * np.abs(fit.w)).max(), extents, out=np.abs(fit.w), where=extents > 0)
         sizes = abs(sample.rows.take(rows)) @ doubts
     # The offset is a target less a row's score, and has that score's error.
-    form = fit.formulation.standard_form
-    error = outcome_of(fit).verdict.seen.errors[np.abs(fit.functional_margins - form.targets).argmin()]
+    form = fit.form
+    error = fit.verdict.seen.errors[np.abs(fit.functional_margins - form.targets).argmin()]
     return _TIE * sizes + form.offsets.count * _OFFSET_ERRORS * (EPS + error)
 
 
-def _support_bound(solution: Solution, errors: Vector) -> tuple[float | None, str]:
-    form = solution.formulation.standard_form
+def _support_bound(optimum: UserValues, errors: Vector) -> tuple[float | None, str]:
+    form = optimum.form
     if form.constraints.shapes:
         return None, "With your own constraints the support vectors do not give w, and N_SV/m is not offered."
     meaning = "It bounds the risk averaged over samples of m − 1 rows, not the risk of this classifier."
-    bound = len(solution.support) / len(errors)
+    bound = len(optimum.support) / len(errors)
     if not form.loss.allows_slack:
         return bound, f"For the hard margin the error is at most N_SV/m. {meaning}"
     holds = "holds" if errors.mean() <= bound else "does NOT hold"

@@ -8,18 +8,19 @@ from scipy import sparse
 
 from svm_cvx.base.arrays import Matrix
 from svm_cvx.base.roundoff import EPS
-from svm_cvx.formulations.base import Formulation
 from svm_cvx.kernels.named import is_function
+from svm_cvx.reduction.protocol import Reduction
+from svm_cvx.reduction.textbook import Textbook
 
 _LAST_BITS = 4 * EPS  # relative: what two spellings of a number differ by
 
 
-def what_differs(a: Formulation, b: Formulation) -> str | None:
-    same = _by_arguments(a, b) if a.is_textbook and b.is_textbook else _by_numbers(a, b)
+def what_differs(a: Reduction, b: Reduction) -> str | None:
+    same = _by_arguments(a, b) if isinstance(a, Textbook) and isinstance(b, Textbook) else _by_numbers(a, b)
     return next((name for name, is_same in same.items() if not is_same), None)
 
 
-def _by_arguments(a: Formulation, b: Formulation) -> dict[str, Any]:
+def _by_arguments(a: Textbook, b: Textbook) -> dict[str, Any]:
     s, t, ours, theirs = a.sample, b.sample, a.user_constraints, b.user_constraints
     by_functions = is_function(s.kernel) and is_function(t.kernel)  # which may take rows of any type
     return {
@@ -41,14 +42,14 @@ def _by_arguments(a: Formulation, b: Formulation) -> dict[str, Any]:
     }
 
 
-def _by_numbers(a: Formulation, b: Formulation) -> dict[str, Any]:
+def _by_numbers(a: Reduction, b: Reduction) -> dict[str, Any]:
     """By their standard forms. Terms outside those are the same only in one problem, at the same parameters."""
-    from svm_cvx.formulations.from_cvxpy.formulation import Variant  # loads CVXPY
+    if a.term_outside or b.term_outside:
+        from svm_cvx.cvxpy_reader.model import CvxpyModel  # loads CVXPY
 
-    if any(isinstance(each, Variant) and each.reduction.outside for each in (a, b)):
-        is_one = isinstance(a, Variant) and isinstance(b, Variant) and a.problem is b.problem
-        scripts = [each.reduction.reading.script for each in (a, b) if isinstance(each, Variant)]
-        return {"their CVXPY problem": is_one, "a parameter": is_one and scripts[0].has(scripts[1].parameters)}
+        if not (isinstance(a, CvxpyModel) and isinstance(b, CvxpyModel) and a.problem is b.problem):
+            return {"their CVXPY problem": False}
+        return {"a parameter": a.translation.reading.script.has(b.translation.reading.script.parameters)}
     f, g = a.standard_form, b.standard_form
     s, t, losses = f.sample, g.sample, (f.loss_of(), g.loss_of())
     if len(s) != len(t) or s.is_streamed or t.is_streamed:

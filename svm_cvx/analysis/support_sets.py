@@ -4,21 +4,21 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from svm_cvx.analysis.exact import exact_optimum
+from svm_cvx.analysis.optima import NEGLIGIBLE, REACHED, margin_tolerance, optimal_alphas
+from svm_cvx.analysis.polytope import Undecided
 from svm_cvx.base.arrays import (
     Indices,
     Vector,
     read_only,
 )
-from svm_cvx.base.errors import InputError
 from svm_cvx.base.tables import Table, Tabular
 from svm_cvx.base.threads import serial_blas
 from svm_cvx.data.duplicates import EqualRows
 from svm_cvx.data.terms import by_row
-from svm_cvx.formulations.base import polished
 from svm_cvx.kkt.checker import Verdict
-from svm_cvx.kkt.optima import NEGLIGIBLE, REACHED, margin_tolerance, optimal_alphas
-from svm_cvx.kkt.polytope import Undecided
-from svm_cvx.solution import Solution, outcome_of
+from svm_cvx.reduction.protocol import require_textbook
+from svm_cvx.solving.result import Result
 from svm_cvx.standard.form import StandardForm
 from svm_cvx.standard.points import Answer
 
@@ -58,13 +58,11 @@ class SupportAnalysis(Tabular):
         return Table("Support vectors", ("set", "size", "meaning", "rows"), rows, (note,))
 
 
-def analyze_support(solution: Solution) -> SupportAnalysis:
-    """Sort the rows by their part in all optima of the solution's problem, not only in the one found."""
-    if not isinstance(solution, Solution):
-        raise InputError("analyze_support takes a Solution. Call .solve() on the formulation first.")
-    solution.formulation.require_textbook("analyze_support")
-    exact = polished(solution)
-    form, verdict = exact.formulation.standard_form, outcome_of(exact).verdict
+def support_sets(result: Result) -> SupportAnalysis:
+    """Sort the rows by their part in all optima of the result's problem."""
+    require_textbook(result.reduction, "analyze_support")
+    exact = exact_optimum(result)
+    form, verdict = exact.reduction.standard_form, exact.verdict
     tolerance, times = margin_tolerance(form, verdict), form.sample.multiplicity
     loss, deficit = form.loss_of(), form.deficits(verdict.margins, verdict.answer.epsilon)
     with serial_blas():
@@ -75,7 +73,10 @@ def analyze_support(solution: Solution) -> SupportAnalysis:
         kinds[loss.upper > 0] = _UNDECIDED
     inside = (by_row(deficit > tolerance, times) > 0) | (not loss.is_piecewise_linear)
     if times > 1:
-        kinds, vertex = _of_differences(kinds.reshape(-1, times), exact.alpha), by_row(vertex * form.signs, times)
+        kinds, vertex = (
+            _of_differences(kinds.reshape(-1, times), exact.values.alpha),
+            by_row(vertex * form.signs, times),
+        )
     supports = (kinds == _ALWAYS) | (kinds == _SOMETIMES)
     sets = [kinds == kind for kind in (_ALWAYS, _SOMETIMES, _NEVER, _UNDECIDED)]
     always, sometimes, never, undecided, marginal, outliers = (

@@ -13,12 +13,14 @@ from dataclasses import dataclass, field, replace
 from statistics import fmean
 from typing import Any
 
-from svm_cvx.backends.registry import Choice, chosen
+from svm_cvx.backends.protocol import Backend
 from svm_cvx.base.errors import InfeasibleError, NotSeparableError, UnsupportedError
 from svm_cvx.base.run import ACCURACIES, EITHER_SIDE, Call
-from svm_cvx.formulations.base import Formulation
-from svm_cvx.solution import outcome_of
-from svm_cvx.solving.outcome import Status
+from svm_cvx.reduction.protocol import Reduction
+from svm_cvx.solving.options import new_run
+from svm_cvx.solving.result import Result, Status
+from svm_cvx.solving.search import solve
+from svm_cvx.solving.warm_start import WarmStart, starting_point
 
 _TIMES = ("seconds", "compile_seconds", "solve_seconds")
 _OUTCOMES = {
@@ -57,10 +59,11 @@ class Entrant:
     """A back end, with its name in the table and all the options of its solves."""
 
     name: str
-    choice: Choice
-    options: dict[str, Any]
+    backend: Backend | None
+    options: dict[str, Any]  # of `new_run`
+    warm_start: WarmStart
 
-    def trial(self, name: str, form: Formulation, repeats: int) -> Trial:
+    def trial(self, name: str, form: Reduction, repeats: int) -> Trial:
         """A run that is not certified has no time worth repeating."""
         runs, given = [], self.options["solver_options"]
         for accuracy in ACCURACIES if self.options["raw"] and "accuracy" not in given else [given.get("accuracy")]:
@@ -74,34 +77,41 @@ class Entrant:
             row = next((run for run in reversed(runs) if run.support_vectors is not None), row)
         return replace(row, trace=tuple((run.seconds, run.gap) for run in runs if math.isfinite(run.gap)))
 
-    def _run(self, name: str, form: Formulation, accuracy: float | None) -> tuple[Trial, bool]:
+    def _solved(self, form: Reduction, options: dict[str, Any]) -> Result:
+        fixed = form.fixed()
+        start = starting_point(fixed, self.warm_start)
+        result = solve(fixed, self.backend, new_run(**options), start)
+        result.warn_if_misleading()
+        return result
+
+    def _run(self, name: str, form: Reduction, accuracy: float | None) -> tuple[Trial, bool]:
         """Also whether a finer accuracy could change the result."""
         options = self.options | {"solver_options": self.options["solver_options"] | {"accuracy": accuracy}}
         start = time.perf_counter()
         try:
             with _without_collection():
-                solution = form.solve(self.choice, **options)
+                result = self._solved(form, options)
                 seconds = time.perf_counter() - start
         except Exception as error:  # a user's own back end may raise anything
             status = _OUTCOMES.get(type(error), str(Status.SOLVER_FAILED))
             message = str(error) if type(error) in _OUTCOMES else f"{self.name} raised {error!r}"
-            seconds, backend = time.perf_counter() - start, chosen(self.choice)
-            posed = EITHER_SIDE if backend and backend.is_native and status != "unsupported" else ""
+            seconds = time.perf_counter() - start
+            posed = EITHER_SIDE if self.backend and self.backend.is_native and status != "unsupported" else ""
             return Trial(name, self.name, status, seconds, message=message, posed=posed), False
-        row = name, self.name, str(solution.status), seconds
-        calls = outcome_of(solution).calls or (_NO_CALL,)
+        row = name, self.name, str(result.status), seconds
+        calls = result.calls or (_NO_CALL,)
         account: dict[str, Any] = {
             "posed": calls[-1].posed,
-            "iterations": solution.iterations,
+            "iterations": result.iterations.get(result.provenance.backend),
             "compile_seconds": sum(call.compile_seconds for call in calls),
             "solve_seconds": sum(call.solve_seconds for call in calls),
             "solver_status": calls[-1].status,
             "options": dict(calls[-1].options),
         }
-        if solution.status == Status.SOLVER_FAILED:
-            return Trial(*row, message=solution.report.notes[0], **account), calls[-1].can_tighten
-        numbers = solution.report.gap, solution.objective, len(solution.support)
-        credit = solution.finished_by, solution.backend_gap
+        if result.status == Status.SOLVER_FAILED:
+            return Trial(*row, message=result.report.notes[0], **account), calls[-1].can_tighten
+        numbers = result.report.gap, result.values.objective, len(result.values.support)
+        credit = result.provenance.finished_by, result.backend_gap
         return Trial(*row, *numbers, " ".join(form.sample.notes), *credit, **account), calls[-1].can_tighten
 
 

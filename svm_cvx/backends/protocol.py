@@ -1,18 +1,16 @@
 """What a back end is given, what it says about itself, and what it hands over."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass
 from enum import IntEnum
-from typing import Any, ClassVar, Literal
+from typing import ClassVar
 
 from svm_cvx.base.run import Run
-from svm_cvx.standard.cones import Cones
-from svm_cvx.standard.declaration import Declaration
+from svm_cvx.reduction.protocol import Reduction
+from svm_cvx.standard.declaration import Declare
 from svm_cvx.standard.form import StandardForm
-from svm_cvx.standard.points import Iterate, Point
-
-Side = Literal["primal", "dual"]
+from svm_cvx.standard.points import Iterate
 
 EXACT = 1e-12  # a point with this gap needs no polish
 
@@ -22,21 +20,13 @@ NO_POWERS = "take losses with several powers"
 NO_KERNELS = "solve kernel problems"
 
 
-@dataclass(frozen=True)
-class Textbook:
-    """The problem as the user posed it, for solvers from elsewhere."""
-
-    side: Side
-    declare: Callable[[Cones], Declaration]
-    formulation_of: Callable[[StandardForm], Any]  # the user's kind of problem, on the rows of this form
-    standard_point: Callable[[Point], Point]  # from one in the user's terms
-    takes_other_rows: bool = True  # if not, `formulation_of` serves the whole form only
-
-
 @dataclass(frozen=True, eq=False)
 class Task:
-    form: StandardForm
-    textbook: Textbook
+    """Native methods read only the form. Solvers from elsewhere may get the problem as its user posed it."""
+
+    reduction: Reduction
+    form: StandardForm  # the reduction's, with whatever the back end has prepared
+    declare: Declare  # the reduction's, or on a path one that reuses its CVXPY problem
     run: Run
     start: Iterate | None = None
 
@@ -52,10 +42,11 @@ class Candidate:
     step: str | None = None  # the name of the work since the run's last step, if there was any
     finished_by: str | None = None  # the method that made it, if that was not the back end
     start: Iterate | None = None  # the back end's own point, from which that method went on
+    relaxation: Reduction | None = None  # what it is to be checked against, if not the task's own problem
 
 
 class SolverFailure(Exception):
-    """A back end gave no point. The pipeline turns this into a status."""
+    """A back end gave no point. The search turns this into a status."""
 
 
 class Priority(IntEnum):
@@ -75,6 +66,7 @@ class Backend(ABC):
     is_native: ClassVar[bool] = True
     takes_options: ClassVar[bool] = False  # of its own, in `run.options`
     uses_cache: ClassVar[bool] = False
+    uses_relaxations: ClassVar[bool] = False  # if so, each candidate brings one, and the task's form proves nothing
 
     @property
     def identity(self) -> str:

@@ -1,24 +1,21 @@
 """Which back ends there are, and which of them a solve tries."""
 
-import warnings
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from itertools import tee
-from typing import Any, TypeAlias
+from typing import Any
 
 from svm_cvx.backends.dual.bcd import BCD
 from svm_cvx.backends.dual.smo import SMO
 from svm_cvx.backends.general.dialects import DIALECTS, solver_names
-from svm_cvx.backends.general.function import UserFunction
 from svm_cvx.backends.general.solver import GeneralSolver
 from svm_cvx.backends.newton.backend import Newton
 from svm_cvx.backends.protocol import Backend, Priority
 from svm_cvx.base.errors import InputError, UnsupportedError
 from svm_cvx.base.limits import require_memory
 from svm_cvx.base.run import DEFAULT_CACHE_MB, Run
+from svm_cvx.base.warning import warn
+from svm_cvx.reduction.protocol import Reduction
 from svm_cvx.standard.form import StandardForm
-from svm_cvx.standard.points import Point
-
-Choice: TypeAlias = str | Callable[[Any], Point]  # "auto", a back end's name, or the user's function
 
 NATIVE: list[Backend] = [
     Newton(),
@@ -41,10 +38,8 @@ def _installed() -> Iterator[Backend]:
     yield from map(GeneralSolver, solver_names())
 
 
-def chosen(choice: Choice) -> Backend | None:
+def backend_named(choice: Any) -> Backend | None:
     """None for "auto"."""
-    if callable(choice):
-        return UserFunction(choice)
     if (name := choice.lower() if isinstance(choice, str) else None) == _AUTO:
         return None
     if backend := next((backend for backend in _installed() if backend.name == name), None):
@@ -60,8 +55,13 @@ def name_of(backend: Backend | None) -> str:
     return _AUTO if backend is None else backend.name
 
 
-def plan(form: StandardForm, backend: Backend | None, run: Run) -> Iterator[Backend]:
+def plan(reduction: Reduction, backend: Backend | None, run: Run) -> Iterator[Backend]:
     """The back ends to try, in order. One that the user chose stands alone."""
+    if reduction.term_outside or (backend is None and not reduction.suits_native_solvers):
+        from svm_cvx.backends.general.by_tangents import tangent_solvers  # loads CVXPY
+
+        return iter(tangent_solvers(reduction.term_outside, backend, run))
+    form = reduction.standard_form
     if run.options and not (backend and backend.takes_options):
         raise InputError(
             f"Unknown solver_options for {name_of(backend)}: {', '.join(map(str, run.options))}. "
@@ -77,9 +77,8 @@ def plan(form: StandardForm, backend: Backend | None, run: Run) -> Iterator[Back
     tries, foreseen = tee([backend] if backend else _by_priority(form, run.raw))
     # The default does not count as given, since the estimator always passes it on.
     if run.cache_mb != DEFAULT_CACHE_MB and not _uses_cache(form, foreseen, run.raw):
-        warnings.warn(
-            f"cache_size has no effect on {name_of(backend)} here: only smo and the polish of a kernel problem use it.",
-            stacklevel=5,
+        warn(
+            f"cache_size has no effect on {name_of(backend)} here: only smo and the polish of a kernel problem use it."
         )
     return tries
 

@@ -36,6 +36,9 @@ class Parts:
         """For each term, its problem and its place there."""
         return np.zeros(len(terms), np.intp), terms
 
+    def terms_of(self, problem: int) -> slice:
+        return _ALL
+
     def listed(self, each: Each) -> list[float]:
         """As Python's numbers. One number stands for all."""
         return [float(each)] * self.count if np.ndim(each) == 0 else each.tolist()
@@ -68,6 +71,9 @@ class Stacked(Parts):
 
     def places(self, terms: Indices) -> tuple[Indices, Indices]:
         return self.owners[terms], terms - self.bounds[self.owners[terms]]
+
+    def terms_of(self, problem: int) -> slice:
+        return slice(self.bounds[problem], self.bounds[problem + 1])
 
     def _reduce(self, operation: np.ufunc, values: Vector, terms: Indices | slice) -> Vector:
         """`reduceat` sums in pairs, as `sum` does, but takes no empty part."""

@@ -47,6 +47,7 @@ class Run:
         accuracy: float | None = None,
     ) -> None:
         self.tol = tol
+        self.time_limit = math.inf if time_limit is None else time_limit
         self.raw = raw
         self.accuracy = accuracy  # at which a back end stops, whatever the checker says
         self.options = dict(options or {})
@@ -59,7 +60,7 @@ class Run:
         self.reserved = 0.0  # seconds to leave for the last check
         self.stop: threading.Event | None = None  # by which another thread can end it
         self._lap = time.perf_counter()
-        self._deadline = self._lap + (math.inf if time_limit is None else time_limit)
+        self._deadline = self._lap + self.time_limit
         self._bar = None
         if progress:
             from tqdm import tqdm

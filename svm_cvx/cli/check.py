@@ -7,16 +7,16 @@ from typing import Any
 
 import numpy as np
 
-from svm_cvx.analysis.judging import judge_model, parts_of
+from svm_cvx.analysis.judging import functions_of, judge_model
 from svm_cvx.base.arrays import Matrix, Vector
 from svm_cvx.base.errors import InputError, UnsupportedError
 from svm_cvx.cli.inputs import any_model, read_for_model
 from svm_cvx.cli.output import CommandOutput, without_infinities
 from svm_cvx.data import validation
-from svm_cvx.formulations.recipes import BUILDERS
 from svm_cvx.io.files import warn_ignored
 from svm_cvx.prediction.model import Model, Training
 from svm_cvx.prediction.predictors import Classifier, Regressor
+from svm_cvx.recipes import BUILDERS
 
 _CLEAR_SLACK = 0.01  # ten times svm-train's default tolerance, which is all that a row below its bound may have
 _SAME_ALPHA = 1e-6  # relative; older versions of LIBSVM save α with fewer digits
@@ -89,7 +89,7 @@ def _class_bounds(model: Model, X: Matrix, y: Vector) -> dict[Any, float] | None
     if model.largest_alphas is None:
         return None
     C, with_slack = max(model.largest_alphas), set()
-    for part in parts_of(model, y):
+    for part in functions_of(model, y):
         margins = part.y * part.predictor.decision_function(X[part.rows])
         with_slack.update(y[part.rows][margins < 1 - _CLEAR_SLACK].tolist())
     largest = dict(zip(model.classes.tolist(), model.largest_alphas, strict=True))

@@ -9,18 +9,18 @@ from typing import Any, Self
 
 import numpy as np
 
+from svm_cvx.api.formulation import Formulation
 from svm_cvx.base.arrays import Matrix, Vector
 from svm_cvx.base.errors import InputError, UnsupportedError
 from svm_cvx.cli.inputs import read_for_training
 from svm_cvx.data import validation
-from svm_cvx.formulations.base import Formulation
-from svm_cvx.formulations.recipes import formulation_of, penalty_of
 from svm_cvx.io.cells import is_mostly_distinct, is_number, to_number
 from svm_cvx.io.files import warn_ignored
 from svm_cvx.io.request import Dataset
 from svm_cvx.kernels import named
 from svm_cvx.prediction.model import MARGIN, Training
 from svm_cvx.prediction.predictors import Classifier, Detector, Regressor
+from svm_cvx.recipes import penalty_of, problem_of
 
 # Each type's builder and task, and the options that it has a use for.
 _CLASSES, _SLACKS = ("class_weight", "probability"), ("C", "p", "l1", "l2", "no_intercept")
@@ -106,7 +106,7 @@ class Recipe:
             factors = len(places) / (2 * counts) if self.class_weight == "balanced" else np.array(self.class_weight)
             training, weights = replace(training, class_weights=tuple(factors.tolist())), factors[places]
         kernel = named.from_parameters(arguments.kernel, self.gamma, arguments.degree, arguments.coef0, X)
-        return formulation_of(training, X, y, kernel, weights), training
+        return Formulation(problem_of(training, X, y, kernel, weights)), training
 
 
 def is_asked(arguments: Namespace, name: str) -> bool:

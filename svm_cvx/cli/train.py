@@ -10,13 +10,13 @@ from typing import Any
 
 import numpy as np
 
+from svm_cvx.api.solution import Solution, result_of
 from svm_cvx.base.arrays import Matrix
 from svm_cvx.base.errors import InputError, NotSeparableError
 from svm_cvx.base.tables import Table
 from svm_cvx.cli.output import CommandOutput, record_of, shortfall_of, solve_options, without_infinities
 from svm_cvx.cli.recipe import Recipe, is_asked
 from svm_cvx.cli.summary import Summary
-from svm_cvx.formulations.recipes import score_factor
 from svm_cvx.io import save_model, write_libsvm_model
 from svm_cvx.io.certificates import holds_a_certificate, save_certificates
 from svm_cvx.io.files import warn_ignored
@@ -25,8 +25,8 @@ from svm_cvx.io.saving import is_stream, require_writable
 from svm_cvx.prediction.calibration import Calibrated
 from svm_cvx.prediction.model import Model
 from svm_cvx.prediction.predictors import Classifier
-from svm_cvx.solution import Solution
-from svm_cvx.solving.outcome import Status
+from svm_cvx.recipes import score_factor
+from svm_cvx.solving.result import Status
 
 _SAVED = (Status.OPTIMAL, Status.PRECISION_LIMIT)
 
@@ -76,7 +76,7 @@ def _one_problem(recipe: Recipe, X: Matrix) -> _Fit:
     form, training = recipe.formulation(X)
     solution = form.solve(recipe.arguments.backend, strict=False, **solve_options(recipe.arguments))
     model = model_of_solution(solution)
-    model = replace(model, predictor=model.predictor.times(score_factor(solution)), training=training)
+    model = replace(model, predictor=model.predictor.times(score_factor(result_of(solution).values)), training=training)
     if recipe.task == Classifier.task:
         model = replace(model, breaks_ties=False, zero_to_second=True)  # as in `SVC`, which the folds use
     return _Fit(model, solution.status, f"{solution}\n\n{solution.report}", record_of(solution), [solution])

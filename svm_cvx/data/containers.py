@@ -60,8 +60,11 @@ def cells(values: Any, name: str) -> Any:
     if _is_xarray(values):
         values = values.data
     if is_dask(values):
-        is_masked = np.ma.isMaskedArray(values._meta)  # noqa: SLF001
-        return values.map_blocks(cells, name, meta=np.asarray(values._meta)) if is_masked else values  # noqa: SLF001
+        from dask.array.utils import meta_from_array
+
+        empty_chunk = meta_from_array(values)
+        is_masked = np.ma.isMaskedArray(empty_chunk)
+        return values.map_blocks(cells, name, meta=np.asarray(empty_chunk)) if is_masked else values
     if fields := _fields(values):
         columns = [cells(values[field], name) for field in fields]
         if any(column.ndim > 1 for column in columns):

@@ -199,14 +199,6 @@ class Rows:
         return add_dot(local_offset, -w, self.origin)
 
 
-def rows_of(X: Matrix, terms: Terms, origin: Vector, base: Vector | None = None) -> Rows:
-    if not is_dask(X):
-        return Rows(X, terms, origin, base)
-    from svm_cvx.data.dask_rows import DaskRows
-
-    return DaskRows(X, terms, origin, base)
-
-
 def _checked_extents(block: Block) -> Vector:
     with np.errstate(invalid="ignore"):
         extents = column_extents(shifted(block.stored, block.origin))

@@ -21,14 +21,14 @@ from svm_cvx.estimator.linear import LinearSVC, LinearSVR
 from svm_cvx.estimator.one_class import OneClassSVM
 from svm_cvx.estimator.svc import SVC, NuSVC
 from svm_cvx.estimator.svr import SVR, NuSVR
-from svm_cvx.formulations.one_class import OUTSIDE_AND_INSIDE
 from svm_cvx.kernels import named
 from svm_cvx.kernels.functions import rows_for
+from svm_cvx.kkt.checker import DEFAULT_TOL
 from svm_cvx.kkt.report import KKTReport
 from svm_cvx.prediction.model import Model
 from svm_cvx.prediction.pairs import pairs
 from svm_cvx.prediction.predictors import Classifier, Detector, Predictor, Regressor
-from svm_cvx.solving.options import DEFAULT_TOL
+from svm_cvx.reduction.unlabelled import OUTSIDE_AND_INSIDE
 
 _OURS = {getattr(svm, kind.__name__): kind for kind in (SVC, NuSVC, SVR, NuSVR, OneClassSVM, LinearSVC, LinearSVR)}
 _LINEAR = svm.LinearSVC | svm.LinearSVR

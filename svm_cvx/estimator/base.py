@@ -13,26 +13,28 @@ from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils.validation import check_is_fitted, validate_data
 from tqdm import tqdm
 
+from svm_cvx.api.formulation import Formulation, backend_of
+from svm_cvx.api.solution import Solution
 from svm_cvx.base.arrays import Matrix, Vector
 from svm_cvx.base.console import legible
 from svm_cvx.base.errors import InputError
 from svm_cvx.data import validation
 from svm_cvx.data.own_rows import OwnRows
+from svm_cvx.estimator.choices import in_few_digits
 from svm_cvx.estimator.inputs import FLOATS, for_scikit_learn, is_valid_array, row_weights
 from svm_cvx.estimator.pickling import VersionedEstimator
 from svm_cvx.estimator.posing import Posed
 from svm_cvx.estimator.problems import Fits, Problems
-from svm_cvx.estimator.rounding import in_few_digits
 from svm_cvx.estimator.settings import OfSolving
 from svm_cvx.estimator.training import Trainer
-from svm_cvx.formulations.base import Formulation
-from svm_cvx.formulations.recipes import formulation_of
 from svm_cvx.kernels.named import Kernel, wrapped_like
 from svm_cvx.kkt.report import KKTReport
 from svm_cvx.prediction.model import Model, Training
 from svm_cvx.prediction.predictors import Classifier, Predictor, Regressor
 from svm_cvx.prediction.records import from_record, to_record
-from svm_cvx.solution import Solution
+from svm_cvx.recipes import problem_of
+from svm_cvx.reduction.protocol import Reduction
+from svm_cvx.solving.result import Result
 
 _PROBES = 32  # rows, whose scores stand for those of all
 # Programs filter scikit-learn's warning by these words, so they stay as they are.
@@ -105,18 +107,19 @@ class Estimator(OfSolving, VersionedEstimator, ABC):
         return validate_data(self, for_scikit_learn(X, "X"), accept_sparse="csr", dtype=FLOATS, reset=False)
 
     def _trainer(self, X: Matrix, posed: Posed, kernel: Kernel) -> Trainer:
-        build = partial(self._formulation, replace(self._training(), class_weights=posed.class_weights))
+        build = partial(self._reduction, replace(self._training(), class_weights=posed.class_weights))
         limit = validation.whole_number(self.max_iter, "max_iter", at_least=-1)
         limits = self.time_limit, math.inf if limit < 0 else limit
-        return Trainer(X, posed.places, kernel, build, self._chosen, posed.where, self.backend, self.tol, *limits)
+        backend = backend_of(self.backend)
+        return Trainer(X, posed.places, kernel, build, self._chosen, posed.where, backend, self.tol, *limits)
 
-    def _formulation(self, training: Training, X: Any, problems: Problems, kernel: Kernel, C: float) -> Formulation:
+    def _reduction(self, training: Training, X: Any, problems: Problems, kernel: Kernel, C: float) -> Reduction:
         kernel = wrapped_like(getattr(self, "kernel", None), kernel)
-        return formulation_of(replace(training, C=C), X, problems.y, kernel, problems.weights)
+        return problem_of(replace(training, C=C), X, problems.y, kernel, problems.weights)
 
-    def _chosen(self, solution: Solution) -> Solution:
+    def _chosen(self, result: Result) -> Result:
         """Which of the certified points near this one it keeps."""
-        return in_few_digits(solution)
+        return in_few_digits(result)
 
     def _solved(self, trainer: Trainer, posed: Posed) -> Fits:
         return trainer.fit(posed.problems, [self._training().C])[0]
@@ -256,9 +259,9 @@ def solutions_of(estimator: Estimator, X: Matrix, fits: Fits) -> Iterator[Soluti
     for k in range(len(fits.problems)):
         fit = fits.take(np.array([k]))
         rows = X[fit.problems.rows]
-        formulation = estimator._formulation(training, rows, fit.problems, kernel, training.C)  # noqa: SLF001
+        formulation = Formulation(estimator._reduction(training, rows, fit.problems, kernel, training.C))  # noqa: SLF001
         alpha, factor = np.abs(fit.coefficients), 1.0
-        if nu := formulation.parameters.get("nu"):  # the fit has divided the point by ρ, and Σα = νS undoes that
-            factor = nu * formulation.total_weight / (alpha.sum() or 1.0)
+        if nu := getattr(formulation, "nu", None):  # the fit has divided the point by ρ, and Σα = νS undoes that
+            factor = nu * formulation.sample_weight.sum() / (alpha.sum() or 1.0)
         w = None if fit.w[0] is None else factor * fit.w[0]
         yield formulation.solution_from(w, factor * fit.offsets[0], factor * alpha, tol=estimator.tol)

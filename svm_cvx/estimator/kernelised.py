@@ -19,13 +19,14 @@ from svm_cvx.estimator.precomputed import amended
 from svm_cvx.estimator.problems import Fits, Problems
 from svm_cvx.estimator.settings import OfBuilder, OfKernel, parameters
 from svm_cvx.estimator.training import Trainer
-from svm_cvx.formulations.base import Formulation
-from svm_cvx.formulations.recipes import penalty_of
 from svm_cvx.kernels import named
 from svm_cvx.kernels.definiteness import IndefiniteError
 from svm_cvx.kernels.functions import rows_for
 from svm_cvx.prediction.model import Model, Training
 from svm_cvx.prediction.pairs import pairs
+from svm_cvx.recipes import penalty_of
+from svm_cvx.reduction.protocol import Reduction
+from svm_cvx.reduction.textbook import Textbook
 
 
 @parameters
@@ -165,11 +166,12 @@ class WithSlacks(OfBuilder, KernelEstimator):
         others |= penalty_of(self.l1, self.l2)
         return Training(self.C, self.p, bool(self.fit_intercept), self.constraints is None, builder, others)
 
-    def _formulation(
-        self, training: Training, X: Any, problems: Problems, kernel: named.Kernel, C: float
-    ) -> Formulation:
-        form = super()._formulation(training, X, problems, kernel, C)
+    def _reduction(self, training: Training, X: Any, problems: Problems, kernel: named.Kernel, C: float) -> Reduction:
+        problem = super()._reduction(training, X, problems, kernel, C)
         if self.constraints is None:
-            return form
-        sample = replace(form.sample, feature_names=validation.fitted_names(self))
-        return replace(form, sample=sample).subject_to(self.constraints)
+            return problem
+        from svm_cvx.cvxpy_reader.constraints import subject_to  # loads CVXPY
+
+        assert isinstance(problem, Textbook)
+        sample = replace(problem.sample, feature_names=validation.fitted_names(self))
+        return subject_to(replace(problem, sample=sample), self.constraints)

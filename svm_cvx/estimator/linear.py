@@ -20,10 +20,10 @@ from svm_cvx.estimator.problems import Fits
 from svm_cvx.estimator.settings import PUBLIC, parameters
 from svm_cvx.estimator.svr import Regressing
 from svm_cvx.estimator.training import Trainer
-from svm_cvx.formulations.recipes import penalty_of, with_constant
 from svm_cvx.kernels.named import Kernel
 from svm_cvx.prediction.model import MARGIN, Training
 from svm_cvx.prediction.predictors import Classifier
+from svm_cvx.recipes import penalty_of, with_constant
 
 _HINGES = {"hinge": 1.0, "squared_hinge": 2.0}
 _TUBES = {"epsilon_insensitive": 1.0, "squared_epsilon_insensitive": 2.0}

@@ -9,9 +9,9 @@ from svm_cvx.base.arrays import Matrix, Vector
 from svm_cvx.estimator.kernelised import KernelEstimator
 from svm_cvx.estimator.posing import Posed, one_problem
 from svm_cvx.estimator.settings import PUBLIC, parameters
-from svm_cvx.formulations.one_class import OUTSIDE_AND_INSIDE
 from svm_cvx.prediction.model import Training
 from svm_cvx.prediction.predictors import Detector
+from svm_cvx.reduction.unlabelled import OUTSIDE_AND_INSIDE
 
 
 @parameters

@@ -10,8 +10,7 @@ from scipy import sparse
 
 from svm_cvx.base.arrays import Indices, Matrix, Vector, ranges
 from svm_cvx.kkt.report import KKTReport
-from svm_cvx.solution import credit
-from svm_cvx.solving.outcome import Status
+from svm_cvx.solving.result import Status, credit
 
 
 @dataclass(frozen=True, eq=False)

@@ -4,8 +4,8 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import Any, TypeVar, dataclass_transform
 
-from svm_cvx.backends.registry import Choice
-from svm_cvx.solving.options import DEFAULT_TOL
+from svm_cvx.api.formulation import Choice
+from svm_cvx.kkt.checker import DEFAULT_TOL
 
 Class = TypeVar("Class", bound=type)
 

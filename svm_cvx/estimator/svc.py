@@ -12,18 +12,19 @@ from svm_cvx.base.arrays import Matrix, Vector
 from svm_cvx.base.errors import InputError, UnsupportedError
 from svm_cvx.base.roundoff import roundoff
 from svm_cvx.data import validation
+from svm_cvx.estimator.choices import widened
 from svm_cvx.estimator.inputs import option
 from svm_cvx.estimator.kernelised import KernelEstimator, WithSlacks
 from svm_cvx.estimator.posing import Posed, by_classes, require_labels
 from svm_cvx.estimator.problems import Fits, Problems
 from svm_cvx.estimator.settings import PUBLIC, OfPairs, parameters
-from svm_cvx.formulations.base import Formulation
-from svm_cvx.formulations.nu_svc import widened
-from svm_cvx.formulations.recipes import made_feasible
+from svm_cvx.formulations.nu_svc import NuClassification
 from svm_cvx.kernels.named import Kernel
 from svm_cvx.prediction.model import MARGIN, Model, Training
 from svm_cvx.prediction.predictors import Classifier, Predictor
-from svm_cvx.solution import Solution
+from svm_cvx.recipes import made_feasible
+from svm_cvx.reduction.protocol import Reduction
+from svm_cvx.solving.result import Result
 
 _WIDEST = 10  # times the margin of a ν-SVC: by then the heavier class has all, and more would only cost digits
 
@@ -150,14 +151,16 @@ class NuSVC(_ByPairs):
         warnings.warn(f"nu is lowered for the pairs that are too uneven for {nu:g}: {cause}.", stacklevel=4)
         return posed
 
-    def _formulation(self, training: Training, X: Any, problems: Problems, kernel: Kernel, C: float) -> Formulation:
-        return super()._formulation(made_feasible(training, problems.y, problems.weights), X, problems, kernel, C)
+    def _reduction(self, training: Training, X: Any, problems: Problems, kernel: Kernel, C: float) -> Reduction:
+        return super()._reduction(made_feasible(training, problems.y, problems.weights), X, problems, kernel, C)
 
-    def _chosen(self, solution: Solution) -> Solution:
+    def _chosen(self, result: Result) -> Result:
         """The margin grows as ν has fallen, so that class weights go on acting, as they do in `SVC`."""
-        if self.class_weight is None or (nu := solution.formulation.parameters["nu"]) == self.nu:
-            return super()._chosen(solution)
-        return widened(solution, min(self.nu / nu, _WIDEST))
+        assert isinstance(result.reduction, NuClassification)
+        nu = result.reduction.nu
+        if self.class_weight is None or nu == self.nu:
+            return super()._chosen(result)
+        return widened(result, min(self.nu / nu, _WIDEST))
 
 
 def largest_nu(totals: Vector) -> float:

@@ -1,46 +1,37 @@
-"""Solving many problems on one X, for one C or several.
+"""Handing the problems of a fit or a search to `solve_many`, and keeping what a model needs of their results."""
 
-They go in batches, side by side on the cores. A batch is solved as one stack, if it fits a kernel cache. Whatever a
-stack cannot take, or leaves uncertified, goes through the pipeline alone.
-"""
-
-import threading
-import time
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field, replace
-from functools import cached_property
+from dataclasses import dataclass, replace
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
 
-from svm_cvx.backends.dual.cached import most_cached_rows, suits_cache
+from svm_cvx.backends.dual.cached import most_cached_rows
 from svm_cvx.backends.dual.pacing import SMO_NAME
-from svm_cvx.backends.registry import Choice, chosen
+from svm_cvx.backends.protocol import Backend
 from svm_cvx.base.arrays import Indices, Matrix, Vector, entries
 from svm_cvx.base.limits import memory_limit
 from svm_cvx.base.run import DEFAULT_CACHE_MB, Run
-from svm_cvx.base.threads import side_by_side
 from svm_cvx.data.duplicates import EqualRows
 from svm_cvx.data.terms import by_row
-from svm_cvx.estimator.batches import Batch, batches
+from svm_cvx.estimator.batches import Grouping, cache_groups
 from svm_cvx.estimator.problems import Credit, Fits, Problems
-from svm_cvx.formulations.base import Formulation, solved
-from svm_cvx.formulations.one_class import OneClassSolution
-from svm_cvx.formulations.recipes import score_factor
-from svm_cvx.formulations.warm_start import starting_point
 from svm_cvx.kernels import named
 from svm_cvx.kernels.cache import KernelCache
-from svm_cvx.solution import Solution, deliver, only_proves_zero, outcome_of, predictor_of
+from svm_cvx.prediction.predictors import Detector
+from svm_cvx.recipes import score_factor
+from svm_cvx.reduction.protocol import Reduction
+from svm_cvx.reduction.textbook import Textbook
+from svm_cvx.solving.many import Batch, JointResult, solve_many
 from svm_cvx.solving.options import new_run
-from svm_cvx.solving.outcome import Status
-from svm_cvx.solving.together import solve_together
-from svm_cvx.standard.points import Point
+from svm_cvx.solving.result import Result, Status
+from svm_cvx.standard.joint import JointSample
 from svm_cvx.standard.sample import Sample
-from svm_cvx.standard.stack import Stack
 
-Builder = Callable[[Any, Problems, named.Kernel, float], Formulation]  # from their rows, the kernel and C
+Builder = Callable[[Any, Problems, named.Kernel, float], Reduction]  # from their rows, the kernel and C
 
-_BY_STACK = Credit(Status.OPTIMAL, SMO_NAME)  # a stack's report counts only if it certifies
+_JOINTLY = Credit(Status.OPTIMAL, SMO_NAME)  # a joint solve's report counts only if it certifies
 _NOISE_AT_ZERO = 1e-6  # relative to (Σαᵢ‖xᵢ‖)²: a bound on the scores of a fit in which the checker finds w = 0
 _WORTH_A_CORE = 200_000  # entries of a linear problem: a smaller one is mostly Python, which one thread runs at a time
 _BYTES_AN_ENTRY = 64  # in the copies that its solve may make
@@ -52,47 +43,76 @@ class Trainer:
     places: Indices  # of each row's class among all; 0 in regression
     kernel: named.Kernel
     build: Builder
-    choose: Callable[[Solution], Solution]  # among the optima of a problem that is solved alone
+    choose: Callable[[Result], Result]  # among the optima of a problem that is solved alone
     where: Callable[[Problems], str]  # for a warning about one
-    backend: Choice
+    backend: Backend | None
     tol: float
     time_limit: float | None  # for each problem and C
-    max_iter: float  # likewise
+    max_iter: float  # for each problem and C
     cache_size: float = DEFAULT_CACHE_MB
     done: Callable[[int], object] = int  # is told how many more problems are solved
     gap_only: bool = False  # whether the reports' objectives go unread
     needs_support: bool = True  # whether the zeros of α matter
-    _stop: threading.Event = field(default_factory=threading.Event, init=False)
 
     def fit(self, problems: Problems, Cs: Sequence[float]) -> list[Fits]:
-        """For each of the rising `Cs`. Each starts from the last."""
-        results, (jobs, bytes_each) = [Fits.empty(problems) for _ in Cs], self._batches(problems, len(Cs))
-        try:
-            side_by_side(lambda batch: self._fit_batch(batch, Cs, results), jobs, int(memory_limit() / bytes_each))
-        except BaseException:  # Ctrl-C reaches this thread only
-            self._stop.set()
-            raise
-        return results
+        """For each of the rising `Cs`."""
+        path = [Fits.empty(problems) for _ in Cs]
+        groups, bytes_each = self._groups(problems, len(Cs))
+        alone = partial(self._reduction_alone, problems, Cs[0])
+        joint = partial(self._joint_reduction, problems, Cs[0])
+        batches = [Batch(members, alone, partial(joint, members) if fits else None) for members, fits in groups]
 
-    def _batches(self, problems: Problems, steps: int) -> tuple[list[Batch], float]:
-        """And the memory that each may take."""
-        backend, cache_bytes, everything = chosen(self.backend), self._run().cache_bytes, np.arange(len(problems))
+        def receive(step: int, members: Indices, result: Result | JointResult) -> None:
+            if isinstance(result, JointResult):
+                self._keep_joint(path[step], members, result)
+            else:
+                self._keep(path[step], members, result)
+
+        threads = int(memory_limit() / bytes_each)
+        solve_many(batches, Cs, self.backend, self._run, receive, most_threads=threads, gap_only=self.gap_only)
+        return path
+
+    def _run(self) -> Run:
+        run = new_run(self.tol, self.time_limit, solver_options={"cache_size": self.cache_size})
+        run.iterations_left = self.max_iter
+        run.needs_support = self.needs_support
+        return run
+
+    # The problems.
+
+    def _groups(self, problems: Problems, steps: int) -> tuple[list[Grouping], float]:
+        """The problems of each batch, and the memory that a batch may take."""
+        backend, cache_bytes, everything = self.backend, self._run().cache_bytes, np.arange(len(problems))
         if self.kernel == "linear" and (backend is None or backend.is_native):
             size = entries(self.X) * problems.sizes.mean() / self.X.shape[0]
-            shares = everything[:, None] if size > _WORTH_A_CORE else [everything]
-            return [Batch(share, False) for share in shares], 1 + _BYTES_AN_ENTRY * size
+            groups = everything[:, None] if size > _WORTH_A_CORE else [everything]
+            return [Grouping(members, False) for members in groups], 1 + _BYTES_AN_ENTRY * size
         if not named.is_psd_by_construction(self.kernel) or (backend and backend.identity != SMO_NAME):
-            return [Batch(everything, False)], cache_bytes
+            return [Grouping(everything, False)], cache_bytes
         counts = np.bincount(self.places[self._equal_rows.leaders], minlength=self.places.max() + 1)
         most_rows = most_cached_rows(cache_bytes, self._sample.X, len(problems) * steps > 1)
-        return batches(problems, self.places, counts, most_rows), cache_bytes
+        return cache_groups(problems, self.places, counts, most_rows), cache_bytes
 
-    def _run(self, problems: int = 1, spent: float = 0.0) -> Run:
-        run = new_run(self.tol, self.time_limit, solver_options={"cache_size": self.cache_size})
-        run.stop, run.iterations_left = self._stop, self.max_iter
-        run.needs_support = self.needs_support
-        run.extend((problems - 1) * (self.time_limit or 0.0) - spent)
-        return run
+    def _reduction_alone(self, problems: Problems, C: float, number: int) -> Reduction:
+        X, problem = self.X, problems.take(np.array([number]))
+        if len(problem.rows) < X.shape[0]:
+            X = X[problem.rows][:, problem.rows] if self.kernel == "precomputed" else X[problem.rows]
+        elif self.kernel == "linear" and len(problems) > 1:
+            X = self._linear_sample
+        return self.build(X, problem, self.kernel, C).fixed()
+
+    def _joint_reduction(self, problems: Problems, C: float, members: Indices) -> Reduction:
+        """Its cache has each distinct row once, and those of a class next to each other."""
+        problems = problems.take(members)
+        sample, equal = self._sample, self._equal_rows
+        groups = equal.groups[problems.rows]
+        [used] = np.bincount(groups).nonzero()
+        used = used[self.places[equal.leaders[used]].argsort(kind="stable")]
+        places = np.zeros(len(equal), np.intp)
+        places[used] = np.arange(len(used))
+        cache = KernelCache(sample.embedding.take(equal.leaders[used]), entries(sample.X) / len(sample))
+        joint = JointSample.on(cache, self.kernel, places[groups], problems.sizes, len(equal) < len(sample))
+        return self.build(joint, problems, self.kernel, C)
 
     @cached_property
     def _sample(self) -> Sample:
@@ -108,81 +128,37 @@ class Trainer:
     def _equal_rows(self) -> EqualRows:
         return EqualRows.of(self._sample.X)
 
-    def _fit_batch(self, batch: Batch, Cs: Sequence[float], results: list[Fits]) -> None:
-        spent = self._fit_stack(batch.problems, Cs, results) if batch.fits_cache else []
-        for k in batch.problems:
-            if any(fits.reports[k] is None for fits in results) and not self._stop.is_set():
-                self._fit_alone(k, Cs, results, spent)
+    # Their results.
 
-    def _stack(self, problems: Problems) -> Stack:
-        """Its cache has each distinct row once, and those of a class next to each other."""
-        sample, equal = self._sample, self._equal_rows
-        groups, places = equal.groups[problems.rows], np.zeros(len(equal), np.intp)
-        [used] = np.bincount(groups).nonzero()
-        used = used[self.places[equal.leaders[used]].argsort(kind="stable")]
-        places[used] = np.arange(len(used))
-        cache = KernelCache(sample.embedding.take(equal.leaders[used]), entries(sample.X) / len(sample))
-        return Stack.on(cache, self.kernel, places[groups], problems.sizes, len(equal) < len(sample))
+    def _keep_joint(self, fits: Fits, members: Indices, result: JointResult) -> None:
+        form, answer = result.form, result.answer
+        fits.put(members, by_row(answer.alpha * form.signs, form.sample.multiplicity), answer.b, result.reports)
+        fits.iterations[members] = result.iterations
+        fits.credits[members] = _JOINTLY
+        self.done(sum(report is not None for report in result.reports))
 
-    def _fit_stack(self, batch: Indices, Cs: Sequence[float], results: list[Fits]) -> list[float]:
-        """Returns the seconds that each C took, for each problem."""
-        problems, start, spent = results[0].problems.take(batch), None, []
-        formulation = self.build(self._stack(problems), problems, self.kernel, Cs[0])
-        for k, fits in enumerate(results):
-            if not suits_cache(form := formulation.standard_form) or self._stop.is_set():
-                break
-            began = time.perf_counter()
-            answer, reports, steps = solve_together(form, self._run(len(batch)), start, self.gap_only)
-            fits.put(batch, by_row(answer.alpha * form.signs, form.sample.multiplicity), answer.b, reports)
-            fits.iterations[batch], fits.credits[batch] = steps, _BY_STACK
-            spent.append((time.perf_counter() - began) / len(batch))
-            self.done(sum(report is not None for report in reports))
-            if k + 1 < len(Cs):  # an α at its bound grows with C. If none is, the optimum stays
-                is_bounded = form.sample.parts.sum(1.0 * (answer.alpha >= form.loss_of().upper)) > 0
-                start = answer.alpha * form.sample.parts.spread(np.where(is_bounded, Cs[k + 1] / Cs[k], 1.0))
-                formulation = replace(formulation, C=Cs[k + 1])
-        return spent
-
-    def _fit_alone(self, k: int, Cs: Sequence[float], results: list[Fits], spent: list[float]) -> None:
-        """Problem k, at each C that has no report yet: from what its stack reached, or else from the last C."""
-        X, only = self.X, np.array([k])
-        if len((problem := results[0].problems.take(only)).rows) < X.shape[0]:
-            X = X[problem.rows][:, problem.rows] if self.kernel == "precomputed" else X[problem.rows]
-        elif self.kernel == "linear" and len(results[0].problems) > 1:
-            X = self._linear_sample
-        first = self.build(X, problem, self.kernel, Cs[0]).fixed()
-        signs, where = 1.0 if first.classes is None else first.y, self.where(problem)
-        last: Any = None
-        for step, fits in enumerate(results):
-            if fits.reports[k] is not None:
-                continue
-            formulation, reached = first, fits.take(only)
-            if step and first.is_textbook:  # a copy keeps what was derived from the rows
-                formulation = replace(first, C=Cs[step])
-            elif step:  # C is a constant within a CVXPY problem
-                formulation = self.build(X, problem, self.kernel, Cs[step]).fixed()
-            point, run = last, self._run()
-            if step < len(spent):
-                point, run = Point(b=reached.offsets, alpha=signs * reached.coefficients), self._run(spent=spent[step])
-            run.iterations_left -= reached.iterations[0]
-            start = starting_point(formulation.standard_form, point, formulation.standard_point)
-            last = deliver(solved(formulation, self.backend, run, start), strict=False, where=where, rows=problem.rows)
-            factor = score_factor(kept := self.choose(last))
-            fits.put(only, factor * signs * _alpha_of(kept), factor * kept.b, [kept.report])
-            fits.w[k] = None if kept.w is None else factor * kept.w
-            if only_proves_zero(last):  # the model keeps α for its attributes, but its scores are only round-off
-                fits.resolutions[k] = factor * _NOISE_AT_ZERO * outcome_of(last).verdict.seen.reach ** 2
-            elif isinstance(kept, OneClassSolution):
-                fits.resolutions[k] = predictor_of(kept).resolution
-            fits.iterations[k] += sum(outcome_of(last).iterations.values())
-            fits.credits[k] = Credit(last.status, last.backend, last.finished_by)
-            self.done(1)
+    def _keep(self, fits: Fits, only: Indices, result: Result) -> None:
+        [k], problem = only, fits.problems.take(only)
+        result.warn_if_misleading(self.where(problem), problem.rows)
+        kept = self.choose(result)
+        found = kept.values
+        factor = score_factor(found)
+        signs = 1.0 if found.classes is None else found.y
+        fits.put(only, factor * signs * _alpha_of(kept), factor * found.b, [kept.report])
+        fits.w[k] = None if found.w is None else factor * found.w
+        if result.values.only_proves_zero:  # the model keeps α for its attributes, but its scores are only round-off
+            fits.resolutions[k] = factor * _NOISE_AT_ZERO * result.verdict.seen.reach**2
+        elif found.predictor_type is Detector:
+            fits.resolutions[k] = found.predictor.resolution
+        fits.iterations[k] += sum(result.iterations.values())
+        fits.credits[k] = Credit(result.status, result.provenance.backend, result.provenance.finished_by)
+        self.done(1)
 
 
-def _alpha_of(solution: Solution) -> Vector:
-    """One number for each row. A CVXPY problem's `alpha` may have two, so its multipliers serve instead."""
-    if solution.formulation.is_textbook:
-        return solution.alpha
-    solution.unpack()
-    duals = {name: constraint.dual_value for name, constraint in solution.formulation.constraints.items()}
+def _alpha_of(result: Result) -> Vector:
+    """One number for each row. A CVXPY model's `alpha` may have two, so its multipliers serve instead."""
+    if isinstance(result.reduction, Textbook):
+        return result.values.alpha
+    result.reduction.write(result.values, result.status == Status.OPTIMAL)
+    duals = {name: constraint.dual_value for name, constraint in result.reduction.constraints.items()}
     return duals["margin"] if "margin" in duals else duals["above"] - duals["below"]

@@ -29,7 +29,7 @@ _OF_BEST = (
 
 
 @parameters
-class Search(OfBuilder, OfKernel, OfSolving, VersionedEstimator):
+class TunedEstimator(OfBuilder, OfKernel, OfSolving, VersionedEstimator):
     Cs: Any = field(default=None, kw_only=False)
     gammas: Any = field(default=None, kw_only=False)
     cv: Any = field(default=5, kw_only=False)
@@ -79,7 +79,7 @@ class Search(OfBuilder, OfKernel, OfSolving, VersionedEstimator):
 
 
 @parameters
-class SVCCV(ClassifierMixin, OfPairs, Search):
+class SVCCV(ClassifierMixin, OfPairs, TunedEstimator):
     """`SVC` with C and gamma chosen by cross-validation, and then fitted to all rows.
 
     `Cs` and `gammas` are lists, or the numbers of values to try: by default C goes from 2⁻⁴ to 2¹², and gamma from
@@ -89,7 +89,7 @@ class SVCCV(ClassifierMixin, OfPairs, Search):
     A fit sets `best_params_`, `best_score_`, `best_estimator_` and `cv_results_`.
     """
 
-    __module__, _kind, score = PUBLIC, SVC, Search.score
+    __module__, _kind, score = PUBLIC, SVC, TunedEstimator.score
 
     @property
     def classes_(self) -> Vector:
@@ -107,7 +107,7 @@ class SVCCV(ClassifierMixin, OfPairs, Search):
 
 
 @parameters
-class SVRCV(RegressorMixin, Search):
+class SVRCV(RegressorMixin, TunedEstimator):
     """`SVR` with C and gamma chosen by cross-validation, and then fitted to all rows.
 
     It works as `SVCCV` does. The default values of C are in units of the standard deviation of y, and the default
@@ -116,4 +116,4 @@ class SVRCV(RegressorMixin, Search):
 
     epsilon: float = 0.1
 
-    __module__, _kind, score = PUBLIC, SVR, Search.score
+    __module__, _kind, score = PUBLIC, SVR, TunedEstimator.score

@@ -1,1 +1,1 @@
-"""The problems as users know them: each with its textbook primal and dual, and its standard form."""
+"""The textbook problems, one to a file. Each states its primal and dual, and its standard form."""

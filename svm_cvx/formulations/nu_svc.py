@@ -4,61 +4,51 @@ algorithms", 2000).
 ν is at least the share of rows inside the margin, and at most that of support vectors. S is the sum of the weights.
 """
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
-
-import numpy as np
 
 from svm_cvx.base import lazy_cvxpy as cp
 from svm_cvx.base.arrays import Vector
 from svm_cvx.base.errors import InputError
-from svm_cvx.base.roundoff import EPS, roundoff
-from svm_cvx.data import validation
-from svm_cvx.formulations.base import Formulation
-from svm_cvx.formulations.classification import Classification
-from svm_cvx.formulations.letters import SLACK, Letters
-from svm_cvx.formulations.statement import Constraint, Dual, Statement
-from svm_cvx.formulations.symbols import Symbols
-from svm_cvx.kernels.named import Kernel
-from svm_cvx.kkt.checker import examine
-from svm_cvx.kkt.premises import with_premises
-from svm_cvx.solution import Solution, outcome_of
+from svm_cvx.base.roundoff import roundoff
+from svm_cvx.reduction.classification import Classification
+from svm_cvx.reduction.letters import SLACK, Letters
+from svm_cvx.reduction.statement import Constraint, DualStatement, Statement
+from svm_cvx.reduction.symbols import Symbols
+from svm_cvx.reduction.values import Facts, UserValues
 from svm_cvx.standard.declaration import Declaration
 from svm_cvx.standard.form import Notation
 from svm_cvx.standard.losses import Hinge, Loss
 from svm_cvx.standard.offsets import Offsets, offsets_for
 
-_CLEARANCE = 1e-12  # of a change of the margin, so that round-off takes no row inside it
-_LEAST_RHO = EPS**2  # where w = 0: it gives the scores a sign, and leaves P at 0 to within round-off
 
-
-class NuSolution(Solution):
+class NuValues(UserValues):
     """Its scores are f(x), which is ±ρ on the margins. LIBSVM's are f(x)/ρ."""
 
     @property
     def rho(self) -> float:
-        """The margin yf(x) that a row must reach to have no slack."""
-        return 0.0 - self._verdict.answer.epsilon
+        return 0.0 - self.verdict.answer.epsilon
 
-    @cached_property
-    def margin(self) -> float:
-        """ρ/‖w‖."""
-        return self._over_norm(self.rho)
+    @property
+    def target_margin(self) -> float:
+        return self.rho
 
-    def _facts(self) -> list[tuple[str, str]]:
-        return [("ρ", f"{self.rho:.6g}"), *super()._facts()]
+    def facts(self) -> Facts:
+        return [("ρ", f"{self.rho:.6g}"), *super().facts()]
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
-class NuSVC(Classification):
+class NuClassification(Classification):
     nu: float
 
-    title, builder, parameter_names = "ν-SVC", "nu_svc", ("nu",)
-    solution_type, target = NuSolution, 0.0
+    title = "ν-SVC"
+    builder = "nu_svc"
+    parameter_names = ("nu",)
+    values_type = NuValues
+    target = 0.0
 
     def __post_init__(self) -> None:
-        validation.share(self.nu, "nu")
+        super().__post_init__()
         if self.nu > (most := self._largest_mass / self.total_weight) * (1 + roundoff(len(self.sample))):
             raise InputError(
                 f"nu is {self.nu:g}, but for these classes it must be in (0, {most:.6g}]: each class must make up "
@@ -94,7 +84,7 @@ class NuSVC(Classification):
             rf"{t.Omega} - \nu {t.S} \rho + {t.sum} \xi_i",
             [Constraint(r"\alpha_i", rf"y_i {t.f} \ge \rho - \xi_i", rf"y_i {t.f} - \rho + \xi_i"), SLACK, *t.own],
             [*t.stationarity(r"\alpha_i y_i"), mass, rf"\alpha_i + \beta_i = {t.weighted()}"],
-            Dual(r"\alpha", of_w, [rf"0 \le \alpha_i \le {t.weighted()}", *constraints, mass]),
+            DualStatement(r"\alpha", of_w, [rf"0 \le \alpha_i \le {t.weighted()}", *constraints, mass]),
         )
 
     def _loss(self) -> Loss:
@@ -117,34 +107,10 @@ class NuSVC(Classification):
         }
         return Notation(conditions, deficit="ρ − yf(x)", cost="s")
 
-    def why_constant(self, solution: Solution) -> str:
+    def _why_constant(self, values: UserValues) -> str:
         return f"ν = {self.nu:g} is too small for classes that overlap this much. Raise it, or use another kernel."
-
-
-def widened(solution: Solution, factor: float) -> Solution:
-    """At the largest ν every larger ρ is optimal too, if the heavier class's margin stays where it is."""
-    formulation, outcome = solution.formulation, outcome_of(solution)
-    answer, heavier = outcome.verdict.answer, np.sign(formulation.y @ formulation.sample_weight)
-    more = (-answer.epsilon or _LEAST_RHO) * (factor - 1)
-    answer = replace(answer, b=answer.b + heavier * more, epsilon=answer.epsilon - more * (1 - _CLEARANCE))
-    form = formulation.standard_form
-    verdict = with_premises(form, examine(form, answer, solution.report.tol))
-    if solution.report.ok and not verdict.report.ok:
-        return solution
-    verdict = replace(verdict, report=replace(verdict.report, notes=solution.report.notes))
-    return NuSolution(formulation, replace(outcome, verdict=verdict))
 
 
 def largest_mass(signs: Vector, weights: Vector) -> float:
     """The most that νS can be, since with an offset each class makes up half of it."""
     return 2 * min(float((weights * (signs == sign)).sum()) for sign in (-1, 1))
-
-
-def nu_svc(
-    X: Any, y: Any, *, nu: float = 0.5, sample_weight: Any = None, kernel: Kernel = "linear", fit_intercept: bool = True
-) -> Formulation:
-    """min ½‖w‖² − νSρ + Σ sᵢξᵢ subject to yᵢf(xᵢ) ≥ ρ − ξᵢ and ξ ≥ 0, where s is `sample_weight` and S its sum.
-
-    `nu` is at least the share of rows inside the margin, and at most that of support vectors. The solution has `rho`.
-    """
-    return NuSVC.of(X, y, sample_weight, kernel, fit_intercept, nu=validation.share(nu, "nu"))

@@ -4,17 +4,13 @@ About a share τ of the rows end below f. Cᵢ is C times the weight sᵢ.
 """
 
 from dataclasses import dataclass
-from typing import Any
 
 from svm_cvx.base import lazy_cvxpy as cp
 from svm_cvx.base.arrays import Vector
-from svm_cvx.data import validation
-from svm_cvx.formulations.base import Formulation
-from svm_cvx.formulations.letters import Letters
-from svm_cvx.formulations.regression import CONDITIONS, Regression, stated_tube
-from svm_cvx.formulations.statement import Dual, Statement
-from svm_cvx.formulations.symbols import Symbols
-from svm_cvx.kernels.named import Kernel
+from svm_cvx.reduction.letters import Letters
+from svm_cvx.reduction.regression import CONDITIONS, Regression, stated_tube
+from svm_cvx.reduction.statement import DualStatement, Statement
+from svm_cvx.reduction.symbols import Symbols
 from svm_cvx.standard.declaration import Declaration
 from svm_cvx.standard.form import Notation
 from svm_cvx.standard.losses import Hinge, Loss
@@ -24,7 +20,9 @@ from svm_cvx.standard.losses import Hinge, Loss
 class QuantileRegression(Regression):
     quantile: float
 
-    title, builder, parameter_names = "quantile regression", "quantile_regression", ("C", "quantile")
+    title = "quantile regression"
+    builder = "quantile_regression"
+    parameter_names = ("C", "quantile")
 
     def _primal(self, t: Symbols) -> Declaration:
         """min ½‖w‖² + Σ Cᵢ(τξᵢ + (1 − τ)ξ*ᵢ)  subject to  −ξ*ᵢ ≤ yᵢ − f(xᵢ) ≤ ξᵢ  and  ξ, ξ* ≥ 0."""
@@ -56,7 +54,7 @@ class QuantileRegression(Regression):
             rf"{t.w_b}, \xi, \xi^*",
             rf"{t.Omega} + C {t.sum} \left(\tau \xi_i + (1 - \tau) \xi^*_i\right)",
             *stated_tube(t, "", rf"\tau {C}", rf"(1 - \tau) {C}"),
-            Dual(
+            DualStatement(
                 r"\alpha", rf"\sum_i y_i \alpha_i{of_w}", [rf"(\tau - 1) {C} \le \alpha_i \le \tau {C}", *constraints]
             ),
         )
@@ -75,21 +73,3 @@ class QuantileRegression(Regression):
             "margin_slackness": "α±ᵢ(ξᵢ ∓ (yᵢ − f(xᵢ))) = 0",
         }
         return Notation(CONDITIONS | conditions, deficit="|y − f(x)|", cost="its bound")
-
-
-def quantile_regression(
-    X: Any,
-    y: Any,
-    *,
-    C: float = 1.0,
-    quantile: float = 0.5,
-    sample_weight: Any = None,
-    kernel: Kernel = "linear",
-    fit_intercept: bool = True,
-) -> Formulation:
-    """min ½‖w‖² + C·Σ sᵢ·max(τ(yᵢ − f(xᵢ)), (1 − τ)(f(xᵢ) − yᵢ)), where τ is `quantile` and s is `sample_weight`.
-
-    About a share τ of the rows end below f. The solution's `alpha` is α⁺ − α⁻, one number a row.
-    """
-    C, tau = validation.number(C, "C", at_least=0), validation.share(quantile, "quantile", may_be_1=False)
-    return QuantileRegression.of(X, y, sample_weight, kernel, fit_intercept, C=C, quantile=tau)

@@ -4,19 +4,22 @@ from typing import Any
 
 from svm_cvx.base import lazy_cvxpy as cp
 from svm_cvx.data import validation
-from svm_cvx.formulations.base import Formulation
-from svm_cvx.formulations.classification import Classification
-from svm_cvx.formulations.letters import SLACK, Letters
-from svm_cvx.formulations.parameters import checked_exponent, checked_penalty
-from svm_cvx.formulations.statement import Constraint, Dual, Statement
-from svm_cvx.formulations.symbols import Symbols
-from svm_cvx.kernels.named import Kernel
+from svm_cvx.reduction.classification import Classification
+from svm_cvx.reduction.letters import SLACK, Letters
+from svm_cvx.reduction.statement import Constraint, DualStatement, Statement
+from svm_cvx.reduction.symbols import Symbols
 from svm_cvx.standard.declaration import Declaration
 from svm_cvx.standard.losses import Loss, power_loss
 
 
 class SoftMargin(Classification):
-    title, parameter_names = "soft", ("C", "p")
+    title = "soft"
+    parameter_names = ("C", "p")
+
+    @classmethod
+    def _checked(cls, parameters: dict[str, Any]) -> dict[str, float]:
+        validation.number(parameters["C"], "C", at_least=0, remedy="For C = ∞ use the hard margin.")
+        return super()._checked(parameters)
 
     def _primal(self, t: Symbols) -> Declaration:
         """min Ω(w) + Σ Cᵢξᵢᵖ  subject to  yᵢ(w·xᵢ + b) ≥ 1 − ξᵢ  and  ξ ≥ 0."""
@@ -53,47 +56,8 @@ class SoftMargin(Classification):
             f"{t.Omega} + C {t.sum} {t.power(xi)}",
             [Constraint(r"\alpha_i", rf"y_i {t.f} \ge 1 - \xi_i", rf"y_i {t.f} - 1 + \xi_i"), SLACK, *t.own],
             [*t.stationarity(r"\alpha_i y_i"), rf"\alpha_i + \beta_i = {t.slope(xi)}"],
-            Dual(r"\alpha", rf"\sum_i \alpha_i{of_w}{of_xi}", [r"0 \le \alpha_i", *box, *constraints]),
+            DualStatement(r"\alpha", rf"\sum_i \alpha_i{of_w}{of_xi}", [r"0 \le \alpha_i", *box, *constraints]),
         )
 
     def _loss(self) -> Loss:
         return power_loss(self.C, self.p)
-
-
-def soft_margin_primal(
-    X: Any,
-    y: Any,
-    *,
-    C: float = 1.0,
-    p: float = 1.0,
-    l1: float = 0.0,
-    l2: float = 1.0,
-    sample_weight: Any = None,
-    kernel: Kernel = "linear",
-    fit_intercept: bool = True,
-) -> Formulation:
-    """min l1·‖w‖₁ + l2·½‖w‖² + C·Σ sᵢξᵢᵖ subject to yᵢf(xᵢ) ≥ 1 − ξᵢ and ξ ≥ 0, where s is `sample_weight`.
-
-    `l1` and `l2` are for the linear kernel. The zeros that `l1` leaves in w are exact.
-    """
-    C = validation.number(C, "C", at_least=0, remedy="For C = ∞ use the hard margin.")
-    parameters = {"C": C, "p": checked_exponent(p), **checked_penalty(l1, l2, kernel)}
-    return SoftMargin.of(X, y, sample_weight, kernel, fit_intercept, **parameters)
-
-
-def soft_margin_dual(
-    X: Any,
-    y: Any,
-    *,
-    C: float = 1.0,
-    p: float = 1.0,
-    l1: float = 0.0,
-    l2: float = 1.0,
-    sample_weight: Any = None,
-    kernel: Kernel = "linear",
-    fit_intercept: bool = True,
-) -> Formulation:
-    """The dual of `soft_margin_primal`: α has the box αᵢ ≤ C·sᵢ for p = 1, and a penalty for p > 1."""
-    return soft_margin_primal(
-        X, y, C=C, p=p, l1=l1, l2=l2, sample_weight=sample_weight, kernel=kernel, fit_intercept=fit_intercept
-    ).dual()

@@ -7,31 +7,28 @@ digits far from zero, so a linear problem is posed about a base among the rows.
 """
 
 import math
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import cached_property
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 
 from svm_cvx.base import lazy_cvxpy as cp
-from svm_cvx.base.arrays import Indices, Vector, dense, read_only, squared_norms, terms_per_row
+from svm_cvx.base.arrays import Vector, dense, squared_norms, terms_per_row
 from svm_cvx.base.extended import Extended, matrix_times
 from svm_cvx.base.roundoff import roundoff
 from svm_cvx.data import validation
 from svm_cvx.data.rows import far_origin
-from svm_cvx.formulations.base import Formulation
-from svm_cvx.formulations.boundary import boundary_error
-from svm_cvx.formulations.far_rows import far_rows_warning
-from svm_cvx.formulations.letters import SLACK, Letters
-from svm_cvx.formulations.one_class import INSIDE_ON_OUTSIDE, OUTSIDE_AND_INSIDE, unlabelled
-from svm_cvx.formulations.statement import Constraint, Dual, Statement
-from svm_cvx.formulations.symbols import Symbols
-from svm_cvx.kernels.named import RBF, Kernel, Polynomial
-from svm_cvx.kkt.checker import examine
-from svm_cvx.kkt.completion import completed
+from svm_cvx.explain.boundary import boundary_error
+from svm_cvx.explain.completion import completed
+from svm_cvx.kernels.named import RBF, Polynomial
+from svm_cvx.kkt.checker import DEFAULT_TOL, check
 from svm_cvx.prediction.predictors import Ball, Detector, Predictor
-from svm_cvx.solution import Solution
-from svm_cvx.solving.options import DEFAULT_TOL
+from svm_cvx.reduction.letters import SLACK, Letters
+from svm_cvx.reduction.statement import Constraint, DualStatement, Statement
+from svm_cvx.reduction.symbols import Symbols
+from svm_cvx.reduction.unlabelled import INSIDE_ON_OUTSIDE, OUTSIDE_AND_INSIDE, Unlabelled, without_labels
+from svm_cvx.reduction.values import Facts, UserValues
 from svm_cvx.standard.constraints import Constraints
 from svm_cvx.standard.declaration import Declaration
 from svm_cvx.standard.form import Notation
@@ -44,47 +41,45 @@ _SUMS = 3  # whose round-off a deficit has beside its score's: its row's square,
 _SAME_DIAGONAL = 1e-12  # relative
 
 
-class BallSolution(Solution):
-    """`w` is the centre and `b` is R². The score is R² − ‖x − w‖², and `predict` gives +1 where that is ≥ 0."""
+class BallValues(UserValues):
+    """`w` is the centre and `b` is R². The score is R² − ‖x − w‖², which is −2 times the standard form's residual."""
 
-    _predictor_type, _kinds = Ball, INSIDE_ON_OUTSIDE
+    predictor_type = Ball
+    kinds = INSIDE_ON_OUTSIDE
 
     @property
-    def _scores(self) -> Vector:
-        return -2 * self._deficits
+    def scores(self) -> Vector:
+        return -2 * self.deficits
 
     @cached_property
     def w(self) -> Vector | None:
-        """The centre. None with a kernel."""
-        w = self._verdict.answer.w
-        return None if w is None else read_only(w + self._form.sample.base)
+        w = self.verdict.answer.w
+        return None if w is None else w + self.form.sample.base
 
     @property
     def b(self) -> float:
-        """R²."""
-        return self._verdict.seen.w_squared + 2 * self._verdict.answer.b
+        return self.verdict.seen.w_squared + 2 * self.verdict.answer.b
 
-    @cached_property
+    @property
     def b_interval(self) -> tuple[float, float]:
-        low, high = (self.b + 2 * (end - self._verdict.answer.b) for end in self._offset_interval())
+        low, high = (self.b + 2 * (end - self.verdict.answer.b) for end in super().b_interval)
         return low, high
 
     @property
     def radius(self) -> float:
         return math.sqrt(max(self.b, 0.0))
 
-    def _facts(self) -> list[tuple[str, str]]:
+    def facts(self) -> Facts:
         return [("radius", f"{self.radius:.6g}")]
 
     def _new_predictor(self) -> Predictor:
-        # A score is twice a deficit of the standard form.
-        return self._ball().with_boundary_error(2 * boundary_error(self))
+        return self._ball().with_boundary_error(2 * boundary_error(self.form, self.verdict, self.only_proves_zero))
 
     def _ball(self) -> Predictor:
-        ball, sample = super()._new_predictor(), self._form.sample
+        ball, sample = super()._new_predictor(), self.form.sample
         if sample.is_linear:
             return ball
-        weights, b, diagonal = 2 * ball.weights, 2 * self._verdict.answer.b, sample.embedding.diagonal
+        weights, b, diagonal = 2 * ball.weights, 2 * self.verdict.answer.b, sample.embedding.diagonal
         # A row of precomputed values lacks K(x, x). If all training rows share one, other rows are taken to have it.
         if isinstance(sample.kernel, RBF) or (
             sample.kernel == "precomputed" and np.ptp(diagonal) <= _SAME_DIAGONAL * diagonal.max()
@@ -93,15 +88,15 @@ class BallSolution(Solution):
         return replace(ball, weights=weights, b=b)
 
 
-@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
-class SVDD(Formulation):
-    nu: float
+class SVDD(Unlabelled):
+    title = "SVDD"
+    builder = "svdd"
+    values_type = BallValues
 
-    title, builder, parameter_names = "SVDD", "svdd", ("nu",)
-    solution_type = BallSolution
-
-    def __post_init__(self) -> None:
-        validation.share(self.nu, "nu")
+    @classmethod
+    def _on_data(cls, sample: Sample, y: Any, sample_weight: Any, fit_intercept: bool, **fields: Any) -> Self:
+        sample = _with_squares_as_targets(without_labels(sample, sample_weight))
+        return cls(sample=sample, classes=OUTSIDE_AND_INSIDE, **fields)
 
     def _primal(self, t: Symbols) -> Declaration:
         """The variable `offset` is R² − ‖w‖². That makes the constraints linear, so that OSQP can solve it too."""
@@ -133,7 +128,7 @@ class SVDD(Formulation):
             rf"R^2 + \frac{{1}}{{\nu {t.S}}} {t.sum} \xi_i",
             [Constraint(alpha, rf"{distance} \le R^2 + \xi_i", rf"R^2 + \xi_i - {distance}"), SLACK, *t.own],
             [f"2 w = 2 {t.v(alpha)}" if t.own else f"w = {t.v(alpha)}", mass, rf"\alpha_i + \beta_i = {C}"],
-            Dual(r"\alpha", dual, [rf"0 \le \alpha_i \le {C}", mass]),
+            DualStatement(r"\alpha", dual, [rf"0 \le \alpha_i \le {C}", mass]),
         )
 
     def _loss(self) -> Loss:
@@ -172,7 +167,7 @@ class SVDD(Formulation):
         standard = Point(w, None, point.alpha, multipliers)
         if point.b is None:
             return standard
-        squared = examine(form, completed(form, standard), DEFAULT_TOL, float64_only=True).seen.w_squared
+        squared = check(form, completed(form, standard), DEFAULT_TOL, float64_only=True).seen.w_squared
         return replace(standard, b=(validation.vector(np.ravel(point.b), "b", 1)[0] - squared) / 2)
 
     def standard_slacks(self, point: Point, xi: Vector | None, beta: Vector | None) -> tuple[Any, Any]:
@@ -185,11 +180,8 @@ class SVDD(Formulation):
     def row_slopes(self, alpha: Vector, w: Vector) -> Vector:
         return 2 * alpha[:, None] * (np.asarray(dense(self.sample.X)) - w) + 0.0
 
-    def why_constant(self, solution: Solution) -> None:
+    def _why_constant(self, values: UserValues) -> None:
         """A centre at the base is as good a ball as any."""
-
-    def why_misleading(self, solution: Solution, rows: Indices | None) -> str | None:
-        return far_rows_warning(solution, self.nu, rows)
 
 
 def _with_squares_as_targets(sample: Sample) -> Sample:
@@ -203,13 +195,3 @@ def _with_squares_as_targets(sample: Sample) -> Sample:
     share = kernel.degree * roundoff(terms_per_row(sample.X)) if isinstance(kernel, Polynomial) else 0.0
     errors = _SUMS * (share + roundoff(products)) * (targets + np.median(targets))
     return replace(sample, terms=replace(sample.terms, targets=targets), target_errors=errors)
-
-
-def svdd(X: Any, *, nu: float = 0.5, sample_weight: Any = None, kernel: Kernel = "linear") -> Formulation:
-    """min R² + Σ sᵢξᵢ/νS subject to ‖xᵢ − w‖² ≤ R² + ξᵢ and ξ ≥ 0, where s is `sample_weight` and S its sum.
-
-    The solution has the centre `w` and the `radius`. Scores are R² − ‖x − w‖², and `predict` gives +1 inside.
-    `nu` is at least the share of rows left outside.
-    """
-    nu, sample = validation.share(nu, "nu"), _with_squares_as_targets(unlabelled(X, sample_weight, kernel))
-    return SVDD(sample=sample, classes=OUTSIDE_AND_INSIDE, nu=nu)

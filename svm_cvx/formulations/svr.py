@@ -10,14 +10,10 @@ from dataclasses import dataclass
 from typing import Any
 
 from svm_cvx.base import lazy_cvxpy as cp
-from svm_cvx.data import validation
-from svm_cvx.formulations.base import Formulation
-from svm_cvx.formulations.letters import Letters
-from svm_cvx.formulations.parameters import checked_exponent, checked_penalty
-from svm_cvx.formulations.regression import CONDITIONS, DIFFERENCE, Regression, stated_tube
-from svm_cvx.formulations.statement import Dual, Statement
-from svm_cvx.formulations.symbols import Symbols
-from svm_cvx.kernels.named import Kernel
+from svm_cvx.reduction.letters import Letters
+from svm_cvx.reduction.regression import CONDITIONS, DIFFERENCE, Regression, stated_tube
+from svm_cvx.reduction.statement import DualStatement, Statement
+from svm_cvx.reduction.symbols import Symbols
 from svm_cvx.standard.declaration import Declaration
 from svm_cvx.standard.form import Notation
 from svm_cvx.standard.losses import Hinge, Loss, power_loss
@@ -48,10 +44,12 @@ def _within_tube(
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
-class SVR(Regression):
+class EpsilonRegression(Regression):
     epsilon: float
 
-    title, builder, parameter_names = "ε-SVR", "svr", ("C", "epsilon", "p")
+    title = "ε-SVR"
+    builder = "svr"
+    parameter_names = ("C", "epsilon", "p")
 
     def _primal(self, t: Symbols) -> Declaration:
         """min Ω(w) + Σ Cᵢ(ξᵢᵖ + ξ*ᵢᵖ)  subject to  −ε − ξ*ᵢ ≤ yᵢ − f(xᵢ) ≤ ε + ξᵢ  and  ξ, ξ* ≥ 0."""
@@ -86,7 +84,7 @@ class SVR(Regression):
             rf"{t.w_b}, \xi, \xi^*",
             rf"{t.Omega} + C {t.sum} \left({t.power(xi)} + {t.power(xi_star)}\right)",
             *stated_tube(t, r"\varepsilon + ", t.slope(xi), t.slope(xi_star)),
-            Dual(
+            DualStatement(
                 r"\alpha, \alpha^*",
                 rf"\sum_i y_i {DIFFERENCE} - \varepsilon \sum_i {_SUM}{of_w}{of_xi}",
                 [r"0 \le \alpha_i", r"0 \le \alpha^*_i", *box, *constraints],
@@ -101,10 +99,12 @@ class SVR(Regression):
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
-class NuSVR(Regression):
+class NuRegression(Regression):
     nu: float
 
-    title, builder, parameter_names = "ν-SVR", "nu_svr", ("C", "nu")
+    title = "ν-SVR"
+    builder = "nu_svr"
+    parameter_names = ("C", "nu")
 
     def _primal(self, t: Symbols) -> Declaration:
         """min ½‖w‖² + CνSε + Σ Cᵢ(ξᵢ + ξ*ᵢ), over ε too, with the constraints of ε-SVR."""
@@ -136,7 +136,7 @@ class NuSVR(Regression):
             rf"{t.Omega} + C \nu {t.S} \varepsilon + C {t.sum} \left(\xi_i + \xi^*_i\right)",
             tube,
             [*stationarity, mass],
-            Dual(
+            DualStatement(
                 r"\alpha, \alpha^*",
                 rf"\sum_i y_i {DIFFERENCE}{of_w}",
                 [rf"0 \le \alpha_i \le {C}", rf"0 \le \alpha^*_i \le {C}", *constraints, mass],
@@ -151,43 +151,3 @@ class NuSVR(Regression):
 
     def _notation(self) -> Notation:
         return Notation(_TUBE, deficit="|y − f(x)| − ε")
-
-
-def svr(
-    X: Any,
-    y: Any,
-    *,
-    C: float = 1.0,
-    epsilon: float = 0.1,
-    p: float = 1.0,
-    l1: float = 0.0,
-    l2: float = 1.0,
-    sample_weight: Any = None,
-    kernel: Kernel = "linear",
-    fit_intercept: bool = True,
-) -> Formulation:
-    """min l1·‖w‖₁ + l2·½‖w‖² + C·Σ sᵢ·max(|yᵢ − f(xᵢ)| − ε, 0)ᵖ, where s is `sample_weight`.
-
-    `epsilon` is in the units of y. The solution's `alpha` is α⁺ − α⁻, one number a row.
-    """
-    C, epsilon = validation.number(C, "C", at_least=0), validation.number(epsilon, "epsilon", at_least=0)
-    parameters = {"C": C, "epsilon": epsilon, "p": checked_exponent(p), **checked_penalty(l1, l2, kernel)}
-    return SVR.of(X, y, sample_weight, kernel, fit_intercept, **parameters)
-
-
-def nu_svr(
-    X: Any,
-    y: Any,
-    *,
-    C: float = 1.0,
-    nu: float = 0.5,
-    sample_weight: Any = None,
-    kernel: Kernel = "linear",
-    fit_intercept: bool = True,
-) -> Formulation:
-    """min ½‖w‖² + CνSε + C·Σ sᵢ·max(|yᵢ − f(xᵢ)| − ε, 0), over ε too, where s is `sample_weight` and S its sum.
-
-    `nu` is at least the share of rows outside the tube. The solution has `epsilon`, and its `alpha` is α⁺ − α⁻.
-    """
-    C, nu = validation.number(C, "C", at_least=0), validation.share(nu, "nu")
-    return NuSVR.of(X, y, sample_weight, kernel, fit_intercept, C=C, nu=nu)

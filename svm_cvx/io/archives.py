@@ -97,7 +97,7 @@ def _array(file: IO[bytes], name: str) -> Vector:
     return np.lib.format.read_array(file, allow_pickle=False)
 
 
-class _Record:
+class _PickledCall:
     """Stands in for every class and function that a pickle names, and only notes what it is given."""
 
     arguments: tuple[Any, ...] = ()
@@ -112,7 +112,7 @@ class _Record:
 
 class _InertUnpickler(pickle.Unpickler):
     def find_class(self, module: str, name: str) -> type:
-        return _Record
+        return _PickledCall
 
 
 def _objects(file: IO[bytes], shape: tuple[int, ...], name: str) -> Vector:

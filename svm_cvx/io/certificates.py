@@ -8,12 +8,12 @@ from typing import Any
 import numpy as np
 
 from svm_cvx import verifier
-from svm_cvx.analysis.verification import arrays_of
+from svm_cvx.api.checks import certificate_of
+from svm_cvx.api.solution import Solution
 from svm_cvx.base.limits import require_memory
 from svm_cvx.io.archives import names_in
 from svm_cvx.io.files import PathLike
 from svm_cvx.io.saving import replacing
-from svm_cvx.solution import Solution
 
 
 def save_certificate(solution: Solution, path: PathLike) -> None:
@@ -37,7 +37,7 @@ def save_certificates(solutions: Iterable[Solution], path: PathLike) -> None:
     """One file for several problems, such as the pairs of classes of one model."""
     problems, size = [], 0
     for solution in solutions:
-        problems.append(arrays_of(solution))
+        problems.append(certificate_of(solution))
         size += sum(8 * math.prod(np.shape(array)) for array in problems[-1].values())
         require_memory(size, "The certificate", "sc.verify works without a file, one problem at a time.")
     arrays: dict[str, Any] = {"certificate_version": verifier.VERSION, "problems": len(problems)}

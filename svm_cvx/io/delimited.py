@@ -21,7 +21,7 @@ _POINT_FOR_THOUSANDS = re.compile(r"-?[1-9]\d{0,2}\.\d{3}")
 
 
 @dataclass(frozen=True)
-class _Sample:
+class _FirstRecords:
     """A file, with its first records."""
 
     file: TextFile
@@ -74,7 +74,9 @@ def from_delimited(file: TextFile, request: Request, separator: str | None = Non
         file = TextFile("".join(file.lines()).encode())
     lines = _first_lines(file)
     separator = separator or separator_of(lines, request.decimal)
-    sample = _Sample(file, separator, list(islice(records(file.lines(""), separator), len(lines))), request, row_word)
+    sample = _FirstRecords(
+        file, separator, list(islice(records(file.lines(""), separator), len(lines))), request, row_word
+    )
     if request.header is False or not sample.filled:
         return sample.table(first_row=1)
 
@@ -123,7 +125,7 @@ def _padded(cells: list[str], length: int) -> list[str]:
     return cells[:length] + [""] * (length - len(cells))
 
 
-def _count_titles(sample: _Sample, known: headers.Known) -> int:
+def _count_titles(sample: _FirstRecords, known: headers.Known) -> int:
     """A title is a lone word in the first column that is used, above a table of several columns."""
     filled = sample.filled
     used = [k for k in range(sample.length) if any(any(record.cells[k : k + 1]) for record in filled)]

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from svm_cvx.api.solution import Solution, result_of
 from svm_cvx.base.errors import InputError, UnsupportedError
 from svm_cvx.io.archives import names_in, read_npz
 from svm_cvx.io.files import PathLike, reading, start_of
@@ -15,7 +16,6 @@ from svm_cvx.prediction.calibration import Calibrated
 from svm_cvx.prediction.model import Model, Training
 from svm_cvx.prediction.records import VERSION, from_record, to_record
 from svm_cvx.prediction.schema import require_types
-from svm_cvx.solution import Solution, predictor_of, scorer_of
 
 _KIND = "a model saved by svm-cvx"
 
@@ -31,12 +31,15 @@ def model_of(trained: Any) -> Model | Calibrated:
 
 
 def model_of_solution(solution: Solution) -> Model:
-    problem = scorer_of(solution).formulation
-    is_unconstrained = problem is solution.formulation and not problem.user_constraints.shapes
+    result = result_of(solution)
+    predictor = result.values.predictor  # refuses a model that does not say how rows are scored
+    problem = result.reduction.like
+    assert problem is not None
+    is_unconstrained = problem is result.reduction and not problem.user_constraints.shapes
     is_fully_specified = is_unconstrained and bool((problem.sample_weight == 1).all())
     others = {name: value for name, value in problem.parameters.items() if name not in ("C", "p")}
     training = Training(problem.C, problem.p, problem.fit_intercept, is_fully_specified, problem.builder, others)
-    return Model(problem.classes, predictor_of(solution), (solution.report,), problem.sample.feature_names, training)
+    return Model(problem.classes, predictor, (solution.report,), problem.sample.feature_names, training)
 
 
 def holds_a_model(path: Path) -> bool:

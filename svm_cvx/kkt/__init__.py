@@ -1,1 +1,1 @@
-"""Judging an answer from the raw data. Nothing here imports a back end."""
+"""Deciding whether a point is optimal, and proving that a problem has no solution. It trusts no solver."""

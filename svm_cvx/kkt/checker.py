@@ -19,8 +19,9 @@ from svm_cvx.base.arrays import Indices, Vector, tiles
 from svm_cvx.base.parts import Each
 from svm_cvx.base.roundoff import EPS, roundoff
 from svm_cvx.kkt.domain import repaired, scaled_down
+from svm_cvx.kkt.evaluation import Evaluation, Evaluator
 from svm_cvx.kkt.feasibility import ROWS_AT_ONCE, Multipliers, made_feasible, violations
-from svm_cvx.kkt.measure import Measurements, has_few_terms, measure, measure_precisely
+from svm_cvx.kkt.measure import Expansion, Measurements, has_few_terms, measure, measure_expansion, measure_precisely
 from svm_cvx.kkt.report import REQUIREMENTS, Condition, KKTReport
 from svm_cvx.kkt.residuals import Residual, Tally, share, square
 from svm_cvx.kkt.stationarity import PenaltyTerms, is_roundoff, penalty_terms, stands_for_zero
@@ -28,6 +29,8 @@ from svm_cvx.kkt.wording import requirements
 from svm_cvx.standard.form import StandardForm
 from svm_cvx.standard.losses import Loss
 from svm_cvx.standard.points import Answer, Iterate
+
+DEFAULT_TOL = 1e-8
 
 _TERM_ROUNDOFF = 16 * EPS  # of forming and adding the terms, as a share of P, for a well-conditioned loss
 _NO_SCORE = 1e-9  # of the margin: larger scores are never put down to round-off
@@ -48,6 +51,7 @@ class Verdict:
     objective_error: float  # how far round-off can have moved P
     float64_roundoff: float  # the allowance before any more exact sums
     vanishes: bool = False  # whether P and D are both 0, to within round-off
+    evaluation: Evaluation | None = None  # of the user's own problem
 
     @property
     def margins(self) -> Vector:
@@ -62,52 +66,66 @@ class Verdict:
         is_roundoff = apart <= np.minimum(_SAME_SCORE * self.seen.errors, _NO_SCORE)
         return self.vanishes or (self.seen.w_squared <= self.seen.w_error and bool(is_roundoff.all()))
 
+    @property
+    def breaks_kkt(self) -> bool:
+        """Whether a finite point is at fault. A verdict can also fail for NaN, or for a premise such as the kernel."""
+        report = self.report
+        is_broken = any(not condition for name, condition in report.conditions.items() if name in REQUIREMENTS)
+        return (is_broken or not report.gap <= report.tol) and "finite" not in report.conditions
+
     def with_notes(self, *notes: str) -> Self:
-        return replace(self, report=replace(self.report, notes=self.report.notes + notes))
+        return replace(self, report=self.report.with_notes(*notes))
 
 
-def examine(
+def check(
     form: StandardForm,
     answer: Answer,
     tol: float,
+    *,
     xi: Vector | None = None,
     beta: Vector | None = None,
+    evaluator: Evaluator | None = None,
     float64_only: bool = False,
 ) -> Verdict:
     """Judge the answer. ξ and β default to the best values for it.
 
+    If the form was read from a user's own problem, `evaluator` gives that problem's values, and they must agree.
     Where only round-off may stand in the way, the data are read again with more exact sums, unless `float64_only`.
     """
-    if not (answer.is_finite and all(np.isfinite(v).all() for v in (xi, beta) if v is not None)):
-        report = KKTReport(math.inf, 0.0, tol, math.inf, -math.inf, {"finite": Condition(math.inf, False)})
-        return Verdict(answer, report, Measurements.unknown(len(form.sample)), math.inf, math.inf, 0.0)
     with np.errstate(all="ignore"):  # an overflow gives inf or NaN, and either fails
+        evaluation = None if evaluator is None else evaluator(answer, tol)
+        if not (answer.is_finite and all(np.isfinite(v).all() for v in (xi, beta) if v is not None)):
+            report = KKTReport(math.inf, 0.0, tol, math.inf, -math.inf, {"finite": Condition(math.inf, False)})
+            unknown = Measurements.unknown(len(form.sample))
+            return Verdict(answer, report, unknown, math.inf, math.inf, 0.0, evaluation=evaluation)
         multipliers = made_feasible(form, answer)
         multipliers, seen = repaired(form, answer, multipliers, measure(form, answer, multipliers))
         if stands_for_zero(form, answer, seen):
             answer, seen = replace(answer, epsilon=0.0), seen.at_zero()
-        verdict = Examination(form, answer, *scaled_down(form, multipliers, seen), tol, xi, beta).verdict()
+        verdict = Examination(form, answer, *scaled_down(form, multipliers, seen), tol, xi, beta, evaluation).verdict()
         if float64_only or not _needs_precise_sums(verdict):
             return _with_roundoff_note(form, verdict)
         seen = measure_precisely(form, answer, multipliers, seen)
-        closer = Examination(form, answer, *scaled_down(form, multipliers, seen), tol, xi, beta).verdict()
+        closer = Examination(form, answer, *scaled_down(form, multipliers, seen), tol, xi, beta, evaluation).verdict()
     return _with_roundoff_note(form, replace(closer, float64_roundoff=verdict.report.roundoff))
 
 
-def examine_found(form: StandardForm, answer: Answer, tol: float, float64_only: bool = False) -> Verdict:
-    """For a solver's answer. Of P = 0 no gap is a share, and only multipliers that are exactly 0 can prove it."""
-    verdict = examine(form, answer, tol, float64_only=float64_only)
-    if verdict.report.ok or verdict.report.primal_objective != 0 or not (answer.alpha.any() or answer.mu.any()):
-        return verdict
-    zero = examine(form, replace(answer, alpha=0 * answer.alpha, mu=0 * answer.mu), tol, float64_only=float64_only)
-    return zero if zero.report.ok else verdict
+def check_expansion(form: StandardForm, expansion: Expansion, answer: Answer, tol: float) -> Verdict:
+    """Judge a kernel model whose w is this expansion, and not the one that the answer's α gives.
+
+    With an optimal α, the gap is the model's true excess over the optimum.
+    """
+    with np.errstate(all="ignore"):
+        multipliers = made_feasible(form, answer)
+        seen = measure_expansion(form, expansion, answer, multipliers)
+        return Examination(form, answer, multipliers, seen, tol).verdict()
 
 
-def examine_stack(form: StandardForm, answer: Answer, tol: float, gap_only: bool) -> list[KKTReport | None]:
+def check_batch(form: StandardForm, answer: Answer, tol: float, gap_only: bool) -> list[KKTReport | None]:
     """The report on each problem of a batch.
 
     It is None where round-off could account for all of w, or leaves P less accurate than tol: such a problem needs
-    `examine`. With `gap_only`, every finite answer gets its report.
+    `check`. With `gap_only`, every finite answer gets its report.
     """
     if not answer.is_finite:
         return [None] * form.sample.parts.count
@@ -122,7 +140,7 @@ def examine_stack(form: StandardForm, answer: Answer, tol: float, gap_only: bool
 
 def quick_gap(form: StandardForm, iterate: Iterate, tol: float) -> float:
     """Of a solver's point, for the record."""
-    return examine(form, iterate.answer(form), tol, float64_only=True).report.gap
+    return check(form, iterate.answer(form), tol, float64_only=True).report.gap
 
 
 def _with_roundoff_note(form: StandardForm, verdict: Verdict) -> Verdict:
@@ -156,6 +174,7 @@ class Gap:
     scale: Each
     objective_error: Each
     vanishes: bool
+    agreement: dict[str, Condition]  # with the evaluation of the user's own problem
 
 
 @dataclass(eq=False)
@@ -173,6 +192,7 @@ class Examination:
     tol: float
     xi: Vector | None = None
     beta: Vector | None = None
+    evaluation: Evaluation | None = None
     as_given: bool = False
 
     def __post_init__(self) -> None:
@@ -189,7 +209,7 @@ class Examination:
         """Of a form that is one problem."""
         [report] = self.reports(gap := self.gap())
         sizes = float(gap.scale), float(gap.objective_error)
-        return Verdict(self.answer, report, self.seen, *sizes, report.roundoff, gap.vanishes)
+        return Verdict(self.answer, report, self.seen, *sizes, report.roundoff, gap.vanishes, self.evaluation)
 
     def gap(self) -> Gap:
         form, answer, seen, multipliers, parts = self.form, self.answer, self.seen, self.multipliers, self.parts
@@ -216,7 +236,12 @@ class Examination:
         allowance += _TERM_ROUNDOFF * form.loss.condition_number * share(magnitude, scale)
         if self.stretch == math.inf:  # if every margin is positive, round-off alone hides that it separates
             allowance = math.inf if seen.margins.min() > 0 else _TERM_ROUNDOFF
-        return Gap(share(terms, least) + allowance, allowance, primal, dual, penalty, scale, objective_error, vanishes)
+        relative = share(terms, least) + allowance
+        agreement: dict[str, Condition] = {}
+        if self.evaluation is not None:  # if the user's own objective is the larger, the gap must bound that
+            excess, agreement = self.evaluation.compared(primal, dual, objective_error, scale, self.tol)
+            relative += excess
+        return Gap(relative, allowance, primal, dual, penalty, scale, objective_error, vanishes, agreement)
 
     def reports(self, gap: Gap) -> list[KKTReport]:
         """One for each problem."""
@@ -225,7 +250,7 @@ class Examination:
         conditions = zip(*(self._conditions(name, residuals[name], words[name]) for name in names), strict=True)
         numbers = map(self.parts.listed, (gap.relative, gap.allowance, factor * gap.primal, factor * gap.dual))
         return [
-            KKTReport(relative, allowance, self.tol, primal, dual, dict(zip(names, found, strict=True)))
+            KKTReport(relative, allowance, self.tol, primal, dual, dict(zip(names, found, strict=True)) | gap.agreement)
             for relative, allowance, primal, dual, found in zip(*numbers, conditions, strict=True)
         ]
 

@@ -3,7 +3,7 @@
 import math
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import Self
+from typing import NamedTuple, Self
 
 import numpy as np
 
@@ -14,6 +14,7 @@ from svm_cvx.base.roundoff import EPS, roundoff
 from svm_cvx.data.rows import Block, shifted
 from svm_cvx.data.terms import by_row
 from svm_cvx.kernels.definiteness import KERNEL_ROUNDOFF, indefinite
+from svm_cvx.kernels.embedding import Embedding
 from svm_cvx.kkt.feasibility import Multipliers
 from svm_cvx.kkt.residuals import square
 from svm_cvx.standard.form import StandardForm
@@ -40,6 +41,7 @@ class Measurements:
     reach: Each = 0.0  # ‖v‖ if nothing cancelled; 0 until that is measured
     v: Vector | None = None  # without a kernel
     v_errors: Vector | None = None
+    squares_error: float = 0.0  # of ‖w − v‖², where that is found as ‖w‖² − 2w·v + ‖v‖²
     domain_doubt: float = 0.0  # the share that α was scaled down by, for the round-off in v alone
 
     @classmethod
@@ -113,6 +115,35 @@ def _with_kernel(form: StandardForm, answer: Answer, multipliers: Multipliers) -
     errors = (errors + EPS * (np.abs(scores) + abs(b)) * has_sum).repeat(times)
     w_squared = np.maximum(w_squared, 0.0)
     return Measurements(margins, errors, w_squared, w_error, v_squared, drift, _LAST_BITS * reach, reach)
+
+
+class Expansion(NamedTuple):
+    """w = Σⱼ coefficientⱼ·φ(centreⱼ). The centres need not be among the sample's rows."""
+
+    centres: Embedding
+    coefficients: Vector
+
+
+def measure_expansion(form: StandardForm, w: Expansion, answer: Answer, multipliers: Multipliers) -> Measurements:
+    """In float64, for a w of its own beside the multipliers' v."""
+    sample, times = form.sample.single, form.sample.multiplicity
+    of_v = by_row(multipliers.coefficients, times)
+    scores, errors = sample.embedding.sums_with_errors(*w)
+    w_squared, w_error = _inner_product(w.coefficients, *w.centres.sums_with_errors(*w))
+    v_squared, v_error = _inner_product(of_v, *sample.sums_with_errors(of_v))
+    product, product_error = _inner_product(of_v, scores, errors)
+    distance = math.sqrt(max(w_squared - 2 * product + v_squared, 0.0))
+    margins = form.signs * (scores + answer.b).repeat(times)
+    errors = (errors + EPS * (np.abs(scores) + abs(answer.b))).repeat(times)
+    errors = with_target_errors(form, answer.epsilon, errors)
+    seen = Measurements(margins, errors, max(w_squared, 0.0), w_error, max(v_squared, 0.0), distance, 0.0)
+    return replace(seen, squares_error=w_error + 2 * product_error + v_error)
+
+
+def _inner_product(coefficients: Vector, sums: Vector, errors: Vector) -> tuple[float, float]:
+    """That of two expansions, from one's coefficients and the other's sums at those centres; and its error."""
+    error = np.abs(coefficients) @ (errors + roundoff(len(sums)) * np.abs(sums))
+    return float(coefficients @ sums), float(error)
 
 
 def measure_precisely(form: StandardForm, answer: Answer, multipliers: Multipliers, seen: Measurements) -> Measurements:

@@ -15,15 +15,14 @@ from svm_cvx.standard.form import StandardForm
 
 
 def with_premises(form: StandardForm, verdict: Verdict) -> Verdict:
-    """The verdict with those conditions that fail, and with the notes on the kernel."""
+    """The verdict with those conditions that fail."""
     conditions = dict(verdict.report.conditions)
     if not form.sample.is_semidefinite:
         conditions["kernel"] = Condition(math.inf, False, (), "K is positive semidefinite", "it is not known to be")
     if count := _separated_only_by_repair(form, verdict):
         evidence = f"{count:,} rows are separated only by what was added to the diagonal. Use a soft margin"
         conditions["separation"] = Condition(math.inf, False, (), "yᵢf(xᵢ) > 0 with K as given", evidence)
-    verdict = replace(verdict, report=replace(verdict.report, conditions=conditions))
-    return verdict.with_notes(*form.sample.notes)
+    return replace(verdict, report=replace(verdict.report, conditions=conditions))
 
 
 def _separated_only_by_repair(form: StandardForm, verdict: Verdict) -> int:

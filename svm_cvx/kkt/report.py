@@ -1,6 +1,7 @@
 """What the checker found."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from typing import Self
 
 from svm_cvx.base.errors import NotCertifiedError
 from svm_cvx.base.tables import Table, Tabular
@@ -56,6 +57,9 @@ class KKTReport(Tabular):
 
     def __bool__(self) -> bool:
         return self.ok
+
+    def with_notes(self, *notes: str) -> Self:
+        return replace(self, notes=self.notes + notes)
 
     def raise_if_failed(self) -> None:
         if not self.ok:

@@ -46,6 +46,7 @@ def _from_norms(seen: Measurements, stretch: float) -> PenaltyTerms:
     cross = seen.w_squared + square(seen.drift) - seen.v_squared  # 2·w·(w − v)
     squared = square(seen.drift) + (abs(square(extra) * seen.w_squared + extra * cross) if extra else 0.0)
     allowance = np.where(squared < math.inf, seen.drift_error * (np.sqrt(squared) + seen.drift_error / 2), 0.0)
+    allowance += square(stretch) * seen.squares_error / 2
     value, error = square(stretch) * seen.w_squared / 2, square(stretch) * seen.w_error / 2
     return PenaltyTerms(value, error, seen.v_squared / 2, squared / 2, allowance, residual)
 

@@ -14,7 +14,7 @@ from svm_cvx.analysis.comparison import Comparison
 from svm_cvx.analysis.trials import Trial
 from svm_cvx.base.errors import InputError
 from svm_cvx.plots.canvas import LEGEND, axes_for, legend_beside, literal
-from svm_cvx.solution import credit
+from svm_cvx.solving.result import credit
 
 _SHAPES = "osD^vPX*<>p"
 _COLUMNS, _PANEL_INCHES, _LEGEND_INCHES, _TITLE_LETTERS = 4, 2.6, 2.0, 30

@@ -7,9 +7,11 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.patches import Rectangle
 
+from svm_cvx.api.solution import Solution, result_of
 from svm_cvx.base.errors import InputError
 from svm_cvx.plots.canvas import axes_for, legend_beside, literal
-from svm_cvx.solution import Solution, is_classifier
+from svm_cvx.reduction.protocol import require_textbook
+from svm_cvx.reduction.textbook import Textbook
 from svm_cvx.theory.risk import bounds_by_rho
 
 _DARKEST_SHARE = 0.4  # of a grid's cells
@@ -21,9 +23,7 @@ def plot_path(solutions: Sequence[Solution], *, ax: Axes | None = None) -> Axes:
 
     With an L1 penalty it is each weight instead: against C, or against l1 if that is what differs.
     """
-    for solution in solutions:
-        solution.formulation.require_textbook("plot_path")
-    name = _varied(solutions)
+    name = _varied([require_textbook(result_of(solution).reduction, "plot_path") for solution in solutions])
     path = sorted(
         (s for s in solutions if getattr(s.formulation, name) > 0), key=lambda s: getattr(s.formulation, name)
     )
@@ -32,7 +32,7 @@ def plot_path(solutions: Sequence[Solution], *, ax: Axes | None = None) -> Axes:
     if any(s.formulation.l1 for s in path):
         return _plot_weights(path, values, ax)
     lines = ax.plot(values, [len(s.support) / len(s.alpha) for s in path], ".-", label="support vectors")
-    if all(map(is_classifier, path)):
+    if all(result_of(s).values.is_classifier for s in path):
         lines += ax.plot(values, [np.mean(s.functional_margins <= 0) for s in path], ".-", label="training errors")
         right = ax.twinx()
         lines += right.plot(values, [s.margin for s in path], "k--", label="margin (right)")
@@ -44,16 +44,16 @@ def plot_path(solutions: Sequence[Solution], *, ax: Axes | None = None) -> Axes:
     return ax
 
 
-def _varied(solutions: Sequence[Solution]) -> str:
+def _varied(problems: Sequence[Textbook]) -> str:
     """The first parameter that differs along a path; or else the one that `solve_path` varies."""
-    names = [name for s in solutions for name in s.formulation.parameters]
-    differing = [name for name in names if len({getattr(s.formulation, name, None) for s in solutions}) > 1]
+    names = [name for problem in problems for name in problem.parameters]
+    differing = [name for name in names if len({getattr(problem, name, None) for problem in problems}) > 1]
     return [*differing, *names, "C"][0]
 
 
 def _plot_weights(path: list[Solution], values: list[float], ax: Axes) -> Axes:
     weights = np.array([s.w for s in path])
-    names = path[0].formulation.sample.feature_names or [f"w[{j}]" for j in range(weights.shape[1])]
+    names = result_of(path[0]).reduction.sample.feature_names or [f"w[{j}]" for j in range(weights.shape[1])]
     used = np.flatnonzero(weights.any(axis=0))
     first, others = np.split(used[np.argsort(-np.abs(weights[:, used]).sum(axis=0))], [_NAMED_WEIGHTS])
     ax.plot(values, weights[:, others], color="lightgrey", linewidth=0.8)

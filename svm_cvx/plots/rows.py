@@ -6,13 +6,16 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.lines import Line2D
 
-from svm_cvx.analysis.support_sets import analyze_support
+from svm_cvx.analysis.support_sets import support_sets
+from svm_cvx.api.solution import Solution, result_of
 from svm_cvx.base.arrays import Vector, dense
 from svm_cvx.base.errors import InputError
-from svm_cvx.formulations.regression import RegressionSolution
-from svm_cvx.formulations.svdd import BallSolution
+from svm_cvx.formulations.svdd import BallValues
 from svm_cvx.plots.canvas import axes_for, legend_beside, literal
-from svm_cvx.solution import Solution, is_classifier, placed_rows, require_classifier, scorer_of
+from svm_cvx.reduction.regression import RegressionValues
+from svm_cvx.reduction.textbook import Textbook
+from svm_cvx.reduction.values import UserValues
+from svm_cvx.solving.result import Result
 
 _CLASS_COLOURS = ("#0072B2", "#D55E00")
 _GRID = 250  # points along an axis
@@ -32,25 +35,26 @@ def plot_boundary(solution: Solution, *, numbered: bool = False, ax: Axes | None
     For a regression it is the tube: over the one feature, or with more of them, over the prediction.
     `numbered` writes each row's number beside it.
     """
-    scorer = scorer_of(solution)
-    ax, places, marks, lines = (_draw_tube if isinstance(scorer, RegressionSolution) else _draw_classes)(scorer, ax)
+    result = result_of(solution)
+    scorer = result.values.scorer
+    ax, places, marks, lines = (_draw_tube if isinstance(scorer, RegressionValues) else _draw_classes)(scorer, ax)
     for row, place in enumerate(places if numbered else ()):
         ax.annotate(str(row), place, xytext=(7, 7), textcoords="offset points", fontsize="small")
     ax.set(title=solution.formulation.name)
-    legend_beside(ax, handles=[*marks, *_rings(ax, solution, places), *lines])
+    legend_beside(ax, handles=[*marks, *_rings(ax, result, places), *lines])
     return ax
 
 
-def _draw_classes(solution: Solution, ax: Axes | None) -> _Drawing:
-    sample = solution.formulation.sample
+def _draw_classes(scorer: UserValues, ax: Axes | None) -> _Drawing:
+    sample = scorer.form.sample
     if sample.X.shape[1] > 2 or sample.kernel == "precomputed":
         raise InputError("A boundary can be drawn for one or two features only. For a classifier, use plot_margins.")
     ax, X, target = axes_for(ax), np.asarray(dense(sample.X)), 0.0
     groups = [("rows", np.ones(len(X), bool), _CLASS_COLOURS[1])]
-    if is_classifier(solution):
-        sides, target = (sample.terms.signs < 0, sample.terms.signs > 0), _target(solution)
-        groups = list(zip(_class_names(solution), sides, _CLASS_COLOURS, strict=True))
-    places, more = (_draw_graph if X.shape[1] == 1 else _draw_plane)(solution, X, target, ax)
+    if scorer.is_classifier:
+        sides, target = (sample.terms.signs < 0, sample.terms.signs > 0), scorer.target_margin
+        groups = list(zip(_class_names(scorer), sides, _CLASS_COLOURS, strict=True))
+    places, more = (_draw_graph if X.shape[1] == 1 else _draw_plane)(scorer, X, target, ax)
     marks = [
         ax.scatter(places[rows, 0], places[rows, 1], 18, colour, label=name, zorder=3) for name, rows, colour in groups
     ]
@@ -59,36 +63,36 @@ def _draw_classes(solution: Solution, ax: Axes | None) -> _Drawing:
     return ax, places, [*marks, *more], lines
 
 
-def _draw_plane(solution: Solution, X: Vector, target: float, ax: Axes) -> tuple[Vector, list[Any]]:
+def _draw_plane(scorer: UserValues, X: Vector, target: float, ax: Axes) -> tuple[Vector, list[Any]]:
     """The rows' places, and what else the legend needs."""
     seen, more = X, []
-    if isinstance(solution, BallSolution) and (centre := solution.w) is not None:
-        seen = np.vstack([X, centre - solution.radius, centre + solution.radius])
+    if isinstance(scorer, BallValues) and (centre := scorer.w) is not None:
+        seen = np.vstack([X, centre - scorer.radius, centre + scorer.radius])
         more = ax.plot(*centre, "k+", markersize=10, label="centre")
         ax.set_aspect("equal")
     grid = np.meshgrid(*_axis_points(seen).T)
-    scores = solution.decision_function(np.reshape(grid, (2, -1)).T).reshape(_GRID, _GRID)
+    scores = scorer.predictor.decision_function(np.reshape(grid, (2, -1)).T).reshape(_GRID, _GRID)
     ax.contourf(*grid, scores, [-1e300, 0, 1e300], colors=_CLASS_COLOURS, alpha=0.07)
     ax.contour(*grid, scores, [0], colors="black", linewidths=1.5)
     if target > 0:
         ax.contour(*grid, scores, [-target, target], colors="black", linestyles="--", linewidths=0.8)
-    labels = solution.formulation.sample.feature_names or ("x₁", "x₂")
+    labels = scorer.form.sample.feature_names or ("x₁", "x₂")
     ax.set(xlabel=literal(labels[0]), ylabel=literal(labels[1]))
     return X, more
 
 
-def _draw_graph(solution: Solution, X: Vector, target: float, ax: Axes) -> tuple[Vector, list[Any]]:
+def _draw_graph(scorer: UserValues, X: Vector, target: float, ax: Axes) -> tuple[Vector, list[Any]]:
     """Likewise, for one feature."""
     grid = _axis_points(X)
-    scores = solution.decision_function(grid)
+    scores = scorer.predictor.decision_function(grid)
     for is_side, colour in zip((scores <= 0, scores > 0), _CLASS_COLOURS, strict=True):
         shading: dict[str, Any] = {"color": colour, "alpha": 0.07, "linewidth": 0}
         ax.fill_between(grid[:, 0], 0, 1, where=is_side, transform=ax.get_xaxis_transform(), **shading)
     ax.axhline(0, color="black")
     for level in (-target, target) * (target > 0):
         ax.axhline(level, color="black", linestyle="--", linewidth=0.8)
-    ax.set(xlabel=_name_of_feature(solution), ylabel="f(x)", xlim=grid[[0, -1], 0])
-    return np.column_stack([X, solution.decision_function(X)]), ax.plot(grid, scores, color="grey", label="f")
+    ax.set(xlabel=_name_of_feature(scorer), ylabel="f(x)", xlim=grid[[0, -1], 0])
+    return np.column_stack([X, scorer.predictor.decision_function(X)]), ax.plot(grid, scores, color="grey", label="f")
 
 
 def _axis_points(seen: Vector) -> Vector:
@@ -97,33 +101,33 @@ def _axis_points(seen: Vector) -> Vector:
     return np.linspace(seen.min(axis=0) - pad, seen.max(axis=0) + pad, _GRID)
 
 
-def _name_of_feature(solution: Solution) -> str:
-    return literal((solution.formulation.sample.feature_names or ("x",))[0])
+def _name_of_feature(scorer: UserValues) -> str:
+    return literal((scorer.form.sample.feature_names or ("x",))[0])
 
 
-def _draw_tube(solution: Any, ax: Axes | None) -> _Drawing:
-    ax, sample, y = axes_for(ax), solution.formulation.sample, solution.formulation.y
+def _draw_tube(scorer: Any, ax: Axes | None) -> _Drawing:
+    ax, sample, y = axes_for(ax), scorer.form.sample, scorer.y
     if sample.X.shape[1] == 1 and sample.kernel != "precomputed":
-        x, name = np.asarray(dense(sample.X))[:, 0], _name_of_feature(solution)
+        x, name = np.asarray(dense(sample.X))[:, 0], _name_of_feature(scorer)
         grid = np.linspace(x.min(), x.max(), 2 * _GRID)
-        f = solution.predict(grid[:, None])
+        f = scorer.predictor.predict(grid[:, None])
     else:
-        x, name = solution.predict(solution.formulation.X), "f(x)"
+        x, name = scorer.predictor.predict(sample.X), "f(x)"
         f = grid = np.array([x.min(), x.max()])
     handles = [ax.scatter(x, y, s=18, color=_CLASS_COLOURS[0], label="rows"), *ax.plot(grid, f, "k", label="f")]
-    if (epsilon := solution.epsilon) > 0:
+    if (epsilon := scorer.epsilon) > 0:
         style: dict[str, Any] = {"color": _CLASS_COLOURS[1], "alpha": 0.2, "linewidth": 0}
         handles.append(ax.fill_between(grid, f - epsilon, f + epsilon, label=f"f ± {epsilon:.3g}", **style))
     ax.set(xlabel=name, ylabel="y")
     return ax, np.column_stack([x, y]), handles, []
 
 
-def _rings(ax: Axes, solution: Solution, places: Vector) -> list[Any]:
+def _rings(ax: Axes, result: Result, places: Vector) -> list[Any]:
     """About the marginal support vectors, and the rows that have a slack, by their kind."""
-    kinds = placed_rows(solution)["kind"]
+    kinds = result.values.scorer.placed_rows(result.report.gap)["kind"]
     marginal, sometimes = np.flatnonzero(kinds.codes == 1), np.zeros(0, np.intp)
-    if scorer_of(solution) is solution:  # of a variant only this optimum is known
-        sets = analyze_support(solution)
+    if isinstance(result.reduction, Textbook):  # of a user's model only this optimum is known
+        sets = support_sets(result)
         marginal, sometimes = np.intersect1d(sets.marginal, sets.always), sets.sometimes
     groups = [
         ("marginal support vector", marginal, _MARGINAL),
@@ -138,20 +142,16 @@ def _rings(ax: Axes, solution: Solution, places: Vector) -> list[Any]:
     ]
 
 
-def _class_names(solution: Solution) -> list[str]:
-    return [f"class {literal(label)}" for label in solution.classes]
-
-
-def _target(solution: Solution) -> float:
-    """The yf(x) of a classifier's margin."""
-    return getattr(solution, "rho", 1.0)
+def _class_names(scorer: UserValues) -> list[str]:
+    return [f"class {literal(label)}" for label in scorer.classes]
 
 
 def plot_margins(solution: Solution, *, ax: Axes | None = None) -> Axes:
     """The distribution of yf(x) in each class."""
-    require_classifier(solution := scorer_of(solution), "plot_margins")
-    ax, margins, signs = axes_for(ax), solution.functional_margins, solution.formulation.sample.terms.signs
-    labels, target = _class_names(solution), _target(solution)
+    scorer = result_of(solution).values.scorer
+    scorer.require_classifier("plot_margins")
+    ax, margins, signs = axes_for(ax), scorer.functional_margins, scorer.form.signs
+    labels, target = _class_names(scorer), scorer.target_margin
     span = min(margins.min(), -0.1 * target), max(margins.max(), 1.1 * target)
     ax.hist([margins[signs < 0], margins[signs > 0]], 50, range=span, stacked=True, color=_CLASS_COLOURS, label=labels)
     ax.axvline(0, color="black", label="boundary")

@@ -20,7 +20,8 @@ from svm_cvx.base.roundoff import EPS
 from svm_cvx.base.threads import serial_blas
 from svm_cvx.data import validation
 from svm_cvx.data.own_rows import OwnRows
-from svm_cvx.data.rows import Block, Rows, rows_of, shifted
+from svm_cvx.data.rows import Block, Rows, shifted
+from svm_cvx.data.sources import rows_of
 from svm_cvx.data.terms import Terms
 from svm_cvx.kernels.embedding import Embedding
 from svm_cvx.kernels.named import Kernel, embed

@@ -8,8 +8,7 @@ import numpy as np
 from svm_cvx.base.errors import InputError
 from svm_cvx.base.run import DEFAULT_CACHE_MB, Run
 from svm_cvx.data import validation
-
-DEFAULT_TOL = 1e-8
+from svm_cvx.kkt.checker import DEFAULT_TOL
 
 
 def checked_tol(tol: Any) -> float:

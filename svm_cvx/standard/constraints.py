@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import lru_cache
-from typing import Any, Self
+from typing import Any, Protocol, Self
 
 import numpy as np
 from scipy import sparse
@@ -16,18 +16,28 @@ from svm_cvx.base.errors import InputError
 from svm_cvx.data import validation
 
 
+class Parametrised(Protocol):
+    """An affine CVXPY constraint whose parameters may change."""
+
+    def read(self) -> Constraints:
+        """Its coefficients, at the parameters' present values."""
+
+    def excess(self, w: cp.Variable) -> cp.Expression:
+        """The vector that it holds to ≤ 0, or to 0, on this variable. Its parameters stay alive."""
+
+
 @dataclass(frozen=True, eq=False)
 class Constraints:
     """Aw ≤ h, with equality on the rows so marked. `shapes` are those of the constraints as written.
 
-    `written` holds, by their numbers, the CVXPY constraints that have parameters: A and h are their last reading.
+    `parametrised` holds, by their numbers, those that have CVXPY parameters: A and h are their last reading.
     """
 
     A: Matrix
     h: Vector
     equality: Vector
     shapes: tuple[tuple[int, ...], ...]
-    written: Mapping[int, Any] = field(default_factory=dict)
+    parametrised: Mapping[int, Parametrised] = field(default_factory=dict)
     given_h: Vector | None = None  # where the sample has a base, h is for w − base, and this is the user's
     labels: tuple[int, ...] = ()  # the numbers that the user knows them by, if those are not their places
 
@@ -45,7 +55,7 @@ class Constraints:
             np.r_[self.h, other.h],
             np.r_[self.equality, other.equality],
             self.shapes + other.shapes,
-            {**self.written, **{len(self.shapes) + k: constraint for k, constraint in other.written.items()}},
+            {**self.parametrised, **{len(self.shapes) + k: each for k, each in other.parametrised.items()}},
             labels=self.labels + other.labels,
         )
 
@@ -66,15 +76,25 @@ class Constraints:
         sizes = [int(np.prod(shape)) for shape in self.shapes]
         return [slice(end - size, end) for size, end in zip(sizes, np.cumsum(sizes), strict=True)]
 
+    def at_present_values(self) -> Constraints:
+        """With their parameters fixed."""
+        present = Constraints.none(self.A.shape[1])
+        for k, span in enumerate(self.spans()):
+            if k in self.parametrised:
+                present += self.parametrised[k].read()
+            else:
+                present += Constraints(self.A[span], self.h[span], self.equality[span], (self.shapes[k],))
+        return replace(present, parametrised={})
+
+    def differ_from(self, other: Constraints) -> bool:
+        """For two readings of the same constraints."""
+        return bool((self.A != other.A).nnz or (self.h != other.h).any())
+
     def declared(self, w: cp.Variable) -> dict[str, cp.Constraint]:
         """In CVXPY, by name."""
         constraints = {}
         for k, span in enumerate(self.spans()):
-            if k in self.written:  # its parameters stay alive
-                excess = excess_of(self.written[k])
-                excess = cp.vec(excess.tree_copy({id(variable): w for variable in excess.variables()}), order="F")
-            else:
-                excess = self.A[span] @ w - self.h[span]
+            excess = self.parametrised[k].excess(w) if k in self.parametrised else self.A[span] @ w - self.h[span]
             constraints[f"own_{k}"] = excess == 0 if self.equality[span].all() else excess <= 0
         return constraints
 
@@ -93,11 +113,3 @@ class Constraints:
             if len(part) != np.prod(shape):
                 raise InputError(f"multipliers[{k}] has {len(part)} entries, but its constraint has shape {shape}.")
         return validation.vector(np.concatenate([np.zeros(0), *parts]), "multipliers, joined,", len(self))
-
-
-def excess_of(constraint: cp.Constraint) -> cp.Expression:
-    """The expression that a user's constraint holds to ≤ 0, or to 0."""
-    if isinstance(constraint, cp.SOC):
-        bound, x = constraint.args
-        return cp.pnorm(x, 2, axis=constraint.axis if x.ndim == 2 else None) - bound
-    return -constraint.expr if isinstance(constraint, cp.constraints.NonNeg) else constraint.expr

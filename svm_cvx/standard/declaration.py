@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Self
+from typing import Literal, Self
 
 import numpy as np
 
@@ -16,6 +17,8 @@ from svm_cvx.standard.cones import Cones
 from svm_cvx.standard.form import StandardForm
 from svm_cvx.standard.points import Answer, Point
 from svm_cvx.standard.sample import Sample
+
+Side = Literal["primal", "dual"]
 
 _BYTES_PER_ENTRY = 200  # CVXPY's copies of the data, and the solver's factorisation
 _ENTRIES_PER_VARIABLE = 8  # what a row or a feature costs, however sparse it is
@@ -67,14 +70,18 @@ class Declaration:
         b = answer.b if "b" in self.variables or "balance" in self.constraints else None
         return Point(w, b, answer.alpha, form.constraints.unflatten(answer.mu))
 
-    def last_solver(self) -> str | None:
-        """The solver that the variables have their values from. None if another problem on them was solved since."""
-        problem, variables = self.problem, self.variables.values()
-        if problem.solver_stats is None or not all(
-            np.array_equal(problem.solution.primal_vars.get(variable.id), variable.value) for variable in variables
-        ):
-            return None
-        return str(problem.solver_stats.solver_name).lower()
+
+Declare = Callable[[Cones], Declaration]  # for a solver that has these cones
+
+
+def last_solver(problem: cp.Problem) -> str | None:
+    """The solver that the variables have their values from. None if another problem on them was solved since."""
+    if problem.solver_stats is None:
+        return None
+    found = problem.solution.primal_vars
+    if not all(np.array_equal(found.get(variable.id), variable.value) for variable in problem.variables()):
+        return None
+    return str(problem.solver_stats.solver_name).lower()
 
 
 def standard_primal(form: StandardForm, cones: Cones) -> Declaration:

@@ -15,7 +15,8 @@ from svm_cvx.data import validation
 from svm_cvx.data.borrowed import Borrowed
 from svm_cvx.data.duplicates import EqualRows
 from svm_cvx.data.own_rows import OwnRows
-from svm_cvx.data.rows import Rows, far_origin, rows_of
+from svm_cvx.data.rows import Rows, far_origin
+from svm_cvx.data.sources import rows_of
 from svm_cvx.data.terms import Terms, by_row, multiplicity
 from svm_cvx.kernels import named
 from svm_cvx.kernels.cache import CachedRows, KernelCache
@@ -153,7 +154,7 @@ class Sample:
 
     @property
     def parts(self) -> Parts:
-        """Its problems. Only a `Stack` has several."""
+        """Its problems. Only a `JointSample` has several."""
         return Parts()
 
     @property

@@ -5,11 +5,12 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
 from typing import Literal
 
-from svm_cvx.backends.registry import chosen, name_of
+from svm_cvx.api.formulation import Formulation, backend_of, reduction_of
+from svm_cvx.backends.registry import name_of
 from svm_cvx.base.errors import InputError, UnsupportedError
 from svm_cvx.base.tables import Table, Tabular
-from svm_cvx.formulations.base import Formulation
 from svm_cvx.kkt.report import KKTReport
+from svm_cvx.solving.given import check_given
 from svm_cvx.solving.options import checked_tol
 from svm_cvx.standard.points import Point
 from svm_cvx.testing.known import Problem, catalogue
@@ -18,7 +19,7 @@ Solver = Callable[[Formulation], Point]
 
 
 @dataclass(frozen=True)
-class Result:
+class SolverRow:
     """On one problem. `report` is the checker's, if the solver gave a point."""
 
     problem: Problem
@@ -33,7 +34,7 @@ class SolverCheck(Tabular):
 
     name: str
     tol: float
-    rows: tuple[Result, ...]
+    rows: tuple[SolverRow, ...]
 
     @property
     def ok(self) -> bool:
@@ -64,41 +65,41 @@ def check_solver(function: Solver, problems: Iterable[Problem] | None = None, *,
         raise InputError(f"check_solver takes a function from a Formulation to a Point, and this is {function!r}.")
     if problems is None:
         problems = [each for each in catalogue() if each.well_scaled and _has_gap(each)]
-    name, tol = name_of(chosen(function)), checked_tol(tol)
+    name, tol = name_of(backend_of(function)), checked_tol(tol)
     return SolverCheck(name, tol, tuple(_on_both_sides(function, problem, tol) for problem in problems))
 
 
 def _has_gap(problem: Problem) -> bool:
     """Where the optimum costs nothing, only an exact answer has a relative gap."""
-    return "error" not in problem.answer and not problem.primal().standard_form.is_trivial
+    return "error" not in problem.answer and not reduction_of(problem.primal()).standard_form.is_trivial
 
 
-def _on_both_sides(function: Solver, problem: Problem, tol: float) -> Result:
+def _on_both_sides(function: Solver, problem: Problem, tol: float) -> SolverRow:
     if not _has_gap(problem):
-        return Result(problem, "skipped", "there is no optimum, or w = 0 costs nothing")
+        return SolverRow(problem, "skipped", "there is no optimum, or w = 0 costs nothing")
     primal = problem.primal()
     sides = [primal] if "constraints" in problem.settings else [primal, primal.dual()]
-    results = {form.side: _on(function, problem, form, tol) for form in sides}
+    results = {reduction_of(form).side: _on(function, problem, form, tol) for form in sides}
     side = max(results, key=lambda side: ("skipped", "passed", "failed").index(results[side].outcome))
     worst, outcomes = results[side], {result.outcome for result in results.values()}
     return replace(worst, why=f"as a {side}: {worst.why}") if outcomes == {"passed", "failed"} else worst
 
 
-def _on(function: Solver, problem: Problem, form: Formulation, tol: float) -> Result:
+def _on(function: Solver, problem: Problem, form: Formulation, tol: float) -> SolverRow:
     try:
         point = function(form)
     except (NotImplementedError, UnsupportedError) as refusal:
-        return Result(problem, "skipped", str(refusal) or "declined")
+        return SolverRow(problem, "skipped", str(refusal) or "declined")
     except Exception as error:  # a solver under test may raise anything
-        return Result(problem, "failed", f"raised {error!r}")
+        return SolverRow(problem, "failed", f"raised {error!r}")
     if not isinstance(point, Point):
-        return Result(problem, "failed", f"returned {type(point).__name__}, and not a Point")
+        return SolverRow(problem, "failed", f"returned {type(point).__name__}, and not a Point")
     try:
-        report = form.judged(point, tol).report
+        report = check_given(reduction_of(form), point, tol).report
     except InputError as error:
-        return Result(problem, "failed", str(error))
+        return SolverRow(problem, "failed", str(error))
     if report.ok:
-        return Result(problem, "passed", report=report)
+        return SolverRow(problem, "passed", report=report)
     broken = ", ".join(name for name, condition in report.conditions.items() if not condition.ok)
     why = f"the gap is {report.gap:.1e}" + f"; it breaks {broken}" * bool(broken)
-    return Result(problem, "failed", ". ".join([why, *report.notes[:1]]), report)
+    return SolverRow(problem, "failed", ". ".join([why, *report.notes[:1]]), report)

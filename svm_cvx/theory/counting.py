@@ -6,9 +6,9 @@ from typing import Any
 import numpy as np
 from scipy.special import betainccinv
 
+from svm_cvx.api.solution import Solution
 from svm_cvx.base.errors import InputError, UnsupportedError
 from svm_cvx.data import validation
-from svm_cvx.solution import Solution
 from svm_cvx.theory.bounds import Bound, require_probability
 from svm_cvx.theory.risk import EQUAL_ROWS, classifier_of, least_margins
 
@@ -19,12 +19,12 @@ def dimension_bound(solution: Solution, *, delta: float = 0.05) -> Bound:
     With N features, d = N + 1 and the training error R̂, it is R̂ + 2√(R̂ε) + 4ε for ε = (d·log(2em/d) + log(4/δ))/m:
     Vapnik and Chervonenkis's bound on the relative deviation.
     """
-    solution = classifier_of(solution, "dimension_bound")
+    classifier = classifier_of(solution, "dimension_bound")
     require_probability(delta)
-    if not (sample := solution.formulation.sample).is_linear:
+    if not (sample := classifier.form.sample).is_linear:
         raise UnsupportedError("dimension_bound is for the linear kernel. Use holdout_bound or risk_bound.")
     m, features = sample.X.shape
-    error, d = float(np.mean(least_margins(solution) <= 0)), min(features + 1, m)  # from d = m on it is vacuous
+    error, d = float(np.mean(least_margins(classifier) <= 0)), min(features + 1, m)  # from d = m on it is vacuous
 
     def excess(epsilon: float) -> float:
         return 2 * math.sqrt(error * epsilon) + 4 * epsilon
@@ -39,12 +39,12 @@ def dimension_bound(solution: Solution, *, delta: float = 0.05) -> Bound:
 
 def holdout_bound(solution: Solution, X: Any, y: Any, *, delta: float = 0.05) -> Bound:
     """A bound for any classifier, from its errors on rows that it has not seen: Clopper and Pearson's upper limit."""
-    solution = classifier_of(solution, "holdout_bound")
+    classifier = classifier_of(solution, "holdout_bound")
     require_probability(delta)
-    predicted, labels = solution.predict(X), validation.label_array(y)
+    predicted, labels = classifier.predictor.predict(X), validation.label_array(y)
     if not (m := len(predicted)) or labels.shape != (m,):
         raise InputError(f"X has {m} rows, and y has shape {labels.shape}. Give some rows, with one label for each.")
-    if strange := set(labels.tolist()) - set(classes := solution.classes.tolist()):
+    if strange := set(labels.tolist()) - set(classes := classifier.classes.tolist()):
         raise InputError(f"y has the label {strange.pop()!r}, but the classes are {classes[0]!r} and {classes[1]!r}.")
     errors = int(np.count_nonzero(predicted != labels))
     limit = float(betainccinv(errors + 1, m - errors, delta)) if errors < m else 1.0

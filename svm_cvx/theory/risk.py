@@ -8,11 +8,12 @@ from dataclasses import replace
 
 import numpy as np
 
+from svm_cvx.api.solution import Solution, result_of
 from svm_cvx.base.arrays import Vector, squared_norms
 from svm_cvx.base.errors import InputError
 from svm_cvx.data import validation
 from svm_cvx.kernels.named import RBF
-from svm_cvx.solution import Solution, norm_of, outcome_of, require_classifier, scorer_of
+from svm_cvx.reduction.values import UserValues
 from svm_cvx.standard.sample import Sample
 from svm_cvx.theory.bounds import Bound, bounded_weight_bound
 
@@ -33,15 +34,15 @@ def risk_bound(solution: Solution, *, delta: float = 0.05, radius: float | None 
 
 
 def bounds_by_rho(solution: Solution, delta: float, radius: float | None) -> list[Bound]:
-    solution = classifier_of(solution, "risk_bound")
-    sample, m = solution.formulation.sample, len(solution.alpha)
+    classifier = classifier_of(solution, "risk_bound")
+    sample, m = classifier.form.sample, len(classifier.alpha)
     largest = _largest_norm(sample)
     is_estimate = radius is None and not isinstance(sample.kernel, RBF)
     radius = largest if radius is None else validation.number(radius, "radius", at_least=0)
     if largest > radius * (1 + _SAME_RADIUS):
         raise InputError(f"radius is {radius:g}, but a row has norm {largest:.8g}. Give a bound that every x obeys.")
-    r = math.hypot(radius, solution.formulation.fit_intercept) or 1.0
-    margins = np.sort(least_margins(solution)) / (math.hypot(norm_of(solution), solution.b) or 1.0)
+    r = math.hypot(radius, classifier.form.offsets.has_b) or 1.0
+    margins = np.sort(least_margins(classifier)) / (math.hypot(classifier.norm, classifier.b) or 1.0)
     wrong = int(np.searchsorted(margins, 0, side="right"))
     right = margins[wrong:]
     # Between two margins the bound has no minimum worth the search: it is a + c/ρ, and a term that barely moves.
@@ -62,17 +63,19 @@ def bounds_by_rho(solution: Solution, delta: float, radius: float | None) -> lis
     return [replace(bound, assumptions=assumptions, is_estimate=is_estimate) for bound in bounds]
 
 
-def classifier_of(solution: Solution, what: str) -> Solution:
+def classifier_of(solution: Solution, what: str) -> UserValues:
+    """The solution's values as a classifier of its rows."""
     if isinstance(solution, Solution):
-        require_classifier(solution := scorer_of(solution), what)
-    if not (isinstance(solution, Solution) and np.isfinite(solution.functional_margins).all()):
-        raise InputError(f"{what} takes a Solution with finite numbers. Call .solve() on the formulation.")
-    return solution
+        classifier = result_of(solution).values.scorer
+        classifier.require_classifier(what)
+        if np.isfinite(classifier.functional_margins).all():
+            return classifier
+    raise InputError(f"{what} takes a Solution with finite numbers. Call .solve() on the formulation.")
 
 
-def least_margins(solution: Solution) -> Vector:
+def least_margins(classifier: UserValues) -> Vector:
     """Each yᵢf(xᵢ), less its round-off."""
-    return solution.functional_margins - outcome_of(solution).verdict.seen.errors
+    return classifier.functional_margins - classifier.verdict.seen.errors
 
 
 def _largest_norm(sample: Sample) -> float:

@@ -9,7 +9,8 @@ import pytest
 from scipy import sparse
 
 import svm_cvx as sc
-from svm_cvx.formulations.unpacking import write
+from svm_cvx.api.formulation import reduction_of
+from svm_cvx.reduction.unpacking import write
 from tests.helpers import blobs, close
 
 X, y = blobs(31, 4)
@@ -64,7 +65,9 @@ def assert_unpacks_as_clarabel_solves(build):
     found, expected = numbers_in(ours), numbers_in(theirs)
     if ours.p > 1:  # where ξ and α are both 0, an interior point nears the multiplier of ξ ≥ 0 only as a root
         expected |= {name: 0 * expected[name] for name in ("slack", "slack_star") if name in expected}
-    if "quantile" in ours.parameters and ours.side == "primal":  # on f, only α⁺ − α⁻ is unique: ours has one at 0
+    if (
+        hasattr(ours, "quantile") and reduction_of(ours).side == "primal"
+    ):  # on f, only α⁺ − α⁻ is unique: ours has one at 0
         both = np.minimum(expected["above"], expected["below"])
         expected |= {name: expected[name] - both for name in ("above", "below")}
         expected |= {name: expected[name] + both for name in ("slack", "slack_star")}

@@ -6,6 +6,7 @@ import pytest
 from scipy import sparse
 
 import svm_cvx as sc
+from svm_cvx.api.formulation import reduction_of
 from svm_cvx.backends.dual import face, row_descent
 from svm_cvx.backends.newton import grams, representation
 from svm_cvx.backends.newton.finite import finite_newton
@@ -39,7 +40,7 @@ def test_finite_newton_steps_end_at_the_optimum(case, fit_intercept, kind):
     settings = {"sample_weight": np.arange(6000) % 3, "l2": 40} if case == "weights and l2" else {"C": 10}
     build = sc.svr if case == "regression" else sc.soft_margin_primal
     form, run = build(X, y, p=2, fit_intercept=fit_intercept, **settings), new_run(1e-8, None)
-    answer = finite_newton(form.standard_form, run, None).answer(form.standard_form)
+    answer = finite_newton(reduction_of(form).standard_form, run, None).answer(reduction_of(form).standard_form)
     alpha = answer.alpha[::2] - answer.alpha[1::2] if case == "regression" else answer.alpha
     assert sc.check_kkt(form, w=answer.w, b=answer.b, alpha=alpha, tol=1e-11)
     assert run.iterations["newton"] < 25
@@ -98,4 +99,4 @@ def test_auto_leaves_newton_when_its_linear_solves_fail(monkeypatch):
     monkeypatch.setattr(grams, "_MOST_STEPS", 1)
     solution = sc.soft_margin_primal(*blobs(700, 900)).solve()
     assert (solution.backend, solution.finished_by) == ("bcd", None)
-    assert 0 < solution._outcome.iterations["newton"] < 200
+    assert 0 < solution._result.iterations["newton"] < 200

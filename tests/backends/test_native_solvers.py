@@ -9,6 +9,7 @@ from scipy.spatial.distance import cdist
 from threadpoolctl import threadpool_info, threadpool_limits
 
 import svm_cvx as sc
+from svm_cvx.api.formulation import reduction_of
 from svm_cvx.backends.newton.feasible_steps import kept_feasible
 from svm_cvx.backends.newton.locate import locate
 from svm_cvx.kernels.exponential import gaussian_in_place
@@ -154,7 +155,7 @@ def test_the_margin_is_located_under_constraints_that_crowd_it():
     X, y = blobs(12_000, 4)
     X, y = X[np.arange(len(y)) % 4 != 1], y[np.arange(len(y)) % 4 != 1]
     form = sc.soft_margin_primal(X, y).subject_to(lambda v: [v["w"][0] <= 0.02, v["w"][1] == 0.01])
-    solution, standard = form.solve(), form.standard_form
+    solution, standard = form.solve(), reduction_of(form).standard_form
     theta = locate(standard, 400 / len(y), 1.0, np.zeros(6), 0, new_run())
     assert theta[:2] == close([0.02, 0.01])
     assert standard.sample.rows.scores(theta[:4]) + theta[4] == close(solution.decision_function(X), 2e-3)

@@ -174,7 +174,7 @@ STOPS = {
         limit = threadpoolctl.ThreadpoolController.limit
         threadpoolctl.ThreadpoolController.limit = lambda *a, **k: wait() or limit(*a, **k)""",
     "in a cached property": """
-        cached = type(form.sample).equal_rows
+        cached = type(sc.api.formulation.reduction_of(form).sample).equal_rows
         compute, cached.func = cached.func, lambda sample: wait() or compute(sample)""",
     "while importing Numba": "sys.addaudithook(lambda event, a: event == 'import' and a[0] == 'numba.core' and wait())",
     "while compiling": """

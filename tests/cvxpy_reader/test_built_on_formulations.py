@@ -8,6 +8,7 @@ from matplotlib.figure import Figure
 
 import svm_cvx as sc
 from svm_cvx import io, plots
+from svm_cvx.api.formulation import reduction_of
 from tests import scripts
 from tests.helpers import blobs, close
 
@@ -49,7 +50,7 @@ def test_a_variant_predicts_plots_and_is_saved(kernel, tmp_path):
     solution.unpack()
     w, b = (form.variables[name].value for name in "wb")
     assert np.linalg.norm(w) == close(0.5)
-    assert solution.decision_function(X) == close(form.rows_in_problem @ w + b, 1e-6)
+    assert solution.decision_function(X) == close(reduction_of(form).rows_in_problem @ w + b, 1e-6)
     assert solution.predict(NEW).tolist() == np.where(solution.decision_function(NEW) > 0, "yes", "no").tolist()
     assert plots.plot_boundary(solution, ax=Figure().subplots()).collections
     io.save_model(solution, tmp_path / "model.json")

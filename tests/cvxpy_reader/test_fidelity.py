@@ -11,7 +11,7 @@ from cvxpy.lin_ops.lin_utils import ID_COUNTER
 
 import svm_cvx as sc
 from benchmarks.stress.models import lagrangian_excess, reusing_ids
-from svm_cvx.formulations.from_cvxpy import script
+from svm_cvx.cvxpy_reader import script
 from tests.cvxpy_reader.test_from_cvxpy import by_clarabel
 from tests.helpers import ROOT, blobs, close
 

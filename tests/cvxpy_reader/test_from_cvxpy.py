@@ -10,7 +10,8 @@ import pytest
 
 import svm_cvx as sc
 from benchmarks.stress import models
-from svm_cvx.formulations.from_cvxpy import confirmation, curves, formulation, tangents
+from svm_cvx.api.formulation import reduction_of
+from svm_cvx.cvxpy_reader import confirmation, curves, model, tangents
 from tests import scripts
 from tests.helpers import blobs, close
 from tests.scripts import APART, BY_TANGENTS, RECOGNISED, REFUSED, X, hinge, variables, y
@@ -217,12 +218,12 @@ def test_a_misreading_is_caught_at_the_answer_too(monkeypatch):
 
 
 def test_a_misread_constraint_is_caught(monkeypatch):
-    def tighter(reading, as_primal=formulation.as_primal):
+    def tighter(reading, as_primal=model.as_primal):
         primal = as_primal(reading)
         constraints = replace(primal.form.constraints, h=0.999 * primal.form.constraints.h)
         return replace(primal, form=replace(primal.form, constraints=constraints))
 
-    monkeypatch.setattr(formulation, "as_primal", tighter)
+    monkeypatch.setattr(model, "as_primal", tighter)
     with pytest.raises(sc.UnsupportedError, match="another value at a test point"):
         sc.from_cvxpy(scripts.fair_by_covariance())
 
@@ -242,7 +243,7 @@ def test_a_misread_constraint_is_caught(monkeypatch):
 )
 def test_a_tangent_lies_below_its_term_whatever_the_multipliers(term):
     (w, b), rng = variables(), np.random.default_rng(0)
-    reduction = minimise(cp.sum_squares(w) + hinge(w, b), term(w) <= 1).reduction
+    reduction = reduction_of(minimise(cp.sum_squares(w) + hinge(w, b), term(w) <= 1)).translation
     [node] = reduction.outside
     for size in np.logspace(-1, 1, 20):
         z, *others = size * rng.normal(size=(30, reduction.reading.program.width))

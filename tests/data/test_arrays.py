@@ -6,6 +6,7 @@ import pandas as pd
 import pytest
 
 import svm_cvx as sc
+from svm_cvx.api.formulation import reduction_of
 from svm_cvx.estimator import SVC
 from tests.helpers import blobs, close
 
@@ -59,7 +60,7 @@ def test_columns_may_be_named_like_other_tables_attributes():
 
 def test_an_xarray_of_dask_chunks_is_streamed():
     solution = solved(data_array(COLUMNS).chunk({"row": 15}))
-    assert solution.formulation.sample.is_streamed
+    assert reduction_of(solution.formulation).sample.is_streamed
     assert solution.w == close(solved(X).w)
 
 

@@ -11,8 +11,9 @@ from sklearn.pipeline import make_pipeline
 import svm_cvx as sc
 from svm_cvx import estimator
 from svm_cvx.analysis.judging import judge
+from svm_cvx.api.formulation import reduction_of
+from svm_cvx.api.solution import result_of
 from svm_cvx.estimator import SVC
-from svm_cvx.solution import predictor_of
 from tests.helpers import KERNEL_ESTIMATORS, blobs, close, data_for
 
 X, y = blobs(60, 3)
@@ -121,9 +122,9 @@ def test_audit_finds_support_vectors_beside_a_huge_value():
 def test_rounded_support_vectors_are_judged_as_they_are():
     form = sc.soft_margin_dual(X + 1000, y, kernel=sc.RBF(0.5))
     optimum = form.solve()
-    exact = predictor_of(optimum)
+    exact = result_of(optimum).values.predictor
     rounded = replace(exact, centres=exact.centres.round(3))
     w_squared = rounded.weights @ form.kernel(rounded.centres, rounded.centres) @ rounded.weights
     objective = w_squared / 2 + np.maximum(1 - y * rounded.decision_function(X + 1000), 0).sum()
-    assert judge(form, exact, 1e-8).ok
-    assert judge(form, rounded, 1e-8).gap == close(1 - optimum.objective / objective, 1e-4)
+    assert judge(reduction_of(form), exact, 1e-8).ok
+    assert judge(reduction_of(form), rounded, 1e-8).gap == close(1 - optimum.objective / objective, 1e-4)

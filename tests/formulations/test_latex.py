@@ -8,7 +8,8 @@ import numpy as np
 import pytest
 
 import svm_cvx as sc
-from svm_cvx.formulations.from_cvxpy.typesetting import typeset
+from svm_cvx.api.formulation import reduction_of
+from svm_cvx.cvxpy_reader.typesetting import typeset
 from tests import scripts
 from tests.formulas import evaluated
 from tests.formulations.test_family import ALL, LABELS, MEMBERS, RBF, WEIGHTS, X, build
@@ -33,7 +34,7 @@ FORMS = {
 
 def letters_at_the_optimum(form):
     form.solve().unpack()
-    rows, found = form.rows_in_problem, {name: each.value for name, each in form.variables.items()}
+    rows, found = reduction_of(form).rows_in_problem, {name: each.value for name, each in form.variables.items()}
     duals = {name: each.dual_value for name, each in form.constraints.items()}
     per_row = {"y": form.y, "s": form.sample_weight, r"\xi": found.get("xi"), r"\xi^*": found.get("xi_star")}
     per_row |= {r"\alpha": duals.get("margin", duals.get("above")), r"\alpha^*": duals.get("below")}

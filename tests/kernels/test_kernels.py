@@ -13,6 +13,7 @@ from sklearn.metrics.pairwise import chi2_kernel, rbf_kernel
 from sklearn.model_selection import cross_val_score
 
 import svm_cvx as sc
+from svm_cvx.api.formulation import reduction_of
 from svm_cvx.estimator import SVC, SVCCV, NuSVC
 from svm_cvx.kernels import definiteness
 from tests.helpers import blobs, close
@@ -40,7 +41,7 @@ def test_a_matrix_rounded_to_float32_is_solved(backend, dtype):
     K = np.outer(x, x).astype(dtype)
     form = sc.soft_margin_primal(K, SIDES, C=1000, kernel="precomputed")
     assert form.solve(backend).decision_function(K) == close([-3, -1, 1, 7], 1e-6)
-    assert "times each diagonal entry" in form.sample.notes[0]
+    assert "times each diagonal entry" in reduction_of(form).sample.notes[0]
 
 
 def test_the_repair_is_the_least_and_is_what_the_note_says():
@@ -48,7 +49,7 @@ def test_the_repair_is_the_least_and_is_what_the_note_says():
     scales = np.geomspace(1e-6, 1e6, 100)
     K = rbf_kernel(rows)
     K = (K + K.T) / 2 * np.outer(scales, scales)
-    sample = precomputed(K).sample
+    sample = reduction_of(precomputed(K)).sample
     delta = float(sample.notes[0].split(" add ")[1].split()[0])
     assert 1 <= delta / -np.linalg.eigvalsh(K / np.outer(scales, scales))[0] < 1.11
     assert np.array_equal(trained_on(sample), K + np.diag(delta * K.diagonal()))
@@ -69,14 +70,14 @@ def test_a_float32_function_is_certified_with_repeated_rows():
     solution = form.solve()
     assert solution.decision_function(X) == close(exact.solve().decision_function(X), 1e-4)
     assert solution.functional_margins == close(
-        labels * (trained_on(form.sample) @ (solution.alpha * labels) + solution.b), 1e-12
+        labels * (trained_on(reduction_of(form).sample) @ (solution.alpha * labels) + solution.b), 1e-12
     )
     assert np.array_equal(sc.leave_one_out(form).errors, sc.leave_one_out(exact).errors)
 
 
 @pytest.mark.parametrize("K", [X @ X.T, rbf_kernel(X), np.zeros((4, 4)), np.diag([0, 1e-200, 1, 1e90])])
 def test_a_matrix_valid_to_its_last_bits_is_left_alone(K):
-    sample = precomputed(K).sample
+    sample = reduction_of(precomputed(K)).sample
     assert sample.notes == ()
     assert np.array_equal(trained_on(sample), K)
 
@@ -84,7 +85,7 @@ def test_a_matrix_valid_to_its_last_bits_is_left_alone(K):
 def test_slight_asymmetry_is_averaged():
     K = np.eye(4) + 1
     K[0, 1] += 1e-7
-    sample = precomputed(K).sample
+    sample = reduction_of(precomputed(K)).sample
     assert np.array_equal(trained_on(sample), (K + K.T) / 2)
     assert ["asymmetric" in note for note in sample.notes] == [True]
 
@@ -136,7 +137,7 @@ def test_one_bad_triple_among_thousands_of_rows_is_found(m, is_stored):
 def test_the_repair_of_a_matrix_of_several_tiles_is_the_least():
     rows = blobs(1100, 5)[0]
     K = in_float32(rows, rows).astype(float)
-    ridge = precomputed(K).sample.repaired.ridge / K.diagonal()
+    ridge = reduction_of(precomputed(K)).sample.repaired.ridge / K.diagonal()
     lowest = np.linalg.eigvalsh((K + K.T) / 2 / np.sqrt(np.outer(K.diagonal(), K.diagonal())))[0]
     assert 1 <= ridge[0] / -lowest < 1.11
 
@@ -209,7 +210,7 @@ def test_vouching_saves_the_test_but_not_a_gross_fault(monkeypatch):
         sizes.append(len(A) * len(B))
         return in_float32(A, B)
 
-    sample = sc.soft_margin_dual(rows, labels, kernel=sc.psd_wrap(counted)).sample
+    sample = reduction_of(sc.soft_margin_dual(rows, labels, kernel=sc.psd_wrap(counted))).sample
     assert sum(sizes) < 1000**2 / 4
     assert np.linalg.eigvalsh(trained_on(sample))[0] > 0
     with pytest.raises(sc.InputError, match="not positive semidefinite"):
@@ -284,7 +285,7 @@ def test_a_function_that_takes_float64_arrays_gets_them(build):
     pixels = np.array([[200, 0], [150, 50], [50, 150], [0, 200]])
     solution = sc.soft_margin_dual(build(pixels), SIDES, kernel=lambda A, B: (A[:, None] * B).sum(axis=2) / 3).solve()
     assert solution.decision_function(build(pixels)) == close([-2, -1, 1, 2])
-    assert solution.formulation.sample.notes == ()
+    assert reduction_of(solution.formulation).sample.notes == ()
 
 
 def random_words(count, classes=2):
@@ -401,7 +402,7 @@ def test_rows_that_a_function_cannot_take_name_the_cause(rows, kernel, message):
 
 def test_functions_compare_by_their_values():
     kernels = letters, lambda A, B: letters(A, B), lambda A, B: np.add(letters(A, B), 1e-9)
-    first, same, other = (sc.soft_margin_dual(WORDS, SIDES, kernel=kernel).sample for kernel in kernels)
+    first, same, other = (reduction_of(sc.soft_margin_dual(WORDS, SIDES, kernel=kernel)).sample for kernel in kernels)
     assert first.has_kernel_matrix_of(same)
     assert not first.has_kernel_matrix_of(other)
 

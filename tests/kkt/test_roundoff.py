@@ -8,6 +8,7 @@ from scipy import sparse
 
 import svm_cvx as sc
 from benchmarks.stress.exact import decimals
+from svm_cvx.api.formulation import reduction_of
 from tests.helpers import blobs, close
 
 X, y = blobs(40, 5)
@@ -25,7 +26,7 @@ def exact_matrix(kernel, rows):
 @pytest.mark.parametrize("shift", [0, 1e5])
 def test_precise_sums_are_within_their_errors_and_those_are_small(kernel, kind, shift):
     rows = X * [1, 1, 1e-3, 3, 0.1] + shift * isinstance(kernel, sc.RBF)
-    sample = sc.soft_margin_dual(kind(rows), y, kernel=kernel).sample
+    sample = reduction_of(sc.soft_margin_dual(kind(rows), y, kernel=kernel)).sample
     coefficients = np.random.default_rng(0).normal(size=40) * 1e6
     with localcontext(prec=60):
         exact = exact_matrix(kernel, rows) @ decimals(coefficients)
@@ -44,7 +45,7 @@ def test_the_largest_cost_of_the_usual_grid_is_certified(features, gamma, is_pre
     rows, kernel = (sc.RBF(gamma)(rows, rows), "precomputed") if is_precomputed else (rows, sc.RBF(gamma))
     form = sc.soft_margin_dual(rows, labels, C=2.0**15, kernel=kernel)
     solution = form.solve()
-    assert solution._outcome.verdict.float64_roundoff > 2.5e-9 > 10 * solution.report.roundoff
+    assert solution._result.verdict.float64_roundoff > 2.5e-9 > 10 * solution.report.roundoff
     assert sc.check_kkt(form, alpha=solution.alpha, b=solution.b)
     assert not sc.check_kkt(form, alpha=solution.alpha, b=solution.b + 1e-6)
 
@@ -112,7 +113,7 @@ def test_leave_one_out_does_not_depend_on_the_unit_of_the_features(scale):
 @pytest.mark.parametrize("kernel", [sc.RBF(0.0031), sc.Polynomial(2, 0.001)])
 def test_the_errors_of_kernel_sums_cover_rows_whose_values_repeat(kernel, kind):
     rows = 0.7 * np.random.default_rng(0).integers(2, size=(6, 3000)) + 1.1
-    embedding = sc.soft_margin_dual(kind(rows), [0, 1] * 3, kernel=kernel).sample.embedding
+    embedding = reduction_of(sc.soft_margin_dual(kind(rows), [0, 1] * 3, kernel=kernel)).sample.embedding
     with localcontext(prec=60):
         exact = exact_matrix(kernel, rows).astype(float)
     for row, unit in enumerate(np.eye(6)):

@@ -10,10 +10,11 @@ from scipy import sparse
 from sklearn.exceptions import ConvergenceWarning
 
 import svm_cvx as sc
-from svm_cvx.estimator import SVC, SVR, training
+from svm_cvx.api.formulation import reduction_of
+from svm_cvx.estimator import SVC, SVR
 from svm_cvx.kernels.cache import KernelCache
-from svm_cvx.kkt.checker import examine_stack
-from svm_cvx.solving import together
+from svm_cvx.kkt.checker import check_batch
+from svm_cvx.solving import many
 from tests.helpers import blobs, close
 
 RBF = sc.RBF(0.3)
@@ -32,12 +33,12 @@ def pairs_of(X, labels, weights=None, **settings):
 
 
 @pytest.fixture
-def no_pipeline(monkeypatch):
-    """Or it would mend whatever a stack got wrong."""
-    monkeypatch.delattr(training.Trainer, "_fit_alone")
+def no_search(monkeypatch):
+    """Or it would mend whatever a joint solve got wrong."""
+    monkeypatch.delattr(many, "solve")
 
 
-@pytest.mark.usefixtures("no_pipeline")
+@pytest.mark.usefixtures("no_search")
 @pytest.mark.parametrize(
     "settings",
     [{}, {"p": 2}, {"fit_intercept": False}, {"C": 1e-3}, {"C": 300}, {"kernel": sc.Polynomial(2, 0.2, 1)}],
@@ -59,7 +60,7 @@ def test_each_pair_has_the_certificate_that_it_would_have_alone(rows, settings):
         assert model.reports_[k].primal_objective == close(alone.primal_objective, 1e-9)
 
 
-@pytest.mark.usefixtures("no_pipeline")
+@pytest.mark.usefixtures("no_search")
 @pytest.mark.parametrize("p", [1, 2])
 def test_regression_needs_no_polish_either(p):
     X, _ = classes(300)
@@ -87,20 +88,20 @@ FAULTS = {
 def test_the_checker_blames_the_one_pair_that_is_wrong(fault, k, monkeypatch):
     def spoiled(form, answer, *settings):
         term = np.arange(len(answer.alpha)) == (answer.alpha * (form.sample.X[:, 0] == k)).argmax()
-        verdicts.extend(map(bool, reports := examine_stack(form, FAULTS[fault](answer, term, k), *settings)))
+        verdicts.extend(map(bool, reports := check_batch(form, FAULTS[fault](answer, term, k), *settings)))
         return reports
 
     verdicts = []
-    monkeypatch.setattr(together, "examine_stack", spoiled)
+    monkeypatch.setattr(many, "check_batch", spoiled)
     model = SVC(kernel=RBF, C=3).fit(*classes(100))
     assert verdicts == [pair != k for pair in range(6)]
-    assert all(model.reports_)  # that pair has gone through the pipeline
+    assert all(model.reports_)  # that pair has gone through the search
 
 
 def test_a_solver_that_claims_to_be_done_gets_no_certificate(monkeypatch):
-    monkeypatch.setattr(together.CachedDescent, "descend", lambda self, goal=0: np.ones(self.parts.count, bool))
-    monkeypatch.setattr("svm_cvx.solving.pipeline.polish", lambda *_: None)
-    monkeypatch.setattr("svm_cvx.solving.pipeline.polish_again", lambda *_: None)
+    monkeypatch.setattr(many.CachedDescent, "descend", lambda self, goal=0: np.ones(self.parts.count, bool))
+    monkeypatch.setattr("svm_cvx.solving.search.polish", lambda *_: None)
+    monkeypatch.setattr("svm_cvx.solving.search.polish_again", lambda *_: None)
     with pytest.warns(ConvergenceWarning, match="not certified"):
         assert not any(SVC(backend="smo").fit(*classes(40)).reports_)
 
@@ -109,7 +110,7 @@ def test_a_solver_that_claims_to_be_done_gets_no_certificate(monkeypatch):
 @pytest.mark.parametrize("is_filled", [False, True])
 def test_the_cache_holds_the_kernels_values_and_no_solver_can_change_them(features, is_filled):
     X, wanted = blobs(600, features)[0] / np.sqrt(features), np.array([599, 3, 300, 3])
-    cache = KernelCache(sc.one_class(X, kernel=RBF).sample.embedding, features)
+    cache = KernelCache(reduction_of(sc.one_class(X, kernel=RBF)).sample.embedding, features)
     cache.fill() if is_filled else cache.require(wanted)
     assert cache.lines == (600 if is_filled else 3)
     assert cache.values[cache.slots[wanted]] == close(RBF(X[wanted], X), 1e-14)
@@ -121,7 +122,7 @@ def test_the_cache_holds_the_kernels_values_and_no_solver_can_change_them(featur
 def test_the_cached_values_are_within_their_errors(gamma, rounded):
     X = blobs(30, 60)[0] * np.geomspace(0.01, 3, 30)[:, None] + 5
     X = X.round() / 3 if rounded else X
-    cache = KernelCache(sc.one_class(X, kernel=sc.RBF(gamma)).sample.embedding, 60)
+    cache = KernelCache(reduction_of(sc.one_class(X, kernel=sc.RBF(gamma))).sample.embedding, 60)
     cache.fill()
     relative, absolute = cache.embedding.pair_errors()
     for i, j in combinations(range(30), 2):

@@ -10,11 +10,12 @@ import numpy as np
 import pytest
 
 import svm_cvx as sc
+from svm_cvx.api.formulation import reduction_of
 from svm_cvx.backends import registry
 from svm_cvx.backends.protocol import NO_KERNELS, Backend, Candidate
 from svm_cvx.data.duplicates import EqualRows
-from svm_cvx.formulations.recipes import formulation_of
 from svm_cvx.prediction.model import Training
+from svm_cvx.recipes import problem_of
 from svm_cvx.standard.merging import Merged
 from svm_cvx.standard.points import Iterate
 from tests.helpers import blobs, close
@@ -23,9 +24,9 @@ X, y = blobs(80, 3)
 LOSSES = {"hinge": (0.05, 1), "squared": (2.0, 2), "power": (2.0, 1.5), "hard": (np.inf, 1)}
 
 
-def with_targets(formulation, targets):
-    sample = formulation.sample
-    return replace(formulation, sample=replace(sample, terms=replace(sample.terms, targets=targets)))
+def with_targets(reduction, targets):
+    sample = reduction.sample
+    return sc.Formulation(replace(reduction, sample=replace(sample, terms=replace(sample.terms, targets=targets))))
 
 
 def problem(loss, m, kernel="linear", fit_intercept=True, kind=np.asarray):
@@ -42,9 +43,7 @@ def problem(loss, m, kernel="linear", fit_intercept=True, kind=np.asarray):
     deficits = targets - cp.multiply(labels, features @ w + b)
     cost, constraints = (0, [deficits <= 0]) if loss == "hard" else (C * cp.sum(cp.pos(deficits) ** p), [])
     optimum = cp.Problem(cp.Minimize(cp.sum_squares(w) / 2 + cost), constraints).solve(cp.CLARABEL)
-    return with_targets(
-        formulation_of(Training(C, p, fit_intercept, True), kind(rows), labels, kernel), targets
-    ), optimum
+    return with_targets(problem_of(Training(C, p, fit_intercept, True), kind(rows), labels, kernel), targets), optimum
 
 
 @pytest.mark.parametrize("fit_intercept", [True, False])
@@ -82,7 +81,7 @@ def test_the_kernel_polish_and_the_analyses_follow_them(loss):
     solution = formulation.solve()
     assert (solution.finished_by, solution.objective) == ("newton", close(optimum, 1e-6))
     assert sc.cross_check(solution, formulation.solve("smo", raw=True))
-    assert not sc.check_kkt(with_targets(formulation, np.ones(80)), alpha=solution.alpha, b=solution.b)
+    assert not sc.check_kkt(with_targets(reduction_of(formulation), np.ones(80)), alpha=solution.alpha, b=solution.b)
 
 
 def test_rows_are_equal_only_if_their_other_columns_are():
@@ -92,7 +91,8 @@ def test_rows_are_equal_only_if_their_other_columns_are():
 
 def test_merging_keeps_bounds_exact_and_leaves_out_rows_of_weight_zero():
     weights = np.array([0.1, 0.2, 0.3, 0, 0.7, 0.7])
-    form = sc.soft_margin_primal([[0]] * 4 + [[1]] * 2, [0] * 4 + [1] * 2, C=0.7, sample_weight=weights).standard_form
+    form = sc.soft_margin_primal([[0]] * 4 + [[1]] * 2, [0] * 4 + [1] * 2, C=0.7, sample_weight=weights)
+    form = reduction_of(form).standard_form
     merged, alpha = Merged.of(form), 0.7 * weights * [1, 1, 1, 1, 1, 0]
     assert merged.terms.weights == close([0.6, 1.4])
     assert merged.merge(alpha).tolist() == [merged.loss.upper[0], alpha[4]]

@@ -92,17 +92,16 @@ DIALECTS = {
 @cache
 def solver_names() -> tuple[str, ...]:
     """The installed solvers that take a quadratic program. ECOS_BB is only ECOS again, for integer programs."""
-    from cvxpy.reductions.solvers.defines import SOLVER_MAP_QP
+    from svm_cvx.base.cvxpy_internals import takes_quadratic_programs  # loads CVXPY
 
     installed = [name.lower() for name in cp.installed_solvers() if name != cp.ECOS_BB]
-    return tuple(name for name in installed if name.upper() in SOLVER_MAP_QP or has_cone(name, cp.SOC))
+    return tuple(name for name in installed if takes_quadratic_programs(name) or has_cone(name, cp.SOC))
 
 
 def has_cone(solver: str, cone: type) -> bool:
-    from cvxpy.reductions.solvers.defines import SOLVER_MAP_CONIC
+    from svm_cvx.base import cvxpy_internals  # loads CVXPY
 
-    interface = SOLVER_MAP_CONIC.get(solver.upper())
-    return interface is not None and cone in interface.SUPPORTED_CONSTRAINTS
+    return cvxpy_internals.has_cone(solver, cone)
 
 
 def cones_of(solver: str) -> Cones:

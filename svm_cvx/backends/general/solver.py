@@ -20,7 +20,7 @@ from svm_cvx.base.arrays import entries
 from svm_cvx.base.errors import InputError
 from svm_cvx.base.process import keeping_interrupt_handler, muted
 from svm_cvx.base.run import Call, Run
-from svm_cvx.kkt.completion import completed
+from svm_cvx.explain.completion import completed
 from svm_cvx.standard.declaration import Declaration, explicit_rows, standard_dual, standard_primal
 from svm_cvx.standard.form import StandardForm
 from svm_cvx.standard.points import Answer, Iterate
@@ -59,15 +59,15 @@ class GeneralSolver(Assisted):
             yield from self.candidates_as_written(task, f"{self.name} (as written)")
 
     def as_written(self, task: Task) -> Iterator[Answer]:
-        declare = cache(task.textbook.declare)  # once for all accuracies, and within the first call's time
+        declare = cache(task.declare)  # once for all accuracies, and within the first call's time
 
         def answer(run: Run) -> Answer:
             start, declaration = time.perf_counter(), declare(cones_of(self.name))
             self.solve(declaration, run, start)
-            point = task.textbook.standard_point(declaration.point(task.form))
+            point = task.reduction.solved_point(declaration)
             return _within_box(task.form, completed(task.form, point), run.tol)
 
-        return ever_tighter(answer, task.run, task.run.tol)
+        return at_finer_accuracies(answer, task.run, task.run.tol)
 
     def propose(self, form: StandardForm, task: Task) -> Iterate:
         """If the solver gives up, it gets the problem again with a tamer loss."""
@@ -87,7 +87,7 @@ class GeneralSolver(Assisted):
 
     def _solve_conditioned(self, form: StandardForm, task: Task) -> Iterate:
         (better, restore), start = conditioned(form), time.perf_counter()
-        declare = standard_primal if task.textbook.side == "primal" else standard_dual
+        declare = standard_primal if task.reduction.side == "primal" else standard_dual
         return restore(self.solve(declare(better, cones_of(self.name)), task.run, start))
 
     def _defect(self) -> str | None:
@@ -130,6 +130,8 @@ class GeneralSolver(Assisted):
 
     def _call(self, declaration: Declaration, run: Run, since: float) -> str:
         """Leave the solver's numbers in the problem, and give its status."""
+        from svm_cvx.base.cvxpy_internals import has_point, iterations_of  # loads CVXPY
+
         problem, options = declaration.problem, self.dialect.settings(run)
         settings, was_interrupted = self.dialect.deadline(run) | options, self.dialect.was_interrupted
         warm_start, verbose = settings.pop("warm_start", False), settings.pop("verbose", False)
@@ -143,12 +145,12 @@ class GeneralSolver(Assisted):
             raise KeyboardInterrupt
         # Not `unpack_results`, which warns of an inaccuracy that the checker is about to measure.
         outcome = chain.invert(result, inverse)
-        if (iterations := outcome.attr.get(cp.settings.NUM_ITERS)) is not None:
+        if (iterations := iterations_of(outcome)) is not None:
             run.count(self.name, int(iterations), is_native=False)
         # One that has met a limit would meet it again. A loose tolerance can also make a problem look infeasible.
         can_tighten = outcome.status in (cp.OPTIMAL, cp.INFEASIBLE, cp.UNBOUNDED) and self.dialect.can_tighten(run)
         run.calls.append(Call(declaration.name, outcome.status, *seconds, options, can_tighten))
-        if outcome.status not in cp.settings.SOLUTION_PRESENT:
+        if not has_point(outcome):
             raise self._no_point(outcome.status)
         problem.unpack(outcome)
         return outcome.status
@@ -162,7 +164,7 @@ def _trial_problem() -> Declaration:
     return Declaration.of(cp.Minimize(cp.sum_squares(w)), margin=w >= 1)
 
 
-def ever_tighter(attempt: Callable[[Run], T], run: Run, first: float) -> Iterator[T]:
+def at_finer_accuracies(attempt: Callable[[Run], T], run: Run, first: float) -> Iterator[T]:
     """A general solver's results at each accuracy from `first` on, for as long as they can differ."""
     for accuracy in run.accuracies(first):
         made, failure = len(run.calls), None

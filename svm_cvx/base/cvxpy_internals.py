@@ -1,0 +1,116 @@
+"""Every name of CVXPY's that its documentation does not promise. A new release can break only this file.
+
+Importing it loads CVXPY.
+"""
+
+from collections.abc import Mapping
+from typing import Any
+
+import cvxpy as cp
+import numpy as np
+from cvxpy.atoms.affine.affine_atom import AffAtom
+from cvxpy.atoms.affine.binary_operators import DivExpression
+from cvxpy.atoms.affine.broadcast_to import broadcast_to
+from cvxpy.atoms.affine.concatenate import Concatenate
+from cvxpy.atoms.affine.hstack import Hstack
+from cvxpy.atoms.affine.index import index, special_index
+from cvxpy.atoms.affine.promote import Promote
+from cvxpy.atoms.affine.unary_operators import NegExpression
+from cvxpy.atoms.affine.vstack import Vstack
+from cvxpy.atoms.affine.wraps import Wrap
+from cvxpy.atoms.atom import Atom
+from cvxpy.reductions.solvers.defines import SOLVER_MAP_CONIC, SOLVER_MAP_QP
+
+from svm_cvx.base.arrays import Vector
+
+# The classes of the nodes in an expression's tree.
+
+ATOM = Atom
+AFFINE_ATOM = AffAtom
+NEGATION = NegExpression
+DIVISION = DivExpression
+PROMOTION = Promote  # of a scalar to a shape
+SLICING = index
+INDEXING = special_index  # by an array
+HUBER = type(cp.huber(0))
+NO_CHANGE = Promote | Wrap | cp.reshape  # they change no number
+# Their entries are those of their arguments, in another order or number.
+REARRANGING = (
+    index | special_index | cp.reshape | cp.transpose | Promote | broadcast_to | Hstack | Vstack | Concatenate | cp.conj
+)
+
+
+def is_perspective(part: Any) -> bool:
+    return hasattr(part, "f_recession")
+
+
+def rounded_exponent(power: cp.Power) -> Any:
+    """The fraction that CVXPY solves with, which may differ from the p that was written."""
+    return power.p_used
+
+
+# Copies.
+
+
+def variable_holding(value: Vector) -> cp.Variable:
+    """A new variable with this value, which may hold NaN. Assigning to `value` would refuse that."""
+    variable = cp.Variable(np.shape(value))
+    variable.save_value(value)
+    return variable
+
+
+def with_leaves_replaced(expressions: list[cp.Expression], leaves: Mapping[Any, cp.Expression]) -> list[cp.Expression]:
+    """Copies of the whole trees, made by CVXPY itself."""
+    by_identity = {id(leaf): other for leaf, other in leaves.items()}
+    return [expression.tree_copy(by_identity) for expression in expressions]
+
+
+def with_new_id(constraint: cp.Constraint) -> cp.Constraint:
+    *settings, _ = constraint.get_data()  # the last is its id
+    return type(constraint)(*constraint.args, *settings)
+
+
+# Solvers.
+
+
+def takes_quadratic_programs(solver: str) -> bool:
+    """Directly, and not as cone programs."""
+    return solver.upper() in SOLVER_MAP_QP
+
+
+def has_cone(solver: str, cone: type) -> bool:
+    interface = SOLVER_MAP_CONIC.get(solver.upper())
+    return interface is not None and cone in interface.SUPPORTED_CONSTRAINTS
+
+
+def iterations_of(outcome: Any) -> int | None:
+    """From a solver's result, once the solving chain has inverted it."""
+    return outcome.attr.get(cp.settings.NUM_ITERS)
+
+
+def has_point(outcome: Any) -> bool:
+    return outcome.status in cp.settings.SOLUTION_PRESENT
+
+
+def first_column(data: Mapping[str, Any], variable: cp.Variable) -> int:
+    """Where a variable's entries begin among the unknowns of `get_problem_data`."""
+    return data["param_prob"].var_id_to_col[variable.id]
+
+
+def write_solution(
+    problem: cp.Problem, status: str, values: Mapping[int, Vector], dual_values: Mapping[cp.Constraint, Any]
+) -> None:
+    """Leave the problem as its own `solve` would, but with no solver to take the credit.
+
+    `values` are by the variables' ids. A constraint that is left out has no dual value afterwards.
+    """
+    # CVXPY would match the dual values by id, which a constraint from another process can share with a later one.
+    problem.unpack(cp.reductions.Solution(status, None, dict(values), {}, {}))
+    for constraint in problem.constraints:
+        for part in constraint.dual_variables:
+            part.value = None
+        if constraint in dual_values:
+            constraint.save_dual_value(dual_values[constraint])
+            problem.solution.dual_vars[constraint.id] = dual_values[constraint]
+    problem.solution.opt_val = problem.value
+    problem._solver_stats = None  # noqa: SLF001

@@ -1,0 +1,209 @@
+"""A vector that is affine in z, the problem's unknowns laid end to end. A *column* is a place in z."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from functools import cached_property, reduce
+from operator import add
+from typing import NamedTuple
+
+import numpy as np
+from scipy import sparse
+
+from svm_cvx.base.arrays import Indices, Matrix, Vector, dense_if_cheaper, entries, scale_rows
+
+_GLANCE = 64  # rows
+
+
+class LinearPart(NamedTuple):
+    """factors·(matrix @ z[columns]), or without a matrix factors·z[columns].
+
+    So the user's data are held as they came, and a variable or a sign costs one number a row.
+    """
+
+    factors: Vector
+    matrix: Matrix | None
+    columns: Indices
+
+    def at(self, z: Vector) -> Vector:
+        return self.factors * (z[self.columns] if self.matrix is None else self.matrix @ z[self.columns])
+
+    def take(self, rows: Indices) -> "LinearPart":
+        if self.matrix is None:
+            return LinearPart(self.factors[rows], None, self.columns[rows])
+        return LinearPart(self.factors[rows], self.matrix[rows], self.columns)
+
+    def scaled_matrix(self) -> Matrix:
+        if self.matrix is None:
+            return sparse.diags_array(self.factors, format="csr")
+        return self.matrix if (self.factors == 1).all() else scale_rows(self.matrix, self.factors)
+
+    def in_columns(self, is_used: Vector, columns: Indices) -> Matrix:
+        """Its coefficients of these sorted columns, which those of its own that are marked are among."""
+        places, starts = np.searchsorted(columns, self.columns[is_used]), np.r_[0, np.cumsum(is_used)]
+        values = self.factors[is_used] if self.matrix is None else np.ones(len(places))
+        moves = sparse.csr_array((values, places, starts), (len(is_used), len(columns)))
+        if self.matrix is None:
+            return moves
+        # A few dense columns among very many others must not make those dense too.
+        is_few = 4 * entries(matrix := self.scaled_matrix()) < len(self.factors) * len(columns)
+        return (sparse.csr_array(matrix) if is_few else matrix) @ moves
+
+    def triplets(self) -> tuple[Indices, Indices, Vector]:
+        if self.matrix is None:
+            return np.arange(len(self.columns)), self.columns, self.factors
+        rows, places = self.matrix.nonzero()
+        values = self.matrix[rows, places] if len(rows) else 0.0
+        return rows, self.columns[places], self.factors[rows] * values
+
+
+@dataclass(frozen=True, eq=False)
+class Affine:
+    constant: Vector
+    parts: tuple[LinearPart, ...] = ()
+
+    @classmethod
+    def of_columns(cls, columns: Indices) -> "Affine":
+        return cls(np.zeros(len(columns)), (LinearPart(np.ones(len(columns)), None, columns),))
+
+    @classmethod
+    def sum(cls, summands: Sequence["Affine"]) -> "Affine":
+        parts = tuple(part for summand in summands for part in summand.parts)
+        return cls(reduce(add, (summand.constant for summand in summands)), parts)
+
+    @classmethod
+    def stack(cls, blocks: Sequence["Affine"]) -> "Affine":
+        if len(blocks) == 1:
+            return blocks[0]
+        constant, start, found = np.concatenate([block.constant for block in blocks]), 0, []
+        for block in blocks:
+            found += [(start + rows, *rest) for rows, *rest in map(LinearPart.triplets, block.parts)]
+            start += len(block)
+        if not found:
+            return cls(constant)
+        rows, columns, values = map(np.concatenate, zip(*found, strict=True))
+        columns, places = np.unique(columns, return_inverse=True)
+        matrix = sparse.csr_array((values, (rows, places)), (len(constant), len(columns)))
+        return cls(constant, (LinearPart(np.ones(len(constant)), dense_if_cheaper(matrix), columns),))
+
+    def __len__(self) -> int:
+        return len(self.constant)
+
+    def __add__(self, other: "Affine") -> "Affine":
+        return Affine.sum([self, other])
+
+    def __neg__(self) -> "Affine":
+        return self.times(-1.0)
+
+    def times(self, factors: Vector | float) -> "Affine":
+        return Affine(factors * self.constant, tuple(p._replace(factors=factors * p.factors) for p in self.parts))
+
+    def take(self, rows: Indices) -> "Affine":
+        if len(rows) == len(self) and (rows == np.arange(len(rows))).all():
+            return self
+        return Affine(self.constant[rows], tuple(part.take(rows) for part in self.parts))
+
+    def after(self, matrix: Matrix) -> "Affine":
+        """matrix @ self."""
+
+        def product(part: LinearPart) -> LinearPart:
+            is_variable = part.matrix is None and (part.factors == 1).all()
+            result = matrix if is_variable else matrix @ part.scaled_matrix()
+            return LinearPart(
+                np.ones(matrix.shape[0]), result.tocsr() if sparse.issparse(result) else result, part.columns
+            )
+
+        constant = matrix @ self.constant if self.constant.any() else np.zeros(matrix.shape[0])
+        return Affine(constant, tuple(map(product, self.parts)))
+
+    def without(self, columns: Indices) -> "Affine":
+        parts = []
+        for part in self.parts:
+            if (stays := ~np.isin(part.columns, columns)).all():
+                parts.append(part)
+            elif stays.any() and part.matrix is None:  # any other column will do for a row that has none left
+                parts.append(
+                    LinearPart(part.factors * stays, None, np.where(stays, part.columns, part.columns[stays][0]))
+                )
+            elif stays.any() and part.matrix is not None:
+                parts.append(LinearPart(part.factors, part.matrix[:, stays], part.columns[stays]))
+        return Affine(self.constant, tuple(parts))
+
+    def pruned(self) -> "Affine":
+        """With only the columns that it does depend on."""
+        matrix = self.nonzeros(self.columns)
+        used = union([matrix.indices])
+        part = LinearPart(np.ones(len(self)), dense_if_cheaper(matrix[:, used]), self.columns[used])
+        return Affine(self.constant, (part,) if len(used) else ())
+
+    def substituted(self, columns: Indices, values: "Affine") -> "Affine":
+        return self.without(columns) + values.after(self.matrix(columns)) if self.uses(columns) else self
+
+    def uses(self, columns: Indices) -> bool:
+        return bool(np.isin(self.columns, columns).any())
+
+    def at(self, z: Vector) -> Vector:
+        return self.linear_at(z) + self.constant
+
+    def linear_at(self, z: Vector) -> Vector:
+        return sum((part.at(z) for part in self.parts), np.zeros(len(self)))
+
+    def __abs__(self) -> "Affine":
+        """Of each number in it. At |z| it gives the sum of its terms' magnitudes."""
+        parts = (
+            LinearPart(np.abs(factors), None if M is None else abs(M), columns) for factors, M, columns in self.parts
+        )
+        return Affine(np.abs(self.constant), tuple(parts))
+
+    def gradient(self, weights: Vector, width: int) -> Vector:
+        """That of weights·self."""
+        gradient = np.zeros(width)
+        for factors, matrix, columns in self.parts:
+            np.add.at(gradient, columns, weights * factors if matrix is None else matrix.T @ (weights * factors))
+        return gradient
+
+    @cached_property
+    def columns(self) -> Indices:
+        """Those that it may depend on, sorted."""
+        return union(part.columns for part in self.parts)
+
+    def matrix(self, columns: Indices) -> Matrix:
+        """The coefficients of these sorted columns."""
+        shape, found = (len(self), len(columns)), []
+        for part in self.parts:
+            if part.matrix is not None and np.array_equal(part.columns, columns):
+                found.append(part.scaled_matrix())
+            elif (is_used := np.isin(part.columns, columns)).any():
+                found.append(part.in_columns(is_used, columns))
+        return reduce(add, found) if found else sparse.csr_array(shape)
+
+    def nonzeros(self, columns: Indices) -> sparse.csr_array:
+        """The same, with no zero stored."""
+        matrix = sparse.csr_array(self.matrix(columns), copy=True)
+        matrix.eliminate_zeros()
+        return matrix
+
+    @cached_property
+    def single(self) -> tuple[Indices, Vector] | None:
+        """Each row's one column and its coefficient, which may be 0. None if some row has more, or none has any."""
+        if len(self.columns) == 0 or one_a_row(self.glance().nonzeros(self.columns)) is None:
+            return None
+        found = one_a_row(self.nonzeros(self.columns))
+        return None if found is None else (self.columns[found[0]], found[1])
+
+    def glance(self) -> "Affine":
+        """Its first rows. They nearly always show the data for what they are, at no cost."""
+        return self.take(np.arange(min(len(self), _GLANCE)))
+
+
+def one_a_row(matrix: sparse.csr_array) -> tuple[Indices, Vector] | None:
+    """The place and value of each row's entry; 0 and 0 if it has none. None if some row has more."""
+    counts = np.diff(matrix.indptr)
+    if counts.max(initial=0) > 1:
+        return None
+    places, values = np.zeros(len(counts), np.intp), np.zeros(len(counts))
+    places[counts > 0], values[counts > 0] = matrix.indices, matrix.data
+    return places, values
+
+
+def union(columns: Iterable[Indices]) -> Indices:
+    return np.flatnonzero(np.bincount(np.concatenate([np.zeros(0, np.intp), *columns])))

@@ -1,0 +1,41 @@
+"""The script itself, for a solver that is run raw."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from svm_cvx.base.arrays import Vector
+from svm_cvx.cvxpy_reader.translation import Translation
+from svm_cvx.explain.completion import check_point
+from svm_cvx.kkt.checker import DEFAULT_TOL
+from svm_cvx.standard.declaration import Declaration
+from svm_cvx.standard.form import StandardForm
+from svm_cvx.standard.points import Answer, Point
+
+
+@dataclass(frozen=True)
+class AsWritten(Declaration):
+    """Only the variables are read back: a loss that is written inline has no constraint to carry its α."""
+
+    translation: Translation
+
+    @classmethod
+    def of_script(cls, translation: Translation) -> "AsWritten":
+        problem, variables = translation.reading.script.copy()
+        return cls(problem, {str(k): variable for k, variable in enumerate(variables)}, {}, translation)
+
+    @property
+    def name(self) -> str:
+        return "as written"
+
+    def answer(self) -> Answer:
+        """With z for its w."""
+        return Answer(self._z(), 0.0, np.zeros(0), np.zeros(0))
+
+    def _z(self) -> Vector:
+        return self.translation.reading.held_by([*self.variables.values()])
+
+    def point(self, form: StandardForm) -> Point:
+        """In the terms of the standard form."""
+        answer = check_point(form, self.translation.point_of(self._z()), DEFAULT_TOL).answer
+        return Point(answer.w, answer.b, answer.alpha, form.constraints.unflatten(answer.mu))

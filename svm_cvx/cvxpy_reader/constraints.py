@@ -1,0 +1,124 @@
+"""The constraints of `subject_to`. Affine ones on w join the standard form, and others make a CVXPY model."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from types import MappingProxyType
+from typing import Any
+
+import cvxpy as cp
+import numpy as np
+from scipy import sparse
+
+from svm_cvx.base.arrays import Matrix, Vector
+from svm_cvx.base.errors import InputError, UnsupportedError
+from svm_cvx.base.limits import require_memory
+from svm_cvx.cvxpy_reader.confirmation import OTHER_VALUE, misread, require_true_shapes
+from svm_cvx.cvxpy_reader.expressions import Reader
+from svm_cvx.cvxpy_reader.model import CvxpyModel, constrained
+from svm_cvx.cvxpy_reader.script import EQUALITY, Script
+from svm_cvx.cvxpy_reader.trees import excess_of, on_variables, spelled
+from svm_cvx.reduction.protocol import Reduction, require_textbook
+from svm_cvx.standard.constraints import Constraints
+
+# Measured peaks, of the reading and of the solve that follows.
+_BYTES_PER_ROW = 320
+_BYTES_PER_FEATURE = 50
+_SAME = 1e-9  # relative to a constraint's terms
+
+Writer = Callable[[Mapping[str, cp.Variable]], Any]  # the user's function, from variables to constraints
+
+
+def subject_to(reduction: Reduction, write: Writer) -> Reduction:
+    names = reduction.sample.feature_names or ()
+    if isinstance(reduction, CvxpyModel):
+        return reduction.with_constraints(_written_by(write, reduction.variables, names))
+    problem = require_textbook(reduction, "subject_to")
+    if problem.side != "primal" or not problem.sample.is_linear:
+        raise UnsupportedError("Constraints on w need a linear primal. Use kernel='linear' and .primal().")
+    # These proxies spare building the whole CVXPY problem.
+    w = cp.Variable(problem.sample.X.shape[1], name="w")
+    proxies = {"w": w, "b": cp.Variable(name="b")} if problem.fit_intercept else {"w": w}
+    written = _written_by(write, proxies, names)
+    if all(_is_affine_in(constraint, w) for constraint in written):
+        return replace(problem, added_constraints=problem.user_constraints + _read(written, w))
+    return constrained(problem, written, proxies)
+
+
+def _written_by(write: Writer, variables: Mapping[str, cp.Variable], names: Sequence[str]) -> list[cp.Constraint]:
+    """The convex constraints that `write` returns. It also sees the columns' weights, and a column "b" hides b."""
+    if not callable(write):
+        raise InputError("subject_to takes a function, such as lambda v: [v['w'] >= 0].")
+    columns = {name: variables["w"][k] for k, name in enumerate(names) if name != "w"}
+    try:
+        written = write(MappingProxyType({**variables, **columns}))
+    except (KeyError, IndexError, ValueError) as error:
+        sizes = [f"v[{name!r}]" + f", which has {each.size} entries" * each.ndim for name, each in variables.items()]
+        raise InputError(
+            f"The constraints could not be written ({type(error).__name__}: {error}). They may use {'; '.join(sizes)}"
+            + (f"; and the columns {list(names)}." if names else "; names need X to be a DataFrame.")
+        ) from error
+    written = list(written) if isinstance(written, list | tuple) else [written]
+    known = set(variables.values())
+    for each in written:
+        if not (isinstance(each, cp.Constraint) and each.is_dcp() and known.issuperset(each.variables())):
+            raise InputError(
+                f"{each} is not a convex constraint on {' and '.join(variables)} alone. "
+                "With variables of your own, build on form.problem and use from_cvxpy."
+            )
+    return written
+
+
+def _is_affine_in(constraint: cp.Constraint, w: cp.Variable) -> bool:
+    is_linear_kind = isinstance(constraint, EQUALITY | cp.constraints.Inequality | cp.constraints.NonNeg)
+    return is_linear_kind and constraint.expr.is_affine() and all(each is w for each in constraint.variables())
+
+
+@dataclass(frozen=True, eq=False)
+class _WithParameters:
+    """It is `Parametrised`."""
+
+    constraint: cp.Constraint
+    w: cp.Variable
+
+    def read(self) -> Constraints:
+        return _read([self.constraint], self.w)
+
+    def excess(self, w: cp.Variable) -> cp.Expression:
+        return cp.vec(on_variables(excess_of(self.constraint), {self.w: w}), order="F")
+
+
+def _read(written: Sequence[cp.Constraint], w: cp.Variable) -> Constraints:
+    """The coefficients of affine constraints, by the reader of whole problems."""
+    if not written:
+        return Constraints.none(w.size)
+    rows = sum(constraint.size for constraint in written)
+    require_memory(
+        _BYTES_PER_ROW * rows + _BYTES_PER_FEATURE * w.size,
+        f"A constraint of {rows:,} rows on {w.size:,} weights",
+        "Constrain fewer weights, or drop the features that never occur.",
+    )
+    script = Script.of(cp.Problem(cp.Minimize(w[0]), written))  # the objective ensures that w is its variable
+    if script.is_vacuous.any():
+        unbounded = script.constraint_at(int(script.is_vacuous.argmax()))
+        raise InputError(f"{spelled(unbounded)} holds NaN or inf. Leave out the entries that have no bound.")
+    reader = Reader(script)
+    excesses = [reader.read(excess) for excess in script.excesses]
+    A = sparse.vstack([excess.nonzeros(script.columns[w]) for excess in excesses], format="csr")
+    h = -np.concatenate([excess.constant for excess in excesses])
+    _require_faithful(script, A, h)
+    shapes = tuple(excess.shape for excess in script.excesses)
+    parametrised = {k: _WithParameters(each, w) for k, each in enumerate(written) if each.parameters()}
+    return Constraints(A, h, script.is_equality, shapes, parametrised)
+
+
+def _require_faithful(script: Script, A: Matrix, h: Vector) -> None:
+    """Aw − h must be CVXPY's value at a random w, since a wrong A would certify another problem."""
+    w = np.random.default_rng(0).normal(size=A.shape[1])
+    _, values = script.evaluate(w)
+    if len(values) != len(h):
+        require_true_shapes(script)
+    # Terms that cancel within a row leave round-off of the size of the terms in that constraint's other rows.
+    sizes = np.maximum.reduceat(abs(A) @ np.abs(w) + np.abs(h), script.starts[:-1]).repeat(np.diff(script.starts))
+    is_right = np.abs(A @ w - h - values) <= _SAME * sizes
+    if not is_right.all():
+        raise misread(script.constraint_at(int(is_right.argmin())), OTHER_VALUE)

@@ -1,0 +1,101 @@
+"""What was recognised in a script, as a table."""
+
+from collections import Counter
+from collections.abc import Iterator
+
+import numpy as np
+
+from svm_cvx.base.arrays import Indices
+from svm_cvx.base.tables import Table
+from svm_cvx.cvxpy_reader.curves import Piece
+from svm_cvx.cvxpy_reader.nodes import Maximum
+from svm_cvx.cvxpy_reader.penalties import as_even
+from svm_cvx.cvxpy_reader.primal import PrimalTranslation
+from svm_cvx.cvxpy_reader.program import Cost
+from svm_cvx.cvxpy_reader.slacks import Slack
+from svm_cvx.cvxpy_reader.translation import Translation
+from svm_cvx.cvxpy_reader.trees import spelled
+
+Line = tuple[str, str, str]  # the part, what it was read as, and where the script has it
+
+_MOST_ALIKE = 3  # lines; a loop can make thousands
+
+
+def described(title: str, translation: Translation) -> Table:
+    lines = [*(_of_primal(translation) if isinstance(translation, PrimalTranslation) else _of_dual(translation))]
+    for helper in translation.reading.helpers:
+        meaning = "slack, folded into its loss" if isinstance(helper, Slack) else "defined by an equality"
+        lines.append(("variable", meaning, _names(translation, helper.columns)))
+    seen, shown = Counter[tuple[str, str]](), []
+    for line in lines:
+        seen[line[:2]] += 1
+        shown += [line] * (seen[line[:2]] <= _MOST_ALIKE)
+    shown += [(*kind, f"and {count - _MOST_ALIKE:,} more") for kind, count in seen.items() if count > _MOST_ALIKE]
+    return Table(title, ("part", "read as", "in the problem"), shown, [_route(translation)])
+
+
+def _route(translation: Translation) -> str:
+    if translation.outside:
+        return "A general solver solves it, and its tangents bound it."
+    if not translation.suits_native_solvers:
+        return "A general solver solves it, since its maxima make many constraints."
+    return "All of it is recognised."
+
+
+def _of_primal(primal: PrimalTranslation) -> Iterator[Line]:
+    split, form = primal.split, primal.form
+    for cost in split.penalties:
+        even = as_even(cost)
+        assert even is not None
+        kinds = [name for name, sizes in zip(("L1", "ridge"), even[1:], strict=True) if sizes.any()]
+        yield "penalty", f"{' and '.join(kinds)}, on {_count(len(cost), 'weight')}", spelled(cost.source)
+    for cost in split.losses:
+        yield "loss", f"{_shape(cost)}, on {_count(len(cost), 'row')}", spelled(cost.source)
+    if not form.loss.allows_slack:
+        yield "margin", f"hard, on {_count(len(form.sample), 'row')}", ""
+    if names := _names(primal, np.flatnonzero(split.linear)):
+        yield "term", "linear", names
+    if primal.coordinates.offset is not None:
+        yield "offset", "free", _names(primal, np.array([primal.coordinates.offset]))
+    script, numbers = primal.reading.script, primal.row_numbers
+    for place, rows in Counter(primal.reading.constraint_of(numbers[numbers >= 0]).tolist()).items():
+        yield "constraint", _count(rows, "row"), spelled(script.constraints[place])
+    for node in primal.reading.program.open_nodes:
+        yield (
+            "term",
+            "a maximum, as constraints" if isinstance(node, Maximum) else "outside the form",
+            spelled(node.source),
+        )
+
+
+def _of_dual(dual: Translation) -> Iterator[Line]:
+    form, (rows, features) = dual.form, dual.form.sample.X.shape
+    data = _count(features, "feature") if form.sample.is_linear else "their kernel matrix"
+    yield "dual", f"of {_count(rows, 'row')}, with {data}", _names(dual, dual.reading.unknowns)
+    kind = "a hard margin" if not form.loss.allows_slack else "a hinge" if form.loss.has_box else "a curved loss"
+    yield "bounds", f"the conjugate of {kind}" + ", on either side" * form.has_tube, ""
+    if form.offsets.has_b:
+        yield "equality", "the offset", ""
+
+
+def _shape(cost: Cost) -> str:
+    sides = [[_name(piece) for piece in cost.function.decomposed.pieces if piece.direction == side] for side in (1, -1)]
+    if sides[0] and sides[0] == sides[1]:
+        return " + ".join(sides[0]) + " on either side"
+    return " + ".join(sides[0] + sides[1]) or "a line"
+
+
+def _name(piece: Piece) -> str:
+    if np.any(piece.knee < np.inf):
+        return "Huberised hinge"
+    return {1.0: "hinge", 2.0: "squared hinge"}.get(piece.exponent, f"hinge to the power {piece.exponent:g}")
+
+
+def _names(translation: Translation, columns: Indices) -> str:
+    script = translation.reading.script
+    names = [variable.name() for variable in script.variables if np.isin(script.columns[variable], columns).any()]
+    return ", ".join(names[:_MOST_ALIKE]) + ", …" * (len(names) > _MOST_ALIKE)
+
+
+def _count(number: int, noun: str) -> str:
+    return f"{number:,} {noun}" + "s" * (number != 1)

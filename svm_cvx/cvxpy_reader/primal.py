@@ -1,0 +1,168 @@
+"""A program as the standard form's primal.
+
+Each piece of a loss is a term. An unknown that has no penalty, and is in every term and nowhere else, is the offset b.
+All others are weights, with or without a penalty.
+"""
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+
+from svm_cvx.base.arrays import Indices, Vector
+from svm_cvx.base.errors import InputError
+from svm_cvx.cvxpy_reader.nodes import Applied
+from svm_cvx.cvxpy_reader.penalties import as_even
+from svm_cvx.cvxpy_reader.pieces import Coordinates, Pieces
+from svm_cvx.cvxpy_reader.program import Cost
+from svm_cvx.cvxpy_reader.translation import Published, Translation
+from svm_cvx.data import validation
+from svm_cvx.kkt.checker import Verdict
+from svm_cvx.standard.points import Answer, Point
+
+
+@dataclass(frozen=True, eq=False)
+class PrimalTranslation(Translation):
+    pieces: Pieces
+    coordinates: Coordinates
+    row_numbers: Indices  # of the standard form's constraints; −1 for those of the nodes
+    tilts: Vector  # by number: what was added to the slopes of the costs
+    has_losses: bool  # if not, the terms are those of constraints
+
+    side = "primal"
+
+    @property
+    def outside(self) -> list[Applied]:
+        return [node for node in self.reading.program.open_nodes if isinstance(node, Applied)]
+
+    @property
+    def open_columns(self) -> int:
+        return sum(len(node.columns) for node in self.reading.program.open_nodes)
+
+    @property
+    def has_offset(self) -> bool:
+        return self.roles[1] is not None
+
+    @property
+    def offset_factor(self) -> float:
+        return self.coordinates.sign * (self.has_offset and self.roles[1] == self.coordinates.offset)
+
+    def z_of(self, answer: Answer) -> Vector:
+        assert answer.w is not None
+        return self.reading.completed(self.coordinates.z_of(answer.w, answer.b))
+
+    def point_of(self, z: Vector) -> Point:
+        return Point(*self.coordinates.w_and_b(self.reading.with_nodes(z)))
+
+    def standard_point(self, point: Point) -> Point:
+        weights, offset = self.roles
+        z, own = np.zeros(self.reading.program.width), self.reading.unknowns[: len(self._own_columns)]
+        if point.multipliers is not None or point.w is None or len(weights) + (offset is not None) < len(own):
+            raise InputError(
+                "For this problem give w and b, or put the numbers in its variables and call solution_from()."
+            )
+        z[weights] = validation.vector(np.ravel(point.w), "w", len(weights))
+        if point.b is None and offset not in (None, self.coordinates.offset):
+            raise InputError("This problem's b is constrained or penalised, so it cannot be derived. Give it.")
+        if point.b is not None and offset is not None:
+            z[offset] = validation.vector(np.ravel(point.b), "b", 1)[0]
+        standard = self.point_of(z)
+        standard = replace(standard, b=None) if point.b is None and offset is not None else standard
+        if point.alpha is None:
+            return standard
+        rows, signs = self._places
+        if len(np.unique(rows * signs + (signs < 0) * -1)) < len(rows):
+            raise InputError("This problem's losses have several pieces, which one α for each row does not tell apart.")
+        alpha = validation.vector(np.ravel(point.alpha), "alpha", rows.max() + 1)[rows] * signs / self.factor
+        return replace(standard, alpha=np.where(np.bincount(rows)[rows] > 1, np.maximum(alpha, 0), alpha))
+
+    def objectives(self, verdict: Verdict, cost: float) -> tuple[float, float]:
+        return cost, self.constant + self.factor * verdict.report.dual_objective
+
+    def evaluate(self, z: Vector) -> tuple[float, Indices, Vector]:
+        form, (w, b) = self.form, self.coordinates.w_and_b(z)
+        deficits = form.sample.terms.deficits(form.sample.stored_rows.scores(w) + b)
+        losses = form.loss_of().value(np.maximum(deficits, 0)).sum() if self.has_losses else 0.0
+        numbers, excesses = self.row_numbers, form.constraints.A @ w - form.constraints.h
+        if not self.has_losses:
+            numbers, excesses = np.r_[numbers, self.pieces.numbers], np.r_[excesses, deficits * self._sizes]
+        cost = self.constant + self.factor * (form.penalty.value(w) + losses)
+        return cost, numbers[numbers >= 0], excesses[numbers >= 0]
+
+    @cached_property
+    def typical(self) -> Vector:
+        """One that moves a score by about a unit."""
+        rows, unit = self.form.sample.rows, self.form.unit()
+        extents = rows.extents + np.abs(rows.origin)
+        z = self.coordinates.z_of(unit / np.where(extents > 0, extents, extents.max() or 1.0), unit)
+        return np.abs(z - self.coordinates.centre)
+
+    def multipliers(self, verdict: Verdict, z: Vector) -> Vector:
+        reading, answer, pieces = self.reading, verdict.answer, self.pieces
+        of_rows, is_own = np.zeros(len(reading.entries)), self.row_numbers >= 0
+        of_rows[self.row_numbers[is_own]] = self.factor * answer.mu[: len(is_own)][is_own]
+        pulls = self.factor * answer.alpha * pieces.directions / self._sizes
+        slopes = np.zeros(len(self.tilts) + sum(map(len, reading.costs)))
+        for cost in reading.costs:
+            slopes[cost.numbers] = cost.slopes(z)
+        for cost in self.split.penalties:
+            slopes[cost.numbers] = self._penalty_slopes(cost, verdict, z) - self.tilts[cost.numbers]
+        if not self.has_losses:
+            of_rows += np.bincount(pieces.numbers + 1, pulls, len(of_rows) + 1)[1:]
+            return reading.multipliers(of_rows, slopes, z)
+        for loss in pieces.losses:
+            slopes[loss.numbers] = loss.weights * loss.function.decomposed.slope - self.tilts[loss.numbers]
+        return reading.multipliers(of_rows, slopes + np.bincount(pieces.numbers, pulls, len(slopes)), z)
+
+    def _penalty_slopes(self, cost: Cost, verdict: Verdict, z: Vector) -> Vector:
+        """That of L1 at its kink is known from v alone."""
+        even, single, shares = as_even(cost), cost.base.single, np.zeros(len(z))
+        if verdict.seen.v is None or even is None or single is None:
+            return cost.slopes(z)
+        (columns, factors), (offsets, ones, twos), penalty = single, even, self.form.penalty
+        shares[self.coordinates.columns] = penalty.u_of(verdict.seen.v) / np.where(penalty.l1, penalty.l1, 1.0)
+        line = cost.weights * cost.function.decomposed.slope
+        return line + ones * np.sign(factors) * shares[columns] + 2 * twos * (factors * z[columns] + offsets)
+
+    def published(self, verdict: Verdict, z: Vector) -> Published:
+        form, answer, (rows, signs), (weights, offset) = self.form, verdict.answer, self._places, self.roles
+        alpha, deficits = answer.alpha, form.deficits(verdict.margins, 0.0)
+        if not self.has_losses and form.loss.allows_slack:  # each row is there as a term and as a constraint
+            is_own = self.row_numbers >= 0
+            of_rows = np.zeros(len(self.reading.entries) + 1)  # the last is for the nodes' rows
+            of_rows[self.row_numbers[is_own]] = answer.mu[: len(is_own)][is_own]
+            alpha = alpha + of_rows[self.pieces.numbers] * self._sizes
+        beta, xi = np.full(rows.max() + 1, np.inf), np.zeros(rows.max() + 1)
+        np.minimum.at(beta, rows, form.loss_of().beta(alpha) * self.has_losses)
+        np.maximum.at(xi, rows, deficits * self.has_losses)
+        alpha, b = np.bincount(rows, alpha * signs), 0.0 if offset is None else float(z[offset])
+        return Published(self.factor * alpha, self.factor * beta, xi, rows, z[weights], b)
+
+    @cached_property
+    def _sizes(self) -> Vector:
+        """What each term's deficit was divided by."""
+        return np.abs(self.pieces.factors(self.coordinates.offset))[self.pieces.rows]
+
+    @cached_property
+    def _places(self) -> tuple[Indices, Vector]:
+        """Each term's row, and its sign in that row's α. A row with two sides has α⁺ − α⁻, as in regression."""
+        pieces, form = self.pieces, self.form
+        rows = np.arange(len(pieces)) // 2 if form.has_tube else pieces.rows
+        is_two_sided = np.bincount(rows, form.signs > 0).astype(bool) & np.bincount(rows, form.signs < 0).astype(bool)
+        return rows, np.where(is_two_sided[rows], form.signs if form.offsets.has_b else -form.signs, 1)
+
+    @cached_property
+    def _own_columns(self) -> Indices:
+        return self.reading.unknowns[self.reading.unknowns < sum(v.size for v in self.reading.script.variables)]
+
+    @cached_property
+    def roles(self) -> tuple[Indices, int | None]:
+        """The columns that a solution calls w and b: the vectors, and the scalar that is most like an offset."""
+        left = [c for c in self.reading.script.columns.values() if c[0] in self._own_columns]
+        vectors, scalars = [c for c in left if len(c) > 1], [int(c[0]) for c in left if len(c) == 1]
+        split, is_offset = self.split, [column == self.coordinates.offset for column in scalars]
+        if not vectors:  # one feature, or a list of scalars
+            vectors = [np.array([c]) for c in scalars if split.l1[c] or split.l2[c]]
+        ranks = {c: (not is_it, bool(split.linear[c])) for c, is_it in zip(scalars, is_offset, strict=True)}
+        weights = np.concatenate([np.zeros(0, np.intp), *vectors])
+        return weights, min((c for c in scalars if c not in weights), key=ranks.__getitem__, default=None)

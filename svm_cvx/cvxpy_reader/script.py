@@ -1,0 +1,269 @@
+"""The user's problem as it stands, and what CVXPY itself says of it. Its variables are never written to.
+
+z is the vector of all variables' entries, laid end to end. A constraint's *excess* is what it holds to ≤ 0, or to 0.
+"""
+
+from collections import Counter
+from collections.abc import Iterator, Mapping
+from copy import deepcopy
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, Self
+
+import cvxpy as cp
+import numpy as np
+
+from svm_cvx.base.arrays import Indices, Vector, dense
+from svm_cvx.base.cvxpy_internals import ATOM, HUBER, is_perspective, rounded_exponent, with_new_id
+from svm_cvx.base.errors import InputError
+from svm_cvx.cvxpy_reader.trees import (
+    excess_of,
+    flat,
+    is_never_negative,
+    on_variables,
+    rebuilt,
+    refusal,
+    values_at,
+    within,
+)
+
+EQUALITY = cp.constraints.Equality | cp.constraints.Zero
+
+_INEQUALITY = cp.constraints.Inequality | cp.constraints.NonNeg | cp.constraints.NonPos | cp.SOC
+_PLAIN_ATTRIBUTES = ("nonneg", "nonpos", "pos", "neg", "bounds")
+
+
+@dataclass(frozen=True, eq=False)
+class Script:
+    """With its parameters at their present values. Matrices are flattened by columns, as CVXPY does.
+
+    `cost` and `constraints` are rewritten, to be read into numbers. That reading is then compared with CVXPY's values
+    of the `originals`, which a mistake in the rewriting or the reading cannot reach.
+    """
+
+    cost: cp.Expression  # what is minimised
+    sense: int  # −1 if the user maximises
+    constraints: list[cp.Constraint]  # the user's, and then those that the variables and powers imply
+    variables: list[cp.Variable]
+    parameters: dict[cp.Parameter, Any]  # the values that they had
+    originals: list[cp.Expression]  # the objective, and each constraint's excess
+
+    @classmethod
+    def of(cls, problem: cp.Problem) -> Self:
+        parts, variables = [problem.objective.expr, *problem.constraints], problem.variables()
+        _require_distinct_ids(variables)
+        for variable in variables:
+            _require_plain(variable, parts)
+        parameters = {parameter: _present_value(parameter) for parameter in problem.parameters()}
+        parts += [constraint for variable in variables for constraint in variable.domain]
+        objective, *constraints = (rebuilt(part, _for_reader) for part in parts)
+        sense = -1 if isinstance(problem.objective, cp.Maximize) else 1
+        _require_convex(objective if sense > 0 else -objective, constraints)
+        domains = [power.args[0] >= 0 for power in _powers_with_domains(parts)]
+        constraints += [rebuilt(domain, _for_reader) for domain in domains]
+        objective, *constraints = (rebuilt(part, _on_positive_base) for part in (objective, *constraints))
+        first, *others = (rebuilt(part, _for_evaluation) for part in (*parts, *domains))
+        originals = [first, *map(excess_of, others)]
+        return cls(objective if sense > 0 else -objective, sense, constraints, variables, parameters, originals)
+
+    def has(self, parameters: Mapping[cp.Parameter, Any]) -> bool:
+        """Whether these are the values that it was read at."""
+        pairs = ((parameters[parameter], value) for parameter, value in self.parameters.items())
+        return all(now is not None and np.array_equal(flat(now), flat(then)) for now, then in pairs)
+
+    @cached_property
+    def excesses(self) -> list[cp.Expression]:
+        """What each constraint holds to ≤ 0, or to 0. An infinite bound is 0 here, and `is_vacuous` marks it."""
+        return [excess_of(_with_finite_bounds(constraint)) for constraint in self.constraints]
+
+    @cached_property
+    def cone_norms(self) -> dict[int, cp.Expression]:
+        """For each cone ‖x‖ ≤ t, by its place among the constraints: the atom ‖x‖ in its excess."""
+        return {k: self.excesses[k].args[0] for k, each in enumerate(self.constraints) if isinstance(each, cp.SOC)}
+
+    @cached_property
+    def starts(self) -> Indices:
+        """An *entry* is a place among the constraints' entries, laid end to end. Each constraint's begin here."""
+        return np.cumsum([0, *(excess.size for excess in self.excesses)])
+
+    def constraint_at(self, entry: int) -> cp.Constraint:
+        return self.constraints[np.searchsorted(self.starts, entry, "right") - 1]
+
+    @cached_property
+    def is_equality(self) -> Vector:
+        """For each entry."""
+        return np.repeat(np.array([isinstance(c, EQUALITY) for c in self.constraints], bool), np.diff(self.starts))
+
+    @cached_property
+    def is_vacuous(self) -> Vector:
+        """For each entry, whether its bound is infinite, so that it always holds."""
+        mask = np.zeros(self.starts[-1], bool)
+        for constraint, start in zip(self.constraints, self.starts, strict=False):
+            for is_infinite in _infinite_bounds(constraint).values():
+                mask[start : start + constraint.size] = np.broadcast_to(is_infinite, constraint.shape).ravel("F")
+        return mask
+
+    @cached_property
+    def columns(self) -> dict[cp.Variable, Indices]:
+        """Each variable's places in z."""
+        ends = np.cumsum([variable.size for variable in self.variables])
+        return {v: np.arange(end - v.size, end) for v, end in zip(self.variables, ends, strict=True)}
+
+    def values(self, z: Vector) -> dict[cp.Variable, Vector]:
+        return {v: z[columns].reshape(v.shape, order="F") for v, columns in self.columns.items()}
+
+    def evaluate(self, z: Vector) -> tuple[float, Vector]:
+        """CVXPY's values of the cost, and of each entry's excess."""
+        objective, *excesses = values_at(self.originals, self.values(z) | self.parameters)
+        return self.sense * float(objective[0]), np.concatenate([np.zeros(0), *excesses])
+
+    def dual_values(self, multipliers: Vector, z: Vector, subgradients: Mapping[Any, Vector]) -> Iterator[Vector]:
+        """Each constraint's dual value, from the entries' multipliers.
+
+        A cone ‖x‖ ≤ t with the multiplier τ has (τ, −τg), where g is a subgradient of ‖x‖. At x = 0 that is not
+        unique, so the solve supplies its own in `subgradients`, by the atom ‖x‖.
+        """
+        for place, constraint in enumerate(self.constraints):
+            tau = multipliers[self.starts[place] : self.starts[place + 1]]
+            if place not in self.cone_norms:
+                yield tau
+                continue
+            norm, x = self.cone_norms[place], constraint.args[1]
+            order: Any = "F" if x.ndim == 2 and constraint.axis == 1 else "C"  # which gives each cone a row
+            if norm in subgradients:
+                g = subgradients[norm].reshape(len(tau), -1, order=order)
+            else:
+                vectors = values_at([x], self.values(z))[0].reshape(len(tau), -1, order=order)
+                lengths = np.linalg.norm(vectors, axis=1, keepdims=True)
+                g = vectors / np.where(lengths > 0, lengths, 1.0)
+            yield np.column_stack([tau, -tau[:, None] * g]).ravel()
+
+    def copy(self) -> tuple[cp.Problem, list[cp.Variable]]:
+        """On variables and constraints whose ids are this process's, so that CVXPY can solve it."""
+        fresh = {v: cp.Variable(v.shape, nonneg=v.is_nonneg(), nonpos=v.is_nonpos()) for v in self.variables}
+        cost, *copies = (on_variables(part, fresh) for part in (self.cost, *self.constraints))
+        constraints = [with_new_id(each) for each in copies]
+        return cp.Problem(cp.Minimize(cost), constraints), list(fresh.values())
+
+
+def _present_value(parameter: cp.Parameter) -> Any:
+    if parameter.value is None:
+        raise InputError(f"The parameter {parameter.name()} has no value. Give it one.")
+    return deepcopy(parameter.value)
+
+
+def _for_reader(part: Any) -> Any:
+    """The same function without parameters, and with the curvature that it truly has."""
+    if isinstance(part, cp.Parameter):
+        return cp.Constant(_present_value(part), name=part.name())
+    if isinstance(part, cp.Power) and rounded_exponent(part) in (0, 1):
+        if part.p.value == 0:
+            return cp.Constant(np.ones(part.shape))
+        # CVXPY rounds an exponent such as 1.0001 to 1, and would let the power pass as affine.
+        return part.args[0] if part.p.value == 1 else cp.power(part.args[0], part.p.value, approx=False)
+    if isinstance(part, cp.QuadForm) and part.args[1].is_constant():
+        return _with_definite_matrix(part)
+    if isinstance(part, cp.Expression) and not isinstance(part, cp.Variable | cp.Constant | ATOM):
+        raise refusal(part, "it is made of more than CVXPY's atoms")
+    if is_perspective(part):  # CVXPY evaluates a perspective by writing to the user's variables
+        raise refusal(part, "it has a perspective. Write that with quad_over_lin or rel_entr")
+    return _with_fixed_threshold(part)
+
+
+def _for_evaluation(part: Any) -> Any:
+    """Fix Huber's threshold, and keep a power within its domain. Any other part stays the user's own object."""
+    return _on_positive_base(_with_fixed_threshold(part))
+
+
+def _with_fixed_threshold(part: Any) -> Any:
+    """Huber's threshold is no argument of its atom, so replacing the parameters in the tree would miss it."""
+    return cp.huber(part.args[0], part.M.value) if isinstance(part, HUBER) and part.M.parameters() else part
+
+
+def _with_definite_matrix(form: cp.QuadForm) -> cp.Expression:
+    """Wrap the matrix, since CVXPY's test of definiteness fails on most Gram matrices. We test it when we read it.
+
+    If the user has wrapped it already, it is now wrapped twice, and that tells us that the user vouches for it.
+    """
+    x, Q = form.args
+    if Q.value.diagonal().sum() < 0:
+        return -cp.QuadForm(x, cp.psd_wrap(-Q))
+    return cp.QuadForm(x, cp.psd_wrap(Q))
+
+
+def _needs_positive_base(part: Any) -> bool:
+    """Unless p is 1, 2, 4, 8, …, CVXPY defines xᵖ only for x ≥ 0."""
+    if not isinstance(part, cp.Power):
+        return False
+    p, base = float(part.p.value), part.args[0]
+    return p > 1 and np.log2(p) % 1 != 0 and not (base.is_constant() or is_never_negative(base))
+
+
+def _powers_with_domains(parts: list[Any]) -> list[cp.Power]:
+    """Those whose base is held to ≥ 0 by nothing but the power itself."""
+    powers = dict.fromkeys(e for part in parts for e in within(part) if _needs_positive_base(e))
+    unsigned = [power for power in powers if not power.args[0].is_nonneg()]
+    for power in unsigned:
+        if not power.args[0].is_affine():
+            raise refusal(
+                power,
+                "the base of a power may be negative, where CVXPY solves one function and evaluates another. "
+                "Write power(pos(base), p)",
+            )
+    return unsigned
+
+
+def _on_positive_base(part: Any) -> Any:
+    """The same function within its domain, but with a value where round-off leaves the base just below 0."""
+    return part.copy([cp.pos(part.args[0])]) if _needs_positive_base(part) else part
+
+
+def _infinite_bounds(constraint: cp.Constraint) -> dict[int, Vector]:
+    """For each side of an inequality that is a constant with infinite bounds, where those are."""
+    if not isinstance(constraint, cp.constraints.Inequality):
+        return {}
+    sides = enumerate(zip(constraint.args, (-np.inf, np.inf), strict=True))
+    masks = {k: np.equal(dense(side.value), limit) for k, (side, limit) in sides if side.is_constant()}
+    return {k: mask for k, mask in masks.items() if mask.any()}
+
+
+def _with_finite_bounds(constraint: cp.Constraint) -> cp.Constraint:
+    sides = list(constraint.args)
+    for k, is_infinite in (bounds := _infinite_bounds(constraint)).items():
+        sides[k] = cp.Constant(np.where(is_infinite, 0.0, dense(sides[k].value)))
+    return constraint.copy(sides) if bounds else constraint
+
+
+def _require_distinct_ids(variables: list[cp.Variable]) -> None:
+    """CVXPY takes two variables of one id for the same, and the user may mean one variable or two."""
+    counts = Counter(variable.id for variable in variables)
+    if twins := [variable.name() for variable in variables if counts[variable.id] > 1]:
+        raise InputError(
+            f"Some of the variables {', '.join(twins)} have the same CVXPY id, so they come from different processes "
+            "or pickles. Build the whole problem in one process, and pickle it in one piece."
+        )
+
+
+def _require_plain(variable: cp.Variable, parts: list[Any]) -> None:
+    kinds = [name for name, value in variable.attributes.items() if value and name not in _PLAIN_ATTRIBUTES]
+    if not kinds and variable.size == max(variable.shape, default=1):
+        return
+    # The outermost atoms that hold it say the most, and a loss or a constraint more than a penalty.
+    terms = [part for part in parts if any(v is variable for v in part.variables())]
+    term = max(terms[0].args if isinstance(terms[0], cp.AddExpression) else terms[:1], key=lambda e: len([*within(e)]))
+    if kinds:
+        raise refusal(
+            term, f"the variable {variable.name()} is {'semidefinite' if kinds[0] in ('PSD', 'NSD') else kinds[0]}"
+        )
+    raise refusal(term, f"the variable {variable.name()} is a matrix, as in a loss over many classes")
+
+
+def _require_convex(cost: cp.Expression, constraints: list[cp.Constraint]) -> None:
+    for constraint in constraints:
+        if not isinstance(constraint, EQUALITY | _INEQUALITY):
+            raise refusal(constraint, f"it has a constraint of the kind {type(constraint).__name__}")
+        if not constraint.is_dcp():
+            raise refusal(constraint, "by CVXPY's rules it is not convex")
+    if not cost.is_convex():
+        term = next(part for part in within(cost) if not isinstance(part, cp.AddExpression) and not part.is_convex())
+        raise refusal(term, "by CVXPY's rules it is not convex")

@@ -1,0 +1,144 @@
+"""A script as a standard form, and the ways between their numbers."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field, replace
+from typing import Any, ClassVar, NamedTuple
+
+import numpy as np
+
+from svm_cvx.base.arrays import Indices, Vector
+from svm_cvx.cvxpy_reader.nodes import Applied
+from svm_cvx.cvxpy_reader.penalties import Split
+from svm_cvx.cvxpy_reader.reading import Reading
+from svm_cvx.data.terms import Terms
+from svm_cvx.kkt.checker import Verdict
+from svm_cvx.standard.declaration import Side
+from svm_cvx.standard.form import Notation, StandardForm
+from svm_cvx.standard.losses import Hard, Loss, mixed_loss, power_loss
+from svm_cvx.standard.points import Answer, Point
+
+MOST_OPEN_COLUMNS = 300  # Newton's method would hold them all in a dense matrix
+
+_OPEN_COLUMNS_A_WEIGHT = 2  # for each other unknown: more are taken for a maximum in each row
+_PROBES = 1000  # targets, whose spread stands for that of all
+_ANY_TARGET = {"primal_feasibility": "yᵢf(xᵢ) ≥ rᵢ − ξᵢ, ξ ≥ 0", "margin_slackness": "αᵢ(yᵢf(xᵢ) − rᵢ + ξᵢ) = 0"}
+
+
+class Published(NamedTuple):
+    """A solution's numbers in the script's own units. `rows` has each term's place in the first three."""
+
+    alpha: Vector
+    beta: Vector
+    xi: Vector
+    rows: Indices
+    w: Vector | None
+    b: float
+
+
+@dataclass(frozen=True, eq=False)
+class Translation(ABC):
+    """The script's cost is constant + factor·P, or for a dual constant − D."""
+
+    reading: Reading
+    form: StandardForm
+    factor: float
+    constant: float
+    split: Split
+    # Of the atoms outside the form, by atom: the slopes of the tangents that stand for them.
+    subgradients: Mapping[Any, Vector] = field(default_factory=dict, kw_only=True)
+
+    side: ClassVar[Side]
+
+    @property
+    def outside(self) -> list[Applied]:
+        """The terms that the standard form does not have."""
+        return []
+
+    @property
+    def open_columns(self) -> int:
+        """How many of the standard form's weights stand for atoms that were not recognised as losses."""
+        return 0
+
+    @property
+    def suits_native_solvers(self) -> bool:
+        """One maximum is a few constraints to Newton's method, but one for each row would make it crawl."""
+        others = len(self.reading.unknowns) - self.open_columns
+        return not self.outside and self.open_columns <= min(MOST_OPEN_COLUMNS, _OPEN_COLUMNS_A_WEIGHT * others)
+
+    @property
+    def has_offset(self) -> bool:
+        return self.form.offsets.has_b
+
+    @property
+    def offset_factor(self) -> float:
+        """The published b over the standard form's; 0 if they are different things."""
+        return 1.0
+
+    def seeded(self, rng: np.random.Generator, scale: float) -> Vector:
+        """A random z, about so many times as large as a typical one."""
+        return self.split.centre + scale * self.typical * rng.normal(size=len(self.typical))
+
+    def dual_values(self, verdict: Verdict, z: Vector) -> Iterator[Vector]:
+        """Each constraint's, flattened, as CVXPY defines them."""
+        return self.reading.script.dual_values(self.multipliers(verdict, z), z, self.subgradients)
+
+    @abstractmethod
+    def z_of(self, answer: Answer) -> Vector:
+        """With every variable's value."""
+
+    @abstractmethod
+    def point_of(self, z: Vector) -> Point:
+        """What these values say of the standard form's answer."""
+
+    @abstractmethod
+    def standard_point(self, point: Point) -> Point:
+        """From w, b and α as a solution has them."""
+
+    @abstractmethod
+    def evaluate(self, z: Vector) -> tuple[float, Indices, Vector]:
+        """By the standard form: the cost, the numbers of the rows that it has, and their excesses."""
+
+    @property
+    @abstractmethod
+    def typical(self) -> Vector:
+        """For each unknown, a size at which it matters."""
+
+    @abstractmethod
+    def multipliers(self, verdict: Verdict, z: Vector) -> Vector:
+        """For each entry of the script's constraints."""
+
+    @abstractmethod
+    def published(self, verdict: Verdict, z: Vector) -> Published: ...
+
+    @abstractmethod
+    def objectives(self, verdict: Verdict, cost: float) -> tuple[float, float]:
+        """P ≥ D in the script's units, where CVXPY gives this cost."""
+
+
+def simplest_loss(terms: Terms, exponents: Vector, knees: Vector, size: float) -> tuple[Loss, Terms]:
+    """For terms that have their costs as weights: the loss, and the terms under it. `size` is a typical deficit."""
+    is_mixed = (exponents != exponents[0]).any() or (knees < np.inf).any()
+    costs = terms.weights * size ** (exponents - 1) if is_mixed else terms.weights
+    C = float(costs.max())
+    terms = replace(terms, weights=np.broadcast_to(1.0, len(costs)) if (costs == C).all() else costs / C)
+    if np.inf == C:
+        return Hard(), terms
+    if not (is_mixed and C):
+        return power_loss(C, float(exponents[0])), terms
+    shapes = np.column_stack([exponents, knees / size])
+    return mixed_loss(C, size, shapes), replace(terms, shapes=shapes)
+
+
+def target_size(terms: Terms, has_offset: bool) -> float:
+    """Where every term asks for a margin, a typical one; else a typical residual of the best constant."""
+    probes = terms.take(slice(None, None, 1 | len(terms) // _PROBES))
+    if (terms.targets > 0).all():
+        return float(np.median(probes.targets))
+    scores = probes.signs * probes.targets
+    residuals = np.abs(scores - np.median(scores) * has_offset)
+    return float(np.median(residuals) or residuals.mean() or np.abs(terms.targets).max())
+
+
+def notation(terms: Terms, loss: Loss) -> Notation:
+    return Notation({} if (terms.targets == 1).all() or not loss.allows_slack else _ANY_TARGET)

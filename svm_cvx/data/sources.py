@@ -1,0 +1,14 @@
+"""Which kind of `Rows` reads an array."""
+
+from svm_cvx.base.arrays import Matrix, Vector
+from svm_cvx.data.containers import is_dask
+from svm_cvx.data.rows import Rows
+from svm_cvx.data.terms import Terms
+
+
+def rows_of(X: Matrix, terms: Terms, origin: Vector, base: Vector | None = None) -> Rows:
+    if not is_dask(X):
+        return Rows(X, terms, origin, base)
+    from svm_cvx.data.dask_rows import DaskRows  # loads Dask
+
+    return DaskRows(X, terms, origin, base)

@@ -1,0 +1,180 @@
+"""Checking a point from elsewhere: deriving what it leaves out, and changing nothing that it gives."""
+
+from collections.abc import Iterator
+
+import numpy as np
+from scipy import sparse
+from scipy.optimize import lsq_linear
+
+from svm_cvx.base.arrays import Matrix, Vector, append_columns, dense, scale_rows, squared_norms, stack_rows
+from svm_cvx.base.errors import InputError
+from svm_cvx.base.threads import serial_blas
+from svm_cvx.data import validation
+from svm_cvx.data.duplicates import EqualRows
+from svm_cvx.kkt.checker import Verdict, check
+from svm_cvx.kkt.evaluation import Evaluator
+from svm_cvx.standard.form import StandardForm
+from svm_cvx.standard.offsets import Offsets, middles
+from svm_cvx.standard.points import Answer, Point
+
+Bounds = tuple[Vector, Vector]
+
+_WIDTHS = (1e-9, 1e-7, 1e-5, 1e-3, 1e-2, 1e-1)  # in units: how near its margin a row may be to count as on it
+_KNOWN = 1e-3  # an α that its margin fixes to this share is taken from the margin, and not fitted
+_DENSE_CELLS = 4_000_000  # beyond this, least squares is iterative
+_DENSE_RANK = 400  # so it is for a sparse system of higher rank
+_DENSE_WORK = 1e10  # operations in all: a few seconds
+_FULL = 10  # a system counts as dense if one entry in this many is stored
+_STEPS_AN_UNKNOWN = 5  # each may change its bound a few times
+_TO_ROUNDOFF = 1e-15  # least squares goes as far as it can: the checker decides what is enough
+_ITERATIVE = {"lsmr_tol": 1e-14, "lsmr_maxiter": 1000, "max_iter": 50}  # bounds the time too
+
+
+def check_point(
+    form: StandardForm,
+    point: Point,
+    tol: float,
+    xi: Vector | None = None,
+    beta: Vector | None = None,
+    evaluator: Evaluator | None = None,
+) -> Verdict:
+    best = None
+    with serial_blas(), np.errstate(all="ignore"):
+        for answer in _completions(form, point):
+            verdict = check(form, answer, tol, xi=xi, beta=beta, evaluator=evaluator)
+            if best is None or verdict.report.ok or verdict.report.gap < best.report.gap:
+                best = verdict
+            if best.report.ok:
+                break
+    assert best is not None
+    return best
+
+
+def completed(form: StandardForm, point: Point) -> Answer:
+    """For a point that lacks only what has one best value."""
+    with serial_blas(), np.errstate(all="ignore"):
+        return next(_completions(form, point))
+
+
+def _completions(form: StandardForm, point: Point) -> Iterator[Answer]:
+    """The point with its blanks filled in: in several ways, where it is unclear which rows are marginal."""
+    sample, constraints = form.sample, form.constraints
+    m, n = sample.shape
+    if point.w is not None and not sample.is_linear:
+        raise InputError("With a kernel there is no w to give. Give alpha, and b if you have it.")
+    if point.w is None and point.alpha is None:
+        raise InputError("There is nothing to check. Give w or alpha (alpha, with a kernel).")
+    w = None if point.w is None else validation.vector(point.w, "w", n)
+    b = None if point.b is None else float(validation.vector(np.ravel(point.b), "b", 1)[0])
+    alpha = None if point.alpha is None else validation.vector(point.alpha, "alpha", m)
+    mu = (
+        constraints.flatten([] if point.multipliers is None else point.multipliers)
+        if (point.multipliers is not None or not constraints.shapes)
+        else None
+    )
+    filled = Answer(
+        w, b or 0.0, np.zeros(m) if alpha is None else alpha, np.zeros(len(constraints)) if mu is None else mu
+    )
+    if not filled.is_finite:
+        yield filled
+        return
+    if w is None and sample.is_linear:
+        if mu is None:
+            raise InputError("With your own constraints alpha alone does not give w. Give w or multipliers too.")
+        if not form.penalty.is_strongly_convex:
+            raise InputError("With l2 = 0 alpha does not give w. Give w too.")
+        w = form.penalty.w_of(sample.rows.combine(filled.alpha * form.signs) - constraints.A.T @ mu)
+    b, epsilon = _best_offsets(form, w, filled.alpha, b)
+    if w is None or (alpha is not None and mu is not None):
+        yield Answer(w, b, filled.alpha, filled.mu, epsilon)
+        return
+    deficit = sample.terms.deficits(sample.rows.scores(w) + sample.rows.local_offset(w, b), epsilon)
+    unit = form.unit(b, epsilon)
+    for width in _WIDTHS:
+        alpha_bounds = _alpha_bounds(form, deficit, unit * width) if alpha is None else (alpha, alpha)
+        mu_bounds = _mu_bounds(form, w, width) if mu is None else (mu, mu)
+        fitted = _fit_multipliers(form, w, alpha_bounds, mu_bounds, _u_bounds(form, w, unit * width))
+        yield Answer(w, b, *fitted, epsilon)
+
+
+def _best_offsets(form: StandardForm, w: Vector | None, alpha: Vector, b: float | None) -> tuple[float, float]:
+    """b, unless it is given, and ε."""
+    sample, offsets = form.sample, form.offsets if b is None else Offsets(mass=form.offsets.mass)
+    if offsets.count == 0 or form.loss.is_zero:
+        return b or 0.0, 0.0
+    if w is None:
+        used = np.flatnonzero(alpha)
+        scores = sample.embedding.sums(sample.embedding.take(used), (alpha * form.signs)[used]) + (b or 0.0)
+    else:
+        scores = sample.rows.scores(w) + (0.0 if b is None else sample.rows.local_offset(w, b))
+    if not np.isfinite(scores).all():
+        return b or 0.0, 0.0
+    shifts = offsets.best_shifts(form.loss_of(), form.signs, sample.terms.deficits(scores))
+    offset, epsilon = offsets.b_and_epsilon(middles(shifts))
+    if b is None:
+        b = offset if w is None else sample.rows.user_offset(w, offset)
+    return b, epsilon
+
+
+def _alpha_bounds(form: StandardForm, deficit: Vector, width: float) -> Bounds:
+    """The α that each row could ask for, were its margin off by `width`."""
+    loss = form.loss_of()
+    if not loss.allows_slack:  # a row that falls short asks for no α in particular
+        return np.zeros(len(deficit)), loss.slope(deficit + width)
+    low, high = loss.slope(deficit - width), loss.slope(deficit + width)
+    known = high - low <= _KNOWN * high
+    return np.where(known, loss.slope(deficit), low), np.where(known, loss.slope(deficit), high)
+
+
+def _u_bounds(form: StandardForm, w: Vector, width: float) -> Bounds:
+    """Those of l1 times a subgradient of ‖w‖₁, where a weight that moves no score by `width` may be 0."""
+    l1, is_zero = form.penalty.l1, np.abs(w) * form.sample.rows.extents <= width
+    return np.where(is_zero, -l1, l1 * np.sign(w)), np.where(is_zero, l1, l1 * np.sign(w))
+
+
+def _mu_bounds(form: StandardForm, w: Vector, width: float) -> Bounds:
+    constraints = form.constraints
+    reach = np.sqrt(squared_norms(constraints.A)) * np.linalg.norm(w) + np.abs(constraints.h)
+    return constraints.lower, np.where(
+        constraints.equality | (constraints.h - constraints.A @ w <= width * reach), np.inf, 0.0
+    )
+
+
+def _fit_multipliers(form: StandardForm, w: Vector, *bounds: Bounds) -> tuple[Vector, Vector]:
+    """The α, μ and u within their bounds that come nearest to l2·w = Σαᵢyᵢxᵢ − Aᵀμ − u, and to the sums of α."""
+    sample, (m, n) = form.sample, form.sample.shape
+    A = stack_rows([form.constraints.A, sparse.eye_array(n, format="csr")])
+    low, high = (np.concatenate(ends) for ends in zip(*bounds, strict=True))
+    values = np.where(np.isfinite(low), low, 0.0)
+    if len(unknown := np.flatnonzero(low < high)):
+        rows, others = unknown[unknown < m], unknown[unknown >= m] - m
+        X = scale_rows(stack_rows([sample.rows.take(rows), A[others]]), np.r_[form.signs[rows], -np.ones(len(others))])
+        Z = append_columns(X, form.offsets.columns(np.r_[form.signs[rows], np.zeros(len(others))]))
+        v = sample.rows.combine(values[:m] * form.signs) - A.T @ values[m:]
+        residual = np.r_[form.penalty.l2 * w + form.penalty.linear - v, -form.offsets.excess(values[:m], form.signs)]
+        values[unknown] += _bounded_least_squares(Z, residual, (low - values)[unknown], (high - values)[unknown])
+    return values[:m], values[m:-n]
+
+
+def _bounded_least_squares(Z: Matrix, residual: Vector, low: Vector, high: Vector) -> Vector:
+    """The x within its bounds with Zᵀx nearest to `residual`, each equation measured by its own size."""
+    equal = EqualRows.of(Z, np.isinf(high - low))
+    leaders = equal.leaders
+    sizes = np.sqrt(squared_norms(Z[leaders].T))
+    used = np.flatnonzero(sizes)
+    if len(used) == 0 or not np.isfinite(residual).all():
+        return np.zeros(len(low))
+    system = scale_rows(sparse.csr_array(Z[leaders][:, used].T), 1 / sizes[used])
+    unit = np.abs(residual[used] / sizes[used]).max() or 1.0
+    bounds = equal.sum(low) / unit, equal.sum(high) / unit
+    target = residual[used] / sizes[used] / unit
+    cells, rank = len(leaders) * len(used), min(system.shape)
+    if cells <= _DENSE_CELLS and (rank <= _DENSE_RANK or _FULL * system.nnz > cells):
+        steps = min(
+            _STEPS_AN_UNKNOWN * len(leaders), 1 + int(_DENSE_WORK / (cells * rank))
+        )  # each is a dense factorisation
+        totals = lsq_linear(dense(system), target, bounds, method="bvls", tol=_TO_ROUNDOFF, max_iter=steps).x
+    else:
+        totals = lsq_linear(system, target, bounds, tol=_TO_ROUNDOFF, **_ITERATIVE).x
+    shares = np.where(np.isinf(high - low), 1.0, high - low)
+    return np.clip(equal.share_out(unit * totals, shares), low, high)

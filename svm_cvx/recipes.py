@@ -1,0 +1,62 @@
+"""From the record of a training to its problem, for the estimators, the command line and audits."""
+
+import math
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from svm_cvx.base.arrays import Matrix, Vector, append_columns
+from svm_cvx.data import validation
+from svm_cvx.formulations.hard_margin import HardMargin
+from svm_cvx.formulations.nu_svc import NuClassification, largest_mass
+from svm_cvx.formulations.one_class import OneClass
+from svm_cvx.formulations.quantile import QuantileRegression
+from svm_cvx.formulations.soft_margin import SoftMargin
+from svm_cvx.formulations.svr import EpsilonRegression, NuRegression
+from svm_cvx.kernels.named import Kernel
+from svm_cvx.prediction.model import Training
+from svm_cvx.reduction.textbook import Textbook
+from svm_cvx.reduction.values import UserValues
+
+# The problems that a model can have been trained by, under the names that it stores.
+BUILDERS: dict[str, type[Textbook]] = {
+    kind.builder: kind
+    for kind in (SoftMargin, NuClassification, EpsilonRegression, NuRegression, QuantileRegression, OneClass)
+}
+
+
+def problem_of(training: Training, X: Any, y: Any, kernel: Kernel, weights: Any = None) -> Textbook:
+    """The primal of one problem. The `weights` include those of the classes, and X any constant feature."""
+    kind = BUILDERS[training.builder]
+    fit_intercept = training.fit_intercept if training.intercept_scaling is None else False
+    if kind is SoftMargin and math.inf == training.C and not training.parameters:
+        return HardMargin.of(X, y, None, kernel, fit_intercept)
+    parameters = {name: getattr(training, name) for name in ("C", "p") if name in kind.parameter_names}
+    return kind.of(X, y, weights, kernel, fit_intercept, **parameters, **(training.parameters or {}))
+
+
+def penalty_of(l1: float, l2: float) -> dict[str, float]:
+    """As a builder's parameters, which leave the plain ½‖w‖² unsaid."""
+    return {} if (l1, l2) == (0, 1) else {"l1": l1, "l2": l2}
+
+
+def made_feasible(training: Training, signs: Vector, weights: Vector) -> Training:
+    """With a ν-SVC's ν lowered, if need be, to the largest that these two classes allow."""
+    if not (training.builder == "nu_svc" and training.parameters and training.fit_intercept):
+        return training
+    largest = largest_mass(signs, weights) / float(weights.sum())
+    return replace(training, parameters={"nu": min(training.parameters["nu"], largest)})
+
+
+def with_constant(X: Matrix, training: Training) -> Matrix:
+    """X, and a constant feature if its weight stands for the offset. That is then penalised, as in LIBLINEAR."""
+    if training.intercept_scaling is None:
+        return X
+    return append_columns(validation.matrix(X), np.full((X.shape[0], 1), training.intercept_scaling))
+
+
+def score_factor(values: UserValues) -> float:
+    """What gives its scores the scale of LIBSVM's, which are ±1 on the margins of a ν-SVC too."""
+    rho = values.quantity("rho")
+    return 1 / rho if rho is not None and rho > 0 else 1.0

@@ -1,0 +1,28 @@
+"""What the problems for two classes share."""
+
+from dataclasses import dataclass, replace
+from typing import Any, ClassVar, Self
+
+import numpy as np
+
+from svm_cvx.data import validation
+from svm_cvx.reduction.textbook import Textbook
+from svm_cvx.standard.sample import Sample
+
+
+@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
+class Classification(Textbook):
+    """A row has one term, whose sign is its class."""
+
+    target: ClassVar[float] = 1.0  # of every row
+
+    @classmethod
+    def _on_data(cls, sample: Sample, y: Any, sample_weight: Any, fit_intercept: bool, **fields: Any) -> Self:
+        classes, signs = validation.labels(y, len(sample))
+        weights = validation.weights(sample_weight, signs, classes)
+        terms = replace(sample.terms, signs=signs, targets=np.broadcast_to(cls.target, len(signs)), weights=weights)
+        sample = replace(sample, terms=terms, may_shift=fit_intercept).validated()
+        return cls(sample=sample, classes=classes, fit_intercept=fit_intercept, **fields)
+
+    def _target_size(self) -> float:
+        return self.target

@@ -1,0 +1,135 @@
+"""The parts that formulations share in LaTeX, as `Symbols` has them in CVXPY.
+
+What plays no part is left out, so that the plain problem reads as in the textbook.
+"""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+from svm_cvx.kernels.named import RBF, Kernel, Polynomial
+from svm_cvx.reduction.statement import Constraint, number
+from svm_cvx.standard.constraints import Constraints
+from svm_cvx.standard.penalty import Penalty
+
+SLACK = Constraint(r"\beta_i", r"\xi_i \ge 0", r"\xi_i")
+SLACK_STAR = Constraint(r"\beta^*_i", r"\xi^*_i \ge 0", r"\xi^*_i")
+
+_PARAMETERS = {"nu": r"\nu", "epsilon": r"\varepsilon", "quantile": r"\tau", "l1": "l_1", "l2": "l_2"}
+
+
+@dataclass(frozen=True, eq=False)
+class Letters:
+    kernel: Kernel
+    rows: int
+    total_weight: float | None  # None if every weight is 1
+    has_offset: bool
+    penalty: Penalty
+    constraints: Constraints  # the user's
+    parameters: Mapping[str, float]
+
+    # The data.
+
+    @property
+    def x(self) -> str:
+        return "x_i" if self.kernel == "linear" else r"\phi(x_i)"
+
+    def K(self, j: str = "j") -> str:
+        return rf"\left(x_i \cdot x_{j}\right)" if self.kernel == "linear" else f"K(x_i, x_{j})"
+
+    def weighted(self, factor: str = "") -> str:
+        """Times the row's weight."""
+        return (factor or "1") if self.total_weight is None else f"{factor} s_i".strip()
+
+    @property
+    def sum(self) -> str:
+        """Over the rows, by their weights."""
+        return self.weighted(r"\sum_i")
+
+    @property
+    def S(self) -> str:
+        return "m" if self.total_weight is None else "S"
+
+    @property
+    def given(self) -> list[str]:
+        values = {name: value for name, value in self.parameters.items() if (name, value) != ("p", 1)}
+        given = [f"{_PARAMETERS.get(name, name)} = {number(value)}" for name, value in values.items()]
+        given += [f"m = {self.rows}"] + ([] if self.total_weight is None else [f"S = {number(self.total_weight)}"])
+        return given + [r"K(x, x') = \phi(x) \cdot \phi(x')" + _formula_of(self.kernel)] * (self.kernel != "linear")
+
+    # The primal.
+
+    @property
+    def w_b(self) -> str:
+        return "w, b" if self.has_offset else "w"
+
+    @property
+    def f(self) -> str:
+        """The score of row i, as a factor."""
+        return rf"\left(w \cdot {self.x}{' + b' * self.has_offset}\right)"
+
+    @property
+    def Omega(self) -> str:
+        if self.penalty.is_plain:
+            return r"\frac{1}{2} \|w\|^2"
+        return " + ".join([r"l_1 \|w\|_1"] * bool(self.penalty.l1) + [r"\frac{l_2}{2} \|w\|^2"] * bool(self.penalty.l2))
+
+    def power(self, xi: str) -> str:
+        return xi if self._p == 1 else f"{{{xi}}}^p"
+
+    def slope(self, xi: str) -> str:
+        """Of the cost of this slack."""
+        return self.weighted("C") if self._p == 1 else f"p {self.weighted('C')} {{{xi}}}^{{p-1}}"
+
+    @property
+    def _p(self) -> float:
+        return self.parameters.get("p", 1)
+
+    @property
+    def own(self) -> list[Constraint]:
+        """The user's constraints."""
+        is_equality = self.constraints.equality
+        inequalities = [Constraint(r"\mu", r"A w \le h", "h - A w")] * bool((~is_equality).any())
+        return inequalities + [Constraint(r"\lambda", "E w = e", "e - E w", True)] * bool(is_equality.any())
+
+    # Stationarity and the dual, for w = Σcᵢxᵢ.
+
+    def v(self, c: str) -> str:
+        pulls = [r" - E^\top \lambda" if each.is_equality else r" - A^\top \mu" for each in self.own]
+        return rf"\sum_i {c} {self.x}" + "".join(pulls)
+
+    def stationarity(self, c: str) -> list[str]:
+        """In w and b."""
+        ridge = "w" if self.penalty.is_plain else "l_2 w"
+        if self.penalty.is_sparse:
+            return [self.v(c) + f" - {ridge}" * bool(self.penalty.l2) + r" \in l_1 \partial \|w\|_1", *self.balance(c)]
+        return [f"{ridge} = {self.v(c)}", *self.balance(c)]
+
+    def balance(self, c: str) -> list[str]:
+        return [rf"\sum_i {c} = 0"] * self.has_offset
+
+    def squared_norm(self, c: str) -> str:
+        return rf"\sum_i \sum_j {c} {c.replace('_i', '_j')} {self.K()}"
+
+    def dual_of(self, c: str) -> tuple[str, list[str]]:
+        """−Ω*(Σcᵢxᵢ), as a term with its sign; and the constraints that stationarity in w and b leaves."""
+        if not self.penalty.l2:
+            return "", [rf"\left\|{self.v(c)}\right\|_\infty \le l_1", *self.balance(c)]
+        excess = rf"\left\|\max\left(\left|{self.v(c)}\right| - l_1, 0\right)\right\|^2"
+        half = r"\frac{1}{2}" if self.penalty.is_plain else r"\frac{1}{2 l_2}"
+        return f" - {half} {excess if self.penalty.is_sparse else self.squared_norm(c)}", self.balance(c)
+
+    def conjugate(self, alpha: str) -> tuple[str, list[str]]:
+        """Likewise what the slacks leave: the box for p = 1, and else a term."""
+        C = self.weighted("C")
+        if self._p == 1:
+            return "", [rf"{alpha} \le {C}"]
+        return rf" - (p - 1) C {self.sum} \left(\frac{{{alpha}}}{{p {C}}}\right)^{{p/(p-1)}}", []
+
+
+def _formula_of(kernel: Kernel) -> str:
+    if isinstance(kernel, RBF):
+        return rf" = \exp(-{number(kernel.gamma)} \|x - x'\|^2)"
+    if isinstance(kernel, Polynomial):
+        shift = f"{'-' if kernel.coef0 < 0 else '+'} {number(abs(kernel.coef0))}"
+        return rf" = ({number(kernel.gamma)}\, x \cdot x' {shift})^{{{kernel.degree}}}"
+    return ""

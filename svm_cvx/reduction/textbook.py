@@ -1,0 +1,335 @@
+"""What the textbook problems share. A subclass states its own problem, and this derives the rest."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field, replace
+from functools import cache, cached_property, partial
+from typing import Any, ClassVar, Self
+
+import numpy as np
+
+from svm_cvx.base import lazy_cvxpy as cp
+from svm_cvx.base.arrays import Indices, Matrix, Vector, read_only
+from svm_cvx.base.errors import InputError, UnsupportedError
+from svm_cvx.data import validation
+from svm_cvx.data.terms import by_row
+from svm_cvx.explain.mistakes import name_mistakes, require_w_of_alpha
+from svm_cvx.kkt.checker import Verdict
+from svm_cvx.prediction.model import MARGIN
+from svm_cvx.reduction.given import Given
+from svm_cvx.reduction.letters import Letters
+from svm_cvx.reduction.parameters import checked_parameters, require_kernel_suits_penalty
+from svm_cvx.reduction.qp import TEXTBOOK_ORDER, as_qp
+from svm_cvx.reduction.statement import Statement
+from svm_cvx.reduction.symbols import Symbols
+from svm_cvx.reduction.unpacking import write_textbook
+from svm_cvx.reduction.values import UserValues
+from svm_cvx.standard.cones import Cones
+from svm_cvx.standard.constraints import Constraints
+from svm_cvx.standard.declaration import Declaration, Declare, Side, last_solver
+from svm_cvx.standard.form import Notation, StandardForm
+from svm_cvx.standard.losses import Loss
+from svm_cvx.standard.offsets import Offsets, offsets_for
+from svm_cvx.standard.penalty import Penalty
+from svm_cvx.standard.points import Point
+from svm_cvx.standard.sample import Sample
+
+
+@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
+class Textbook(ABC):
+    """A builder's problem on a sample. It is a `Reduction`, and that protocol explains the methods of its last part."""
+
+    sample: Sample
+    classes: Any = None  # the labels that stand for −1 and +1; None in regression
+    fit_intercept: bool = True
+    C: Any = None  # inf for the hard margin, and None where there is none
+    p: float = 1.0
+    l1: float = 0.0
+    l2: float = 1.0
+    side: Side = "primal"
+    lifted: bool = True  # of a dual: whether w is among its variables
+    added_constraints: Constraints | None = None
+    # The problem whose CVXPY parameters this one has fixed. Neither `replace` nor a pickle carries it over.
+    _unfixed: Textbook | None = field(default=None, init=False)
+
+    # What each problem states.
+
+    title: ClassVar[str]
+    builder: ClassVar[str] = MARGIN  # its name in a saved model
+    parameter_names: ClassVar[tuple[str, ...]]  # a path varies the first
+    values_type: ClassVar[type[UserValues]] = UserValues
+
+    @classmethod
+    @abstractmethod
+    def _on_data(cls, sample: Sample, y: Any, sample_weight: Any, fit_intercept: bool, **fields: Any) -> Self:
+        """The primal, once the sample's rows have been given their terms and been validated."""
+
+    @abstractmethod
+    def _primal(self, t: Symbols) -> Declaration: ...
+
+    @abstractmethod
+    def _dual(self, t: Symbols) -> Declaration: ...
+
+    @abstractmethod
+    def _statement(self, t: Letters) -> Statement: ...
+
+    @abstractmethod
+    def _loss(self) -> Loss: ...
+
+    @abstractmethod
+    def _target_size(self) -> float: ...
+
+    # What it states only if it differs from the soft margin.
+
+    @classmethod
+    def _checked(cls, parameters: dict[str, Any]) -> dict[str, float]:
+        return checked_parameters(parameters)
+
+    def _offsets(self) -> Offsets:
+        return offsets_for(self.fit_intercept)
+
+    def _constraints(self) -> Constraints:
+        return self.user_constraints
+
+    def _notation(self) -> Notation:
+        return Notation()
+
+    def standard_point(self, point: Point) -> Point:
+        return point
+
+    def standard_slacks(self, point: Point, xi: Vector | None, beta: Vector | None) -> tuple[Any, Any]:
+        """The user's ξ and β, as the standard form has them at this standard point."""
+        return xi, beta
+
+    def weight_slopes(self, losses: Vector, of_offsets: float) -> Vector:
+        """The objective's derivative in each sᵢ, from each term's loss at weight 1 and the cost of the offsets."""
+        return by_row(losses, self.sample.multiplicity) + of_offsets / self.total_weight
+
+    def row_slopes(self, alpha: Vector, w: Vector) -> Vector:
+        """The Lagrangian's gradient in each xᵢ."""
+        return 0.0 - np.outer(alpha * self.sample.single.terms.signs, w)
+
+    def _why_constant(self, values: UserValues) -> str | None:
+        """The cause of an optimum with w = 0, as a sentence. None if that is no fault."""
+        if self.C == 0:
+            return "C is 0."
+        if self.l1 == 1:  # as in `LinearSVC`, which has no parameter l1
+            return f"The L1 penalty outweighs what any feature gains at C = {self.C:g}. Raise C."
+        if self.l1:
+            return f"l1 = {self.l1:g} outweighs what any feature gains at C = {self.C:g}. Lower l1, or raise C."
+        if len(self.user_constraints):
+            return "No w within your constraints lowers the loss."
+        return "No w lowers the loss: these features do not help, at least with this kernel."
+
+    def warnings(self, values: Any, where: str, rows: Indices | None) -> list[str]:
+        cause = self._why_constant(values) if values.verdict.is_constant else None
+        return [constant_score_warning(cause, where)] if cause else []
+
+    # What follows from that.
+
+    def __post_init__(self) -> None:
+        if "nu" in self.parameter_names:  # a path sets it without the builder
+            validation.share(self.parameters["nu"], "nu")
+
+    @classmethod
+    def of(
+        cls,
+        X: Any,
+        y: Any = None,
+        sample_weight: Any = None,
+        kernel: Any = "linear",
+        fit_intercept: Any = True,
+        **parameters: Any,
+    ) -> Self:
+        """The primal on the user's data. Everything is validated."""
+        fields = cls._checked(parameters)
+        require_kernel_suits_penalty(kernel, fields)
+        if fit_intercept not in (True, False):
+            raise InputError(f"fit_intercept is {fit_intercept!r}, but it must be True or False.")
+        return cls._on_data(Sample.of(X, kernel), y, sample_weight, bool(fit_intercept), **fields)
+
+    @property
+    def parameters(self) -> dict[str, float]:
+        """By name. l1 and l2 are left out where they make the penalty ½‖w‖²."""
+        names = self.parameter_names if (self.l1, self.l2) == (0, 1) else (*self.parameter_names, "l1", "l2")
+        return {name: getattr(self, name) for name in names}
+
+    @cached_property
+    def total_weight(self) -> float:
+        return float(self.sample_weight.sum())
+
+    @cached_property
+    def user_constraints(self) -> Constraints:
+        return Constraints.none(self.sample.X.shape[1]) if self.added_constraints is None else self.added_constraints
+
+    @property
+    def rows_in_problem(self) -> Matrix:
+        """What `problem` multiplies w by: X, or with a kernel a factor of its matrix."""
+        return self._users_symbols.X
+
+    def _symbols(self, cones: Cones) -> Symbols:
+        self.sample.require_unchanged()
+        data = self.sample, np.array(self.y), np.array(self.sample_weight)
+        return Symbols(*data, self.fit_intercept, Penalty(self.l1, self.l2), self.user_constraints, cones, self.lifted)
+
+    def _declared(self, symbols: Symbols) -> Declaration:
+        return self._primal(symbols) if self.side == "primal" else self._dual(symbols)
+
+    @cached_property
+    def _users_symbols(self) -> Symbols:
+        return self._symbols(Cones())
+
+    @cached_property
+    def _users_declaration(self) -> Declaration:
+        """It is the user's: no solve touches it."""
+        return self._declared(self._users_symbols)
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {name: value for name, value in vars(self).items() if name != "_unfixed"}
+
+    # The rest of `Reduction`.
+
+    evaluator: ClassVar[None] = None
+    term_outside: ClassVar[None] = None
+    suits_native_solvers: ClassVar[bool] = True
+    starts_sweeps_warm: ClassVar[bool] = False
+
+    @property
+    def name(self) -> str:
+        name = f"{self.title} {self.side}" if self.lifted else f"{self.title} {self.side} by quad_form"
+        values = ", ".join(f"{parameter}={value:g}" for parameter, value in self.parameters.items())
+        return f"{name} ({values})" if values else name
+
+    @property
+    def like(self) -> Self:
+        return self
+
+    @property
+    def y(self) -> Vector:
+        return read_only(self.sample.terms.signs.astype(np.float64))
+
+    @property
+    def sample_weight(self) -> Vector:
+        return self.sample.terms.weights
+
+    @property
+    def problem(self) -> cp.Problem:
+        return self._users_declaration.problem
+
+    @property
+    def variables(self) -> Mapping[str, cp.Variable]:
+        return self._users_declaration.variables
+
+    @property
+    def constraints(self) -> Mapping[str, cp.Constraint]:
+        return self._users_declaration.constraints
+
+    def latex(self, part: str) -> str:
+        total = self.total_weight if (self.sample_weight != 1).any() else None
+        parts = self.fit_intercept, Penalty(self.l1, self.l2), self.user_constraints, self.parameters
+        letters = Letters(self.sample.kernel, self.sample.X.shape[0], total, *parts)
+        return self._statement(letters).latex(part, letters.given, as_dual=self.side == "dual")
+
+    def description(self) -> None:
+        return None
+
+    def to_qp(self, dense: bool) -> dict[str, Any]:
+        has_quad_form = self.side == "dual" and self.standard_form.penalty.is_plain
+        declaration = (self.dual(lifted=False) if has_quad_form else self.fixed()).declare(Cones())
+        first = [declaration.variables[name] for name in TEXTBOOK_ORDER if name in declaration.variables]
+        return as_qp(declaration.problem, first, dense)
+
+    def primal(self) -> Self:
+        return replace(self, side="primal", lifted=True)
+
+    def dual(self, lifted: bool = True) -> Self:
+        if not (lifted or self.standard_form.penalty.is_plain):
+            raise UnsupportedError("Only the penalty ½‖w‖² gives a quad_form. With l1 or l2, leave lifted=True.")
+        if self.user_constraints.shapes:
+            raise UnsupportedError(
+                "A problem with your own constraints is declared as a primal only. "
+                "Its solution has alpha and the multipliers."
+            )
+        return replace(self, side="dual", lifted=bool(lifted))
+
+    def fixed(self) -> Self:
+        if not self.user_constraints.parametrised:
+            return self
+        fixed = replace(self, added_constraints=self.user_constraints.at_present_values())
+        object.__setattr__(fixed, "_unfixed", self)
+        return fixed
+
+    def with_value(self, value: Any) -> Self:
+        return replace(self, **{self.parameter_names[0]: value})
+
+    def on_rows_of(self, form: StandardForm) -> Self:
+        return self if form is self.standard_form else replace(self, sample=form.sample, classes=np.array([-1, 1]))
+
+    @cached_property
+    def standard_form(self) -> StandardForm:
+        parts = self._loss(), self._offsets(), Penalty(self.l1, self.l2), self._constraints()
+        return StandardForm(self.sample, *parts, self._target_size(), self._notation())
+
+    def declare(self, cones: Cones) -> Declaration:
+        return self._declared(self._symbols(cones))
+
+    def declare_path(self) -> Callable[[float], Declare] | None:
+        """With C as a CVXPY parameter, the problem is compiled once for the whole path."""
+        if self.parameter_names[:1] != ("C",):
+            return None
+
+        @cache
+        def shared(cones: Cones) -> tuple[cp.Parameter, Declaration]:
+            C = cp.Parameter(nonneg=True)
+            return C, self.with_value(C).declare(cones)
+
+        def declare_at(value: float, cones: Cones) -> Declaration:
+            C, declaration = shared(cones)
+            C.value = value
+            return declaration
+
+        return lambda value: partial(declare_at, value)
+
+    def solved_point(self, declaration: Declaration) -> Point:
+        return self.standard_point(declaration.point(self.standard_form))
+
+    def given(self, point: Point | None, xi: Any, beta: Any) -> Given:
+        solver = None
+        if point is None:
+            point, solver = self._held_point()
+        fixed = self.fixed()
+        point = fixed.standard_point(point)
+        rows = self.sample.X.shape[0]
+        xi = None if xi is None else validation.vector(xi, "xi", rows)
+        beta = None if beta is None else validation.vector(beta, "beta", rows)
+        if xi is not None or beta is not None:
+            xi, beta = fixed.standard_slacks(point, xi, beta)
+        return Given(point, xi, beta, solver)
+
+    def _held_point(self) -> tuple[Point, str | None]:
+        """What the variables of `problem` hold, and the solver's name if they have it from `problem` itself."""
+        declaration = self._users_declaration
+        point = declaration.point(self.standard_form)
+        solver = last_solver(declaration.problem)
+        if solver is None and self.lifted and not self.sample.is_linear:
+            require_w_of_alpha(declaration, self.rows_in_problem, self.sample.single.terms.signs)
+        return point, solver
+
+    def user_values(self, verdict: Verdict, has_exact_zeros: bool) -> UserValues:
+        return self.values_type(self.title, self.standard_form, self.y, self.classes, verdict, has_exact_zeros)
+
+    def explain_failure(self, point: Point, verdict: Verdict) -> list[str]:
+        return name_mistakes(self.standard_form, self.classes, point, verdict)
+
+    def write(self, values: Any, is_optimal: bool) -> None:
+        alpha = self.standard_point(Point(alpha=values.alpha)).alpha
+        write_textbook(self._users_declaration, self.rows_in_problem, values, alpha, self.p, is_optimal)
+        if self._unfixed is not None:
+            is_stale = self._unfixed.user_constraints.at_present_values().differ_from(self.user_constraints)
+            self._unfixed.write(values, is_optimal and not is_stale)
+
+
+def constant_score_warning(cause: str, where: str) -> str:
+    return f"The optimum has w = 0{where}, so every row gets the same score. {cause}"

@@ -1,0 +1,224 @@
+"""The way back: a checked point of the standard form, in the user's row order and units."""
+
+import math
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, ClassVar
+
+import numpy as np
+
+from svm_cvx.base.arrays import Indices, Vector
+from svm_cvx.base.errors import UnsupportedError
+from svm_cvx.base.roundoff import EPS
+from svm_cvx.base.threads import serial_blas
+from svm_cvx.data.terms import by_row
+from svm_cvx.explain.offset import offset_interval
+from svm_cvx.kkt.checker import Verdict
+from svm_cvx.kkt.measure import largest_norm
+from svm_cvx.kkt.report import KKTReport
+from svm_cvx.prediction.predictors import Classifier, Detector, Predictor
+from svm_cvx.standard.form import StandardForm
+
+Facts = list[tuple[str, str]]  # lines of a solution's table
+
+_FARTHEST_ON_MARGIN = 1e-3  # relative to the residuals' scale, however large the gap is
+
+
+@dataclass(frozen=True, eq=False)
+class UserValues:
+    """Those of a hard or soft margin. Others override what differs, and may add `rho`, `epsilon` or `radius`."""
+
+    title: str  # of the problem
+    form: StandardForm
+    y: Vector
+    classes: Any
+    verdict: Verdict
+    has_exact_zeros: bool  # in α. A general solver leaves none
+    is_for_prediction: bool = False  # if so, the point solves another problem, and α merely expands w in the rows
+
+    predictor_type: ClassVar[type[Predictor]] = Classifier
+    kinds: ClassVar[tuple[str, ...]] = ("beyond the margin", "on the margin", "inside the margin", "misclassified")
+
+    # The variables and multipliers.
+
+    @property
+    def w(self) -> Vector | None:
+        return self.verdict.answer.w
+
+    @property
+    def b(self) -> float:
+        return self.verdict.answer.b
+
+    @property
+    def b_interval(self) -> tuple[float, float]:
+        return offset_interval(self.form, self.verdict)
+
+    @property
+    def alpha(self) -> Vector:
+        return self.verdict.answer.alpha
+
+    @property
+    def beta(self) -> Vector:
+        return self.form.loss_of().beta(self.alpha)
+
+    @property
+    def xi(self) -> Vector:
+        return self.form.notation.factor * self.form.loss.least_slack(self.deficits)
+
+    @property
+    def multipliers(self) -> tuple[Vector, ...]:
+        return self.form.constraints.unflatten(self.form.notation.factor * self.verdict.answer.mu)
+
+    @property
+    def objective(self) -> float:
+        return self.verdict.report.primal_objective
+
+    def quantity(self, name: str) -> float | None:
+        """`rho`, `epsilon` or `radius`; None if the problem has no such thing."""
+        return getattr(self, name, None)
+
+    def in_user_units(self, report: KKTReport) -> KKTReport:
+        """The report with P and D as the user's problem has them. The checker knows a builder's units already."""
+        return report
+
+    # The support vectors.
+
+    @cached_property
+    def support(self) -> Indices:
+        """The sorted rows with α ≠ 0."""
+        return np.flatnonzero(self.alpha) if self.has_exact_zeros else self.supporting_rows()
+
+    def supporting_rows(self) -> Indices:
+        """Those of the standard form."""
+        return np.unique(self.supporting_terms() // self.form.sample.multiplicity)
+
+    def supporting_terms(self) -> Indices:
+        """Without exact zeros, a term counts if its relative α exceeds its relative distance beyond the margin.
+
+        At the optimum one of the two is zero.
+        """
+        form, answer = self.form, self.verdict.answer
+        if self.has_exact_zeros:
+            return np.flatnonzero(answer.alpha)
+        beyond = np.maximum(-self.deficits, 0) / form.unit(answer.b, answer.epsilon)
+        return np.flatnonzero((answer.alpha > answer.alpha.max() * beyond) & (form.weights > 0))
+
+    # The margin.
+
+    @property
+    def deficits(self) -> Vector:
+        return self.form.deficits(self.verdict.margins, self.verdict.answer.epsilon)
+
+    @property
+    def scores(self) -> Vector:
+        """f(xᵢ), as the checker found it."""
+        return (self.verdict.margins * self.form.signs)[:: self.form.sample.multiplicity] + 0.0
+
+    @property
+    def functional_margins(self) -> Vector:
+        self._require_hyperplane("functional_margins")
+        return self.verdict.margins
+
+    @property
+    def margin(self) -> float:
+        """The geometric margin. Where round-off leaves ‖w‖ uncertain, the least that it can be."""
+        self._require_hyperplane("margin")
+        return math.inf if self.norm == 0 else self.target_margin / self.norm
+
+    @property
+    def target_margin(self) -> float:
+        """The functional margin that the geometric one is measured to."""
+        return 1.0
+
+    @cached_property
+    def norm(self) -> float:
+        """‖w‖. Where round-off leaves it uncertain, the most that it can be."""
+        if self._objective_vanishes:
+            return 0.0
+        with serial_blas(), np.errstate(all="ignore"):
+            return largest_norm(self.form, self.verdict.answer, self.verdict.seen)
+
+    @property
+    def only_proves_zero(self) -> bool:
+        """Whether a kernel solution has w = 0. Its α then cancels, and would predict only round-off."""
+        return self._objective_vanishes and not (self.form.sample.is_linear or self.form.target_size > 0)
+
+    @property
+    def _objective_vanishes(self) -> bool:
+        return self.verdict.vanishes and not self.is_for_prediction
+
+    def _require_hyperplane(self, what: str) -> None:
+        if self.predictor_type not in (Classifier, Detector):
+            raise UnsupportedError(f"{self.title} separates no classes, so it has no {what}. See xi.")
+
+    # Prediction.
+
+    @property
+    def scorer(self) -> "UserValues":
+        """The values that know how rows are scored: these, or for a user's model, those of its `like`."""
+        return self
+
+    @property
+    def is_classifier(self) -> bool:
+        return self.scorer.predictor_type is Classifier
+
+    def require_classifier(self, what: str) -> None:
+        if not self.is_classifier:
+            raise UnsupportedError(f"{what} is about classification, and this is a solution of {self.scorer.title}.")
+
+    @cached_property
+    def predictor(self) -> Predictor:
+        return self._new_predictor()
+
+    def _new_predictor(self) -> Predictor:
+        sample = self.form.sample
+        weights, centres = self._kernel_expansion() if self.w is None else (self.w, None)
+        predictor = self.predictor_type(self.classes, sample.kernel, weights, self.b, centres, sample.feature_names)
+        if self.predictor_type is not Classifier:
+            return predictor
+        unit = self.form.unit(self.b, self.verdict.answer.epsilon)
+        return predictor.with_resolution(np.fmin(unit, np.abs(self.verdict.margins).max() or unit))
+
+    def _kernel_expansion(self) -> tuple[Vector, Any]:
+        """The coefficients αᵢyᵢ, and the rows that they belong to. A precomputed kernel has no rows."""
+        sample = self.form.sample
+        coefficients = by_row(self.verdict.answer.alpha * self.form.signs, sample.multiplicity)
+        if self.only_proves_zero:
+            coefficients = np.zeros(len(coefficients))
+        if sample.kernel == "precomputed":
+            return coefficients, None
+        used = np.flatnonzero(coefficients)
+        return coefficients[used], sample.X[used]
+
+    # Tables.
+
+    def columns(self, gap: float) -> dict[str, Any]:
+        """Those of `Solution.to_pandas`."""
+        return self.placed_rows(gap) | {"alpha": self.alpha, "beta": self.beta, "xi": self.xi}
+
+    def placed_rows(self, gap: float) -> dict[str, Any]:
+        """Each row's label, score and kind. A certificate knows the scores to √gap, so that is the margin's width."""
+        import pandas as pd
+
+        answer, y, scores = self.verdict.answer, self.y, self.scores
+        near = np.fmin(math.sqrt(max(gap, EPS)), _FARTHEST_ON_MARGIN) * self.form.unit(answer.b, answer.epsilon)
+        deficits = self.deficits.reshape(len(y), -1).max(axis=1)
+        kinds = (deficits >= -near).astype(np.int8) + (deficits > near)
+        columns: dict[str, Any] = {}
+        if self.is_classifier:
+            kinds[(scores > 0) != (y > 0)] = self.kinds.index("misclassified")
+            columns["label"] = self.classes[(y > 0).astype(np.intp)]
+        elif self.classes is None:
+            columns["label"] = y
+        kinds[np.isnan(scores)] = -1  # pandas' code for no category
+        return columns | {"score": scores, "kind": pd.Categorical.from_codes(kinds, self.kinds)}
+
+    def facts(self) -> Facts:
+        """The lines of a solution's table that differ between problems."""
+        return [("margin", f"{self.margin:.6g}"), self._fact_of_b()]
+
+    def _fact_of_b(self) -> tuple[str, str]:
+        low, high = self.b_interval
+        if low < high:
+            return "b", f"{self.b:.6g} (any in [{low:.6g}, {high:.6g}])"
+        return "b", f"{self.b:.6g}"

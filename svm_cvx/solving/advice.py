@@ -1,0 +1,13 @@
+"""What a report says when a search has ended without a certificate."""
+
+from svm_cvx.solving.result import Status
+
+NO_BOUND = "No bound was found: the tangents at this point leave the problem unbounded. A ridge on w gives one."
+NEARLY_ZERO = "The optimal w is all but 0: ν is too small for rows that overlap this much. Raise it."
+OUT_OF_ITERATIONS = "The iterations ran out. Raise max_iter."
+ADVICE = {
+    Status.TIME_LIMIT: "Time ran out. Raise time_limit, or go on from this point with warm_start.",
+    Status.PRECISION_LIMIT: "float64 cannot prove tol here. Rescale or centre the features, lower C, or raise tol.",
+    Status.NOT_CERTIFIED: "The back end stopped short. Try another, raw=False, or rescaled features.",
+    Status.SOLVER_FAILED: "The point shown is w = 0. Try backend='auto', raw=False, or rescaled features.",
+}

@@ -1,0 +1,160 @@
+"""Solving many problems, each at one or more values of its parameter: pairs of classes, folds, and paths.
+
+On a small problem, Python's overhead is most of a solve. So the problems of a batch are first solved and checked
+jointly, as one problem with a block-diagonal kernel matrix. Each that this does not suit, or leaves uncertified, then
+goes through the search alone. Either way, each value starts from the optimum at the last.
+"""
+
+import threading
+import time
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from svm_cvx.backends.dual.cached import CachedDescent, suits_cache
+from svm_cvx.backends.protocol import Backend
+from svm_cvx.base.arrays import Indices, Vector
+from svm_cvx.base.run import Run
+from svm_cvx.base.threads import serial_blas, side_by_side
+from svm_cvx.kkt.checker import check_batch
+from svm_cvx.kkt.report import KKTReport
+from svm_cvx.reduction.protocol import Reduction
+from svm_cvx.solving.result import Result
+from svm_cvx.solving.search import solve
+from svm_cvx.solving.warm_start import WarmStart, growth, starting_point
+from svm_cvx.standard.form import StandardForm
+from svm_cvx.standard.merging import Merged
+from svm_cvx.standard.points import Answer, Iterate
+
+
+@dataclass(frozen=True, eq=False)
+class Batch:
+    """Problems that one thread solves. Their reductions are built on request, at the first of the values."""
+
+    problems: Indices  # their numbers
+    reduction_of: Callable[[int], Reduction]  # by number
+    joint_reduction: Callable[[], Reduction] | None = None  # of them all, if they fit one kernel cache
+
+
+@dataclass(frozen=True, eq=False)
+class JointResult:
+    """For a whole batch, from `smo`. The arrays and lists have an entry for each problem."""
+
+    form: StandardForm
+    answer: Answer
+    reports: list[KKTReport | None]  # None unless it is certified
+    iterations: Vector
+    seconds_each: float
+
+    def point_of(self, place: int) -> Iterate:
+        """That of the problem at this place in the batch."""
+        terms = self.form.sample.parts.terms_of(place)
+        return Iterate(None, float(np.ravel(self.answer.b)[place]), self.answer.alpha[terms], np.zeros(0))
+
+
+# Is told the place among the values, the problems' numbers, and their result.
+Receiver = Callable[[int, Indices, Result | JointResult], object]
+
+
+def solve_many(
+    batches: Sequence[Batch],
+    values: Sequence[float],
+    backend: Backend | None,
+    new_run: Callable[[], Run],
+    receive: Receiver,
+    *,
+    warm_start: WarmStart = None,
+    most_threads: int = 1,
+    gap_only: bool = False,
+) -> None:
+    """Solve each problem at each of the rising values, and hand every result to `receive` as soon as it is there.
+
+    `new_run` gives the options and limits for one problem at one value. A problem's last result is its final one.
+    `gap_only` says that the reports' objectives go unread, so that their accuracy does not matter.
+    """
+    solver = _BatchSolver(values, backend, new_run, receive, warm_start, gap_only)
+    try:
+        side_by_side(solver.solve, list(batches), most_threads)
+    except BaseException:  # Ctrl-C reaches this thread only
+        solver.stop.set()
+        raise
+
+
+@dataclass(frozen=True, eq=False)
+class _BatchSolver:
+    values: Sequence[float]
+    backend: Backend | None
+    new_run: Callable[[], Run]
+    receive: Receiver
+    warm_start: WarmStart
+    gap_only: bool
+    stop: threading.Event = field(default_factory=threading.Event)
+
+    def solve(self, batch: Batch) -> None:
+        joint = self._jointly(batch)
+        for place, problem in enumerate(batch.problems.tolist()):
+            steps = [k for k in range(len(self.values)) if k >= len(joint) or joint[k].reports[place] is None]
+            if steps and not self.stop.is_set():
+                self._alone(batch.reduction_of(problem), batch, place, steps, joint)
+
+    def _run(self) -> Run:
+        run = self.new_run()
+        run.stop = self.stop
+        return run
+
+    def _at_step(self, first: Reduction, step: int) -> Reduction:
+        return first.with_value(self.values[step]) if step else first
+
+    def _jointly(self, batch: Batch) -> list[JointResult]:
+        """A result for each value, for as long as the problems suit a joint solve."""
+        results: list[JointResult] = []
+        if batch.joint_reduction is None:
+            return results
+        first = batch.joint_reduction()
+        for step in range(len(self.values)):
+            form = self._at_step(first, step).standard_form
+            if not suits_cache(form) or self.stop.is_set():
+                break
+            start = None
+            if results:
+                earlier, alpha = results[-1].form, results[-1].answer.alpha
+                start = alpha * form.sample.parts.spread(growth(form, earlier, alpha))
+            results.append(_solve_jointly(form, self._run(), start, self.gap_only))
+            self.receive(step, batch.problems, results[-1])
+        return results
+
+    def _alone(self, first: Reduction, batch: Batch, place: int, steps: list[int], joint: list[JointResult]) -> None:
+        """One problem at these places among the values: from what the joint solve reached, or else from the last."""
+        declare_at = first.declare_path() if len(steps) > 1 else None
+        warm_start = self.warm_start
+        for step in steps:
+            reduction = self._at_step(first, step)
+            run = self._run()
+            if step < len(joint):
+                start: Iterate | None = joint[step].point_of(place)
+                run.extend(-joint[step].seconds_each)
+                run.iterations_left -= joint[step].iterations[place]
+            else:
+                start = starting_point(reduction, warm_start)
+            declare = None if declare_at is None else declare_at(self.values[step])
+            result = solve(reduction, self.backend, run, start, declare)
+            self.receive(step, batch.problems[place : place + 1], result)
+            warm_start = None if result.verdict.is_constant else result  # w = 0 tells nothing about the next optimum
+
+
+def _solve_jointly(form: StandardForm, run: Run, start: Vector | None, gap_only: bool) -> JointResult:
+    """From this α. The batch has the time of all its problems together."""
+    count = form.sample.parts.count
+    if count > 1:
+        run.extend((count - 1) * run.time_limit)
+    began = time.perf_counter()
+    with serial_blas(), np.errstate(all="ignore"):
+        merged = Merged.of(form)
+        method = CachedDescent(merged, start, run)
+        is_solved = method.descend()
+        b = method.b if count > 1 else float(method.b[0])
+        answer = Answer(None, b, merged.share_out(method.alpha), np.zeros(0))
+        reports = check_batch(form, answer, run.tol, gap_only)
+    certified = [report if solved and report else None for report, solved in zip(reports, is_solved, strict=True)]
+    return JointResult(form, answer, certified, method.steps, (time.perf_counter() - began) / count)

@@ -1,0 +1,79 @@
+"""Where a solve starts: from the user's point, or from the optimum of a neighbouring problem."""
+
+import numpy as np
+
+from svm_cvx.backends.protocol import Backend
+from svm_cvx.base.arrays import Vector
+from svm_cvx.base.errors import InputError
+from svm_cvx.base.parts import Each
+from svm_cvx.base.warning import warn
+from svm_cvx.explain.completion import check_point
+from svm_cvx.kkt.checker import DEFAULT_TOL
+from svm_cvx.reduction.protocol import Reduction
+from svm_cvx.solving.result import Result
+from svm_cvx.standard.form import StandardForm
+from svm_cvx.standard.points import Answer, Iterate, Point
+
+WarmStart = Result | Point | None
+
+_AT_BOUND = 1e-6  # relative: a general solver's α stays this far within its bound
+
+
+def starting_point(reduction: Reduction, warm_start: WarmStart) -> Iterate | None:
+    """A result for a problem on the same rows, or anyone's point, as a start."""
+    form = reduction.standard_form
+    if warm_start is None:
+        return None
+    if isinstance(warm_start, Point):
+        return Iterate.of(form, _finite(check_point(form, reduction.standard_point(warm_start), DEFAULT_TOL).answer))
+    return _carried_over(form, warm_start)
+
+
+def warn_if_unused(warm_start: WarmStart, backend: Backend | None) -> None:
+    if warm_start is not None and backend is not None and not backend.is_native:
+        warn(f"{backend.name} always starts cold: warm_start does not reach it.")
+
+
+def growth(form: StandardForm, earlier: StandardForm, alpha: Vector) -> Each:
+    """By what an optimal α of the earlier form is best multiplied, for each problem in it.
+
+    An α at its bound grows with C, and most are. If none is, the optimum stays as it is, unless Σα must grow too.
+    A ball's α sum to 1 whatever their bound is.
+    """
+    if not (form.loss.has_box and 0 < earlier.loss.costs < np.inf) or form.offsets.balance:
+        return 1.0
+    is_at_bound = (alpha > 0) & (alpha >= (1 - _AT_BOUND) * earlier.loss_of().upper)
+    grows = form.offsets.has_cost | (earlier.sample.parts.sum(1.0 * is_at_bound) > 0)
+    return np.where(grows, form.loss.costs / earlier.loss.costs, 1.0)[()]
+
+
+def _finite(answer: Answer) -> Answer:
+    if not answer.is_finite:
+        raise InputError("warm_start holds NaN or inf. Leave it out.")
+    return answer
+
+
+def _carried_over(form: StandardForm, result: Result) -> Iterate:
+    sample, earlier, answer = form.sample, result.reduction.standard_form, result.verdict.answer
+    if _shape_of(form) != _shape_of(earlier):
+        raise InputError(
+            f"warm_start solves a problem of another shape or kind ({result.reduction.title} on "
+            f"{earlier.sample.X.shape}, against {sample.X.shape}). Give a solution of this kind on the same rows, "
+            "linear or not as this one is."
+        )
+    factor = float(growth(form, earlier, answer.alpha))
+    alpha = factor * answer.alpha
+    mu = np.zeros(len(form.constraints))
+    b = answer.b if form.offsets.has_b else 0.0
+    epsilon = answer.epsilon if form.offsets.has_epsilon else 0.0
+    if sample.is_linear:
+        return Iterate.of(form, _finite(Answer(answer.w, b, alpha, mu, epsilon)))
+    margins = factor * result.verdict.margins if earlier.sample is sample else None
+    return Iterate.of(form, _finite(Answer(None, factor * b, alpha, mu, epsilon)), margins)
+
+
+def _shape_of(form: StandardForm) -> tuple[object, ...]:
+    """What two forms must share for a point of one to be a point of the other."""
+    sample = form.sample
+    features = sample.shape[1] if sample.is_linear else None
+    return len(sample), features, sample.multiplicity, sample.base is None

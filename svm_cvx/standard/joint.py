@@ -1,0 +1,48 @@
+"""Many small problems on rows of one sample, as one sample: the pairs of classes, or the folds of a search.
+
+They share their kernel values, and each step of the solver and of the checker serves them all. Rows of
+different problems have the kernel value 0, so the kernel matrix is block-diagonal.
+"""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Self
+
+import numpy as np
+
+from svm_cvx.base.arrays import Indices
+from svm_cvx.base.parts import Parts, Stacked
+from svm_cvx.data.duplicates import EqualRows
+from svm_cvx.data.terms import Terms
+from svm_cvx.kernels.cache import CachedRows, KernelCache
+from svm_cvx.kernels.named import Kernel
+from svm_cvx.standard.sample import Sample
+
+
+@dataclass(frozen=True, eq=False)
+class JointSample(Sample):
+    """A builder takes it in place of X. A row of its own X names a problem and a row of the cache."""
+
+    has_equal_rows: bool = True
+
+    @classmethod
+    def on(cls, cache: KernelCache, kernel: Kernel, rows: Indices, sizes: Indices, has_equal_rows: bool) -> Self:
+        """The first problem has the first so many `rows` of the cache, and so on."""
+        cached = CachedRows(cache, rows, np.arange(len(sizes)).repeat(sizes))
+        X = np.column_stack([cached.problems, rows])
+        return cls(X, Terms.uniform(len(rows)), kernel, cached=cached, has_equal_rows=has_equal_rows)
+
+    def validated(self) -> Self:
+        """The sample that filled the cache has been."""
+        return self
+
+    @cached_property
+    def parts(self) -> Parts:
+        problems = self.X[:, 0]
+        if problems[-1] == 0:
+            return Parts()
+        return Stacked(self.multiplicity * problems.searchsorted(np.arange(problems[-1] + 2)))
+
+    @cached_property
+    def equal_rows(self) -> EqualRows:
+        return super().equal_rows if self.has_equal_rows else EqualRows.all_different(len(self))
