@@ -109,9 +109,9 @@ class _Pair:
             self.gap += _bought(first, second) + _bought(second, first)
             self.gap += sum(verdict.scale * verdict.report.gap for verdict in verdicts if verdict.vanishes)
         self.objective_error = sum(verdict.objective_error for verdict in verdicts)
-        self.score_errors = self.first.seen.errors + self.second.seen.errors
-        self.norm = math.sqrt(self.second.seen.w_squared + self.second.seen.w_error)
-        self.unit = self.form.unit(self.second.answer.b, self.second.answer.epsilon)
+        self.score_errors = self.first.measured.errors + self.second.measured.errors
+        self.norm = math.sqrt(self.second.measured.w_squared + self.second.measured.w_error)
+        self.unit = self.form.residual_scale(self.second.answer.b, self.second.answer.epsilon)
 
     def differences(self) -> dict[str, _Difference]:
         first, second, form = self.first, self.second, self.form
@@ -129,13 +129,13 @@ class _Pair:
             allowed = apart * np.sqrt(np.abs(form.sample.embedding.diagonal)) + self.score_errors
             term = int(np.where(moved > 0, moved / allowed, 0).argmax())
             found["scores"] = _Difference(float(moved[term]), float(allowed[term]), self._at(term))
-        levels = [form.offsets.levels(each.b, each.epsilon) for each in (a, b)]
+        levels = [form.offsets.intercepts(each.b, each.epsilon) for each in (a, b)]
         for column, ours, theirs in zip(form.offsets.columns(form.signs).T, *levels, strict=True):
             free_play = self._reach(column, moved) + self._reach(-column, moved) + _B_BITS * (abs(a.b) + abs(a.epsilon))
             name = "offsets" if form.offsets.has_epsilon else "b"
             difference = _Difference(abs(ours - theirs), free_play)
             found[name] = max(difference, found.get(name, difference), key=lambda each: each.excess)
-        shares = self._shares(form.deficits(first.margins, a.epsilon))
+        shares = self._shares(form.margin_residuals(first.margins, a.epsilon))
         term = int(shares.argmax())
         found["support sets"] = _Difference(max(float(shares[term]), 0.0), self.gap, self._at(term))
         return found
@@ -147,16 +147,16 @@ class _Pair:
     def _at(self, term: int) -> str:
         return f" at row {term // self.form.sample.multiplicity}"
 
-    def _shares(self, deficits: Vector) -> Vector:
-        """Each term's share of the gap, as far as round-off lets it be shown: zero where its deficit and α fit."""
-        ends = (deficits + k * self.score_errors for k in (-1, 0, 1))
+    def _shares(self, margin_residuals: Vector) -> Vector:
+        """Each term's share of the gap, as far as round-off lets it be shown: zero where its margin residual and α fit."""
+        ends = (margin_residuals + k * self.score_errors for k in (-1, 0, 1))
         return np.min([self.loss.fenchel_young(self.alpha, end, self.tol) for end in ends], axis=0)
 
     def _reach(self, column: Vector, moved: Vector) -> float:
         """How far a level of the second could move along its column, before some term alone used up the gap."""
-        deficits = self.form.deficits(self.second.margins, self.second.answer.epsilon)
+        margin_residuals = self.form.margin_residuals(self.second.margins, self.second.answer.epsilon)
         for shift in self.unit * _SHIFTS:
-            if (stopping := (self._shares(deficits - shift * column) > self.gap) & (column != 0)).any():
+            if (stopping := (self._shares(margin_residuals - shift * column) > self.gap) & (column != 0)).any():
                 return float(shift + (moved + self.score_errors)[stopping].min())
         return math.inf
 

@@ -8,14 +8,14 @@ import numpy as np
 
 from svm_cvx.analysis.removal import Removal, Tableau
 from svm_cvx.analysis.screening import Screen
-from svm_cvx.base.arrays import Indices, Vector, column_extents, read_only, tiles
+from svm_cvx.base.arrays import Indices, Vector, max_norms_of_columns, read_only, tiles
 from svm_cvx.base.errors import UnsupportedError
 from svm_cvx.base.limits import memory_limit
 from svm_cvx.base.roundoff import EPS
 from svm_cvx.base.tables import Table, Tabular
 from svm_cvx.base.threads import serial_blas
 from svm_cvx.data.duplicates import EqualRows
-from svm_cvx.explain.offset import best_shifts, is_pinned
+from svm_cvx.explain.offset import best_shifts, has_unique_intercepts
 from svm_cvx.kernels.embedding import TILE
 from svm_cvx.reduction.protocol import Reduction, require_textbook
 from svm_cvx.reduction.textbook import Textbook
@@ -96,7 +96,7 @@ def _certified(problem: Textbook, start: Iterate | None) -> UserValues:
 def _ends_offset_interval(optimum: UserValues) -> Vector:
     """The rows that limit b, where no free support vector pins it."""
     form, margins = optimum.form, optimum.functional_margins
-    if not form.offsets.count or is_pinned(form, optimum.verdict):
+    if not form.offsets.count or has_unique_intercepts(form, optimum.verdict):
         return np.zeros(len(margins), bool)
     kinks = form.signs * (form.targets - margins)
     return (np.abs(kinks[:, None] - best_shifts(form, margins)[0]) <= _AT_END).any(axis=1)
@@ -115,7 +115,7 @@ def _follower(optimum: UserValues) -> Callable[[int], bool | None]:
     merged = Merged.of(form, None if form.loss.is_piecewise_linear else EqualRows.all_different(len(form.sample)))
     equal, alpha, upper, bounds = merged.rows, merged.merge(optimum.alpha), merged.loss.upper, form.loss_of().upper
     size = _BYTES_PER_ENTRY * np.count_nonzero((alpha > 0) & (alpha < upper)) * len(alpha)
-    is_plain = form.loss.is_piecewise_quadratic and form.penalty.is_plain and len(form.constraints) == 0
+    is_plain = form.loss.is_piecewise_quadratic and form.penalty.is_half_squared_norm and len(form.constraints) == 0
     if not (is_plain and 0 < size < memory_limit()):
         return lambda row: None
 
@@ -168,12 +168,12 @@ def _ties(fit: UserValues, alpha: Vector, rows: Indices, sample: Sample) -> Vect
         tiles_of_rows = (sample.embedding.take(rows[span]) for span in tiles(len(rows), TILE))
         sizes = np.concatenate([np.abs(each.gram(centres)) @ alpha[support] for each in tiles_of_rows])
     else:  # each weight is known to a share of the largest term in the support vectors' scores
-        extents = column_extents(sample.rows.take(support))
+        extents = max_norms_of_columns(sample.rows.take(support))
         doubts = np.divide((extents * np.abs(fit.w)).max(), extents, out=np.abs(fit.w), where=extents > 0)
         sizes = abs(sample.rows.take(rows)) @ doubts
     # The offset is a target less a row's score, and has that score's error.
     form = fit.form
-    error = fit.verdict.seen.errors[np.abs(fit.functional_margins - form.targets).argmin()]
+    error = fit.verdict.measured.errors[np.abs(fit.functional_margins - form.targets).argmin()]
     return _TIE * sizes + form.offsets.count * _OFFSET_ERRORS * (EPS + error)
 
 

@@ -7,7 +7,16 @@ import numpy as np
 from scipy import sparse
 
 from svm_cvx.analysis.polytope import Polytope, Undecided
-from svm_cvx.base.arrays import Indices, Matrix, Vector, append_columns, column_extents, dense, scale_rows, stack_rows
+from svm_cvx.base.arrays import (
+    Indices,
+    Matrix,
+    Vector,
+    append_columns,
+    dense,
+    max_norms_of_columns,
+    scale_rows,
+    stack_rows,
+)
 from svm_cvx.base.limits import require_memory
 from svm_cvx.data.duplicates import EqualRows
 from svm_cvx.kernels.definiteness import factor
@@ -29,18 +38,18 @@ _BYTES_PER_ENTRY = 32  # the rows, and the copies that factoring them makes
 
 
 def margin_tolerance(form: StandardForm, verdict: Verdict) -> float:
-    """The deficit up to which a term is on the margin."""
+    """The margin residual up to which a term is on the margin."""
     answer, loss = verdict.answer, form.loss_of()
     free = np.flatnonzero((answer.alpha > 0) & (answer.alpha < loss.upper))
-    deficit = form.deficits(verdict.margins[free], answer.epsilon, free)
-    noise = np.abs(deficit - loss.take(free).conjugate_slope(answer.alpha[free])).max(initial=0)
-    return float(max(_LEAST_TOLERANCE * form.unit(answer.b, answer.epsilon), OVER_NOISE * noise))
+    margin_residual = form.margin_residuals(verdict.margins[free], answer.epsilon, free)
+    noise = np.abs(margin_residual - loss.take(free).conjugate_slope(answer.alpha[free])).max(initial=0)
+    return float(max(_LEAST_TOLERANCE * form.residual_scale(answer.b, answer.epsilon), OVER_NOISE * noise))
 
 
 def rows_of_varying_alpha(form: StandardForm, verdict: Verdict) -> Indices:
     """The rows whose α is not the same in all optima; in regression that is α⁺ − α⁻."""
     answer, upper = verdict.answer, form.loss_of().upper
-    is_marginal = np.abs(form.deficits(verdict.margins, answer.epsilon)) <= margin_tolerance(form, verdict)
+    is_marginal = np.abs(form.margin_residuals(verdict.margins, answer.epsilon)) <= margin_tolerance(form, verdict)
     terms = np.flatnonzero(is_marginal & (upper > 0) & form.loss.is_piecewise_linear)
     alpha, lower = answer.alpha[terms], np.zeros(len(terms))
     if form.has_tube and is_marginal[terms ^ 1].any():  # it has no width, so a row has one α, of either sign
@@ -91,7 +100,7 @@ def optimal_alphas(
         X = scale_rows(sample.rows.take(rows), signs)
         X = append_columns(stack_rows([X, -A]) if A.shape[0] else X, np.pad(levels, [(0, A.shape[0]), (0, 0)]))
         # Dependence ignores the columns' scales, so they are levelled.
-        extents = column_extents(X)
+        extents = max_norms_of_columns(X)
         X = X[:, np.flatnonzero(extents)] @ sparse.diags_array(1 / extents[extents > 0])
         features = X.shape[1]
     what = f"The support sets of {len(totals):,} distinct rows on the margin"

@@ -212,8 +212,8 @@ class Removal:
         """The KKT conditions of the other rows, on margins computed afresh from α."""
         tableau, change = self.tableau, self.alpha - self.tableau.alpha
         margins = self._fresh_margins() if margins is None else margins
-        deficit = tableau.targets - margins
-        wrong = np.where(deficit < 0, self.alpha > 0, self.alpha < tableau.upper) * np.abs(deficit)
+        margin_residual = tableau.targets - margins
+        wrong = np.where(margin_residual < 0, self.alpha > 0, self.alpha < tableau.upper) * np.abs(margin_residual)
         wrong[self.row] = abs(margins[self.row] - self.margins[self.row])
         imbalance = tableau.balanced * abs(change @ tableau.y) / tableau.alpha.max()
         return bool(max(wrong.max(), imbalance) < _OPTIMAL)

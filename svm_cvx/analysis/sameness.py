@@ -54,7 +54,7 @@ def _by_numbers(a: Reduction, b: Reduction) -> dict[str, Any]:
     s, t, losses = f.sample, g.sample, (f.loss_of(), g.loss_of())
     if len(s) != len(t) or s.is_streamed or t.is_streamed:
         return {"their rows": False}
-    slacks = np.geomspace(1e-2, 1e2, len(s)) * f.unit()
+    slacks = np.geomspace(1e-2, 1e2, len(s)) * f.residual_scale()
     return {
         "X": _close(s.X, t.X) if s.is_linear and t.is_linear else s.has_kernel_matrix_of(t),
         "y": np.array_equal(f.signs, g.signs) and _close(f.targets, g.targets),

@@ -86,15 +86,17 @@ class Sensitivity(Tabular):
         """With the levels moved by these."""
         problem, verdict = self._problem, self._exact.verdict
         form, answer = problem.standard_form, verdict.answer
-        deficits = form.deficits(verdict.margins, answer.epsilon) - form.offsets.columns(form.signs) @ shifts
-        losses = form.loss.value(np.where(deficits > self._tolerance, deficits, 0))
-        of_offsets = form.offsets.cost(answer.b, answer.epsilon) + form.offsets.prices @ shifts
+        margin_residuals = (
+            form.margin_residuals(verdict.margins, answer.epsilon) - form.offsets.columns(form.signs) @ shifts
+        )
+        losses = form.loss.value(np.where(margin_residuals > self._tolerance, margin_residuals, 0))
+        of_offsets = form.offsets.cost(answer.b, answer.epsilon) + form.offsets.right_sides @ shifts
         return problem.weight_slopes(losses, of_offsets)
 
     def _vary_with_levels(self) -> Vector:
         """Which weights' slopes change within the optimal intervals of b, ρ or ε."""
         form, verdict = self._problem.standard_form, self._exact.verdict
-        unit = form.unit(verdict.answer.b, verdict.answer.epsilon)
+        unit = form.residual_scale(verdict.answer.b, verdict.answer.epsilon)
         ends = np.nan_to_num(optimal_shifts(form, verdict), posinf=unit, neginf=-unit)
         slopes = np.array([self.sample_weight, *(self._weight_slopes(np.array(corner)) for corner in product(*ends))])
         return np.ptp(slopes, axis=0) > _SAME * np.abs(slopes).max()

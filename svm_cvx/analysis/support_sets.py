@@ -64,14 +64,14 @@ def support_sets(result: Result) -> SupportAnalysis:
     exact = exact_optimum(result)
     form, verdict = exact.reduction.standard_form, exact.verdict
     tolerance, times = margin_tolerance(form, verdict), form.sample.multiplicity
-    loss, deficit = form.loss_of(), form.deficits(verdict.margins, verdict.answer.epsilon)
+    loss, margin_residual = form.loss_of(), form.margin_residuals(verdict.margins, verdict.answer.epsilon)
     with serial_blas():
         kinds, vertex = _kinds(form, verdict, tolerance, is_generous=False)
         # What a more generous view of "on the margin" or "dependent" would change is not decided.
         kinds[_kinds(form, verdict, _DOUBT * tolerance, is_generous=True)[0] != kinds] = _UNDECIDED
     if not exact.report.ok:
         kinds[loss.upper > 0] = _UNDECIDED
-    inside = (by_row(deficit > tolerance, times) > 0) | (not loss.is_piecewise_linear)
+    inside = (by_row(margin_residual > tolerance, times) > 0) | (not loss.is_piecewise_linear)
     if times > 1:
         kinds, vertex = (
             _of_differences(kinds.reshape(-1, times), exact.values.alpha),
@@ -94,11 +94,11 @@ def _of_differences(kinds: Vector, alpha: Vector) -> Vector:
 
 def _kinds(form: StandardForm, verdict: Verdict, tolerance: float, is_generous: bool) -> tuple[Vector, Vector]:
     """Each term's kind, and a vertex."""
-    alpha, deficit = verdict.answer.alpha, form.deficits(verdict.margins, verdict.answer.epsilon)
+    alpha, margin_residual = verdict.answer.alpha, form.margin_residuals(verdict.margins, verdict.answer.epsilon)
     # The most α that each row could ask for. Under a clearly curved loss that is next to nothing on the margin.
-    most = form.loss_of().slope(deficit + tolerance)
-    kinds = np.where((deficit > tolerance) & (most > 0), _ALWAYS, _NEVER)
-    rows = np.flatnonzero((np.abs(deficit) <= tolerance) & (most > 0))
+    most = form.loss_of().slope(margin_residual + tolerance)
+    kinds = np.where((margin_residual > tolerance) & (most > 0), _ALWAYS, _NEVER)
+    rows = np.flatnonzero((np.abs(margin_residual) <= tolerance) & (most > 0))
     vertex = alpha.copy()
     if not form.loss.is_piecewise_linear:  # α is unique
         kinds[rows[alpha[rows] > NEGLIGIBLE * alpha.max()]] = _UNDECIDED

@@ -47,9 +47,9 @@ def polish_kernel(form: StandardForm, start: Iterate, run: Run, precise: bool) -
     block = _Block.of(merged, replace(start, alpha=alpha), precise)
     method, found = SMO_NAME, None if precise else block.by_smo(run)
     if found is None:
-        method, found = NEWTON, block.by_newton(form.offsets.levels(start.offset, start.epsilon), run)
+        method, found = NEWTON, block.by_newton(form.offsets.intercepts(start.offset, start.epsilon), run)
     offset, epsilon = form.offsets.b_and_epsilon(found[1])
-    iterate = Iterate(None, offset, block.fixed + merged.share_out(found[0]), start.mu, epsilon)
+    iterate = Iterate(None, offset, block.fixed + merged.distribute(found[0]), start.mu, epsilon)
     return iterate, method
 
 
@@ -58,8 +58,8 @@ def _near_groups(form: StandardForm, alpha: Vector, start: Iterate, most_rows: i
     equal, upper = form.sample.equal_rows, form.loss_of().upper
     if start.margins is None or len(equal) <= min(_ALL_ROWS_UP_TO, most_rows):
         return np.arange(len(equal)) if len(equal) <= most_rows else None
-    deficit = form.deficits(start.margins, start.epsilon)
-    by_row = np.where((alpha > 0) & (alpha < upper), -np.inf, np.where(alpha > 0, deficit, -deficit))
+    margin_residual = form.margin_residuals(start.margins, start.epsilon)
+    by_row = np.where((alpha > 0) & (alpha < upper), -np.inf, np.where(alpha > 0, margin_residual, -margin_residual))
     clearance = np.full(len(equal), np.inf)
     np.minimum.at(clearance, equal.groups[upper > 0], by_row[upper > 0])
     if np.isneginf(clearance).sum() > most_rows:
@@ -97,9 +97,9 @@ class _Block:
                 rounding = np.sqrt(np.einsum("ij,ij,j->i", K, K, block_alpha**2)) + np.abs(fixed_scores)
                 errors = score_errors + EPS * (np.abs(merged.terms.targets) + abs(start.epsilon) + rounding)
         errors = with_target_errors(form, start.epsilon, errors, leaders)
-        clearance = np.minimum(_CLEARANCE * errors, form.room(start.epsilon, leaders))
+        clearance = np.minimum(_CLEARANCE * errors, form.tube_half_width(start.epsilon, leaders))
         targets = merged.terms.targets + clearance - y * fixed_scores
-        return cls(merged, K, y, block_alpha, targets, errors, fixed, form.unit(start.offset, start.epsilon))
+        return cls(merged, K, y, block_alpha, targets, errors, fixed, form.residual_scale(start.offset, start.epsilon))
 
     def by_smo(self, run: Run) -> tuple[Vector, Vector] | None:
         """α and the levels, if SMO suits the block and ends it. Even if not, it leaves a better α."""
@@ -117,7 +117,7 @@ class _Block:
         program = Program(
             rows=form.offsets.columns(self.y),
             penalty=np.zeros(len(levels)),
-            prices=-form.offsets.excess(self.fixed, form.signs),  # what the fixed rows leave of the sums
+            right_sides=-form.offsets.excess(self.fixed, form.signs),  # what the fixed rows leave of the sums
             targets=self.targets,
             loss=self.merged.loss,
             weights=self.merged.terms.weights,

@@ -47,7 +47,7 @@ def _with_clearance(form: StandardForm, start: Iterate) -> StandardForm:
     errors = with_target_errors(
         form, 0.0, np.full(len(form.sample), form.sample.rows.score_error(start.w, start.offset))
     )
-    return form.with_targets(form.targets + np.minimum(2 * errors, form.room(0.0, np.arange(len(errors)))))
+    return form.with_targets(form.targets + np.minimum(2 * errors, form.tube_half_width(0.0, np.arange(len(errors)))))
 
 
 def _without_overlap(form: StandardForm, start: Iterate) -> tuple[StandardForm, Iterate]:

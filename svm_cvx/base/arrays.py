@@ -51,7 +51,7 @@ def squared_norms(matrix: Matrix) -> Vector:
     return np.einsum("ij,ij->i", matrix, matrix)
 
 
-def column_extents(matrix: Matrix) -> Vector:
+def max_norms_of_columns(matrix: Matrix) -> Vector:
     """The largest magnitude in each column; not finite where the column is not."""
     m, n = matrix.shape
     if sparse.issparse(matrix):

@@ -43,7 +43,9 @@ def as_primal(reading: Reading) -> PrimalTranslation:
     pieces, sample, loss = pieces.sampled(coordinates, factor)
     constraints, numbers = _constraints(reading, rows, coordinates)
     # Without targets, the score that one term's full α gives to its own row.
-    size = target_size(sample.terms, offset is not None) or float(squared_norms(sample.X).mean() * loss.unit) or 1.0
+    size = (
+        target_size(sample.terms, offset is not None) or float(squared_norms(sample.X).mean() * loss.alpha_scale) or 1.0
+    )
     parts = loss, offsets_for(offset is not None), penalty, constraints
     form = StandardForm(sample, *parts, size, notation(sample.terms, loss))
     constant = split.constant + float(split.linear @ split.centre)

@@ -10,7 +10,7 @@ from svm_cvx.cvxpy_reader.translation import Translation
 from svm_cvx.cvxpy_reader.trees import refusal, spelled, values_at, within
 from svm_cvx.kkt.evaluation import Evaluation
 from svm_cvx.kkt.report import Condition
-from svm_cvx.kkt.residuals import shares
+from svm_cvx.kkt.residuals import safe_ratios
 
 OTHER_VALUE = "has another value at a test point than it was read to have"
 
@@ -84,7 +84,7 @@ def _feasibility(translation: Translation, z: Vector, broken: Vector, tol: float
     script, words = translation.reading.script, "CVXPY's constraints hold"
     with np.errstate(all="ignore"):
         residuals = (
-            np.nan_to_num(shares(broken, translation.reading.sizes(z, translation.typical)), nan=np.inf)
+            np.nan_to_num(safe_ratios(broken, translation.reading.sizes(z, translation.typical)), nan=np.inf)
             if broken.any()
             else broken
         )

@@ -94,7 +94,7 @@ class DualTranslation(Translation):
         cost = self.constant + squared / 2 + form.loss_of().conjugate(alpha).sum() - form.targets @ alpha
         sides = [(side.numbers, side.factors * (z[self.columns] - side.values)) for side in (self.low, self.high)]
         if equality := self.equality:
-            sides.append((np.array([equality.number]), [equality.sign * (c.sum() - form.offsets.prices[0])]))
+            sides.append((np.array([equality.number]), [equality.sign * (c.sum() - form.offsets.right_sides[0])]))
         numbers, excesses = map(np.concatenate, zip(*sides, strict=True))
         return float(cost), numbers[numbers >= 0], excesses[numbers >= 0]
 
@@ -107,13 +107,15 @@ class DualTranslation(Translation):
     def typical(self) -> Vector:
         """One that moves its own row's score by a unit, unless its bound is less."""
         sizes, diagonal = np.zeros(self.reading.program.width), self.form.sample.single.embedding.diagonal
-        sizes[self.columns] = np.minimum(self.form.unit() / (diagonal.max() or 1.0) / np.abs(self._e), self.high.values)
+        sizes[self.columns] = np.minimum(
+            self.form.residual_scale() / (diagonal.max() or 1.0) / np.abs(self._e), self.high.values
+        )
         return sizes
 
     def multipliers(self, verdict: Verdict, z: Vector) -> Vector:
         """Those of a dual are the primal's slacks and offset."""
         form, reading = self.form, self.reading
-        gains = form.deficits(verdict.margins, 0.0) - form.loss_of().conjugate_slope(verdict.answer.alpha)
+        gains = form.margin_residuals(verdict.margins, 0.0) - form.loss_of().conjugate_slope(verdict.answer.alpha)
         up, down = (gains[::2], gains[1::2]) if form.has_tube else (gains, -gains)
         of_rows = np.zeros(len(reading.entries) + 1)  # the last is for the bounds that there are not
         for side, gain in ((self.high, up), (self.low, down)):
@@ -126,7 +128,7 @@ class DualTranslation(Translation):
     def published(self, verdict: Verdict, z: Vector) -> Published:
         form, answer, times = self.form, verdict.answer, self.form.sample.multiplicity
         beta = form.loss_of().beta(answer.alpha).reshape(-1, times).min(axis=1) / np.abs(self._e)
-        xi = by_row(form.loss.least_slack(form.deficits(verdict.margins, 0.0)), times)
+        xi = by_row(form.loss.least_slack(form.margin_residuals(verdict.margins, 0.0)), times)
         return Published(z[self.columns], beta, xi, np.arange(len(form.sample)) // times, answer.w, answer.b)
 
 

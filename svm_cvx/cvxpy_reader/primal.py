@@ -81,19 +81,19 @@ class PrimalTranslation(Translation):
 
     def evaluate(self, z: Vector) -> tuple[float, Indices, Vector]:
         form, (w, b) = self.form, self.coordinates.w_and_b(z)
-        deficits = form.sample.terms.deficits(form.sample.stored_rows.scores(w) + b)
-        losses = form.loss_of().value(np.maximum(deficits, 0)).sum() if self.has_losses else 0.0
+        margin_residuals = form.sample.terms.margin_residuals(form.sample.stored_rows.scores(w) + b)
+        losses = form.loss_of().value(np.maximum(margin_residuals, 0)).sum() if self.has_losses else 0.0
         numbers, excesses = self.row_numbers, form.constraints.A @ w - form.constraints.h
         if not self.has_losses:
-            numbers, excesses = np.r_[numbers, self.pieces.numbers], np.r_[excesses, deficits * self._sizes]
+            numbers, excesses = np.r_[numbers, self.pieces.numbers], np.r_[excesses, margin_residuals * self._sizes]
         cost = self.constant + self.factor * (form.penalty.value(w) + losses)
         return cost, numbers[numbers >= 0], excesses[numbers >= 0]
 
     @cached_property
     def typical(self) -> Vector:
         """One that moves a score by about a unit."""
-        rows, unit = self.form.sample.rows, self.form.unit()
-        extents = rows.extents + np.abs(rows.origin)
+        rows, unit = self.form.sample.rows, self.form.residual_scale()
+        extents = rows.column_norms + np.abs(rows.origin)
         z = self.coordinates.z_of(unit / np.where(extents > 0, extents, extents.max() or 1.0), unit)
         return np.abs(z - self.coordinates.centre)
 
@@ -117,16 +117,16 @@ class PrimalTranslation(Translation):
     def _penalty_slopes(self, cost: Cost, verdict: Verdict, z: Vector) -> Vector:
         """That of L1 at its kink is known from v alone."""
         even, single, shares = as_even(cost), cost.base.single, np.zeros(len(z))
-        if verdict.seen.v is None or even is None or single is None:
+        if verdict.measured.v is None or even is None or single is None:
             return cost.slopes(z)
         (columns, factors), (offsets, ones, twos), penalty = single, even, self.form.penalty
-        shares[self.coordinates.columns] = penalty.u_of(verdict.seen.v) / np.where(penalty.l1, penalty.l1, 1.0)
+        shares[self.coordinates.columns] = penalty.u_of(verdict.measured.v) / np.where(penalty.l1, penalty.l1, 1.0)
         line = cost.weights * cost.function.decomposed.slope
         return line + ones * np.sign(factors) * shares[columns] + 2 * twos * (factors * z[columns] + offsets)
 
     def published(self, verdict: Verdict, z: Vector) -> Published:
         form, answer, (rows, signs), (weights, offset) = self.form, verdict.answer, self._places, self.roles
-        alpha, deficits = answer.alpha, form.deficits(verdict.margins, 0.0)
+        alpha, margin_residuals = answer.alpha, form.margin_residuals(verdict.margins, 0.0)
         if not self.has_losses and form.loss.allows_slack:  # each row is there as a term and as a constraint
             is_own = self.row_numbers >= 0
             of_rows = np.zeros(len(self.reading.entries) + 1)  # the last is for the nodes' rows
@@ -134,13 +134,13 @@ class PrimalTranslation(Translation):
             alpha = alpha + of_rows[self.pieces.numbers] * self._sizes
         beta, xi = np.full(rows.max() + 1, np.inf), np.zeros(rows.max() + 1)
         np.minimum.at(beta, rows, form.loss_of().beta(alpha) * self.has_losses)
-        np.maximum.at(xi, rows, deficits * self.has_losses)
+        np.maximum.at(xi, rows, margin_residuals * self.has_losses)
         alpha, b = np.bincount(rows, alpha * signs), 0.0 if offset is None else float(z[offset])
         return Published(self.factor * alpha, self.factor * beta, xi, rows, z[weights], b)
 
     @cached_property
     def _sizes(self) -> Vector:
-        """What each term's deficit was divided by."""
+        """What each term's margin residual was divided by."""
         return np.abs(self.pieces.factors(self.coordinates.offset))[self.pieces.rows]
 
     @cached_property

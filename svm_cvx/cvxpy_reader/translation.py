@@ -117,7 +117,7 @@ class Translation(ABC):
 
 
 def simplest_loss(terms: Terms, exponents: Vector, knees: Vector, size: float) -> tuple[Loss, Terms]:
-    """For terms that have their costs as weights: the loss, and the terms under it. `size` is a typical deficit."""
+    """For terms that have their costs as weights: the loss, and the terms under it. `size` is a typical margin residual."""
     is_mixed = (exponents != exponents[0]).any() or (knees < np.inf).any()
     costs = terms.weights * size ** (exponents - 1) if is_mixed else terms.weights
     C = float(costs.max())

@@ -80,7 +80,7 @@ class EqualRows:
         """For each group, of values that are given for all rows."""
         return np.bincount(self.groups, values[self.members], len(self))
 
-    def share_out(self, totals: Vector, sizes: Vector, unit: float = 1.0) -> Vector:
+    def distribute(self, totals: Vector, sizes: Vector, unit: float = 1.0) -> Vector:
         """Each group's total, divided among its rows by their `sizes`. Other rows get 0.
 
         A total of exactly unit·Σsizes gives each row exactly unit·size.

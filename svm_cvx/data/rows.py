@@ -16,9 +16,9 @@ from svm_cvx.base.arrays import (
     Indices,
     Matrix,
     Vector,
-    column_extents,
     dense,
     entries,
+    max_norms_of_columns,
     terms_per_row,
     tiles,
 )
@@ -179,7 +179,7 @@ class Rows:
         return reduce(np.add, self.scan(lambda block, c: abs(block.load()).T @ c, coefficients))
 
     @cached_property
-    def extents(self) -> Vector:
+    def column_norms(self) -> Vector:
         """The largest magnitude in each column. The pass that finds it refuses NaN and inf."""
         return reduce(np.maximum, self.scan(_checked_extents))
 
@@ -189,7 +189,7 @@ class Rows:
 
     def score_error(self, w: Vector, local_offset: float, extents: Vector | None = None) -> float:
         """How far round-off can move the computed score of any row, or of any within these `extents`."""
-        extents = self.extents if extents is None else extents
+        extents = self.column_norms if extents is None else extents
         return self._score_roundoff * float(extents @ np.abs(w) + abs(local_offset)) if w.any() else 0.0
 
     def local_offset(self, w: Vector, b: float) -> float:
@@ -201,7 +201,7 @@ class Rows:
 
 def _checked_extents(block: Block) -> Vector:
     with np.errstate(invalid="ignore"):
-        extents = column_extents(shifted(block.stored, block.origin))
+        extents = max_norms_of_columns(shifted(block.stored, block.origin))
     if not extents.max() <= LARGEST_VALUE:
         require_finite(block.stored, block.start)
     return extents

@@ -46,11 +46,11 @@ class Terms:
     def take(self, rows: Indices | slice) -> "Terms":
         return Terms(*(column[rows] for column in self.columns))
 
-    def deficits(self, scores: Vector, epsilon: float = 0.0) -> Vector:
+    def margin_residuals(self, scores: Vector, epsilon: float = 0.0) -> Vector:
         """How far each margin yᵢf(xᵢ) falls short of its target, less ε."""
         margins = self.signs * scores
-        deficits = np.subtract(self.targets, margins, out=margins)
-        return deficits - epsilon if epsilon else deficits
+        margin_residuals = np.subtract(self.targets, margins, out=margins)
+        return margin_residuals - epsilon if epsilon else margin_residuals
 
 
 def multiplicity(X: Matrix, terms: Terms) -> int:

@@ -26,7 +26,7 @@ def number(value: Any, name: str, *, at_least: float = -math.inf, above: float =
     raise InputError(f"{name} is {value!r}, but it must be a finite number{bound}. {remedy}".strip())
 
 
-def share(value: Any, name: str, may_be_1: bool = True) -> float:
+def fraction(value: Any, name: str, may_be_1: bool = True) -> float:
     if isinstance(value, Real) and (0 < float(value) < 1 or (may_be_1 and value == 1)):
         return float(value)
     raise InputError(

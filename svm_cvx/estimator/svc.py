@@ -139,7 +139,7 @@ class NuSVC(_ByPairs):
 
     def _pose(self, y: Vector, weights: Vector) -> Posed:
         """A ν that only the class weights make infeasible is lowered. So is the default, for one small class's sake."""
-        posed, nu = super()._pose(y, weights), validation.share(self.nu, "nu")
+        posed, nu = super()._pose(y, weights), validation.fraction(self.nu, "nu")
         totals, slack = np.bincount(posed.places, weights), 1 + roundoff(len(y))
         weighted = totals * (posed.class_weights or 1)
         if nu <= slack * (largest := largest_nu(weighted)):

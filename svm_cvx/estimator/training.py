@@ -122,7 +122,7 @@ class Trainer:
     def _linear_sample(self) -> Sample:
         """For all problems that have every row, so that it is copied and measured once."""
         sample = Sample.of(self.X, "linear")
-        return replace(sample, extents=sample.rows.extents)
+        return replace(sample, column_norms=sample.rows.column_norms)
 
     @cached_property
     def _equal_rows(self) -> EqualRows:
@@ -147,7 +147,7 @@ class Trainer:
         fits.put(only, factor * signs * _alpha_of(kept), factor * found.b, [kept.report])
         fits.w[k] = None if found.w is None else factor * found.w
         if result.values.only_proves_zero:  # the model keeps α for its attributes, but its scores are only round-off
-            fits.resolutions[k] = factor * _NOISE_AT_ZERO * result.verdict.seen.reach**2
+            fits.resolutions[k] = factor * _NOISE_AT_ZERO * result.verdict.measured.sum_of_norms**2
         elif found.predictor_type is Detector:
             fits.resolutions[k] = found.predictor.resolution
         fits.iterations[k] += sum(result.iterations.values())

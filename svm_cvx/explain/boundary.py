@@ -12,7 +12,7 @@ _ERRORS_APART = 8  # the checker's score of a row and a later one differ by less
 
 def terms_without_slack(form: StandardForm, verdict: Verdict) -> Indices:
     """At the optimum a term's β or its ξ is 0. Of the two, each relative to its own scale, the smaller counts as 0."""
-    slacks = form.deficits(verdict.margins, verdict.answer.epsilon) / form.unit(verdict.answer.b)
+    slacks = form.margin_residuals(verdict.margins, verdict.answer.epsilon) / form.residual_scale(verdict.answer.b)
     upper = form.loss_of().upper
     return np.flatnonzero((upper - verdict.answer.alpha >= upper * slacks) & (form.weights > 0))
 
@@ -23,9 +23,11 @@ def boundary_error(form: StandardForm, verdict: Verdict, only_proves_zero: bool)
         return abs(verdict.answer.b)
     if not verdict.report.ok:
         return 0.0
-    deficits = form.deficits(verdict.margins, verdict.answer.epsilon) + _ERRORS_APART * verdict.seen.errors
+    margin_residuals = (
+        form.margin_residuals(verdict.margins, verdict.answer.epsilon) + _ERRORS_APART * verdict.measured.errors
+    )
     if isinstance(kernel := form.sample.repaired, RepairedRows):
         # Prediction has no ridge, and a kernel that needed one may round each value as float32 does.
         alpha, norms = verdict.answer.alpha, np.sqrt(kernel.diagonal)
-        deficits += kernel.ridge * alpha + np.finfo(np.float32).eps * norms * (norms @ alpha)
-    return float(deficits[terms_without_slack(form, verdict)].max(initial=0))
+        margin_residuals += kernel.ridge * alpha + np.finfo(np.float32).eps * norms * (norms @ alpha)
+    return float(margin_residuals[terms_without_slack(form, verdict)].max(initial=0))

@@ -88,10 +88,10 @@ def _completions(form: StandardForm, point: Point) -> Iterator[Answer]:
     if w is None or (alpha is not None and mu is not None):
         yield Answer(w, b, filled.alpha, filled.mu, epsilon)
         return
-    deficit = sample.terms.deficits(sample.rows.scores(w) + sample.rows.local_offset(w, b), epsilon)
-    unit = form.unit(b, epsilon)
+    margin_residual = sample.terms.margin_residuals(sample.rows.scores(w) + sample.rows.local_offset(w, b), epsilon)
+    unit = form.residual_scale(b, epsilon)
     for width in _WIDTHS:
-        alpha_bounds = _alpha_bounds(form, deficit, unit * width) if alpha is None else (alpha, alpha)
+        alpha_bounds = _alpha_bounds(form, margin_residual, unit * width) if alpha is None else (alpha, alpha)
         mu_bounds = _mu_bounds(form, w, width) if mu is None else (mu, mu)
         fitted = _fit_multipliers(form, w, alpha_bounds, mu_bounds, _u_bounds(form, w, unit * width))
         yield Answer(w, b, *fitted, epsilon)
@@ -109,26 +109,26 @@ def _best_offsets(form: StandardForm, w: Vector | None, alpha: Vector, b: float 
         scores = sample.rows.scores(w) + (0.0 if b is None else sample.rows.local_offset(w, b))
     if not np.isfinite(scores).all():
         return b or 0.0, 0.0
-    shifts = offsets.best_shifts(form.loss_of(), form.signs, sample.terms.deficits(scores))
+    shifts = offsets.best_shifts(form.loss_of(), form.signs, sample.terms.margin_residuals(scores))
     offset, epsilon = offsets.b_and_epsilon(middles(shifts))
     if b is None:
         b = offset if w is None else sample.rows.user_offset(w, offset)
     return b, epsilon
 
 
-def _alpha_bounds(form: StandardForm, deficit: Vector, width: float) -> Bounds:
+def _alpha_bounds(form: StandardForm, margin_residual: Vector, width: float) -> Bounds:
     """The α that each row could ask for, were its margin off by `width`."""
     loss = form.loss_of()
     if not loss.allows_slack:  # a row that falls short asks for no α in particular
-        return np.zeros(len(deficit)), loss.slope(deficit + width)
-    low, high = loss.slope(deficit - width), loss.slope(deficit + width)
+        return np.zeros(len(margin_residual)), loss.slope(margin_residual + width)
+    low, high = loss.slope(margin_residual - width), loss.slope(margin_residual + width)
     known = high - low <= _KNOWN * high
-    return np.where(known, loss.slope(deficit), low), np.where(known, loss.slope(deficit), high)
+    return np.where(known, loss.slope(margin_residual), low), np.where(known, loss.slope(margin_residual), high)
 
 
 def _u_bounds(form: StandardForm, w: Vector, width: float) -> Bounds:
     """Those of l1 times a subgradient of ‖w‖₁, where a weight that moves no score by `width` may be 0."""
-    l1, is_zero = form.penalty.l1, np.abs(w) * form.sample.rows.extents <= width
+    l1, is_zero = form.penalty.l1, np.abs(w) * form.sample.rows.column_norms <= width
     return np.where(is_zero, -l1, l1 * np.sign(w)), np.where(is_zero, l1, l1 * np.sign(w))
 
 
@@ -177,4 +177,4 @@ def _bounded_least_squares(Z: Matrix, residual: Vector, low: Vector, high: Vecto
     else:
         totals = lsq_linear(system, target, bounds, tol=_TO_ROUNDOFF, **_ITERATIVE).x
     shares = np.where(np.isinf(high - low), 1.0, high - low)
-    return np.clip(equal.share_out(unit * totals, shares), low, high)
+    return np.clip(equal.distribute(unit * totals, shares), low, high)

@@ -23,8 +23,10 @@ def restated(form: StandardForm, verdict: Verdict, xi: Vector | None = None, bet
     with np.errstate(all="ignore"):
         given = unrepaired(form, answer)
         v = _combination(form, answer, given.coefficients)
-        seen = replace(verdict.seen, drift=0.0 if v is None else float(np.linalg.norm(answer.w - v)), v=v)
-        examination = Examination(form, answer, given, seen, report.tol, xi, beta, as_given=True)
+        measured = replace(
+            verdict.measured, stationarity_residual=0.0 if v is None else float(np.linalg.norm(answer.w - v)), v=v
+        )
+        examination = Examination(form, answer, given, measured, report.tol, xi, beta, as_given=True)
         numbers = _Numbers(form, answer, verdict.margins, v, xi, beta)
         conditions = {
             name: found if found.ok else replace(found, evidence=numbers.against(name, found))
@@ -78,7 +80,7 @@ class _Numbers:
     def _base(self) -> Vector:
         """What the user's w has, beyond the standard form's."""
         sample = self.form.sample
-        return np.zeros(sample.shape[1]) if sample.base is None else sample.base
+        return np.zeros(sample.shape[1]) if sample.centre is None else sample.centre
 
     def _weight(self) -> str:
         w, v, penalty = self.answer.w, self.v, self.form.penalty
@@ -104,19 +106,26 @@ class _Numbers:
     def _row(self, name: str, row: int) -> str:
         form, notation, times = self.form, self.form.notation, self.form.sample.multiplicity
         terms = np.arange(times * row, times * (row + 1))
-        deficits, alphas = form.deficits(self.margins[terms], self.answer.epsilon, terms), self.answer.alpha[terms]
+        margin_residuals, alphas = (
+            form.margin_residuals(self.margins[terms], self.answer.epsilon, terms),
+            self.answer.alpha[terms],
+        )
         # Of a row's two terms, the one that has its α, or the one that has its slack.
-        place = int((alphas if name in ("dual_feasibility", "margin_slackness") else deficits).argmax())
-        term, alpha, deficit = terms[place], alphas[place], deficits[place]
+        place = int((alphas if name in ("dual_feasibility", "margin_slackness") else margin_residuals).argmax())
+        term, alpha, margin_residual = terms[place], alphas[place], margin_residuals[place]
         loss = form.loss_of(terms[[place]])
         if not loss.allows_slack and (strays := self._strays(row)) and name.endswith("feasibility"):
             return f"row {row} has {_listed(strays)}, but a hard margin has no slack"
         cost = loss.costs[0]
-        xi = max(deficit, 0.0) if self.xi is None else self.xi[term]
+        xi = max(margin_residual, 0.0) if self.xi is None else self.xi[term]
         beta = loss.beta(alphas[[place]])[0] if self.beta is None else self.beta[term]
         if name == "dual_feasibility":
             return f"row {row} " + self._outside(alpha, beta, cost)
-        fit, value = ("yf(x)", self.margins[term]) if notation.deficit is None else (notation.deficit, deficits.max())
+        fit, value = (
+            ("yf(x)", self.margins[term])
+            if notation.margin_residual is None
+            else (notation.margin_residual, margin_residuals.max())
+        )
         values = {"α": alpha if times == 1 else alphas @ form.signs[terms], "β": beta, notation.cost: cost}
         values |= {fit: notation.factor * value, "ξ": notation.factor * xi}
         shown = {

@@ -96,7 +96,7 @@ def _wrong_problems(form: StandardForm, given: Point) -> Iterator[Mistake]:
     else:
         sentence = "α solves the dual with Σαᵢyᵢ = 0, which has an offset. Drop that constraint."
     yield sentence, form.with_offsets(offsets_for(not form.offsets.has_b)), replace(given, b=None)
-    if loss.allows_slack and weights.all() and form.penalty.is_plain:
+    if loss.allows_slack and weights.all() and form.penalty.is_half_squared_norm:
         sentence = f"α solves the hard margin's dual: {'α ≤ C' if loss.has_box else 'Σφᵢ(αᵢ)'} is missing."
         yield sentence, replace(form, loss=Hard()), given
     C = float((given.alpha[weights > 0] / weights[weights > 0]).max())

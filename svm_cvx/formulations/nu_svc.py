@@ -105,7 +105,7 @@ class NuClassification(Classification):
             "dual_feasibility": "0 ≤ α ≤ s",
             "margin_slackness": "αᵢ(yᵢf(xᵢ) − ρ + ξᵢ) = 0",
         }
-        return Notation(conditions, deficit="ρ − yf(x)", cost="s")
+        return Notation(conditions, margin_residual="ρ − yf(x)", cost="s")
 
     def _why_constant(self, values: UserValues) -> str:
         return f"ν = {self.nu:g} is too small for classes that overlap this much. Raise it, or use another kernel."

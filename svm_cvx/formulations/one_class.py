@@ -98,7 +98,7 @@ class OneClass(Unlabelled):
             "dual_feasibility": "0 ≤ α ≤ s",
             "margin_slackness": "αᵢ(f(xᵢ) + ξᵢ) = 0",
         }
-        return Notation(conditions, deficit="−f(x)", cost="s")
+        return Notation(conditions, margin_residual="−f(x)", cost="s")
 
     def _why_constant(self, values: UserValues) -> str:
         return (

@@ -72,4 +72,4 @@ class QuantileRegression(Regression):
             "dual_feasibility": "(τ − 1)C ≤ α ≤ τC",
             "margin_slackness": "α±ᵢ(ξᵢ ∓ (yᵢ − f(xᵢ))) = 0",
         }
-        return Notation(CONDITIONS | conditions, deficit="|y − f(x)|", cost="its bound")
+        return Notation(CONDITIONS | conditions, margin_residual="|y − f(x)|", cost="its bound")

@@ -37,7 +37,7 @@ from svm_cvx.standard.offsets import Offsets
 from svm_cvx.standard.points import Point
 from svm_cvx.standard.sample import Sample
 
-_SUMS = 3  # whose round-off a deficit has beside its score's: its row's square, the centre's, and R² from that
+_SUMS = 3  # whose round-off a margin residual has beside its score's: its row's square, the centre's, and R² from that
 _SAME_DIAGONAL = 1e-12  # relative
 
 
@@ -49,16 +49,16 @@ class BallValues(UserValues):
 
     @property
     def scores(self) -> Vector:
-        return -2 * self.deficits
+        return -2 * self.margin_residuals
 
     @cached_property
     def w(self) -> Vector | None:
         w = self.verdict.answer.w
-        return None if w is None else w + self.form.sample.base
+        return None if w is None else w + self.form.sample.centre
 
     @property
     def b(self) -> float:
-        return self.verdict.seen.w_squared + 2 * self.verdict.answer.b
+        return self.verdict.measured.w_squared + 2 * self.verdict.answer.b
 
     @property
     def b_interval(self) -> tuple[float, float]:
@@ -142,7 +142,7 @@ class SVDD(Unlabelled):
         return float(np.median(targets) or targets.mean() or 1.0)
 
     def _constraints(self) -> Constraints:
-        given, base = self.user_constraints, self.sample.base
+        given, base = self.user_constraints, self.sample.centre
         if base is None or len(given) == 0:
             return given
         return replace(given, h=(Extended(given.h) + matrix_times(given.A, -base)).rounded, given_h=given.h)
@@ -156,18 +156,18 @@ class SVDD(Unlabelled):
             "dual_feasibility": "0 ≤ α ≤ s/νS",
             "margin_slackness": "αᵢ(R² + ξᵢ − ‖xᵢ − w‖²) = 0",
         }
-        return Notation(conditions, deficit="‖x − w‖² − R²", cost="s/νS", factor=2.0)
+        return Notation(conditions, margin_residual="‖x − w‖² − R²", cost="s/νS", factor=2.0)
 
     def standard_point(self, point: Point) -> Point:
         form, w, multipliers = self.standard_form, point.w, point.multipliers
-        if w is not None and (base := self.sample.base) is not None:
+        if w is not None and (base := self.sample.centre) is not None:
             w = validation.vector(w, "w", len(base)) - base
         if multipliers is not None:
             multipliers = form.constraints.unflatten(form.constraints.flatten(multipliers) / 2)
         standard = Point(w, None, point.alpha, multipliers)
         if point.b is None:
             return standard
-        squared = check(form, completed(form, standard), DEFAULT_TOL, float64_only=True).seen.w_squared
+        squared = check(form, completed(form, standard), DEFAULT_TOL, float64_only=True).measured.w_squared
         return replace(standard, b=(validation.vector(np.ravel(point.b), "b", 1)[0] - squared) / 2)
 
     def standard_slacks(self, point: Point, xi: Vector | None, beta: Vector | None) -> tuple[Any, Any]:
@@ -187,8 +187,8 @@ class SVDD(Unlabelled):
 def _with_squares_as_targets(sample: Sample) -> Sample:
     kernel, products = sample.kernel, terms_per_row(sample.X) if sample.kernel == "linear" else 1
     if sample.is_linear:
-        sample = replace(sample, base=far_origin(sample.X, spreads=0)).validated()
-        _ = sample.rows.extents  # refuses NaN and inf, in chunks too
+        sample = replace(sample, centre=far_origin(sample.X, spreads=0)).validated()
+        _ = sample.rows.column_norms  # refuses NaN and inf, in chunks too
         targets, _ = sample.rows.gather(lambda block: (squared_norms(block.load()) / 2, 0.0))
     else:
         targets = (sample := sample.validated()).embedding.diagonal / 2

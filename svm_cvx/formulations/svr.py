@@ -95,7 +95,7 @@ class EpsilonRegression(Regression):
         return power_loss(self.C, self.p)
 
     def _notation(self) -> Notation:
-        return Notation(_TUBE if self.p == 1 else _TUBE | _CURVED, deficit="|y − f(x)| − ε")
+        return Notation(_TUBE if self.p == 1 else _TUBE | _CURVED, margin_residual="|y − f(x)| − ε")
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
@@ -150,4 +150,4 @@ class NuRegression(Regression):
         return offsets_for(self.fit_intercept, mass=self.C * self.nu * self.total_weight)
 
     def _notation(self) -> Notation:
-        return Notation(_TUBE, deficit="|y − f(x)| − ε")
+        return Notation(_TUBE, margin_residual="|y − f(x)| − ε")

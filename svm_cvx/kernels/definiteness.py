@@ -66,7 +66,7 @@ def examine_kernel(embedding: Embedding, is_vouched: bool = False) -> Findings:
     is_asymmetric = _examine_pairs(K, rows)
     with serial_blas():
         # The eigenvalues of round-off grow at most in proportion to the number of rows.
-        delta = _rounded_up(_deficit(K) * (m / len(rows)))
+        delta = _rounded_up(_margin_residual(K) * (m / len(rows)))
     sizes = _sizes(K) if is_whole else np.abs(embedding.diagonal)
     cancelled = int(np.count_nonzero(sizes[rows] != np.abs(K.diagonal())))
     notes = _repair_notes(is_asymmetric, delta, cancelled)
@@ -102,7 +102,7 @@ def _entries(K: Vector, rows: Indices, *places: tuple[int | np.intp, int | np.in
     return " and ".join(f"K[{rows[i]}, {rows[j]}] = {K[i, j]:.8g}" for i, j in places)
 
 
-def _deficit(K: Vector) -> float:
+def _margin_residual(K: Vector) -> float:
     """The multiple of its own diagonal that K lacks to be positive semidefinite, if round-off explains that."""
     norms, last_bits = _norms(_sizes(K)), _LAST_BITS * len(K)
 

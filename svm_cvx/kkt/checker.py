@@ -2,10 +2,10 @@
 
     P − D = [Ω(w) + Ω*(v) − w·v] + Σ αᵢ(ξᵢ − dᵢ) + Σ [lossᵢ(ξᵢ) + φᵢ(αᵢ) − αᵢξᵢ] + μᵀ(h − Aw)
 
-with v = Σαᵢyᵢxᵢ − Aᵀμ and the deficits dᵢ = rᵢ − ε − yᵢf(xᵢ). Summing these cancels nothing, unlike subtracting D
+with v = Σαᵢyᵢxᵢ − Aᵀμ and the margin residuals dᵢ = rᵢ − ε − yᵢf(xᵢ). Summing these cancels nothing, unlike subtracting D
 from P. Each is taken at the worst that round-off allows.
 
-Every sum over terms goes through `Parts`, so the same lines judge one problem, or all of a stack at once.
+Every sum over terms goes through `Segments`, so the same lines judge one problem, or all of a stack at once.
 """
 
 import math
@@ -16,14 +16,14 @@ from typing import Self
 import numpy as np
 
 from svm_cvx.base.arrays import Indices, Vector, tiles
-from svm_cvx.base.parts import Each
 from svm_cvx.base.roundoff import EPS, roundoff
+from svm_cvx.base.segments import PerProblem
 from svm_cvx.kkt.domain import repaired, scaled_down
 from svm_cvx.kkt.evaluation import Evaluation, Evaluator
 from svm_cvx.kkt.feasibility import ROWS_AT_ONCE, Multipliers, made_feasible, violations
 from svm_cvx.kkt.measure import Expansion, Measurements, has_few_terms, measure, measure_expansion, measure_precisely
 from svm_cvx.kkt.report import REQUIREMENTS, Condition, KKTReport
-from svm_cvx.kkt.residuals import Residual, Tally, share, square
+from svm_cvx.kkt.residuals import Residual, Tally, safe_ratio, square
 from svm_cvx.kkt.stationarity import PenaltyTerms, is_roundoff, penalty_terms, stands_for_zero
 from svm_cvx.kkt.wording import requirements
 from svm_cvx.standard.form import StandardForm
@@ -46,7 +46,7 @@ class Verdict:
 
     answer: Answer
     report: KKTReport
-    seen: Measurements
+    measured: Measurements
     scale: float  # what the gap is a share of
     objective_error: float  # how far round-off can have moved P
     float64_roundoff: float  # the allowance before any more exact sums
@@ -55,7 +55,7 @@ class Verdict:
 
     @property
     def margins(self) -> Vector:
-        return self.seen.margins
+        return self.measured.margins
 
     @property
     def is_constant(self) -> bool:
@@ -63,8 +63,8 @@ class Verdict:
         if self.answer.w is not None:
             return not self.answer.w.any()
         apart = np.abs(np.abs(self.margins) - abs(self.answer.b))
-        is_roundoff = apart <= np.minimum(_SAME_SCORE * self.seen.errors, _NO_SCORE)
-        return self.vanishes or (self.seen.w_squared <= self.seen.w_error and bool(is_roundoff.all()))
+        is_roundoff = apart <= np.minimum(_SAME_SCORE * self.measured.errors, _NO_SCORE)
+        return self.vanishes or (self.measured.w_squared <= self.measured.w_error and bool(is_roundoff.all()))
 
     @property
     def breaks_kkt(self) -> bool:
@@ -99,14 +99,18 @@ def check(
             unknown = Measurements.unknown(len(form.sample))
             return Verdict(answer, report, unknown, math.inf, math.inf, 0.0, evaluation=evaluation)
         multipliers = made_feasible(form, answer)
-        multipliers, seen = repaired(form, answer, multipliers, measure(form, answer, multipliers))
-        if stands_for_zero(form, answer, seen):
-            answer, seen = replace(answer, epsilon=0.0), seen.at_zero()
-        verdict = Examination(form, answer, *scaled_down(form, multipliers, seen), tol, xi, beta, evaluation).verdict()
+        multipliers, measured = repaired(form, answer, multipliers, measure(form, answer, multipliers))
+        if stands_for_zero(form, answer, measured):
+            answer, measured = replace(answer, epsilon=0.0), measured.at_zero()
+        verdict = Examination(
+            form, answer, *scaled_down(form, multipliers, measured), tol, xi, beta, evaluation
+        ).verdict()
         if float64_only or not _needs_precise_sums(verdict):
             return _with_roundoff_note(form, verdict)
-        seen = measure_precisely(form, answer, multipliers, seen)
-        closer = Examination(form, answer, *scaled_down(form, multipliers, seen), tol, xi, beta, evaluation).verdict()
+        measured = measure_precisely(form, answer, multipliers, measured)
+        closer = Examination(
+            form, answer, *scaled_down(form, multipliers, measured), tol, xi, beta, evaluation
+        ).verdict()
     return _with_roundoff_note(form, replace(closer, float64_roundoff=verdict.report.roundoff))
 
 
@@ -117,8 +121,8 @@ def check_expansion(form: StandardForm, expansion: Expansion, answer: Answer, to
     """
     with np.errstate(all="ignore"):
         multipliers = made_feasible(form, answer)
-        seen = measure_expansion(form, expansion, answer, multipliers)
-        return Examination(form, answer, multipliers, seen, tol).verdict()
+        measured = measure_expansion(form, expansion, answer, multipliers)
+        return Examination(form, answer, multipliers, measured, tol).verdict()
 
 
 def check_batch(form: StandardForm, answer: Answer, tol: float, gap_only: bool) -> list[KKTReport | None]:
@@ -128,13 +132,13 @@ def check_batch(form: StandardForm, answer: Answer, tol: float, gap_only: bool) 
     `check`. With `gap_only`, every finite answer gets its report.
     """
     if not answer.is_finite:
-        return [None] * form.sample.parts.count
+        return [None] * form.sample.segments.count
     with np.errstate(all="ignore"):
         multipliers = made_feasible(form, answer)
-        examination = Examination(form, answer, multipliers, seen := measure(form, answer, multipliers), tol)
+        examination = Examination(form, answer, multipliers, measured := measure(form, answer, multipliers), tol)
         gap = examination.gap()
-        is_clear = gap_only | (gap.objective_error <= tol * gap.scale) & (seen.w_squared > seen.w_error)
-        reports = zip(examination.reports(gap), form.sample.parts.listed(is_clear), strict=True)
+        is_clear = gap_only | (gap.objective_error <= tol * gap.scale) & (measured.w_squared > measured.w_error)
+        reports = zip(examination.reports(gap), form.sample.segments.listed(is_clear), strict=True)
         return [report if is_settled else None for report, is_settled in reports]
 
 
@@ -166,13 +170,13 @@ def _needs_precise_sums(verdict: Verdict) -> bool:
 class Gap:
     """The sums of an examination, in the standard form's units."""
 
-    relative: Each
-    allowance: Each  # its part that is for round-off
-    primal: Each
-    dual: Each
+    relative: PerProblem
+    roundoff_bound: PerProblem  # its part that is for round-off
+    primal: PerProblem
+    dual: PerProblem
     penalty: PenaltyTerms
-    scale: Each
-    objective_error: Each
+    scale: PerProblem
+    objective_error: PerProblem
     vanishes: bool
     agreement: dict[str, Condition]  # with the evaluation of the user's own problem
 
@@ -188,7 +192,7 @@ class Examination:
     form: StandardForm
     answer: Answer
     multipliers: Multipliers
-    seen: Measurements
+    measured: Measurements
     tol: float
     xi: Vector | None = None
     beta: Vector | None = None
@@ -196,11 +200,11 @@ class Examination:
     as_given: bool = False
 
     def __post_init__(self) -> None:
-        self.parts = self.form.sample.parts
+        self.parts = self.form.sample.segments
         self.tallies = defaultdict(lambda: Tally(self.parts), dual_feasibility=replace(self.multipliers.outside_box))
-        self.slack_cost: Each = 0.0
-        self.conjugate: Each = 0.0
-        self.allowance: Each = 0.0
+        self.slack_cost: PerProblem = 0.0
+        self.conjugate: PerProblem = 0.0
+        self.roundoff_bound: PerProblem = 0.0
         # The whole sample's margins are needed only where there is no slack.
         is_stretched = not (self.form.loss.allows_slack or self.as_given)
         self.stretch = self._stretch() if is_stretched else 1.0
@@ -209,54 +213,56 @@ class Examination:
         """Of a form that is one problem."""
         [report] = self.reports(gap := self.gap())
         sizes = float(gap.scale), float(gap.objective_error)
-        return Verdict(self.answer, report, self.seen, *sizes, report.roundoff, gap.vanishes, self.evaluation)
+        return Verdict(self.answer, report, self.measured, *sizes, report.roundoff, gap.vanishes, self.evaluation)
 
     def gap(self) -> Gap:
-        form, answer, seen, multipliers, parts = self.form, self.answer, self.seen, self.multipliers, self.parts
+        form, answer, measured, multipliers, parts = self.form, self.answer, self.measured, self.multipliers, self.parts
         add_rows = self._add_rows_with_slack if form.loss.allows_slack else self._add_rows_without_slack
         gain = cost_error = 0.0
         for span in tiles(len(form.sample), ROWS_AT_ONCE):
             alpha = multipliers.coefficients[span] * form.signs[span]
             add_rows(span, alpha)
             gain += parts.sum(alpha * form.targets[span], span)
-            cost_error += parts.dot(alpha, seen.errors[span], span)
-        penalty = penalty_terms(form, answer, seen, self.stretch)
+            cost_error += parts.dot(alpha, measured.errors[span], span)
+        penalty = penalty_terms(form, answer, measured, self.stretch)
         offsets_cost = form.offsets.cost(answer.b, answer.epsilon)
         primal = penalty.value + offsets_cost + self.slack_cost
         magnitude = abs(penalty.value) + abs(offsets_cost) + self.slack_cost
         dual = gain - self.conjugate - penalty.conjugate - form.constraints.h @ multipliers.mu
         if len(form.constraints):
             self._add_constraints(magnitude)
-        self.allowance += penalty.allowance
+        self.roundoff_bound += penalty.roundoff_bound
         self.tallies["mass"].total = abs(answer.epsilon) * multipliers.unspent
         terms = penalty.gap + sum(self.tallies[name].total for name in (*self._terms_of_rows(), "mass"))
-        objective_error = penalty.error + cost_error + self.allowance + roundoff(len(form.sample)) * magnitude
+        objective_error = penalty.error + cost_error + self.roundoff_bound + roundoff(len(form.sample)) * magnitude
         scale, least, vanishes = self._scale(primal, dual, penalty, terms, objective_error)
-        allowance = share(self.allowance, least) + seen.domain_doubt
-        allowance += _TERM_ROUNDOFF * form.loss.condition_number * share(magnitude, scale)
+        roundoff_bound = safe_ratio(self.roundoff_bound, least) + measured.scaling_error
+        roundoff_bound += _TERM_ROUNDOFF * form.loss.condition_number * safe_ratio(magnitude, scale)
         if self.stretch == math.inf:  # if every margin is positive, round-off alone hides that it separates
-            allowance = math.inf if seen.margins.min() > 0 else _TERM_ROUNDOFF
-        relative = share(terms, least) + allowance
+            roundoff_bound = math.inf if measured.margins.min() > 0 else _TERM_ROUNDOFF
+        relative = safe_ratio(terms, least) + roundoff_bound
         agreement: dict[str, Condition] = {}
         if self.evaluation is not None:  # if the user's own objective is the larger, the gap must bound that
             excess, agreement = self.evaluation.compared(primal, dual, objective_error, scale, self.tol)
             relative += excess
-        return Gap(relative, allowance, primal, dual, penalty, scale, objective_error, vanishes, agreement)
+        return Gap(relative, roundoff_bound, primal, dual, penalty, scale, objective_error, vanishes, agreement)
 
     def reports(self, gap: Gap) -> list[KKTReport]:
         """One for each problem."""
         factor, words = self.form.notation.factor, requirements(self.form, self.beta is not None)
         residuals, names = self._residuals(gap, words), [name for name in REQUIREMENTS if name in words]
         conditions = zip(*(self._conditions(name, residuals[name], words[name]) for name in names), strict=True)
-        numbers = map(self.parts.listed, (gap.relative, gap.allowance, factor * gap.primal, factor * gap.dual))
+        numbers = map(self.parts.listed, (gap.relative, gap.roundoff_bound, factor * gap.primal, factor * gap.dual))
         return [
-            KKTReport(relative, allowance, self.tol, primal, dual, dict(zip(names, found, strict=True)) | gap.agreement)
-            for relative, allowance, primal, dual, found in zip(*numbers, conditions, strict=True)
+            KKTReport(
+                relative, roundoff_bound, self.tol, primal, dual, dict(zip(names, found, strict=True)) | gap.agreement
+            )
+            for relative, roundoff_bound, primal, dual, found in zip(*numbers, conditions, strict=True)
         ]
 
     def _scale(
-        self, primal: Each, dual: Each, penalty: PenaltyTerms, terms: Each, error: Each
-    ) -> tuple[Each, Each, bool]:
+        self, primal: PerProblem, dual: PerProblem, penalty: PenaltyTerms, terms: PerProblem, error: PerProblem
+    ) -> tuple[PerProblem, PerProblem, bool]:
         """What the gap is a share of; the least that this can be; and whether P and D vanish."""
         form = self.form
         if form.penalty.has_linear_term:  # P can pass through 0 as a sum of parts that do not
@@ -266,52 +272,54 @@ class Examination:
         if not form.offsets.has_cost:
             return primal, np.maximum(primal - penalty.error, self.slack_cost), False
         # P can round to 0 when its large terms cancel, so D must be negligible too.
-        largest_objective = max(abs(primal) + terms + self.allowance, abs(dual))
-        if not form.has_tube and is_roundoff(form, self.seen, largest_objective):
-            return square(self.seen.reach) / 2, square(self.seen.reach) / 2, True
+        largest_objective = max(abs(primal) + terms + self.roundoff_bound, abs(dual))
+        if not form.has_tube and is_roundoff(form, self.measured, largest_objective):
+            return square(self.measured.sum_of_norms) / 2, square(self.measured.sum_of_norms) / 2, True
         # Without targets the optimal P is −Ω(w). Constraints can raise it through 0, but not Ω(w) with it.
         scale = max(abs(primal), penalty.value * (form.target_size == 0))
         return scale, max(scale - error, 0.0), False
 
     def _stretch(self) -> float:
-        return self.form.loss.stretch(self.seen.margins - self.seen.errors, self.form.targets)
+        return self.form.loss.feasibility_scale(self.measured.margins - self.measured.errors, self.form.targets)
 
     def _add_rows_without_slack(self, span: slice, alpha: Vector) -> None:
-        margins, targets, rows = self.seen.margins[span], self.form.targets[span], np.arange(span.start, span.stop)
+        margins, targets, rows = self.measured.margins[span], self.form.targets[span], np.arange(span.start, span.stop)
         excess = np.where(alpha != 0, alpha * (self.stretch * margins - targets), 0.0)
         self.tallies["margin_slackness"].add(np.abs(excess), rows)
         self.tallies["primal_feasibility"].add(1 - margins / targets, rows)
-        self.allowance += self.stretch * float(alpha @ self.seen.errors[span]) if self.stretch < math.inf else 0.0
+        self.roundoff_bound += (
+            self.stretch * float(alpha @ self.measured.errors[span]) if self.stretch < math.inf else 0.0
+        )
         for name, given in (("primal_feasibility", self.xi), ("dual_feasibility", self.beta)):
             if given is not None:  # the problem has neither, so only zeros will do
                 self.tallies[name].add(np.abs(given[span]), rows)
 
     def _add_rows_with_slack(self, span: slice, alpha: Vector) -> None:
-        loss, error, rows = self.form.loss_of(span), self.seen.errors[span], np.arange(span.start, span.stop)
-        deficit = self.form.deficits(self.seen.margins[span], self.answer.epsilon, span)
-        slack = loss.least_slack(deficit)
+        loss, error, rows = self.form.loss_of(span), self.measured.errors[span], np.arange(span.start, span.stop)
+        margin_residual = self.form.margin_residuals(self.measured.margins[span], self.answer.epsilon, span)
+        slack = loss.least_slack(margin_residual)
         if self.xi is not None:
-            unit = self.form.unit(self.answer.b, self.answer.epsilon)
+            unit = self.form.residual_scale(self.answer.b, self.answer.epsilon)
             self.tallies["primal_feasibility"].add((slack - self.xi[span]) / unit, rows)
             slack = self.xi[span] if self.as_given else np.maximum(slack, self.xi[span])
         if self.beta is not None:
             self._add_beta(loss, alpha, self.beta[span], rows)
         self.slack_cost += self.parts.sum(loss.value(np.maximum(slack, 0)), span)
         if self.xi is None and self.beta is None:  # most rows lie clearly on their proper side, and add nothing
-            live = np.flatnonzero(~loss.settled(alpha, deficit, error))
+            live = np.flatnonzero(~loss.settled(alpha, margin_residual, error))
             loss, rows = loss.take(live), rows[live]
-            alpha, deficit, slack, error = alpha[live], deficit[live], slack[live], error[live]
+            alpha, margin_residual, slack, error = alpha[live], margin_residual[live], slack[live], error[live]
         conjugate = loss.conjugate(np.maximum(alpha, 0))
         self.conjugate += self.parts.sum(conjugate, rows)
-        self.tallies["margin_slackness"].add(np.abs(alpha * (slack - deficit)), rows)
+        self.tallies["margin_slackness"].add(np.abs(alpha * (slack - margin_residual)), rows)
         if loss.has_box:  # there loss(ξ) + φ(α) − αξ is βξ
             beta = self.beta[span] if self.as_given and self.beta is not None else loss.beta(alpha)
             self.tallies["slack_slackness"].add(np.abs(beta * slack), rows)
         else:
             self.tallies["slack_stationarity"].add(loss.value(np.maximum(slack, 0)) + conjugate - alpha * slack, rows)
         # A row's share is convex in its margin, so its worst case lies at one end of the error.
-        here, low, high = (loss.value(np.maximum(deficit + e, 0)) - alpha * e for e in (0.0, -error, error))
-        self.allowance += self.parts.sum(np.maximum(np.maximum(low, high) - here, 0), rows)
+        here, low, high = (loss.value(np.maximum(margin_residual + e, 0)) - alpha * e for e in (0.0, -error, error))
+        self.roundoff_bound += self.parts.sum(np.maximum(np.maximum(low, high) - here, 0), rows)
 
     def _add_beta(self, loss: Loss, alpha: Vector, beta: Vector, rows: Indices) -> None:
         unit = np.where(loss.costs > 0, loss.costs, np.abs(self.answer.alpha).max() or 1.0)
@@ -332,7 +340,7 @@ class Examination:
             np.abs(mu * (self.stretch * (constraints.A @ w) - constraints.h)), rows
         )
         sizes = abs(constraints.A) @ np.abs(w) + np.abs(constraints.h)
-        self.allowance += roundoff(len(w)) * float(np.abs(mu) @ sizes)
+        self.roundoff_bound += roundoff(len(w)) * float(np.abs(mu) @ sizes)
 
     def _terms_of_rows(self) -> list[str]:
         """The conditions whose residuals, row by row, are terms of the gap."""
@@ -341,9 +349,9 @@ class Examination:
     def _residuals(self, gap: Gap, words: dict[str, str]) -> dict[str, Residual]:
         tol, scale, penalty, multipliers = self.tol, gap.scale, gap.penalty, self.multipliers
         found = {name: self.tallies[name].by_total(scale, tol) for name in self._terms_of_rows()}
-        found["stationarity"] = Residual(np.maximum(share(penalty.residual, scale), penalty.excess))
+        found["stationarity"] = Residual(np.maximum(safe_ratio(penalty.residual, scale), penalty.excess))
         for name, miss in multipliers.misses.items():
-            found[name] = Residual(np.maximum(miss, share(self.tallies[name].total, scale)))
+            found[name] = Residual(np.maximum(miss, safe_ratio(self.tallies[name].total, scale)))
         found |= {name: self.tallies[name].by_largest(tol) for name in words if name not in found}
         if len(self.form.constraints) and multipliers.wrong_sign > found["dual_feasibility"].size:
             found["dual_feasibility"] = Residual(multipliers.wrong_sign)

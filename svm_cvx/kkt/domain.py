@@ -30,23 +30,27 @@ def is_in_domain(penalty: Penalty, v: Vector, v_errors: Vector) -> Vector:
 
 
 def repaired(
-    form: StandardForm, answer: Answer, multipliers: Multipliers, seen: Measurements
+    form: StandardForm, answer: Answer, multipliers: Multipliers, measured: Measurements
 ) -> tuple[Multipliers, Measurements]:
     """With the entries that no scaling can mend brought into the domain, if a small change does that."""
     penalty = form.penalty
-    for _ in range(_REPAIRS * bool(np.any(penalty.is_pinned))):
-        assert seen.v is not None and seen.v_errors is not None
-        if (is_in_domain(penalty, seen.v, seen.v_errors) | ~penalty.is_pinned).all() or not np.isfinite(seen.v).all():
+    for _ in range(_REPAIRS * bool(np.any(penalty.is_equality_constrained))):
+        assert measured.v is not None and measured.v_errors is not None
+        if (
+            is_in_domain(penalty, measured.v, measured.v_errors) | ~penalty.is_equality_constrained
+        ).all() or not np.isfinite(measured.v).all():
             break
-        multipliers = _moved(form, multipliers, seen.v)
-        seen = measure(form, answer, multipliers)
-    return multipliers, seen
+        multipliers = _moved(form, multipliers, measured.v)
+        measured = measure(form, answer, multipliers)
+    return multipliers, measured
 
 
 def _moved(form: StandardForm, multipliers: Multipliers, v: Vector) -> Multipliers:
     """By least squares, with each change measured as a share of that multiplier's distance from its bounds."""
     penalty, upper, alpha, mu = form.penalty, form.loss_of().upper, np.abs(multipliers.coefficients), multipliers.mu
-    columns = np.flatnonzero(penalty.is_pinned & (np.abs(v - penalty.linear) >= (1 - _AT_KINK) * penalty.l1))
+    columns = np.flatnonzero(
+        penalty.is_equality_constrained & (np.abs(v - penalty.linear) >= (1 - _AT_KINK) * penalty.l1)
+    )
     terms = np.flatnonzero((alpha > 0) & (alpha < upper))
     signs, room = form.signs[terms], np.r_[np.minimum(alpha, upper - alpha)[terms], np.abs(mu)]
     Z = stack_rows([scale_rows(form.sample.rows.take(terms)[:, columns], signs), -form.constraints.A[:, columns]])
@@ -62,16 +66,18 @@ def _moved(form: StandardForm, multipliers: Multipliers, v: Vector) -> Multiplie
     return replace(multipliers, coefficients=alpha * form.signs, mu=after[len(terms) :], total=float(alpha.sum()))
 
 
-def scaled_down(form: StandardForm, multipliers: Multipliers, seen: Measurements) -> tuple[Multipliers, Measurements]:
+def scaled_down(
+    form: StandardForm, multipliers: Multipliers, measured: Measurements
+) -> tuple[Multipliers, Measurements]:
     """For the other weights without l2. Scaling all multipliers down gets |v| ≤ l1, and keeps them feasible."""
     penalty = form.penalty
     if penalty.is_strongly_convex or penalty.has_linear_term:
-        return multipliers, seen
-    assert seen.v is not None and seen.v_errors is not None and not form.offsets.has_cost
-    limits = np.where(np.not_equal(penalty.l2, 0) | penalty.is_pinned, np.inf, penalty.l1)
-    factor = float((limits / (np.abs(seen.v) + seen.v_errors)).min())
+        return multipliers, measured
+    assert measured.v is not None and measured.v_errors is not None and not form.offsets.has_cost
+    limits = np.where(np.not_equal(penalty.l2, 0) | penalty.is_equality_constrained, np.inf, penalty.l1)
+    factor = float((limits / (np.abs(measured.v) + measured.v_errors)).min())
     if not factor < 1:
-        return multipliers, seen
-    doubt = min(1.0, float((limits / np.maximum(np.abs(seen.v) - seen.v_errors, 0)).min())) - factor
-    scaled = replace(seen, v=factor * seen.v, v_errors=factor * seen.v_errors, domain_doubt=doubt)
+        return multipliers, measured
+    doubt = min(1.0, float((limits / np.maximum(np.abs(measured.v) - measured.v_errors, 0)).min())) - factor
+    scaled = replace(measured, v=factor * measured.v, v_errors=factor * measured.v_errors, scaling_error=doubt)
     return multipliers.scaled(factor), scaled

@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from svm_cvx.base.arrays import Vector
 from svm_cvx.base.roundoff import EPS
 from svm_cvx.kkt.report import Condition
-from svm_cvx.kkt.residuals import share
+from svm_cvx.kkt.residuals import safe_ratio
 from svm_cvx.standard.points import Answer
 
 _CONSTANT_ERROR = 8 * EPS  # relative: the objective's constant is a sum of many
@@ -38,7 +38,7 @@ class Evaluation:
         noise = self.factor * error + _CONSTANT_ERROR * abs(self.constant)
         difference = math.inf
         if math.isfinite(self.cost):
-            difference = share(max(abs(self.cost - expected) - noise, 0.0), self.factor * scale)
+            difference = safe_ratio(max(abs(self.cost - expected) - noise, 0.0), self.factor * scale)
         agrees = difference <= tol
         evidence = "" if agrees else f"CVXPY gives {self.cost:.12g}, and the reduction {expected:.12g}"
         conditions = {"cvxpy_objective": Condition(difference, agrees, (), "CVXPY's objective agrees", evidence)}

@@ -6,10 +6,10 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from svm_cvx.base.arrays import Vector, tiles
-from svm_cvx.base.parts import Each
 from svm_cvx.base.roundoff import EPS
+from svm_cvx.base.segments import PerProblem
 from svm_cvx.data.terms import by_term
-from svm_cvx.kkt.residuals import Tally, share, shares
+from svm_cvx.kkt.residuals import Tally, safe_ratio, safe_ratios
 from svm_cvx.standard.form import StandardForm
 from svm_cvx.standard.offsets import scale_down_heavier
 from svm_cvx.standard.points import Answer
@@ -24,9 +24,9 @@ class Multipliers:
 
     coefficients: Vector  # αᵢyᵢ
     mu: Vector
-    total: Each  # Σαᵢ
+    total: PerProblem  # Σαᵢ
     outside_box: Tally
-    misses: dict[str, Each]  # of the equalities "balance" and "mass", as a share of Σαᵢ
+    misses: dict[str, PerProblem]  # of the equalities "balance" and "mass", as a share of Σαᵢ
     wrong_sign: float  # of μ, as a share of the largest multiplier
     unspent: float  # of the mass, where α may leave some
 
@@ -36,7 +36,7 @@ class Multipliers:
 
 def made_feasible(form: StandardForm, answer: Answer) -> Multipliers:
     """α clipped to its box and brought to its sums, and μ ≥ 0. Only then is D a bound."""
-    alpha, offsets, parts = _netted(form, answer.alpha), form.offsets, form.sample.parts
+    alpha, offsets, parts = _netted(form, answer.alpha), form.offsets, form.sample.segments
     coefficients, outside_box = np.empty(len(alpha)), Tally(parts)
     masses, balances, largest = [], [], None
     for span in tiles(len(alpha), ROWS_AT_ONCE):
@@ -80,13 +80,13 @@ def unrepaired(form: StandardForm, answer: Answer) -> Multipliers:
     return replace(made_feasible(form, answer), coefficients=coefficients, mu=answer.mu, misses=misses)
 
 
-def _misses(form: StandardForm, answer: Answer, total: Each, balance: Each) -> dict[str, Each]:
+def _misses(form: StandardForm, answer: Answer, total: PerProblem, balance: PerProblem) -> dict[str, PerProblem]:
     offsets = form.offsets
     has_fixed_sums = offsets.has_cost and not form.has_tube
-    unit = np.abs(offsets.prices).sum() if has_fixed_sums else np.maximum(total, _mass_of_mu(form, answer))
+    unit = np.abs(offsets.right_sides).sum() if has_fixed_sums else np.maximum(total, _mass_of_mu(form, answer))
     mass = np.maximum(total, offsets.mass or 0.0) if form.has_tube else total
     sums = {"balance": (balance, offsets.balance), "mass": (mass, offsets.mass)}
-    return {name: share(abs(found - price), unit) for name, (found, price) in sums.items() if price is not None}
+    return {name: safe_ratio(abs(found - price), unit) for name, (found, price) in sums.items() if price is not None}
 
 
 def _mass_of_mu(form: StandardForm, answer: Answer) -> float:
@@ -101,10 +101,10 @@ def wrong_signs(form: StandardForm, answer: Answer) -> Vector:
         return negative
     assert answer.w is not None
     sizes = abs(constraints.A)
-    terms = np.abs(answer.w) + np.abs(answer.alpha).sum() * form.sample.rows.extents + sizes.T @ np.abs(answer.mu)
+    terms = np.abs(answer.w) + np.abs(answer.alpha).sum() * form.sample.rows.column_norms + sizes.T @ np.abs(answer.mu)
     # Nothing acts on the weight of an empty column, so there the others set the size.
-    terms = np.where(form.sample.rows.extents > 0, terms, terms.max())
-    return shares(negative * sizes.power(2).sum(axis=1), sizes @ terms)
+    terms = np.where(form.sample.rows.column_norms > 0, terms, terms.max())
+    return safe_ratios(negative * sizes.power(2).sum(axis=1), sizes @ terms)
 
 
 def violations(form: StandardForm, answer: Answer, objective: float) -> Vector:
@@ -113,7 +113,7 @@ def violations(form: StandardForm, answer: Answer, objective: float) -> Vector:
     Those of a row with h = 0 may all vanish, as in wⱼ ≥ 0 at its bound. So there the least weight that
     matters counts as a term: one that moves a score by a unit, or is as large as w, whichever is less.
     """
-    constraints, w, base = form.constraints, answer.w, form.sample.base
+    constraints, w, base = form.constraints, answer.w, form.sample.centre
     assert w is not None
     found = _violations(form, w, constraints.h, objective)
     if base is None or constraints.given_h is None:
@@ -122,7 +122,7 @@ def violations(form: StandardForm, answer: Answer, objective: float) -> Vector:
 
 
 def _violations(form: StandardForm, w: Vector, h: Vector, objective: float) -> Vector:
-    constraints, extents = form.constraints, form.sample.rows.extents
+    constraints, extents = form.constraints, form.sample.rows.column_norms
     unit = form.target_size or float(extents @ np.abs(w))
     sizes, excess = abs(constraints.A), constraints.A @ w - h
     size_of_w = min(max(float(np.linalg.norm(w)), unit / extents.max()), form.penalty.largest_norm(objective))
@@ -132,4 +132,4 @@ def _violations(form: StandardForm, w: Vector, h: Vector, objective: float) -> V
     owners = np.repeat(np.arange(len(constraints)), np.diff(sizes.indptr))
     np.minimum.at(least_terms, owners, sizes.data * least_weights[sizes.indices])
     units = sizes @ np.abs(w) + np.where(h == 0, least_terms, np.abs(h))
-    return shares(np.where(constraints.equality, np.abs(excess), np.maximum(excess, 0)), units)
+    return safe_ratios(np.where(constraints.equality, np.abs(excess), np.maximum(excess, 0)), units)

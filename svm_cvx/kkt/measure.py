@@ -9,8 +9,8 @@ import numpy as np
 
 from svm_cvx.base.arrays import Indices, Vector, terms_per_row
 from svm_cvx.base.extended import Extended, matrix_times
-from svm_cvx.base.parts import Each
 from svm_cvx.base.roundoff import EPS, roundoff
+from svm_cvx.base.segments import PerProblem
 from svm_cvx.data.rows import Block, shifted
 from svm_cvx.data.terms import by_row
 from svm_cvx.kernels.definiteness import KERNEL_ROUNDOFF, indefinite
@@ -32,17 +32,17 @@ class Measurements:
     """v is Σαᵢyᵢxᵢ − Aᵀμ, for the multipliers made feasible. Each error is how far round-off can have gone."""
 
     margins: Vector  # yᵢf(xᵢ)
-    errors: Vector  # of the deficits
-    w_squared: Each
-    w_error: Each
-    v_squared: Each
-    drift: Each  # ‖w − v‖
-    drift_error: Each
-    reach: Each = 0.0  # ‖v‖ if nothing cancelled; 0 until that is measured
+    errors: Vector  # of the margin residuals
+    w_squared: PerProblem
+    w_error: PerProblem
+    v_squared: PerProblem
+    stationarity_residual: PerProblem  # ‖w − v‖
+    stationarity_error: PerProblem
+    sum_of_norms: PerProblem = 0.0  # ‖v‖ if nothing cancelled; 0 until that is measured
     v: Vector | None = None  # without a kernel
     v_errors: Vector | None = None
     squares_error: float = 0.0  # of ‖w − v‖², where that is found as ‖w‖² − 2w·v + ‖v‖²
-    domain_doubt: float = 0.0  # the share that α was scaled down by, for the round-off in v alone
+    scaling_error: float = 0.0  # the share that α was scaled down by, for the round-off in v alone
 
     @classmethod
     def unknown(cls, rows: int) -> Self:
@@ -50,20 +50,25 @@ class Measurements:
 
     def at_zero(self) -> Self:
         """With w = 0 in place of Σαᵢyᵢφ(xᵢ), and no offset."""
-        zeros, drift = np.zeros(len(self.margins)), math.sqrt(self.w_squared + self.w_error) + self.drift
-        return replace(self, margins=zeros, errors=zeros, w_squared=0.0, w_error=0.0, drift=drift)
+        zeros, drift = (
+            np.zeros(len(self.margins)),
+            math.sqrt(self.w_squared + self.w_error) + self.stationarity_residual,
+        )
+        return replace(self, margins=zeros, errors=zeros, w_squared=0.0, w_error=0.0, stationarity_residual=drift)
 
 
 def measure(form: StandardForm, answer: Answer, multipliers: Multipliers) -> Measurements:
     """In float64. A linear problem's rows all get the error that the largest values would give."""
-    seen = _with_kernel(form, answer, multipliers) if answer.w is None else _linear(form, answer, answer.w, multipliers)
-    return replace(seen, errors=with_target_errors(form, answer.epsilon, seen.errors))
+    measured = (
+        _with_kernel(form, answer, multipliers) if answer.w is None else _linear(form, answer, answer.w, multipliers)
+    )
+    return replace(measured, errors=with_target_errors(form, answer.epsilon, measured.errors))
 
 
 def with_target_errors(
     form: StandardForm, epsilon: float, errors: Vector, terms: Indices | slice = slice(None)
 ) -> Vector:
-    """Those of the deficits, from those of the scores."""
+    """Those of the margin residuals, from those of the scores."""
     if (of_targets := form.sample.target_errors) is not None:
         errors = errors + of_targets[terms]
     return errors + EPS * abs(epsilon) if epsilon else errors
@@ -76,13 +81,13 @@ def _linear(form: StandardForm, answer: Answer, w: Vector, multipliers: Multipli
     if len(multipliers.mu):
         v = v - form.constraints.A.T @ multipliers.mu
     errors = np.broadcast_to(rows.score_error(w, offset), len(margins))
-    magnitudes = multipliers.total * rows.extents
-    if np.any(form.penalty.is_pinned):  # there the error is a licence too, so a rough one will not do
+    magnitudes = multipliers.total * rows.column_norms
+    if np.any(form.penalty.is_equality_constrained):  # there the error is a licence too, so a rough one will not do
         magnitudes = rows.magnitudes(np.abs(multipliers.coefficients))
     w_squared, v_errors = float(w @ w), _errors_of_v(form, multipliers, magnitudes)
-    drift, drift_error = float(np.linalg.norm(w - v)), float(np.linalg.norm(v_errors))
+    drift, stationarity_error = float(np.linalg.norm(w - v)), float(np.linalg.norm(v_errors))
     w_error = roundoff(len(w)) * w_squared
-    return Measurements(margins, errors, w_squared, w_error, float(v @ v), drift, drift_error, 0.0, v, v_errors)
+    return Measurements(margins, errors, w_squared, w_error, float(v @ v), drift, stationarity_error, 0.0, v, v_errors)
 
 
 def _errors_of_v(form: StandardForm, multipliers: Multipliers, magnitudes: Vector) -> Vector:
@@ -95,7 +100,7 @@ def _errors_of_v(form: StandardForm, multipliers: Multipliers, magnitudes: Vecto
 
 def _with_kernel(form: StandardForm, answer: Answer, multipliers: Multipliers) -> Measurements:
     sample, times = form.sample.single, form.sample.multiplicity
-    embedding, parts = sample.embedding, sample.parts
+    embedding, parts = sample.embedding, sample.segments
     given, feasible = by_row(answer.alpha * form.signs, times), by_row(multipliers.coefficients, times)
     scores, errors = sample.sums_with_errors(given)
     norms, magnitudes = np.sqrt(np.abs(embedding.diagonal)), np.abs(given)
@@ -136,8 +141,8 @@ def measure_expansion(form: StandardForm, w: Expansion, answer: Answer, multipli
     margins = form.signs * (scores + answer.b).repeat(times)
     errors = (errors + EPS * (np.abs(scores) + abs(answer.b))).repeat(times)
     errors = with_target_errors(form, answer.epsilon, errors)
-    seen = Measurements(margins, errors, max(w_squared, 0.0), w_error, max(v_squared, 0.0), distance, 0.0)
-    return replace(seen, squares_error=w_error + 2 * product_error + v_error)
+    measured = Measurements(margins, errors, max(w_squared, 0.0), w_error, max(v_squared, 0.0), distance, 0.0)
+    return replace(measured, squares_error=w_error + 2 * product_error + v_error)
 
 
 def _inner_product(coefficients: Vector, sums: Vector, errors: Vector) -> tuple[float, float]:
@@ -146,11 +151,16 @@ def _inner_product(coefficients: Vector, sums: Vector, errors: Vector) -> tuple[
     return float(coefficients @ sums), float(error)
 
 
-def measure_precisely(form: StandardForm, answer: Answer, multipliers: Multipliers, seen: Measurements) -> Measurements:
+def measure_precisely(
+    form: StandardForm, answer: Answer, multipliers: Multipliers, measured: Measurements
+) -> Measurements:
     """The same measurements, with the margins that matter summed in extended precision, each with its own error."""
     sample = form.sample
-    alpha, deficit = multipliers.coefficients * form.signs, form.deficits(seen.margins, answer.epsilon)
-    rows = np.flatnonzero(~form.loss_of().settled(alpha, deficit, seen.errors))
+    alpha, margin_residual = (
+        multipliers.coefficients * form.signs,
+        form.margin_residuals(measured.margins, answer.epsilon),
+    )
+    rows = np.flatnonzero(~form.loss_of().settled(alpha, margin_residual, measured.errors))
     if answer.w is None:
         if has_few_terms(answer):  # then all that ‖w‖² is made of
             rows = np.union1d(rows, np.flatnonzero(answer.alpha))
@@ -161,18 +171,20 @@ def measure_precisely(form: StandardForm, answer: Answer, multipliers: Multiplie
         scores, errors = np.hstack([part[0] for part in parts])
         magnitudes = np.sum([part[1] for part in parts], axis=0)
         v_errors, reach = _errors_of_v(form, multipliers, magnitudes), float(np.linalg.norm(magnitudes))
-        seen = replace(seen, drift_error=float(np.linalg.norm(v_errors)), v_errors=v_errors, reach=reach)
+        measured = replace(
+            measured, stationarity_error=float(np.linalg.norm(v_errors)), v_errors=v_errors, sum_of_norms=reach
+        )
     errors = with_target_errors(form, answer.epsilon, errors, rows)
-    better = errors < seen.errors[rows]
-    margins, all_errors = seen.margins.copy(), seen.errors.copy()
+    better = errors < measured.errors[rows]
+    margins, all_errors = measured.margins.copy(), measured.errors.copy()
     margins[rows[better]], all_errors[rows[better]] = (scores * form.signs[rows])[better], errors[better]
     if answer.w is None:
         w_squared = max(float(answer.alpha @ (margins - answer.b * form.signs)), 0.0)
         summing = roundoff(len(sample)) * (np.abs(margins) + abs(answer.b))
-        if (w_error := float(np.abs(answer.alpha) @ (all_errors + summing))) < seen.w_error:
-            v_squared = max(seen.v_squared + w_squared - seen.w_squared, 0.0)
-            seen = replace(seen, w_squared=w_squared, w_error=w_error, v_squared=v_squared)
-    return replace(seen, margins=margins, errors=all_errors)
+        if (w_error := float(np.abs(answer.alpha) @ (all_errors + summing))) < measured.w_error:
+            v_squared = max(measured.v_squared + w_squared - measured.w_squared, 0.0)
+            measured = replace(measured, w_squared=w_squared, w_error=w_error, v_squared=v_squared)
+    return replace(measured, margins=margins, errors=all_errors)
 
 
 def has_few_terms(answer: Answer) -> bool:
@@ -190,15 +202,17 @@ def _precise_block(
     return np.array([scores, errors]), abs(shifted(block.load(used), origin)).T @ np.abs(coefficients[used])
 
 
-def largest_norm(form: StandardForm, answer: Answer, seen: Measurements) -> float:
+def largest_norm(form: StandardForm, answer: Answer, measured: Measurements) -> float:
     """The most that ‖w‖ can be. With a kernel and a large C, its terms cancel to a small part of their size."""
-    if answer.w is not None or not seen.w_error > _NORM_DOUBT * seen.w_squared:
-        return math.sqrt(seen.w_squared + seen.w_error * (answer.w is None))
+    if answer.w is not None or not measured.w_error > _NORM_DOUBT * measured.w_squared:
+        return math.sqrt(measured.w_squared + measured.w_error * (answer.w is None))
     coefficients = answer.alpha * form.signs
     used = np.flatnonzero(coefficients)
     scores, errors = form.sample.precise_sums(used, coefficients)
     squared = coefficients[used] @ scores
     error = np.abs(coefficients[used]) @ (errors + roundoff(len(used)) * np.abs(scores))
-    if error < math.inf and abs(squared) <= square(seen.drift_error):  # no more than the last bits of α leave over
+    if error < math.inf and abs(squared) <= square(
+        measured.stationarity_error
+    ):  # no more than the last bits of α leave over
         return 0.0
-    return math.sqrt(max(np.fmin(squared + error, seen.w_squared + seen.w_error), 0.0))
+    return math.sqrt(max(np.fmin(squared + error, measured.w_squared + measured.w_error), 0.0))

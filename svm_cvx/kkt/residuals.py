@@ -6,26 +6,26 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from svm_cvx.base.arrays import Indices, Vector, smallest
-from svm_cvx.base.parts import Each, Parts
+from svm_cvx.base.segments import PerProblem, Segments
 
 _BLAMED = 5  # rows that a condition names
 _NOISE = 1e-12  # rows with a smaller residual are not worth naming
 
 
-def share(size: Each, unit: Each) -> Each:
+def safe_ratio(size: PerProblem, unit: PerProblem) -> PerProblem:
     """size/unit, where 0/0 is 0 and what cannot be computed is inf."""
     if isinstance(size, np.ndarray) or isinstance(unit, np.ndarray):
-        return np.fmin(shares(size, np.where(unit > 0, unit, 0.0)), np.inf)
+        return np.fmin(safe_ratios(size, np.where(unit > 0, unit, 0.0)), np.inf)
     ratio = 0.0 if size == 0 else size / unit if unit > 0 else math.inf
     return math.inf if math.isnan(ratio) else float(ratio)
 
 
-def square(x: Each) -> Each:
+def square(x: PerProblem) -> PerProblem:
     """Unlike `**`, this overflows to inf and does not raise."""
     return x * x
 
 
-def shares(sizes: Vector, units: Vector | float) -> Vector:
+def safe_ratios(sizes: Vector, units: Vector | float) -> Vector:
     return np.where(sizes == 0, 0.0, sizes / units)
 
 
@@ -33,7 +33,7 @@ def shares(sizes: Vector, units: Vector | float) -> Vector:
 class Residual:
     """Of one condition: its relative size, and by problem the terms most to blame, worst first."""
 
-    size: Each
+    size: PerProblem
     blamed: dict[int, list[int]] = field(default_factory=dict)
 
 
@@ -41,8 +41,8 @@ class Residual:
 class Tally:
     """The residuals of one condition, gathered tile by tile."""
 
-    parts: Parts
-    total: Each = 0.0
+    parts: Segments
+    total: PerProblem = 0.0
     worst: tuple[tuple[Vector, Indices], ...] = ()  # residuals, and their terms
 
     def add(self, residuals: Vector, terms: Indices) -> None:
@@ -54,16 +54,16 @@ class Tally:
         kept = smallest(-residuals, _BLAMED) if self.parts.count == 1 else slice(None)
         self.worst += ((residuals[kept], terms[kept]),)
 
-    def by_total(self, unit: Each, tol: float) -> Residual:
-        return Residual(share(self.total, unit), self._blamed(unit, tol))
+    def by_total(self, unit: PerProblem, tol: float) -> Residual:
+        return Residual(safe_ratio(self.total, unit), self._blamed(unit, tol))
 
     def by_largest(self, tol: float) -> Residual:
-        largest: Each = 0.0
+        largest: PerProblem = 0.0
         for residuals, terms in self.worst:
             largest = np.maximum(largest, self.parts.largest(residuals, terms))
         return Residual(largest, self._blamed(1.0, tol))
 
-    def _blamed(self, unit: Each, tol: float) -> dict[int, list[int]]:
+    def _blamed(self, unit: PerProblem, tol: float) -> dict[int, list[int]]:
         found: list[tuple[float, int, int]] = []
         least = min(_NOISE, tol / _BLAMED) * unit
         for residuals, terms in self.worst:

@@ -6,11 +6,11 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from svm_cvx.base.arrays import Vector
-from svm_cvx.base.parts import Each
 from svm_cvx.base.roundoff import roundoff
+from svm_cvx.base.segments import PerProblem
 from svm_cvx.kkt.domain import is_in_domain
 from svm_cvx.kkt.measure import Measurements
-from svm_cvx.kkt.residuals import shares, square
+from svm_cvx.kkt.residuals import safe_ratios, square
 from svm_cvx.standard.form import StandardForm
 from svm_cvx.standard.penalty import Penalty
 from svm_cvx.standard.points import Answer
@@ -22,63 +22,72 @@ _CANCELLED_SQUARES = 1e-12
 
 @dataclass(frozen=True)
 class PenaltyTerms:
-    value: Each  # Ω(w)
-    error: Each  # of that
-    conjugate: Each  # Ω*(v)
-    gap: Each
-    allowance: Each  # what round-off can add to the gap
-    residual: Each  # the gap's term, for w as it is given
+    value: PerProblem  # Ω(w)
+    error: PerProblem  # of that
+    conjugate: PerProblem  # Ω*(v)
+    gap: PerProblem
+    roundoff_bound: PerProblem  # what round-off can add to the gap
+    residual: PerProblem  # the gap's term, for w as it is given
     excess: float = 0.0  # without l2, the share by which v leaves its domain
 
 
-def penalty_terms(form: StandardForm, answer: Answer, seen: Measurements, stretch: float) -> PenaltyTerms:
-    if form.penalty.is_plain:
-        return _from_norms(seen, stretch)
-    assert answer.w is not None and seen.v is not None and seen.v_errors is not None and stretch == 1
-    return _from_entries(form.penalty, answer.w, seen.v, seen.v_errors)
+def penalty_terms(form: StandardForm, answer: Answer, measured: Measurements, stretch: float) -> PenaltyTerms:
+    if form.penalty.is_half_squared_norm:
+        return _from_norms(measured, stretch)
+    assert answer.w is not None and measured.v is not None and measured.v_errors is not None and stretch == 1
+    return _from_entries(form.penalty, answer.w, measured.v, measured.v_errors)
 
 
-def _from_norms(seen: Measurements, stretch: float) -> PenaltyTerms:
+def _from_norms(measured: Measurements, stretch: float) -> PenaltyTerms:
     """For ½‖w‖², at the stretched w. The gap's term is ½‖w − v‖²."""
-    residual, extra = square(seen.drift) / 2, stretch - 1
+    residual, extra = square(measured.stationarity_residual) / 2, stretch - 1
     if stretch == math.inf:
-        return PenaltyTerms(math.inf, math.inf, seen.v_squared / 2, math.inf, 0.0, residual)
-    cross = seen.w_squared + square(seen.drift) - seen.v_squared  # 2·w·(w − v)
-    squared = square(seen.drift) + (abs(square(extra) * seen.w_squared + extra * cross) if extra else 0.0)
-    allowance = np.where(squared < math.inf, seen.drift_error * (np.sqrt(squared) + seen.drift_error / 2), 0.0)
-    allowance += square(stretch) * seen.squares_error / 2
-    value, error = square(stretch) * seen.w_squared / 2, square(stretch) * seen.w_error / 2
-    return PenaltyTerms(value, error, seen.v_squared / 2, squared / 2, allowance, residual)
+        return PenaltyTerms(math.inf, math.inf, measured.v_squared / 2, math.inf, 0.0, residual)
+    cross = measured.w_squared + square(measured.stationarity_residual) - measured.v_squared  # 2·w·(w − v)
+    squared = square(measured.stationarity_residual) + (
+        abs(square(extra) * measured.w_squared + extra * cross) if extra else 0.0
+    )
+    roundoff_bound = np.where(
+        squared < math.inf, measured.stationarity_error * (np.sqrt(squared) + measured.stationarity_error / 2), 0.0
+    )
+    roundoff_bound += square(stretch) * measured.squares_error / 2
+    value, error = square(stretch) * measured.w_squared / 2, square(stretch) * measured.w_error / 2
+    return PenaltyTerms(value, error, measured.v_squared / 2, squared / 2, roundoff_bound, residual)
 
 
 def _from_entries(penalty: Penalty, w: Vector, v: Vector, v_errors: Vector) -> PenaltyTerms:
     """A weight's share is convex in its entry of v, so its worst case lies at one end of the error."""
     here, low, high = (penalty.fenchel_young(w, v + k * v_errors) for k in (0, -1, 1))
-    gap, allowance = float(here.sum()), float((np.maximum(low, high) - here).clip(0).sum())
+    gap, roundoff_bound = float(here.sum()), float((np.maximum(low, high) - here).clip(0).sum())
     size = penalty.norms(w) + float(np.abs(penalty.linear * w).sum())
-    terms = PenaltyTerms(penalty.value(w), roundoff(len(w)) * size, penalty.conjugate(v), gap, allowance, gap)
+    terms = PenaltyTerms(penalty.value(w), roundoff(len(w)) * size, penalty.conjugate(v), gap, roundoff_bound, gap)
     if penalty.is_strongly_convex:
         return terms
     excess = np.abs(penalty.excess(v))
     if is_in_domain(penalty, v, v_errors).all():
-        return replace(terms, allowance=allowance + float(np.abs(w) @ ((excess + v_errors) * penalty.is_pinned)))
+        return replace(
+            terms,
+            roundoff_bound=roundoff_bound + float(np.abs(w) @ ((excess + v_errors) * penalty.is_equality_constrained)),
+        )
     units = np.where(penalty.l1, penalty.l1, v_errors / roundoff(0) + np.abs(penalty.linear))
-    return replace(terms, conjugate=math.inf, gap=math.inf, excess=float(shares(excess, units).max()))
+    return replace(terms, conjugate=math.inf, gap=math.inf, excess=float(safe_ratios(excess, units).max()))
 
 
-def is_roundoff(form: StandardForm, seen: Measurements, objective: float) -> bool:
+def is_roundoff(form: StandardForm, measured: Measurements, objective: float) -> bool:
     """Whether an objective this small is what round-off makes of w = 0."""
     if not form.constraints.admit_zero:
         return False
     cancelled = square(_CANCELLED * roundoff(len(form.sample))) if form.sample.is_linear else _CANCELLED_SQUARES
-    return 0 < seen.reach < math.inf and objective <= cancelled * square(seen.reach) / 2
+    return 0 < measured.sum_of_norms < math.inf and objective <= cancelled * square(measured.sum_of_norms) / 2
 
 
-def stands_for_zero(form: StandardForm, answer: Answer, seen: Measurements) -> bool:
+def stands_for_zero(form: StandardForm, answer: Answer, measured: Measurements) -> bool:
     """With a kernel and no targets, whether the answer is w = 0: b is 0, and α cancels.
 
     The scores that such an α leaves are noise, and would all count as slack.
     """
     if answer.w is not None or form.target_size or answer.b:
         return False
-    return is_roundoff(form, seen, square(seen.at_zero().drift + seen.drift_error) / 2)
+    return is_roundoff(
+        form, measured, square(measured.at_zero().stationarity_residual + measured.stationarity_error) / 2
+    )

@@ -12,7 +12,7 @@ def requirements(form: StandardForm, has_beta: bool) -> dict[str, str]:
     constraints, offsets = form.constraints, form.offsets
     words = {"stationarity": "w = Σαᵢyᵢxᵢ", "balance": REQUIREMENTS["balance"], "mass": REQUIREMENTS["mass"]}
     words |= form.loss.conditions() | dict(form.notation.conditions)
-    if not form.penalty.is_plain:
+    if not form.penalty.is_half_squared_norm:
         words["stationarity"] = words["stationarity"].replace("w =", _gradient(form.penalty))
     if not form.sample.is_linear:
         words["stationarity"] = words["stationarity"].replace("xᵢ", "φ(xᵢ)")

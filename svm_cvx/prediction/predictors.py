@@ -15,8 +15,8 @@ from scipy import sparse
 
 from svm_cvx.base.arrays import Indices, Matrix, Vector, dense, dense_if_cheaper, squared_norms, tiles
 from svm_cvx.base.errors import InputError, UnsupportedError
-from svm_cvx.base.parts import Each
 from svm_cvx.base.roundoff import EPS
+from svm_cvx.base.segments import PerProblem
 from svm_cvx.base.threads import serial_blas
 from svm_cvx.data import validation
 from svm_cvx.data.own_rows import OwnRows
@@ -53,10 +53,10 @@ class Predictor:
     classes: Any  # None in regression
     kernel: Kernel
     weights: Matrix
-    b: Each
+    b: PerProblem
     centres: Matrix | None = None
     feature_names: tuple[str, ...] | None = None
-    resolution: Each | None = None  # None where scores are returned as computed, as in regression
+    resolution: PerProblem | None = None  # None where scores are returned as computed, as in regression
 
     task: ClassVar[str]  # its name in a saved model
 
@@ -68,7 +68,7 @@ class Predictor:
     def features(self) -> int:
         return int(self.weights.shape[0] if self.centres is None else self.centres.shape[1])
 
-    def with_resolution(self, scale: Each) -> Self:
+    def with_resolution(self, scale: PerProblem) -> Self:
         """For a classifier whose scores have the typical size `scale`."""
         return replace(self, resolution=np.minimum(_SOLVER_ERROR * scale + self._sum_error, _COARSEST * scale))
 
@@ -77,7 +77,7 @@ class Predictor:
         return replace(self, resolution=error + self._sum_error)
 
     @property
-    def _sum_error(self) -> Each:
+    def _sum_error(self) -> PerProblem:
         return _SUM_ERROR * (np.abs(self.b) + (0.0 if self.centres is None else self._coefficient_sizes))
 
     def decision_function(self, X: Any) -> Vector:
@@ -94,7 +94,7 @@ class Predictor:
             raise InputError(f"X has {X.shape[1]} features, but the model expects {self.features}, {what}.")
         return X
 
-    def scores_with_errors(self, X: Matrix) -> tuple[Vector, Each]:
+    def scores_with_errors(self, X: Matrix) -> tuple[Vector, PerProblem]:
         """The scores of validated rows, and how far each function's can be from those of `scores_in_fixed_order`."""
         scores, largest = self._linear_sums(X) if self.centres is None else self._kernel_sums(X)
         scores += self.b
@@ -133,7 +133,7 @@ class Predictor:
         return dense_if_cheaper(self.weights) if sparse.issparse(self.weights) else self.weights
 
     @cached_property
-    def _coefficient_sizes(self) -> Each:
+    def _coefficient_sizes(self) -> PerProblem:
         """For each function, what the sizes of its terms add up to at most, for a row of size 1.
 
         A linear row's size is its largest entry. With a kernel it is √K(x, x), or 1 where that is not known.
@@ -144,7 +144,7 @@ class Predictor:
         return np.maximum(norms, np.abs(self._embedded.diagonal) / np.where(norms > 0, norms, 1.0)) @ abs(self.weights)
 
     @cached_property
-    def _least_errors(self) -> Each:
+    def _least_errors(self) -> PerProblem:
         """The part of the error bound that is the same for all rows. Both b and the score may be rounded to 0."""
         assert self.resolution is not None
         return 2 * self.resolution + _WORST_ERROR * np.abs(self.b)
@@ -153,9 +153,9 @@ class Predictor:
         """The scores without b, and the size of the largest row."""
         rows = _finite_rows(X, np.zeros(X.shape[1]))
         if self.weights.ndim == 1:
-            return rows.scores(self.weights), rows.extents.max()
+            return rows.scores(self.weights), rows.column_norms.max()
         weights = self._quick_weights
-        return np.concatenate(list(rows.scan(lambda block: dense(block.load() @ weights)))), rows.extents.max()
+        return np.concatenate(list(rows.scan(lambda block: dense(block.load() @ weights)))), rows.column_norms.max()
 
     def _kernel_sums(self, X: Matrix) -> tuple[Vector, float]:
         """The scores without b, and the size of the largest row."""
@@ -178,7 +178,7 @@ class Predictor:
         values = rows if self.centres is None else fixed_order.kernel_values(rows, self._embedded)
         return fixed_order.product(values, self.weights), fixed_order.product(abs(values), abs(self.weights))
 
-    def _own_term(self, rows: Embedding) -> Each:
+    def _own_term(self, rows: Embedding) -> PerProblem:
         """The part of a score that depends on no centre."""
         return 0.0
 
@@ -208,7 +208,7 @@ class Ball(Detector):
 
     task = "ball"
 
-    def _own_term(self, rows: Embedding) -> Each:
+    def _own_term(self, rows: Embedding) -> PerProblem:
         return -rows.diagonal
 
     def _sums_in_fixed_order(self, rows: Matrix) -> tuple[Vector, Vector]:
@@ -234,7 +234,7 @@ class Ball(Detector):
             return 2 * (rows @ rest) - squared_norms(rows) - rest @ rest, 0.0
 
         rows = _finite_rows(X, origin)
-        return rows.gather(scores)[0], rows.extents.max()
+        return rows.gather(scores)[0], rows.column_norms.max()
 
 
 PREDICTORS: dict[str, type[Predictor]] = {kind.task: kind for kind in (Classifier, Regressor, Detector, Ball)}
@@ -247,5 +247,5 @@ def _loaded(rows: Matrix) -> Matrix:
 
 def _finite_rows(X: Matrix, origin: Vector) -> Rows:
     rows = rows_of(X, Terms.uniform(X.shape[0]), origin)
-    _ = rows.extents  # refuses NaN and inf
+    _ = rows.column_norms  # refuses NaN and inf
     return rows

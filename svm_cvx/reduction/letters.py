@@ -69,7 +69,7 @@ class Letters:
 
     @property
     def Omega(self) -> str:
-        if self.penalty.is_plain:
+        if self.penalty.is_half_squared_norm:
             return r"\frac{1}{2} \|w\|^2"
         return " + ".join([r"l_1 \|w\|_1"] * bool(self.penalty.l1) + [r"\frac{l_2}{2} \|w\|^2"] * bool(self.penalty.l2))
 
@@ -99,7 +99,7 @@ class Letters:
 
     def stationarity(self, c: str) -> list[str]:
         """In w and b."""
-        ridge = "w" if self.penalty.is_plain else "l_2 w"
+        ridge = "w" if self.penalty.is_half_squared_norm else "l_2 w"
         if self.penalty.is_sparse:
             return [self.v(c) + f" - {ridge}" * bool(self.penalty.l2) + r" \in l_1 \partial \|w\|_1", *self.balance(c)]
         return [f"{ridge} = {self.v(c)}", *self.balance(c)]
@@ -115,7 +115,7 @@ class Letters:
         if not self.penalty.l2:
             return "", [rf"\left\|{self.v(c)}\right\|_\infty \le l_1", *self.balance(c)]
         excess = rf"\left\|\max\left(\left|{self.v(c)}\right| - l_1, 0\right)\right\|^2"
-        half = r"\frac{1}{2}" if self.penalty.is_plain else r"\frac{1}{2 l_2}"
+        half = r"\frac{1}{2}" if self.penalty.is_half_squared_norm else r"\frac{1}{2 l_2}"
         return f" - {half} {excess if self.penalty.is_sparse else self.squared_norm(c)}", self.balance(c)
 
     def conjugate(self, alpha: str) -> tuple[str, list[str]]:

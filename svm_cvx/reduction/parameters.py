@@ -14,8 +14,8 @@ _VALIDATORS: dict[str, Callable[[Any, str], float]] = {
     "p": partial(validation.number, at_least=1, remedy="Below 1 the problem is not convex."),
     "l1": partial(validation.number, at_least=0),
     "l2": partial(validation.number, at_least=0),
-    "nu": validation.share,
-    "quantile": partial(validation.share, may_be_1=False),
+    "nu": validation.fraction,
+    "quantile": partial(validation.fraction, may_be_1=False),
 }
 
 

@@ -46,12 +46,12 @@ class RegressionValues(UserValues):
     def beta(self) -> Vector:
         """The multiplier of ξ ≥ 0 on the side that the row lies on."""
         alpha = _split(self.form, self.alpha)
-        return self.form.loss_of().beta(alpha)[_active_terms(alpha, self.deficits)]
+        return self.form.loss_of().beta(alpha)[_active_terms(alpha, self.margin_residuals)]
 
     @property
     def xi(self) -> Vector:
         """How far each row lies outside the tube."""
-        return by_row(np.maximum(self.deficits, 0), 2)
+        return by_row(np.maximum(self.margin_residuals, 0), 2)
 
     @property
     def epsilon(self) -> float:
@@ -109,7 +109,7 @@ class Regression(Textbook):
         """They belong to the side that the row lies on. The other side gets what suits it."""
         form = self.standard_form
         verdict = check_point(form, point, DEFAULT_TOL)
-        active = _active_terms(verdict.answer.alpha, form.deficits(verdict.margins, verdict.answer.epsilon))
+        active = _active_terms(verdict.answer.alpha, form.margin_residuals(verdict.margins, verdict.answer.epsilon))
 
         def placed(given: Vector | None, others: Vector) -> Vector | None:
             if given is not None:
@@ -142,7 +142,9 @@ def _split(form: StandardForm, alpha: Vector) -> Vector:
     return np.maximum(form.signs * alpha.repeat(2), 0)
 
 
-def _active_terms(alpha: Vector, deficits: Vector) -> Indices:
-    """Of each row, the term with the larger α, or else with the larger deficit."""
-    is_below = np.where(alpha[::2] == alpha[1::2], deficits[1::2] > deficits[::2], alpha[1::2] > alpha[::2])
+def _active_terms(alpha: Vector, margin_residuals: Vector) -> Indices:
+    """Of each row, the term with the larger α, or else with the larger margin residual."""
+    is_below = np.where(
+        alpha[::2] == alpha[1::2], margin_residuals[1::2] > margin_residuals[::2], alpha[1::2] > alpha[::2]
+    )
     return np.arange(0, len(alpha), 2) + is_below

@@ -131,7 +131,7 @@ class Textbook(ABC):
 
     def __post_init__(self) -> None:
         if "nu" in self.parameter_names:  # a path sets it without the builder
-            validation.share(self.parameters["nu"], "nu")
+            validation.fraction(self.parameters["nu"], "nu")
 
     @classmethod
     def of(
@@ -236,7 +236,7 @@ class Textbook(ABC):
         return None
 
     def to_qp(self, dense: bool) -> dict[str, Any]:
-        has_quad_form = self.side == "dual" and self.standard_form.penalty.is_plain
+        has_quad_form = self.side == "dual" and self.standard_form.penalty.is_half_squared_norm
         declaration = (self.dual(lifted=False) if has_quad_form else self.fixed()).declare(Cones())
         first = [declaration.variables[name] for name in TEXTBOOK_ORDER if name in declaration.variables]
         return as_qp(declaration.problem, first, dense)
@@ -245,7 +245,7 @@ class Textbook(ABC):
         return replace(self, side="primal", lifted=True)
 
     def dual(self, lifted: bool = True) -> Self:
-        if not (lifted or self.standard_form.penalty.is_plain):
+        if not (lifted or self.standard_form.penalty.is_half_squared_norm):
             raise UnsupportedError("Only the penalty ½‖w‖² gives a quad_form. With l1 or l2, leave lifted=True.")
         if self.user_constraints.shapes:
             raise UnsupportedError(

@@ -51,13 +51,13 @@ def write_textbook(
     """X holds the declaration's rows: with a kernel, a factor of its matrix. `alpha` has an entry for each term."""
     form, verdict = found.form, found.verdict
     alpha = _with_whole_mass(form, alpha)
-    deficits = form.notation.factor * form.deficits(verdict.margins, verdict.answer.epsilon)
+    margin_residuals = form.notation.factor * form.margin_residuals(verdict.margins, verdict.answer.epsilon)
     v = X.T @ by_row(alpha * form.signs, form.sample.multiplicity)
     w = v if found.w is None else found.w
     if "alpha" in declaration.variables:
-        values, multipliers = _of_dual(declaration, found, alpha, p, deficits, w, v)
+        values, multipliers = _of_dual(declaration, found, alpha, p, margin_residuals, w, v)
     else:
-        values, multipliers = _of_primal(found, alpha, deficits, w)
+        values, multipliers = _of_primal(found, alpha, margin_residuals, w)
     write(
         declaration.problem,
         {variable: values[name] for name, variable in declaration.variables.items()},
@@ -66,11 +66,11 @@ def write_textbook(
     )
 
 
-def _of_primal(found: UserValues, alpha: Vector, deficits: Vector, w: Vector) -> tuple[Named, Named]:
+def _of_primal(found: UserValues, alpha: Vector, margin_residuals: Vector, w: Vector) -> tuple[Named, Named]:
     """The values and multipliers, under every name that a primal may have."""
     form, epsilon = found.form, found.verdict.answer.epsilon
     offsets = {"b": found.b, "epsilon": epsilon, "rho": -epsilon, "offset": found.b - w @ w}
-    return {"w": w, **offsets, **_by_side(form, np.maximum(deficits, 0), "xi", "xi_star")}, {
+    return {"w": w, **offsets, **_by_side(form, np.maximum(margin_residuals, 0), "xi", "xi_star")}, {
         "margin": alpha,
         **_by_side(form, alpha, "above", "below"),
         **_by_side(form, form.loss_of().beta(alpha), "slack", "slack_star"),
@@ -79,12 +79,12 @@ def _of_primal(found: UserValues, alpha: Vector, deficits: Vector, w: Vector) ->
 
 
 def _of_dual(
-    declaration: Declaration, found: UserValues, alpha: Vector, p: float, deficits: Vector, w: Vector, v: Vector
+    declaration: Declaration, found: UserValues, alpha: Vector, p: float, margin_residuals: Vector, w: Vector, v: Vector
 ) -> tuple[Named, Named]:
     """The values and multipliers, under every name that a dual may have. Its multipliers are the primal's variables."""
     form = found.form
     size = form.sample.multiplicity
-    xi = np.maximum(deficits, 0)
+    xi = np.maximum(margin_residuals, 0)
     if "box_star" not in declaration.constraints:  # a row's terms share one bound, and so one slack
         xi = by_row(xi, size).repeat(size)
     scales = p * form.loss_of().costs[::size]
@@ -106,7 +106,7 @@ def _of_dual(
         "mass": found.verdict.answer.epsilon,
         "conjugate": xi[::size],
         **_by_side(form, xi, "box", "box_star"),
-        **_by_side(form, xi - deficits, "nonnegative", "nonnegative_star"),
+        **_by_side(form, xi - margin_residuals, "nonnegative", "nonnegative_star"),
     }
 
 

@@ -63,7 +63,7 @@ class UserValues:
 
     @property
     def xi(self) -> Vector:
-        return self.form.notation.factor * self.form.loss.least_slack(self.deficits)
+        return self.form.notation.factor * self.form.loss.least_slack(self.margin_residuals)
 
     @property
     def multipliers(self) -> tuple[Vector, ...]:
@@ -100,14 +100,14 @@ class UserValues:
         form, answer = self.form, self.verdict.answer
         if self.has_exact_zeros:
             return np.flatnonzero(answer.alpha)
-        beyond = np.maximum(-self.deficits, 0) / form.unit(answer.b, answer.epsilon)
+        beyond = np.maximum(-self.margin_residuals, 0) / form.residual_scale(answer.b, answer.epsilon)
         return np.flatnonzero((answer.alpha > answer.alpha.max() * beyond) & (form.weights > 0))
 
     # The margin.
 
     @property
-    def deficits(self) -> Vector:
-        return self.form.deficits(self.verdict.margins, self.verdict.answer.epsilon)
+    def margin_residuals(self) -> Vector:
+        return self.form.margin_residuals(self.verdict.margins, self.verdict.answer.epsilon)
 
     @property
     def scores(self) -> Vector:
@@ -136,7 +136,7 @@ class UserValues:
         if self._objective_vanishes:
             return 0.0
         with serial_blas(), np.errstate(all="ignore"):
-            return largest_norm(self.form, self.verdict.answer, self.verdict.seen)
+            return largest_norm(self.form, self.verdict.answer, self.verdict.measured)
 
     @property
     def only_proves_zero(self) -> bool:
@@ -176,7 +176,7 @@ class UserValues:
         predictor = self.predictor_type(self.classes, sample.kernel, weights, self.b, centres, sample.feature_names)
         if self.predictor_type is not Classifier:
             return predictor
-        unit = self.form.unit(self.b, self.verdict.answer.epsilon)
+        unit = self.form.residual_scale(self.b, self.verdict.answer.epsilon)
         return predictor.with_resolution(np.fmin(unit, np.abs(self.verdict.margins).max() or unit))
 
     def _kernel_expansion(self) -> tuple[Vector, Any]:
@@ -201,9 +201,11 @@ class UserValues:
         import pandas as pd
 
         answer, y, scores = self.verdict.answer, self.y, self.scores
-        near = np.fmin(math.sqrt(max(gap, EPS)), _FARTHEST_ON_MARGIN) * self.form.unit(answer.b, answer.epsilon)
-        deficits = self.deficits.reshape(len(y), -1).max(axis=1)
-        kinds = (deficits >= -near).astype(np.int8) + (deficits > near)
+        near = np.fmin(math.sqrt(max(gap, EPS)), _FARTHEST_ON_MARGIN) * self.form.residual_scale(
+            answer.b, answer.epsilon
+        )
+        margin_residuals = self.margin_residuals.reshape(len(y), -1).max(axis=1)
+        kinds = (margin_residuals >= -near).astype(np.int8) + (margin_residuals > near)
         columns: dict[str, Any] = {}
         if self.is_classifier:
             kinds[(scores > 0) != (y > 0)] = self.kinds.index("misclassified")

@@ -49,7 +49,7 @@ class JointResult:
 
     def point_of(self, place: int) -> Iterate:
         """That of the problem at this place in the batch."""
-        terms = self.form.sample.parts.terms_of(place)
+        terms = self.form.sample.segments.terms_of(place)
         return Iterate(None, float(np.ravel(self.answer.b)[place]), self.answer.alpha[terms], np.zeros(0))
 
 
@@ -119,7 +119,7 @@ class _BatchSolver:
             start = None
             if results:
                 earlier, alpha = results[-1].form, results[-1].answer.alpha
-                start = alpha * form.sample.parts.spread(growth(form, earlier, alpha))
+                start = alpha * form.sample.segments.spread(growth(form, earlier, alpha))
             results.append(_solve_jointly(form, self._run(), start, self.gap_only))
             self.receive(step, batch.problems, results[-1])
         return results
@@ -145,7 +145,7 @@ class _BatchSolver:
 
 def _solve_jointly(form: StandardForm, run: Run, start: Vector | None, gap_only: bool) -> JointResult:
     """From this α. The batch has the time of all its problems together."""
-    count = form.sample.parts.count
+    count = form.sample.segments.count
     if count > 1:
         run.extend((count - 1) * run.time_limit)
     began = time.perf_counter()
@@ -154,7 +154,7 @@ def _solve_jointly(form: StandardForm, run: Run, start: Vector | None, gap_only:
         method = CachedDescent(merged, start, run)
         is_solved = method.descend()
         b = method.b if count > 1 else float(method.b[0])
-        answer = Answer(None, b, merged.share_out(method.alpha), np.zeros(0))
+        answer = Answer(None, b, merged.distribute(method.alpha), np.zeros(0))
         reports = check_batch(form, answer, run.tol, gap_only)
     certified = [report if solved and report else None for report, solved in zip(reports, is_solved, strict=True)]
     return JointResult(form, answer, certified, method.steps, (time.perf_counter() - began) / count)

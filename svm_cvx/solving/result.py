@@ -115,10 +115,10 @@ def credit(backend: str, finished_by: str | None) -> str:
 
 def has_cancelled(form: StandardForm, verdict: Verdict) -> bool:
     """With a kernel and no targets, whether α shows that the optimal w is too small a part of its terms to certify."""
-    seen = verdict.seen
+    measured = verdict.measured
     return not (
         form.sample.is_linear or form.target_size
-    ) and _BEYOND_PROOF * verdict.report.tol * seen.v_squared < EPS * square(seen.reach)
+    ) and _BEYOND_PROOF * verdict.report.tol * measured.v_squared < EPS * square(measured.sum_of_norms)
 
 
 def status_of(verdict: Verdict) -> Status:

@@ -4,14 +4,14 @@ from dataclasses import replace
 
 import numpy as np
 
-from svm_cvx.base.arrays import Indices, Vector, column_extents
+from svm_cvx.base.arrays import Indices, Vector, max_norms_of_columns
 from svm_cvx.base.roundoff import EPS
 from svm_cvx.standard.form import StandardForm
 from svm_cvx.standard.points import Answer, Iterate
 
 _CHEAP_CLEARANCE = 1e-12  # it costs about this share of the objective
 _MOST_PROBES = 5000  # free rows, whose sizes stand for those of all
-_NO_SCORE = 1e-13  # of a deficit's unit: a few hundred roundings, which no tolerance can see
+_NO_SCORE = 1e-13  # of a margin residual's unit: a few hundred roundings, which no tolerance can see
 _SUM_ERROR = 8 * EPS  # of Σαᵢyᵢxᵢ, as a share of its terms' sizes
 _CLEARANCE_TRIES = 4  # each at least doubles it
 _MOST_BITS = 256  # steps of a weight's last bit, to bring b near a float
@@ -33,8 +33,8 @@ def rounded(form: StandardForm, iterate: Iterate) -> Answer:
     iterate = replace(iterate, w=_on_bounds(form, w.copy(), iterate.mu))
     if (errors := form.sample.target_errors) is not None and len(free := _free(form, iterate.alpha)):
         clearance += 2 * float(errors[free].max())
-    if (base := form.sample.base) is not None:  # adding it rounds w
-        clearance += EPS * float(np.abs(base) @ form.sample.rows.extents)
+    if (base := form.sample.centre) is not None:  # adding it rounds w
+        clearance += EPS * float(np.abs(base) @ form.sample.rows.column_norms)
     if form.offsets.has_epsilon and not (form.has_tube and iterate.epsilon <= 0):  # a closed tube stays closed
         iterate = replace(iterate, epsilon=iterate.epsilon + clearance + 4 * EPS * abs(iterate.epsilon))
     elif form.offsets.balance:
@@ -66,7 +66,7 @@ def _marginal_error(form: StandardForm, w: Vector, offset: float, alpha: Vector)
         return error
     free = _free(form, alpha)
     probes = free[:: 1 + len(free) // _MOST_PROBES]
-    return rows.score_error(w, offset, column_extents(rows.take(probes))) if len(free) else 0.0
+    return rows.score_error(w, offset, max_norms_of_columns(rows.take(probes))) if len(free) else 0.0
 
 
 def _is_only_roundoff(form: StandardForm, w: Vector, alpha: Vector) -> bool:
@@ -75,11 +75,11 @@ def _is_only_roundoff(form: StandardForm, w: Vector, alpha: Vector) -> bool:
     if (
         form.constraints.h.any()
         or form.penalty.has_linear_term
-        or np.linalg.norm(w) > _SUM_ERROR * alpha.sum() * np.linalg.norm(rows.extents)
+        or np.linalg.norm(w) > _SUM_ERROR * alpha.sum() * np.linalg.norm(rows.column_norms)
     ):
         return False
     if form.target_size:
-        return bool(rows.extents @ np.abs(w) <= _NO_SCORE * form.target_size)
+        return bool(rows.column_norms @ np.abs(w) <= _NO_SCORE * form.target_size)
     # Without targets no score is small in itself. So a huge row that is no support vector must have no say.
     return bool(np.linalg.norm(w) <= _SUM_ERROR * np.linalg.norm(rows.magnitudes(alpha)))
 
@@ -111,9 +111,9 @@ def _with_nearest_offset(form: StandardForm, w: Vector, offset: float) -> tuple[
         return best
     sizes = np.abs(w * rows.origin)[far]
     coarse = far[sizes.argmax()]
-    fine = far[np.argmin(EPS * sizes + np.abs(missing * rows.extents[far] / rows.origin[far]))]
+    fine = far[np.argmin(EPS * sizes + np.abs(missing * rows.column_norms[far] / rows.origin[far]))]
     for bits in range(_MOST_BITS):
-        if not best[2] > max(_NO_SCORE * form.target_size, bits * EPS * abs(w[coarse]) * rows.extents[coarse]):
+        if not best[2] > max(_NO_SCORE * form.target_size, bits * EPS * abs(w[coarse]) * rows.column_norms[coarse]):
             break
         trial = w.copy()
         trial[coarse] *= 1 + bits * EPS
@@ -121,7 +121,7 @@ def _with_nearest_offset(form: StandardForm, w: Vector, offset: float) -> tuple[
         trimmed = trial.copy()
         trimmed[fine] += (offset - rows.local_offset(trial, b)) / rows.origin[fine]
         for each in (trial, trimmed):
-            lost = abs(rows.local_offset(each, b) - offset) + np.abs(each - w) @ rows.extents
+            lost = abs(rows.local_offset(each, b) - offset) + np.abs(each - w) @ rows.column_norms
             if lost < best[2]:
                 best = each, b, lost
     return best

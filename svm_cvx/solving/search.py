@@ -118,7 +118,7 @@ class _Search:
     def _try_shortcuts(self, first: Backend) -> None:
         """Look for cheap proofs that there is no solution, which raise, or that the optimum is w = 0."""
         if self.form.sample.is_streamed:
-            _ = self.form.sample.rows.extents  # refuses NaN and inf
+            _ = self.form.sample.rows.column_norms  # refuses NaN and inf
         require_consistent(self.form, self.run.seconds_left)
         refute_early(self.form, self.run)
         if not self.run.raw and (zero := zero_optimum(self.form, self.run)):

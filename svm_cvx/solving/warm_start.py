@@ -5,7 +5,7 @@ import numpy as np
 from svm_cvx.backends.protocol import Backend
 from svm_cvx.base.arrays import Vector
 from svm_cvx.base.errors import InputError
-from svm_cvx.base.parts import Each
+from svm_cvx.base.segments import PerProblem
 from svm_cvx.base.warning import warn
 from svm_cvx.explain.completion import check_point
 from svm_cvx.kkt.checker import DEFAULT_TOL
@@ -34,7 +34,7 @@ def warn_if_unused(warm_start: WarmStart, backend: Backend | None) -> None:
         warn(f"{backend.name} always starts cold: warm_start does not reach it.")
 
 
-def growth(form: StandardForm, earlier: StandardForm, alpha: Vector) -> Each:
+def growth(form: StandardForm, earlier: StandardForm, alpha: Vector) -> PerProblem:
     """By what an optimal α of the earlier form is best multiplied, for each problem in it.
 
     An α at its bound grows with C, and most are. If none is, the optimum stays as it is, unless Σα must grow too.
@@ -43,7 +43,7 @@ def growth(form: StandardForm, earlier: StandardForm, alpha: Vector) -> Each:
     if not (form.loss.has_box and 0 < earlier.loss.costs < np.inf) or form.offsets.balance:
         return 1.0
     is_at_bound = (alpha > 0) & (alpha >= (1 - _AT_BOUND) * earlier.loss_of().upper)
-    grows = form.offsets.has_cost | (earlier.sample.parts.sum(1.0 * is_at_bound) > 0)
+    grows = form.offsets.has_cost | (earlier.sample.segments.sum(1.0 * is_at_bound) > 0)
     return np.where(grows, form.loss.costs / earlier.loss.costs, 1.0)[()]
 
 
@@ -76,4 +76,4 @@ def _shape_of(form: StandardForm) -> tuple[object, ...]:
     """What two forms must share for a point of one to be a point of the other."""
     sample = form.sample
     features = sample.shape[1] if sample.is_linear else None
-    return len(sample), features, sample.multiplicity, sample.base is None
+    return len(sample), features, sample.multiplicity, sample.centre is None

@@ -32,7 +32,7 @@ class Notation:
     """How a report speaks of a problem, where that is not as of the soft margin."""
 
     conditions: Mapping[str, str] = field(default_factory=dict)  # by name
-    deficit: str | None = None
+    margin_residual: str | None = None
     cost: str = "C"  # the bound on α
     factor: float = 1.0  # the user's objective and slacks, over the standard form's
 
@@ -46,13 +46,13 @@ class StandardForm:
     offsets: Offsets
     penalty: Penalty
     constraints: Constraints
-    target_size: float = 1.0  # of a typical deficit; 0 if all targets are 0, where only the answer has a size
+    target_size: float = 1.0  # of a typical margin residual; 0 if all targets are 0, where only the answer has a size
     notation: Notation = field(default_factory=Notation)
 
     def __post_init__(self) -> None:
         # Otherwise solver and checker would agree on another problem.
         assert self.offsets.absorb_shift or not self.sample.may_shift
-        assert self.penalty.is_plain or self.sample.is_linear
+        assert self.penalty.is_half_squared_norm or self.sample.is_linear
         assert self.loss.is_mixed <= (self.sample.terms.shapes is not None)
 
     @property
@@ -67,8 +67,8 @@ class StandardForm:
     def weights(self) -> Vector:
         return self.sample.terms.weights
 
-    def unit(self, offset: float = 0.0, epsilon: float = 0.0) -> float:
-        """What the solvers' thresholds on deficits are a share of, near a point with these offsets."""
+    def residual_scale(self, offset: float = 0.0, epsilon: float = 0.0) -> float:
+        """What the solvers' thresholds on margin residuals are a share of, near a point with these offsets."""
         return self.target_size or abs(epsilon if self.offsets.has_epsilon else offset) or self._score_of_one_term
 
     @cached_property
@@ -101,11 +101,11 @@ class StandardForm:
         low, high = (self.targets[(self.signs == sign) & (self.weights > 0)].max() for sign in (1, -1))
         return bool(low + high <= 0 if self.offsets.has_b else max(low, high) <= 0)
 
-    def deficits(self, margins: Vector, epsilon: float, terms: Indices | slice = slice(None)) -> Vector:
+    def margin_residuals(self, margins: Vector, epsilon: float, terms: Indices | slice = slice(None)) -> Vector:
         """From the margins yᵢf(xᵢ) of these terms."""
         return self.targets[terms] - margins - epsilon if epsilon else self.targets[terms] - margins
 
-    def room(self, epsilon: float, terms: Indices) -> Vector | float:
+    def tube_half_width(self, epsilon: float, terms: Indices) -> Vector | float:
         """How far beyond their margins these terms can go before the other terms of their rows fall short."""
         if not self.has_tube:
             return np.inf

@@ -11,7 +11,7 @@ from typing import Self
 import numpy as np
 
 from svm_cvx.base.arrays import Indices
-from svm_cvx.base.parts import Parts, Stacked
+from svm_cvx.base.segments import ManySegments, Segments
 from svm_cvx.data.duplicates import EqualRows
 from svm_cvx.data.terms import Terms
 from svm_cvx.kernels.cache import CachedRows, KernelCache
@@ -37,11 +37,11 @@ class JointSample(Sample):
         return self
 
     @cached_property
-    def parts(self) -> Parts:
+    def segments(self) -> Segments:
         problems = self.X[:, 0]
         if problems[-1] == 0:
-            return Parts()
-        return Stacked(self.multiplicity * problems.searchsorted(np.arange(problems[-1] + 2)))
+            return Segments()
+        return ManySegments(self.multiplicity * problems.searchsorted(np.arange(problems[-1] + 2)))
 
     @cached_property
     def equal_rows(self) -> EqualRows:

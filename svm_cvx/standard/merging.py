@@ -33,6 +33,6 @@ class Merged:
         """Each group's α: exactly at its bound, if that of every member is."""
         return np.where(self.rows.sum(alpha < self.form.loss_of().upper), self.rows.sum(alpha), self.loss.upper)
 
-    def share_out(self, alpha: Vector) -> Vector:
+    def distribute(self, alpha: Vector) -> Vector:
         """Each row's α, in proportion to its weight. A group at its bound puts its members exactly at theirs."""
-        return self.rows.share_out(alpha, self.form.weights, self.form.loss.unit)
+        return self.rows.distribute(alpha, self.form.weights, self.form.loss.alpha_scale)

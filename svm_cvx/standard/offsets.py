@@ -21,8 +21,8 @@ import numpy as np
 
 from svm_cvx.base import lazy_cvxpy as cp
 from svm_cvx.base.arrays import Vector
-from svm_cvx.base.parts import Each, Parts
 from svm_cvx.base.roundoff import roundoff
+from svm_cvx.base.segments import PerProblem, Segments
 from svm_cvx.standard.losses import Loss
 
 
@@ -64,7 +64,7 @@ class Offsets:
 
     # As levels.
 
-    def levels(self, b: float, epsilon: float) -> Vector:
+    def intercepts(self, b: float, epsilon: float) -> Vector:
         if self.count == 2:
             return np.array([b + epsilon, b - epsilon])
         return np.array([b] * self.has_b + [epsilon] * self.has_epsilon, float)
@@ -75,9 +75,9 @@ class Offsets:
         return (0.0, float(levels[0])) if self.has_epsilon else (float(levels.sum()), 0.0)
 
     @property
-    def prices(self) -> Vector:
+    def right_sides(self) -> Vector:
         """Of the levels. The equalities are columnsᵀα = prices."""
-        return self.levels(self.balance or 0.0, self.mass or 0.0) / max(self.count, 1)
+        return self.intercepts(self.balance or 0.0, self.mass or 0.0) / max(self.count, 1)
 
     def directions(self, signs: Vector) -> Vector:
         """What a unit of its level adds to each margin."""
@@ -94,32 +94,34 @@ class Offsets:
 
     def excess(self, alpha: Vector, signs: Vector) -> Vector:
         """By how much α misses each equality."""
-        return np.array([(alpha * column).sum() for column in self.columns(signs).T]) - self.prices
+        return np.array([(alpha * column).sum() for column in self.columns(signs).T]) - self.right_sides
 
     def repair(self, alpha: Vector, signs: Vector, upper: Vector, tolerance: float) -> None:
         """Make an α that is within its bounds meet the equalities, in place, unless it does to this share."""
         if not self.has_cost:
             if self.has_b:
-                scale_down_heavier(alpha, signs, float(alpha.sum()), float((alpha * signs).sum()), tolerance, Parts())
+                scale_down_heavier(
+                    alpha, signs, float(alpha.sum()), float((alpha * signs).sum()), tolerance, Segments()
+                )
             return
-        for column, price in zip(self.columns(signs).T, np.abs(self.prices), strict=True):
+        for column, price in zip(self.columns(signs).T, np.abs(self.right_sides), strict=True):
             members = np.flatnonzero(column)
             if abs(missing := price - alpha[members].sum()) > tolerance * price:
                 alpha[members] = _topped_up(alpha[members], upper[members], missing)
 
     # The primal side.
 
-    def best_shifts(self, loss: Loss, signs: Vector, deficits: Vector) -> Vector:
+    def best_shifts(self, loss: Loss, signs: Vector, margin_residuals: Vector) -> Vector:
         """For each level, the ends of the interval of changes that minimise the objective."""
         used = np.flatnonzero(loss.costs)
         if len(used) == 0 or self.count == 0:
             return np.tile([-math.inf, math.inf], (self.count, 1))
-        loss, signs, deficits = loss.take(used), signs[used], deficits[used]
+        loss, signs, margin_residuals = loss.take(used), signs[used], margin_residuals[used]
         if not self.has_cost:
-            return np.array([_best_free_shifts(loss, signs, deficits)])
+            return np.array([_best_free_shifts(loss, signs, margin_residuals)])
         return np.array([
-            np.sort(np.sign(price) * _best_raises(loss.upper[column != 0], deficits[column != 0], abs(price)))
-            for column, price in zip(self.columns(signs).T, self.prices, strict=True)
+            np.sort(np.sign(price) * _best_raises(loss.upper[column != 0], margin_residuals[column != 0], abs(price)))
+            for column, price in zip(self.columns(signs).T, self.right_sides, strict=True)
         ])  # fmt: skip
 
     # In CVXPY.
@@ -147,7 +149,7 @@ def middles(intervals: Vector) -> Vector:
 
 
 def scale_down_heavier(
-    values: Vector, signs: Vector, total: Each, imbalance: Each, tolerance: float, parts: Parts
+    values: Vector, signs: Vector, total: PerProblem, imbalance: PerProblem, tolerance: float, parts: Segments
 ) -> None:
     """Bring α or αy to Σαᵢyᵢ = 0 in place, which keeps every bound. `total` is Σα, and `imbalance` Σαᵢyᵢ."""
     if np.any(is_off := abs(imbalance) > tolerance * total):
@@ -163,17 +165,17 @@ def _topped_up(alpha: Vector, upper: Vector, missing: float) -> Vector:
     return np.clip(alpha + shares * (missing / (shares.sum() or 1.0)), 0, upper)
 
 
-def _best_free_shifts(loss: Loss, signs: Vector, deficits: Vector) -> tuple[float, float]:
-    kinks = signs * deficits  # the shift that puts each term on its margin
+def _best_free_shifts(loss: Loss, signs: Vector, margin_residuals: Vector) -> tuple[float, float]:
+    kinks = signs * margin_residuals  # the shift that puts each term on its margin
     low, high = float(kinks[signs > 0].max()), float(kinks[signs < 0].min())
     if low <= high:  # between these no term has a loss
         return low, high
     return loss.least_between(high, low, signs, kinks)
 
 
-def _best_raises(costs: Vector, deficits: Vector, price: float) -> Vector:
+def _best_raises(costs: Vector, margin_residuals: Vector, price: float) -> Vector:
     """Raising every margin pays for as long as the terms that fall short cost more than the price."""
-    order = np.argsort(-deficits)
+    order = np.argsort(-margin_residuals)
     tie = roundoff(len(order), repeats=len(order)) * price
     ends = np.searchsorted(np.cumsum(costs[order]), [price + tie, price - tie])
-    return np.append(deficits[order], -math.inf)[np.minimum(ends, [len(order), len(order) - 1])]
+    return np.append(margin_residuals[order], -math.inf)[np.minimum(ends, [len(order), len(order) - 1])]

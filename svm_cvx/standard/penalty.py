@@ -25,7 +25,7 @@ class Penalty:
     linear: Any = 0.0
 
     @cached_property
-    def is_plain(self) -> bool:
+    def is_half_squared_norm(self) -> bool:
         """Whether it is ½‖w‖². That needs inner products only, so it serves kernels; and w = v."""
         return not (self.is_sparse or self.has_linear_term) and bool(np.all(self.l2 == 1))
 
@@ -43,7 +43,7 @@ class Penalty:
         return bool(np.all(self.l2))
 
     @cached_property
-    def is_pinned(self) -> Vector:
+    def is_equality_constrained(self) -> Vector:
         """For each weight, whether it limits v in a way that smaller multipliers would not meet."""
         return np.equal(self.l2, 0) & (np.equal(self.l1, 0) | self.has_linear_term)
 

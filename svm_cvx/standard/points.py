@@ -7,7 +7,7 @@ from typing import Any, Self
 import numpy as np
 
 from svm_cvx.base.arrays import Vector
-from svm_cvx.base.parts import Each
+from svm_cvx.base.segments import PerProblem
 from svm_cvx.standard.form import StandardForm
 
 
@@ -26,7 +26,7 @@ class Answer:
     """A complete point of the standard form, with an α for each term. Its b is the score at x = 0."""
 
     w: Vector | None  # None with a kernel, where w is Σ αᵢyᵢφ(xᵢ) by definition
-    b: Each
+    b: PerProblem
     alpha: Vector
     mu: Vector  # the multipliers of the user's constraints, flattened
     epsilon: float = 0.0
@@ -59,7 +59,7 @@ class Iterate:
         return cls(answer.w, offset, answer.alpha, answer.mu, answer.epsilon, margins)
 
     def answer(self, form: StandardForm) -> Answer:
-        w, base = self.w, form.sample.base
+        w, base = self.w, form.sample.centre
         if w is not None and base is not None:  # the user gets base + w, so that is what must be checked
             w = (base + w) - base
         b = self.offset if w is None else form.sample.rows.user_offset(w, self.offset)

@@ -10,7 +10,7 @@ from scipy import sparse
 from svm_cvx.base.arrays import Indices, Matrix, Vector, entries, read_only
 from svm_cvx.base.errors import InputError, UnsupportedError
 from svm_cvx.base.limits import require_memory
-from svm_cvx.base.parts import Parts
+from svm_cvx.base.segments import Segments
 from svm_cvx.data import validation
 from svm_cvx.data.borrowed import Borrowed
 from svm_cvx.data.duplicates import EqualRows
@@ -47,10 +47,10 @@ class Sample:
     notes: tuple[str, ...] = ()  # for every report: the repair, and what is assumed of the kernel
     is_vouched: bool = False  # whether the user has said that the kernel is positive semidefinite
     is_semidefinite: bool = True  # False if that is not known, so that nothing can be certified
-    base: Vector | None = None  # if given, a linear problem is posed on X − base
+    centre: Vector | None = None  # if given, a linear problem is posed on X − centre
     target_errors: Vector | None = None  # how far round-off can have moved each target, if at all
     cached: CachedRows | None = None  # the rows of X, for the length of a solve that keeps their kernel values
-    extents: Vector | None = None  # of the columns of X, if they were found once for many problems
+    column_norms: Vector | None = None  # of the columns of X, if they were found once for many problems
     borrowed: Borrowed | None = None  # if X is the user's own array
 
     @classmethod
@@ -74,7 +74,7 @@ class Sample:
             raise InputError("X has no rows. Give at least one.")
         if self.is_linear:
             if not self.is_streamed:  # streamed rows are checked by their first pass
-                _ = self.rows.extents
+                _ = self.rows.column_norms
             return self
         self._require_kernel_values()
         if named.is_psd_by_construction(self.kernel):
@@ -153,9 +153,9 @@ class Sample:
         return multiplicity(self.X, self.terms)
 
     @property
-    def parts(self) -> Parts:
+    def segments(self) -> Segments:
         """Its problems. Only a `JointSample` has several."""
-        return Parts()
+        return Segments()
 
     @property
     def single(self) -> Self:
@@ -180,15 +180,15 @@ class Sample:
         origin = np.zeros(self.X.shape[1])
         if self.is_linear and self.may_shift:
             origin = far_origin(self.X[:1000].compute() if validation.is_dask(self.X) else self.X)
-        rows = rows_of(self.X, self.terms, origin, self.base)
-        if self.extents is not None and self.base is None and not origin.any():
-            vars(rows)["extents"] = self.extents  # spares a pass
+        rows = rows_of(self.X, self.terms, origin, self.centre)
+        if self.column_norms is not None and self.centre is None and not origin.any():
+            vars(rows)["column_norms"] = self.column_norms  # spares a pass
         return rows
 
     @property
     def stored_rows(self) -> Rows:
         """The same from the user's origin: a proof is about the values as given, which a shift would round."""
-        return rows_of(self.X, self.terms, np.zeros(self.X.shape[1]), self.base)
+        return rows_of(self.X, self.terms, np.zeros(self.X.shape[1]), self.centre)
 
     @cached_property
     def equal_rows(self) -> EqualRows:

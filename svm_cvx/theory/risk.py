@@ -75,7 +75,7 @@ def classifier_of(solution: Solution, what: str) -> UserValues:
 
 def least_margins(classifier: UserValues) -> Vector:
     """Each yᵢf(xᵢ), less its round-off."""
-    return classifier.functional_margins - classifier.verdict.seen.errors
+    return classifier.functional_margins - classifier.verdict.measured.errors
 
 
 def _largest_norm(sample: Sample) -> float:

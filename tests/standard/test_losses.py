@@ -111,7 +111,7 @@ def test_prox_is_the_minimiser_and_gives_its_rate(loss):
 def test_smoothing_changes_the_slope_only_near_the_kink(loss):
     far, curved = np.abs(DEFICITS) > 0.5, np.isin(np.arange(40), loss.curved(DEFICITS, 1.0))
     assert loss.smoothed_slope(DEFICITS, 1.0)[far] == close(loss.slope(DEFICITS)[far], 1e-14)
-    expected = derivative(lambda deficit: loss.smoothed_slope(deficit, 1.0), DEFICITS)
+    expected = derivative(lambda margin_residual: loss.smoothed_slope(margin_residual, 1.0), DEFICITS)
     assert loss.smoothed_curvature(DEFICITS, 1.0) * curved == close(expected)
 
 
@@ -167,10 +167,10 @@ def test_cvxpy_gets_the_same_loss_and_conjugate(loss):
         xi, cost, domain = loss.declared(cones)
         least = cp.Problem(cp.Minimize(cost), [xi >= DEFICITS, *domain.values()]).solve(cp.CLARABEL)
         assert least == close(loss.value(np.maximum(DEFICITS, 0)).sum(), 1e-6)
-    alpha, deficits = cp.Variable(40, nonneg=True), DEFICITS if loss.allows_slack else -np.abs(DEFICITS)
+    alpha, margin_residuals = cp.Variable(40, nonneg=True), DEFICITS if loss.allows_slack else -np.abs(DEFICITS)
     conjugate, domain = loss.declared_conjugate(alpha, cones)
-    most = cp.Problem(cp.Maximize(deficits @ alpha - conjugate), list(domain.values())).solve(cp.CLARABEL)
-    assert most == close(loss.value(np.maximum(deficits, 0)).sum(), 1e-6)  # the conjugate's conjugate
+    most = cp.Problem(cp.Maximize(margin_residuals @ alpha - conjugate), list(domain.values())).solve(cp.CLARABEL)
+    assert most == close(loss.value(np.maximum(margin_residuals, 0)).sum(), 1e-6)  # the conjugate's conjugate
 
 
 @with_slack
@@ -180,6 +180,6 @@ def test_in_other_units_it_is_the_same_loss(loss):
 
 
 def test_stretching_makes_every_hard_margin_reach_its_target():
-    assert losses.Hard().stretch(np.array([0.5, 1.0]), np.array([1.0, 3.0])) == 3
-    assert losses.Hard().stretch(np.array([2.0, 4.0]), np.array([1.0, 3.0])) == 1
-    assert losses.Hard().stretch(np.array([2.0, 0.0]), np.array([1.0, 3.0])) == np.inf
+    assert losses.Hard().feasibility_scale(np.array([0.5, 1.0]), np.array([1.0, 3.0])) == 3
+    assert losses.Hard().feasibility_scale(np.array([2.0, 4.0]), np.array([1.0, 3.0])) == 1
+    assert losses.Hard().feasibility_scale(np.array([2.0, 0.0]), np.array([1.0, 3.0])) == np.inf

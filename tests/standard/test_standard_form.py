@@ -40,8 +40,10 @@ def problem(loss, m, kernel="linear", fit_intercept=True, kind=np.asarray):
         values, vectors = np.linalg.eigh(kernel(rows, rows))
         features = vectors[:, values > 1e-11] * np.sqrt(values[values > 1e-11])
     w, b = cp.Variable(features.shape[1]), cp.Variable() if fit_intercept else 0
-    deficits = targets - cp.multiply(labels, features @ w + b)
-    cost, constraints = (0, [deficits <= 0]) if loss == "hard" else (C * cp.sum(cp.pos(deficits) ** p), [])
+    margin_residuals = targets - cp.multiply(labels, features @ w + b)
+    cost, constraints = (
+        (0, [margin_residuals <= 0]) if loss == "hard" else (C * cp.sum(cp.pos(margin_residuals) ** p), [])
+    )
     optimum = cp.Problem(cp.Minimize(cp.sum_squares(w) / 2 + cost), constraints).solve(cp.CLARABEL)
     return with_targets(problem_of(Training(C, p, fit_intercept, True), kind(rows), labels, kernel), targets), optimum
 
@@ -96,8 +98,8 @@ def test_merging_keeps_bounds_exact_and_leaves_out_rows_of_weight_zero():
     merged, alpha = Merged.of(form), 0.7 * weights * [1, 1, 1, 1, 1, 0]
     assert merged.terms.weights == close([0.6, 1.4])
     assert merged.merge(alpha).tolist() == [merged.loss.upper[0], alpha[4]]
-    assert merged.share_out(merged.merge(alpha))[:4].tolist() == alpha[:4].tolist()
-    assert merged.share_out(merged.merge(alpha))[4:] == close([alpha[4] / 2] * 2)
+    assert merged.distribute(merged.merge(alpha))[:4].tolist() == alpha[:4].tolist()
+    assert merged.distribute(merged.merge(alpha))[4:] == close([alpha[4] / 2] * 2)
 
 
 class Gradient(Backend):

@@ -11,9 +11,9 @@ import numpy as np
 
 from svm_cvx.backends.dual.pacing import SMO_NAME, at_bounds
 from svm_cvx.base.arrays import Indices, Matrix, Vector, entries
-from svm_cvx.base.parts import Stacked
 from svm_cvx.base.roundoff import EPS
 from svm_cvx.base.run import Run
+from svm_cvx.base.segments import ManySegments
 from svm_cvx.base.threads import over_shares
 from svm_cvx.standard.form import StandardForm
 from svm_cvx.standard.merging import Merged
@@ -50,11 +50,11 @@ class CachedDescent:
     def __init__(self, merged: Merged, alpha: Vector | None, run: Run) -> None:
         form, terms, leaders, self.run = merged.form, merged.terms, merged.rows.leaders, run
         assert form.sample.cached is not None
-        self.rows, count = form.sample.cached.take(leaders // form.sample.multiplicity), form.sample.parts.count
-        self.parts = parts = Stacked(self.rows.problems.searchsorted(np.arange(count + 1)))
-        self.has_b, self.unit, self.table = form.offsets.has_b, form.unit(), np.zeros((9, len(leaders)))
+        self.rows, count = form.sample.cached.take(leaders // form.sample.multiplicity), form.sample.segments.count
+        self.parts = parts = ManySegments(self.rows.problems.searchsorted(np.arange(count + 1)))
+        self.has_b, self.unit, self.table = form.offsets.has_b, form.residual_scale(), np.zeros((9, len(leaders)))
         self.y, self.targets, rooms, upper, scales, self.alpha, _, self.scores, errors = self.table
-        self.y[:], self.targets[:], rooms[:] = terms.signs, terms.targets, form.room(0.0, leaders)
+        self.y[:], self.targets[:], rooms[:] = terms.signs, terms.targets, form.tube_half_width(0.0, leaders)
         upper[:], scales[:], _ = merged.loss.parameters
         errors[:] = _FINEST * self.unit + EPS * np.abs(self.targets)  # to which those of the scores are added
         self.b, self.steps = np.zeros(count), np.zeros(count)

@@ -180,11 +180,11 @@ def bcd_sweep(
     offsets: tuple[float, float],
     alpha: Vector,
     w: Vector,
-    deficits: Vector,
+    margin_residuals: Vector,
 ) -> tuple[float, float]:
     """One exact step on each row of `order`, in place. Returns b and ε, which follow Σαᵢyᵢ and Σαᵢ times their rho.
 
-    `deficits` gets r − ε − yf(x) − φ′(α) as each row found it. The rows after the `terms` have no offsets.
+    `margin_residuals` gets r − ε − yf(x) − φ′(α) as each row found it. The rows after the `terms` have no offsets.
     """
     (pointers, columns, values), (upper, scales, power) = rows, loss
     (offset, epsilon), rho = offsets, rhos[0] + rhos[1]
@@ -192,7 +192,7 @@ def bcd_sweep(
         if turn + 2 * _AHEAD < len(order):  # in a random order, every row would wait for memory
             near, far = order[turn + _AHEAD], order[turn + 2 * _AHEAD]
             prefetch(pointers, far)
-            for numbers in (y, targets, norms, upper, scales, alpha, deficits):
+            for numbers in (y, targets, norms, upper, scales, alpha, margin_residuals):
                 prefetch(numbers, far)
             for k in range(pointers[near], min(pointers[near + 1], pointers[near] + _LINE * _LINE), _LINE):
                 prefetch(values, k)
@@ -201,13 +201,13 @@ def bcd_sweep(
         score = (offset + y[i] * epsilon) * is_term
         for k in span:
             score += values[k] * w[columns[k]]
-        deficit = deficits[i] = targets[i] - y[i] * score - _slack(alpha[i], scales[i], power)
-        direction = np.sign(deficit)
+        margin_residual = margin_residuals[i] = targets[i] - y[i] * score - _slack(alpha[i], scales[i], power)
+        direction = np.sign(margin_residual)
         room = _room(alpha[i], direction, upper[i])
-        if deficit == 0 or room == 0:
+        if margin_residual == 0 or room == 0:
             continue
         curvature = (norms[i] + rho * is_term) or _NO_CURVATURE
-        step = _step(abs(deficit), curvature, room, (alpha[i], direction, scales[i]), (0.0, 0.0, 1.0), power)
+        step = _step(abs(margin_residual), curvature, room, (alpha[i], direction, scales[i]), (0.0, 0.0, 1.0), power)
         before = alpha[i]
         alpha[i] = _moved(before, direction * step, upper[i])
         change = (alpha[i] - before) * y[i]
@@ -226,9 +226,9 @@ def feature_sweep(
     l1: Vector,
     l2: Vector,
     w: Vector,
-    deficits: Vector,
+    margin_residuals: Vector,
 ) -> None:
-    """One Newton step on each weight of `order`, in place, under the loss ½·curvature·max(deficit, 0)².
+    """One Newton step on each weight of `order`, in place, under the loss ½·curvature·max(margin residual, 0)².
 
     `columns` are the arrays of the signed features, as the rows of a CSR matrix.
     """
@@ -237,21 +237,21 @@ def feature_sweep(
         span = range(pointers[j], pointers[j + 1])
         descent, curvature = -l2[j] * w[j], l2[j]
         for k in span:
-            part = curvatures[rows[k]] * values[k] * (deficits[rows[k]] > 0)
-            descent, curvature = descent + part * deficits[rows[k]], curvature + part * values[k]
+            part = curvatures[rows[k]] * values[k] * (margin_residuals[rows[k]] > 0)
+            descent, curvature = descent + part * margin_residuals[rows[k]], curvature + part * values[k]
         step = _shrunk(w[j], descent, curvature, l1[j]) - w[j]
         if step == 0:
             continue
         most = l2[j]  # the curvature of every row that has slack anywhere on the way
         for k in span:
-            before = deficits[rows[k]]
-            deficits[rows[k]] = after = before - step * values[k]
+            before = margin_residuals[rows[k]]
+            margin_residuals[rows[k]] = after = before - step * values[k]
             most += curvatures[rows[k]] * values[k] * values[k] * (max(before, after) > 0)
         moved = w[j] + step
         if most > _OVERSHOOT * curvature:
             moved = _shrunk(w[j], descent, most, l1[j])
             for k in span:
-                deficits[rows[k]] -= (moved - w[j] - step) * values[k]
+                margin_residuals[rows[k]] -= (moved - w[j] - step) * values[k]
         w[j] = moved
 
 

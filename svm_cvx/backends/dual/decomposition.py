@@ -71,7 +71,7 @@ class Decomposition:
         if start is None:
             self._begin_at(np.zeros(len(rows)), None)
         else:
-            self.levels = self.offsets.levels(start.offset, start.epsilon)
+            self.levels = self.offsets.intercepts(start.offset, start.epsilon)
             scores = None if start.margins is None else (form.signs * start.margins - start.offset)[rows]
             self._begin_at(merged.merge(start.alpha), scores)
 
@@ -81,7 +81,7 @@ class Decomposition:
 
     @property
     def unit(self) -> float:
-        return self.form.unit(*self.b_and_epsilon)
+        return self.form.residual_scale(*self.b_and_epsilon)
 
     @property
     def suits_float32(self) -> bool:
@@ -95,8 +95,8 @@ class Decomposition:
         free = (alpha > 0) & (alpha < upper)
         if scores is not None and free.any():
             self.scores, self.scored = scores, alpha
-            deficits = self.targets - self.y * (scores + self.b_and_epsilon[0])
-            distances = np.where(free, 0, np.abs(deficits - deficits[free].min()))
+            margin_residuals = self.targets - self.y * (scores + self.b_and_epsilon[0])
+            distances = np.where(free, 0, np.abs(margin_residuals - margin_residuals[free].min()))
             may_move = np.count_nonzero(alpha) // _ONE_MOVES_IN + _SPARE
             self.first_rows = np.sort(smallest(distances, free.sum() + may_move))
 
@@ -208,9 +208,9 @@ class _Active:
         self.ranges = [self._level(k, group) for k, group in enumerate(self.groups)]
         self.violation = max(high - low for low, high in self.ranges)
         b, epsilon = method.b_and_epsilon
-        deficit = self.targets - epsilon - self.y * (self.scores + b)
+        margin_residual = self.targets - epsilon - self.y * (self.scores + b)
         gain = self.gain_aside + gain_of(method.form, self.alpha, self.targets, b, epsilon)
-        return estimated_gap(self.loss, self.alpha, deficit, gain)
+        return estimated_gap(self.loss, self.alpha, margin_residual, gain)
 
     def _level(self, k: int, group: Indices | slice) -> tuple[float, float]:
         """Set a group's level, and give the range about it in which its rows still disagree."""

@@ -1,6 +1,6 @@
 """What `bcd` does under an L1 penalty, for p = 2: one weight at a time, since most of them stay 0.
 
-    min  l1·‖w‖₁ + l2·½‖w‖² + Σ Cᵢ·max(dᵢ, 0)²,   with the deficits dᵢ = rᵢ − yᵢ(w·xᵢ + b).
+    min  l1·‖w‖₁ + l2·½‖w‖² + Σ Cᵢ·max(dᵢ, 0)²,   with the margin residuals dᵢ = rᵢ − yᵢ(w·xᵢ + b).
 
 It is the coordinate descent of Yuan, Chang, Hsieh and Lin ("A comparison of optimization methods and software for
 large-scale L1-regularized linear classification", 2010). Here it runs on a working set of features, the offset is not
@@ -40,11 +40,11 @@ class FeatureDescent:
         self.arrays = compressed(self.columns)
         self.l1, self.l2 = (np.pad(np.full(self.n, part), (0, count)) for part in (form.penalty.l1, form.penalty.l2))
         self.theta, self.curvatures = np.r_[start.w, [start.offset] * count], 2 * self.loss.costs
-        self.deficits = form.targets - self.theta @ self.columns
+        self.margin_residuals = form.targets - self.theta @ self.columns
 
     def iterate(self) -> Iterate:
         w, offset = self.theta[: self.n].copy(), float(self.theta[self.n :].sum())
-        return Iterate(w, offset, self.loss.slope(self.deficits), np.zeros(0))
+        return Iterate(w, offset, self.loss.slope(self.margin_residuals), np.zeros(0))
 
     def descend(self, goal: float, rounds: int) -> float:
         """Go on until the estimated gap is below `goal`, and return it."""
@@ -64,9 +64,12 @@ class FeatureDescent:
 
     def _assess(self) -> tuple[float, Vector]:
         """The estimated gap, and by how much each entry of v exceeds l1."""
-        penalty, w, alpha = self.form.penalty, self.theta[: self.n], self.loss.slope(self.deficits)
+        penalty, w, alpha = self.form.penalty, self.theta[: self.n], self.loss.slope(self.margin_residuals)
         v = self.columns @ alpha
-        excess, primal = np.abs(v) - self.l1, penalty.value(w) + self.loss.value(np.maximum(self.deficits, 0)).sum()
+        excess, primal = (
+            np.abs(v) - self.l1,
+            penalty.value(w) + self.loss.value(np.maximum(self.margin_residuals, 0)).sum(),
+        )
         factor = 1.0 if penalty.is_strongly_convex else penalty.l1 / max(np.abs(v[: self.n]).max(), penalty.l1)
         used = np.flatnonzero((w != 0) | (excess[: self.n] > 0))
         gap = penalty.fenchel_young(w[used], factor * v[used]).sum() / primal + (1 - factor) ** 2
@@ -77,14 +80,19 @@ class FeatureDescent:
 
         for _ in range(self.run.allowed(times)):
             self.run.count(self.name)
-            feature_sweep(self.arrays, features, self.curvatures, self.l1, self.l2, self.theta, self.deficits)
+            feature_sweep(self.arrays, features, self.curvatures, self.l1, self.l2, self.theta, self.margin_residuals)
 
     def _second_order_step(self) -> None:
         """On the weights other than 0, which keep their signs, and the rows that have slack."""
-        free, short = np.flatnonzero((self.theta != 0) | (self.l1 == 0)), np.flatnonzero(self.deficits > 0)
+        free, short = np.flatnonzero((self.theta != 0) | (self.l1 == 0)), np.flatnonzero(self.margin_residuals > 0)
         if len(free) == 0:
             return
-        columns, theta, l2, slack = self.columns[free], self.theta[free], self.l2[free], np.maximum(self.deficits, 0)
+        columns, theta, l2, slack = (
+            self.columns[free],
+            self.theta[free],
+            self.l2[free],
+            np.maximum(self.margin_residuals, 0),
+        )
         slopes, signs = self.l1[free] * np.sign(theta) + l2 * theta, np.sign(theta) * (self.l1[free] > 0)
         descent = columns @ (self.curvatures * slack) - slopes
         weighted = columns[:, short]
@@ -97,10 +105,10 @@ class FeatureDescent:
         for length in _LENGTHS:
             # Taken as differences, since near the optimum the gain is far below the objective's round-off.
             change = np.where(
-                slack > 0, np.maximum(-length * fall, -slack), np.maximum(self.deficits - length * fall, 0)
+                slack > 0, np.maximum(-length * fall, -slack), np.maximum(self.margin_residuals - length * fall, 0)
             )
             rise = self.curvatures @ (change * (slack + change / 2)) + length * step @ (slopes + length * l2 * step / 2)
             if rise < 0:
                 self.theta[free] += length * step
-                self.deficits -= length * fall
+                self.margin_residuals -= length * fall
                 return

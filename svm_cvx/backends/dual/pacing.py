@@ -20,15 +20,15 @@ _LAST_GOAL = 1e-15  # the estimate's own round-off
 _BALANCED = 1e-13  # of Σα: a repair for less would only take α off its bounds
 
 
-def estimated_gap(loss: Loss, alpha: Vector, deficit: Vector, gain: float) -> float:
+def estimated_gap(loss: Loss, alpha: Vector, margin_residual: Vector, gain: float) -> float:
     """The relative gap that these rows account for. `gain` is Σαᵢrᵢ, which is at most twice the optimum."""
     if gain <= 0:
         return math.inf
-    if not loss.allows_slack:  # stretching w to feasibility costs twice the largest deficit
-        return float(2 * deficit.max(initial=0) + 2 * (alpha @ np.abs(deficit)) / gain)
-    gap = 2 * (loss.value(np.maximum(deficit, 0)).sum() + loss.conjugate(alpha).sum() - alpha @ deficit)
+    if not loss.allows_slack:  # stretching w to feasibility costs twice the largest margin residual
+        return float(2 * margin_residual.max(initial=0) + 2 * (alpha @ np.abs(margin_residual)) / gain)
+    gap = 2 * (loss.value(np.maximum(margin_residual, 0)).sum() + loss.conjugate(alpha).sum() - alpha @ margin_residual)
     if not loss.is_piecewise_linear:
-        gap += FIRST_ORDER * (alpha @ np.abs(deficit - loss.conjugate_slope(alpha)))
+        gap += FIRST_ORDER * (alpha @ np.abs(margin_residual - loss.conjugate_slope(alpha)))
     return float(gap / gain)
 
 
@@ -46,7 +46,7 @@ def feasible(alpha: Vector, signs: Vector, upper: Vector, offsets: Offsets) -> V
     """A start for the dual. From nothing, random terms are filled to their bounds, as most will end."""
     alpha = np.clip(alpha, 0, upper)
     if offsets.has_cost and not alpha.any():
-        for column, price in zip(offsets.columns(signs).T, np.abs(offsets.prices), strict=True):
+        for column, price in zip(offsets.columns(signs).T, np.abs(offsets.right_sides), strict=True):
             members = np.random.default_rng(0).permutation(np.flatnonzero(column))
             alpha[members] = np.clip(price - np.cumsum(upper[members]) + upper[members], 0, upper[members])
     offsets.repair(alpha, signs, upper, _BALANCED)

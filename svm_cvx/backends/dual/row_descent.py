@@ -32,9 +32,9 @@ _PATIENCE = 10  # rounds, in which the gap must halve
 _BLOCK_NONZEROS = 2**24  # in one call, after which Python looks at the clock
 _RHO = 0.03  # of a typical ‖x‖²: a larger one would shorten every step
 _NO_SLACK = 1e300  # a constraint's cost: an infinite one would make φ NaN
-_SECOND_ORDER_FROM = 2e-4  # the deficits' error below which the free rows are known well enough
+_SECOND_ORDER_FROM = 2e-4  # the margin residuals' error below which the free rows are known well enough
 _SECOND_ORDER_AFTER = 3  # rounds, if the sweeps are slow to get there
-_REDUCTION = 1e-4  # of the deficits' error, that a second-order step aims at
+_REDUCTION = 1e-4  # of the margin residuals' error, that a second-order step aims at
 _BELOW_GOAL = 4  # but no further than this below the goal
 _SPARE = 0.2  # of the free rows: a face may hold so many others, which saves setting it up again
 _LENGTHS = 0.25 ** np.arange(6)  # of that step: its model is exact only where φ is quadratic
@@ -46,7 +46,7 @@ class RowDescent:
 
     def __init__(self, form: StandardForm, start: Iterate, run: Run, name: str) -> None:
         self.form, self.offsets, self.run, self.name = form, form.offsets, run, name
-        self.terms, self.prices, self.further = len(form.sample), form.offsets.prices, FurtherRows.of(form)
+        self.terms, self.right_sides, self.further = len(form.sample), form.offsets.right_sides, FurtherRows.of(form)
         # For each further row, the constraint that it stands for, and its sign.
         self.owners = np.r_[np.arange(len(self.further)), np.flatnonzero(form.constraints.equality)]
         extra, sides = len(self.owners), np.where(np.arange(len(self.owners)) < len(self.further), 1.0, -1.0)
@@ -61,13 +61,13 @@ class RowDescent:
         self.columns = np.pad(self.offsets.columns(self.y[: self.terms]), [(0, extra), (0, 0)])
         self.parameters, used = self.loss.parameters, np.flatnonzero(form.weights)
         self.usable = np.append(used, self.terms + np.arange(extra))
-        rho = _rho(self.norms[used], loss.in_units(form.unit()).costs[used])
+        rho = _rho(self.norms[used], loss.in_units(form.residual_scale()).costs[used])
         self.rhos = rho * self.offsets.has_b, rho * self.offsets.has_epsilon
 
         mu = np.maximum(sides * (start.mu / self.further.units)[self.owners], 0)
         self.alpha = np.append(feasible(start.alpha, self.y[: self.terms], loss.upper, form.offsets), mu)
         self.w, self.offset, self.epsilon = X.T @ (self.alpha * self.y), start.offset, start.epsilon
-        self.rng, self.deficits = np.random.default_rng(0), np.zeros(len(self.y))
+        self.rng, self.margin_residuals = np.random.default_rng(0), np.zeros(len(self.y))
         self._face: tuple[Indices, SparseGram] | None = None
 
     def iterate(self) -> Iterate:
@@ -89,7 +89,7 @@ class RowDescent:
             if gap > goal and (is_near or len(gaps) >= _SECOND_ORDER_AFTER or sweeps < _SWEEPS):
                 # Under a curved loss the free rows are right by then, and one step can go all the way.
                 aim = 0.0 if is_near and not self.loss.is_piecewise_linear else _REDUCTION * error
-                unit = self.form.unit(self.offset, self.epsilon)
+                unit = self.form.residual_scale(self.offset, self.epsilon)
                 self._second_order_step(unit * max(aim, goal / weight / _BELOW_GOAL))
                 gap = self._gap()
             sweeps = _FEW_SWEEPS if _FAST * gap < before else _SWEEPS
@@ -109,8 +109,12 @@ class RowDescent:
 
     def _clearances(self, rows: Indices) -> Vector:
         """How far each row was pressed against a bound in its last sweep; below zero, how far it was from optimal."""
-        alpha, deficit = self.alpha[rows], self.deficits[rows]
-        return np.where(alpha == 0, -deficit, np.where(alpha == self.parameters[0][rows], deficit, -np.abs(deficit)))
+        alpha, margin_residual = self.alpha[rows], self.margin_residuals[rows]
+        return np.where(
+            alpha == 0,
+            -margin_residual,
+            np.where(alpha == self.parameters[0][rows], margin_residual, -np.abs(margin_residual)),
+        )
 
     def _face_of(self, is_free: Vector) -> tuple[Indices, SparseGram]:
         """The free rows and those nearest to being free, and their Gram matrix."""
@@ -139,7 +143,7 @@ class RowDescent:
             w, more = X.T @ change, change @ sums
             gain = residual @ change - shift @ more - w @ w / 2 - (loss.conjugate(moved) - loss.conjugate(alpha)).sum()
             gain -= sum(self.rhos) * more @ (excess + more / 2)
-            if gain > -_ROUNDOFF * alpha.sum() * self.form.unit(self.offset, self.epsilon):
+            if gain > -_ROUNDOFF * alpha.sum() * self.form.residual_scale(self.offset, self.epsilon):
                 self.alpha[rows], self.w = moved, self.w + w
                 self._move_levels(length * shift)
                 return
@@ -151,26 +155,28 @@ class RowDescent:
             if not self.run.expired:
                 self.offset, self.epsilon = bcd_sweep(
                     self.arrays, block, self.terms, self.y, self.targets, self.norms, self.parameters,
-                    self.rhos, (self.offset, self.epsilon), self.alpha, self.w, self.deficits,
+                    self.rhos, (self.offset, self.epsilon), self.alpha, self.w, self.margin_residuals,
                 )  # fmt: skip
         self._move_levels(sum(self.rhos) * self._excess())
         self.run.count(self.name)
 
     def _excess(self) -> Vector:
-        return self.alpha.dot(self.columns) - self.prices
+        return self.alpha.dot(self.columns) - self.right_sides
 
     def _move_levels(self, shifts: Vector) -> None:
         b, epsilon = self.offsets.b_and_epsilon(shifts)
         self.offset, self.epsilon = self.offset + b, self.epsilon + epsilon
 
     def _gap(self) -> float:
-        terms, unit = slice(self.terms), self.form.unit(self.offset, self.epsilon)
-        deficit, broken = np.split(self.targets - self.y * (self.X @ self.w), [self.terms])
-        deficit -= self.epsilon + self.y[terms] * self.offset
+        terms, unit = slice(self.terms), self.form.residual_scale(self.offset, self.epsilon)
+        margin_residual, broken = np.split(self.targets - self.y * (self.X @ self.w), [self.terms])
+        margin_residual -= self.epsilon + self.y[terms] * self.offset
         gain = gain_of(self.form, self.alpha, self.targets, self.offset, self.epsilon)
         imbalance = np.abs(self._excess()).sum() / (self.alpha.sum() or 1.0)
         infeasibility = np.where(self.alpha[self.terms :] > 0, np.abs(broken), broken).max(initial=0) / unit
-        return float(estimated_gap(self.loss.take(terms), self.alpha[terms], deficit, gain) + imbalance + infeasibility)
+        return float(
+            estimated_gap(self.loss.take(terms), self.alpha[terms], margin_residual, gain) + imbalance + infeasibility
+        )
 
 
 def _rho(norms: Vector, costs: Vector) -> float:

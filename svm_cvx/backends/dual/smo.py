@@ -43,7 +43,7 @@ class SMO(Backend):
     uses_cache = True
 
     def obstacle(self, form: StandardForm, raw: bool) -> str | None:
-        if not form.penalty.is_plain:
+        if not form.penalty.is_half_squared_norm:
             return "take l1 or l2"
         if not form.loss.has_one_power:
             return NO_POWERS
@@ -68,8 +68,10 @@ class SMO(Backend):
         asked = run.accuracy or run.tol
         for goal in (asked, asked / _FINER, 0.0) if run.raw else (0.0, 0.0):
             [is_solved], b = method.descend(goal), float(method.b[0])
-            deficits = method.targets - method.y * (method.scores + b)
-            gap = estimated_gap(merged.loss, method.alpha, deficits, gain_of(form, method.alpha, method.targets, b, 0))
+            margin_residuals = method.targets - method.y * (method.scores + b)
+            gap = estimated_gap(
+                merged.loss, method.alpha, margin_residuals, gain_of(form, method.alpha, method.targets, b, 0)
+            )
             run.finished(self.name, gap)
             yield Candidate(_iterate(merged, method.alpha, method.scores, b, 0.0), gap, is_solved)
             if is_solved and goal == 0:
@@ -90,7 +92,7 @@ class SMO(Backend):
 
 
 def _iterate(merged: Merged, merged_alpha: Vector, scores: Vector, offset: float, epsilon: float) -> Iterate:
-    form, alpha = merged.form, merged.share_out(merged_alpha)
+    form, alpha = merged.form, merged.distribute(merged_alpha)
     margins = np.full(len(alpha), np.inf)
     margins[merged.rows.members] = (merged.terms.signs * (scores + offset))[merged.rows.groups]
     w = form.sample.rows.combine(alpha * form.signs) if form.sample.is_linear else None

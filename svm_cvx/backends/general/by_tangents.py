@@ -78,5 +78,5 @@ def _solved(primal: PrimalTranslation, solver: GeneralSolver, run: Run) -> tuple
     more = [constraint for link in links for constraint in (link.epigraph, *link.copies)]
     problem = cp.Problem(declaration.problem.objective, declaration.problem.constraints + more)
     answer = restore(solver.solve(replace(declaration, problem=problem), run)).answer(form)
-    # α's unit is the objective's over that of the deficits.
-    return answer, links, float(ones.alpha[0]) * (1.0 if run.raw else form.unit())
+    # α's unit is the objective's over that of the margin residuals.
+    return answer, links, float(ones.alpha[0]) * (1.0 if run.raw else form.residual_scale())

@@ -7,7 +7,7 @@ from dataclasses import replace
 import numpy as np
 from scipy import sparse
 
-from svm_cvx.base.arrays import Matrix, Vector, column_extents, dense_if_cheaper, scale_rows, squared_norms
+from svm_cvx.base.arrays import Matrix, Vector, dense_if_cheaper, max_norms_of_columns, scale_rows, squared_norms
 from svm_cvx.standard.form import StandardForm
 from svm_cvx.standard.penalty import Penalty
 from svm_cvx.standard.points import Answer, Iterate
@@ -31,7 +31,7 @@ def _centred(X: Matrix, centre: bool = True) -> tuple[Matrix, Vector, Vector]:
 
 def conditioned(form: StandardForm) -> tuple[StandardForm, Callable[[Answer], Iterate]]:
     """A linear form in better units, and the way back from its answer."""
-    terms, unit, centre = form.sample.terms, form.unit(), 0.0
+    terms, unit, centre = form.sample.terms, form.residual_scale(), 0.0
     if form.offsets.absorb_shift and abs(middle := float(np.median(terms.signs * terms.targets))) > _FAR * unit:
         centre = middle
     better, restore = _with_level_columns(
@@ -87,5 +87,5 @@ def _with_level_columns(form: StandardForm) -> tuple[StandardForm, Callable[[Ans
 def _from_constraints(A: Matrix, scale: Vector) -> Vector:
     """For a weight that is in constraints alone: a scale that makes it as large there as the others."""
     known = np.sqrt(A.power(2) @ np.where(scale > 0, scale, np.inf) ** -2.0)
-    found = column_extents(scale_rows(A, 1 / np.where(known > 0, known, np.inf)))
+    found = max_norms_of_columns(scale_rows(A, 1 / np.where(known > 0, known, np.inf)))
     return np.where(found > 0, found, 1.0)

@@ -81,7 +81,7 @@ class GeneralSolver(Assisted):
             if run.expired or form.offsets.has_cost:  # with smaller costs α might not reach its sums
                 raise
             run.finished(f"{self.name} (no answer; retried with moderate C and p)")
-            tamed = form.loss.tamed(moderate_C(linear.sample.X, form.weights))
+            tamed = form.loss.surrogate(moderate_C(linear.sample.X, form.weights))
             iterate = self._solve_conditioned(replace(linear, loss=tamed), task)
         return iterate if sample.is_linear else replace(iterate, w=None)
 

@@ -1,6 +1,6 @@
 """Finding out early that a linear problem without targets has the optimum w = 0, as when ν is too small.
 
-There every row lies on the margin, so no working set helps and nothing gives the deficits a unit. But the proof is only
+There every row lies on the margin, so no working set helps and nothing gives the margin residuals a unit. But the proof is only
 an α within its box and with its sums for which Σαᵢyᵢxᵢ = 0, and that has no unit either. Newton's method seeks it as
 αᵢ = Cᵢ·σ(dᵢ), by minimising
 
@@ -16,7 +16,7 @@ import numpy as np
 from scipy.special import expit
 
 from svm_cvx.backends.newton.directions import inverse
-from svm_cvx.backends.newton.locate import bordered_gram, deficits_at, moving_parts, prices_of, subsample
+from svm_cvx.backends.newton.locate import bordered_gram, margin_residuals_at, moving_parts, prices_of, subsample
 from svm_cvx.backends.newton.program import NEWTON
 from svm_cvx.backends.newton.representation import is_narrow
 from svm_cvx.base.arrays import Matrix, Vector
@@ -42,7 +42,7 @@ def zero_optimum(form: StandardForm, run: Run) -> Answer | None:
     if form.target_size or not (sample.is_linear and is_narrow(sample) and form.constraints.admit_zero):
         return None
     (m, n), size = sample.shape, max(_PILOT_ROWS, _ROWS_PER_FEATURE * sample.shape[1])
-    share = np.abs(form.offsets.prices).sum() / (form.loss.costs * form.weights.sum())
+    share = np.abs(form.offsets.right_sides).sum() / (form.loss.costs * form.weights.sum())
     loss, theta = _Logistic(form.loss.costs, _NO_SHARE * share), np.zeros(n + 2)
     if m > 4 * size:
         pilot, _ = _search(subsample(form, size)[0], loss, theta, run)
@@ -64,8 +64,12 @@ class _Logistic:
 
     def values(self, block: Block, theta: Vector) -> tuple[Vector]:
         """The loss, smoothed and as it is."""
-        deficits = deficits_at(block.load(), block.terms, theta)
-        return (self.cost * np.array([np.logaddexp(deficits, 0), np.maximum(deficits, 0)]) @ block.terms.weights,)
+        margin_residuals = margin_residuals_at(block.load(), block.terms, theta)
+        return (
+            self.cost
+            * np.array([np.logaddexp(margin_residuals, 0), np.maximum(margin_residuals, 0)])
+            @ block.terms.weights,
+        )
 
     def alpha(self, block: Block, theta: Vector) -> tuple[Vector, float]:
         return self.cost * block.terms.weights * self._shares(block.load(), block, theta), 0.0
@@ -82,7 +86,7 @@ class _Logistic:
         )
 
     def _shares(self, X: Matrix, block: Block, theta: Vector) -> Vector:
-        shares = expit(deficits_at(X, block.terms, theta))
+        shares = expit(margin_residuals_at(X, block.terms, theta))
         return np.where(shares < self.least_share, 0.0, np.where(shares > 1 - _NO_SHARE, 1.0, shares))
 
 
@@ -95,7 +99,7 @@ def _search(form: StandardForm, loss: _Logistic, theta: Vector, run: Run) -> tup
     """The last θ, and whether its α cancels."""
     rows, prices, moving = form.sample.rows, prices_of(form), moving_parts(form)
     smooth, hinge = _values(form, loss, theta)
-    extents = np.append(rows.extents, (1, 1))[moving]
+    extents = np.append(rows.column_norms, (1, 1))[moving]
     weights, offsets = slice(len(theta) - 2), slice(len(theta) - 2, None)
     for _ in range(_STEPS):
         if hinge < -_QUADRATIC * np.abs(prices * theta).sum() or run.expired:

@@ -45,23 +45,27 @@ def finite_newton(form: StandardForm, run: Run, start: Iterate | None) -> Iterat
         theta[:-2], theta[-2] = start.w, start.offset
     if not (method := _Method(form, theta)).descend(0.0, run) and not run.expired:
         return None
-    return Iterate(method.theta[:-2], float(method.theta[-2]), form.loss_of().slope(method.deficits), np.zeros(0))
+    return Iterate(
+        method.theta[:-2], float(method.theta[-2]), form.loss_of().slope(method.margin_residuals), np.zeros(0)
+    )
 
 
 class _Method:
-    """In θ = (w, offset, 0). The deficits go by increments: computed anew, their round-off would pass into α."""
+    """In θ = (w, offset, 0). The margin residuals go by increments: computed anew, their round-off would pass into α."""
 
     def __init__(self, form: StandardForm, theta: Vector) -> None:
         self.form, self.theta, self.curvatures = form, theta, 2 * form.loss.costs * form.weights
         self.penalty = np.append(np.broadcast_to(form.penalty.l2, len(theta) - 2), (0, 0))
-        self.deficits, self.is_inside = form.targets - self._margins(theta), np.zeros(len(form.sample), bool)
+        self.margin_residuals, self.is_inside = form.targets - self._margins(theta), np.zeros(len(form.sample), bool)
 
     def descend(self, share: float, run: Run) -> bool:
         """Whether it came to the end, or to a step that brings less than this share of the rows to the other side."""
-        rows, unit, moving, hessian = self.form.sample.rows, self.form.unit(), moving_parts(self.form), 0.0
+        rows, unit, moving, hessian = self.form.sample.rows, self.form.residual_scale(), moving_parts(self.form), 0.0
         for _ in range(run.allowed(_STEPS)):
             run.count(NEWTON)
-            combination, change = summed(rows.scan(_derivatives, self.deficits, self.curvatures, self.is_inside))
+            combination, change = summed(
+                rows.scan(_derivatives, self.margin_residuals, self.curvatures, self.is_inside)
+            )
             gradient, hessian = self.penalty * self.theta + prices_of(self.form) - combination, hessian + change
             solve, step = inverse((hessian + np.diag(self.penalty))[moving][:, moving]), np.zeros(len(gradient))
             step[moving] = solve(-gradient[moving], FLAT_STEP * unit)
@@ -70,7 +74,7 @@ class _Method:
             rise = self._margins(step)
             is_still = np.abs(rise).max() <= _STILL * unit and np.abs(step).max() <= _STILL * np.abs(self.theta).max()
             length, crossings = (1.0, 0) if is_still else self._least_along(rise, -gradient @ step)
-            self.theta, self.deficits = self.theta + length * step, self.deficits - length * rise
+            self.theta, self.margin_residuals = self.theta + length * step, self.margin_residuals - length * rise
             if is_still or crossings < share * len(rise):
                 return True
             run.show(NEWTON)
@@ -81,8 +85,8 @@ class _Method:
 
     def _least_along(self, rise: Vector, descent: float) -> tuple[float, int]:
         """The best length, and how many rows change sides on the way. The slope is linear between those."""
-        [rows] = ((self.deficits > _LONGEST * rise) != self.is_inside).nonzero()
-        rows = rows[(kinks := self.deficits[rows] / rise[rows]).argsort()]
+        [rows] = ((self.margin_residuals > _LONGEST * rise) != self.is_inside).nonzero()
+        rows = rows[(kinks := self.margin_residuals[rows] / rise[rows]).argsort()]
         lengths = np.r_[0, np.sort(kinks), _LONGEST]
         curvatures = descent - np.r_[0, (self.curvatures[rows] * rise[rows] * np.abs(rise[rows])).cumsum()]
         slopes = np.r_[0, (curvatures * np.diff(lengths)).cumsum()] - descent
@@ -90,9 +94,14 @@ class _Method:
         return length, int(lengths.searchsorted(length)) - 1
 
 
-def _derivatives(block: Block, deficits: Vector, curvatures: Vector, was_inside: Vector) -> tuple[Vector, Any]:
+def _derivatives(block: Block, margin_residuals: Vector, curvatures: Vector, was_inside: Vector) -> tuple[Vector, Any]:
     """Σαᵢyᵢ(xᵢ, 1, yᵢ), and the Hessian's change since the rows were on these sides, which it brings up to date."""
-    X, signs, alpha, is_inside = block.load(), block.terms.signs, curvatures * np.maximum(deficits, 0), deficits > 0
+    X, signs, alpha, is_inside = (
+        block.load(),
+        block.terms.signs,
+        curvatures * np.maximum(margin_residuals, 0),
+        margin_residuals > 0,
+    )
     [changed], coefficients, change = (is_inside != was_inside).nonzero(), alpha * signs, 0.0
     for sign, rows in ((1, changed[is_inside[changed]]), (-1, changed[was_inside[changed]])):
         change = change + sign * bordered_gram(X[rows], signs[rows], curvatures[rows]) if len(rows) else change

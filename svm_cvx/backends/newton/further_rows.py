@@ -28,7 +28,7 @@ def aimed(form: StandardForm, alpha: Vector | float, tol: float) -> StandardForm
     if not form.penalty.is_sparse:
         return form
     l1, rows, share = form.penalty.l1, form.sample.rows, _CLEARANCE * roundoff(len(form.sample))
-    errors, harmless = share * np.abs(alpha).sum() * rows.extents, _HARMLESS * tol * l1
+    errors, harmless = share * np.abs(alpha).sum() * rows.column_norms, _HARMLESS * tol * l1
     if isinstance(alpha, np.ndarray) and ((errors > harmless) & (l1 > 0)).any():
         errors = share * rows.magnitudes(np.abs(alpha))
     return replace(form, penalty=replace(form.penalty, l1=l1 - np.fmin(errors, l1 / 2) * (errors > harmless)))
@@ -57,7 +57,7 @@ class FurtherRows:
             lower, upper = np.r_[lower, -l1], np.r_[upper, l1]
         if len(h) == 0:
             return cls(A, h, h, h, h, 0, kinks)
-        extents = form.sample.rows.extents
+        extents = form.sample.rows.column_norms
         sizes = np.sqrt(A.power(2) @ np.where(extents > 0, extents, extents.max() or 1.0) ** -2.0)
         units = 1 / np.where(sizes > 0, sizes, 1.0)
         return cls(scale_rows(A, -units), -units * h, lower / units, upper / units, units, len(form.constraints), kinks)

@@ -29,20 +29,22 @@ _STALLED = 1e-9  # a step's length
 def approach(program: Program, theta: Vector, goal: float, unit: Callable[[Vector], float], run: Run) -> State:
     """A point near the optimum of an explicit program in which every term's α has a box, of some width.
 
-    It ends at a gap of `goal`·unit·Σα, where `unit` gives that of the deficits near a θ.
+    It ends at a gap of `goal`·unit·Σα, where `unit` gives that of the margin residuals near a θ.
     """
     terms, largest = len(program.loss.costs), _FINE * program.loss.costs.sum()
     lower, upper = np.nan_to_num(program.bounds, posinf=largest, neginf=-largest)
-    costs, deficit = upper - lower, program.targets - program.rows @ theta
+    costs, margin_residual = upper - lower, program.targets - program.rows @ theta
     # A row that stands for very many would, at its full cost, swamp the others on the way. And L1's narrow
     # boxes would bar every long step.
     typical = np.median(costs[:terms])
     path_weights = np.r_[np.minimum(costs[:terms], typical), np.full(len(costs) - terms, typical)]
-    mu = max(float(np.median(np.abs(deficit))), _LEAST_MU * program.unit) * path_weights / costs
+    mu = max(float(np.median(np.abs(margin_residual))), _LEAST_MU * program.unit) * path_weights / costs
     # Constraints often meet at w = 0. From there their multipliers would start at half their huge boxes.
-    deficit = np.where(np.isinf(program.bounds[1]) & (lower == 0), np.minimum(deficit, -mu[:terms].max()), deficit)
-    root = np.hypot(mu, deficit / 2)
-    slacks = mu + np.array([root - deficit / 2, root + deficit / 2])  # s and ξ
+    margin_residual = np.where(
+        np.isinf(program.bounds[1]) & (lower == 0), np.minimum(margin_residual, -mu[:terms].max()), margin_residual
+    )
+    root = np.hypot(mu, margin_residual / 2)
+    slacks = mu + np.array([root - margin_residual / 2, root + margin_residual / 2])  # s and ξ
     duals = mu * costs / slacks  # α, from its lower bound, and β
     for _ in range(_STEPS):
         gap = float(np.vdot(duals, slacks))
@@ -64,8 +66,11 @@ def approach(program: Program, theta: Vector, goal: float, unit: Callable[[Vecto
 
 def on_bounds(program: Program, state: State) -> State:
     """With α on a bound wherever the row's distance from its margin outweighs α's from that bound."""
-    deficit, largest = program.targets - program.rows @ state.theta, state.alpha[: len(program.loss.costs)].max()
-    pulled = state.alpha + largest * deficit / program.unit
+    margin_residual, largest = (
+        program.targets - program.rows @ state.theta,
+        state.alpha[: len(program.loss.costs)].max(),
+    )
+    pulled = state.alpha + largest * margin_residual / program.unit
     bounded = np.clip(pulled, *program.bounds)
     alpha = np.where(bounded == pulled, state.alpha, bounded)
     return State(state.theta, alpha, alpha)

@@ -63,9 +63,9 @@ def subsample(form: StandardForm, size: int) -> tuple[StandardForm, Indices]:
     return form.on_rows(sample.rows.take(rows), replace(sample.terms.take(rows), weights=weights[order])), rows
 
 
-def deficits_at(X: Matrix, terms: Terms, theta: Vector) -> Vector:
+def margin_residuals_at(X: Matrix, terms: Terms, theta: Vector) -> Vector:
     """For θ = (w, offset, ε). The offsets that a problem lacks stay 0."""
-    return terms.deficits(X @ theta[:-2] + theta[-2], theta[-1])
+    return terms.margin_residuals(X @ theta[:-2] + theta[-2], theta[-1])
 
 
 def moving_parts(form: StandardForm) -> Indices:
@@ -92,7 +92,7 @@ def bordered_gram(X: Matrix, signs: Vector, curvature: Vector) -> Vector:
 def locate(form: StandardForm, band_share: float, unit: float, theta: Vector, known: float, run: Run) -> Vector:
     """A near-optimal θ, from one that is good for a sample of `known` terms.
 
-    `band_share` is the share of terms that the working set will keep, and `unit` a typical deficit.
+    `band_share` is the share of terms that the working set will keep, and `unit` a typical margin residual.
     """
     stages = [(form, float(np.clip(_WIDTH_OVER_BAND * band_share, *_LAST_WIDTHS)))]
     if known < len(form.sample):
@@ -102,7 +102,7 @@ def locate(form: StandardForm, band_share: float, unit: float, theta: Vector, kn
         stages[:0] = [*first, *((sample, _MIDDLE_WIDTH) for sample in samples[not known :])]
     hessian = None
     if len(form.constraints):  # the steps then keep it feasible
-        squares = np.append(form.sample.rows.extents, (1, 1)) ** 2
+        squares = np.append(form.sample.rows.column_norms, (1, 1)) ** 2
         theta = theta + kept_feasible(
             0 * theta, theta[:-2], form.constraints, lambda a: a / np.where(squares, squares, 1)
         )
@@ -155,7 +155,7 @@ class _Smoothed:
 
     @cached_property
     def _kinks(self) -> Vector:
-        extents = self.form.sample.rows.extents
+        extents = self.form.sample.rows.column_norms
         return _KINK_WIDTH * self.width / np.where(extents > 0, extents, extents.max() or 1.0)
 
     def _total(self, task: Callable[..., Any], **arguments: Any) -> tuple[Any, ...]:
@@ -167,10 +167,10 @@ def _block_derivatives(
 ) -> tuple[Vector, Vector, int]:
     """Σαᵢyᵢ(xᵢ, 1, yᵢ), the loss's Hessian, and the number of curved rows."""
     X, terms, loss = block.load(), block.terms, loss.weighted(block.terms)
-    deficit = deficits_at(X, terms, theta)
-    alpha, curved = loss.smoothed_slope(deficit, width), loss.curved(deficit, width)
+    margin_residual = margin_residuals_at(X, terms, theta)
+    alpha, curved = loss.smoothed_slope(margin_residual, width), loss.curved(margin_residual, width)
     chosen, coefficients = curved[block.start % stride :: stride], alpha * terms.signs
-    curvature = stride * loss.take(chosen).smoothed_curvature(deficit[chosen], width)
+    curvature = stride * loss.take(chosen).smoothed_curvature(margin_residual[chosen], width)
     combination = np.append(X.T @ coefficients, (coefficients.sum(), alpha.sum()))
     return combination, bordered_gram(X[chosen], terms.signs[chosen], curvature), len(curved)
 
@@ -178,11 +178,11 @@ def _block_derivatives(
 def _block_slopes(block: Block, theta: Vector, step: Vector, loss: Loss, width: float) -> tuple[Vector]:
     """The loss's slope along the step, at each of the trial lengths."""
     X, terms = block.load(), block.terms
-    deficit = deficits_at(X, terms, theta)
+    margin_residual = margin_residuals_at(X, terms, theta)
     rise = terms.signs * (X @ step[:-2] + step[-2]) + step[-1]
-    live = np.flatnonzero(np.maximum(deficit, deficit - rise) > -width / 2)
-    deficit, rise, loss = deficit[live], rise[live], loss.weighted(terms).take(live)
-    return (np.array([-loss.smoothed_slope(deficit - length * rise, width) @ rise for length in _LENGTHS]),)
+    live = np.flatnonzero(np.maximum(margin_residual, margin_residual - rise) > -width / 2)
+    margin_residual, rise, loss = margin_residual[live], rise[live], loss.weighted(terms).take(live)
+    return (np.array([-loss.smoothed_slope(margin_residual - length * rise, width) @ rise for length in _LENGTHS]),)
 
 
 def _with_give(hessian: Vector, form: StandardForm) -> Vector:

@@ -35,7 +35,7 @@ class Sums:
 class Outsiders:
     """Without slack no row is inside the margin, so nothing need stand in.
 
-    Rows were `placed` on their sides by one point, and have their `present` deficits from a later one.
+    Rows were `placed` on their sides by one point, and have their `present` margin residuals from a later one.
     """
 
     loss: Loss

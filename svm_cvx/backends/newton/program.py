@@ -6,7 +6,7 @@ from functools import cached_property
 import numpy as np
 
 from svm_cvx.backends.newton.grams import Gram
-from svm_cvx.base.arrays import Matrix, Vector, column_extents
+from svm_cvx.base.arrays import Matrix, Vector, max_norms_of_columns
 from svm_cvx.standard.losses import Loss
 
 NEWTON = "newton"  # the name under which the method gets its credit and counts its steps
@@ -33,11 +33,11 @@ class Program:
 
     rows: Matrix
     penalty: Vector
-    prices: Vector
+    right_sides: Vector
     targets: Vector
     loss: Loss
     weights: Vector  # how many rows of the sample each stands for
-    unit: float  # of the deficits
+    unit: float  # of the margin residuals
     lower: Vector = field(default_factory=lambda: np.zeros(0))
     upper: Vector = field(default_factory=lambda: np.zeros(0))
     is_damped: bool = False  # whether some weights have no curvature but that of their kinks
@@ -50,8 +50,8 @@ class Program:
         return self.rows.T
 
     @cached_property
-    def extents(self) -> Vector:
-        return column_extents(self.rows)
+    def column_norms(self) -> Vector:
+        return max_norms_of_columns(self.rows)
 
     @cached_property
     def bounds(self) -> tuple[Vector, Vector]:
@@ -67,7 +67,7 @@ class Program:
         return self.rows @ theta if self.gram is None else self.rows @ theta + self.gram.times(gamma)
 
     def gradient(self, theta: Vector, alpha: Vector) -> Vector:
-        gradient = self.penalty * theta + self.prices - self.columns @ alpha
+        gradient = self.penalty * theta + self.right_sides - self.columns @ alpha
         if (rest := self.background) is not None:
             gradient += rest.hessian @ (theta - rest.centre) + rest.gradient
         return gradient

@@ -19,14 +19,14 @@ from scipy import sparse
 from svm_cvx.backends.newton.directions import System, newton_system
 from svm_cvx.backends.newton.line_search import step_length
 from svm_cvx.backends.newton.program import FLAT_STEP, NEWTON, Program, State
-from svm_cvx.base.arrays import Vector, column_extents
+from svm_cvx.base.arrays import Vector, max_norms_of_columns
 from svm_cvx.base.roundoff import EPS, roundoff
 from svm_cvx.base.run import Run
 
 _ROUNDS = 80  # enough for σ to cross the range of any problem that float64 can solve
 _GROWTH = 10.0  # of σ: rounds converge faster as it grows, and their Newton steps slower
 _FAST = 100  # while a round divides the residual by this, σ and its factorisation still serve
-_WARM_SIGMA = 30.0  # times the largest α, over the unit of deficits
+_WARM_SIGMA = 30.0  # times the largest α, over the unit of margin residuals
 _CLOSE_SIGMA = 100  # times that, from an interior point
 _LARGEST_SIGMA = 1e13  # times the largest α, or over Q's diagonal: beyond it round-off in t swamps α
 _STALLS = 3  # rounds that fail to halve the residual, where σ can no longer help
@@ -68,9 +68,9 @@ class _Step:
 class _Subproblem:
     """One round's minimisation. It moves θ and γ of the `state` in place."""
 
-    def __init__(self, program: Program, state: State, sigma: Vector, centre: Vector, deficit: Vector) -> None:
+    def __init__(self, program: Program, state: State, sigma: Vector, centre: Vector, margin_residual: Vector) -> None:
         self.program, self.state, self.sigma, self.centre = program, state, sigma, centre
-        self.t = centre + sigma * deficit
+        self.t = centre + sigma * margin_residual
         self.alpha, self.rate = program.prox(self.t, sigma)
 
     @property
@@ -96,8 +96,8 @@ class _Subproblem:
 
     def _flat_step(self, gradient: Vector) -> Vector:
         """A priced level must go on until a row joins, however far that is; unless only round-off drives it."""
-        prices, least = self.program.prices, FLAT_STEP * self.program.unit
-        extents = np.where(self.program.extents, self.program.extents, 1.0)
+        prices, least = self.program.right_sides, FLAT_STEP * self.program.unit
+        extents = np.where(self.program.column_norms, self.program.column_norms, 1.0)
         if not prices.any():
             return least / extents
         is_driven = np.abs(gradient) > roundoff(len(self.t), repeats=len(self.t)) * np.abs(prices)
@@ -181,11 +181,11 @@ class _Method:
     def _subproblem(self, sigma: Vector) -> tuple[_Subproblem, float]:
         """It is centred on the present α. A row on the margin whose α is mere round-off is helped to an exact zero."""
         program, state = self.program, self.state
-        deficit = program.targets - program.margins(state.theta, state.gamma)
-        noise = self._noise(deficit)
-        spurious = self._negligible(_NEGLIGIBLE_AT_START) & (np.abs(deficit) <= _ON_MARGIN * noise)
+        margin_residual = program.targets - program.margins(state.theta, state.gamma)
+        noise = self._noise(margin_residual)
+        spurious = self._negligible(_NEGLIGIBLE_AT_START) & (np.abs(margin_residual) <= _ON_MARGIN * noise)
         centre = np.where(spurious, 0.0, state.alpha)
-        return _Subproblem(program, state, sigma, centre, deficit - _ON_MARGIN * noise * spurious), noise
+        return _Subproblem(program, state, sigma, centre, margin_residual - _ON_MARGIN * noise * spurious), noise
 
     def _has_done_enough(self, subproblem: _Subproblem, step: _Step) -> bool:
         """An early round needs no more accuracy than its residual has."""
@@ -216,13 +216,13 @@ class _Method:
             ceiling = min(ceiling, _LARGEST_SIGMA / size)
         return ceiling
 
-    def _noise(self, deficit: Vector) -> float:
+    def _noise(self, margin_residual: Vector) -> float:
         """The margins' round-off. Where that is large, a huge row far beyond the margin must not be what sets it."""
         theta, unit = np.abs(self.state.theta), self.program.unit
-        size = self.program.extents @ theta
+        size = self.program.column_norms @ theta
         if size > _LARGE_TERMS * unit:
-            near = np.flatnonzero((self.state.alpha != 0) | (deficit > -unit))
-            size = column_extents(self.program.rows[near]) @ theta
+            near = np.flatnonzero((self.state.alpha != 0) | (margin_residual > -unit))
+            size = max_norms_of_columns(self.program.rows[near]) @ theta
         return 2 * EPS * (unit + float(size)) + self.program.noise
 
     def _negligible(self, share: float) -> Vector:

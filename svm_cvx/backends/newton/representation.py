@@ -13,10 +13,10 @@ from svm_cvx.base.arrays import (
     Matrix,
     Vector,
     append_columns,
-    column_extents,
     dense,
     dense_if_cheaper,
     entries,
+    max_norms_of_columns,
     smallest,
     squared_norms,
 )
@@ -81,7 +81,7 @@ def partly_in_rows(Z: Matrix, is_apart: Vector, l2: Vector, linear: Vector) -> R
 
 
 def in_rows(Z: Matrix) -> Representation:
-    extents = column_extents(Z)
+    extents = max_norms_of_columns(Z)
     if len(used := np.flatnonzero(extents)) * Z.shape[0] ** 2 <= _ROTATION_COST:
         return _in_basis(Z, used[np.argsort(-extents[used])])  # largest first, so that small columns keep their digits
     heavy = _heavy_columns(Z)

@@ -57,7 +57,7 @@ def solve_whole_as_posed(
     Z = scale_rows(form.sample.rows.take(np.arange(m)), form.signs)
     if len(further):
         Z = stack_rows([Z, further.rows if sparse.issparse(Z) or not is_narrow(form.sample) else dense(further.rows)])
-    targets, levels = np.r_[form.targets, further.targets], form.offsets.levels(start.offset, start.epsilon)
+    targets, levels = np.r_[form.targets, further.targets], form.offsets.intercepts(start.offset, start.epsilon)
     gradient = linear if background is None else linear + background.gradient[:n]
     point = RowPoint(start.w, levels, np.r_[start.alpha, further.multipliers_at(start, Z, gradient)])
     solver, is_apart = _Solver(form, further, run, background, is_far, is_pilot, accuracy), (l2 == 0) | (linear != 0)
@@ -95,7 +95,9 @@ class _Solver:
         self, representation: Representation, targets: Vector, start: RowPoint, most_steps: float = math.inf
     ) -> RowPoint:
         theta, features = np.r_[representation.theta_of(start.w), start.levels], representation.columns.shape[1]
-        program = self._program(representation, targets, self.form.unit(*self.form.offsets.b_and_epsilon(start.levels)))
+        program = self._program(
+            representation, targets, self.form.residual_scale(*self.form.offsets.b_and_epsilon(start.levels))
+        )
         alpha = np.clip(start.alpha, *program.bounds)
         state, converged = State(theta, alpha, alpha), False
         if is_approached := self._suits_interior_point(program) and (self.is_far or not alpha.any()):
@@ -114,7 +116,7 @@ class _Solver:
 
         def unit(theta: Vector) -> float:
             """At the largest ν a level can grow without end, so that no more than the scores' size counts."""
-            size = form.unit(*offsets.b_and_epsilon(theta[features:]))
+            size = form.residual_scale(*offsets.b_and_epsilon(theta[features:]))
             return form.target_size or min(
                 size, float(np.abs(program.rows[:, :features] @ theta[:features]).max()) or size
             )
@@ -135,10 +137,10 @@ class _Solver:
                 representation.columns, form.offsets.columns(np.r_[form.signs, np.zeros(len(further))])
             ),
             penalty=np.r_[np.broadcast_to(representation.l2, features), np.zeros(form.offsets.count)],
-            prices=np.r_[np.broadcast_to(representation.linear, features), form.offsets.prices],
+            right_sides=np.r_[np.broadcast_to(representation.linear, features), form.offsets.right_sides],
             targets=targets,
             loss=form.loss_of(),
-            weights=np.r_[weights, further.weights(weights, unit * form.loss.in_units(unit).unit)],
+            weights=np.r_[weights, further.weights(weights, unit * form.loss.in_units(unit).alpha_scale)],
             unit=unit,
             lower=further.lower,
             upper=further.upper,

@@ -18,7 +18,7 @@ import numpy as np
 
 from svm_cvx.backends.newton.feasible_steps import MOST_CONSTRAINTS
 from svm_cvx.backends.newton.further_rows import aimed
-from svm_cvx.backends.newton.locate import deficits_at, locate, subsample
+from svm_cvx.backends.newton.locate import locate, margin_residuals_at, subsample
 from svm_cvx.backends.newton.outsiders import Outsiders, Sums, outsiders_for
 from svm_cvx.backends.newton.program import Background
 from svm_cvx.backends.newton.representation import is_narrow
@@ -80,11 +80,11 @@ def _working_set(form: StandardForm, run: Run, start: Iterate | None, propose: P
         members = np.sort(smallest(-start.alpha, 0 if can_smooth else min(size, int(np.count_nonzero(start.alpha)))))
     elif can_smooth and form.is_margin_problem:
         theta, known = np.zeros(n + 2), 0
-    else:  # smoothing cannot begin before the size of the deficits is known
+    else:  # smoothing cannot begin before the size of the margin residuals is known
         smaller, rows = subsample(form, size if can_smooth else 2 * size)
         pilot, _ = solve_whole_as_posed(smaller, Iterate.zero(smaller), run, True, is_pilot=can_smooth)
         theta, known, members = _theta(pilot), len(rows), rows[pilot.alpha > 0]
-    unit = _typical_deficit(form, theta)
+    unit = _typical_margin_residual(form, theta)
     if can_smooth:
         theta, members = locate(form, size / m, unit, theta, known, run), np.zeros(0, np.intp)
     run.finished("locate")
@@ -100,11 +100,11 @@ def _iterate(theta: Vector, alpha: Vector, mu: Vector) -> Iterate:
     return Iterate(theta[:-2], float(theta[-2]), alpha, mu, float(theta[-1]))
 
 
-def _typical_deficit(form: StandardForm, theta: Vector) -> float:
+def _typical_margin_residual(form: StandardForm, theta: Vector) -> float:
     if form.is_margin_problem:
         return 1.0
     distances = _pilot_distances(form, theta, max(1, len(form.sample) // _PILOTS))
-    return float(np.median(distances) if len(distances) else 0.0) or form.unit(*theta[-2:])
+    return float(np.median(distances) if len(distances) else 0.0) or form.residual_scale(*theta[-2:])
 
 
 def _pilot_distances(form: StandardForm, theta: Vector, stride: int) -> Vector:
@@ -121,7 +121,7 @@ class _Plan:
     reference: Vector  # the θ that placed the rows on their sides
     current: Vector
     members: Indices
-    band: tuple[float, float] | None  # on the first pass, the deficits that join
+    band: tuple[float, float] | None  # on the first pass, the margin residuals that join
     quota: float = 1.0  # the share of a block that may join
     noise: float = 0.0
 
@@ -144,8 +144,8 @@ class _Plan:
 def _survey(block: Block, plan: _Plan) -> tuple[Indices, Matrix, Sums]:
     """The rows that join, their features, and the sums over those still outside."""
     X = block.load()
-    present = deficits_at(X, block.terms, plan.current)
-    placed = present if plan.reference is plan.current else deficits_at(X, block.terms, plan.reference)
+    present = margin_residuals_at(X, block.terms, plan.current)
+    placed = present if plan.reference is plan.current else margin_residuals_at(X, block.terms, plan.reference)
     joining = plan.joining(block, placed, present)
     alpha = plan.outsiders.alpha(block.terms, placed, present)
     alpha[block.within(plan.members)] = alpha[joining] = 0
@@ -154,15 +154,15 @@ def _survey(block: Block, plan: _Plan) -> tuple[Indices, Matrix, Sums]:
 
 def _outsiders_alpha(block: Block, outsiders: Outsiders, theta: Vector, shares: Vector) -> tuple[Vector, float]:
     """What each asks for, times the share of that which its stand-in was given."""
-    deficit = deficits_at(block.load(), block.terms, theta)
-    alpha = outsiders.alpha(block.terms, deficit, deficit)
-    return alpha if (shares == 1).all() else alpha * shares[outsiders.kinds(block.terms.signs, deficit)], 0.0
+    margin_residual = margin_residuals_at(block.load(), block.terms, theta)
+    alpha = outsiders.alpha(block.terms, margin_residual, margin_residual)
+    return alpha if (shares == 1).all() else alpha * shares[outsiders.kinds(block.terms.signs, margin_residual)], 0.0
 
 
 def _distances(block: Block, theta: Vector, stride: int) -> Vector:
     rows = np.arange(-block.start % stride, len(block.terms), stride)
     terms = block.terms.take(rows)
-    return np.abs(deficits_at(block.load(rows), terms, theta))[terms.weights > 0]
+    return np.abs(margin_residuals_at(block.load(rows), terms, theta))[terms.weights > 0]
 
 
 class _WorkingSet:
@@ -200,7 +200,10 @@ class _WorkingSet:
                 self.tethers.pop(0)
             before = self.theta
             failures += not self._solve_reduced(sums, joined)
-            moved, last_moved = float(np.r_[rows.extents, 1, 1] @ np.abs(self.theta - before)) / outsiders.unit, moved
+            moved, last_moved = (
+                float(np.r_[rows.column_norms, 1, 1] @ np.abs(self.theta - before)) / outsiders.unit,
+                moved,
+            )
             if not outsiders.is_exact:
                 self.reference = before
             if self.run.expired or failures > outsiders.failures_allowed:
@@ -239,7 +242,7 @@ class _WorkingSet:
         sums = reduce(add, map(keep, self.form.sample.rows.scan(partial(_survey, plan=plan))))
         if len(joining := np.concatenate(indices)):
             X, terms = stack_rows(rows), self.form.sample.terms.take(joining)
-            placed = deficits_at(X, terms, self.reference)
+            placed = margin_residuals_at(X, terms, self.reference)
             alpha = self.outsiders.first_alpha(terms, placed, None if plan.band is None else -plan.band[0])
             order = np.argsort(members := np.r_[self.members, joining])
             self.members, self.alpha = members[order], np.r_[self.alpha, alpha][order]
@@ -273,12 +276,12 @@ class _WorkingSet:
 
     def _tether(self, centre: Vector, pull: float) -> Background:
         """A quadratic term that draws each weight to the centre."""
-        form, unit, extents = self.form, self.outsiders.unit, self.form.sample.rows.extents
-        slopes = np.maximum(form.penalty.l1, _ONE_ROW * unit * form.loss.in_units(unit).unit * extents)
+        form, unit, extents = self.form, self.outsiders.unit, self.form.sample.rows.column_norms
+        slopes = np.maximum(form.penalty.l1, _ONE_ROW * unit * form.loss.in_units(unit).alpha_scale * extents)
         stiffness = np.pad(pull * slopes * extents / unit, (0, form.offsets.count))
         return Background(centre[: len(stiffness)], np.zeros(len(stiffness)), np.diag(stiffness))
 
     def _adopt(self, point: Iterate, merged: Merged, stand_ins: Terms, kinds: Indices) -> None:
         of_members, of_stand_ins = np.split(point.alpha, [len(merged.terms)])
-        self.alpha, self.theta, self.mu = merged.share_out(of_members), _theta(point), point.mu
+        self.alpha, self.theta, self.mu = merged.distribute(of_members), _theta(point), point.mu
         self.shares[kinds] = of_stand_ins / (self.form.loss.costs * stand_ins.weights)

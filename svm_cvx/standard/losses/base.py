@@ -19,7 +19,7 @@ Domain = dict[str, "cp.Constraint"]
 
 @dataclass(frozen=True, eq=False)
 class Loss(ABC):
-    """A convex cost of the slack ξ = max(deficit, 0), with its conjugate φ(α) = max αξ − loss(ξ).
+    """A convex cost of the slack ξ = max(margin residual, 0), with its conjugate φ(α) = max αξ − loss(ξ).
 
     The methods work row by row. A method that suits only some losses asks for one of the traits.
     """
@@ -49,7 +49,7 @@ class Loss(ABC):
         return bool(self.costs == 0)
 
     @property
-    def unit(self) -> float:
+    def alpha_scale(self) -> float:
         """A size for α: C, where that is one."""
         return float(self.costs) if 0 < self.costs < math.inf else 1.0
 
@@ -59,21 +59,21 @@ class Loss(ABC):
     def value(self, slack: Vector) -> Vector: ...
 
     @abstractmethod
-    def slope(self, deficit: Vector) -> Vector:
-        """The least α that is optimal at this deficit."""
+    def slope(self, margin_residual: Vector) -> Vector:
+        """The least α that is optimal at this margin residual."""
 
     @abstractmethod
     def curvature(self, slack: Vector) -> Vector:
         """The second derivative, for slack > 0."""
 
-    def piece(self, deficit: Vector) -> Vector:
-        """A number for the interval that the deficit lies in, between those at which the loss changes its formula."""
-        return deficit > 0
+    def piece(self, margin_residual: Vector) -> Vector:
+        """A number for the interval that the margin residual lies in, between those at which the loss changes its formula."""
+        return margin_residual > 0
 
-    def least_slack(self, deficit: Vector) -> Vector:
-        return np.maximum(deficit, 0)
+    def least_slack(self, margin_residual: Vector) -> Vector:
+        return np.maximum(margin_residual, 0)
 
-    def stretch(self, margins: Vector, targets: Vector) -> float:
+    def feasibility_scale(self, margins: Vector, targets: Vector) -> float:
         """The least factor ≥ 1 on (w, b) that makes the loss finite."""
         return 1.0
 
@@ -82,18 +82,18 @@ class Loss(ABC):
         """By what the value multiplies a relative error in the slack."""
         return 1.0
 
-    def smoothed_slope(self, deficit: Vector, width: float) -> Vector:
+    def smoothed_slope(self, margin_residual: Vector, width: float) -> Vector:
         """The slope, with the kink at 0 spread over `width`."""
-        return self.slope(np.maximum(deficit, width / 2)) * ramp(deficit, width)
+        return self.slope(np.maximum(margin_residual, width / 2)) * ramp(margin_residual, width)
 
-    def smoothed_curvature(self, deficit: Vector, width: float) -> Vector:
+    def smoothed_curvature(self, margin_residual: Vector, width: float) -> Vector:
         """Its derivative, for rows that are `curved`."""
-        slack = np.maximum(deficit, width / 2)
-        return np.where(deficit < width / 2, self.slope(slack) / width, self.curvature(slack))
+        slack = np.maximum(margin_residual, width / 2)
+        return np.where(margin_residual < width / 2, self.slope(slack) / width, self.curvature(slack))
 
-    def curved(self, deficit: Vector, width: float) -> Indices:
+    def curved(self, margin_residual: Vector, width: float) -> Indices:
         """The rows where the smoothed loss has curvature."""
-        return np.flatnonzero(deficit > -width / 2)
+        return np.flatnonzero(margin_residual > -width / 2)
 
     @abstractmethod
     def least_between(self, low: float, high: float, signs: Vector, kinks: Vector) -> tuple[float, float]:
@@ -138,16 +138,16 @@ class Loss(ABC):
 
     # Both sides together.
 
-    def fenchel_young(self, alpha: Vector, deficit: Vector, tolerance: float = 0.0) -> Vector:
-        """A row's share of the gap: ≥ 0, and 0 only where α and the deficit are optimal for each other.
+    def fenchel_young(self, alpha: Vector, margin_residual: Vector, tolerance: float = 0.0) -> Vector:
+        """A row's share of the gap: ≥ 0, and 0 only where α and the margin residual are optimal for each other.
 
-        Where no slack is allowed, a deficit up to `tolerance` counts as feasible.
+        Where no slack is allowed, a margin residual up to `tolerance` counts as feasible.
         """
-        return self.value(np.maximum(deficit, 0)) + self.conjugate(alpha) - alpha * deficit
+        return self.value(np.maximum(margin_residual, 0)) + self.conjugate(alpha) - alpha * margin_residual
 
-    def settled(self, alpha: Vector, deficit: Vector, errors: Vector) -> Vector:
-        """Whether that share is exactly 0, wherever the deficit lies within its error."""
-        return (alpha == 0) & (deficit <= -errors)
+    def settled(self, alpha: Vector, margin_residual: Vector, errors: Vector) -> Vector:
+        """Whether that share is exactly 0, wherever the margin residual lies within its error."""
+        return (alpha == 0) & (margin_residual <= -errors)
 
     @abstractmethod
     def conditions(self) -> dict[str, str]:
@@ -164,12 +164,12 @@ class Loss(ABC):
         """Σφᵢ(αᵢ), and the constraints that it needs beside α ≥ 0."""
 
     @abstractmethod
-    def tamed(self, most_cost: float) -> Loss:
+    def surrogate(self, most_cost: float) -> Loss:
         """A similar loss that any solver of quadratic programs can handle, for one that is not yet `weighted`."""
 
 
-def ramp(deficit: Vector, width: float) -> Vector:
+def ramp(margin_residual: Vector, width: float) -> Vector:
     """From 0 to 1, over `width` about the margin."""
-    shares = deficit * (1 / width)
+    shares = margin_residual * (1 / width)
     shares += 0.5
     return shares.clip(0, 1, out=shares)

@@ -26,17 +26,17 @@ class Hinge(Loss):
     def value(self, slack: Vector) -> Vector:
         return self.costs * slack
 
-    def slope(self, deficit: Vector) -> Vector:
-        return np.where(deficit > 0, self.costs, 0.0)
+    def slope(self, margin_residual: Vector) -> Vector:
+        return np.where(margin_residual > 0, self.costs, 0.0)
 
     def curvature(self, slack: Vector) -> Vector:
         return np.zeros(len(slack))
 
-    def smoothed_slope(self, deficit: Vector, width: float) -> Vector:
-        return self.costs * ramp(deficit, width)
+    def smoothed_slope(self, margin_residual: Vector, width: float) -> Vector:
+        return self.costs * ramp(margin_residual, width)
 
-    def curved(self, deficit: Vector, width: float) -> Indices:
-        return np.flatnonzero(np.abs(deficit) < width / 2)
+    def curved(self, margin_residual: Vector, width: float) -> Indices:
+        return np.flatnonzero(np.abs(margin_residual) < width / 2)
 
     def least_between(self, low: float, high: float, signs: Vector, kinks: Vector) -> tuple[float, float]:
         # The slope starts at minus the positive rows' costs, and each kink adds its row's.
@@ -66,8 +66,8 @@ class Hinge(Loss):
     def beta(self, alpha: Vector) -> Vector:
         return self.costs - alpha
 
-    def settled(self, alpha: Vector, deficit: Vector, errors: Vector) -> Vector:
-        return super().settled(alpha, deficit, errors) | ((alpha == self.costs) & (deficit >= errors))
+    def settled(self, alpha: Vector, margin_residual: Vector, errors: Vector) -> Vector:
+        return super().settled(alpha, margin_residual, errors) | ((alpha == self.costs) & (margin_residual >= errors))
 
     def conditions(self) -> dict[str, str]:
         return {
@@ -85,7 +85,7 @@ class Hinge(Loss):
     def declared_conjugate(self, alpha: cp.Expression, cones: Cones) -> tuple[Any, Domain]:
         return 0, {"box": alpha <= self.costs}
 
-    def tamed(self, most_cost: float) -> Loss:
+    def surrogate(self, most_cost: float) -> Loss:
         return Hinge(min(self.costs, most_cost))
 
 
@@ -102,10 +102,10 @@ class Hard(Hinge):
     def value(self, slack: Vector) -> Vector:
         return np.where(slack > 0, np.inf, 0.0)
 
-    def least_slack(self, deficit: Vector) -> Vector:
-        return np.zeros(len(deficit))
+    def least_slack(self, margin_residual: Vector) -> Vector:
+        return np.zeros(len(margin_residual))
 
-    def stretch(self, margins: Vector, targets: Vector) -> float:
+    def feasibility_scale(self, margins: Vector, targets: Vector) -> float:
         lowest = float((margins / targets).min())
         return max(1.0, 1 / lowest) if lowest > 0 else math.inf
 
@@ -116,8 +116,8 @@ class Hard(Hinge):
     def beta(self, alpha: Vector) -> Vector:
         return np.zeros(len(alpha))
 
-    def fenchel_young(self, alpha: Vector, deficit: Vector, tolerance: float = 0.0) -> Vector:
-        return np.where(deficit > tolerance, np.inf, -alpha * deficit)
+    def fenchel_young(self, alpha: Vector, margin_residual: Vector, tolerance: float = 0.0) -> Vector:
+        return np.where(margin_residual > tolerance, np.inf, -alpha * margin_residual)
 
     def conditions(self) -> dict[str, str]:
         return {

@@ -76,22 +76,22 @@ class Mixed(Loss):
         within = np.minimum(slack, self._knees)
         return self._by_power(lambda loss, x: loss.value(x), within) + self.slope(slack) * (slack - within)
 
-    def slope(self, deficit: Vector) -> Vector:
-        return self._by_power(lambda loss, x: loss.slope(x), np.minimum(deficit, self._knees))
+    def slope(self, margin_residual: Vector) -> Vector:
+        return self._by_power(lambda loss, x: loss.slope(x), np.minimum(margin_residual, self._knees))
 
     def curvature(self, slack: Vector) -> Vector:
         return self._by_power(lambda loss, x: loss.curvature(x), slack) * (slack < self._knees)
 
-    def piece(self, deficit: Vector) -> Vector:
-        return np.add(deficit > 0, deficit > self._knees, dtype=np.int8)
+    def piece(self, margin_residual: Vector) -> Vector:
+        return np.add(margin_residual > 0, margin_residual > self._knees, dtype=np.int8)
 
     @property
     def condition_number(self) -> float:
         return max(self.exponents)
 
-    def curved(self, deficit: Vector, width: float) -> Indices:
+    def curved(self, margin_residual: Vector, width: float) -> Indices:
         ends = np.maximum(np.where(self.shapes[:, 0] > 1, self._knees, 0), width / 2)
-        return np.flatnonzero((deficit > -width / 2) & (deficit < ends))
+        return np.flatnonzero((margin_residual > -width / 2) & (margin_residual < ends))
 
     def least_between(self, low: float, high: float, signs: Vector, kinks: Vector) -> tuple[float, float]:
         def slope(t: float, tie: float) -> float:
@@ -151,7 +151,7 @@ class Mixed(Loss):
         totals, domains = zip(*(loss.declared_conjugate(alpha[rows], cones) for rows, loss in self._parts), strict=True)
         return sum(totals), _joined(domains)
 
-    def tamed(self, most_cost: float) -> Loss:
+    def surrogate(self, most_cost: float) -> Loss:
         return Hinge(min(self.costs, most_cost))
 
 

@@ -41,8 +41,8 @@ class Power(Loss):
     def value(self, slack: Vector) -> Vector:
         return self.costs * slack**self.p
 
-    def slope(self, deficit: Vector) -> Vector:
-        return self.p * self.costs * np.maximum(deficit, 0) ** (self.p - 1)
+    def slope(self, margin_residual: Vector) -> Vector:
+        return self.p * self.costs * np.maximum(margin_residual, 0) ** (self.p - 1)
 
     def curvature(self, slack: Vector) -> Vector:
         return (self.p - 1) * self.slope(slack) / slack
@@ -94,7 +94,7 @@ class Power(Loss):
         total = (p - 1) * (self.costs @ cones.power(ratio, p / (p - 1)))
         return total, {"conjugate": alpha - cp.multiply(p * self.costs, ratio) == 0}
 
-    def tamed(self, most_cost: float) -> Loss:
+    def surrogate(self, most_cost: float) -> Loss:
         return power_loss(min(self.costs, most_cost), min(round(self.p), 2))
 
 

@@ -8,27 +8,27 @@ import numpy as np
 
 from svm_cvx.base.arrays import Indices, Vector
 
-Each: TypeAlias = Any  # a number; for a stack, an array with one for each problem
+PerProblem: TypeAlias = Any  # a number; for a stack, an array with one for each problem
 
 _ALL = slice(None)
 
 
-class Parts:
+class Segments:
     """The terms are one problem. Where `values` are of some terms only, `terms` says which, in order."""
 
     count: int = 1
 
-    def sum(self, values: Vector, terms: Indices | slice = _ALL) -> Each:
+    def sum(self, values: Vector, terms: Indices | slice = _ALL) -> PerProblem:
         return float(values.sum())
 
-    def dot(self, a: Vector, b: Vector, terms: Indices | slice = _ALL) -> Each:
+    def dot(self, a: Vector, b: Vector, terms: Indices | slice = _ALL) -> PerProblem:
         return float(a @ b)
 
-    def largest(self, values: Vector, terms: Indices | slice = _ALL) -> Each:
+    def largest(self, values: Vector, terms: Indices | slice = _ALL) -> PerProblem:
         """Or 0, if that is more."""
         return float(values.max(initial=0))
 
-    def spread(self, each: Each, terms: Indices | slice = _ALL) -> Vector:
+    def spread(self, each: PerProblem, terms: Indices | slice = _ALL) -> Vector:
         """For each term, its problem's number."""
         return each
 
@@ -39,13 +39,13 @@ class Parts:
     def terms_of(self, problem: int) -> slice:
         return _ALL
 
-    def listed(self, each: Each) -> list[float]:
+    def listed(self, each: PerProblem) -> list[float]:
         """As Python's numbers. One number stands for all."""
         return [float(each)] * self.count if np.ndim(each) == 0 else each.tolist()
 
 
 @dataclass(frozen=True, eq=False)
-class Stacked(Parts):
+class ManySegments(Segments):
     """Problem k has the terms from bounds[k] to bounds[k + 1]."""
 
     bounds: Indices
@@ -57,16 +57,16 @@ class Stacked(Parts):
     def owners(self) -> Indices:
         return np.arange(self.count).repeat(np.diff(self.bounds))
 
-    def sum(self, values: Vector, terms: Indices | slice = _ALL) -> Each:
+    def sum(self, values: Vector, terms: Indices | slice = _ALL) -> PerProblem:
         return self._reduce(np.add, values, terms)
 
-    def dot(self, a: Vector, b: Vector, terms: Indices | slice = _ALL) -> Each:
+    def dot(self, a: Vector, b: Vector, terms: Indices | slice = _ALL) -> PerProblem:
         return self.sum(a * b, terms)
 
-    def largest(self, values: Vector, terms: Indices | slice = _ALL) -> Each:
+    def largest(self, values: Vector, terms: Indices | slice = _ALL) -> PerProblem:
         return np.maximum(self._reduce(np.maximum, values, terms), 0)
 
-    def spread(self, each: Each, terms: Indices | slice = _ALL) -> Vector:
+    def spread(self, each: PerProblem, terms: Indices | slice = _ALL) -> Vector:
         return each[self.owners[terms]] if np.ndim(each) else each
 
     def places(self, terms: Indices) -> tuple[Indices, Indices]:
