@@ -4,6 +4,7 @@ import pandas as pd
 import pytest
 
 import svm_cvx as sc
+from svm_cvx.cvxpy_reader.affine import Affine
 from tests.backends.test_native_solvers import documents
 from tests.helpers import GENERAL, blobs, close
 
@@ -113,3 +114,10 @@ def test_a_constraint_on_too_many_weights_is_refused(monkeypatch):
     assert form.subject_to(lambda v: v["w"][0] >= 0).solve().w[0] >= 0
     with pytest.raises(sc.InputError, match=r"100,000 rows on 100,000 weights.*GB"):
         form.subject_to(RULES["signs"])
+
+
+def test_a_constraint_that_is_misread_is_refused(monkeypatch):
+    nonzeros = Affine.nonzeros
+    monkeypatch.setattr(Affine, "nonzeros", lambda *given: 1.001 * nonzeros(*given))
+    with pytest.raises(sc.UnsupportedError, match="another value at a test point"):
+        sc.soft_margin_primal([[0, 1], [1, 0]], [0, 1]).subject_to(lambda v: [cp.sum(v["w"]) <= 1])
