@@ -21,9 +21,10 @@ from svm_cvx.kkt.feasibility import made_feasible
 from svm_cvx.solving.result import Result
 
 _LAST_BITS = 16 * EPS  # relative: what two exact solutions may differ by
-_B_BITS = 4 * EPS  # the same for b, which is rounded a few times on its way from the rows' origin
-_SHIFTS = 4.0 ** np.arange(-25, 25)  # of a level, in units: from round-off to beyond any score
-_SHARP = 0.01  # units: a support vector counts as compared if a margin this far off would have been caught
+_B_BITS = 4 * EPS  # the relative error of b, which is rounded a few times on its way from the rows' origin
+# Relative to the residual scale:
+_SHIFTS = 4.0 ** np.arange(-25, 25)  # trial shifts of an intercept, from round-off to beyond any score
+_SHARP = 0.01  # a support vector counts as compared if a margin this far off would have been caught
 
 
 @dataclass(frozen=True)
@@ -61,7 +62,7 @@ class Agreement(NamedTuple):
 
 
 def agreement_of(results: Sequence[Result]) -> Agreement:
-    """Of two or more results for one problem."""
+    """Compare two or more results for one problem."""
     for other in results[1:]:
         if what := what_differs(results[0].reduction, other.reduction):
             raise InputError(f"The solutions belong to problems that differ in {what}. Solve one problem.")
@@ -95,7 +96,8 @@ class _Pair:
     """The first solution's hyperplane, held to the second's α."""
 
     def __init__(self, first: Result, second: Result) -> None:
-        self.form, self.support = first.reduction.standard_form, second.values.supporting_rows()
+        self.form = first.reduction.standard_form
+        self.support = second.values.supporting_rows()
         self.first, self.second = verdicts = first.verdict, second.verdict
         self.loss = self.form.loss_of()
         feasible = made_feasible(second.reduction.standard_form, self.second.answer)
@@ -103,15 +105,15 @@ class _Pair:
         # An uncertified solution gets only the tolerance that it missed, or its own gap would excuse it.
         size = min(verdict.scale for verdict in verdicts)
         self.tol = first.report.tol + second.report.tol
-        self.gap = size * sum(min(_doubt(s), s.report.tol) + _LAST_BITS for s in (first, second))
-        self.stretch = sum(min(_shortfall(s), s.report.tol) for s in (first, second)) + _LAST_BITS
+        self.gap = size * sum(min(_gap_bound(s), s.report.tol) + _LAST_BITS for s in (first, second))
+        self.rescaling_error = sum(min(_infeasibility(s), s.report.tol) for s in (first, second)) + _LAST_BITS
         if first.report.ok and second.report.ok:
-            self.gap += _bought(first, second) + _bought(second, first)
+            self.gap += _saving_from_violation(first, second) + _saving_from_violation(second, first)
             self.gap += sum(verdict.scale * verdict.report.gap for verdict in verdicts if verdict.vanishes)
         self.objective_error = sum(verdict.objective_error for verdict in verdicts)
         self.score_errors = self.first.measured.errors + self.second.measured.errors
         self.norm = math.sqrt(self.second.measured.w_squared + self.second.measured.w_error)
-        self.unit = self.form.residual_scale(self.second.answer.b, self.second.answer.epsilon)
+        self.residual_scale = self.form.residual_scale(self.second.answer.b, self.second.answer.epsilon)
 
     def differences(self) -> dict[str, _Difference]:
         first, second, form = self.first, self.second, self.form
@@ -121,7 +123,7 @@ class _Pair:
             return found
         a, b = first.answer, second.answer
         apart = 2 * math.sqrt(self.gap / np.min(form.penalty.l2))  # l2·‖w − w*‖² ≤ 2·gap for each
-        apart += self.stretch * self.norm
+        apart += self.rescaling_error * self.norm
         moved = np.abs(form.signs * (first.margins - second.margins) - (a.b - b.b))
         if a.w is not None and b.w is not None:
             found["w"] = _Difference(float(np.linalg.norm(a.w - b.w)), apart)
@@ -129,52 +131,58 @@ class _Pair:
             allowed = apart * np.sqrt(np.abs(form.sample.embedding.diagonal)) + self.score_errors
             term = int(np.where(moved > 0, moved / allowed, 0).argmax())
             found["scores"] = _Difference(float(moved[term]), float(allowed[term]), self._at(term))
-        levels = [form.offsets.intercepts(each.b, each.epsilon) for each in (a, b)]
-        for column, ours, theirs in zip(form.offsets.columns(form.signs).T, *levels, strict=True):
-            free_play = self._reach(column, moved) + self._reach(-column, moved) + _B_BITS * (abs(a.b) + abs(a.epsilon))
+        intercepts = [form.offsets.intercepts(each.b, each.epsilon) for each in (a, b)]
+        for column, ours, theirs in zip(form.offsets.columns(form.signs).T, *intercepts, strict=True):
+            width = self._largest_shift(column, moved) + self._largest_shift(-column, moved)
+            width += _B_BITS * (abs(a.b) + abs(a.epsilon))
             name = "offsets" if form.offsets.has_epsilon else "b"
-            difference = _Difference(abs(ours - theirs), free_play)
+            difference = _Difference(abs(ours - theirs), width)
             found[name] = max(difference, found.get(name, difference), key=lambda each: each.excess)
-        shares = self._shares(form.margin_residuals(first.margins, a.epsilon))
-        term = int(shares.argmax())
-        found["support sets"] = _Difference(max(float(shares[term]), 0.0), self.gap, self._at(term))
+        gap_terms = self._gap_terms(form.margin_residuals(first.margins, a.epsilon))
+        term = int(gap_terms.argmax())
+        found["support sets"] = _Difference(max(float(gap_terms[term]), 0.0), self.gap, self._at(term))
         return found
 
     def sharp_rows(self) -> Vector:
-        is_sharp = by_row(self.alpha, self.form.sample.multiplicity) * _SHARP * self.unit > self.gap
+        is_sharp = by_row(self.alpha, self.form.sample.multiplicity) * _SHARP * self.residual_scale > self.gap
         return np.isin(np.arange(len(is_sharp)), self.support) & is_sharp & self.form.penalty.is_strongly_convex
 
     def _at(self, term: int) -> str:
         return f" at row {term // self.form.sample.multiplicity}"
 
-    def _shares(self, margin_residuals: Vector) -> Vector:
-        """Each term's share of the gap, as far as round-off lets it be shown: zero where its margin residual and α fit."""
+    def _gap_terms(self, margin_residuals: Vector) -> Vector:
+        """Return each term's contribution to the gap: the least over its margin residual ± the rounding error.
+
+        It is zero where the margin residual and α are complementary.
+        """
         ends = (margin_residuals + k * self.score_errors for k in (-1, 0, 1))
         return np.min([self.loss.fenchel_young(self.alpha, end, self.tol) for end in ends], axis=0)
 
-    def _reach(self, column: Vector, moved: Vector) -> float:
-        """How far a level of the second could move along its column, before some term alone used up the gap."""
+    def _largest_shift(self, column: Vector, moved: Vector) -> float:
+        """Return how far the second solution's intercept can move along `column` before one term uses up the gap."""
         margin_residuals = self.form.margin_residuals(self.second.margins, self.second.answer.epsilon)
-        for shift in self.unit * _SHIFTS:
-            if (stopping := (self._shares(margin_residuals - shift * column) > self.gap) & (column != 0)).any():
+        for shift in self.residual_scale * _SHIFTS:
+            if (stopping := (self._gap_terms(margin_residuals - shift * column) > self.gap) & (column != 0)).any():
                 return float(shift + (moved + self.score_errors)[stopping].min())
         return math.inf
 
 
-def _bought(breaking: Result, pricing: Result) -> float:
-    """What one's breach of the constraints, within tolerance, saves at the other's multipliers."""
-    constraints, w = pricing.reduction.standard_form.constraints, breaking.verdict.answer.w
+def _saving_from_violation(violating: Result, other: Result) -> float:
+    """Return what one solution saves by violating the constraints within tolerance, at the other's multipliers."""
+    constraints = other.reduction.standard_form.constraints
+    w = violating.verdict.answer.w
     if w is None or len(constraints) == 0:
         return 0.0
-    excess, mu = constraints.A @ w - constraints.h, pricing.verdict.answer.mu
+    excess = constraints.A @ w - constraints.h
+    mu = other.verdict.answer.mu
     error = roundoff(len(w)) * (abs(constraints.A) @ np.abs(w) + np.abs(constraints.h))
     return float(np.maximum(mu * excess, 0).sum() + np.abs(mu) @ error)
 
 
-def _doubt(result: Result) -> float:
-    """The gap, and what feasibility within tolerance can take off the objective."""
-    return result.report.gap + 2 * _shortfall(result)
+def _gap_bound(result: Result) -> float:
+    """Return the relative gap, plus what infeasibility within tolerance can take off the objective."""
+    return result.report.gap + 2 * _infeasibility(result)
 
 
-def _shortfall(result: Result) -> float:
+def _infeasibility(result: Result) -> float:
     return sum(c.residual for name, c in result.report.conditions.items() if name.endswith("feasibility"))

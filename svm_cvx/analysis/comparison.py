@@ -52,7 +52,9 @@ class Comparison(Tabular):
             return row.formulation, who, row.posed, row.status, f"{row.seconds:.3f}", *numbers(row)
 
         rule = f"Each ran at the loosest of its accuracies 0.1, 0.01, … that was certified to {self.tol:g}."
-        notes = [rule] * self.raw + [f"Times are medians of {self.repeats} runs."] * (self.repeats > 1)
+        notes = [rule] if self.raw else []
+        if self.repeats > 1:
+            notes.append(f"Times are medians of {self.repeats} runs.")
         return Table(
             "Back ends " + ("on the problem as written" if self.raw else "with conditioning, working set and polish"),
             ("formulation", "back end", "posed", "outcome", "seconds", *names),
@@ -77,7 +79,7 @@ def trials_of(entrant: Entrant, named: dict[str, Reduction], repeats: int) -> li
 
 
 def _are_sides(a: Reduction, b: Reduction) -> bool:
-    """Of one problem. Rows in chunks are not read to find out."""
+    """Whether these are two different sides of one problem. Rows in chunks are not read to find out."""
     if not (isinstance(a, Textbook) and isinstance(b, Textbook)) or (a.side, a.lifted) == (b.side, b.lifted):
         return False
     return a.sample is b.sample if a.sample.is_streamed or b.sample.is_streamed else what_differs(a, b) is None

@@ -156,13 +156,17 @@ def _coefficients_of(form: StandardForm, predictor: Predictor, best_alpha: Vecto
     return by_row(alpha * signs, times), is_exact
 
 
-def _dealt_out(totals: Vector, groups: Indices, targets: Vector, room: Vector) -> Vector:
-    """Each group's total fills its terms, the highest target first, which makes D largest. The last takes the rest."""
-    order, alpha = np.lexsort((-targets, groups)), np.empty(len(groups))
-    groups, room = groups[order], room[order]
-    before = room.cumsum() - room
+def _dealt_out(totals: Vector, groups: Indices, targets: Vector, capacities: Vector) -> Vector:
+    """Divide each group's total α among its terms, filling those with the highest target first, which maximises D.
+
+    The last term of a group takes the rest, even beyond its capacity.
+    """
+    order = np.lexsort((-targets, groups))
+    alpha = np.empty(len(groups))
+    groups, capacities = groups[order], capacities[order]
+    before = capacities.cumsum() - capacities
     left = totals[groups] - (before - before[groups.searchsorted(groups)])
-    alpha[order] = np.clip(left, 0, np.where(np.diff(groups, append=-1) == 0, room, np.inf))
+    alpha[order] = np.clip(left, 0, np.where(np.diff(groups, append=-1) == 0, capacities, np.inf))
     return alpha
 
 

@@ -26,7 +26,7 @@ from svm_cvx.standard.points import Answer, Iterate
 from svm_cvx.standard.sample import Sample
 
 _TIE = 1e-12  # of its terms' sizes: a polished score this near to zero is zero, and so an error
-_OFFSET_ERRORS = 16  # the same for the offset, in errors of the score that it came from
+_OFFSET_ERRORS = 16  # the offset's part in that tolerance, in rounding errors of the score that it came from
 _AT_END = 1e-7  # of the offsets' interval; a row taken for one in error costs only a refit
 _CLEARLY_FREE = 1e-6  # of its bound, that an α must stay below
 _BYTES_PER_ENTRY = 32  # of the tableau, which has a row for each free row
@@ -94,7 +94,7 @@ def _certified(problem: Textbook, start: Iterate | None) -> UserValues:
 
 
 def _ends_offset_interval(optimum: UserValues) -> Vector:
-    """The rows that limit b, where no free support vector pins it."""
+    """The rows that limit b, where no free support vector makes it unique."""
     form, margins = optimum.form, optimum.functional_margins
     if not form.offsets.count or has_unique_intercepts(form, optimum.verdict):
         return np.zeros(len(margins), bool)
@@ -113,10 +113,15 @@ def _follower(optimum: UserValues) -> Callable[[int], bool | None]:
     form = optimum.form
     # Without a ridge from the loss, equal rows must be merged, or the free rows' Gram matrix is singular.
     merged = Merged.of(form, None if form.loss.is_piecewise_linear else EqualRows.all_different(len(form.sample)))
-    equal, alpha, upper, bounds = merged.rows, merged.merge(optimum.alpha), merged.loss.upper, form.loss_of().upper
+    equal = merged.rows
+    alpha = merged.merge(optimum.alpha)
+    upper = merged.loss.upper
+    bounds = form.loss_of().upper
     size = _BYTES_PER_ENTRY * np.count_nonzero((alpha > 0) & (alpha < upper)) * len(alpha)
-    is_plain = form.loss.is_piecewise_quadratic and form.penalty.is_half_squared_norm and len(form.constraints) == 0
-    if not (is_plain and 0 < size < memory_limit()):
+    is_qp_in_alpha = (
+        form.loss.is_piecewise_quadratic and form.penalty.is_half_squared_norm and len(form.constraints) == 0
+    )
+    if not (is_qp_in_alpha and 0 < size < memory_limit()):
         return lambda row: None
 
     @cache
@@ -167,10 +172,11 @@ def _ties(fit: UserValues, alpha: Vector, rows: Indices, sample: Sample) -> Vect
         centres = sample.embedding.take(support)
         tiles_of_rows = (sample.embedding.take(rows[span]) for span in tiles(len(rows), TILE))
         sizes = np.concatenate([np.abs(each.gram(centres)) @ alpha[support] for each in tiles_of_rows])
-    else:  # each weight is known to a share of the largest term in the support vectors' scores
-        extents = max_norms_of_columns(sample.rows.take(support))
-        doubts = np.divide((extents * np.abs(fit.w)).max(), extents, out=np.abs(fit.w), where=extents > 0)
-        sizes = abs(sample.rows.take(rows)) @ doubts
+    else:  # each weight is accurate only relative to the largest term in the support vectors' scores
+        column_norms = max_norms_of_columns(sample.rows.take(support))
+        largest_term = (column_norms * np.abs(fit.w)).max()
+        weight_scales = np.divide(largest_term, column_norms, out=np.abs(fit.w), where=column_norms > 0)
+        sizes = abs(sample.rows.take(rows)) @ weight_scales
     # The offset is a target less a row's score, and has that score's error.
     form = fit.form
     error = fit.verdict.measured.errors[np.abs(fit.functional_margins - form.targets).argmin()]

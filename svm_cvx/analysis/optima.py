@@ -26,10 +26,12 @@ from svm_cvx.standard.form import StandardForm
 from svm_cvx.standard.points import Answer
 
 NEGLIGIBLE = 1e-12  # of the largest α on the margin
-OVER_NOISE = 10  # what counts as exact, over the round-off that is seen
+OVER_NOISE = 10  # an error of up to this many times the measured round-off counts as zero
 REACHED = 1e-9  # how near to a bound a linear program, or a constraint, must come
 
-_LEAST_TOLERANCE = 1e-10  # units, of "on the margin": a polish leaves its rows a hundredth of this beyond it
+# The least tolerance of "on the margin", relative to the residual scale. A polish leaves its rows a hundredth of this
+# beyond the margin.
+_LEAST_TOLERANCE = 1e-10
 # Pivots that count as zero, in the strict and the generous view. A factor of the Gram matrix has half the digits.
 _RANK_IN_FEATURES, _RANK_IN_GRAM = (1e-12, 1e-9), (3e-7, 3e-6)
 _NEAR_L1 = 1e-7  # relative: the solvers aim below l1 by the round-off in v
@@ -48,35 +50,42 @@ def margin_tolerance(form: StandardForm, verdict: Verdict) -> float:
 
 def rows_of_varying_alpha(form: StandardForm, verdict: Verdict) -> Indices:
     """The rows whose α is not the same in all optima; in regression that is α⁺ − α⁻."""
-    answer, upper = verdict.answer, form.loss_of().upper
+    answer = verdict.answer
+    upper = form.loss_of().upper
     is_marginal = np.abs(form.margin_residuals(verdict.margins, answer.epsilon)) <= margin_tolerance(form, verdict)
     terms = np.flatnonzero(is_marginal & (upper > 0) & form.loss.is_piecewise_linear)
     alpha, lower = answer.alpha[terms], np.zeros(len(terms))
     if form.has_tube and is_marginal[terms ^ 1].any():  # it has no width, so a row has one α, of either sign
-        form, terms = form.with_offsets(replace(form.offsets, mass=None)), np.unique(terms // 2 * 2)
+        form = form.with_offsets(replace(form.offsets, mass=None))
+        terms = np.unique(terms // 2 * 2)
         alpha, lower = answer.alpha[terms] - answer.alpha[terms + 1], -upper[terms + 1]
     if len(terms):
-        unit = np.abs(alpha).max() or answer.alpha.max() or 1.0
+        scale = np.abs(alpha).max() or answer.alpha.max() or 1.0
         for bound in (lower, upper[terms]):
-            alpha = np.where(np.abs(alpha - bound) < NEGLIGIBLE * unit, bound, alpha)
-        polytope = optimal_alphas(form, answer, terms, (alpha / unit, lower / unit, upper[terms] / unit), unit)
+            alpha = np.where(np.abs(alpha - bound) < NEGLIGIBLE * scale, bound, alpha)
+        polytope = optimal_alphas(form, answer, terms, (alpha / scale, lower / scale, upper[terms] / scale), scale)
         with suppress(Undecided):  # then any may vary
             terms = terms[polytope.can_move()[: len(terms)]]
     return terms // form.sample.multiplicity
 
 
 def is_w_unique(form: StandardForm, answer: Answer) -> bool:
-    """Without an l2 it is, if the equalities that this α puts on every optimum fix it. If not, it still may be."""
+    """Whether w is provably unique: by strong convexity, or by the equalities that this α puts on every optimum.
+
+    If this returns False, w may still be unique.
+    """
     if form.penalty.is_strongly_convex:
         return True
-    rows, constraints, least = form.sample.rows, form.constraints, NEGLIGIBLE * answer.alpha.max()
+    rows = form.sample.rows
+    constraints = form.constraints
+    least = NEGLIGIBLE * answer.alpha.max()
     v = rows.combine(answer.alpha * form.signs) - constraints.A.T @ answer.mu
     weights = np.flatnonzero(np.abs(v) >= (1 - _NEAR_L1) * form.penalty.l1)  # the others are 0
     free = np.flatnonzero((answer.alpha > least) & (answer.alpha < form.loss_of().upper - least))
     A = constraints.A[np.flatnonzero((answer.mu != 0) | constraints.equality)]
     Z = np.vstack([dense(scale_rows(rows.take(free), form.signs[free])[:, weights]), dense(A[:, weights])])
-    levels = np.pad(form.offsets.columns(form.signs[free]), [(0, A.shape[0]), (0, 0)])
-    return _rank(np.hstack([Z, levels])) == len(weights) + _rank(levels)
+    intercept_columns = np.pad(form.offsets.columns(form.signs[free]), [(0, A.shape[0]), (0, 0)])
+    return _rank(np.hstack([Z, intercept_columns])) == len(weights) + _rank(intercept_columns)
 
 
 def _rank(M: Vector) -> int:
@@ -84,24 +93,32 @@ def _rank(M: Vector) -> int:
 
 
 def optimal_alphas(
-    form: StandardForm, answer: Answer, rows: Indices, box: tuple[Vector, ...], unit: float, is_generous: bool = False
+    form: StandardForm, answer: Answer, rows: Indices, box: tuple[Vector, ...], scale: float, is_generous: bool = False
 ) -> Polytope:
-    """On these marginal terms. `box` has their α and its lower and upper bounds, each over `unit`."""
-    sample, signs, (totals, lower, upper) = form.sample, form.signs[rows], box
+    """Return the polytope of the optimal α on these marginal terms.
+
+    `box` has their α and its lower and upper bounds, each divided by `scale`.
+    """
+    sample = form.sample
+    signs = form.signs[rows]
+    totals, lower, upper = box
     is_gaussian = isinstance(sample.kernel, RBF) and sample.kernel.gamma > 0
     if is_gaussian and len(EqualRows.of(sample.X[rows // sample.multiplicity])) == len(rows):
         return Polytope(None, totals, lower, upper, 0)  # distinct rows are independent there
-    levels, features = form.offsets.columns(signs), np.inf
+    intercept_columns = form.offsets.columns(signs)
+    features = np.inf
     if answer.w is not None:
-        A, *further = _tight_rows(form, answer, answer.w)
+        A, *of_tight_rows = _tight_rows(form, answer, answer.w)
         totals, lower, upper = (
-            np.r_[ours, more / unit] for ours, more in zip((totals, lower, upper), further, strict=True)
+            np.r_[ours, more / scale] for ours, more in zip((totals, lower, upper), of_tight_rows, strict=True)
         )
         X = scale_rows(sample.rows.take(rows), signs)
-        X = append_columns(stack_rows([X, -A]) if A.shape[0] else X, np.pad(levels, [(0, A.shape[0]), (0, 0)]))
-        # Dependence ignores the columns' scales, so they are levelled.
-        extents = max_norms_of_columns(X)
-        X = X[:, np.flatnonzero(extents)] @ sparse.diags_array(1 / extents[extents > 0])
+        if A.shape[0]:
+            X = stack_rows([X, -A])
+        X = append_columns(X, np.pad(intercept_columns, [(0, A.shape[0]), (0, 0)]))
+        # Dependence ignores the columns' scales, so they are equilibrated.
+        column_norms = max_norms_of_columns(X)
+        X = X[:, np.flatnonzero(column_norms)] @ sparse.diags_array(1 / column_norms[column_norms > 0])
         features = X.shape[1]
     what = f"The support sets of {len(totals):,} distinct rows on the margin"
     require_memory(_BYTES_PER_ENTRY * len(totals) * min(len(totals), features), what, "Use solution.support.")
@@ -110,7 +127,7 @@ def optimal_alphas(
     if answer.w is None:
         embedded = sample.embedding.take(rows)
         Q = embedded.gram(embedded) * signs * signs[:, None]
-        Q += (Q.diagonal().max() or 1) * (levels @ levels.T)
+        Q += (Q.diagonal().max() or 1) * (intercept_columns @ intercept_columns.T)
     else:
         Q = dense(X @ X.T)
     return Polytope(factor(Q), totals, lower, upper, _RANK_IN_GRAM[is_generous])

@@ -9,7 +9,7 @@ from scipy.optimize import linprog
 from svm_cvx.base.arrays import Vector
 
 _PRECISE = {"primal_feasibility_tolerance": 1e-10, "dual_feasibility_tolerance": 1e-9}
-_NO_SHARE = 1e-10  # a smaller coefficient is below what the linear programs resolve
+_LEAST_COEFFICIENT = 1e-10  # a smaller coefficient is below what the linear programs resolve
 
 
 class Undecided(Exception):
@@ -30,11 +30,11 @@ class Polytope:
         """Write the rows in terms of a basis. A basis row that no other needs cannot move."""
         R, order = linalg.qr(Z.T, mode="r", pivoting=True)
         rank = np.count_nonzero(np.abs(R.diagonal()) > rank_tol * abs(R[0, 0]))
-        shares = linalg.solve_triangular(R[:rank, :rank], R[:rank, rank:])
-        shares[np.abs(shares) < max(rank_tol, _NO_SHARE)] = 0
-        needed = np.flatnonzero(shares.any(axis=1))
+        coefficients = linalg.solve_triangular(R[:rank, :rank], R[:rank, rank:])
+        coefficients[np.abs(coefficients) < max(rank_tol, _LEAST_COEFFICIENT)] = 0
+        needed = np.flatnonzero(coefficients.any(axis=1))
         self.movable = np.r_[order[needed], order[rank:]]
-        self.equations = sparse.hstack([sparse.eye_array(len(needed)), sparse.csr_array(shares[needed])], "csr")
+        self.equations = sparse.hstack([sparse.eye_array(len(needed)), sparse.csr_array(coefficients[needed])], "csr")
 
     def vertex(self, costs: Vector) -> Vector:
         """A vertex with the least costs·a. The simplex method ends at one."""

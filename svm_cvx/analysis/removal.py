@@ -47,7 +47,7 @@ class Tableau:
         self.alpha, self.upper, self.margins, self.targets = alpha, upper, margins, targets
         self.basis = self._independent(np.flatnonzero((alpha > 0) & (alpha < upper)))
         self.in_basis = np.isin(np.arange(len(y)), self.basis)
-        # The margins' change for the basis rows' α, and for the offset. That is measured in units of Q's size:
+        # The margins' change for the basis rows' α, and for the offset. The offset is scaled by Q's size:
         # otherwise the factorisation could prefer Q's round-off to the balance as a pivot.
         Q = self._Q(self.basis)
         self.size = float(np.abs(Q[:, self.basis]).max()) or 1.0
@@ -126,20 +126,22 @@ class Removal:
             if self.margins[row] < -_CLEAR:  # it only falls from here
                 return True if self._is_optimal() else None
             if self.excess <= 0:
-                return False if self.margins[row] > _CLEAR and self._is_pinned() and self._is_optimal() else None
+                return (
+                    False if self.margins[row] > _CLEAR and self._has_unique_offset() and self._is_optimal() else None
+                )
             if to_bound <= to_margin:
                 self.alpha[leaving] = 0 if d_alpha[leaving] < 0 else tableau.upper[leaving]
             self._switch(leaving if to_bound <= to_margin else entering)
         return None
 
     def is_error_at(self, alpha: Vector, shift: float) -> bool | None:
-        """The same, from a guess at the others' α and at the offset's change. None if those are not optimal."""
+        """Like `is_error`, from a guess at the other α and at the offset's change. None if those are not optimal."""
         tableau, row = self.tableau, self.row
         self.alpha, self.shift = alpha, shift / tableau.size
         alpha[row] = tableau.alpha[row] - self.excess
         self.is_free, self.margins = (alpha > 0) & (alpha < tableau.upper), self._fresh_margins()
         self.is_free[row] = False
-        is_clear = abs(self.margins[row]) > _CLEAR and self._is_pinned() and self._is_optimal(self.margins)
+        is_clear = abs(self.margins[row]) > _CLEAR and self._has_unique_offset() and self._is_optimal(self.margins)
         return bool(self.margins[row] < 0) if is_clear else None
 
     def _direction(self) -> tuple[Vector, Vector, float] | None:
@@ -174,10 +176,10 @@ class Removal:
         rows = np.flatnonzero(comes & (np.abs(d_margins) * self.excess > _STILL))
         return _first(rows, (self.tableau.targets[rows] - self.margins[rows]) / d_margins[rows])
 
-    def _gap_rules_out_error(self, stiffness: float, room: float) -> bool:
-        """By carrying this piece on past α = 0."""
+    def _gap_rules_out_error(self, stiffness: float, to_bound: float) -> bool:
+        """Whether the duality bound rules out an error, when this piece of the path is continued past α = 0."""
         margin = self.margins[self.row]
-        length = min(room, margin / stiffness if stiffness > 0 else np.inf, _FARTHEST * self.excess)
+        length = min(to_bound, margin / stiffness if stiffness > 0 else np.inf, _FARTHEST * self.excess)
         gain = length * (margin - length * stiffness / 2)
         return length > self.excess and rules_out_error(gain, margin, self.excess)
 
@@ -196,10 +198,12 @@ class Removal:
         self.responses[len(self.switched)] = self.tableau.lookup(row)[0]
         self.switched.append(row)
 
-    def _is_pinned(self) -> bool:
-        alpha, least = self.alpha[self.is_free], _CLEAR * self.alpha.max()
-        room = np.minimum(alpha, self.tableau.upper[self.is_free] - alpha)
-        return not self.tableau.balanced or bool((room > least).any())
+    def _has_unique_offset(self) -> bool:
+        """Whether there is no offset, or an α that is clearly within its bounds fixes it."""
+        alpha = self.alpha[self.is_free]
+        least = _CLEAR * self.alpha.max()
+        distances_to_bound = np.minimum(alpha, self.tableau.upper[self.is_free] - alpha)
+        return not self.tableau.balanced or bool((distances_to_bound > least).any())
 
     def _fresh_margins(self) -> Vector:
         tableau, change = self.tableau, self.alpha - self.tableau.alpha

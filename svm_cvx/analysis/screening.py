@@ -14,7 +14,7 @@ from svm_cvx.base.arrays import Vector
 
 _ROWS_A_FREE_ROW, _MOST_ROWS = 8, 1200  # of the block
 _PAGE = 1024  # rows whose kernel values are computed together
-_REACH = 4  # times the row's α, that the others may have to make up for
+_LARGEST_CHANGE = 4  # the largest change that the other rows may have to make up for, relative to the row's α
 _BURSTS = 2 ** np.arange(1, 11)  # SMO steps for each free row, between two looks at the result
 _NEWTON_FROM = 16  # of those
 _SOLVED = 1e-9  # a violation
@@ -36,13 +36,16 @@ class Screen:
         return _size(tableau) <= min(_MOST_ROWS, len(tableau.y) / 4) and not tableau.ridge.any()
 
     def is_error(self, row: int, left: float) -> bool | None:
-        """As a `Removal` would tell. None if the block cannot."""
-        tableau, margin = self.tableau, self.tableau.margins[row]
-        if not tableau.is_precise_for(_REACH * (excess := tableau.alpha[row] - left)):
+        """Return what `Removal.is_error` would, or None if the block cannot tell."""
+        tableau = self.tableau
+        margin = tableau.margins[row]
+        excess = tableau.alpha[row] - left
+        largest_change = _LARGEST_CHANGE * excess
+        if not tableau.is_precise_for(largest_change):
             return None
         self.K[-1, :-1] = self.K[:-1, -1] = self._page(row // _PAGE)[row % _PAGE]
         self.K[-1, -1] = tableau.rows.diagonal[row]
-        if any(rules_out_error(gain, margin, excess) for gain, _, _ in self._descent(row, margin, _REACH * excess)):
+        if any(rules_out_error(gain, margin, excess) for gain, _, _ in self._descent(row, margin, largest_change)):
             return False
         # With this pull the last α goes to its bound, unless the margin falls below −1 first.
         *_, (_, found, shift) = self._descent(row, margin + 1, excess)

@@ -72,7 +72,7 @@ class Sensitivity(Tabular):
             if self.C is not None:
                 flags["C"] = slacks_vary
             if self.sample_weight is not None:
-                flags["sample_weight"] = self._vary_with_levels() | (problem.sample_weight == 0) | slacks_vary
+                flags["sample_weight"] = self._vary_with_intercepts() | (problem.sample_weight == 0) | slacks_vary
             if form.sample.is_linear:
                 flags["X"] = (self._exact.values.alpha != 0) & w_varies
                 flags["X"][rows_of_varying_alpha(form, verdict)] = True
@@ -83,7 +83,7 @@ class Sensitivity(Tabular):
         return margin_tolerance(self._problem.standard_form, self._exact.verdict)
 
     def _weight_slopes(self, shifts: Vector) -> Vector:
-        """With the levels moved by these."""
+        """Return the derivatives in the sample weights, with the intercepts moved by `shifts`."""
         problem, verdict = self._problem, self._exact.verdict
         form, answer = problem.standard_form, verdict.answer
         margin_residuals = (
@@ -93,11 +93,12 @@ class Sensitivity(Tabular):
         of_offsets = form.offsets.cost(answer.b, answer.epsilon) + form.offsets.right_sides @ shifts
         return problem.weight_slopes(losses, of_offsets)
 
-    def _vary_with_levels(self) -> Vector:
+    def _vary_with_intercepts(self) -> Vector:
         """Which weights' slopes change within the optimal intervals of b, ρ or ε."""
-        form, verdict = self._problem.standard_form, self._exact.verdict
-        unit = form.residual_scale(verdict.answer.b, verdict.answer.epsilon)
-        ends = np.nan_to_num(optimal_shifts(form, verdict), posinf=unit, neginf=-unit)
+        form = self._problem.standard_form
+        verdict = self._exact.verdict
+        scale = form.residual_scale(verdict.answer.b, verdict.answer.epsilon)
+        ends = np.nan_to_num(optimal_shifts(form, verdict), posinf=scale, neginf=-scale)
         slopes = np.array([self.sample_weight, *(self._weight_slopes(np.array(corner)) for corner in product(*ends))])
         return np.ptp(slopes, axis=0) > _SAME * np.abs(slopes).max()
 

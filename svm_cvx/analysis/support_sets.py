@@ -23,8 +23,8 @@ from svm_cvx.standard.form import StandardForm
 from svm_cvx.standard.points import Answer
 
 _NEVER, _SOMETIMES, _UNDECIDED, _ALWAYS = range(4)  # a row is of the highest kind among its terms
-_CLEAR = 1e-6  # of the largest α: a unique α between this and the last is not told from zero
-_DOUBT = 100  # results this many times a tolerance or less are not trusted either way
+_CLEAR = 1e-6  # relative to the largest α: a unique α between `NEGLIGIBLE` and this is not told from zero
+_GENEROUS_FACTOR = 100  # the generous view widens tolerances by this factor, and what that changes is left undecided
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -50,7 +50,7 @@ class SupportAnalysis(Tabular):
             "outliers": "support vectors inside it",
         }
         rows = [
-            (name, f"{len(found):,}", meaning, " ".join(map(str, found[:8])) + " …" * (len(found) > 8))
+            (name, f"{len(found):,}", meaning, " ".join(map(str, found[:8])) + (" …" if len(found) > 8 else ""))
             for name, meaning in meanings.items()
             for found in [getattr(self, name)]
         ]
@@ -68,7 +68,7 @@ def support_sets(result: Result) -> SupportAnalysis:
     with serial_blas():
         kinds, vertex = _kinds(form, verdict, tolerance, is_generous=False)
         # What a more generous view of "on the margin" or "dependent" would change is not decided.
-        kinds[_kinds(form, verdict, _DOUBT * tolerance, is_generous=True)[0] != kinds] = _UNDECIDED
+        kinds[_kinds(form, verdict, _GENEROUS_FACTOR * tolerance, is_generous=True)[0] != kinds] = _UNDECIDED
     if not exact.report.ok:
         kinds[loss.upper > 0] = _UNDECIDED
     inside = (by_row(margin_residual > tolerance, times) > 0) | (not loss.is_piecewise_linear)
@@ -87,7 +87,10 @@ def support_sets(result: Result) -> SupportAnalysis:
 
 
 def _of_differences(kinds: Vector, alpha: Vector) -> Vector:
-    """Those of α⁺ − α⁻. In a tube of no width both terms can be in use, and that says nothing of their difference."""
+    """Return each row's kind by α⁺ − α⁻, from the kinds of its two terms.
+
+    In a tube of no width both terms can be in use, and that says nothing of their difference.
+    """
     may_cancel = (kinds.min(axis=1) > _NEVER) & (np.abs(alpha) <= _CLEAR * np.abs(alpha).max())
     return np.where(may_cancel, _UNDECIDED, kinds.max(axis=1))
 
@@ -116,8 +119,9 @@ def _on_margin(form: StandardForm, answer: Answer, rows: Indices, is_generous: b
     X = sample.rows.take(rows) if sample.is_linear else sample.X[rows // sample.multiplicity]
     equal = EqualRows.of(X, form.signs[rows], form.targets[rows])
     leaders, groups = equal.leaders, equal.groups
-    count, unit = len(leaders), alpha[rows].max() or alpha.max() or 1.0
-    costs, totals = form.loss_of(rows).upper / unit, equal.sum(alpha[rows]) / unit
+    count = len(leaders)
+    scale = alpha[rows].max() or alpha.max() or 1.0
+    costs, totals = form.loss_of(rows).upper / scale, equal.sum(alpha[rows]) / scale
     upper = equal.sum(costs)
     totals = np.where(totals < NEGLIGIBLE, 0, np.where(totals > (1 - NEGLIGIBLE) * upper, upper, totals))
     # What a row's equals can hold without it.
@@ -125,12 +129,12 @@ def _on_margin(form: StandardForm, answer: Answer, rows: Indices, is_generous: b
     least_spare = np.full(count, np.inf)
     np.minimum.at(least_spare, groups, spare)
 
-    polytope = optimal_alphas(form, answer, rows[leaders], (totals, np.zeros(count), upper), unit, is_generous)
+    polytope = optimal_alphas(form, answer, rows[leaders], (totals, np.zeros(count), upper), scale, is_generous)
     others = np.full(len(polytope.point) - count, np.inf)  # the multipliers of constraints and of L1's kinks
-    reached = REACHED * (_DOUBT if is_generous else 1)
+    reached = REACHED * (_GENEROUS_FACTOR if is_generous else 1)
     lowest = polytope.lowest(np.r_[least_spare + reached, others])[:count]
     # Where a program has not moved a row, its value is exact, however small.
-    slack = np.where(lowest < totals - NEGLIGIBLE, reached, NEGLIGIBLE * (_DOUBT if is_generous else 1))
+    slack = np.where(lowest < totals - NEGLIGIBLE, reached, NEGLIGIBLE * (_GENEROUS_FACTOR if is_generous else 1))
     can_be_used = (totals > 0) | polytope.can_leave(np.r_[totals == 0, others == 0])[:count]
     can_be_dropped = (lowest - slack)[groups] <= spare
     kinds = np.where(can_be_used[groups], np.where(can_be_dropped, _SOMETIMES, _ALWAYS), _NEVER)
@@ -139,7 +143,7 @@ def _on_margin(form: StandardForm, answer: Answer, rows: Indices, is_generous: b
     corner = polytope.vertex(generic)[:count]
     vertex = _filled_in_turn(corner, groups, np.minimum(costs, 2 * corner.max() + 1))
     return kinds, np.where(
-        vertex > (1 - NEGLIGIBLE) * costs, form.loss_of(rows).upper, unit * vertex * (vertex > NEGLIGIBLE)
+        vertex > (1 - NEGLIGIBLE) * costs, form.loss_of(rows).upper, scale * vertex * (vertex > NEGLIGIBLE)
     )
 
 

@@ -85,7 +85,7 @@ class Entrant:
         return result
 
     def _run(self, name: str, form: Reduction, accuracy: float | None) -> tuple[Trial, bool]:
-        """Also whether a finer accuracy could change the result."""
+        """Solve once. Return the trial, and whether a finer accuracy could change the result."""
         options = self.options | {"solver_options": self.options["solver_options"] | {"accuracy": accuracy}}
         start = time.perf_counter()
         try:

@@ -77,8 +77,8 @@ def _matrix(name: str, matrix: Matrix) -> dict[str, Any]:
     if not matrix.has_canonical_format:
         matrix = matrix.copy()
         matrix.sum_duplicates()
-    parts = {"shape": np.array(matrix.shape), "indptr": matrix.indptr, "indices": matrix.indices, "data": matrix.data}
-    return {f"{name}_{part}": array for part, array in parts.items()}
+    arrays = {"shape": np.array(matrix.shape), "indptr": matrix.indptr, "indices": matrix.indices, "data": matrix.data}
+    return {f"{name}_{suffix}": array for suffix, array in arrays.items()}
 
 
 def _point(problem: Textbook, found: UserValues) -> dict[str, Any]:

@@ -55,23 +55,23 @@ def max_norms_of_columns(matrix: Matrix) -> Vector:
     """The largest magnitude in each column; not finite where the column is not."""
     m, n = matrix.shape
     if sparse.issparse(matrix):
-        extents = np.zeros(n)
+        norms = np.zeros(n)
         with np.errstate(invalid="ignore"):
             # The view matters: with the dtype object of an unpickled array, `at` is thirty times slower.
-            np.maximum.at(extents, matrix.indices, np.abs(matrix.data).view(np.float64))
-        return extents
+            np.maximum.at(norms, matrix.indices, np.abs(matrix.data).view(np.float64))
+        return norms
     # NumPy reduces long rows many times faster than short ones, so fold several rows into one.
     fold = 64 if matrix.flags.c_contiguous and 0 < n < 512 else 1
     whole = m - m % fold
     folded = matrix[:whole].reshape(whole // fold, fold * n)
-    extents = np.maximum(folded.max(axis=0, initial=0), -folded.min(axis=0, initial=0))
-    return np.vstack([extents.reshape(fold, n), np.abs(matrix[whole:])]).max(axis=0)
+    norms = np.maximum(folded.max(axis=0, initial=0), -folded.min(axis=0, initial=0))
+    return np.vstack([norms.reshape(fold, n), np.abs(matrix[whole:])]).max(axis=0)
 
 
-def stack_rows(parts: list[Matrix]) -> Matrix:
-    if any(map(sparse.issparse, parts)):
-        return sparse.vstack([sparse.csr_array(part) for part in parts], format="csr")
-    return np.concatenate(parts)
+def stack_rows(matrices: list[Matrix]) -> Matrix:
+    if any(map(sparse.issparse, matrices)):
+        return sparse.vstack([sparse.csr_array(matrix) for matrix in matrices], format="csr")
+    return np.concatenate(matrices)
 
 
 def append_columns(matrix: Matrix, columns: Vector) -> Matrix:
@@ -88,7 +88,7 @@ def with_columns(matrix: Matrix, count: int) -> Matrix:
 
 
 def triangle_of(matrix: Vector) -> Vector:
-    """The R of its QR factorisation: at most as many rows as columns, with the same Gram matrix."""
+    """Return the R of the matrix's QR factorisation. It has the same Gram matrix, and no more rows than columns."""
     return linalg.qr(matrix, mode="r", check_finite=False)[0][: matrix.shape[1]]
 
 
@@ -98,7 +98,7 @@ def smallest(values: Vector, count: int) -> Indices:
 
 
 def ranges(starts: Indices, lengths: Indices) -> Indices:
-    """Each start with the indices that follow it, one range after another."""
+    """Concatenate the ranges of indices that have these starts and lengths."""
     ends = lengths.cumsum()
     return np.arange(ends[-1]) + (starts + lengths - ends).repeat(lengths)
 
@@ -108,18 +108,22 @@ def tiles(length: int, size: int) -> Iterator[slice]:
 
 
 def even_tiles(length: int, most: int) -> list[slice]:
-    """As few tiles as `most` allows, with no thin one at the end."""
+    """Split a range into the fewest tiles of at most `most` entries, with no thin one at the end."""
     return list(tiles(length, -(-length // -(-length // most)))) if length else []
 
 
 def compressed(matrix: Matrix) -> Compressed:
-    """For a compiled loop: always read-only, so that it is compiled once, and unsigned, which spares it a test."""
+    """Return a CSR array's pointers, indices and values, for a compiled loop.
+
+    They are always read-only, so that the loop is compiled once, and the integers are unsigned, which spares it a test
+    for negative indices.
+    """
     pointers, places = (each.view(f"u{each.itemsize}") for each in (matrix.indptr, matrix.indices))
     return read_only(pointers), read_only(places), read_only(matrix.data)
 
 
 def narrowed(indices: Vector) -> Vector:
-    """In the smallest type that holds them, for storing."""
+    """Return the indices in the smallest integer type that holds them, for storing."""
     return indices.astype(np.min_scalar_type(indices.max(initial=0)))
 
 

@@ -16,7 +16,7 @@ from scipy import sparse
 from svm_cvx.base.arrays import Matrix, Vector
 
 _STEPS = 256  # of the exponential's table, between whole numbers
-EXP_GAIN = _STEPS**-2  # the share of float64's error that is left in an exponential
+EXP_GAIN = _STEPS**-2  # an exponential's error, relative to that in float64
 _LOWEST_EXPONENT = -600  # below it the second float would underflow
 
 
@@ -63,8 +63,8 @@ def _halves(values: Any) -> tuple[Any, Any]:
 
 def _on_grid(values: Vector, bound: Vector, bits: int) -> Vector:
     """Values up to `bound`, rounded to one grid so that they take `bits` bits at most."""
-    unit = np.ldexp(1.0, np.maximum(np.frexp(bound)[1] - bits, -1000))
-    return np.rint(values / unit) * unit
+    spacing = np.ldexp(1.0, np.maximum(np.frexp(bound)[1] - bits, -1000))
+    return np.rint(values / spacing) * spacing
 
 
 def add_dot(constant: float, a: Vector, b: Vector) -> float:
@@ -109,7 +109,7 @@ def _leading_bits(terms: int) -> int:
 
 
 def gain(terms: int) -> float:
-    """The share of float64's error that is left in an inner product of this many terms."""
+    """Return the error of an inner product of this many terms, relative to its error in float64."""
     return 4 * math.sqrt(terms) * 2.0 ** -_leading_bits(terms)
 
 

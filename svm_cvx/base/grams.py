@@ -22,7 +22,8 @@ from svm_cvx.base.threads import in_parallel
 
 _COMPILED_FROM = 3e7  # rows × columns²: a smaller problem is solved in less time than Numba takes to load
 _TILED_FROM, _TILE = 1e9, 512  # multiplications; columns
-_SHARE, _MOST_SHARES = 500_000, 4  # entries for a thread; each share returns a whole vector
+_SHARE = 500_000  # matrix entries for each thread
+_MOST_COLUMN_GROUPS = 4  # a thread takes one group of columns, and returns a whole vector for it
 
 
 def weighted_gram(matrix: Matrix, weights: Vector) -> Vector:
@@ -61,14 +62,17 @@ class SparseGram:
     def __init__(self, X: Matrix) -> None:
         # A column that one row alone uses, as most words are, adds to the diagonal only.
         counts = np.bincount(X.indices, minlength=X.shape[1])
-        self.X, self.squares = X, sparse.csr_array((X.data**2, X.indices, X.indptr), X.shape)
-        self.diagonal, self.diagonal_part = self.squares @ np.ones(len(counts)), self.squares @ (1.0 * (counts == 1))
-        # With those of one length together, the processor foresees where each ends.
+        self.X = X
+        self.squares = sparse.csr_array((X.data**2, X.indices, X.indptr), X.shape)
+        self.diagonal = self.squares @ np.ones(len(counts))
+        self.diagonal_part = self.squares @ (1.0 * (counts == 1))
+        # Sorting the columns by length lets the processor predict where each ends.
         shared = np.flatnonzero(counts > 1)
         shared = shared[np.minimum(counts[shared], 255).astype(np.uint8).argsort(kind="stable")]
-        ends, count = counts[shared].cumsum(), min(2 ** int(np.log2(1 + X.nnz // _SHARE)), _MOST_SHARES)
+        ends = counts[shared].cumsum()
+        count = min(2 ** int(np.log2(1 + X.nnz // _SHARE)), _MOST_COLUMN_GROUPS)
         groups = np.split(shared, ends.searchsorted(np.arange(1, count) * ends.max(initial=0) / count))
-        self.shares = list(in_parallel(lambda columns: _by_columns(X, columns, counts[columns]), groups))
+        self.column_groups = list(in_parallel(lambda columns: _by_columns(X, columns, counts[columns]), groups))
 
     def times(self, u: Vector) -> Vector:
         from svm_cvx.base.sparse_loops import add_projections  # loads Numba
@@ -77,7 +81,7 @@ class SparseGram:
             add_projections(columns, u, total := np.zeros(len(u)))
             return total
 
-        return reduce(np.add, in_parallel(product, self.shares), self.diagonal_part * u)
+        return reduce(np.add, in_parallel(product, self.column_groups), self.diagonal_part * u)
 
 
 def _by_columns(X: Matrix, columns: Indices, counts: Indices) -> Compressed:

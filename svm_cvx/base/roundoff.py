@@ -7,7 +7,7 @@ EPS = sys.float_info.epsilon
 
 
 def roundoff(terms: int, repeats: int = 0) -> float:
-    """The error of a sum of `terms` products, as a share of the sum of their magnitudes.
+    """Return the rounding error of a sum of `terms` products, relative to the sum of their magnitudes.
 
     Rounding errors add up like a random walk, so this grows as √terms. The worst case, which grows as
     `terms`, would put many ordinary problems beyond proof. But terms that repeat are rounded

@@ -85,23 +85,24 @@ class Run:
         self._deadline += seconds
 
     def accuracies(self, first: float) -> list[float]:
-        """What to ask for, in turn, until the checker is content."""
+        """Return the accuracies to ask of a back end, in turn, until the checker accepts its answer."""
         if self.accuracy:
             return [self.accuracy]
         return [max(first, ACCURACIES[-1]), *(each for each in ACCURACIES if each < first / 2)]
 
     def at(self, accuracy: float) -> Self:
-        """The same clock and record, for a try at this accuracy."""
+        """Return a run at this accuracy, with the same clock and record."""
         run = copy(self)
         run.accuracy = accuracy
         return run
 
     def count(self, method: str, iterations: int = 1, is_native: bool = True) -> None:
         self.iterations[method] = self.iterations.get(method, 0) + iterations
-        self.iterations_left -= iterations * is_native
+        if is_native:
+            self.iterations_left -= iterations
 
     def allowed(self, iterations: float) -> int:
-        """So many, or as many as are left."""
+        """Return `iterations`, capped at the number that the run has left."""
         return int(min(iterations, max(self.iterations_left, 0)))
 
     def measured(self, gap: float) -> None:

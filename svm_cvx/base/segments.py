@@ -1,4 +1,4 @@
-"""Sums over the terms of one problem, or of each problem in a stack. Code that goes through these serves both."""
+"""Sums over the terms of one problem, or of each problem in a batch. Code that goes through these serves both."""
 
 from dataclasses import dataclass
 from functools import cached_property
@@ -8,7 +8,7 @@ import numpy as np
 
 from svm_cvx.base.arrays import Indices, Vector
 
-PerProblem: TypeAlias = Any  # a number; for a stack, an array with one for each problem
+PerProblem: TypeAlias = Any  # a number; for a batch, an array with one for each problem
 
 _ALL = slice(None)
 
@@ -25,23 +25,23 @@ class Segments:
         return float(a @ b)
 
     def largest(self, values: Vector, terms: Indices | slice = _ALL) -> PerProblem:
-        """Or 0, if that is more."""
+        """Return each problem's largest value, or 0 if that is greater."""
         return float(values.max(initial=0))
 
-    def spread(self, each: PerProblem, terms: Indices | slice = _ALL) -> Vector:
-        """For each term, its problem's number."""
-        return each
+    def spread(self, per_problem: PerProblem, terms: Indices | slice = _ALL) -> Vector:
+        """Broadcast each problem's value to its terms."""
+        return per_problem
 
     def places(self, terms: Indices) -> tuple[Indices, Indices]:
-        """For each term, its problem and its place there."""
+        """Return each term's problem, and its index within that problem."""
         return np.zeros(len(terms), np.intp), terms
 
     def terms_of(self, problem: int) -> slice:
         return _ALL
 
-    def listed(self, each: PerProblem) -> list[float]:
-        """As Python's numbers. One number stands for all."""
-        return [float(each)] * self.count if np.ndim(each) == 0 else each.tolist()
+    def listed(self, per_problem: PerProblem) -> list[float]:
+        """Return a list with a Python number for each problem. A scalar is repeated for all of them."""
+        return [float(per_problem)] * self.count if np.ndim(per_problem) == 0 else per_problem.tolist()
 
 
 @dataclass(frozen=True, eq=False)
@@ -66,8 +66,8 @@ class ManySegments(Segments):
     def largest(self, values: Vector, terms: Indices | slice = _ALL) -> PerProblem:
         return np.maximum(self._reduce(np.maximum, values, terms), 0)
 
-    def spread(self, each: PerProblem, terms: Indices | slice = _ALL) -> Vector:
-        return each[self.owners[terms]] if np.ndim(each) else each
+    def spread(self, per_problem: PerProblem, terms: Indices | slice = _ALL) -> Vector:
+        return per_problem[self.owners[terms]] if np.ndim(per_problem) else per_problem
 
     def places(self, terms: Indices) -> tuple[Indices, Indices]:
         return self.owners[terms], terms - self.bounds[self.owners[terms]]
@@ -76,11 +76,12 @@ class ManySegments(Segments):
         return slice(self.bounds[problem], self.bounds[problem + 1])
 
     def _reduce(self, operation: np.ufunc, values: Vector, terms: Indices | slice) -> Vector:
-        """`reduceat` sums in pairs, as `sum` does, but takes no empty part."""
+        """`reduceat` sums in pairs, as `sum` does, but takes no empty segment."""
         if isinstance(terms, slice):
             bounds = np.minimum(np.maximum(self.bounds - (terms.start or 0), 0), len(values))
         else:
             bounds = terms.searchsorted(self.bounds)
-        results, is_used = np.zeros(self.count), bounds[:-1] < bounds[1:]
+        results = np.zeros(self.count)
+        is_used = bounds[:-1] < bounds[1:]
         results[is_used] = operation.reduceat(values, bounds[:-1][is_used])
         return results

@@ -16,18 +16,20 @@ def add_outer_products(rows: Compressed, weights: Vector, half: Vector) -> None:
     for i, weight in enumerate(weights):
         places, entries = columns[pointers[i] : pointers[i + 1]], values[pointers[i] : pointers[i + 1]]
         for k in range(len(places)):
-            line, factor = half[places[k]], weight * entries[k]
+            half_row = half[places[k]]
+            factor = weight * entries[k]
             for j in range(k):
-                line[places[j]] += factor * entries[j]
-            line[places[k]] += factor * entries[k] / 2
+                half_row[places[j]] += factor * entries[j]
+            half_row[places[k]] += factor * entries[k] / 2
 
 
 @_compiled
-def add_projections(lines: Compressed, u: Vector, total: Vector) -> None:
-    """Add Σ (line·u)·line, reading each line once."""
-    pointers, places, values = lines
+def add_projections(columns: Compressed, u: Vector, total: Vector) -> None:
+    """Add Σ (c·u)·c over the columns c, reading each column once."""
+    pointers, places, values = columns
     for j in range(len(pointers) - 1):
-        span, product = range(pointers[j], pointers[j + 1]), 0.0
+        span = range(pointers[j], pointers[j + 1])
+        product = 0.0
         for k in span:
             product += values[k] * u[places[k]]
         for k in span:

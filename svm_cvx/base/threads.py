@@ -25,7 +25,7 @@ Result = TypeVar("Result")
 
 _THREAD_VARIABLES = ("OMP_NUM_THREADS", "VECLIB_MAXIMUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS")
 WORTH_A_THREAD = 1_500_000  # nanoseconds: several times what it takes to hand a task over
-_SHARES_A_CORE = 3  # since the costs are guesses
+_TASKS_PER_CORE = 3  # several, since the costs are only estimates
 
 
 class _Blas:
@@ -126,11 +126,11 @@ def side_by_side(task: Callable[[Item], object], items: list[Item], most: int) -
 
 
 def over_shares(task: Callable[[Indices], object], items: Indices, costs: Vector) -> None:
-    """Run a task that releases the GIL on shares of the items. A cost is about a nanosecond's work."""
+    """Run a task that releases the GIL on subsets of the items, in parallel. The costs are roughly nanoseconds."""
     if len(items) < 2 or (total := costs.sum()) < WORTH_A_THREAD:
         task(items)
         return
     with serial_blas() as cores:
-        count = int(min(_SHARES_A_CORE * cores, len(items), 1 + total // WORTH_A_THREAD))
+        count = int(min(_TASKS_PER_CORE * cores, len(items), 1 + total // WORTH_A_THREAD))
         order = items[np.argsort(-costs)]
         deque(in_parallel(task, [order[k::count].copy() for k in range(count)]), maxlen=0)

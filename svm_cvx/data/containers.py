@@ -8,7 +8,7 @@ from svm_cvx.base.errors import InputError
 
 
 def _offers(X: Any, *attributes: str) -> bool:
-    """Asked of the type, since a DataFrame also has an attribute for each of its columns."""
+    """Whether X's type has these attributes. A DataFrame itself also has an attribute for each of its columns."""
     return type(X) is not np.ndarray and all(hasattr(type(X), attribute) for attribute in attributes)
 
 
@@ -26,7 +26,7 @@ def _is_arrow(X: Any) -> bool:
 
 
 def _fields(X: Any) -> tuple[str, ...]:
-    """Those of a structured array with one record a row."""
+    """Return the field names of a structured array with one record a row, and () for anything else."""
     return (X.dtype.names or ()) if isinstance(X, np.ndarray) and X.ndim == 1 else ()
 
 

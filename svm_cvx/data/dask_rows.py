@@ -17,8 +17,8 @@ _MESSAGE_ROWS = 2**19  # 4 MB of numbers; Dask warns of a graph above 10 MB
 
 
 class DaskRows(Rows):
-    def __init__(self, X: Any, terms: Terms, origin: Vector, base: Vector | None = None) -> None:
-        super().__init__(X.rechunk({1: -1}), terms, origin, base)
+    def __init__(self, X: Any, terms: Terms, origin: Vector, centre: Vector | None = None) -> None:
+        super().__init__(X.rechunk({1: -1}), terms, origin, centre)
         self._sizes = tuple(self._multiplicity * rows for rows in X.chunks[0])  # in terms
         self._spans = [slice(*ends) for ends in pairwise(np.cumsum([0, *self._sizes]).tolist())]
 
@@ -47,10 +47,10 @@ class DaskRows(Rows):
         self.passes += 1
         shared = dask.delayed(_Pass(task, merge, self._subtracted), traverse=False)
         chunks = self._X.to_delayed().ravel()
-        parts = zip(self._spans, chunks, self._chunked_terms, *map(self._sent, per_row), strict=True)
+        per_chunk = zip(self._spans, chunks, self._chunked_terms, *map(self._sent, per_row), strict=True)
         jobs = [
             dask.delayed(_scan_chunk)(shared, chunk, terms, span.start, span.stop, *values)
-            for span, chunk, terms, *values in parts
+            for span, chunk, terms, *values in per_chunk
             if span.stop > span.start
         ]
         return dask.compute(*jobs)

@@ -42,7 +42,7 @@ class EqualRows:
 
     @classmethod
     def of(cls, X: Matrix, *columns: Vector) -> Self:
-        """Those that are equal in X, and in these further columns."""
+        """Group the rows that are equal both in X and in the extra `columns`."""
         rows, keys = np.arange(X.shape[0]), fingerprints(X)
         if np.diff(np.sort(keys)).all():
             return cls.all_different(len(rows))
@@ -65,9 +65,9 @@ class EqualRows:
         return len(self.leaders)
 
     def repeated(self, times: int) -> "EqualRows":
-        """For rows that have so many terms each. The first terms of equal rows are equal, and so on."""
-        parts = (self.members, self.groups, self.leaders)
-        return EqualRows(*((times * part[:, None] + np.arange(times)).ravel() for part in parts))
+        """Return the groups of terms, where each row has `times` terms. The kth terms of equal rows are equal."""
+        fields = (self.members, self.groups, self.leaders)
+        return EqualRows(*((times * indices[:, None] + np.arange(times)).ravel() for indices in fields))
 
     def among(self, is_kept: Vector) -> "EqualRows":
         """The groups of some members only."""
@@ -77,14 +77,15 @@ class EqualRows:
         return EqualRows(self.members[is_kept], groups, self.leaders[used])
 
     def sum(self, values: Vector) -> Vector:
-        """For each group, of values that are given for all rows."""
+        """Sum the values over each group. They are given for all rows, members or not."""
         return np.bincount(self.groups, values[self.members], len(self))
 
-    def distribute(self, totals: Vector, sizes: Vector, unit: float = 1.0) -> Vector:
-        """Each group's total, divided among its rows by their `sizes`. Other rows get 0.
+    def distribute(self, totals: Vector, sizes: Vector, scale: float = 1.0) -> Vector:
+        """Divide each group's total among its rows, in proportion to their `sizes`. Other rows get 0.
 
-        A total of exactly unit·Σsizes gives each row exactly unit·size.
+        A total of exactly scale·Σsizes gives each row exactly scale·size.
         """
-        shared, wholes = np.zeros(len(sizes)), unit * self.sum(sizes)
-        shared[self.members] = (totals / np.where(wholes > 0, wholes, 1))[self.groups] * (unit * sizes[self.members])
-        return shared
+        values = np.zeros(len(sizes))
+        wholes = scale * self.sum(sizes)
+        values[self.members] = (totals / np.where(wholes > 0, wholes, 1))[self.groups] * (scale * sizes[self.members])
+        return values

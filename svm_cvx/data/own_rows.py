@@ -35,7 +35,7 @@ class OwnRows:
         return cls(_copied(X), _columns(X) or 1)
 
     def alike(self, X: Any) -> Self:
-        """Other rows for the same function."""
+        """Wrap X as other rows for the same kernel function."""
         other = self.of(X)
         if column_names(self.rows) and not column_names(other.rows):
             raise InputError(

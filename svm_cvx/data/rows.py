@@ -108,23 +108,25 @@ def run_on(block: Block, task: Callable[..., Result], per_row: tuple[Vector, ...
     return task(block, *(values[span] for values in per_row))
 
 
-def summed(parts: Iterable[tuple[Any, ...]]) -> tuple[Any, ...]:
-    return reduce(lambda sums, part: tuple(map(add, sums, part)), parts)
+def summed(results: Iterable[tuple[Any, ...]]) -> tuple[Any, ...]:
+    return reduce(lambda sums, result: tuple(map(add, sums, result)), results)
 
 
 class Rows:
     """Rows in an array, sparse array or memory map, measured from `origin`.
 
     Solvers work with the offset at that origin, b + w·origin; `local_offset` and `user_offset` convert.
-    Where there is a `base`, the problem itself is posed on X − base. Indices count terms.
+    Where there is a `centre`, the problem itself is posed on X − centre. Indices count terms.
     """
 
-    def __init__(self, X: Matrix, terms: Terms, origin: Vector, base: Vector | None = None) -> None:
+    def __init__(self, X: Matrix, terms: Terms, origin: Vector, centre: Vector | None = None) -> None:
         self.shape: tuple[int, int] = len(terms), X.shape[1]
         self.origin = origin
         self.passes = 0
-        self._X, self._terms, self._multiplicity = X, terms, multiplicity(X, terms)
-        self._subtracted = origin if base is None else origin + base
+        self._X = X
+        self._terms = terms
+        self._multiplicity = multiplicity(X, terms)
+        self._subtracted = origin if centre is None else origin + centre
 
     @cached_property
     def _blocks(self) -> list[Block]:
@@ -181,16 +183,16 @@ class Rows:
     @cached_property
     def column_norms(self) -> Vector:
         """The largest magnitude in each column. The pass that finds it refuses NaN and inf."""
-        return reduce(np.maximum, self.scan(_checked_extents))
+        return reduce(np.maximum, self.scan(_checked_column_norms))
 
     @cached_property
     def _score_roundoff(self) -> float:
         return roundoff(terms_per_row(self._X) + int(np.count_nonzero(self._subtracted)) + 1)
 
-    def score_error(self, w: Vector, local_offset: float, extents: Vector | None = None) -> float:
-        """How far round-off can move the computed score of any row, or of any within these `extents`."""
-        extents = self.column_norms if extents is None else extents
-        return self._score_roundoff * float(extents @ np.abs(w) + abs(local_offset)) if w.any() else 0.0
+    def score_error(self, w: Vector, local_offset: float, column_norms: Vector | None = None) -> float:
+        """Bound the rounding error in the score of any row, or of any with entries no larger than `column_norms`."""
+        column_norms = self.column_norms if column_norms is None else column_norms
+        return self._score_roundoff * float(column_norms @ np.abs(w) + abs(local_offset)) if w.any() else 0.0
 
     def local_offset(self, w: Vector, b: float) -> float:
         return add_dot(b, w, self.origin)
@@ -199,9 +201,9 @@ class Rows:
         return add_dot(local_offset, -w, self.origin)
 
 
-def _checked_extents(block: Block) -> Vector:
+def _checked_column_norms(block: Block) -> Vector:
     with np.errstate(invalid="ignore"):
-        extents = max_norms_of_columns(shifted(block.stored, block.origin))
-    if not extents.max() <= LARGEST_VALUE:
+        column_norms = max_norms_of_columns(shifted(block.stored, block.origin))
+    if not column_norms.max() <= LARGEST_VALUE:
         require_finite(block.stored, block.start)
-    return extents
+    return column_norms

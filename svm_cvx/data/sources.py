@@ -6,9 +6,9 @@ from svm_cvx.data.rows import Rows
 from svm_cvx.data.terms import Terms
 
 
-def rows_of(X: Matrix, terms: Terms, origin: Vector, base: Vector | None = None) -> Rows:
+def rows_of(X: Matrix, terms: Terms, origin: Vector, centre: Vector | None = None) -> Rows:
     if not is_dask(X):
-        return Rows(X, terms, origin, base)
+        return Rows(X, terms, origin, centre)
     from svm_cvx.data.dask_rows import DaskRows  # loads Dask
 
-    return DaskRows(X, terms, origin, base)
+    return DaskRows(X, terms, origin, centre)

@@ -18,19 +18,22 @@ from svm_cvx.base.threads import WORTH_A_THREAD
 from svm_cvx.kernels.embedding import Embedding, Tiler
 
 _BAND = 2**16  # values at a time, which stay in the processor's cache from the product to the exponential
-_LEAST_LINES = 16  # at a time, and more if they are wide: fewer make a slow matrix product
+_LEAST_ROWS = 16  # kernel rows at a time, and more if X is wide: fewer make a slow matrix product
 _MIRRORED_FROM, _MIRRORED_TILE = 40, 256  # features; rows
 _NANOSECONDS, _NANOSECONDS_A_FEATURE = 2, 0.07  # of a value, roughly
 _SUMMING = 2 * EPS  # of a compensated sum, with the rounding of its products
 
 
 class KernelCache:
-    """The kernel matrix of some rows. A line is computed when it is first needed: most rows never have an α."""
+    """The kernel matrix of some rows. A kernel row is computed when it is first needed, as most α stay 0."""
 
     def __init__(self, embedding: Embedding, entries_per_row: float) -> None:
-        self.embedding, self.entries_per_row, size = embedding.compiled(), entries_per_row, len(embedding)
-        self.slots = np.full(size, -1)  # where each row's line is, if it is there
-        self._values, self.lines = np.empty((size, size)), 0  # memory is taken only as it is written
+        self.embedding = embedding.compiled()
+        self.entries_per_row = entries_per_row
+        size = len(embedding)
+        self.slots = np.full(size, -1)  # each kernel row's index in `values`, or −1 if it is not cached
+        self._values = np.empty((size, size))  # memory is taken only as it is written
+        self.lines = 0  # the number of cached kernel rows
         self.values = read_only(self._values)
         relative, self.absolute_errors = self.embedding.pair_errors()
         self.relative_errors = relative + _SUMMING
@@ -39,7 +42,7 @@ class KernelCache:
         return len(self.slots)
 
     def fill(self) -> None:
-        """All lines, in the order of the rows. Where a value is costly, half of them are mirrored."""
+        """Compute all kernel rows, in the order of the rows. If values are costly, half of the matrix is mirrored."""
         if self.lines == len(self):
             return
         self.slots[:], self.lines = -1, 0
@@ -49,11 +52,11 @@ class KernelCache:
         from svm_cvx.kernels.cached_sums import put_both_ways  # loads Numba
 
         spans = even_tiles(len(self), _MIRRORED_TILE)
-        parts = [(span.start, self.embedding.take(span)) for span in spans]
+        bands = [(span.start, self.embedding.take(span)) for span in spans]
 
         def compute(band: int) -> None:
-            top, rows = parts[band]
-            for left, centres in parts[: band + 1]:
+            top, rows = bands[band]
+            for left, centres in bands[: band + 1]:
                 put_both_ways(np.ascontiguousarray(rows.tiler(centres)(slice(None))), self._values, top, left)
 
         self._run(compute, range(len(spans))[::-1], len(self) / 2)
@@ -62,16 +65,17 @@ class KernelCache:
     def require(self, rows: Indices) -> None:
         if self.lines == len(self) or len(missing := rows[self.slots[rows] < 0]) == 0:
             return
-        [missing], lines = np.bincount(missing).nonzero(), self._values[self.lines :]
-        bands = even_tiles(len(missing), max(_LEAST_LINES + int(self.entries_per_row) // 4, _BAND // len(self)))
+        [missing] = np.bincount(missing).nonzero()
+        unused = self._values[self.lines :]
+        bands = even_tiles(len(missing), max(_LEAST_ROWS + int(self.entries_per_row) // 4, _BAND // len(self)))
         self._run(
-            lambda band: self.embedding.take(missing[band]).write(self.embedding, lines[band]), bands, len(missing)
+            lambda band: self.embedding.take(missing[band]).write(self.embedding, unused[band]), bands, len(missing)
         )
         self.slots[missing] = self.lines + np.arange(len(missing))
         self.lines += len(missing)
 
-    def _run(self, task: Callable[[Any], None], jobs: Iterable[Any], lines: float) -> None:
-        nanoseconds = lines * len(self) * (_NANOSECONDS + _NANOSECONDS_A_FEATURE * self.entries_per_row)
+    def _run(self, task: Callable[[Any], None], jobs: Iterable[Any], row_count: float) -> None:
+        nanoseconds = row_count * len(self) * (_NANOSECONDS + _NANOSECONDS_A_FEATURE * self.entries_per_row)
         deque((self.embedding.map_jobs if nanoseconds > WORTH_A_THREAD else map)(task, jobs), maxlen=0)
 
 
@@ -98,8 +102,9 @@ class CachedRows(Embedding):
 
     def tiler(self, centres: Self) -> Tiler:
         self.cache.require(centres.rows)
-        lines, values = self.cache.slots[centres.rows], self.cache.values
-        return lambda rows: values[lines, self.rows[rows, None]] * (self.problems[rows, None] == centres.problems)
+        slots = self.cache.slots[centres.rows]
+        values = self.cache.values
+        return lambda rows: values[slots, self.rows[rows, None]] * (self.problems[rows, None] == centres.problems)
 
     def sums(self, centres: Self, coefficients: Vector) -> Vector:
         return self.sums_with_errors(centres, coefficients)[0]
@@ -107,16 +112,21 @@ class CachedRows(Embedding):
     def sums_with_errors(self, centres: Self, coefficients: Vector) -> tuple[Vector, Vector]:
         from svm_cvx.kernels.cached_sums import add_sums  # loads Numba
 
-        cache, magnitudes, (sums, errors) = self.cache, np.abs(coefficients), np.zeros((2, len(self)))
+        cache = self.cache
+        magnitudes = np.abs(coefficients)
+        sums, errors = np.zeros((2, len(self)))
         if len(self) == 0:
             return sums, errors
         cache.require(centres.rows)
-        stored, numbers = (cache.values, cache.slots, cache.relative_errors), np.arange(self.problems[-1] + 2)
+        stored = cache.values, cache.slots, cache.relative_errors
+        numbers = np.arange(self.problems[-1] + 2)
         spans = (starmap(slice, pairwise(each.problems.searchsorted(numbers).tolist())) for each in (self, centres))
         for i, j in zip(*spans, strict=True):
             add_sums(*stored, self.rows[i], centres.rows[j], coefficients[j], magnitudes[j], sums[i], errors[i])
-        reaches = np.bincount(centres.problems, magnitudes * cache.embedding.error_norms[centres.rows], len(numbers))
-        return sums, errors + cache.absolute_errors[self.rows] * reaches[self.problems]
+        sums_of_norms = np.bincount(
+            centres.problems, magnitudes * cache.embedding.error_norms[centres.rows], len(numbers)
+        )
+        return sums, errors + cache.absolute_errors[self.rows] * sums_of_norms[self.problems]
 
     def map_jobs(self, task: Any, jobs: Any) -> Iterator[Any]:
         return self.cache.embedding.map_jobs(task, jobs)

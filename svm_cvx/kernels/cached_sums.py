@@ -21,29 +21,35 @@ def add_sums(
     sums: Vector,
     errors: Vector,
 ) -> None:
-    """For each row i, add Σ coefficientⱼ·Kᵢⱼ by Kahan's method, and the errors that are a share of its terms.
+    """For each row i, add Σ coefficientⱼ·Kᵢⱼ by Kahan's method, and the errors that are relative to its terms.
 
     A value may have been computed from either of its rows, so the larger of their relative errors counts.
     """
-    totals, is_used, first = np.empty((3, len(slots))), np.zeros(len(slots) // _STRIP + 2, np.bool_), 0
+    totals = np.empty((3, len(slots)))
+    is_used = np.zeros(len(slots) // _STRIP + 2, np.bool_)
+    first = 0
     for row in rows:
         is_used[row // _STRIP] = True
     for strip in range(len(is_used)):
         if is_used[strip]:
             continue
-        run, first = slice(first * _STRIP, strip * _STRIP), strip + 1
-        total, lost, error, shares = totals[0, run], totals[1, run], totals[2, run], relative[run]
+        run = slice(first * _STRIP, strip * _STRIP)
+        first = strip + 1
+        total, lost, error = totals[0, run], totals[1, run], totals[2, run]
+        relative_of_rows = relative[run]
         for i in range(len(total)):
             total[i] = lost[i] = error[i] = 0.0
         for j in range(len(centres) if len(total) else 0):
-            line, share = values[slots[centres[j]], run], relative[centres[j]]
+            kernel_row = values[slots[centres[j]], run]
+            relative_of_centre = relative[centres[j]]
             coefficient, magnitude = coefficients[j], magnitudes[j]
             for i in range(len(total)):
-                value, before = line[i], total[i]
+                value = kernel_row[i]
+                before = total[i]
                 term = coefficient * value - lost[i]
                 total[i] = after = before + term
                 lost[i] = (after - before) - term
-                error[i] += magnitude * abs(value) * max(share, shares[i])
+                error[i] += magnitude * abs(value) * max(relative_of_centre, relative_of_rows[i])
     for i, row in enumerate(rows):
         sums[i] += totals[0, row]
         errors[i] += totals[2, row]
@@ -51,13 +57,15 @@ def add_sums(
 
 @_compiled
 def put_both_ways(tile: Vector, matrix: Vector, top: int, left: int) -> None:
-    """A tile of a symmetric matrix, and its mirror image. NumPy transposes several times more slowly."""
+    """Write a tile of a symmetric matrix, and its mirror image. NumPy transposes several times more slowly."""
     height, width = tile.shape
     for i in range(height):
-        line = matrix[top + i, left:]
+        kernel_row = matrix[top + i, left:]
         for j in range(width):
-            line[j] = tile[i, j]
-    for j in range(width * (top != left)):
-        line = matrix[left + j, top:]
+            kernel_row[j] = tile[i, j]
+    if top == left:
+        return
+    for j in range(width):
+        kernel_row = matrix[left + j, top:]
         for i in range(height):
-            line[i] = tile[i, j]
+            kernel_row[i] = tile[i, j]

@@ -16,10 +16,10 @@ from svm_cvx.kernels.cholesky import cholesky, curvature, lowest_direction
 from svm_cvx.kernels.embedding import TILE, Embedding, FunctionRows, PrecomputedRows
 from svm_cvx.kernels.repair import RepairedRows
 
-# How far round-off may have moved a user's Kᵢⱼ, as a share of √(KᵢᵢKⱼⱼ): a few dozen roundings in float32, which
+# How far round-off may have moved a user's Kᵢⱼ, relative to √(KᵢᵢKⱼⱼ): a few dozen roundings in float32, which
 # any matrix may once have been. So vᵀKv proves nothing until it is below −KERNEL_ROUNDOFF·(Σ|vᵢ|√Kᵢᵢ)².
 KERNEL_ROUNDOFF = 32 * float(np.finfo(np.float32).eps)
-_LAST_BITS = 4 * EPS  # the same share for float64's own rounding, which needs no repair
+_LAST_BITS = 4 * EPS  # the relative error of float64's own rounding, which needs no repair
 _CANCELLED = 1e-12  # of the median diagonal entry: centring can leave a row this small, and all round-off
 _SPOT_CHECK = 1000  # rows, whose test takes a few hundredths of a second
 _BYTES_PER_ENTRY = 16  # of the whole test: our own copy of the matrix, and its factor
@@ -66,7 +66,7 @@ def examine_kernel(embedding: Embedding, is_vouched: bool = False) -> Findings:
     is_asymmetric = _examine_pairs(K, rows)
     with serial_blas():
         # The eigenvalues of round-off grow at most in proportion to the number of rows.
-        delta = _rounded_up(_margin_residual(K) * (m / len(rows)))
+        delta = _rounded_up(_diagonal_shift(K) * (m / len(rows)))
     sizes = _sizes(K) if is_whole else np.abs(embedding.diagonal)
     cancelled = int(np.count_nonzero(sizes[rows] != np.abs(K.diagonal())))
     notes = _repair_notes(is_asymmetric, delta, cancelled)
@@ -102,9 +102,10 @@ def _entries(K: Vector, rows: Indices, *places: tuple[int | np.intp, int | np.in
     return " and ".join(f"K[{rows[i]}, {rows[j]}] = {K[i, j]:.8g}" for i, j in places)
 
 
-def _margin_residual(K: Vector) -> float:
-    """The multiple of its own diagonal that K lacks to be positive semidefinite, if round-off explains that."""
-    norms, last_bits = _norms(_sizes(K)), _LAST_BITS * len(K)
+def _diagonal_shift(K: Vector) -> float:
+    """Return a small δ that makes K + δ·diag(K) positive semidefinite. Raise if round-off cannot explain it."""
+    norms = _norms(_sizes(K))
+    last_bits = _LAST_BITS * len(K)
 
     def scaled(rows: slice, columns: slice) -> Vector:
         """A tile of the symmetric part of K, scaled to a unit diagonal."""
@@ -131,7 +132,7 @@ def _margin_residual(K: Vector) -> float:
 
 
 def _rounded_up(value: float) -> float:
-    """To two digits, so that a note can state it exactly."""
+    """Round up to two digits, so that a note can state the value exactly."""
     if float(f"{value:.1e}") == value:
         return value
     exponent = math.floor(math.log10(value)) - 1
@@ -140,12 +141,17 @@ def _rounded_up(value: float) -> float:
 
 def _repair_notes(is_asymmetric: bool, delta: float, cancelled: int) -> tuple[str, ...]:
     averaged = "The kernel matrix is asymmetric within round-off, so training and this check use (K + Kᵀ)/2."
-    exception = f", or times the median entry in the {cancelled:,} rows that are all but zero"
+    exception = f", or times the median entry in the {cancelled:,} rows that are all but zero" if cancelled else ""
     added = (
         f"The kernel matrix is indefinite within round-off, so training and this check add {delta:.2g} times each "
-        f"diagonal entry to the diagonal{exception * bool(cancelled)}. Prediction uses the kernel as given."
+        f"diagonal entry to the diagonal{exception}. Prediction uses the kernel as given."
     )
-    return (averaged,) * is_asymmetric + (added,) * (delta > 0)
+    notes = []
+    if is_asymmetric:
+        notes.append(averaged)
+    if delta > 0:
+        notes.append(added)
+    return tuple(notes)
 
 
 def _too_large(m: int) -> str:
@@ -157,7 +163,7 @@ def _too_large(m: int) -> str:
 
 
 def _sizes(K: Vector) -> Vector:
-    """What each row's round-off is a share of: its diagonal entry, unless the whole row has cancelled."""
+    """Return the scale of each row's rounding error: its diagonal entry, unless the whole row has cancelled."""
     sizes = np.abs(K.diagonal())
     typical = np.quantile(sizes, 0.5, method="lower")  # the mean of two middle entries could be half an outlier
     small = np.flatnonzero(sizes <= _CANCELLED * typical)

@@ -29,13 +29,13 @@ from svm_cvx.data.validation import real_array
 
 TILE = 512  # 2 MB of float64: enough for quick matrix products, and little enough to stay in the cache
 _ONE_TILE = TILE**2 // 4  # values: so few are not worth dividing
-_FEW_TERMS = 16  # up to here the usual allowance for a sum covers repeated terms too
+_FEW_TERMS = 16  # up to here the usual rounding-error bound of a sum covers repeated terms too
 _PROBES = 8  # rows whose repeats stand for those of all
 _ALIKE = 1e-7  # values this near to each other are rounded alike in a long sum
 _DENSE_FROM = 200  # centres with one entry in this many are quicker as a dense array
 
 Tiler = Callable[[slice], Vector]  # from a span of rows to their kernel values against fixed centres
-Part = tuple[slice, slice, Vector]  # rows, columns, and their tile
+PlacedTile = tuple[slice, slice, Vector]  # rows, columns, and their tile
 
 
 class Embedding(ABC):
@@ -71,15 +71,15 @@ class Embedding(ABC):
     @cached_property
     def diagonal(self) -> Vector:
         """K(xᵢ, xᵢ)."""
-        parts = (self.take(span) for span in tiles(len(self), 64))
-        return np.concatenate([part.tiler(part)(slice(None)).diagonal() for part in parts])
+        blocks = (self.take(span) for span in tiles(len(self), 64))
+        return np.concatenate([block.tiler(block)(slice(None)).diagonal() for block in blocks])
 
     def gram(self, centres: Self) -> Vector:
         """The whole matrix K(self, centres)."""
         matrix = np.empty((len(self), len(centres)), self.dtype)
 
-        def fill(parts: Iterator[Part]) -> None:
-            for rows, columns, tile in parts:
+        def fill(placed: Iterator[PlacedTile]) -> None:
+            for rows, columns, tile in placed:
                 matrix[rows, columns] = tile
 
         for _ in self._over_tiles(centres, fill):
@@ -111,7 +111,7 @@ class Embedding(ABC):
         return np.zeros(len(self)), np.zeros(len(self))
 
     def pair_errors(self) -> tuple[Vector, Vector]:
-        """The same, for a caller that takes the larger of rᵢ and rⱼ. Then they can be smaller."""
+        """Like `value_errors`, for a caller that takes the larger of rᵢ and rⱼ. The bounds can then be smaller."""
         return self.value_errors()
 
     @cached_property
@@ -120,18 +120,18 @@ class Embedding(ABC):
 
     def _reduce(self, centres: Self, shape: tuple[int, ...], reducer: Callable[[Vector, slice], Any]) -> Vector:
         totals = np.zeros((*shape, len(self)))
-        for sums in self._over_tiles(centres, lambda parts: [(r, reducer(tile, c)) for r, c, tile in parts]):
+        for sums in self._over_tiles(centres, lambda placed: [(r, reducer(tile, c)) for r, c, tile in placed]):
             for rows, values in sums:
                 totals[..., rows] += values
         return totals
 
-    def _over_tiles(self, centres: Self, task: Callable[[Iterator[Part]], Result]) -> Iterator[Result]:
+    def _over_tiles(self, centres: Self, task: Callable[[Iterator[PlacedTile]], Result]) -> Iterator[Result]:
         """`task` on each of several bands of K(self, centres). Of K(self, self), half is mirrored."""
         spans = even_tiles(len(centres), TILE)
         tilers = [(span, self.tiler(centres.take(span))) for span in spans]
         bands = spans if centres is self else even_tiles(len(self), TILE * TILE // np.clip(len(centres), 32, TILE))
 
-        def parts(job: slice) -> Iterator[Part]:
+        def tiles_of(job: slice) -> Iterator[PlacedTile]:
             for rows, (columns, tiler) in product(bands[job], tilers):
                 if centres is not self or columns.start <= rows.start:
                     yield rows, columns, (tile := tiler(rows))
@@ -140,13 +140,16 @@ class Embedding(ABC):
 
         # A few tiles to a job: handing out a job costs as much as a small tile.
         per_job = max(1, min(len(bands) // 4, 8 // max(len(spans), 1)))
-        return self.map_jobs(lambda job: task(parts(job)), tiles(len(bands), per_job))
+        return self.map_jobs(lambda job: task(tiles_of(job)), tiles(len(bands), per_job))
 
     map_jobs: ClassVar[Any] = staticmethod(in_parallel)
 
 
 def product_roundoff(X: Matrix, terms: int) -> float:
-    """Of an inner product of such rows, as a share of its terms' sizes. Counts and pixels repeat their values."""
+    """Return the rounding error of an inner product of such rows, relative to the sum of its terms' magnitudes.
+
+    It allows for repeated values within a row, which counts and pixels have.
+    """
     if terms <= _FEW_TERMS:
         return roundoff(terms)
     probes = X[:: 1 + X.shape[0] // _PROBES]
@@ -199,15 +202,15 @@ class PolynomialRows(_StoredRows):
         return self._raise(squared_norms(self.X), self.coef0)
 
     def _raise(self, products: Vector, coef0: float) -> Vector:
-        base = self.gamma * products + coef0
-        power = np.ones_like(base)
+        affine = self.gamma * products + coef0
+        power = np.ones_like(affine)
         for _ in range(self.degree):  # many times quicker than **
-            power *= base
+            power *= affine
         return power
 
     def value_errors(self) -> tuple[Vector, Vector]:
-        share = self.degree * (product_roundoff(self.X, terms_per_row(self.X)) - EPS)
-        return np.zeros(len(self)), share * self.error_norms
+        relative = self.degree * (product_roundoff(self.X, terms_per_row(self.X)) - EPS)
+        return np.zeros(len(self)), relative * self.error_norms
 
     @cached_property
     def error_norms(self) -> Vector:

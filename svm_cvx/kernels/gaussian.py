@@ -14,16 +14,16 @@ from svm_cvx.base.roundoff import EPS
 from svm_cvx.data.rows import far_origin, shifted
 from svm_cvx.kernels.embedding import Embedding, Tiler, inner_products, product_roundoff
 
-# The product's exponent is off by eps·γ‖x − origin‖². Rows beyond this reach use differences.
-_REACH = 256.0
-_SHORT_REACH = 8.0  # where differences are quick enough for all rows:
+# The product's exponent is off by eps times the radius γ‖x − origin‖². Rows with a larger radius use differences.
+_MAX_RADIUS = 256.0
+_SMALL_MAX_RADIUS = 8.0  # where differences are quick enough for all rows:
 _FEW_ROWS = 400  # in a sample this small,
 _FEW_FEATURES = 100  # and no wider than this
-_FLOAT32_REACH = 8  # up to this mean of γ‖x − origin‖², single precision leaves six digits
+_FLOAT32_MAX_RADIUS = 8  # up to this mean of γ‖x − origin‖², single precision leaves six digits
 _COMPILED_FROM = 2000  # rows; below this NumPy's exponential costs less than loading Numba
 _NEGLIGIBLE = -80.0  # an exponent surely below this needs no more digits; `value_errors` allows for the whole value
 _PAIR_ENTRIES = 2**17  # differences are taken this many at a time, to stay in the cache
-_EXPONENT_DOUBT = 100  # times the usual round-off of a far row's exponent: "surely" must hold for any row
+_EXPONENT_SAFETY = 100  # times the usual rounding error of a far row's exponent, to give a bound that holds for any row
 _TERMS_OVER_RADIUS = 8  # the exponent's terms add up to four radii, and scaling the rows rounds as much again
 _EXP_ERROR = 2 * EPS
 _PAIR_COST = 4  # of a pair by itself, over that of one in a whole block
@@ -39,7 +39,7 @@ class GaussianRows(Embedding):
     radii: Vector  # γ‖x − origin‖²
     gamma: float
     origin: Vector
-    reach: float
+    max_radius: float
     is_compiled: bool
 
     @classmethod
@@ -49,8 +49,8 @@ class GaussianRows(Embedding):
             origin = _typical_row(X)
         scaled = shifted(X, origin) * np.sqrt(2 * gamma)
         is_small = m <= _FEW_ROWS and X.shape[1] <= _FEW_FEATURES and not sparse.issparse(X)
-        reach = _SHORT_REACH if is_small else _REACH
-        return cls(X, np.arange(m), scaled, squared_norms(scaled) / 2, gamma, origin, reach, m >= _COMPILED_FROM)
+        max_radius = _SMALL_MAX_RADIUS if is_small else _MAX_RADIUS
+        return cls(X, np.arange(m), scaled, squared_norms(scaled) / 2, gamma, origin, max_radius, m >= _COMPILED_FROM)
 
     def __len__(self) -> int:
         return len(self.rows)
@@ -69,7 +69,7 @@ class GaussianRows(Embedding):
         return sparse.csr_array(X) if sparse.issparse(self.X) else dense(X)
 
     def in_float32(self) -> Self:
-        if not self.radii.mean() < _FLOAT32_REACH:
+        if not self.radii.mean() < _FLOAT32_MAX_RADIUS:
             return self
         return replace(self, scaled=self.scaled.astype(np.float32), radii=self.radii.astype(np.float32))
 
@@ -98,9 +98,9 @@ class GaussianRows(Embedding):
         return inner_products(self.scaled)
 
     def _values(self, products: Vector, rows: slice, centres: Self) -> Vector:
-        """From the products, in their place."""
+        """Return the kernel values, overwriting the inner products that they are computed from."""
         radii = self.radii[rows]
-        [far] = (radii > self.reach).nonzero()
+        [far] = (radii > self.max_radius).nonzero()
         exponents = self._of_far_rows(products[far], self.rows[rows][far], radii[far], centres) if len(far) else None
         values = self._exponential(products, radii, centres.radii)
         if exponents is not None:
@@ -118,11 +118,12 @@ class GaussianRows(Embedding):
             return np.exp(products, out=products)
 
     def _of_far_rows(self, products: Vector, originals: Indices, radii: Vector, centres: Self) -> Vector:
-        """Their exponents, by differences. If most values are negligible, only the others are done again."""
-        terms, is_sparse = max(terms_per_row(self.X), 1), sparse.issparse(self.X)
+        """Return far rows' exponents, by differences. If most values are negligible, only the others are recomputed."""
+        terms = max(terms_per_row(self.X), 1)
+        is_sparse = sparse.issparse(self.X)
         exponents = products - radii[:, None] - centres.radii
-        doubt = _EXPONENT_DOUBT * np.finfo(exponents.dtype).eps * np.sqrt(terms) * radii[:, None]
-        matters = ~(exponents < _NEGLIGIBLE - doubt)  # NaN too
+        roundoff_bound = _EXPONENT_SAFETY * np.finfo(exponents.dtype).eps * np.sqrt(terms) * radii[:, None]
+        matters = ~(exponents < _NEGLIGIBLE - roundoff_bound)  # NaN too
         if not is_sparse and _PAIR_COST * np.count_nonzero(matters) > matters.size:
             exponents[:] = -self.gamma * cdist(self.X[originals], centres.X[centres.rows], "sqeuclidean")
             return exponents
@@ -136,7 +137,7 @@ class GaussianRows(Embedding):
         return tile
 
     def value_errors(self) -> tuple[Vector, Vector]:
-        cancelled = np.where(self.radii > self.reach, 0.0, self.radii)
+        cancelled = np.where(self.radii > self.max_radius, 0.0, self.radii)
         relative = product_roundoff(self.scaled, terms_per_row(self.X)) * (1 + 2 * cancelled)
         return relative, np.full(len(self), np.exp(_NEGLIGIBLE))
 

@@ -115,7 +115,7 @@ def from_parameters(name: Any, gamma: Any, degree: Any, coef0: Any, X: Any, weig
 
 
 def _variance(X: Matrix, weights: Vector | None) -> float:
-    """Of all entries together."""
+    """Return the variance of all entries of X together, with the rows weighted."""
     weights = np.ones(X.shape[0]) if weights is None else weights
     count = weights.sum() * X.shape[1]
     mean = (weights * X.sum(axis=1)).sum() / count

@@ -70,10 +70,10 @@ def _gaussian(kernel: RBF, A: Vector, B: Vector, accuracy: float) -> tuple[Exten
 
 
 def _polynomial(kernel: Polynomial, A: Vector, B: Vector, accuracy: float) -> tuple[Extended, Vector]:
-    base = inner_products(Extended(A), Extended(B)) * Extended(kernel.gamma) + Extended(kernel.coef0)
-    values = Extended(np.ones_like(base.head), np.zeros_like(base.head))
+    affine = inner_products(Extended(A), Extended(B)) * Extended(kernel.gamma) + Extended(kernel.coef0)
+    values = Extended(np.ones_like(affine.head), np.zeros_like(affine.head))
     for _ in range(kernel.degree):
-        values *= base
+        values *= affine
     # An inner product's error follows the rows' norms, however small the product is.
     largest = kernel.gamma * np.sqrt(np.outer(squared_norms(A), squared_norms(B))) + kernel.coef0
     return values, accuracy * kernel.degree * largest**kernel.degree

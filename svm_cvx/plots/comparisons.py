@@ -45,7 +45,7 @@ def plot_convergence(comparison: Comparison, *, ax: Axes | None = None) -> Axes:
 
 
 def plot_profile(comparison: Comparison, *, by: str = "seconds", ax: Axes | None = None) -> Axes:
-    """The share of formulations that each back end certified within a factor of the fastest.
+    """The fraction of formulations that each back end certified within a factor of the fastest.
 
     This is the profile of Dolan and Moré ("Benchmarking optimization software with performance profiles", 2002).
     `by` is "seconds", or "solve_seconds" to leave out compiling and checking.
@@ -59,9 +59,9 @@ def plot_profile(comparison: Comparison, *, by: str = "seconds", ax: Axes | None
     for name, style in _styles(comparison).items():
         ratios = np.sort(table.ratio[table.backend == name])
         corners = np.unique(np.r_[1, ratios[np.isfinite(ratios)], end])
-        shares = np.searchsorted(ratios, corners, side="right") / len(ratios)
+        fractions = np.searchsorted(ratios, corners, side="right") / len(ratios)
         label = f"{_label(comparison, name)}: {np.isfinite(ratios).sum()} of {len(ratios)}"
-        ax.step(corners, shares, where="post", markevery=slice(-1), markersize=4, label=label, **style)
+        ax.step(corners, fractions, where="post", markevery=slice(-1), markersize=4, label=label, **style)
     ax.set_xscale("log", base=2)
     ax.set(xlim=(0.95, end), ylim=(-0.02, 1.02), ylabel="share of formulations")
     ax.set(xlabel=f"{by.replace('_', ' ')}, over those of the fastest", title=f"Certified to {comparison.tol:g}")
@@ -81,15 +81,16 @@ def _in_panels(comparison: Comparison, draw: Callable[[Axes, Trial, _Style], Non
         for row in drawn:
             style = styles[row.backend]
             draw(panel, row, style | {"marker": shapes.get(row.formulation, style["marker"])})
-        title = [fill(literal(names[k]), _TITLE_LETTERS)] * (ax is None)
-        title += [f"{len(rows) - len(drawn)} of {len(rows)} runs gave no gap"] * (len(drawn) < len(rows))
+        title = [fill(literal(names[k]), _TITLE_LETTERS)] if ax is None else []
+        if len(drawn) < len(rows):
+            title.append(f"{len(rows) - len(drawn)} of {len(rows)} runs gave no gap")
         _frame(panel, "\n".join(title), comparison.tol, is_leftmost=k % _COLUMNS == 0)
     low, high = np.log10(panels[0].get_xlim())
     if math.floor(high) <= math.ceil(low):  # a scale needs two numbers
         panels[0].set_xlim(10 ** math.floor(low), 10 ** math.ceil(high))
     grey: _Style = {"color": "grey", "linestyle": ""}
-    plain: _Style = {"marker": ""} if shapes else {}
-    keys = [(_label(comparison, name), style | plain) for name, style in styles.items()]
+    without_marker: _Style = {"marker": ""} if shapes else {}
+    keys = [(_label(comparison, name), style | without_marker) for name, style in styles.items()]
     keys += [(literal(name), grey | {"marker": shape}) for name, shape in shapes.items()]
     keys += [("not certified", grey | {"marker": "o", "markerfacecolor": "none"}), ("tol", grey | {"linestyle": ":"})]
     handles = [Line2D([], [], label=label, **style) for label, style in keys]
@@ -103,7 +104,7 @@ def _in_panels(comparison: Comparison, draw: Callable[[Axes, Trial, _Style], Non
 def _frame(ax: Axes, title: str, tol: float, is_leftmost: bool) -> None:
     ax.axhline(tol, color="grey", linestyle=":", linewidth=1)
     ax.set(xscale="log", yscale="log", ylim=(0.3 * _LEAST_GAP, 3))
-    ax.set(xlabel="seconds", ylabel="relative duality gap" * is_leftmost)
+    ax.set(xlabel="seconds", ylabel="relative duality gap" if is_leftmost else "")
     ax.set_title(title, fontsize="medium")
     ax.tick_params(axis="x", which="minor", labelbottom=False)
 

@@ -14,12 +14,12 @@ from svm_cvx.reduction.protocol import require_textbook
 from svm_cvx.reduction.textbook import Textbook
 from svm_cvx.theory.risk import bounds_by_rho
 
-_DARKEST_SHARE = 0.4  # of a grid's cells
+_DARKEST_FRACTION = 0.4  # this fraction of a grid's cells, the worst ones, all get the darkest colour
 _NAMED_WEIGHTS = 10  # as many as there are colours
 
 
 def plot_path(solutions: Sequence[Solution], *, ax: Axes | None = None) -> Axes:
-    """Against C, or ν: the shares of support vectors and of rows that are missed, and a classifier's margin.
+    """Against C, or ν: the fractions of support vectors and of rows that are missed, and a classifier's margin.
 
     With an L1 penalty it is each weight instead: against C, or against l1 if that is what differs.
     """
@@ -92,7 +92,7 @@ def plot_grid(search: Any, *, ax: Axes | None = None) -> Axes:
     table = np.full((len(gammas), len(Cs)), np.nan)
     table[rows, columns] = scores
     # The colours go to the better cells: a few hopeless ones would leave no contrast between those.
-    low = np.nanquantile(scores, _DARKEST_SHARE, method="lower")
+    low = np.nanquantile(scores, _DARKEST_FRACTION, method="lower")
     low = np.nanmin(scores) if low == np.nanmax(scores) else low
     image = (ax := axes_for(ax)).imshow(table, origin="lower", aspect="auto", vmin=low)
     ax.figure.colorbar(image, label="mean held-out score", extend="min" if low > np.nanmin(scores) else "neither")
@@ -100,8 +100,11 @@ def plot_grid(search: Any, *, ax: Axes | None = None) -> Axes:
     ax.add_patch(Rectangle((columns[best] - 0.5, rows[best] - 0.5), 1, 1, fill=False, edgecolor="red", linewidth=2))
     ax.set_xticks(range(len(Cs)), Cs, rotation=45)
     ax.set_yticks(range(len(gammas)), gammas)
-    where = f"C = {Cs[columns[best]]}" + f", gamma = {gammas[rows[best]]}" * ("gamma" in cells[0])
-    ax.set(xlabel="C", ylabel="gamma" * ("gamma" in cells[0]), title=f"best: {scores[best]:.4g} at {where}")
+    has_gamma = "gamma" in cells[0]
+    where = f"C = {Cs[columns[best]]}"
+    if has_gamma:
+        where += f", gamma = {gammas[rows[best]]}"
+    ax.set(xlabel="C", ylabel="gamma" if has_gamma else "", title=f"best: {scores[best]:.4g} at {where}")
     return ax
 
 

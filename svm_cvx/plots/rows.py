@@ -19,7 +19,7 @@ from svm_cvx.solving.result import Result
 
 _CLASS_COLOURS = ("#0072B2", "#D55E00")
 _GRID = 250  # points along an axis
-_PAD = 0.15  # of the rows' extent
+_PAD = 0.15  # relative to the rows' range along an axis
 _MARGINAL: dict[str, Any] = {"marker": "o", "edgecolors": "black"}
 _OUTLIERS: tuple[dict[str, Any], ...] = (  # for the kinds of row that have a slack
     {"marker": "s", "edgecolors": "dimgrey"},
@@ -49,28 +49,33 @@ def _draw_classes(scorer: UserValues, ax: Axes | None) -> _Drawing:
     sample = scorer.form.sample
     if sample.X.shape[1] > 2 or sample.kernel == "precomputed":
         raise InputError("A boundary can be drawn for one or two features only. For a classifier, use plot_margins.")
-    ax, X, target = axes_for(ax), np.asarray(dense(sample.X)), 0.0
+    ax = axes_for(ax)
+    X = np.asarray(dense(sample.X))
+    target = 0.0
     groups = [("rows", np.ones(len(X), bool), _CLASS_COLOURS[1])]
     if scorer.is_classifier:
-        sides, target = (sample.terms.signs < 0, sample.terms.signs > 0), scorer.target_margin
+        sides = sample.terms.signs < 0, sample.terms.signs > 0
+        target = scorer.target_margin
         groups = list(zip(_class_names(scorer), sides, _CLASS_COLOURS, strict=True))
     places, more = (_draw_graph if X.shape[1] == 1 else _draw_plane)(scorer, X, target, ax)
     marks = [
         ax.scatter(places[rows, 0], places[rows, 1], 18, colour, label=name, zorder=3) for name, rows, colour in groups
     ]
     lines = [Line2D([], [], color="k", label="f = 0")]
-    lines += [Line2D([], [], color="k", linestyle="--", label=f"f = ±{target:.3g}")] * (target > 0)
+    if target > 0:
+        lines.append(Line2D([], [], color="k", linestyle="--", label=f"f = ±{target:.3g}"))
     return ax, places, [*marks, *more], lines
 
 
 def _draw_plane(scorer: UserValues, X: Vector, target: float, ax: Axes) -> tuple[Vector, list[Any]]:
-    """The rows' places, and what else the legend needs."""
-    seen, more = X, []
+    """Draw the contours of f over two features. Return the rows' positions, and any extra legend entries."""
+    visible = X
+    more = []
     if isinstance(scorer, BallValues) and (centre := scorer.w) is not None:
-        seen = np.vstack([X, centre - scorer.radius, centre + scorer.radius])
+        visible = np.vstack([X, centre - scorer.radius, centre + scorer.radius])
         more = ax.plot(*centre, "k+", markersize=10, label="centre")
         ax.set_aspect("equal")
-    grid = np.meshgrid(*_axis_points(seen).T)
+    grid = np.meshgrid(*_axis_points(visible).T)
     scores = scorer.predictor.decision_function(np.reshape(grid, (2, -1)).T).reshape(_GRID, _GRID)
     ax.contourf(*grid, scores, [-1e300, 0, 1e300], colors=_CLASS_COLOURS, alpha=0.07)
     ax.contour(*grid, scores, [0], colors="black", linewidths=1.5)
@@ -82,23 +87,24 @@ def _draw_plane(scorer: UserValues, X: Vector, target: float, ax: Axes) -> tuple
 
 
 def _draw_graph(scorer: UserValues, X: Vector, target: float, ax: Axes) -> tuple[Vector, list[Any]]:
-    """Likewise, for one feature."""
+    """Draw the graph of f over one feature. Return the rows' positions, and any extra legend entries."""
     grid = _axis_points(X)
     scores = scorer.predictor.decision_function(grid)
     for is_side, colour in zip((scores <= 0, scores > 0), _CLASS_COLOURS, strict=True):
         shading: dict[str, Any] = {"color": colour, "alpha": 0.07, "linewidth": 0}
         ax.fill_between(grid[:, 0], 0, 1, where=is_side, transform=ax.get_xaxis_transform(), **shading)
     ax.axhline(0, color="black")
-    for level in (-target, target) * (target > 0):
-        ax.axhline(level, color="black", linestyle="--", linewidth=0.8)
+    if target > 0:
+        for score in (-target, target):
+            ax.axhline(score, color="black", linestyle="--", linewidth=0.8)
     ax.set(xlabel=_name_of_feature(scorer), ylabel="f(x)", xlim=grid[[0, -1], 0])
     return np.column_stack([X, scorer.predictor.decision_function(X)]), ax.plot(grid, scores, color="grey", label="f")
 
 
-def _axis_points(seen: Vector) -> Vector:
+def _axis_points(visible: Vector) -> Vector:
     """A column for each feature, from a little before the rows to a little after."""
-    pad = _PAD * np.where(np.ptp(seen, axis=0) > 0, np.ptp(seen, axis=0), 1)
-    return np.linspace(seen.min(axis=0) - pad, seen.max(axis=0) + pad, _GRID)
+    pad = _PAD * np.where(np.ptp(visible, axis=0) > 0, np.ptp(visible, axis=0), 1)
+    return np.linspace(visible.min(axis=0) - pad, visible.max(axis=0) + pad, _GRID)
 
 
 def _name_of_feature(scorer: UserValues) -> str:
@@ -123,7 +129,7 @@ def _draw_tube(scorer: Any, ax: Axes | None) -> _Drawing:
 
 
 def _rings(ax: Axes, result: Result, places: Vector) -> list[Any]:
-    """About the marginal support vectors, and the rows that have a slack, by their kind."""
+    """Draw rings around the marginal support vectors and the rows that have a slack, in a style for each kind."""
     kinds = result.values.scorer.placed_rows(result.report.gap)["kind"]
     marginal, sometimes = np.flatnonzero(kinds.codes == 1), np.zeros(0, np.intp)
     if isinstance(result.reduction, Textbook):  # of a user's model only this optimum is known

@@ -80,7 +80,7 @@ class Column:
 
 @dataclass(frozen=True)
 class Encoding:
-    """For a table of `width` columns. One that is the source of none of the `columns` goes unread."""
+    """The encoding of a table of `width` columns. One that is the source of none of the `columns` goes unread."""
 
     width: int
     columns: tuple[Column, ...]
@@ -91,20 +91,21 @@ class Encoding:
 
     def apply(self, X: Any, names: tuple[str, ...] | None) -> Matrix:
         cells = dict(zip(self.sources, self._cells(X, names).T, strict=True))
-        parts, findings = [], list[str]()
+        blocks = []
+        findings: list[str] = []
         for column in self.columns:
             name = f"Column {column.source + 1}" if names is None else f"Column {names[column.source]!r}"
-            parts.append(column.features(cells[column.source], name, findings))
+            blocks.append(column.features(cells[column.source], name, findings))
         if findings:
             more = [f"So have {len(findings) - _LISTED:,} more columns."] if len(findings) > _LISTED else []
             effect = "Such a value counts as none of its column's categories."
             warnings.warn(" ".join([*findings[:_LISTED], *more, effect]), stacklevel=4)
-        if any(map(sparse.issparse, parts)):
-            return dense_if_cheaper(sparse.hstack(list(map(sparse.csr_array, parts)), format="csr"))
-        return np.hstack(parts)
+        if any(map(sparse.issparse, blocks)):
+            return dense_if_cheaper(sparse.hstack(list(map(sparse.csr_array, blocks)), format="csr"))
+        return np.hstack(blocks)
 
     def _cells(self, X: Any, names: tuple[str, ...] | None) -> Vector:
-        """Those of the sources."""
+        """Return the cells of the source columns."""
         is_by_name = names is not None and containers.column_names(X) is not None
         if names is not None and is_by_name:
             X = containers.in_order(X, tuple(names[k] for k in self.sources))

@@ -95,7 +95,7 @@ class Model:
 
     @property
     def sources(self) -> Sequence[int]:
-        """Those of the columns that it reads."""
+        """The indices of the columns that it reads."""
         return range(self.features) if self.encoding is None else self.encoding.sources
 
     @property
@@ -129,11 +129,13 @@ class Model:
         at_once = 1 + _SCORES_AT_ONCE // np.size(self.predictor.b)
         if self.predictor.weights.ndim == 1 or X.shape[0] <= at_once:
             return self._outputs_of(model.predictor, X)
-        parts = [self._outputs_of(model.predictor, X[span]) for span in tiles(X.shape[0], at_once)]
-        return Outputs(np.concatenate([part.labels for part in parts]), np.concatenate([part.scores for part in parts]))
+        batches = [self._outputs_of(model.predictor, X[span]) for span in tiles(X.shape[0], at_once)]
+        return Outputs(
+            np.concatenate([batch.labels for batch in batches]), np.concatenate([batch.scores for batch in batches])
+        )
 
     def _second_wins(self, scores: Vector, zero_to_second: bool) -> Vector:
-        """For each pair's score. In LIBSVM, a score of 0 goes to the class of the pair that it lists last."""
+        """Whether each pair's second class wins. In LIBSVM, a score of 0 goes to the one that it lists last."""
         if self.tie_ranks is None:
             return scores >= 0 if zero_to_second else scores > 0
         firsts, seconds = np.array(self.tie_ranks)[np.array(pairs(len(self.classes)))]

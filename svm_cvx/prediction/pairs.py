@@ -34,8 +34,8 @@ def contenders(counts: Vector, sums: Vector, tolerance: float) -> Vector:
 def pair_signs(classes: int) -> Matrix:
     """Pairs × classes: −1 at the first class, and +1 at the second."""
     columns = np.column_stack(pairs(classes)).ravel()
-    parts = np.tile([-1.0, 1.0], len(columns) // 2), columns, np.arange(0, len(columns) + 1, 2)
-    return dense_if_cheaper(sparse.csr_array(parts))
+    csr = np.tile([-1.0, 1.0], len(columns) // 2), columns, np.arange(0, len(columns) + 1, 2)
+    return dense_if_cheaper(sparse.csr_array(csr))
 
 
 def by_pair(classifier: Predictor) -> Iterator[Predictor]:
@@ -58,7 +58,10 @@ def one_of(classifier: Predictor, k: int, classes: Any) -> Predictor:
 
 
 def joined(classes: Any, classifiers: Sequence[Predictor]) -> Predictor:
-    """From each pair's. Equal centres of different pairs become one; within a pair they stay, each with its α."""
+    """Join the pairs' classifiers into one predictor.
+
+    Equal centres of different pairs become one. Within a pair they stay apart, each with its α.
+    """
     first = classifiers[0]
     if len(classifiers) == 1:
         return first

@@ -69,11 +69,11 @@ class Predictor:
         return int(self.weights.shape[0] if self.centres is None else self.centres.shape[1])
 
     def with_resolution(self, scale: PerProblem) -> Self:
-        """For a classifier whose scores have the typical size `scale`."""
+        """Return a copy with the resolution of a classifier whose scores have the typical size `scale`."""
         return replace(self, resolution=np.minimum(_SOLVER_ERROR * scale + self._sum_error, _COARSEST * scale))
 
     def with_boundary_error(self, error: float) -> Self:
-        """For a one-class model whose rows on the boundary are measured to miss it by up to `error`."""
+        """Return a copy with the resolution of a one-class model whose boundary rows are off by up to `error`."""
         return replace(self, resolution=error + self._sum_error)
 
     @property
@@ -111,8 +111,8 @@ class Predictor:
         resolution: Any = self.resolution
         width = max(self.weights.shape[0], 0 if sparse.issparse(X) and self.task != Ball.task else self.features)
         at_once = min(_ROWS_IN_FIXED_ORDER, 1 + _VALUES_IN_FIXED_ORDER // max(width, 1))
-        parts = [self._sums_in_fixed_order(_loaded(X[rows[span]])) for span in tiles(len(rows), at_once)]
-        sums, sizes = map(np.concatenate, zip(*parts, strict=True))
+        batches = [self._sums_in_fixed_order(_loaded(X[rows[span]])) for span in tiles(len(rows), at_once)]
+        sums, sizes = map(np.concatenate, zip(*batches, strict=True))
         has_offset = np.abs(self.b) > resolution
         scores = sums + self.b * has_offset
         if self.kernel != "linear":  # without an offset, a far row's score is tiny and yet has a true sign
@@ -120,7 +120,7 @@ class Predictor:
         return np.where(np.abs(scores) <= resolution, 0.0, scores)
 
     def times(self, factor: float) -> Self:
-        """With f multiplied by this."""
+        """Return the predictor of factor·f."""
         resolution = None if self.resolution is None else abs(factor) * self.resolution
         return replace(self, weights=factor * self.weights, b=factor * self.b, resolution=resolution)
 

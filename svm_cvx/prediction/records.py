@@ -34,10 +34,10 @@ def to_record(model: Model | Calibrated) -> tuple[Header, Arrays]:
     if isinstance(model, Model):
         header, arrays = _record_of(model)
     else:
-        headers, parts = zip(*map(_record_of, model.members), strict=True)
+        headers, member_arrays = zip(*map(_record_of, model.members), strict=True)
         header = {"members": headers, "calibrations": list(map(asdict, model.calibrations))}
         header["keeps_labels"] = model.keeps_labels
-        arrays = {f"{k}/{name}": array for k, part in enumerate(parts) for name, array in part.items()}
+        arrays = {f"{k}/{name}": array for k, own in enumerate(member_arrays) for name, array in own.items()}
     return {"format": _FORMAT, "version": VERSION, "arrays": list(arrays)} | header, arrays
 
 
@@ -166,6 +166,7 @@ def _training_entry(training: Training) -> Header:
 
 
 def _training(is_plain: bool, **others: Any) -> Training:
+    """Read the header's entry, in which `is_fully_specified` has the key "is_plain"."""
     return Training(is_fully_specified=is_plain, **others)
 
 
@@ -209,8 +210,8 @@ def matrix_in(arrays: Arrays, name: str, *width: int) -> Matrix:
     """Return the matrix that `arrays_for` stored under this name. Without a width it is a vector."""
     if f"{name}_data" not in arrays:
         return _numbers(arrays, name, len(arrays[name]), *width)
-    parts = _numbers(arrays, f"{name}_data"), arrays[f"{name}_indices"], arrays[f"{name}_indptr"]
-    matrix = sparse.csr_array(parts, shape=(len(parts[2]) - 1, *width))
+    csr = _numbers(arrays, f"{name}_data"), arrays[f"{name}_indices"], arrays[f"{name}_indptr"]
+    matrix = sparse.csr_array(csr, shape=(len(csr[2]) - 1, *width))
     matrix.check_format(full_check=True)
     return matrix
 

@@ -69,9 +69,11 @@ def _first_misfit(value: Any, schema: Any, place: str) -> str | None:
         misfits = [_first_misfit(value, option, place) for option in schema]
         return None if None in misfits else misfits[-1]
     if isinstance(schema, list) and isinstance(value, list | tuple):
-        parts = [(item, schema[0], f"{place}[{k}]") for k, item in enumerate(value)]
+        children = [(item, schema[0], f"{place}[{k}]") for k, item in enumerate(value)]
     elif isinstance(schema, dict) and isinstance(value, dict):
-        parts = [(item, schema.get(name, schema.get(..., object)), f"{place}.{name}") for name, item in value.items()]
+        children = [
+            (item, schema.get(name, schema.get(..., object)), f"{place}.{name}") for name, item in value.items()
+        ]
     else:
         return None if isinstance(schema, type) and isinstance(value, schema) else place
-    return next(filter(None, (_first_misfit(*part) for part in parts)), None)
+    return next(filter(None, (_first_misfit(*child) for child in children)), None)

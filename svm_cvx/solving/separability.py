@@ -15,7 +15,7 @@ from svm_cvx.standard.form import StandardForm
 _FEW = 300  # rows or features: least squares on these takes milliseconds
 _MOST = 1200  # rows; least squares on more could not be interrupted within a second
 _BEYOND_PROOF = 10  # times tol: with this relative error in the hulls' distance, no certificate can follow
-_PROGRESS = 0.8  # the hulls' squared distance must fall to this share, or the search ends
+_PROGRESS = 0.8  # the hulls' squared distance must fall to this fraction of its last value, or the search ends
 _SUSPECTS = (_FEW, 3 * _FEW, 9 * _FEW)  # rows with the largest α; a witness may need one for each feature
 
 
@@ -66,8 +66,10 @@ def _try_largest(form: StandardForm, alpha: Vector, run: Run) -> None:
 
 
 def _close_in(form: StandardForm, rows: Indices, run: Run) -> float | None:
-    """Find the nearest points of these rows' two hulls, add the rows that reach across, and repeat."""
-    embedding, previous, too_thin = form.sample.embedding, np.inf, None
+    """Find the nearest points of these rows' two hulls, add each class's rows of least margin, and repeat."""
+    embedding = form.sample.embedding
+    previous = np.inf
+    too_thin = None
     rows = np.sort(rows)
     while not run.expired:
         weights = refute_margin(form, rows)
@@ -79,6 +81,7 @@ def _close_in(form: StandardForm, rows: Indices, run: Run) -> float | None:
             too_thin = math.sqrt(max(squared, 0) + error) / (1 + form.offsets.count)
         if not 0 < squared < _PROGRESS * previous:
             break
-        reaching = [smallest(np.where(form.signs == sign, margins, np.inf), _FEW // 2) for sign in (-1, 1)]
-        rows, previous = np.unique(np.r_[rows[smallest(-weights, _MOST - _FEW)], *reaching]), squared
+        violators = [smallest(np.where(form.signs == sign, margins, np.inf), _FEW // 2) for sign in (-1, 1)]
+        rows = np.unique(np.r_[rows[smallest(-weights, _MOST - _FEW)], *violators])
+        previous = squared
     return too_thin

@@ -20,7 +20,7 @@ Solver = Callable[[Formulation], Point]
 
 @dataclass(frozen=True)
 class SolverRow:
-    """On one problem. `report` is the checker's, if the solver gave a point."""
+    """A solver's outcome on one problem. `report` is the checker's, if the solver gave a point."""
 
     problem: Problem
     outcome: Literal["passed", "failed", "skipped"]
@@ -30,7 +30,7 @@ class SolverRow:
 
 @dataclass(frozen=True, repr=False)
 class SolverCheck(Tabular):
-    """It is true only if it is `ok`."""
+    """A solver's outcomes on all the problems. It is true only if it is `ok`."""
 
     name: str
     tol: float
@@ -101,5 +101,7 @@ def _on(function: Solver, problem: Problem, form: Formulation, tol: float) -> So
     if report.ok:
         return SolverRow(problem, "passed", report=report)
     broken = ", ".join(name for name, condition in report.conditions.items() if not condition.ok)
-    why = f"the gap is {report.gap:.1e}" + f"; it breaks {broken}" * bool(broken)
+    why = f"the gap is {report.gap:.1e}"
+    if broken:
+        why += f"; it breaks {broken}"
     return SolverRow(problem, "failed", ". ".join([why, *report.notes[:1]]), report)

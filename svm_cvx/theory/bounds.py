@@ -14,7 +14,7 @@ _FIXED_CLASS = "The class of hypotheses was fixed before the data were seen."
 
 @dataclass(frozen=True, repr=False)
 class Bound(Tabular):
-    """risk ≤ loss + complexity + uniformity + confidence. `uniformity` is the price of choosing ρ freely."""
+    """risk ≤ loss + complexity + uniformity + confidence. `uniformity` is the cost of choosing ρ freely."""
 
     loss: float
     complexity: float
@@ -39,7 +39,9 @@ class Bound(Tabular):
         return self.value >= 1
 
     def _table(self) -> Table:
-        remarks = " (vacuous)" * self.is_vacuous + " (an estimate, not a guarantee)" * self.is_estimate
+        remarks = " (vacuous)" if self.is_vacuous else ""
+        if self.is_estimate:
+            remarks += " (an estimate, not a guarantee)"
         where = "" if self.rho is None else f", at ρ = {self.rho:.4g}"
         title = f"Risk ≤ {self.value:.4g} with probability {1 - self.delta:g}{where}{remarks}"
         rows = [(name, f"{value:.4g}") for name, value in self.terms.items()]

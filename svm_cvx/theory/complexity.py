@@ -58,6 +58,6 @@ def _lengths(sample: Sample, signs: Vector) -> Vector:
     """‖Σσᵢxᵢ‖ for each column σ."""
     if sample.is_linear and len(sample) > _EXACT_UP_TO:
         return np.linalg.norm(sample.rows.combine(signs), axis=0)
-    parts = [(signs[span], sample.embedding.take(span)) for span in tiles(len(sample), TILE)]
-    squares = sum((s * (rows.gram(others) @ t)).sum(axis=0) for (s, rows), (t, others) in product(parts, repeat=2))
+    blocks = [(signs[span], sample.embedding.take(span)) for span in tiles(len(sample), TILE)]
+    squares = sum((s * (rows.gram(others) @ t)).sum(axis=0) for (s, rows), (t, others) in product(blocks, repeat=2))
     return np.sqrt(np.maximum(squares, 0))
