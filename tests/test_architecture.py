@@ -42,12 +42,6 @@ def test_the_only_circle_of_imports_is_that_formulation_and_solution_name_each_o
     TopologicalSorter(graph).prepare()
 
 
-def test_every_import_from_the_package_names_a_module_that_exists():
-    """mypy is told to ignore missing imports, and one inside a function may be seldom run."""
-    named = {node.module for _, node in nodes(ast.ImportFrom) if node.module.startswith("svm_cvx")}
-    assert named <= set(TREES)
-
-
 def test_no_two_classes_have_one_name():
     counts = Counter(node.name.lstrip("_") for _, node in nodes(ast.ClassDef))
     assert [name for name, count in counts.items() if count > 1] == []

@@ -124,7 +124,9 @@ def _judge_with_kernel(problem: Textbook, predictor: Predictor, optimum: Answer,
     # The check of its own α speaks for the predictor only if its support vectors are the rows themselves.
     if is_exact and own.report.gap <= beside_optimum.gap:
         return own.report
-    return beside_optimum.with_notes(*form.sample.notes)
+    # A failure is best explained by the predictor's own α, since that is what its user can look at.
+    explained = replace(beside_optimum, conditions=own.report.conditions, notes=own.report.notes)
+    return beside_optimum.with_notes(*form.sample.notes) if beside_optimum.ok or explained.ok else explained
 
 
 def _expansion_of(form: StandardForm, predictor: Predictor) -> Expansion:
