@@ -37,12 +37,12 @@ def problem_of(training: Training, X: Any, y: Any, kernel: Kernel, weights: Any 
 
 
 def penalty_of(l1: float, l2: float) -> dict[str, float]:
-    """As a builder's parameters, which leave the plain ½‖w‖² unsaid."""
+    """The penalty as a builder's parameters. The default, ½‖w‖², needs none."""
     return {} if (l1, l2) == (0, 1) else {"l1": l1, "l2": l2}
 
 
 def made_feasible(training: Training, signs: Vector, weights: Vector) -> Training:
-    """With a ν-SVC's ν lowered, if need be, to the largest that these two classes allow."""
+    """The training, with a ν-SVC's ν lowered, if need be, to the largest that these two classes allow."""
     if not (training.builder == "nu_svc" and training.parameters and training.fit_intercept):
         return training
     largest = largest_mass(signs, weights) / float(weights.sum())
@@ -57,6 +57,6 @@ def with_constant(X: Matrix, training: Training) -> Matrix:
 
 
 def score_factor(values: UserValues) -> float:
-    """What gives its scores the scale of LIBSVM's, which are ±1 on the margins of a ν-SVC too."""
+    """The factor that gives a solution's scores the scale of LIBSVM's, which are ±1 on the margins of a ν-SVC too."""
     rho = values.quantity("rho")
     return 1 / rho if rho is not None and rho > 0 else 1.0

@@ -19,8 +19,8 @@ from svm_cvx.standard.points import Answer, Point
 
 Bounds = tuple[Vector, Vector]
 
-_WIDTHS = (1e-9, 1e-7, 1e-5, 1e-3, 1e-2, 1e-1)  # in units: how near its margin a row may be to count as on it
-_KNOWN = 1e-3  # an α that its margin fixes to this share is taken from the margin, and not fitted
+_WIDTHS = (1e-9, 1e-7, 1e-5, 1e-3, 1e-2, 1e-1)  # relative: how near its margin a row must be to count as on it
+_KNOWN = 1e-3  # an α that its margin fixes to this relative accuracy is taken from the margin, and not fitted
 _DENSE_CELLS = 4_000_000  # beyond this, least squares is iterative
 _DENSE_RANK = 400  # so it is for a sparse system of higher rank
 _DENSE_WORK = 1e10  # operations in all: a few seconds
@@ -51,7 +51,7 @@ def check_point(
 
 
 def completed(form: StandardForm, point: Point) -> Answer:
-    """For a point that lacks only what has one best value."""
+    """The complete answer, for a point that lacks only numbers with one best value."""
     with serial_blas(), np.errstate(all="ignore"):
         return next(_completions(form, point))
 
@@ -89,11 +89,11 @@ def _completions(form: StandardForm, point: Point) -> Iterator[Answer]:
         yield Answer(w, b, filled.alpha, filled.mu, epsilon)
         return
     margin_residual = sample.terms.margin_residuals(sample.rows.scores(w) + sample.rows.local_offset(w, b), epsilon)
-    unit = form.residual_scale(b, epsilon)
+    scale = form.residual_scale(b, epsilon)
     for width in _WIDTHS:
-        alpha_bounds = _alpha_bounds(form, margin_residual, unit * width) if alpha is None else (alpha, alpha)
+        alpha_bounds = _alpha_bounds(form, margin_residual, scale * width) if alpha is None else (alpha, alpha)
         mu_bounds = _mu_bounds(form, w, width) if mu is None else (mu, mu)
-        fitted = _fit_multipliers(form, w, alpha_bounds, mu_bounds, _u_bounds(form, w, unit * width))
+        fitted = _fit_multipliers(form, w, alpha_bounds, mu_bounds, _u_bounds(form, w, scale * width))
         yield Answer(w, b, *fitted, epsilon)
 
 
@@ -127,17 +127,16 @@ def _alpha_bounds(form: StandardForm, margin_residual: Vector, width: float) -> 
 
 
 def _u_bounds(form: StandardForm, w: Vector, width: float) -> Bounds:
-    """Those of l1 times a subgradient of ‖w‖₁, where a weight that moves no score by `width` may be 0."""
+    """The bounds on l1 times a subgradient of ‖w‖₁, where a weight that moves no score by `width` may be 0."""
     l1, is_zero = form.penalty.l1, np.abs(w) * form.sample.rows.column_norms <= width
     return np.where(is_zero, -l1, l1 * np.sign(w)), np.where(is_zero, l1, l1 * np.sign(w))
 
 
 def _mu_bounds(form: StandardForm, w: Vector, width: float) -> Bounds:
     constraints = form.constraints
-    reach = np.sqrt(squared_norms(constraints.A)) * np.linalg.norm(w) + np.abs(constraints.h)
-    return constraints.lower, np.where(
-        constraints.equality | (constraints.h - constraints.A @ w <= width * reach), np.inf, 0.0
-    )
+    sizes = np.sqrt(squared_norms(constraints.A)) * np.linalg.norm(w) + np.abs(constraints.h)
+    is_active = constraints.equality | (constraints.h - constraints.A @ w <= width * sizes)
+    return constraints.lower, np.where(is_active, np.inf, 0.0)
 
 
 def _fit_multipliers(form: StandardForm, w: Vector, *bounds: Bounds) -> tuple[Vector, Vector]:
@@ -165,16 +164,15 @@ def _bounded_least_squares(Z: Matrix, residual: Vector, low: Vector, high: Vecto
     if len(used) == 0 or not np.isfinite(residual).all():
         return np.zeros(len(low))
     system = scale_rows(sparse.csr_array(Z[leaders][:, used].T), 1 / sizes[used])
-    unit = np.abs(residual[used] / sizes[used]).max() or 1.0
-    bounds = equal.sum(low) / unit, equal.sum(high) / unit
-    target = residual[used] / sizes[used] / unit
+    scale = np.abs(residual[used] / sizes[used]).max() or 1.0
+    bounds = equal.sum(low) / scale, equal.sum(high) / scale
+    target = residual[used] / sizes[used] / scale
     cells, rank = len(leaders) * len(used), min(system.shape)
     if cells <= _DENSE_CELLS and (rank <= _DENSE_RANK or _FULL * system.nnz > cells):
-        steps = min(
-            _STEPS_AN_UNKNOWN * len(leaders), 1 + int(_DENSE_WORK / (cells * rank))
-        )  # each is a dense factorisation
+        # Each step is a dense factorisation.
+        steps = min(_STEPS_AN_UNKNOWN * len(leaders), 1 + int(_DENSE_WORK / (cells * rank)))
         totals = lsq_linear(dense(system), target, bounds, method="bvls", tol=_TO_ROUNDOFF, max_iter=steps).x
     else:
         totals = lsq_linear(system, target, bounds, tol=_TO_ROUNDOFF, **_ITERATIVE).x
-    shares = np.where(np.isinf(high - low), 1.0, high - low)
-    return np.clip(equal.distribute(unit * totals, shares), low, high)
+    proportions = np.where(np.isinf(high - low), 1.0, high - low)
+    return np.clip(equal.distribute(scale * totals, proportions), low, high)

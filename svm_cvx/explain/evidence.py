@@ -60,8 +60,8 @@ class _Numbers:
         if name == "stationarity":
             return self._weight()
         if name == "mass" or (name == "balance" and form.offsets.balance):
-            price = form.offsets.mass or form.offsets.balance
-            return f"the left side is {answer.alpha.sum():.10g}, and the right {price:.10g}"
+            right_side = form.offsets.mass or form.offsets.balance
+            return f"the left side is {answer.alpha.sum():.10g}, and the right {right_side:.10g}"
         if name == "balance":
             negative, positive = (answer.alpha[form.signs == sign].sum() for sign in (-1, 1))
             if form.sample.multiplicity > 1:
@@ -77,8 +77,8 @@ class _Numbers:
         return self._constraint(row) if name.startswith("constraint") else self._row(name, row)
 
     @property
-    def _base(self) -> Vector:
-        """What the user's w has, beyond the standard form's."""
+    def _centre(self) -> Vector:
+        """The user's w minus the standard form's."""
         sample = self.form.sample
         return np.zeros(sample.shape[1]) if sample.centre is None else sample.centre
 
@@ -88,7 +88,7 @@ class _Numbers:
             return "α is too far from feasible to give w"
         if penalty.is_strongly_convex:
             j = int(np.abs(w - penalty.w_of(v)).argmax())
-            given, derived = w[j] + self._base[j], penalty.w_of(v)[j] + self._base[j]
+            given, derived = w[j] + self._centre[j], penalty.w_of(v)[j] + self._centre[j]
             return f"w[{j}] = {given:.10g}, but the right side gives {derived:.10g}"
         excess = np.abs(penalty.excess(v))
         j = int((excess if excess.any() else penalty.fenchel_young(w, v)).argmax())
@@ -99,17 +99,15 @@ class _Numbers:
         constraints, a = self.form.constraints, self.form.constraints.A[[row]]
         number, span = next((k, span) for k, span in enumerate(constraints.spans()) if row < span.stop)
         entry = f", entry {row - span.start}," if span.stop - span.start > 1 else ""
-        moved, mu = (a @ self._base)[0], self.form.notation.factor * self.answer.mu[row]
+        moved, mu = (a @ self._centre)[0], self.form.notation.factor * self.answer.mu[row]
         values = {"a·w": (a @ self.answer.w)[0] + moved, "h": constraints.h[row] + moved, "μ": mu}
         return f"constraint {constraints.label(number)}{entry} has {_listed(values)}"
 
     def _row(self, name: str, row: int) -> str:
         form, notation, times = self.form, self.form.notation, self.form.sample.multiplicity
         terms = np.arange(times * row, times * (row + 1))
-        margin_residuals, alphas = (
-            form.margin_residuals(self.margins[terms], self.answer.epsilon, terms),
-            self.answer.alpha[terms],
-        )
+        margin_residuals = form.margin_residuals(self.margins[terms], self.answer.epsilon, terms)
+        alphas = self.answer.alpha[terms]
         # Of a row's two terms, the one that has its α, or the one that has its slack.
         place = int((alphas if name in ("dual_feasibility", "margin_slackness") else margin_residuals).argmax())
         term, alpha, margin_residual = terms[place], alphas[place], margin_residuals[place]

@@ -40,7 +40,7 @@ def far_rows_warning(
 
 
 def _far_rows(sample: Sample, not_outside: Indices, support: Indices, nu: float) -> Indices:
-    """Of the support vectors on the boundary, those whose neighbours are at most about a share ν of the rows."""
+    """Of the support vectors on the boundary, those whose neighbours are at most about a fraction ν of the rows."""
     embedding, used = sample.embedding, np.flatnonzero(sample.terms.weights)
     diagonal = embedding.diagonal.max()
     if np.ptp(embedding.diagonal) > _SAME_DIAGONAL * diagonal:  # so the kernel is no function of distance
@@ -48,7 +48,7 @@ def _far_rows(sample: Sample, not_outside: Indices, support: Indices, nu: float)
     chosen = np.random.default_rng(0).permutation(used)[:_PROBES]
     probes, weights = embedding.take(chosen), sample.terms.weights[chosen] / sample.terms.weights[chosen].sum()
     typical = np.median(_neighbours(embedding.take(chosen[:_TYPICAL_ROWS]), probes, weights, diagonal))
-    alone = 1.5 / len(chosen)  # a row is its own neighbour, and this share admits no second one
+    alone = 1.5 / len(chosen)  # a row is its own neighbour, and this fraction admits no second one
     most = min(typical / _FEWER, max(min(2 * nu, _LARGEST_GROUP), alone))
     if most < 1 / len(chosen):  # the kernel is so narrow that every row is far from the others
         return support[:0]
@@ -57,6 +57,6 @@ def _far_rows(sample: Sample, not_outside: Indices, support: Indices, nu: float)
 
 
 def _neighbours(rows: Embedding, probes: Embedding, weights: Vector, diagonal: float) -> Vector:
-    """For each row, the share of the probes' weight that is on its neighbours."""
+    """For each row, the fraction of the probes' weight that is on its neighbours."""
     tile = rows.tiler(probes)
     return np.concatenate([np.zeros(0), *((tile(span) > _NEAR * diagonal) @ weights for span in tiles(len(rows), 128))])

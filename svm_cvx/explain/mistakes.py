@@ -102,12 +102,14 @@ def _wrong_problems(form: StandardForm, given: Point) -> Iterator[Mistake]:
     C = float((given.alpha[weights > 0] / weights[weights > 0]).max())
     if 0 < C < math.inf and not (loss.has_box and loss.costs == C):
         remedy = "C multiplies the sum of the slacks, beside ½‖w‖²." if loss.has_box else "That box belongs to p = 1."
-        sentence = f"α solves the dual with the box α ≤ {C:.6g}. {remedy * loss.allows_slack}"
-        yield sentence.strip(), replace(form, loss=Hinge(C)), given
+        sentence = f"α solves the dual with the box α ≤ {C:.6g}."
+        if loss.allows_slack:
+            sentence += f" {remedy}"
+        yield sentence, replace(form, loss=Hinge(C)), given
 
 
 def require_w_of_alpha(declaration: Declaration, X: Matrix, signs: Vector) -> None:
-    """With a kernel only α is read back. A user's variant of the problem may have a w that its α does not give."""
+    """With a kernel only α is read back. If the user has changed the problem, its α may not give its w."""
     answer = declaration.answer()
     assert answer is not None and answer.w is not None
     v = X.T @ (answer.alpha * signs)

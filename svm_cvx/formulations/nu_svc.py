@@ -1,7 +1,7 @@
 """ν-SVC, in which the margin ρ is a variable (Schölkopf, Smola, Williamson and Bartlett, "New support vector
 algorithms", 2000).
 
-ν is at least the share of rows inside the margin, and at most that of support vectors. S is the sum of the weights.
+ν is at least the fraction of rows inside the margin, and at most that of support vectors. S is the sum of the weights.
 """
 
 from dataclasses import dataclass

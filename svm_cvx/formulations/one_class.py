@@ -1,7 +1,7 @@
 """The one-class SVM: the hyperplane that keeps most rows furthest from the origin (Schölkopf, Platt, Shawe-Taylor,
 Smola and Williamson, "Estimating the support of a high-dimensional distribution", 2001).
 
-ν is at least the share of rows left outside. S is the sum of the weights, and b is minus the paper's ρ.
+ν is at least the fraction of rows left outside. S is the sum of the weights, and b is minus the paper's ρ.
 """
 
 from typing import Any, Self

@@ -1,6 +1,6 @@
 """Quantile regression, by the pinball loss (Takeuchi, Le, Sears and Smola, "Nonparametric quantile estimation", 2006).
 
-About a share τ of the rows end below f. Cᵢ is C times the weight sᵢ.
+About a fraction τ of the rows end below f. Cᵢ is C times the weight sᵢ.
 """
 
 from dataclasses import dataclass

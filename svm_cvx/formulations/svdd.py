@@ -3,7 +3,7 @@
     min  R² + Σ Cᵢξᵢ   subject to  ‖xᵢ − w‖² ≤ R² + ξᵢ  and  ξ ≥ 0,   where Cᵢ = sᵢ/νS.
 
 With R² = ‖w‖² + 2b, half of this is the standard form with the targets ‖xᵢ‖²/2. Those squares would cancel all their
-digits far from zero, so a linear problem is posed about a base among the rows.
+digits far from zero, so a linear problem is posed about a point among the rows, the sample's `centre`.
 """
 
 import math
@@ -37,7 +37,7 @@ from svm_cvx.standard.offsets import Offsets
 from svm_cvx.standard.points import Point
 from svm_cvx.standard.sample import Sample
 
-_SUMS = 3  # whose round-off a margin residual has beside its score's: its row's square, the centre's, and R² from that
+_SUMS = 3  # beside the score, these sums add round-off to a margin residual: ‖xᵢ‖², ‖w‖², and R² from that
 _SAME_DIAGONAL = 1e-12  # relative
 
 
@@ -142,10 +142,11 @@ class SVDD(Unlabelled):
         return float(np.median(targets) or targets.mean() or 1.0)
 
     def _constraints(self) -> Constraints:
-        given, base = self.user_constraints, self.sample.centre
-        if base is None or len(given) == 0:
+        given = self.user_constraints
+        centre = self.sample.centre
+        if centre is None or len(given) == 0:
             return given
-        return replace(given, h=(Extended(given.h) + matrix_times(given.A, -base)).rounded, given_h=given.h)
+        return replace(given, h=(Extended(given.h) + matrix_times(given.A, -centre)).rounded, given_h=given.h)
 
     def _notation(self) -> Notation:
         conditions = {
@@ -160,8 +161,8 @@ class SVDD(Unlabelled):
 
     def standard_point(self, point: Point) -> Point:
         form, w, multipliers = self.standard_form, point.w, point.multipliers
-        if w is not None and (base := self.sample.centre) is not None:
-            w = validation.vector(w, "w", len(base)) - base
+        if w is not None and (centre := self.sample.centre) is not None:
+            w = validation.vector(w, "w", len(centre)) - centre
         if multipliers is not None:
             multipliers = form.constraints.unflatten(form.constraints.flatten(multipliers) / 2)
         standard = Point(w, None, point.alpha, multipliers)
@@ -174,24 +175,25 @@ class SVDD(Unlabelled):
         return None if xi is None else xi / 2, beta
 
     def weight_slopes(self, losses: Vector, of_offsets: float) -> Vector:
-        """A row's cost is its share of S."""
+        """A row's cost is proportional to sᵢ/S, so each weight also changes the cost of every other row."""
         return 2 * (losses - self.sample_weight @ losses / self.total_weight)
 
     def row_slopes(self, alpha: Vector, w: Vector) -> Vector:
         return 2 * alpha[:, None] * (np.asarray(dense(self.sample.X)) - w) + 0.0
 
     def _why_constant(self, values: UserValues) -> None:
-        """A centre at the base is as good a ball as any."""
+        """w = 0 is no fault here: it is the ball about the sample's `centre`."""
 
 
 def _with_squares_as_targets(sample: Sample) -> Sample:
-    kernel, products = sample.kernel, terms_per_row(sample.X) if sample.kernel == "linear" else 1
+    kernel = sample.kernel
+    products = terms_per_row(sample.X) if sample.kernel == "linear" else 1
     if sample.is_linear:
         sample = replace(sample, centre=far_origin(sample.X, spreads=0)).validated()
         _ = sample.rows.column_norms  # refuses NaN and inf, in chunks too
         targets, _ = sample.rows.gather(lambda block: (squared_norms(block.load()) / 2, 0.0))
     else:
         targets = (sample := sample.validated()).embedding.diagonal / 2
-    share = kernel.degree * roundoff(terms_per_row(sample.X)) if isinstance(kernel, Polynomial) else 0.0
-    errors = _SUMS * (share + roundoff(products)) * (targets + np.median(targets))
+    kernel_error = kernel.degree * roundoff(terms_per_row(sample.X)) if isinstance(kernel, Polynomial) else 0.0
+    errors = _SUMS * (kernel_error + roundoff(products)) * (targets + np.median(targets))
     return replace(sample, terms=replace(sample.terms, targets=targets), target_errors=errors)

@@ -115,7 +115,7 @@ class NuRegression(Regression):
         )
 
     def _dual(self, t: Symbols) -> Declaration:
-        """That of ε-SVR, with Σ(αᵢ + α*ᵢ) = CνS in place of the term in ε."""
+        """The dual of ε-SVR, with Σ(αᵢ + α*ᵢ) = CνS in place of the term in ε."""
         alpha, alpha_star = t.per_row("alpha"), t.per_row("alpha_star")
         conjugate, constraints = t.dual_of(alpha - alpha_star)
         return Declaration.of(

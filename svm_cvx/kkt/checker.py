@@ -2,10 +2,10 @@
 
     P − D = [Ω(w) + Ω*(v) − w·v] + Σ αᵢ(ξᵢ − dᵢ) + Σ [lossᵢ(ξᵢ) + φᵢ(αᵢ) − αᵢξᵢ] + μᵀ(h − Aw)
 
-with v = Σαᵢyᵢxᵢ − Aᵀμ and the margin residuals dᵢ = rᵢ − ε − yᵢf(xᵢ). Summing these cancels nothing, unlike subtracting D
-from P. Each is taken at the worst that round-off allows.
+with v = Σαᵢyᵢxᵢ − Aᵀμ and the margin residuals dᵢ = rᵢ − ε − yᵢf(xᵢ). Summing these cancels nothing,
+unlike subtracting D from P. Each is taken at the worst that round-off allows.
 
-Every sum over terms goes through `Segments`, so the same lines judge one problem, or all of a stack at once.
+Every sum over terms goes through `Segments`, so the same lines judge one problem, or all of a batch at once.
 """
 
 import math
@@ -32,7 +32,7 @@ from svm_cvx.standard.points import Answer, Iterate
 
 DEFAULT_TOL = 1e-8
 
-_TERM_ROUNDOFF = 16 * EPS  # of forming and adding the terms, as a share of P, for a well-conditioned loss
+_TERM_ROUNDOFF = 16 * EPS  # of forming and adding the terms, relative to P, for a well-conditioned loss
 _NO_SCORE = 1e-9  # of the margin: larger scores are never put down to round-off
 _SAME_SCORE = 8  # errors apart: a score has its own error, and that of the α that made it
 # A gap that exceeds tol by at most this many rounding-error bounds is computed again with more exact sums.
@@ -47,9 +47,9 @@ class Verdict:
     answer: Answer
     report: KKTReport
     measured: Measurements
-    scale: float  # what the gap is a share of
+    scale: float  # what the gap is relative to
     objective_error: float  # how far round-off can have moved P
-    float64_roundoff: float  # the allowance before any more exact sums
+    float64_roundoff: float  # the rounding-error bound before any more exact sums
     vanishes: bool = False  # whether P and D are both 0, to within round-off
     evaluation: Evaluation | None = None  # of the user's own problem
 
@@ -143,7 +143,7 @@ def check_batch(form: StandardForm, answer: Answer, tol: float, gap_only: bool) 
 
 
 def quick_gap(form: StandardForm, iterate: Iterate, tol: float) -> float:
-    """Of a solver's point, for the record."""
+    """The relative gap of a solver's point, in float64 only, for the record of its progress."""
     return check(form, iterate.answer(form), tol, float64_only=True).report.gap
 
 
@@ -171,7 +171,7 @@ class Gap:
     """The sums of an examination, in the standard form's units."""
 
     relative: PerProblem
-    roundoff_bound: PerProblem  # its part that is for round-off
+    roundoff_bound: PerProblem  # the part of `relative` that allows for rounding errors
     primal: PerProblem
     dual: PerProblem
     penalty: PenaltyTerms
@@ -185,7 +185,7 @@ class Gap:
 class Examination:
     """The terms of the gap and the conditions' residuals, from the measurements.
 
-    For the gap, ξ is raised, or where there is none (w, b) is stretched, until the primal is feasible.
+    For the gap, ξ is raised, or where there is none (w, b) is scaled up, until the primal is feasible.
     With `as_given` neither is, and only the conditions have a meaning.
     """
 
@@ -200,31 +200,31 @@ class Examination:
     as_given: bool = False
 
     def __post_init__(self) -> None:
-        self.parts = self.form.sample.segments
-        self.tallies = defaultdict(lambda: Tally(self.parts), dual_feasibility=replace(self.multipliers.outside_box))
+        self.segments = self.form.sample.segments
+        self.tallies = defaultdict(lambda: Tally(self.segments), dual_feasibility=replace(self.multipliers.outside_box))
         self.slack_cost: PerProblem = 0.0
         self.conjugate: PerProblem = 0.0
         self.roundoff_bound: PerProblem = 0.0
         # The whole sample's margins are needed only where there is no slack.
-        is_stretched = not (self.form.loss.allows_slack or self.as_given)
-        self.stretch = self._stretch() if is_stretched else 1.0
+        is_rescaled = not (self.form.loss.allows_slack or self.as_given)
+        self.feasibility_scale = self._least_feasible_scale() if is_rescaled else 1.0
 
     def verdict(self) -> Verdict:
-        """Of a form that is one problem."""
+        """The verdict on a form that is one problem."""
         [report] = self.reports(gap := self.gap())
         sizes = float(gap.scale), float(gap.objective_error)
         return Verdict(self.answer, report, self.measured, *sizes, report.roundoff, gap.vanishes, self.evaluation)
 
     def gap(self) -> Gap:
-        form, answer, measured, multipliers, parts = self.form, self.answer, self.measured, self.multipliers, self.parts
+        form, answer, measured, multipliers = self.form, self.answer, self.measured, self.multipliers
         add_rows = self._add_rows_with_slack if form.loss.allows_slack else self._add_rows_without_slack
         gain = cost_error = 0.0
         for span in tiles(len(form.sample), ROWS_AT_ONCE):
             alpha = multipliers.coefficients[span] * form.signs[span]
             add_rows(span, alpha)
-            gain += parts.sum(alpha * form.targets[span], span)
-            cost_error += parts.dot(alpha, measured.errors[span], span)
-        penalty = penalty_terms(form, answer, measured, self.stretch)
+            gain += self.segments.sum(alpha * form.targets[span], span)
+            cost_error += self.segments.dot(alpha, measured.errors[span], span)
+        penalty = penalty_terms(form, answer, measured, self.feasibility_scale)
         offsets_cost = form.offsets.cost(answer.b, answer.epsilon)
         primal = penalty.value + offsets_cost + self.slack_cost
         magnitude = abs(penalty.value) + abs(offsets_cost) + self.slack_cost
@@ -238,7 +238,7 @@ class Examination:
         scale, least, vanishes = self._scale(primal, dual, penalty, terms, objective_error)
         roundoff_bound = safe_ratio(self.roundoff_bound, least) + measured.scaling_error
         roundoff_bound += _TERM_ROUNDOFF * form.loss.condition_number * safe_ratio(magnitude, scale)
-        if self.stretch == math.inf:  # if every margin is positive, round-off alone hides that it separates
+        if self.feasibility_scale == math.inf:  # if every margin is positive, round-off alone hides that it separates
             roundoff_bound = math.inf if measured.margins.min() > 0 else _TERM_ROUNDOFF
         relative = safe_ratio(terms, least) + roundoff_bound
         agreement: dict[str, Condition] = {}
@@ -248,11 +248,13 @@ class Examination:
         return Gap(relative, roundoff_bound, primal, dual, penalty, scale, objective_error, vanishes, agreement)
 
     def reports(self, gap: Gap) -> list[KKTReport]:
-        """One for each problem."""
-        factor, words = self.form.notation.factor, requirements(self.form, self.beta is not None)
-        residuals, names = self._residuals(gap, words), [name for name in REQUIREMENTS if name in words]
+        """A report for each problem."""
+        factor = self.form.notation.factor
+        words = requirements(self.form, self.beta is not None)
+        residuals = self._residuals(gap, words)
+        names = [name for name in REQUIREMENTS if name in words]
         conditions = zip(*(self._conditions(name, residuals[name], words[name]) for name in names), strict=True)
-        numbers = map(self.parts.listed, (gap.relative, gap.roundoff_bound, factor * gap.primal, factor * gap.dual))
+        numbers = map(self.segments.listed, (gap.relative, gap.roundoff_bound, factor * gap.primal, factor * gap.dual))
         return [
             KKTReport(
                 relative, roundoff_bound, self.tol, primal, dual, dict(zip(names, found, strict=True)) | gap.agreement
@@ -263,7 +265,7 @@ class Examination:
     def _scale(
         self, primal: PerProblem, dual: PerProblem, penalty: PenaltyTerms, terms: PerProblem, error: PerProblem
     ) -> tuple[PerProblem, PerProblem, bool]:
-        """What the gap is a share of; the least that this can be; and whether P and D vanish."""
+        """What the gap is relative to; the least that this can be; and whether P and D vanish."""
         form = self.form
         if form.penalty.has_linear_term:  # P can pass through 0 as a sum of parts that do not
             assert self.answer.w is not None
@@ -279,72 +281,77 @@ class Examination:
         scale = max(abs(primal), penalty.value * (form.target_size == 0))
         return scale, max(scale - error, 0.0), False
 
-    def _stretch(self) -> float:
+    def _least_feasible_scale(self) -> float:
         return self.form.loss.feasibility_scale(self.measured.margins - self.measured.errors, self.form.targets)
 
     def _add_rows_without_slack(self, span: slice, alpha: Vector) -> None:
-        margins, targets, rows = self.measured.margins[span], self.form.targets[span], np.arange(span.start, span.stop)
-        excess = np.where(alpha != 0, alpha * (self.stretch * margins - targets), 0.0)
+        margins, targets = self.measured.margins[span], self.form.targets[span]
+        rows = np.arange(span.start, span.stop)
+        excess = np.where(alpha != 0, alpha * (self.feasibility_scale * margins - targets), 0.0)
         self.tallies["margin_slackness"].add(np.abs(excess), rows)
         self.tallies["primal_feasibility"].add(1 - margins / targets, rows)
-        self.roundoff_bound += (
-            self.stretch * float(alpha @ self.measured.errors[span]) if self.stretch < math.inf else 0.0
-        )
+        if self.feasibility_scale < math.inf:
+            self.roundoff_bound += self.feasibility_scale * float(alpha @ self.measured.errors[span])
         for name, given in (("primal_feasibility", self.xi), ("dual_feasibility", self.beta)):
             if given is not None:  # the problem has neither, so only zeros will do
                 self.tallies[name].add(np.abs(given[span]), rows)
 
     def _add_rows_with_slack(self, span: slice, alpha: Vector) -> None:
-        loss, error, rows = self.form.loss_of(span), self.measured.errors[span], np.arange(span.start, span.stop)
+        loss = self.form.loss_of(span)
+        error = self.measured.errors[span]
+        rows = np.arange(span.start, span.stop)
         margin_residual = self.form.margin_residuals(self.measured.margins[span], self.answer.epsilon, span)
         slack = loss.least_slack(margin_residual)
         if self.xi is not None:
-            unit = self.form.residual_scale(self.answer.b, self.answer.epsilon)
-            self.tallies["primal_feasibility"].add((slack - self.xi[span]) / unit, rows)
+            scale = self.form.residual_scale(self.answer.b, self.answer.epsilon)
+            self.tallies["primal_feasibility"].add((slack - self.xi[span]) / scale, rows)
             slack = self.xi[span] if self.as_given else np.maximum(slack, self.xi[span])
         if self.beta is not None:
             self._add_beta(loss, alpha, self.beta[span], rows)
-        self.slack_cost += self.parts.sum(loss.value(np.maximum(slack, 0)), span)
+        self.slack_cost += self.segments.sum(loss.value(np.maximum(slack, 0)), span)
         if self.xi is None and self.beta is None:  # most rows lie clearly on their proper side, and add nothing
             live = np.flatnonzero(~loss.settled(alpha, margin_residual, error))
             loss, rows = loss.take(live), rows[live]
             alpha, margin_residual, slack, error = alpha[live], margin_residual[live], slack[live], error[live]
         conjugate = loss.conjugate(np.maximum(alpha, 0))
-        self.conjugate += self.parts.sum(conjugate, rows)
+        self.conjugate += self.segments.sum(conjugate, rows)
         self.tallies["margin_slackness"].add(np.abs(alpha * (slack - margin_residual)), rows)
         if loss.has_box:  # there loss(ξ) + φ(α) − αξ is βξ
             beta = self.beta[span] if self.as_given and self.beta is not None else loss.beta(alpha)
             self.tallies["slack_slackness"].add(np.abs(beta * slack), rows)
         else:
             self.tallies["slack_stationarity"].add(loss.value(np.maximum(slack, 0)) + conjugate - alpha * slack, rows)
-        # A row's share is convex in its margin, so its worst case lies at one end of the error.
+        # A row's term of the gap is convex in its margin, so its worst case lies at one end of the error.
         here, low, high = (loss.value(np.maximum(margin_residual + e, 0)) - alpha * e for e in (0.0, -error, error))
-        self.roundoff_bound += self.parts.sum(np.maximum(np.maximum(low, high) - here, 0), rows)
+        self.roundoff_bound += self.segments.sum(np.maximum(np.maximum(low, high) - here, 0), rows)
 
     def _add_beta(self, loss: Loss, alpha: Vector, beta: Vector, rows: Indices) -> None:
-        unit = np.where(loss.costs > 0, loss.costs, np.abs(self.answer.alpha).max() or 1.0)
+        scale = np.where(loss.costs > 0, loss.costs, np.abs(self.answer.alpha).max() or 1.0)
         if loss.has_box:
-            self.tallies["slack_stationarity"].add(np.abs(alpha + beta - loss.costs) / unit, rows)
-        else:  # the plain residual is useless for a nearly linear loss, so take what this β costs the dual
+            self.tallies["slack_stationarity"].add(np.abs(alpha + beta - loss.costs) / scale, rows)
+        else:  # α + β − loss′(ξ) is useless for a nearly linear loss, so take what this β costs the dual
             alpha = np.maximum(alpha, 0)
             lost = loss.conjugate(alpha + np.maximum(beta, 0)) - loss.conjugate(alpha)
             self.tallies["slack_slackness"].add(lost, rows)
-        self.tallies["dual_feasibility"].add(-beta / unit, rows)
+        self.tallies["dual_feasibility"].add(-beta / scale, rows)
 
     def _add_constraints(self, objective: float) -> None:
-        constraints, w, mu = self.form.constraints, self.answer.w, self.multipliers.mu
+        constraints = self.form.constraints
+        w, mu = self.answer.w, self.multipliers.mu
         assert w is not None
         rows = np.arange(len(constraints))
         self.tallies["constraint_feasibility"].add(violations(self.form, self.answer, objective), rows)
-        self.tallies["constraint_slackness"].add(
-            np.abs(mu * (self.stretch * (constraints.A @ w) - constraints.h)), rows
-        )
+        excess = self.feasibility_scale * (constraints.A @ w) - constraints.h
+        self.tallies["constraint_slackness"].add(np.abs(mu * excess), rows)
         sizes = abs(constraints.A) @ np.abs(w) + np.abs(constraints.h)
         self.roundoff_bound += roundoff(len(w)) * float(np.abs(mu) @ sizes)
 
     def _terms_of_rows(self) -> list[str]:
         """The conditions whose residuals, row by row, are terms of the gap."""
-        return [*self.form.loss.gap_conditions, *["constraint_slackness"] * bool(len(self.form.constraints))]
+        names = list(self.form.loss.gap_conditions)
+        if len(self.form.constraints):
+            names.append("constraint_slackness")
+        return names
 
     def _residuals(self, gap: Gap, words: dict[str, str]) -> dict[str, Residual]:
         tol, scale, penalty, multipliers = self.tol, gap.scale, gap.penalty, self.multipliers
@@ -361,8 +368,9 @@ class Examination:
         return found
 
     def _conditions(self, name: str, residual: Residual, words: str) -> list[Condition]:
-        """For each problem, in its words, and naming rows where the tallies have terms."""
-        sizes, times = self.parts.listed(residual.size), 1 if "constraint" in name else self.form.sample.multiplicity
+        """This condition for each problem, in that problem's words. The tallies blame terms, and this names rows."""
+        sizes = self.segments.listed(residual.size)
+        times = 1 if "constraint" in name else self.form.sample.multiplicity
         by_size = {size: Condition(size, size <= self.tol, (), words) for size in set(sizes)}  # most are 0
         conditions = [by_size[size] for size in sizes]
         for k, terms in residual.blamed.items():

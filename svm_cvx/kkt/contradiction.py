@@ -13,7 +13,7 @@ from svm_cvx.standard.form import StandardForm
 # The tightest that HiGHS accepts. Its answer is only a candidate for the proof.
 _PRECISE = {"primal_feasibility_tolerance": 1e-10, "dual_feasibility_tolerance": 1e-10}
 _LEAST_SECONDS = 0.1  # enough for a few constraints, so that a contradiction among them is always named
-_LEVELLING_ROUNDS = 8  # the scales need only come within a few powers of two
+_EQUILIBRATION_ROUNDS = 8  # the scales need only come within a few powers of two
 
 
 def require_consistent(form: StandardForm, seconds: float) -> None:
@@ -49,7 +49,7 @@ def require_room_for_margin(form: StandardForm, rows: Indices, seconds: float) -
 
 def _contradiction(A: Matrix, h: Vector, lower: Vector, seconds: float) -> Vector:
     """Which rows take part in a checked proof against Aw ≤ h: μ ≥ lower with Aᵀμ = 0 and hᵀμ < 0."""
-    system = _levelled(append_columns(A, h[:, None]))
+    system = _equilibrated(append_columns(A, h[:, None]))
     A, h = system[:, :-1], system[:, [-1]].toarray().ravel()
     bounds = np.column_stack([np.maximum(lower, -1), np.ones(len(h))])
     options = _PRECISE | {"time_limit": max(seconds, _LEAST_SECONDS)}
@@ -60,12 +60,12 @@ def _contradiction(A: Matrix, h: Vector, lower: Vector, seconds: float) -> Vecto
     return (mu != 0) & (h @ mu < -tolerance(len(np.flatnonzero(mu))) * (np.abs(h) @ np.abs(mu)))
 
 
-def _levelled(A: Matrix) -> Matrix:
-    """Rows and columns scaled by powers of two, which is exact, until their entries are 1 in geometric mean."""
+def _equilibrated(A: Matrix) -> Matrix:
+    """A with its rows and columns scaled by powers of two, which is exact, to entries of geometric mean 1."""
     A = sparse.coo_array(A)
     A.eliminate_zeros()
     logarithms, exponents = np.log2(np.abs(A.data)), np.zeros(A.nnz, int)
-    for lines in (A.row, A.col) * _LEVELLING_ROUNDS:
-        means = np.bincount(lines, logarithms + exponents)[lines] / np.bincount(lines)[lines]
+    for indices in (A.row, A.col) * _EQUILIBRATION_ROUNDS:
+        means = np.bincount(indices, logarithms + exponents)[indices] / np.bincount(indices)[indices]
         exponents -= np.rint(means).astype(int)
     return sparse.csr_array((np.ldexp(A.data, exponents), (A.row, A.col)), shape=A.shape)

@@ -15,19 +15,19 @@ from svm_cvx.standard.offsets import scale_down_heavier
 from svm_cvx.standard.points import Answer
 
 ROWS_AT_ONCE = 2**15  # so that the temporary arrays stay in the cache, whatever the sample's size
-_BALANCED = 2 * EPS  # of Σα: an imbalance within the sum's own round-off is covered by the allowances
+_BALANCED = 2 * EPS  # relative to Σα: the rounding-error bounds cover an imbalance this small
 
 
 @dataclass(frozen=True, eq=False)
 class Multipliers:
-    """Those that a check uses, and what was wrong with those given."""
+    """The multipliers that a check uses, and what was wrong with those given."""
 
     coefficients: Vector  # αᵢyᵢ
     mu: Vector
     total: PerProblem  # Σαᵢ
     outside_box: Tally
-    misses: dict[str, PerProblem]  # of the equalities "balance" and "mass", as a share of Σαᵢ
-    wrong_sign: float  # of μ, as a share of the largest multiplier
+    misses: dict[str, PerProblem]  # of the equalities "balance" and "mass", relative to Σαᵢ
+    wrong_sign: float  # the largest of `wrong_signs`: how far μ is below 0, in relative terms
     unspent: float  # of the mass, where α may leave some
 
     def scaled(self, factor: float) -> "Multipliers":
@@ -36,26 +36,31 @@ class Multipliers:
 
 def made_feasible(form: StandardForm, answer: Answer) -> Multipliers:
     """α clipped to its box and brought to its sums, and μ ≥ 0. Only then is D a bound."""
-    alpha, offsets, parts = _netted(form, answer.alpha), form.offsets, form.sample.segments
-    coefficients, outside_box = np.empty(len(alpha)), Tally(parts)
-    masses, balances, largest = [], [], None
+    alpha = _netted(form, answer.alpha)
+    offsets = form.offsets
+    segments = form.sample.segments
+    coefficients = np.empty(len(alpha))
+    outside_box = Tally(segments)
+    masses, balances = [], []
+    largest = None
     for span in tiles(len(alpha), ROWS_AT_ONCE):
         upper = form.loss_of(span).upper
         clipped = np.minimum(np.maximum(alpha[span], 0), upper)
         if len(rows := np.flatnonzero(clipped != alpha[span])):
-            # A row's own box is its unit, unless that is empty or far wider than any α.
+            # A violation is relative to the row's own box, unless that is empty or far wider than any α.
             if largest is None:
-                largest = np.maximum(parts.largest(np.abs(alpha)), _mass_of_mu(form, answer) / len(alpha))
-            units = np.minimum(np.where(upper[rows] > 0, upper[rows], np.inf), parts.spread(largest, span.start + rows))
-            outside_box.add(np.abs(clipped - alpha[span])[rows] / units, span.start + rows)
+                largest = np.maximum(segments.largest(np.abs(alpha)), _mass_of_mu(form, answer) / len(alpha))
+            widths = np.where(upper[rows] > 0, upper[rows], np.inf)
+            scales = np.minimum(widths, segments.spread(largest, span.start + rows))
+            outside_box.add(np.abs(clipped - alpha[span])[rows] / scales, span.start + rows)
         coefficients[span] = clipped * form.signs[span]
-        masses.append(parts.sum(clipped, span))
-        balances.append(parts.sum(coefficients[span], span))
+        masses.append(segments.sum(clipped, span))
+        balances.append(segments.sum(coefficients[span], span))
     total, balance = np.sum([masses, balances], axis=1)
     misses = _misses(form, answer, total, balance)
     unspent = 0.0
     if not offsets.has_cost or form.has_tube:
-        scale_down_heavier(coefficients, form.signs, total, balance * offsets.has_b, _BALANCED, parts)
+        scale_down_heavier(coefficients, form.signs, total, balance * offsets.has_b, _BALANCED, segments)
         if offsets.mass:
             unspent = offsets.mass - float(np.abs(coefficients).sum())
             coefficients *= offsets.mass / (offsets.mass - unspent) if unspent < -_BALANCED * total else 1.0
@@ -83,20 +88,28 @@ def unrepaired(form: StandardForm, answer: Answer) -> Multipliers:
 def _misses(form: StandardForm, answer: Answer, total: PerProblem, balance: PerProblem) -> dict[str, PerProblem]:
     offsets = form.offsets
     has_fixed_sums = offsets.has_cost and not form.has_tube
-    unit = np.abs(offsets.right_sides).sum() if has_fixed_sums else np.maximum(total, _mass_of_mu(form, answer))
+    scale = np.abs(offsets.right_sides).sum() if has_fixed_sums else np.maximum(total, _mass_of_mu(form, answer))
     mass = np.maximum(total, offsets.mass or 0.0) if form.has_tube else total
     sums = {"balance": (balance, offsets.balance), "mass": (mass, offsets.mass)}
-    return {name: safe_ratio(abs(found - price), unit) for name, (found, price) in sums.items() if price is not None}
+    return {
+        name: safe_ratio(abs(found - right_side), scale)
+        for name, (found, right_side) in sums.items()
+        if right_side is not None
+    }
 
 
 def _mass_of_mu(form: StandardForm, answer: Answer) -> float:
-    """Σα − hᵀμ is ‖w‖² at a hard margin's optimum. Where constraints alone hold w, α is noise, and this is its unit."""
+    """|h|ᵀ|μ|, which gives α a scale where the constraints alone determine w and α is only noise.
+
+    The two are comparable because Σα − hᵀμ is ‖w‖² at a hard margin's optimum.
+    """
     return float(np.abs(form.constraints.h) @ np.abs(answer.mu))
 
 
 def wrong_signs(form: StandardForm, answer: Answer) -> Vector:
-    """For each inequality, what a negative μ adds to w, as a share of the terms in w = Σαᵢyᵢxᵢ − Aᵀμ."""
-    constraints, negative = form.constraints, np.maximum(form.constraints.lower - answer.mu, 0)
+    """For each inequality, what a negative μ adds to w, relative to the terms in w = Σαᵢyᵢxᵢ − Aᵀμ."""
+    constraints = form.constraints
+    negative = np.maximum(constraints.lower - answer.mu, 0)
     if not negative.any():
         return negative
     assert answer.w is not None
@@ -108,28 +121,35 @@ def wrong_signs(form: StandardForm, answer: Answer) -> Vector:
 
 
 def violations(form: StandardForm, answer: Answer, objective: float) -> Vector:
-    """By how much w breaks each row of Aw ≤ h, as a share of that row's own terms.
+    """By how much w breaks each row of Aw ≤ h, relative to that row's own terms.
 
     Those of a row with h = 0 may all vanish, as in wⱼ ≥ 0 at its bound. So there the least weight that
-    matters counts as a term: one that moves a score by a unit, or is as large as w, whichever is less.
+    matters counts as a term: one that moves a score by a typical margin residual, or is as large as w,
+    whichever is less.
     """
-    constraints, w, base = form.constraints, answer.w, form.sample.centre
+    constraints = form.constraints
+    w = answer.w
+    centre = form.sample.centre
     assert w is not None
     found = _violations(form, w, constraints.h, objective)
-    if base is None or constraints.given_h is None:
+    if centre is None or constraints.given_h is None:
         return found
-    return np.maximum(found, _violations(form, base + w, constraints.given_h, math.inf))
+    return np.maximum(found, _violations(form, centre + w, constraints.given_h, math.inf))
 
 
 def _violations(form: StandardForm, w: Vector, h: Vector, objective: float) -> Vector:
-    constraints, extents = form.constraints, form.sample.rows.column_norms
-    unit = form.target_size or float(extents @ np.abs(w))
-    sizes, excess = abs(constraints.A), constraints.A @ w - h
-    size_of_w = min(max(float(np.linalg.norm(w)), unit / extents.max()), form.penalty.largest_norm(objective))
-    # Extents are measured from the origin, but a weight moves a score by its column as given.
-    least_weights = np.fmin(unit / (extents + np.abs(form.sample.rows.origin)), size_of_w)
+    constraints = form.constraints
+    column_norms = form.sample.rows.column_norms
+    score_scale = form.target_size or float(column_norms @ np.abs(w))
+    sizes = abs(constraints.A)
+    excess = constraints.A @ w - h
+    size_of_w = min(
+        max(float(np.linalg.norm(w)), score_scale / column_norms.max()), form.penalty.largest_norm(objective)
+    )
+    # Column norms are measured from the rows' origin, but a weight moves a score by its column as given.
+    least_weights = np.fmin(score_scale / (column_norms + np.abs(form.sample.rows.origin)), size_of_w)
     least_terms = np.full(len(constraints), np.inf)
     owners = np.repeat(np.arange(len(constraints)), np.diff(sizes.indptr))
     np.minimum.at(least_terms, owners, sizes.data * least_weights[sizes.indices])
-    units = sizes @ np.abs(w) + np.where(h == 0, least_terms, np.abs(h))
-    return safe_ratios(np.where(constraints.equality, np.abs(excess), np.maximum(excess, 0)), units)
+    scales = sizes @ np.abs(w) + np.where(h == 0, least_terms, np.abs(h))
+    return safe_ratios(np.where(constraints.equality, np.abs(excess), np.maximum(excess, 0)), scales)

@@ -23,8 +23,8 @@ from svm_cvx.standard.points import Answer
 _FEW_TERMS = 1000  # support vectors, whose exact sums take about as long as their fit
 _LAST_BITS = 4 * EPS  # of each α: rounding it, and balancing the signs
 _REAL_REPAIR = 100 * EPS  # a larger change of α is measured; for a smaller one the triangle inequality will do
-_NORM_DOUBT = 1e-6  # a ‖w‖² that is known no better than this share is summed again, more exactly
-_TAIL = 4 * EPS  # for each term: the most that an extended product leaves to plain float64
+_NORM_ACCURACY = 1e-6  # a ‖w‖² that is known no better than this relative error is summed again, more exactly
+_TAIL = 4 * EPS  # for each term: the most that an extended product leaves to ordinary float64
 
 
 @dataclass(frozen=True, eq=False)
@@ -42,23 +42,21 @@ class Measurements:
     v: Vector | None = None  # without a kernel
     v_errors: Vector | None = None
     squares_error: float = 0.0  # of ‖w − v‖², where that is found as ‖w‖² − 2w·v + ‖v‖²
-    scaling_error: float = 0.0  # the share that α was scaled down by, for the round-off in v alone
+    scaling_error: float = 0.0  # the fraction by which α was scaled down only because of the round-off in v
 
     @classmethod
     def unknown(cls, rows: int) -> Self:
         return cls(np.full(rows, np.nan), np.full(rows, np.nan), math.nan, math.nan, math.nan, math.nan, math.nan)
 
     def at_zero(self) -> Self:
-        """With w = 0 in place of Σαᵢyᵢφ(xᵢ), and no offset."""
-        zeros, drift = (
-            np.zeros(len(self.margins)),
-            math.sqrt(self.w_squared + self.w_error) + self.stationarity_residual,
-        )
-        return replace(self, margins=zeros, errors=zeros, w_squared=0.0, w_error=0.0, stationarity_residual=drift)
+        """The measurements with w = 0 in place of Σαᵢyᵢφ(xᵢ), and no offset."""
+        zeros = np.zeros(len(self.margins))
+        norm_of_v = math.sqrt(self.w_squared + self.w_error) + self.stationarity_residual
+        return replace(self, margins=zeros, errors=zeros, w_squared=0.0, w_error=0.0, stationarity_residual=norm_of_v)
 
 
 def measure(form: StandardForm, answer: Answer, multipliers: Multipliers) -> Measurements:
-    """In float64. A linear problem's rows all get the error that the largest values would give."""
+    """Measure the answer in float64. A linear problem's rows all get the error that the largest values would give."""
     measured = (
         _with_kernel(form, answer, multipliers) if answer.w is None else _linear(form, answer, answer.w, multipliers)
     )
@@ -68,7 +66,7 @@ def measure(form: StandardForm, answer: Answer, multipliers: Multipliers) -> Mea
 def with_target_errors(
     form: StandardForm, epsilon: float, errors: Vector, terms: Indices | slice = slice(None)
 ) -> Vector:
-    """Those of the margin residuals, from those of the scores."""
+    """The rounding errors of the margin residuals, from those of the scores."""
     if (of_targets := form.sample.target_errors) is not None:
         errors = errors + of_targets[terms]
     return errors + EPS * abs(epsilon) if epsilon else errors
@@ -82,16 +80,21 @@ def _linear(form: StandardForm, answer: Answer, w: Vector, multipliers: Multipli
         v = v - form.constraints.A.T @ multipliers.mu
     errors = np.broadcast_to(rows.score_error(w, offset), len(margins))
     magnitudes = multipliers.total * rows.column_norms
-    if np.any(form.penalty.is_equality_constrained):  # there the error is a licence too, so a rough one will not do
+    if np.any(form.penalty.is_equality_constrained):
+        # The error of v is then also the tolerance on those equalities, so a rough bound would accept too much.
         magnitudes = rows.magnitudes(np.abs(multipliers.coefficients))
-    w_squared, v_errors = float(w @ w), _errors_of_v(form, multipliers, magnitudes)
-    drift, stationarity_error = float(np.linalg.norm(w - v)), float(np.linalg.norm(v_errors))
+    w_squared = float(w @ w)
+    v_errors = _errors_of_v(form, multipliers, magnitudes)
+    stationarity_residual = float(np.linalg.norm(w - v))
+    stationarity_error = float(np.linalg.norm(v_errors))
     w_error = roundoff(len(w)) * w_squared
-    return Measurements(margins, errors, w_squared, w_error, float(v @ v), drift, stationarity_error, 0.0, v, v_errors)
+    return Measurements(
+        margins, errors, w_squared, w_error, float(v @ v), stationarity_residual, stationarity_error, 0.0, v, v_errors
+    )
 
 
 def _errors_of_v(form: StandardForm, multipliers: Multipliers, magnitudes: Vector) -> Vector:
-    """`magnitudes` bounds Σαᵢ|xᵢ|."""
+    """The rounding error of each entry of v. `magnitudes` bounds Σαᵢ|xᵢ|."""
     errors = roundoff(int(np.count_nonzero(multipliers.coefficients))) * magnitudes
     if len(mu := multipliers.mu):
         errors += roundoff(len(mu)) * (abs(form.constraints.A).T @ np.abs(mu))
@@ -100,26 +103,34 @@ def _errors_of_v(form: StandardForm, multipliers: Multipliers, magnitudes: Vecto
 
 def _with_kernel(form: StandardForm, answer: Answer, multipliers: Multipliers) -> Measurements:
     sample, times = form.sample.single, form.sample.multiplicity
-    embedding, parts = sample.embedding, sample.segments
+    embedding = sample.embedding
+    segments = sample.segments
     given, feasible = by_row(answer.alpha * form.signs, times), by_row(multipliers.coefficients, times)
     scores, errors = sample.sums_with_errors(given)
-    norms, magnitudes = np.sqrt(np.abs(embedding.diagonal)), np.abs(given)
-    reach, w_squared, w_error = parts.dot(magnitudes, norms), parts.dot(given, scores), parts.dot(magnitudes, errors)
-    if np.any(w_squared < -w_error - KERNEL_ROUNDOFF * square(reach)):
+    norms = np.sqrt(np.abs(embedding.diagonal))
+    magnitudes = np.abs(given)
+    sum_of_norms = segments.dot(magnitudes, norms)
+    w_squared = segments.dot(given, scores)
+    w_error = segments.dot(magnitudes, errors)
+    if np.any(w_squared < -w_error - KERNEL_ROUNDOFF * square(sum_of_norms)):
         raise indefinite(f"these α give ‖w‖² = {np.min(w_squared):.3g}")
     repair = given - feasible
-    drift = parts.dot(np.abs(repair), norms)
-    if np.any(drift > _REAL_REPAIR * reach):
+    stationarity_residual = segments.dot(np.abs(repair), norms)
+    if np.any(stationarity_residual > _REAL_REPAIR * sum_of_norms):
         changed = np.flatnonzero(repair)
         moved, change = embedding.take(changed), repair[changed]
         shifts, sum_errors = moved.sums_with_errors(moved, change)
-        drift = np.sqrt(abs(parts.dot(change, shifts, changed)) + parts.dot(np.abs(change), sum_errors, changed))
-    v_squared = np.maximum(w_squared - 2 * parts.dot(repair, scores) + square(drift), 0.0)
-    b, has_sum = parts.spread(answer.b), parts.spread(parts.largest(magnitudes) > 0)
+        squared = abs(segments.dot(change, shifts, changed)) + segments.dot(np.abs(change), sum_errors, changed)
+        stationarity_residual = np.sqrt(squared)
+    v_squared = np.maximum(w_squared - 2 * segments.dot(repair, scores) + square(stationarity_residual), 0.0)
+    b = segments.spread(answer.b)
+    has_sum = segments.spread(segments.largest(magnitudes) > 0)
     margins = form.signs * (scores + b).repeat(times)
     errors = (errors + EPS * (np.abs(scores) + abs(b)) * has_sum).repeat(times)
     w_squared = np.maximum(w_squared, 0.0)
-    return Measurements(margins, errors, w_squared, w_error, v_squared, drift, _LAST_BITS * reach, reach)
+    return Measurements(
+        margins, errors, w_squared, w_error, v_squared, stationarity_residual, _LAST_BITS * sum_of_norms, sum_of_norms
+    )
 
 
 class Expansion(NamedTuple):
@@ -130,7 +141,7 @@ class Expansion(NamedTuple):
 
 
 def measure_expansion(form: StandardForm, w: Expansion, answer: Answer, multipliers: Multipliers) -> Measurements:
-    """In float64, for a w of its own beside the multipliers' v."""
+    """Measure in float64 a w that has its own expansion, and so can differ from the multipliers' v."""
     sample, times = form.sample.single, form.sample.multiplicity
     of_v = by_row(multipliers.coefficients, times)
     scores, errors = sample.embedding.sums_with_errors(*w)
@@ -146,7 +157,7 @@ def measure_expansion(form: StandardForm, w: Expansion, answer: Answer, multipli
 
 
 def _inner_product(coefficients: Vector, sums: Vector, errors: Vector) -> tuple[float, float]:
-    """That of two expansions, from one's coefficients and the other's sums at those centres; and its error."""
+    """The inner product of two expansions, and its error. `sums` are the second's values at the first's centres."""
     error = np.abs(coefficients) @ (errors + roundoff(len(sums)) * np.abs(sums))
     return float(coefficients @ sums), float(error)
 
@@ -156,10 +167,8 @@ def measure_precisely(
 ) -> Measurements:
     """The same measurements, with the margins that matter summed in extended precision, each with its own error."""
     sample = form.sample
-    alpha, margin_residual = (
-        multipliers.coefficients * form.signs,
-        form.margin_residuals(measured.margins, answer.epsilon),
-    )
+    alpha = multipliers.coefficients * form.signs
+    margin_residual = form.margin_residuals(measured.margins, answer.epsilon)
     rows = np.flatnonzero(~form.loss_of().settled(alpha, margin_residual, measured.errors))
     if answer.w is None:
         if has_few_terms(answer):  # then all that ‖w‖² is made of
@@ -167,12 +176,13 @@ def measure_precisely(
         scores, errors = sample.precise_sums(rows, answer.alpha * form.signs, answer.b)
     else:
         task = partial(_precise_block, rows=rows, w=answer.w, b=answer.b, origin=sample.rows.origin)
-        parts = list(sample.stored_rows.scan(task, multipliers.coefficients))
-        scores, errors = np.hstack([part[0] for part in parts])
-        magnitudes = np.sum([part[1] for part in parts], axis=0)
-        v_errors, reach = _errors_of_v(form, multipliers, magnitudes), float(np.linalg.norm(magnitudes))
+        by_block = list(sample.stored_rows.scan(task, multipliers.coefficients))
+        scores, errors = np.hstack([result[0] for result in by_block])
+        magnitudes = np.sum([result[1] for result in by_block], axis=0)
+        v_errors = _errors_of_v(form, multipliers, magnitudes)
+        sum_of_norms = float(np.linalg.norm(magnitudes))
         measured = replace(
-            measured, stationarity_error=float(np.linalg.norm(v_errors)), v_errors=v_errors, sum_of_norms=reach
+            measured, stationarity_error=float(np.linalg.norm(v_errors)), v_errors=v_errors, sum_of_norms=sum_of_norms
         )
     errors = with_target_errors(form, answer.epsilon, errors, rows)
     better = errors < measured.errors[rows]
@@ -198,21 +208,19 @@ def _precise_block(
     X, used = block.load(block.within(rows)), np.flatnonzero(coefficients)
     scores, terms = (matrix_times(X, w) + Extended(b)).rounded, terms_per_row(X) + 1
     errors = EPS * np.abs(scores) + terms * _TAIL * roundoff(terms) * (abs(X) @ np.abs(w) + abs(b))
-    errors += EPS * (abs(X) @ np.abs(w * (block.origin != 0)))  # taking a base away rounds
+    errors += EPS * (abs(X) @ np.abs(w * (block.origin != 0)))  # subtracting the centre rounds
     return np.array([scores, errors]), abs(shifted(block.load(used), origin)).T @ np.abs(coefficients[used])
 
 
 def largest_norm(form: StandardForm, answer: Answer, measured: Measurements) -> float:
     """The most that ‖w‖ can be. With a kernel and a large C, its terms cancel to a small part of their size."""
-    if answer.w is not None or not measured.w_error > _NORM_DOUBT * measured.w_squared:
+    if answer.w is not None or not measured.w_error > _NORM_ACCURACY * measured.w_squared:
         return math.sqrt(measured.w_squared + measured.w_error * (answer.w is None))
     coefficients = answer.alpha * form.signs
     used = np.flatnonzero(coefficients)
     scores, errors = form.sample.precise_sums(used, coefficients)
     squared = coefficients[used] @ scores
     error = np.abs(coefficients[used]) @ (errors + roundoff(len(used)) * np.abs(scores))
-    if error < math.inf and abs(squared) <= square(
-        measured.stationarity_error
-    ):  # no more than the last bits of α leave over
-        return 0.0
+    if error < math.inf and abs(squared) <= square(measured.stationarity_error):
+        return 0.0  # the last bits of α can account for all of it
     return math.sqrt(max(np.fmin(squared + error, measured.w_squared + measured.w_error), 0.0))

@@ -41,7 +41,7 @@ class Condition:
 
 @dataclass(frozen=True, repr=False)
 class KKTReport(Tabular):
-    """True if it certifies. `gap` bounds (P − P*)/|P|, and includes `roundoff`, the checker's own rounding-error bound."""
+    """True if it certifies. `gap` bounds (P − P*)/|P|, and includes `roundoff`, the check's rounding-error bound."""
 
     gap: float
     roundoff: float

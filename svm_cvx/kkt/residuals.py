@@ -1,4 +1,4 @@
-"""Residuals of a condition, gathered row by row, and their share of a unit."""
+"""Residuals of a condition, gathered row by row, and their size relative to a scale."""
 
 import math
 from dataclasses import dataclass, field
@@ -12,11 +12,11 @@ _BLAMED = 5  # rows that a condition names
 _NOISE = 1e-12  # rows with a smaller residual are not worth naming
 
 
-def safe_ratio(size: PerProblem, unit: PerProblem) -> PerProblem:
-    """size/unit, where 0/0 is 0 and what cannot be computed is inf."""
-    if isinstance(size, np.ndarray) or isinstance(unit, np.ndarray):
-        return np.fmin(safe_ratios(size, np.where(unit > 0, unit, 0.0)), np.inf)
-    ratio = 0.0 if size == 0 else size / unit if unit > 0 else math.inf
+def safe_ratio(size: PerProblem, scale: PerProblem) -> PerProblem:
+    """size/scale, where 0/0 is 0 and what cannot be computed is inf."""
+    if isinstance(size, np.ndarray) or isinstance(scale, np.ndarray):
+        return np.fmin(safe_ratios(size, np.where(scale > 0, scale, 0.0)), np.inf)
+    ratio = 0.0 if size == 0 else size / scale if scale > 0 else math.inf
     return math.inf if math.isnan(ratio) else float(ratio)
 
 
@@ -25,13 +25,13 @@ def square(x: PerProblem) -> PerProblem:
     return x * x
 
 
-def safe_ratios(sizes: Vector, units: Vector | float) -> Vector:
-    return np.where(sizes == 0, 0.0, sizes / units)
+def safe_ratios(sizes: Vector, scales: Vector | float) -> Vector:
+    return np.where(sizes == 0, 0.0, sizes / scales)
 
 
 @dataclass(frozen=True)
 class Residual:
-    """Of one condition: its relative size, and by problem the terms most to blame, worst first."""
+    """One condition's residual: its relative size, and by problem the terms most to blame, worst first."""
 
     size: PerProblem
     blamed: dict[int, list[int]] = field(default_factory=dict)
@@ -41,7 +41,7 @@ class Residual:
 class Tally:
     """The residuals of one condition, gathered tile by tile."""
 
-    parts: Segments
+    segments: Segments
     total: PerProblem = 0.0
     worst: tuple[tuple[Vector, Indices], ...] = ()  # residuals, and their terms
 
@@ -50,25 +50,25 @@ class Tally:
         if not residuals.any():
             return
         residuals = np.fmin(np.maximum(residuals, 0), np.inf)
-        self.total = self.total + self.parts.sum(residuals, terms)
-        kept = smallest(-residuals, _BLAMED) if self.parts.count == 1 else slice(None)
+        self.total = self.total + self.segments.sum(residuals, terms)
+        kept = smallest(-residuals, _BLAMED) if self.segments.count == 1 else slice(None)
         self.worst += ((residuals[kept], terms[kept]),)
 
-    def by_total(self, unit: PerProblem, tol: float) -> Residual:
-        return Residual(safe_ratio(self.total, unit), self._blamed(unit, tol))
+    def by_total(self, scale: PerProblem, tol: float) -> Residual:
+        return Residual(safe_ratio(self.total, scale), self._blamed(scale, tol))
 
     def by_largest(self, tol: float) -> Residual:
         largest: PerProblem = 0.0
         for residuals, terms in self.worst:
-            largest = np.maximum(largest, self.parts.largest(residuals, terms))
+            largest = np.maximum(largest, self.segments.largest(residuals, terms))
         return Residual(largest, self._blamed(1.0, tol))
 
-    def _blamed(self, unit: PerProblem, tol: float) -> dict[int, list[int]]:
+    def _blamed(self, scale: PerProblem, tol: float) -> dict[int, list[int]]:
         found: list[tuple[float, int, int]] = []
-        least = min(_NOISE, tol / _BLAMED) * unit
+        least = min(_NOISE, tol / _BLAMED) * scale
         for residuals, terms in self.worst:
-            if len(named := np.flatnonzero(residuals > self.parts.spread(least, terms))):
-                problems, places = self.parts.places(terms[named])
+            if len(named := np.flatnonzero(residuals > self.segments.spread(least, terms))):
+                problems, places = self.segments.places(terms[named])
                 found += zip(residuals[named].tolist(), problems.tolist(), places.tolist(), strict=True)
         blamed: dict[int, list[int]] = {}
         for _, problem, place in sorted(found, key=lambda entry: -entry[0]):

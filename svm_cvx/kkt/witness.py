@@ -26,7 +26,7 @@ from svm_cvx.standard.form import StandardForm
 _MOST_MONOMIALS = 1200  # a witness has about as many rows, and least squares on more could not be interrupted
 _MOST_COLUMNS = 3000  # of a user's kernel matrix, beside those of the witness itself
 # Under a smooth kernel any crowd of rows is dependent to round-off, though it separates. A true dependence stands
-# clear: every other singular value is at least this share of the largest. A kernel matrix holds their squares.
+# clear: every other singular value is at least this fraction of the largest. A kernel matrix holds their squares.
 _CLEAR_IN_FEATURES = 1e-7
 _CLEAR_IN_KERNEL = 1e-11
 _NO_WEIGHT = 1e-13  # of weights that sum to 1: what least squares leaves in place of a zero
@@ -38,12 +38,11 @@ def refute_margin(form: StandardForm, suspects: Indices) -> Vector:
     signs = form.signs[suspects].astype(np.float64)
     if len(suspects) == 0 or (form.offsets.has_b and abs(signs.sum()) == len(signs)):
         return np.zeros(len(suspects))
-    if (
-        isinstance(form.sample.kernel, RBF) and form.sample.kernel.gamma > 0
-    ):  # only equal rows refute it, and those are known
+    if isinstance(form.sample.kernel, RBF) and form.sample.kernel.gamma > 0:
+        # Only equal rows can refute a margin under this kernel, and those are known already.
         return _nearest_in_kernel(form, suspects)
     if (features := _features(form, suspects)) is not None:
-        weights = _nearest_hull_weights(_levelled(features, form.offsets.has_b), signs, form.offsets.has_b)
+        weights = _nearest_hull_weights(_equilibrated_columns(features, form.offsets.has_b), signs, form.offsets.has_b)
         require_no_witness(form, suspects, weights)
     if not form.sample.is_linear:
         require_no_witness(form, suspects, weights := _nearest_in_kernel(form, suspects))
@@ -87,9 +86,9 @@ def _witness(form: StandardForm, rows: Indices, weights: Vector) -> Vector | Non
     found = cancelling(signed, weights, sizes)
     if found is None or form.sample.is_linear or np.count_nonzero(found) <= 2:
         return found
-    levelled = signed[found > 0] / np.maximum(found @ sizes, np.finfo(float).tiny)
-    singular = np.linalg.svd(levelled / np.abs(levelled).max(axis=1, keepdims=True), compute_uv=False)
-    return found if np.count_nonzero(singular > clear * singular[0]) >= len(levelled) - 1 else None
+    equilibrated = signed[found > 0] / np.maximum(found @ sizes, np.finfo(float).tiny)
+    singular = np.linalg.svd(equilibrated / np.abs(equilibrated).max(axis=1, keepdims=True), compute_uv=False)
+    return found if np.count_nonzero(singular > clear * singular[0]) >= len(equilibrated) - 1 else None
 
 
 def _has_linear_features(kernel: Kernel) -> bool:
@@ -121,7 +120,7 @@ def _features(form: StandardForm, rows: Indices, centre: int = 0) -> Vector | No
         return np.full((len(rows), 1), kernel.coef0**kernel.degree)
     if kernel.coef0 > 0:  # every polynomial up to the degree, about any origin
         X = np.column_stack([X - X[centre], np.ones(len(rows))])
-    X = _levelled(X, centre=False)
+    X = _equilibrated_columns(X, centre=False)
     if math.comb(X.shape[1] + kernel.degree - 1, kernel.degree) > _MOST_MONOMIALS:
         return None
     monomials = np.array([*combinations_with_replacement(range(X.shape[1]), kernel.degree)], np.intp)
@@ -129,8 +128,8 @@ def _features(form: StandardForm, rows: Indices, centre: int = 0) -> Vector | No
     return features if np.isfinite(features).all() else None
 
 
-def _levelled(X: Vector, centre: bool) -> Vector:
-    """Columns whose typical entry is near 1, since separability ignores their scales. Powers of two round nothing."""
+def _equilibrated_columns(X: Vector, centre: bool) -> Vector:
+    """X with each column's typical entry near 1, since separability ignores scales. Powers of two round nothing."""
     X = X - np.median(X, axis=0) * centre
     X = X[:, X.any(axis=0)]
     zeros = np.count_nonzero(X == 0, axis=0)

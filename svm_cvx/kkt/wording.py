@@ -8,7 +8,7 @@ from svm_cvx.standard.penalty import Penalty
 
 
 def requirements(form: StandardForm, has_beta: bool) -> dict[str, str]:
-    """By name. β is spoken of as a sign only where the user gave one: otherwise β ≥ 0 is the box."""
+    """Each condition's formula, by name. β ≥ 0 is stated only if the user gave a β: otherwise the box implies it."""
     constraints, offsets = form.constraints, form.offsets
     words = {"stationarity": "w = Σαᵢyᵢxᵢ", "balance": REQUIREMENTS["balance"], "mass": REQUIREMENTS["mass"]}
     words |= form.loss.conditions() | dict(form.notation.conditions)
@@ -33,7 +33,6 @@ def requirements(form: StandardForm, has_beta: bool) -> dict[str, str]:
 
 
 def _gradient(penalty: Penalty) -> str:
-    parts = {"l2·w": np.any(penalty.l2), "l1·∂‖w‖₁": penalty.is_sparse, "c": penalty.has_linear_term}
-    return (" + ".join(part for part, is_there in parts.items() if is_there) or "0") + (
-        " ∋" if penalty.is_sparse else " ="
-    )
+    summands = {"l2·w": np.any(penalty.l2), "l1·∂‖w‖₁": penalty.is_sparse, "c": penalty.has_linear_term}
+    gradient = " + ".join(summand for summand, is_there in summands.items() if is_there) or "0"
+    return gradient + (" ∋" if penalty.is_sparse else " =")

@@ -9,7 +9,7 @@ from svm_cvx.standard.points import Point
 
 @dataclass(frozen=True, eq=False)
 class Given:
-    """They are in the terms of the standard form."""
+    """Numbers to be checked, in the variables of the standard form."""
 
     point: Point
     xi: Vector | None = None

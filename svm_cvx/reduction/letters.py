@@ -1,6 +1,6 @@
 """The parts that formulations share in LaTeX, as `Symbols` has them in CVXPY.
 
-What plays no part is left out, so that the plain problem reads as in the textbook.
+What plays no part is left out, so that a problem with default options reads as in the textbook.
 """
 
 from collections.abc import Mapping
@@ -37,12 +37,12 @@ class Letters:
         return rf"\left(x_i \cdot x_{j}\right)" if self.kernel == "linear" else f"K(x_i, x_{j})"
 
     def weighted(self, factor: str = "") -> str:
-        """Times the row's weight."""
+        """This factor times the row's weight."""
         return (factor or "1") if self.total_weight is None else f"{factor} s_i".strip()
 
     @property
     def sum(self) -> str:
-        """Over the rows, by their weights."""
+        """The sum over the rows, by their weights."""
         return self.weighted(r"\sum_i")
 
     @property
@@ -54,7 +54,9 @@ class Letters:
         values = {name: value for name, value in self.parameters.items() if (name, value) != ("p", 1)}
         given = [f"{_PARAMETERS.get(name, name)} = {number(value)}" for name, value in values.items()]
         given += [f"m = {self.rows}"] + ([] if self.total_weight is None else [f"S = {number(self.total_weight)}"])
-        return given + [r"K(x, x') = \phi(x) \cdot \phi(x')" + _formula_of(self.kernel)] * (self.kernel != "linear")
+        if self.kernel != "linear":
+            given.append(r"K(x, x') = \phi(x) \cdot \phi(x')" + _formula_of(self.kernel))
+        return given
 
     # The primal.
 
@@ -65,19 +67,25 @@ class Letters:
     @property
     def f(self) -> str:
         """The score of row i, as a factor."""
-        return rf"\left(w \cdot {self.x}{' + b' * self.has_offset}\right)"
+        offset = " + b" if self.has_offset else ""
+        return rf"\left(w \cdot {self.x}{offset}\right)"
 
     @property
     def Omega(self) -> str:
         if self.penalty.is_half_squared_norm:
             return r"\frac{1}{2} \|w\|^2"
-        return " + ".join([r"l_1 \|w\|_1"] * bool(self.penalty.l1) + [r"\frac{l_2}{2} \|w\|^2"] * bool(self.penalty.l2))
+        summands = []
+        if self.penalty.l1:
+            summands.append(r"l_1 \|w\|_1")
+        if self.penalty.l2:
+            summands.append(r"\frac{l_2}{2} \|w\|^2")
+        return " + ".join(summands)
 
     def power(self, xi: str) -> str:
         return xi if self._p == 1 else f"{{{xi}}}^p"
 
     def slope(self, xi: str) -> str:
-        """Of the cost of this slack."""
+        """The derivative of the cost of this slack."""
         return self.weighted("C") if self._p == 1 else f"p {self.weighted('C')} {{{xi}}}^{{p-1}}"
 
     @property
@@ -88,8 +96,12 @@ class Letters:
     def own(self) -> list[Constraint]:
         """The user's constraints."""
         is_equality = self.constraints.equality
-        inequalities = [Constraint(r"\mu", r"A w \le h", "h - A w")] * bool((~is_equality).any())
-        return inequalities + [Constraint(r"\lambda", "E w = e", "e - E w", True)] * bool(is_equality.any())
+        constraints = []
+        if (~is_equality).any():
+            constraints.append(Constraint(r"\mu", r"A w \le h", "h - A w"))
+        if is_equality.any():
+            constraints.append(Constraint(r"\lambda", "E w = e", "e - E w", True))
+        return constraints
 
     # Stationarity and the dual, for w = Σcᵢxᵢ.
 
@@ -98,14 +110,15 @@ class Letters:
         return rf"\sum_i {c} {self.x}" + "".join(pulls)
 
     def stationarity(self, c: str) -> list[str]:
-        """In w and b."""
+        """The conditions of stationarity in w and b."""
         ridge = "w" if self.penalty.is_half_squared_norm else "l_2 w"
         if self.penalty.is_sparse:
-            return [self.v(c) + f" - {ridge}" * bool(self.penalty.l2) + r" \in l_1 \partial \|w\|_1", *self.balance(c)]
+            left_side = f"{self.v(c)} - {ridge}" if self.penalty.l2 else self.v(c)
+            return [left_side + r" \in l_1 \partial \|w\|_1", *self.balance(c)]
         return [f"{ridge} = {self.v(c)}", *self.balance(c)]
 
     def balance(self, c: str) -> list[str]:
-        return [rf"\sum_i {c} = 0"] * self.has_offset
+        return [rf"\sum_i {c} = 0"] if self.has_offset else []
 
     def squared_norm(self, c: str) -> str:
         return rf"\sum_i \sum_j {c} {c.replace('_i', '_j')} {self.K()}"
@@ -119,7 +132,7 @@ class Letters:
         return f" - {half} {excess if self.penalty.is_sparse else self.squared_norm(c)}", self.balance(c)
 
     def conjugate(self, alpha: str) -> tuple[str, list[str]]:
-        """Likewise what the slacks leave: the box for p = 1, and else a term."""
+        """What the slacks leave in the dual: a term of the objective for p > 1, and the box for p = 1."""
         C = self.weighted("C")
         if self._p == 1:
             return "", [rf"{alpha} \le {C}"]

@@ -17,17 +17,17 @@ TEXTBOOK_ORDER = ("alpha", "alpha_star", "w", "b", "offset", "rho", "epsilon", "
 
 
 def as_qp(problem: cp.Problem, first: Sequence[cp.Variable], dense: bool) -> dict[str, Any]:
-    """Its unknown starts with the entries of these variables. Helpers follow."""
+    """The program's matrices. Its unknown starts with the entries of `first`, and auxiliary variables follow."""
     from svm_cvx.base.cvxpy_internals import first_column  # loads CVXPY
 
     if not problem.is_qp():
         raise UnsupportedError("This is no quadratic program, as p = 1 and p = 2 give. Use its CVXPY problem.")
-    # CVXPY replaces a variable that has a sign, so a plain copy holds its place.
-    plain = [cp.Variable(each.shape) if each.is_nonneg() or each.is_nonpos() else each for each in first]
-    copies = [copy == each for copy, each in zip(plain, first, strict=True) if copy is not each]
+    # CVXPY replaces a variable that has a sign, so a copy without one holds its place.
+    unsigned = [cp.Variable(each.shape) if each.is_nonneg() or each.is_nonpos() else each for each in first]
+    copies = [copy == each for copy, each in zip(unsigned, first, strict=True) if copy is not each]
     data, _, _ = cp.Problem(problem.objective, problem.constraints + copies).get_problem_data(cp.OSQP)
     n = len(data["q"])
-    leading = np.concatenate([first_column(data, variable) + np.arange(variable.size) for variable in plain])
+    leading = np.concatenate([first_column(data, variable) + np.arange(variable.size) for variable in unsigned])
     order = np.r_[leading, np.delete(np.arange(n), leading)]
     P, G, A = (sparse.csr_array(data[name])[:, order] for name in "PFA")
     G, h, lb, ub = _with_bounds_apart(G, data["G"])

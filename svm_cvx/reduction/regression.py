@@ -77,9 +77,9 @@ class Regression(Textbook):
             exact = [exact_sum(targets[span], -epsilon) for span in tiles(len(targets), _AT_ONCE)]
             targets, errors = targets - epsilon, np.concatenate([np.abs(part.tail) for part in exact])
         tau = fields.get("quantile")
-        shares = (1.0, 1.0) if tau is None else (tau, 1 - tau)  # of a row's weight, for lying above f and below
-        is_uniform = sample_weight is None and shares == (1, 1)
-        weights = np.broadcast_to(1.0, len(signs)) if is_uniform else np.outer(s, shares).ravel()
+        fractions = (1.0, 1.0) if tau is None else (tau, 1 - tau)  # of a row's weight, for lying above f and below
+        is_uniform = sample_weight is None and fractions == (1, 1)
+        weights = np.broadcast_to(1.0, len(signs)) if is_uniform else np.outer(s, fractions).ravel()
         sample = replace(sample, terms=Terms(signs, targets, weights), target_errors=errors, may_shift=fit_intercept)
         return cls(sample=sample.validated(), fit_intercept=fit_intercept, targets=y, weights=s, **fields)
 
@@ -106,7 +106,7 @@ class Regression(Textbook):
         return replace(point, alpha=_split(self.standard_form, alpha))
 
     def standard_slacks(self, point: Point, xi: Vector | None, beta: Vector | None) -> tuple[Any, Any]:
-        """They belong to the side that the row lies on. The other side gets what suits it."""
+        """The user's ξ and β go to the term on the side that each row lies on. The other term gets its best values."""
         form = self.standard_form
         verdict = check_point(form, point, DEFAULT_TOL)
         active = _active_terms(verdict.answer.alpha, form.margin_residuals(verdict.margins, verdict.answer.epsilon))

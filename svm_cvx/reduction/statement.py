@@ -64,7 +64,7 @@ class Statement:
         return {f"{goal}_{{{variables}}}": [objective], r"\text{subject to}": constraints}
 
     def _lagrangian(self) -> Latex:
-        terms = [r"\sum_i " * each.is_per_row + each.times(r"^\top") for each in self.constraints]
+        terms = [(r"\sum_i " if each.is_per_row else "") + each.times(r"^\top") for each in self.constraints]
         cost = "-" + grouped(self.objective) if self.is_maximum else self.objective
         return _aligned({"L =": [cost, *("{} - " + term for term in terms)]}, gap="{}")
 
@@ -84,8 +84,8 @@ def grouped(formula: str) -> str:
 
 def number(value: float) -> str:
     digits, _, exponent = f"{value:.6g}".partition("e")
-    power = f"10^{{{int(exponent)}}}" if exponent else ""
-    return (digits + r" \times " * bool(power) + power).replace("inf", r"\infty")
+    power = rf" \times 10^{{{int(exponent)}}}" if exponent else ""
+    return (digits + power).replace("inf", r"\infty")
 
 
 def _aligned(groups: dict[str, Sequence[str]], gap: str = r"\quad") -> Latex:

@@ -27,7 +27,7 @@ class Symbols:
 
     @cached_property
     def X(self) -> Matrix:
-        """With a kernel, a factor of its matrix."""
+        """The rows; with a kernel, a factor of its matrix."""
         return explicit_rows(self.sample)
 
     @cached_property
@@ -67,7 +67,7 @@ class Symbols:
         return cp.quad_form(alpha, cp.psd_wrap(Q)) / 2, {}
 
     def dual_of(self, alpha: cp.Expression, y: Vector | None = None) -> tuple[cp.Expression, dict[str, cp.Constraint]]:
-        """The same; and with an offset, Σαᵢyᵢ = 0 among the constraints."""
+        """`Omega_star`, with Σαᵢyᵢ = 0 among the constraints if there is an offset."""
         conjugate, constraints = self.Omega_star(alpha, y)
         # Written with "== 0", its multiplier is b.
         balance = (cp.sum(alpha) if y is None else y @ alpha) == 0

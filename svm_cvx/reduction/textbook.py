@@ -152,7 +152,7 @@ class Textbook(ABC):
 
     @property
     def parameters(self) -> dict[str, float]:
-        """By name. l1 and l2 are left out where they make the penalty ½‖w‖²."""
+        """The parameters by name. l1 and l2 are left out where they make the penalty ½‖w‖²."""
         names = self.parameter_names if (self.l1, self.l2) == (0, 1) else (*self.parameter_names, "l1", "l2")
         return {name: getattr(self, name) for name in names}
 
@@ -183,7 +183,7 @@ class Textbook(ABC):
 
     @cached_property
     def _users_declaration(self) -> Declaration:
-        """It is the user's: no solve touches it."""
+        """The CVXPY problem that the user sees. No solve touches it."""
         return self._declared(self._users_symbols)
 
     def __getstate__(self) -> dict[str, Any]:

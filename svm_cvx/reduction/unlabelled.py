@@ -1,4 +1,4 @@
-"""What the problems for one class share: rows without labels, a share ν of outliers, and a boundary."""
+"""What the problems for one class share: rows without labels, a fraction ν of outliers, and a boundary."""
 
 from dataclasses import dataclass, replace
 from typing import Any
@@ -29,6 +29,6 @@ class Unlabelled(Textbook):
 
 
 def without_labels(sample: Sample, sample_weight: Any) -> Sample:
-    """With these weights, signs that are all +1, and targets of 0."""
+    """The sample with these weights, signs that are all +1, and targets of 0."""
     weights = validation.some_weights(sample_weight, len(sample))
     return replace(sample, terms=replace(sample.terms, targets=np.broadcast_to(0.0, len(sample)), weights=weights))

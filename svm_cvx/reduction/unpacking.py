@@ -115,8 +115,16 @@ def _by_side(form: StandardForm, of_terms: Vector, first: str, second: str) -> N
 
 
 def _with_whole_mass(form: StandardForm, alpha: Vector) -> Vector:
-    """Where a tube has closed, α falls short of its mass. The rest goes to both terms of the rows that have room."""
+    """α with its full mass, of which it falls short where a tube has closed.
+
+    The rest goes to both terms of the rows whose α is below its bound.
+    """
     if not (form.has_tube and (mass := form.offsets.mass)):
         return alpha
-    rest, room = mass - alpha.sum(), np.maximum(form.loss_of().upper - by_row(alpha, 2).repeat(2), 0)
-    return alpha + room * (rest / room.sum()) if rest > roundoff(len(alpha)) * mass and room.any() else alpha
+    rest = mass - alpha.sum()
+    distances = np.maximum(form.loss_of().upper - by_row(alpha, 2).repeat(2), 0)
+    return (
+        alpha + distances * (rest / distances.sum())
+        if rest > roundoff(len(alpha)) * mass and distances.any()
+        else alpha
+    )

@@ -26,7 +26,7 @@ _FARTHEST_ON_MARGIN = 1e-3  # relative to the residuals' scale, however large th
 
 @dataclass(frozen=True, eq=False)
 class UserValues:
-    """Those of a hard or soft margin. Others override what differs, and may add `rho`, `epsilon` or `radius`."""
+    """A hard or soft margin's values. Subclasses override what differs, and may add `rho`, `epsilon` or `radius`."""
 
     title: str  # of the problem
     form: StandardForm
@@ -89,7 +89,7 @@ class UserValues:
         return np.flatnonzero(self.alpha) if self.has_exact_zeros else self.supporting_rows()
 
     def supporting_rows(self) -> Indices:
-        """Those of the standard form."""
+        """The rows that have a supporting term in the standard form."""
         return np.unique(self.supporting_terms() // self.form.sample.multiplicity)
 
     def supporting_terms(self) -> Indices:
@@ -176,8 +176,8 @@ class UserValues:
         predictor = self.predictor_type(self.classes, sample.kernel, weights, self.b, centres, sample.feature_names)
         if self.predictor_type is not Classifier:
             return predictor
-        unit = self.form.residual_scale(self.b, self.verdict.answer.epsilon)
-        return predictor.with_resolution(np.fmin(unit, np.abs(self.verdict.margins).max() or unit))
+        scale = self.form.residual_scale(self.b, self.verdict.answer.epsilon)
+        return predictor.with_resolution(np.fmin(scale, np.abs(self.verdict.margins).max() or scale))
 
     def _kernel_expansion(self) -> tuple[Vector, Any]:
         """The coefficients αᵢyᵢ, and the rows that they belong to. A precomputed kernel has no rows."""
@@ -193,7 +193,7 @@ class UserValues:
     # Tables.
 
     def columns(self, gap: float) -> dict[str, Any]:
-        """Those of `Solution.to_pandas`."""
+        """The columns of `Solution.to_pandas`."""
         return self.placed_rows(gap) | {"alpha": self.alpha, "beta": self.beta, "xi": self.xi}
 
     def placed_rows(self, gap: float) -> dict[str, Any]:
@@ -201,9 +201,8 @@ class UserValues:
         import pandas as pd
 
         answer, y, scores = self.verdict.answer, self.y, self.scores
-        near = np.fmin(math.sqrt(max(gap, EPS)), _FARTHEST_ON_MARGIN) * self.form.residual_scale(
-            answer.b, answer.epsilon
-        )
+        scale = self.form.residual_scale(answer.b, answer.epsilon)
+        near = np.fmin(math.sqrt(max(gap, EPS)), _FARTHEST_ON_MARGIN) * scale
         margin_residuals = self.margin_residuals.reshape(len(y), -1).max(axis=1)
         kinds = (margin_residuals >= -near).astype(np.int8) + (margin_residuals > near)
         columns: dict[str, Any] = {}

@@ -38,7 +38,7 @@ class Constraints:
     equality: Vector
     shapes: tuple[tuple[int, ...], ...]
     parametrised: Mapping[int, Parametrised] = field(default_factory=dict)
-    given_h: Vector | None = None  # where the sample has a base, h is for w − base, and this is the user's
+    given_h: Vector | None = None  # the user's h, if the sample has a centre and `h` is for w − centre
     labels: tuple[int, ...] = ()  # the numbers that the user knows them by, if those are not their places
 
     @classmethod
@@ -77,7 +77,7 @@ class Constraints:
         return [slice(end - size, end) for size, end in zip(sizes, np.cumsum(sizes), strict=True)]
 
     def at_present_values(self) -> Constraints:
-        """With their parameters fixed."""
+        """These constraints, with their parameters fixed at their present values."""
         present = Constraints.none(self.A.shape[1])
         for k, span in enumerate(self.spans()):
             if k in self.parametrised:
@@ -87,11 +87,11 @@ class Constraints:
         return replace(present, parametrised={})
 
     def differ_from(self, other: Constraints) -> bool:
-        """For two readings of the same constraints."""
+        """Whether another reading of the same constraints has different coefficients."""
         return bool((self.A != other.A).nnz or (self.h != other.h).any())
 
     def declared(self, w: cp.Variable) -> dict[str, cp.Constraint]:
-        """In CVXPY, by name."""
+        """The CVXPY constraints on this variable, by name."""
         constraints = {}
         for k, span in enumerate(self.spans()):
             excess = self.parametrised[k].excess(w) if k in self.parametrised else self.A[span] @ w - self.h[span]
@@ -99,8 +99,8 @@ class Constraints:
         return constraints
 
     def unflatten(self, multipliers: Vector) -> tuple[Vector, ...]:
-        parts = zip(self.spans(), self.shapes, strict=True)
-        return tuple(read_only(multipliers[span].reshape(shape, order="F")) for span, shape in parts)
+        layout = zip(self.spans(), self.shapes, strict=True)
+        return tuple(read_only(multipliers[span].reshape(shape, order="F")) for span, shape in layout)
 
     def flatten(self, multipliers: Sequence[Any]) -> Vector:
         if len(multipliers) != len(self.shapes):

@@ -63,7 +63,7 @@ class Declaration:
         return Answer(w, float(b), np.array(alpha, ndmin=1), mu, float(epsilon))
 
     def point(self, form: StandardForm) -> Point:
-        """The same for a textbook problem, in its own terms."""
+        """The `answer` of a textbook problem, as a point in that problem's own variables."""
         if (answer := self.answer()) is None:
             raise InputError("The problem holds no solution. Call .problem.solve() first, or give w or alpha.")
         w = answer.w if form.sample.is_linear else None
@@ -85,7 +85,7 @@ def last_solver(problem: cp.Problem) -> str | None:
 
 
 def standard_primal(form: StandardForm, cones: Cones) -> Declaration:
-    """Of a linear form with a row for each term."""
+    """The primal of a linear form that has a row for each term."""
     X, y, r = form.sample.X, form.signs.astype(np.float64), np.array(form.targets)
     w, (b, epsilon, offsets_cost) = cp.Variable(X.shape[1], name="w"), form.offsets.declared()
     xi, slack_cost, domain = form.loss_of().declared(cones)
@@ -98,7 +98,7 @@ def standard_primal(form: StandardForm, cones: Cones) -> Declaration:
 
 
 def standard_dual(form: StandardForm, cones: Cones) -> Declaration:
-    """Likewise, without constraints."""
+    """The dual of a linear form that has a row for each term, and no constraints on w."""
     X, y, r = form.sample.X, form.signs.astype(np.float64), np.array(form.targets)
     alpha = cp.Variable(len(y), name="alpha")
     of_penalty, stationarity = form.penalty.declared_conjugate(X.T @ cp.multiply(y, alpha))
@@ -117,21 +117,21 @@ def explicit_rows(sample: Sample) -> Matrix:
     if not sample.is_linear:
         return factor(explicit_gram(sample))
     X = sample.X
-    _require_room(sample, entries(X) + _ENTRIES_PER_VARIABLE * sum(X.shape), f"{X.shape[0]:,} rows")
+    _require_fits_in_memory(sample, entries(X) + _ENTRIES_PER_VARIABLE * sum(X.shape), f"{X.shape[0]:,} rows")
     return X.astype(np.float64)
 
 
 def explicit_gram(sample: Sample) -> Vector:
     """The matrix K of the rows' inner products, for CVXPY."""
     m, single = sample.X.shape[0], sample.single
-    _require_room(sample, m * m, f"the dense {m:,} × {m:,} kernel matrix")
+    _require_fits_in_memory(sample, m * m, f"the dense {m:,} × {m:,} kernel matrix")
     if not sample.is_linear:
         return single.embedding.gram(single.embedding)
     X = sample.X.astype(np.float64)
     return dense(X @ X.T)
 
 
-def _require_room(sample: Sample, numbers: int, what: str) -> None:
+def _require_fits_in_memory(sample: Sample, numbers: int, what: str) -> None:
     if sample.is_streamed:
         raise UnsupportedError(
             "A CVXPY problem needs all its rows in memory, and these are read in chunks. "

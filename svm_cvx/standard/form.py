@@ -29,7 +29,7 @@ _PROBES = 100  # terms, whose median stands for that of all
 
 @dataclass(frozen=True)
 class Notation:
-    """How a report speaks of a problem, where that is not as of the soft margin."""
+    """The wording of a problem's report, where it differs from the soft margin's."""
 
     conditions: Mapping[str, str] = field(default_factory=dict)  # by name
     margin_residual: str | None = None
@@ -39,7 +39,7 @@ class Notation:
 
 @dataclass(frozen=True, eq=False)
 class StandardForm:
-    """If b is free of charge, both signs occur."""
+    """The data of the problem above. If b has the objective coefficient 0, terms of both signs must occur."""
 
     sample: Sample
     loss: Loss  # of a term of weight 1
@@ -68,7 +68,7 @@ class StandardForm:
         return self.sample.terms.weights
 
     def residual_scale(self, offset: float = 0.0, epsilon: float = 0.0) -> float:
-        """What the solvers' thresholds on margin residuals are a share of, near a point with these offsets."""
+        """The size of a typical margin residual near a point with these offsets. Thresholds are relative to it."""
         return self.target_size or abs(epsilon if self.offsets.has_epsilon else offset) or self._score_of_one_term
 
     @cached_property
@@ -80,14 +80,15 @@ class StandardForm:
 
     @property
     def is_margin_problem(self) -> bool:
-        """Whether it asks each row for a margin of order 1. Then stretching (w, b) helps every row on the margin."""
+        """Whether it asks each row for a margin of order 1. Then scaling (w, b) up helps every row on the margin."""
         return self.target_size == 1 and not self.has_tube and not self.offsets.has_cost
 
     @property
     def has_tube(self) -> bool:
-        """Whether each row has two terms. If there is an ε, α may then fall short of its mass, at ε for each unit.
+        """Whether each row has two terms. If there is an ε, Σα may then fall short of the mass.
 
-        Adding the rest to both terms of some rows would change neither v nor D.
+        The gap gains ε times the shortfall. Adding the shortfall to both terms of some rows would change neither
+        v nor D.
         """
         return self.sample.multiplicity > 1
 
@@ -102,7 +103,7 @@ class StandardForm:
         return bool(low + high <= 0 if self.offsets.has_b else max(low, high) <= 0)
 
     def margin_residuals(self, margins: Vector, epsilon: float, terms: Indices | slice = slice(None)) -> Vector:
-        """From the margins yᵢf(xᵢ) of these terms."""
+        """The residuals rᵢ − ε − yᵢf(xᵢ), from the margins yᵢf(xᵢ) of these terms."""
         return self.targets[terms] - margins - epsilon if epsilon else self.targets[terms] - margins
 
     def tube_half_width(self, epsilon: float, terms: Indices) -> Vector | float:
@@ -112,7 +113,7 @@ class StandardForm:
         return np.maximum(epsilon - (self.targets[terms] + self.targets[terms ^ 1]) / 2, 0)
 
     def loss_of(self, terms: Indices | slice = slice(None)) -> Loss:
-        """With each term's own cost."""
+        """The loss of these terms, each with its own cost."""
         return self.loss.weighted(self.sample.terms.take(terms))
 
     def on_rows(self, X: Matrix, terms: Terms) -> Self:

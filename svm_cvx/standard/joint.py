@@ -27,13 +27,13 @@ class JointSample(Sample):
 
     @classmethod
     def on(cls, cache: KernelCache, kernel: Kernel, rows: Indices, sizes: Indices, has_equal_rows: bool) -> Self:
-        """The first problem has the first so many `rows` of the cache, and so on."""
+        """The batch in which problem k has the next `sizes[k]` of these `rows` of the cache."""
         cached = CachedRows(cache, rows, np.arange(len(sizes)).repeat(sizes))
         X = np.column_stack([cached.problems, rows])
         return cls(X, Terms.uniform(len(rows)), kernel, cached=cached, has_equal_rows=has_equal_rows)
 
     def validated(self) -> Self:
-        """The sample that filled the cache has been."""
+        """Nothing is left to check, since the sample that filled the cache was validated."""
         return self
 
     @cached_property

@@ -1,4 +1,4 @@
-"""Equal rows as one, and the way back. Merging takes their dependence out of every linear system."""
+"""Merging equal rows into one, and splitting its α again. This removes their dependence from every linear system."""
 
 from dataclasses import dataclass, replace
 from typing import Self
@@ -23,7 +23,7 @@ class Merged:
 
     @classmethod
     def of(cls, form: StandardForm, rows: EqualRows | None = None) -> Self:
-        """By default, of all equal rows."""
+        """Merge these groups of rows, or by default all equal rows."""
         rows = form.sample.equal_rows if rows is None else rows
         rows = rows.among(form.weights[rows.members] > 0)
         terms = replace(form.sample.terms.take(rows.leaders), weights=rows.sum(form.weights))

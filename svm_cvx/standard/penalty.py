@@ -44,7 +44,7 @@ class Penalty:
 
     @cached_property
     def is_equality_constrained(self) -> Vector:
-        """For each weight, whether it limits v in a way that smaller multipliers would not meet."""
+        """Whether each weight constrains its entry of v in a way that scaling the multipliers down cannot meet."""
         return np.equal(self.l2, 0) & (np.equal(self.l1, 0) | self.has_linear_term)
 
     @property
@@ -63,7 +63,7 @@ class Penalty:
         return float((self.l1 * np.abs(w) + self.l2 * w**2 / 2).sum())
 
     def largest_norm(self, value: float) -> float:
-        """Of a w whose penalty is no more than this."""
+        """A bound on ‖w‖ for any w whose penalty is at most this value."""
         if self.has_linear_term:
             return math.inf
         if self.is_strongly_convex:
@@ -86,11 +86,11 @@ class Penalty:
         return float((self.l2 * self.w_of(v) ** 2).sum() / 2)
 
     def fenchel_young(self, w: Vector, v: Vector) -> Vector:
-        """Each weight's share of Ω(w) + Ω*(v) − w·v, in two parts that are each ≥ 0."""
+        """Each weight's contribution to Ω(w) + Ω*(v) − w·v, in two parts that are each ≥ 0."""
         return self.l2 * (w - self.w_of(v)) ** 2 / 2 + np.abs(w) * (self.l1 - np.sign(w) * self.u_of(v))
 
     def smoothed_curvature(self, w: Vector, widths: Vector) -> Vector:
-        """That of a parabola which touches Ω at w from above, once each kink is spread over its width."""
+        """The curvature of a parabola that touches Ω at w from above, once each kink is spread over its width."""
         return self.l2 + self.l1 / np.hypot(w, widths)
 
     def declared(self, w: cp.Variable) -> cp.Expression:
@@ -118,5 +118,5 @@ class Penalty:
 
 
 def _times(factors: Any, w: cp.Variable) -> cp.Expression:
-    """A factor of 1 is left out, so that the plain problem reads as in the textbook."""
+    """A factor of 1 is left out, so that the penalty ½‖w‖² reads as in the textbook."""
     return w if np.all(factors == 1) else cp.multiply(factors, w)

@@ -59,8 +59,9 @@ class Iterate:
         return cls(answer.w, offset, answer.alpha, answer.mu, answer.epsilon, margins)
 
     def answer(self, form: StandardForm) -> Answer:
-        w, base = self.w, form.sample.centre
-        if w is not None and base is not None:  # the user gets base + w, so that is what must be checked
-            w = (base + w) - base
+        w = self.w
+        centre = form.sample.centre
+        if w is not None and centre is not None:  # the user gets centre + w, so that is what must be checked
+            w = (centre + w) - centre
         b = self.offset if w is None else form.sample.rows.user_offset(w, self.offset)
         return Answer(w, b, self.alpha, self.mu, self.epsilon)

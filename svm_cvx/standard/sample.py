@@ -28,7 +28,7 @@ from svm_cvx.kernels.precise import precise_sums
 from svm_cvx.kernels.repeated import RepeatedRows
 
 _COPY_UP_TO = 250_000  # entries; copying more would be a large part of a linear solve
-_CONVERT_UP_TO = 2**21  # the same for rows that are not contiguous, where every pass gains from a copy
+_CONVERT_UP_TO = 2**21  # entries, if the rows are not contiguous: then every pass gains from a copy
 
 
 @dataclass(frozen=True, eq=False)
@@ -50,7 +50,7 @@ class Sample:
     centre: Vector | None = None  # if given, a linear problem is posed on X − centre
     target_errors: Vector | None = None  # how far round-off can have moved each target, if at all
     cached: CachedRows | None = None  # the rows of X, for the length of a solve that keeps their kernel values
-    column_norms: Vector | None = None  # of the columns of X, if they were found once for many problems
+    column_norms: Vector | None = None  # each column's largest magnitude, if found once for many problems
     borrowed: Borrowed | None = None  # if X is the user's own array
 
     @classmethod
@@ -90,14 +90,14 @@ class Sample:
         return cached
 
     def take(self, rows: Indices) -> Self:
-        """For rows of one term each."""
+        """The sample of these rows only. Each row must have one term."""
         X = self.X[rows][:, rows] if self.kernel == "precomputed" else self.X[rows]
         repaired = None if self.repaired is None else self.repaired.take(rows)
         cached = None if self.cached is None else self.cached.take(rows)
         return replace(self, X=X, terms=self.terms.take(rows), repaired=repaired, cached=cached, borrowed=None)
 
     def sums_with_errors(self, coefficients: Vector) -> tuple[Vector, Vector]:
-        """Σⱼ coefficientⱼ·K(xᵢ, xⱼ) for every row, and each sum's error. For rows of one term each."""
+        """Σⱼ coefficientⱼ·K(xᵢ, xⱼ) for every row, and each sum's error. Each row must have one term."""
         if self.cached is not None:
             return self.cached.sums_with_errors(self.cached.take(used := coefficients != 0), coefficients[used])
         # Equal rows need one value, and the support vectors' own matrix is symmetric.
@@ -154,12 +154,12 @@ class Sample:
 
     @property
     def segments(self) -> Segments:
-        """Its problems. Only a `JointSample` has several."""
+        """The division of the terms into problems. Only a `JointSample` has several."""
         return Segments()
 
     @property
     def single(self) -> Self:
-        """With the first term of each row only."""
+        """The sample with only the first term of each row."""
         return self if self.multiplicity == 1 else self._first_terms
 
     @cached_property
@@ -187,7 +187,7 @@ class Sample:
 
     @property
     def stored_rows(self) -> Rows:
-        """The same from the user's origin: a proof is about the values as given, which a shift would round."""
+        """`rows`, from the user's origin: a proof is about the values as given, which a shift would round."""
         return rows_of(self.X, self.terms, np.zeros(self.X.shape[1]), self.centre)
 
     @cached_property
@@ -225,7 +225,10 @@ def _rows_and_kernel(X: Any, kernel: Any) -> tuple[Matrix, Kernel]:
 
 
 def _is_used_in_place(X: Matrix, kernel: Kernel, is_vouched: bool) -> bool:
-    """Where a copy is costly and prediction needs none. A kernel matrix that is proved must stay as it was proved."""
+    """Whether X is left uncopied, because a copy is costly and prediction needs none.
+
+    A kernel matrix that is proved semidefinite is always copied, so that it cannot change after the proof.
+    """
     if type(X) is not np.ndarray:
         return False
     if kernel == "precomputed":

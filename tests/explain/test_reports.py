@@ -100,7 +100,7 @@ def alpha_of(**changes):
 
 
 @pytest.mark.parametrize(
-    ("form", "numbers", "slip"),
+    ("form", "numbers", "mistake"),
     [
         (FORM, lambda: {"w": BEST.w, "b": -BEST.b}, "b has the wrong sign"),
         (FORM, lambda: {"w": BEST.w.round(5), "b": -round(BEST.b, 5)}, "b has the wrong sign"),
@@ -118,9 +118,9 @@ def alpha_of(**changes):
         (FORM, lambda: {"alpha": np.roll(BEST.alpha, 1)}, None),
     ],
 )
-def test_a_slip_is_named_only_where_it_explains_the_failure(form, numbers, slip):
+def test_a_mistake_is_named_only_where_it_explains_the_failure(form, numbers, mistake):
     notes = [note for note in sc.check_kkt(form, **numbers()).notes if not note.startswith("Not given")]
-    assert [slip in note for note in notes] == [True] * (slip is not None)
+    assert [mistake in note for note in notes] == [True] * (mistake is not None)
 
 
 @pytest.mark.parametrize("shape", [(-1, 1), (1, -1)])

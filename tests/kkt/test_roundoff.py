@@ -1,4 +1,4 @@
-"""Quantities that round-off leaves in doubt: taken at their worst, or summed again more exactly."""
+"""Quantities that round-off leaves uncertain: taken at their worst, or summed again more exactly."""
 
 from decimal import Decimal, localcontext
 

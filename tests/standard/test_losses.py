@@ -179,7 +179,7 @@ def test_in_other_units_it_is_the_same_loss(loss):
     assert loss.in_units(50.0).value(slack / 50) == close(loss.value(slack) / 50**2)
 
 
-def test_stretching_makes_every_hard_margin_reach_its_target():
+def test_rescaling_makes_every_hard_margin_reach_its_target():
     assert losses.Hard().feasibility_scale(np.array([0.5, 1.0]), np.array([1.0, 3.0])) == 3
     assert losses.Hard().feasibility_scale(np.array([2.0, 4.0]), np.array([1.0, 3.0])) == 1
     assert losses.Hard().feasibility_scale(np.array([2.0, 0.0]), np.array([1.0, 3.0])) == np.inf

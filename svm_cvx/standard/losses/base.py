@@ -40,9 +40,9 @@ class Loss(ABC):
     def take(self, rows: Indices | slice) -> Self:
         return replace(self, costs=self.costs[rows])
 
-    def in_units(self, unit: float) -> Self:
-        """For slacks and α that are divided by this unit, and so an objective that is divided by its square."""
-        return replace(self, costs=self.costs / unit)
+    def in_units(self, scale: float) -> Self:
+        """The loss for slacks and α that are divided by this scale, and so an objective divided by its square."""
+        return replace(self, costs=self.costs / scale)
 
     @property
     def is_zero(self) -> bool:
@@ -67,7 +67,7 @@ class Loss(ABC):
         """The second derivative, for slack > 0."""
 
     def piece(self, margin_residual: Vector) -> Vector:
-        """A number for the interval that the margin residual lies in, between those at which the loss changes its formula."""
+        """The index of the piece that each margin residual lies in. Within a piece the loss has one formula."""
         return margin_residual > 0
 
     def least_slack(self, margin_residual: Vector) -> Vector:
@@ -79,7 +79,7 @@ class Loss(ABC):
 
     @property
     def condition_number(self) -> float:
-        """By what the value multiplies a relative error in the slack."""
+        """The factor by which the loss magnifies a relative error in the slack."""
         return 1.0
 
     def smoothed_slope(self, margin_residual: Vector, width: float) -> Vector:
@@ -87,7 +87,7 @@ class Loss(ABC):
         return self.slope(np.maximum(margin_residual, width / 2)) * ramp(margin_residual, width)
 
     def smoothed_curvature(self, margin_residual: Vector, width: float) -> Vector:
-        """Its derivative, for rows that are `curved`."""
+        """The derivative of `smoothed_slope`, for rows that are `curved`."""
         slack = np.maximum(margin_residual, width / 2)
         return np.where(margin_residual < width / 2, self.slope(slack) / width, self.curvature(slack))
 
@@ -139,14 +139,14 @@ class Loss(ABC):
     # Both sides together.
 
     def fenchel_young(self, alpha: Vector, margin_residual: Vector, tolerance: float = 0.0) -> Vector:
-        """A row's share of the gap: ≥ 0, and 0 only where α and the margin residual are optimal for each other.
+        """A row's term of the gap: ≥ 0, and 0 only where α and the margin residual are optimal for each other.
 
         Where no slack is allowed, a margin residual up to `tolerance` counts as feasible.
         """
         return self.value(np.maximum(margin_residual, 0)) + self.conjugate(alpha) - alpha * margin_residual
 
     def settled(self, alpha: Vector, margin_residual: Vector, errors: Vector) -> Vector:
-        """Whether that share is exactly 0, wherever the margin residual lies within its error."""
+        """Whether a row's term of the gap is exactly 0, wherever the margin residual lies within its error."""
         return (alpha == 0) & (margin_residual <= -errors)
 
     @abstractmethod
@@ -169,7 +169,7 @@ class Loss(ABC):
 
 
 def ramp(margin_residual: Vector, width: float) -> Vector:
-    """From 0 to 1, over `width` about the margin."""
-    shares = margin_residual * (1 / width)
-    shares += 0.5
-    return shares.clip(0, 1, out=shares)
+    """A function of the residual that rises linearly from 0 to 1, over an interval of this width about 0."""
+    fractions = margin_residual * (1 / width)
+    fractions += 0.5
+    return fractions.clip(0, 1, out=fractions)

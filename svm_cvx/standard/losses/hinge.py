@@ -41,9 +41,10 @@ class Hinge(Loss):
     def least_between(self, low: float, high: float, signs: Vector, kinks: Vector) -> tuple[float, float]:
         # The slope starts at minus the positive rows' costs, and each kink adds its row's.
         order = np.argsort(kinks)
-        passed, level = np.cumsum(self.costs[order]), self.costs[signs > 0].sum()
-        tie = roundoff(len(order), repeats=len(order)) * level
-        ends = np.searchsorted(passed, [level - tie, level + tie])
+        passed = np.cumsum(self.costs[order])
+        positive_costs = self.costs[signs > 0].sum()
+        tie = roundoff(len(order), repeats=len(order)) * positive_costs
+        ends = np.searchsorted(passed, [positive_costs - tie, positive_costs + tie])
         low, high = kinks[order[np.minimum(ends, len(order) - 1)]]
         return float(low), float(high)
 
@@ -91,7 +92,7 @@ class Hinge(Loss):
 
 @dataclass(frozen=True, eq=False)
 class Hard(Hinge):
-    """No slack at any price, so α has no upper bound. Weights and targets must be positive."""
+    """No slack is allowed, so α has no upper bound. Weights and targets must be positive."""
 
     costs: Any = math.inf
 

@@ -24,16 +24,17 @@ _BISECTIONS = 200  # enough to find a kink to its last bit
 
 
 def mixed_loss(C: float, size: float, shapes: Vector) -> Mixed:
-    """For terms with these shapes."""
+    """The mixed loss for terms with these shapes."""
     exponents = tuple(np.unique(shapes[:, 0]).tolist())
     return (MixedQuadratic if set(exponents) <= {1, 2} else Mixed)(C, size, exponents)
 
 
 @dataclass(frozen=True, eq=False)
 class Mixed(Loss):
-    """C·size·h(ξ/size), where h(t) is tᵖ up to a knee, and its tangent beyond. A term's shape is its p and its knee.
+    """C·size·h(ξ/size), where h(t) is tᵖ up to a Huber threshold, and its tangent beyond.
 
-    So C has the same unit for every p. The conjugate is that of the power, with the tangent's slope as a bound on α.
+    A term's shape is its p and its threshold. Dividing by `size` gives C the same dimension for every p.
+    The conjugate is that of the power, with the tangent's slope as a bound on α.
     """
 
     size: float
@@ -52,18 +53,18 @@ class Mixed(Loss):
     def take(self, rows: Indices | slice) -> Self:
         return replace(self, costs=self.costs[rows], shapes=self.shapes[rows])
 
-    def in_units(self, unit: float) -> Self:
-        return replace(self, costs=self.costs / unit, size=self.size / unit)
+    def in_units(self, scale: float) -> Self:
+        return replace(self, costs=self.costs / scale, size=self.size / scale)
 
     @cached_property
     def _powers(self) -> list[tuple[Any, Loss]]:
-        """For each exponent its terms, and their loss without the knees."""
+        """For each exponent its terms, and their loss without the Huber thresholds."""
         is_one = len(self.exponents) == 1
         groups = {p: slice(None) if is_one else np.flatnonzero(self.shapes[:, 0] == p) for p in self.exponents}
         return [(rows, power_loss(self.costs[rows] * self.size ** (1 - p), p)) for p, rows in groups.items()]
 
     @cached_property
-    def _knees(self) -> Vector:
+    def _huber_thresholds(self) -> Vector:
         return self.size * self.shapes[:, 1]
 
     def _by_power(self, method: Callable[..., Any], *arguments: Vector, results: tuple[int, ...] = ()) -> Vector:
@@ -73,24 +74,24 @@ class Mixed(Loss):
         return found
 
     def value(self, slack: Vector) -> Vector:
-        within = np.minimum(slack, self._knees)
+        within = np.minimum(slack, self._huber_thresholds)
         return self._by_power(lambda loss, x: loss.value(x), within) + self.slope(slack) * (slack - within)
 
     def slope(self, margin_residual: Vector) -> Vector:
-        return self._by_power(lambda loss, x: loss.slope(x), np.minimum(margin_residual, self._knees))
+        return self._by_power(lambda loss, x: loss.slope(x), np.minimum(margin_residual, self._huber_thresholds))
 
     def curvature(self, slack: Vector) -> Vector:
-        return self._by_power(lambda loss, x: loss.curvature(x), slack) * (slack < self._knees)
+        return self._by_power(lambda loss, x: loss.curvature(x), slack) * (slack < self._huber_thresholds)
 
     def piece(self, margin_residual: Vector) -> Vector:
-        return np.add(margin_residual > 0, margin_residual > self._knees, dtype=np.int8)
+        return np.add(margin_residual > 0, margin_residual > self._huber_thresholds, dtype=np.int8)
 
     @property
     def condition_number(self) -> float:
         return max(self.exponents)
 
     def curved(self, margin_residual: Vector, width: float) -> Indices:
-        ends = np.maximum(np.where(self.shapes[:, 0] > 1, self._knees, 0), width / 2)
+        ends = np.maximum(np.where(self.shapes[:, 0] > 1, self._huber_thresholds, 0), width / 2)
         return np.flatnonzero((margin_residual > -width / 2) & (margin_residual < ends))
 
     def least_between(self, low: float, high: float, signs: Vector, kinks: Vector) -> tuple[float, float]:
@@ -108,7 +109,7 @@ class Mixed(Loss):
     @cached_property
     def upper(self) -> Vector:
         with np.errstate(invalid="ignore"):
-            return np.where(self.costs > 0, self.slope(self._knees), 0.0)
+            return np.where(self.costs > 0, self.slope(self._huber_thresholds), 0.0)
 
     def conjugate(self, alpha: Vector) -> Vector:
         return self._by_power(lambda loss, x: loss.conjugate(x), alpha)
@@ -136,19 +137,24 @@ class Mixed(Loss):
         return Hinge(self.costs).conditions() | changes
 
     @property
-    def _parts(self) -> list[tuple[Any, Loss]]:
-        """A slack beyond its knee is one up to it, and a second one at the tangent's price."""
-        bent = np.flatnonzero(self._knees < np.inf)
-        return [part for part in (*self._powers, (bent, Hinge(self.upper[bent]))) if len(part[1].costs)]
+    def _components(self) -> list[tuple[Any, Loss]]:
+        """The simple losses that this is made of, each with its terms.
+
+        A Huberised term has two slacks: one under the power, and one under a hinge with the tangent's slope.
+        """
+        huberised = np.flatnonzero(self._huber_thresholds < np.inf)
+        components = (*self._powers, (huberised, Hinge(self.upper[huberised])))
+        return [(rows, loss) for rows, loss in components if len(loss.costs)]
 
     def declared(self, cones: Cones) -> tuple[Any, Any, Domain]:
         places = sparse.eye_array(len(self.costs), format="csc")
-        slacks, costs, domains = zip(*(loss.declared(cones) for _, loss in self._parts), strict=True)
-        xi = sum(places[:, rows] @ slack for (rows, _), slack in zip(self._parts, slacks, strict=True))
+        slacks, costs, domains = zip(*(loss.declared(cones) for _, loss in self._components), strict=True)
+        xi = sum(places[:, rows] @ slack for (rows, _), slack in zip(self._components, slacks, strict=True))
         return xi, sum(costs), _joined(domains)
 
     def declared_conjugate(self, alpha: cp.Expression, cones: Cones) -> tuple[Any, Domain]:
-        totals, domains = zip(*(loss.declared_conjugate(alpha[rows], cones) for rows, loss in self._parts), strict=True)
+        conjugates = (loss.declared_conjugate(alpha[rows], cones) for rows, loss in self._components)
+        totals, domains = zip(*conjugates, strict=True)
         return sum(totals), _joined(domains)
 
     def surrogate(self, most_cost: float) -> Loss:
@@ -156,7 +162,7 @@ class Mixed(Loss):
 
 
 class MixedQuadratic(Mixed):
-    """With no exponents but 1 and 2."""
+    """A mixed loss whose only exponents are 1 and 2."""
 
     is_piecewise_quadratic = True
 

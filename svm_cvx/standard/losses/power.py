@@ -35,8 +35,8 @@ class Power(Loss):
     def __str__(self) -> str:
         return f"p = {self.p:g}"
 
-    def in_units(self, unit: float) -> Self:
-        return replace(self, costs=self.costs * np.float64(unit) ** (self.p - 2))
+    def in_units(self, scale: float) -> Self:
+        return replace(self, costs=self.costs * np.float64(scale) ** (self.p - 2))
 
     def value(self, slack: Vector) -> Vector:
         return self.costs * slack**self.p
@@ -122,7 +122,7 @@ def _solve_power(t: Vector, sigma: Vector, scale: Vector, power: float) -> tuple
     log_alpha, log_slack = np.log(scale / t), np.log(sigma / t)
     u = np.minimum(-log_slack, -log_alpha / power)
     for _ in range(_PROX_STEPS):
-        alpha, slack = np.exp(log_alpha + power * u), np.exp(log_slack + u)  # as shares of t
+        alpha, slack = np.exp(log_alpha + power * u), np.exp(log_slack + u)  # as fractions of t
         step = (alpha + slack) * np.log(alpha + slack) / (power * alpha + slack)
         if np.abs(step).max(initial=0) * max(power, 1) < _PROX_ACCURACY:
             break
