@@ -43,15 +43,17 @@ def _by_arguments(a: Textbook, b: Textbook) -> dict[str, Any]:
 
 
 def _by_numbers(a: Reduction, b: Reduction) -> dict[str, Any]:
-    """By their standard forms. Terms outside those are the same only in one problem, at the same parameters."""
+    """Compare the standard forms. Terms outside those are the same only in one problem, at the same parameters."""
     if a.term_outside or b.term_outside:
         from svm_cvx.cvxpy_reader.model import CvxpyModel  # loads CVXPY
 
         if not (isinstance(a, CvxpyModel) and isinstance(b, CvxpyModel) and a.problem is b.problem):
             return {"their CVXPY problem": False}
-        return {"a parameter": a.translation.reading.script.has(b.translation.reading.script.parameters)}
+        return {"a parameter": a.translation.reading.fixed_problem.has(b.translation.reading.fixed_problem.parameters)}
     f, g = a.standard_form, b.standard_form
-    s, t, losses = f.sample, g.sample, (f.loss_of(), g.loss_of())
+    s = f.sample
+    t = g.sample
+    losses = (f.loss_of(), g.loss_of())
     if len(s) != len(t) or s.is_streamed or t.is_streamed:
         return {"their rows": False}
     slacks = np.geomspace(1e-2, 1e2, len(s)) * f.residual_scale()

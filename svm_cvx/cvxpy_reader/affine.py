@@ -11,7 +11,7 @@ from scipy import sparse
 
 from svm_cvx.base.arrays import Indices, Matrix, Vector, dense_if_cheaper, entries, scale_rows
 
-_GLANCE = 64  # rows
+_FIRST_ROWS = 64
 
 
 class LinearPart(NamedTuple):
@@ -38,8 +38,9 @@ class LinearPart(NamedTuple):
         return self.matrix if (self.factors == 1).all() else scale_rows(self.matrix, self.factors)
 
     def in_columns(self, is_used: Vector, columns: Indices) -> Matrix:
-        """Its coefficients of these sorted columns, which those of its own that are marked are among."""
-        places, starts = np.searchsorted(columns, self.columns[is_used]), np.r_[0, np.cumsum(is_used)]
+        """The coefficients of these sorted columns, which must include each of its own that `is_used` marks."""
+        places = np.searchsorted(columns, self.columns[is_used])
+        starts = np.r_[0, np.cumsum(is_used)]
         values = self.factors[is_used] if self.matrix is None else np.ones(len(places))
         moves = sparse.csr_array((values, places, starts), (len(is_used), len(columns)))
         if self.matrix is None:
@@ -129,7 +130,7 @@ class Affine:
         return Affine(self.constant, tuple(parts))
 
     def pruned(self) -> "Affine":
-        """With only the columns that it does depend on."""
+        """The same expression, with only the columns that it does depend on."""
         matrix = self.nonzeros(self.columns)
         used = union([matrix.indices])
         part = LinearPart(np.ones(len(self)), dense_if_cheaper(matrix[:, used]), self.columns[used])
@@ -148,14 +149,14 @@ class Affine:
         return sum((part.at(z) for part in self.parts), np.zeros(len(self)))
 
     def __abs__(self) -> "Affine":
-        """Of each number in it. At |z| it gives the sum of its terms' magnitudes."""
+        """The expression with the magnitude of each coefficient. At |z| it gives the sum of its terms' magnitudes."""
         parts = (
             LinearPart(np.abs(factors), None if M is None else abs(M), columns) for factors, M, columns in self.parts
         )
         return Affine(np.abs(self.constant), tuple(parts))
 
     def gradient(self, weights: Vector, width: int) -> Vector:
-        """That of weights·self."""
+        """The gradient of weights·self, for a z of this length."""
         gradient = np.zeros(width)
         for factors, matrix, columns in self.parts:
             np.add.at(gradient, columns, weights * factors if matrix is None else matrix.T @ (weights * factors))
@@ -163,7 +164,7 @@ class Affine:
 
     @cached_property
     def columns(self) -> Indices:
-        """Those that it may depend on, sorted."""
+        """The columns that it may depend on, sorted."""
         return union(part.columns for part in self.parts)
 
     def matrix(self, columns: Indices) -> Matrix:
@@ -177,7 +178,7 @@ class Affine:
         return reduce(add, found) if found else sparse.csr_array(shape)
 
     def nonzeros(self, columns: Indices) -> sparse.csr_array:
-        """The same, with no zero stored."""
+        """The coefficients of these sorted columns, as a sparse matrix that stores no zero."""
         matrix = sparse.csr_array(self.matrix(columns), copy=True)
         matrix.eliminate_zeros()
         return matrix
@@ -185,14 +186,14 @@ class Affine:
     @cached_property
     def single(self) -> tuple[Indices, Vector] | None:
         """Each row's one column and its coefficient, which may be 0. None if some row has more, or none has any."""
-        if len(self.columns) == 0 or one_a_row(self.glance().nonzeros(self.columns)) is None:
+        if len(self.columns) == 0 or one_a_row(self.first_rows().nonzeros(self.columns)) is None:
             return None
         found = one_a_row(self.nonzeros(self.columns))
         return None if found is None else (self.columns[found[0]], found[1])
 
-    def glance(self) -> "Affine":
-        """Its first rows. They nearly always show the data for what they are, at no cost."""
-        return self.take(np.arange(min(len(self), _GLANCE)))
+    def first_rows(self) -> "Affine":
+        """The first rows. They are cheap to test, and nearly always enough to tell a data matrix from a variable."""
+        return self.take(np.arange(min(len(self), _FIRST_ROWS)))
 
 
 def one_a_row(matrix: sparse.csr_array) -> tuple[Indices, Vector] | None:

@@ -1,4 +1,4 @@
-"""The script itself, for a solver that is run raw."""
+"""The user's CVXPY problem itself, for a solver that is run raw."""
 
 from dataclasses import dataclass
 
@@ -20,8 +20,8 @@ class AsWritten(Declaration):
     translation: Translation
 
     @classmethod
-    def of_script(cls, translation: Translation) -> "AsWritten":
-        problem, variables = translation.reading.script.copy()
+    def of_translation(cls, translation: Translation) -> "AsWritten":
+        problem, variables = translation.reading.fixed_problem.copy()
         return cls(problem, {str(k): variable for k, variable in enumerate(variables)}, {}, translation)
 
     @property
@@ -29,13 +29,13 @@ class AsWritten(Declaration):
         return "as written"
 
     def answer(self) -> Answer:
-        """With z for its w."""
+        """An answer whose w is z, the values of all the variables."""
         return Answer(self._z(), 0.0, np.zeros(0), np.zeros(0))
 
     def _z(self) -> Vector:
         return self.translation.reading.held_by([*self.variables.values()])
 
     def point(self, form: StandardForm) -> Point:
-        """In the terms of the standard form."""
+        """The solver's values as a complete point of the standard form."""
         answer = check_point(form, self.translation.point_of(self._z()), DEFAULT_TOL).answer
         return Point(answer.w, answer.b, answer.alpha, form.constraints.unflatten(answer.mu))

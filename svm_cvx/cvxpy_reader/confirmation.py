@@ -1,10 +1,10 @@
-"""Holding a reduction to CVXPY's own values. A misreading would certify the wrong problem."""
+"""Comparing a reduction with CVXPY's own values, since a misreading would certify the wrong problem."""
 
 import numpy as np
 
 from svm_cvx.base.arrays import Vector
 from svm_cvx.base.errors import UnsupportedError
-from svm_cvx.cvxpy_reader.script import Script
+from svm_cvx.cvxpy_reader.fixed_problem import FixedProblem
 from svm_cvx.cvxpy_reader.slacks import Slack
 from svm_cvx.cvxpy_reader.translation import Translation
 from svm_cvx.cvxpy_reader.trees import refusal, spelled, values_at, within
@@ -19,50 +19,59 @@ _SAME = 1e-9  # relative; the answer itself is held to tol
 
 
 def require_faithful(translation: Translation) -> None:
-    """At seeded points, with the helper variables at their best, CVXPY and the standard form must agree."""
+    """At seeded points, with the auxiliary variables at their optima, CVXPY and the standard form must agree."""
     try:
         with np.errstate(invalid="ignore"):  # an infinite bound's excess is −inf
             _compare_at_seeded_points(translation)
     except (UnsupportedError, ValueError):
-        require_true_shapes(translation.reading.script)
+        require_true_shapes(translation.reading.fixed_problem)
         raise
 
 
-def require_true_shapes(script: Script) -> None:
+def require_true_shapes(fixed_problem: FixedProblem) -> None:
     """CVXPY evaluates `upper_tri` as a vector although it is a column, so what is added to it is broadcast."""
-    point = script.values(np.ones(sum(variable.size for variable in script.variables))) | script.parameters
-    for expression in script.originals:
+    width = sum(variable.size for variable in fixed_problem.variables)
+    point = fixed_problem.values(np.ones(width)) | fixed_problem.parameters
+    for expression in fixed_problem.originals:
         for part in reversed([*within(expression)]):
             if part.args and len(values_at([part], point)[0]) != part.size:
                 raise refusal(part, "CVXPY's value of a term has another shape than the term. Flatten it with cp.vec")
 
 
 def _compare_at_seeded_points(translation: Translation) -> None:
-    reading, script, rng = translation.reading, translation.reading.script, np.random.default_rng(0)
+    reading = translation.reading
+    fixed_problem = translation.reading.fixed_problem
+    rng = np.random.default_rng(0)
     for scale in _SCALES:
         z = reading.completed(translation.seeded(rng, scale))
-        (cost, excesses), (ours, numbers, of_rows) = script.evaluate(z), translation.evaluate(z)
+        cost, excesses = fixed_problem.evaluate(z)
+        ours, numbers, of_rows = translation.evaluate(z)
         # A comparison with NaN passes: that point is outside an atom's domain.
         if abs(cost - ours) > _SAME * (abs(cost) + abs(translation.constant) + abs(ours)):
-            raise misread(script.cost, f"is {cost:.12g} at a test point, but was read as {ours:.12g}")
+            raise misread(fixed_problem.cost, f"is {cost:.12g} at a test point, but was read as {ours:.12g}")
         if len(excesses) == 0:
             continue
-        allowed, largest = _SAME * reading.sizes(z, translation.typical), np.full(len(excesses), -np.inf)
+        allowed = _SAME * reading.sizes(z, translation.typical)
+        largest = np.full(len(excesses), -np.inf)
         np.maximum.at(largest, entries := reading.entries[numbers], of_rows)
         # What is left out of an entry may be looser than it, and never tighter.
-        wrong = np.where(script.is_equality & np.isfinite(largest), np.abs(largest - excesses), largest - excesses)
-        for helper in reading.helpers:
-            if isinstance(helper, Slack):  # one that is above all its bounds would be charged too much
+        wrong = np.where(
+            fixed_problem.is_equality & np.isfinite(largest), np.abs(largest - excesses), largest - excesses
+        )
+        for auxiliary in reading.auxiliaries:
+            if isinstance(auxiliary, Slack):  # a slack above all its bounds would overstate the cost
                 entries = np.array(
-                    [reading.entries[layer.numbers] for layer in helper.layers if layer.numbers is not None]
+                    [reading.entries[layer.numbers] for layer in auxiliary.layers if layer.numbers is not None]
                 )
-                floors = [layer.curve.at(0 * helper.columns) for layer in helper.layers if layer.numbers is None]
+                implied_bounds = [
+                    layer.curve.at(0 * auxiliary.columns) for layer in auxiliary.layers if layer.numbers is None
+                ]
                 is_loose = (excesses < -allowed)[entries].all(axis=0) & np.all(
-                    [z[helper.columns] > f for f in floors], axis=0
+                    [z[auxiliary.columns] > f for f in implied_bounds], axis=0
                 )
                 wrong[entries[0, is_loose]] = np.inf
         if (wrong > allowed).any():
-            raise misread(script.constraint_at(int((wrong > allowed).argmax())), OTHER_VALUE)
+            raise misread(fixed_problem.constraint_at(int((wrong > allowed).argmax())), OTHER_VALUE)
 
 
 def misread(term: object, how: str) -> UnsupportedError:
@@ -71,17 +80,18 @@ def misread(term: object, how: str) -> UnsupportedError:
 
 def evaluated(translation: Translation, z: Vector, tol: float) -> Evaluation:
     """CVXPY's own values of the objective and the constraints at z, for the checker."""
-    script = translation.reading.script
-    cost, excesses = script.evaluate(z)
+    fixed_problem = translation.reading.fixed_problem
+    cost, excesses = fixed_problem.evaluate(z)
     feasibility = None
     if len(excesses):
-        broken = np.where(script.is_equality, np.abs(excesses), np.maximum(excesses, 0))
+        broken = np.where(fixed_problem.is_equality, np.abs(excesses), np.maximum(excesses, 0))
         feasibility = _feasibility(translation, z, np.nan_to_num(broken, nan=np.inf), tol)
     return Evaluation(z, cost, translation.constant, translation.factor, translation.side == "dual", feasibility)
 
 
 def _feasibility(translation: Translation, z: Vector, broken: Vector, tol: float) -> Condition:
-    script, words = translation.reading.script, "CVXPY's constraints hold"
+    fixed_problem = translation.reading.fixed_problem
+    words = "CVXPY's constraints hold"
     with np.errstate(all="ignore"):
         residuals = (
             np.nan_to_num(safe_ratios(broken, translation.reading.sizes(z, translation.typical)), nan=np.inf)
@@ -90,7 +100,7 @@ def _feasibility(translation: Translation, z: Vector, broken: Vector, tol: float
         )
     if residuals[worst := int(residuals.argmax())] <= tol:
         return Condition(float(residuals[worst]), True, (), words)
-    number = int(np.searchsorted(script.starts, worst, "right")) - 1
-    entry = worst - script.starts[number]
-    evidence = f"{spelled(script.constraints[number])} is broken by {broken[worst]:.3g} in entry {entry}"
+    number = int(np.searchsorted(fixed_problem.starts, worst, "right")) - 1
+    entry = worst - fixed_problem.starts[number]
+    evidence = f"{spelled(fixed_problem.constraints[number])} is broken by {broken[worst]:.3g} in entry {entry}"
     return Condition(float(residuals[worst]), False, (), words, evidence)

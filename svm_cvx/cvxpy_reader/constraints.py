@@ -14,8 +14,8 @@ from svm_cvx.base.errors import InputError, UnsupportedError
 from svm_cvx.base.limits import require_memory
 from svm_cvx.cvxpy_reader.confirmation import OTHER_VALUE, misread, require_true_shapes
 from svm_cvx.cvxpy_reader.expressions import Reader
+from svm_cvx.cvxpy_reader.fixed_problem import EQUALITY, FixedProblem
 from svm_cvx.cvxpy_reader.model import CvxpyModel, constrained
-from svm_cvx.cvxpy_reader.script import EQUALITY, Script
 from svm_cvx.cvxpy_reader.trees import excess_of, on_variables, spelled
 from svm_cvx.reduction.protocol import Reduction, require_textbook
 from svm_cvx.standard.constraints import Constraints
@@ -75,7 +75,7 @@ def _is_affine_in(constraint: cp.Constraint, w: cp.Variable) -> bool:
 
 @dataclass(frozen=True, eq=False)
 class _WithParameters:
-    """It is `Parametrised`."""
+    """A constraint on w that holds CVXPY parameters. It implements the protocol `Parametrised`."""
 
     constraint: cp.Constraint
     w: cp.Variable
@@ -97,28 +97,30 @@ def _read(written: Sequence[cp.Constraint], w: cp.Variable) -> Constraints:
         f"A constraint of {rows:,} rows on {w.size:,} weights",
         "Constrain fewer weights, or drop the features that never occur.",
     )
-    script = Script.of(cp.Problem(cp.Minimize(w[0]), written))  # the objective ensures that w is its variable
-    if script.is_vacuous.any():
-        unbounded = script.constraint_at(int(script.is_vacuous.argmax()))
+    problem = cp.Problem(cp.Minimize(w[0]), written)  # the objective ensures that w is its variable
+    fixed_problem = FixedProblem.of(problem)
+    if fixed_problem.is_vacuous.any():
+        unbounded = fixed_problem.constraint_at(int(fixed_problem.is_vacuous.argmax()))
         raise InputError(f"{spelled(unbounded)} holds NaN or inf. Leave out the entries that have no bound.")
-    reader = Reader(script)
-    excesses = [reader.read(excess) for excess in script.excesses]
-    A = sparse.vstack([excess.nonzeros(script.columns[w]) for excess in excesses], format="csr")
+    reader = Reader(fixed_problem)
+    excesses = [reader.read(excess) for excess in fixed_problem.excesses]
+    A = sparse.vstack([excess.nonzeros(fixed_problem.columns[w]) for excess in excesses], format="csr")
     h = -np.concatenate([excess.constant for excess in excesses])
-    _require_faithful(script, A, h)
-    shapes = tuple(excess.shape for excess in script.excesses)
+    _require_faithful(fixed_problem, A, h)
+    shapes = tuple(excess.shape for excess in fixed_problem.excesses)
     parametrised = {k: _WithParameters(each, w) for k, each in enumerate(written) if each.parameters()}
-    return Constraints(A, h, script.is_equality, shapes, parametrised)
+    return Constraints(A, h, fixed_problem.is_equality, shapes, parametrised)
 
 
-def _require_faithful(script: Script, A: Matrix, h: Vector) -> None:
+def _require_faithful(fixed_problem: FixedProblem, A: Matrix, h: Vector) -> None:
     """Aw − h must be CVXPY's value at a random w, since a wrong A would certify another problem."""
     w = np.random.default_rng(0).normal(size=A.shape[1])
-    _, values = script.evaluate(w)
+    _, values = fixed_problem.evaluate(w)
     if len(values) != len(h):
-        require_true_shapes(script)
+        require_true_shapes(fixed_problem)
     # Terms that cancel within a row leave round-off of the size of the terms in that constraint's other rows.
-    sizes = np.maximum.reduceat(abs(A) @ np.abs(w) + np.abs(h), script.starts[:-1]).repeat(np.diff(script.starts))
+    starts = fixed_problem.starts
+    sizes = np.maximum.reduceat(abs(A) @ np.abs(w) + np.abs(h), starts[:-1]).repeat(np.diff(starts))
     is_right = np.abs(A @ w - h - values) <= _SAME * sizes
     if not is_right.all():
-        raise misread(script.constraint_at(int(is_right.argmin())), OTHER_VALUE)
+        raise misread(fixed_problem.constraint_at(int(is_right.argmin())), OTHER_VALUE)

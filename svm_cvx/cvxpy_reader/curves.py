@@ -12,25 +12,25 @@ import numpy as np
 
 from svm_cvx.base.arrays import Indices, Vector
 
-_SLIVER = 1e-14  # of a knot: two that are nearer are one, and between them round-off would pick a maximum's branch
-_SMOOTH = 1e-12  # of the slopes' terms: a smaller jump at a knot is their round-off
+_SLIVER = 1e-14  # relative: nearer knots are merged, since between them round-off would pick a maximum's branch
+_SMOOTH = 1e-12  # relative to the slopes' terms: a smaller jump at a knot is their round-off
 
 
 class Piece(NamedTuple):
-    """cost·ξ^exponent up to ξ = knee and its tangent beyond, where ξ = max(direction·(u − knot), 0)."""
+    """cost·ξ^exponent up to the Huber threshold and its tangent beyond, where ξ = max(direction·(u − knot), 0)."""
 
     direction: int
     knot: Vector
     cost: Vector
     exponent: float = 1.0
-    knee: Any = np.inf
+    huber_threshold: Any = np.inf
 
     def slack(self, u: Vector) -> Vector:
         return np.maximum(self.direction * (u - self.knot), 0) * (self.cost > 0)
 
     def slope(self, u: Vector) -> Vector:
-        """From the right."""
-        steepness = self.exponent * self.cost * np.minimum(self.slack(u), self.knee) ** (self.exponent - 1)
+        """The right derivative at u."""
+        steepness = self.exponent * self.cost * np.minimum(self.slack(u), self.huber_threshold) ** (self.exponent - 1)
         return self.direction * steepness * ((u >= self.knot) == (self.direction > 0))
 
 
@@ -53,12 +53,12 @@ class Curve:
         return cls(np.zeros((len(slope), 0)), np.array([intercept, slope, 0 * slope], float)[:, :, None])
 
     @classmethod
-    def huber(cls, knee: float) -> "Curve":
-        """u² for |u| ≤ knee, and its tangents beyond."""
-        if knee == np.inf:
+    def huber(cls, threshold: float) -> "Curve":
+        """u² for |u| ≤ threshold, and its tangents beyond."""
+        if threshold == np.inf:
             return cls(np.zeros((1, 0)), np.array([[[0.0]], [[0.0]], [[1.0]]]))
-        coefficients = [[-(knee**2), 0, -(knee**2)], [-2 * knee, 0, 2 * knee], [0, 1, 0]]
-        return cls(np.array([[-knee, knee]]), np.array(coefficients, float)[:, None])
+        coefficients = [[-(threshold**2), 0, -(threshold**2)], [-2 * threshold, 0, 2 * threshold], [0, 1, 0]]
+        return cls(np.array([[-threshold, threshold]]), np.array(coefficients, float)[:, None])
 
     def take(self, rows: Indices) -> "Curve":
         return self if len(self.knots) == 1 else Curve(self.knots[rows], self.coefficients[:, rows])
@@ -67,7 +67,7 @@ class Curve:
         return _value(self._near(u[:, None]), u[:, None])[:, 0]
 
     def slope(self, u: Vector) -> Vector:
-        """From the right."""
+        """The right derivative at u."""
         return _slope(self._near(u[:, None]), u[:, None])[:, 0]
 
     def __add__(self, other: "Curve") -> "Curve":
@@ -81,9 +81,9 @@ class Curve:
         return _simplified(knots, np.where(_value(ours - theirs, _inner_points(knots)) >= 0, ours, theirs))
 
     def of(self, inner: "Curve") -> "Curve | None":
-        """The composition. None where a square meets a square."""
-        levels = (np.multiply.outer([1, 0, 0], np.where(k < np.inf, k, np.nan))[:, :, None] for k in self.knots.T)
-        knots = _merged(inner.knots, *(_roots(inner.knots, inner.coefficients - level) for level in levels))
+        """The composition self(inner(u)), or None if it would square a square."""
+        outer_knots = (np.multiply.outer([1, 0, 0], np.where(k < np.inf, k, np.nan))[:, :, None] for k in self.knots.T)
+        knots = _merged(inner.knots, *(_roots(inner.knots, inner.coefficients - knot) for knot in outer_knots))
         c0, c1, c2 = within = inner._between(knots)  # noqa: SLF001
         d0, d1, d2 = self._near(_value(within, _inner_points(knots)))
         if ((c2 != 0) & (d2 != 0) & np.less(*_ends(knots))).any():
@@ -102,7 +102,7 @@ class Curve:
 
     @cached_property
     def decomposed(self) -> CurvePieces:
-        """Of a convex curve. Its pieces face away from its lowest point, and the line is level if it has one."""
+        """This convex curve as a line plus pieces that rise away from its minimum. With a minimum, the slope is 0."""
         (up, rising), (down, falling) = _rising_part(self), _rising_part(self.of_line(-1, 0))
         pieces = rising + [piece._replace(direction=-1, knot=0.0 - piece.knot) for piece in falling]
         lowest = np.zeros(len(self.knots))
@@ -138,7 +138,7 @@ def _ends(knots: Vector) -> tuple[Vector, Vector]:
 
 
 def _inner_points(knots: Vector) -> Vector:
-    """One for each interval."""
+    """A point inside each interval."""
     left, right = _ends(knots)
     low, high = np.where(np.isinf(left), 0, left), np.where(np.isinf(right), 0, right)
     beyond = np.where(np.isinf(left), high - np.abs(high) - 1, low + np.abs(low) + 1)
@@ -152,15 +152,16 @@ def _merged(*knots: Vector) -> Vector:
 
 
 def _roots(knots: Vector, c: Vector) -> Vector:
-    """Two for each interval, by the formula that cancels nothing; inf for those that lie elsewhere."""
+    """Each interval's two roots, by the formula that avoids cancellation; inf for those that lie outside it."""
     with np.errstate(all="ignore"):
         half = -(c[1] + np.copysign(np.sqrt(c[1] ** 2 - 4 * c[2] * c[0]), c[1])) / 2
-        roots, (left, right) = np.array([half / c[2], c[0] / half]) + 0.0, _ends(knots)
+        roots = np.array([half / c[2], c[0] / half]) + 0.0
+        left, right = _ends(knots)
     return np.hstack(list(np.where((left < roots) & (roots < right), roots, np.inf)))
 
 
 def _simplified(knots: Vector, coefficients: Vector) -> Curve:
-    """Without empty intervals, and without knots at which nothing changes."""
+    """The curve without empty intervals, and without knots at which nothing changes."""
     knots = np.broadcast_to(knots, (coefficients.shape[1], knots.shape[1]))
     left, right = _ends(knots)
     is_real = left * (1 + _SLIVER * np.sign(left)) < right
@@ -176,10 +177,11 @@ def _rising_part(curve: Curve) -> tuple[Vector, list[Piece]]:
     _, c1, c2 = curve.coefficients
     knots = _merged(curve.knots, _roots(curve.knots, np.array([c1, 2 * c2, 0 * c2])))
     c, (left, right) = curve._between(knots), _ends(knots)  # noqa: SLF001
-    # At both ends of each interval, in order. Round-off can leave a sliver of an interval with a slope out of turn.
+    # The slopes at both ends of each interval must not decrease, but in a very short one round-off can make them.
     slopes = np.stack([_slope(c, left), _slope(c, right)], axis=2).reshape(len(knots), -1)
     slopes = np.maximum.accumulate(np.maximum(slopes, 0), axis=1)
-    is_rising, pieces = _slope(c, _inner_points(knots)) > 0, []
+    is_rising = _slope(c, _inner_points(knots)) > 0
+    pieces = []
     for k, is_real in enumerate((knots < np.inf).T, start=1):
         knot = np.where(is_real, left[:, k], 0)
         before, after = np.where(is_real, slopes[:, 2 * k - 1 : 2 * k + 1].T, 0)

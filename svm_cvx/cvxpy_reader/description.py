@@ -1,4 +1,4 @@
-"""What was recognised in a script, as a table."""
+"""What was recognised in a CVXPY problem, as a table."""
 
 from collections import Counter
 from collections.abc import Iterator
@@ -9,28 +9,30 @@ from svm_cvx.base.arrays import Indices
 from svm_cvx.base.tables import Table
 from svm_cvx.cvxpy_reader.curves import Piece
 from svm_cvx.cvxpy_reader.nodes import Maximum
+from svm_cvx.cvxpy_reader.parsed_problem import Cost
 from svm_cvx.cvxpy_reader.penalties import as_even
 from svm_cvx.cvxpy_reader.primal import PrimalTranslation
-from svm_cvx.cvxpy_reader.program import Cost
 from svm_cvx.cvxpy_reader.slacks import Slack
 from svm_cvx.cvxpy_reader.translation import Translation
 from svm_cvx.cvxpy_reader.trees import spelled
 
-Line = tuple[str, str, str]  # the part, what it was read as, and where the script has it
+Line = tuple[str, str, str]  # the part, what it was read as, and where the CVXPY problem has it
 
 _MOST_ALIKE = 3  # lines; a loop can make thousands
 
 
 def described(title: str, translation: Translation) -> Table:
     lines = [*(_of_primal(translation) if isinstance(translation, PrimalTranslation) else _of_dual(translation))]
-    for helper in translation.reading.helpers:
-        meaning = "slack, folded into its loss" if isinstance(helper, Slack) else "defined by an equality"
-        lines.append(("variable", meaning, _names(translation, helper.columns)))
-    seen, shown = Counter[tuple[str, str]](), []
+    for auxiliary in translation.reading.auxiliaries:
+        meaning = "slack, folded into its loss" if isinstance(auxiliary, Slack) else "defined by an equality"
+        lines.append(("variable", meaning, _names(translation, auxiliary.columns)))
+    counts = Counter[tuple[str, str]]()
+    shown = []
     for line in lines:
-        seen[line[:2]] += 1
-        shown += [line] * (seen[line[:2]] <= _MOST_ALIKE)
-    shown += [(*kind, f"and {count - _MOST_ALIKE:,} more") for kind, count in seen.items() if count > _MOST_ALIKE]
+        counts[line[:2]] += 1
+        if counts[line[:2]] <= _MOST_ALIKE:
+            shown.append(line)
+    shown += [(*kind, f"and {count - _MOST_ALIKE:,} more") for kind, count in counts.items() if count > _MOST_ALIKE]
     return Table(title, ("part", "read as", "in the problem"), shown, [_route(translation)])
 
 
@@ -43,7 +45,8 @@ def _route(translation: Translation) -> str:
 
 
 def _of_primal(primal: PrimalTranslation) -> Iterator[Line]:
-    split, form = primal.split, primal.form
+    split = primal.split
+    form = primal.form
     for cost in split.penalties:
         even = as_even(cost)
         assert even is not None
@@ -57,10 +60,11 @@ def _of_primal(primal: PrimalTranslation) -> Iterator[Line]:
         yield "term", "linear", names
     if primal.coordinates.offset is not None:
         yield "offset", "free", _names(primal, np.array([primal.coordinates.offset]))
-    script, numbers = primal.reading.script, primal.row_numbers
+    fixed_problem = primal.reading.fixed_problem
+    numbers = primal.row_numbers
     for place, rows in Counter(primal.reading.constraint_of(numbers[numbers >= 0]).tolist()).items():
-        yield "constraint", _count(rows, "row"), spelled(script.constraints[place])
-    for node in primal.reading.program.open_nodes:
+        yield "constraint", _count(rows, "row"), spelled(fixed_problem.constraints[place])
+    for node in primal.reading.parsed.unrecognised_atoms:
         yield (
             "term",
             "a maximum, as constraints" if isinstance(node, Maximum) else "outside the form",
@@ -69,11 +73,12 @@ def _of_primal(primal: PrimalTranslation) -> Iterator[Line]:
 
 
 def _of_dual(dual: Translation) -> Iterator[Line]:
-    form, (rows, features) = dual.form, dual.form.sample.X.shape
+    form = dual.form
+    rows, features = dual.form.sample.X.shape
     data = _count(features, "feature") if form.sample.is_linear else "their kernel matrix"
     yield "dual", f"of {_count(rows, 'row')}, with {data}", _names(dual, dual.reading.unknowns)
     kind = "a hard margin" if not form.loss.allows_slack else "a hinge" if form.loss.has_box else "a curved loss"
-    yield "bounds", f"the conjugate of {kind}" + ", on either side" * form.has_tube, ""
+    yield "bounds", f"the conjugate of {kind}" + (", on either side" if form.has_tube else ""), ""
     if form.offsets.has_b:
         yield "equality", "the offset", ""
 
@@ -86,16 +91,20 @@ def _shape(cost: Cost) -> str:
 
 
 def _name(piece: Piece) -> str:
-    if np.any(piece.knee < np.inf):
+    if np.any(piece.huber_threshold < np.inf):
         return "Huberised hinge"
     return {1.0: "hinge", 2.0: "squared hinge"}.get(piece.exponent, f"hinge to the power {piece.exponent:g}")
 
 
 def _names(translation: Translation, columns: Indices) -> str:
-    script = translation.reading.script
-    names = [variable.name() for variable in script.variables if np.isin(script.columns[variable], columns).any()]
-    return ", ".join(names[:_MOST_ALIKE]) + ", …" * (len(names) > _MOST_ALIKE)
+    fixed_problem = translation.reading.fixed_problem
+    names = [
+        variable.name()
+        for variable in fixed_problem.variables
+        if np.isin(fixed_problem.columns[variable], columns).any()
+    ]
+    return ", ".join(names[:_MOST_ALIKE]) + (", …" if len(names) > _MOST_ALIKE else "")
 
 
 def _count(number: int, noun: str) -> str:
-    return f"{number:,} {noun}" + "s" * (number != 1)
+    return f"{number:,} {noun}" + ("" if number == 1 else "s")

@@ -1,4 +1,4 @@
-"""A program that is an SVM's dual:
+"""A parsed problem that is an SVM's dual:
 
     min  ½αᵀQα + Σ (l2·α²/2 + l1·|α| + linear·α)   subject to  low ≤ α ≤ high,  and perhaps  e·α = total.
 
@@ -19,7 +19,7 @@ from svm_cvx.cvxpy_reader.affine import one_a_row
 from svm_cvx.cvxpy_reader.nodes import NOT_SEMIDEFINITE, SEMIDEFINITE_TOL, QuadraticAtom
 from svm_cvx.cvxpy_reader.penalties import Split, as_square
 from svm_cvx.cvxpy_reader.reading import Reading
-from svm_cvx.cvxpy_reader.translation import Published, Translation, notation, simplest_loss, target_size
+from svm_cvx.cvxpy_reader.translation import Translation, UserPoint, notation, simplest_loss, target_size
 from svm_cvx.cvxpy_reader.trees import refusal
 from svm_cvx.data import validation
 from svm_cvx.data.terms import Terms, by_row
@@ -61,11 +61,11 @@ class DualTranslation(Translation):
 
     @cached_property
     def _e(self) -> Vector:
-        """The standard form's αᵢyᵢ is eᵢ times the script's αᵢ."""
+        """The standard form's αᵢyᵢ is eᵢ times the CVXPY problem's αᵢ."""
         return np.ones(len(self.columns)) if self.equality is None else self.equality.e
 
     def z_of(self, answer: Answer) -> Vector:
-        z = np.zeros(self.reading.program.width)
+        z = np.zeros(self.reading.parsed.width)
         z[self.columns] = by_row(made_feasible(self.form, answer).coefficients, self.form.sample.multiplicity) / self._e
         return self.reading.completed(z + 0.0)
 
@@ -76,7 +76,7 @@ class DualTranslation(Translation):
     def standard_point(self, point: Point) -> Point:
         if point.alpha is None:
             return point
-        z = np.zeros(self.reading.program.width)
+        z = np.zeros(self.reading.parsed.width)
         z[self.columns] = validation.vector(np.ravel(point.alpha), "alpha", len(self.columns))
         return Point(point.w, point.b, self.point_of(z).alpha)
 
@@ -105,19 +105,21 @@ class DualTranslation(Translation):
 
     @cached_property
     def typical(self) -> Vector:
-        """One that moves its own row's score by a unit, unless its bound is less."""
-        sizes, diagonal = np.zeros(self.reading.program.width), self.form.sample.single.embedding.diagonal
+        """For each α, the size that moves its own row's score by the residual scale, or its upper bound if less."""
+        sizes = np.zeros(self.reading.parsed.width)
+        diagonal = self.form.sample.single.embedding.diagonal
         sizes[self.columns] = np.minimum(
             self.form.residual_scale() / (diagonal.max() or 1.0) / np.abs(self._e), self.high.values
         )
         return sizes
 
     def multipliers(self, verdict: Verdict, z: Vector) -> Vector:
-        """Those of a dual are the primal's slacks and offset."""
-        form, reading = self.form, self.reading
+        """The multipliers of a dual's constraints, which are the primal's slacks and offset."""
+        form = self.form
+        reading = self.reading
         gains = form.margin_residuals(verdict.margins, 0.0) - form.loss_of().conjugate_slope(verdict.answer.alpha)
         up, down = (gains[::2], gains[1::2]) if form.has_tube else (gains, -gains)
-        of_rows = np.zeros(len(reading.entries) + 1)  # the last is for the bounds that there are not
+        of_rows = np.zeros(len(reading.entries) + 1)  # the last entry absorbs the absent bounds, numbered −1
         for side, gain in ((self.high, up), (self.low, down)):
             of_rows[side.numbers] = np.maximum(gain, 0) * np.abs(self._e / side.factors)
         if self.equality:
@@ -125,24 +127,27 @@ class DualTranslation(Translation):
         slopes = np.concatenate([np.zeros(0), *(cost.slopes(z) for cost in reading.costs)])
         return reading.multipliers(of_rows[:-1], slopes, z)
 
-    def published(self, verdict: Verdict, z: Vector) -> Published:
-        form, answer, times = self.form, verdict.answer, self.form.sample.multiplicity
+    def user_point(self, verdict: Verdict, z: Vector) -> UserPoint:
+        form = self.form
+        answer = verdict.answer
+        times = self.form.sample.multiplicity
         beta = form.loss_of().beta(answer.alpha).reshape(-1, times).min(axis=1) / np.abs(self._e)
         xi = by_row(form.loss.least_slack(form.margin_residuals(verdict.margins, 0.0)), times)
-        return Published(z[self.columns], beta, xi, np.arange(len(form.sample)) // times, answer.w, answer.b)
+        return UserPoint(z[self.columns], beta, xi, np.arange(len(form.sample)) // times, answer.w, answer.b)
 
 
 def as_dual(reading: Reading) -> DualTranslation | None:
-    """None if it is not of that shape."""
-    program, split = reading.program, Split.of(reading.program)
-    quadratics = [node for node in program.open_nodes if isinstance(node, QuadraticAtom)]
-    columns = np.setdiff1d(reading.unknowns, [node.columns[0] for node in program.open_nodes])
+    """The translation of a problem that has the shape of an SVM's dual, or else None."""
+    parsed = reading.parsed
+    split = Split.of(reading.parsed)
+    quadratics = [node for node in parsed.unrecognised_atoms if isinstance(node, QuadraticAtom)]
+    columns = np.setdiff1d(reading.unknowns, [node.columns[0] for node in parsed.unrecognised_atoms])
     factors = [each for each in map(as_square, split.losses) if each is not None]
     if (
         not (factors or quadratics)
         or len(factors) < len(split.losses)
-        or len(quadratics) < len(program.open_nodes)
-        or any(rows.excess.uses(node.columns) for rows in program.rows for node in quadratics)
+        or len(quadratics) < len(parsed.unrecognised_atoms)
+        or any(rows.excess.uses(node.columns) for rows in parsed.rows for node in quadratics)
         or any(node.arguments[0].constant.any() for node in quadratics)
         or split.centre.any()
         or (box := _box(reading, columns)) is None
@@ -160,11 +165,11 @@ def as_dual(reading: Reading) -> DualTranslation | None:
         return None
     if not (offsets.has_cost or terms.targets.any()):
         return None
-    squares = [cost.base.times(each).matrix(columns) for cost, each in zip(split.losses, factors, strict=True)]
+    squares = [cost.argument.times(each).matrix(columns) for cost, each in zip(split.losses, factors, strict=True)]
     X = scale_rows(_transposed(stack_rows(squares)), 1 / e) if squares else None
     try:
         if quadratics:
-            K = sum(_kernel(node, columns, e) * (2 * program.linear[node.columns[0]]) for node in quadratics)
+            K = sum(_kernel(node, columns, e) * (2 * parsed.linear[node.columns[0]]) for node in quadratics)
             K = K if X is None else K + dense(X @ X.T)
             is_vouched = all(node.is_vouched for node in quadratics)
             sample = Sample(K, terms, "precomputed", is_vouched=is_vouched).validated()
@@ -175,24 +180,27 @@ def as_dual(reading: Reading) -> DualTranslation | None:
     repaired = sample.repaired
     if isinstance(repaired, RepairedRows) and (repaired.ridge > SEMIDEFINITE_TOL * sample.X.diagonal()).any():
         raise refusal(quadratics[0].source, NOT_SEMIDEFINITE)  # the ridge would change the user's problem
-    parts = loss, offsets, Penalty(), Constraints.none(sample.X.shape[1])
-    form = StandardForm(sample, *parts, target_size(terms, offsets.absorb_shift), notation(terms, loss))
+    constraints = Constraints.none(sample.X.shape[1])
+    residual_scale = target_size(terms, offsets.absorb_shift)
+    form = StandardForm(sample, loss, offsets, Penalty(), constraints, residual_scale, notation(terms, loss))
     return DualTranslation(reading, form, 1.0, split.constant, split, columns, low, high, equality)
 
 
 def _box(reading: Reading, columns: Indices) -> tuple[_Side, _Side, _Equality | None] | None:
-    """If the constraints are bounds, and at most one equality on all α."""
-    count, equalities = len(columns), []
+    """The lower bounds, upper bounds and equality; None unless all are bounds but at most one equality on all α."""
+    count = len(columns)
+    equalities = []
     low, high = (
         _Side(np.full(count, sign * np.inf), np.full(count, -1), np.full(count, sign * 1.0)) for sign in (-1, 1)
     )
-    for rows in reading.program.rows:
+    for rows in reading.parsed.rows:
         if rows.is_equality:
             equalities.append(rows)
         elif (entries := one_a_row(rows.excess.nonzeros(columns))) is None or not entries[1].all():
             return None
         else:
-            (owners, factors), values = entries, 0.0 - rows.excess.constant / entries[1]
+            owners, factors = entries
+            values = 0.0 - rows.excess.constant / entries[1]
             for side, sign in ((low, -1), (high, 1)):
                 own = np.flatnonzero((sign * factors > 0) & (sign * values < sign * side.values[owners]))
                 own = own[np.argsort(-sign * values[own])]  # the tightest is written last
@@ -203,30 +211,37 @@ def _box(reading: Reading, columns: Indices) -> tuple[_Side, _Side, _Equality | 
     e = dense(equalities[0].excess.matrix(columns))[0]
     if sum(map(len, equalities)) > 1 or not e.all():
         return None
-    sign, (total,), (number,) = -1 if (e < 0).all() else 1, equalities[0].excess.constant, equalities[0].numbers
+    sign = -1 if (e < 0).all() else 1
+    (total,) = equalities[0].excess.constant
+    (number,) = equalities[0].numbers
     return (low, high, _Equality(sign * e, 0.0 - sign * total, number, sign)) if sign * total <= 0 else None
 
 
 def _terms(split: Split, columns: Indices, low: Vector, high: Vector, e: Vector) -> tuple[Loss, Terms] | None:
     """Each α's bound and ridge are the conjugate of a hinge, a square, or a Huberised hinge."""
     if (low == 0).all() and (high >= 0).all():
-        rows, directions, bounds = np.arange(len(e)), np.ones(len(e)), high
+        rows = np.arange(len(e))
+        directions = np.ones(len(e))
+        bounds = high
     elif (low <= 0).all() and np.isfinite(low).all() and (high >= 0).all() and (e > 0).all():
-        rows, directions = np.arange(len(e)).repeat(2), np.tile([1.0, -1.0], len(e))
+        rows = np.arange(len(e)).repeat(2)
+        directions = np.tile([1.0, -1.0], len(e))
         bounds = np.column_stack([high, -low]).ravel()
     else:
         return None
     l1, l2, linear, sizes = (
         values[rows] for values in (split.l1[columns], split.l2[columns], split.linear[columns], np.abs(e))
     )
-    targets, ridges, upper = (-directions * linear - l1) / sizes + 0.0, l2 / sizes**2, bounds * sizes
+    targets = (-directions * linear - l1) / sizes + 0.0
+    ridges = l2 / sizes**2
+    upper = bounds * sizes
     is_curved = (ridges > 0) & (upper > 0)
     costs = np.divide(0.5, ridges, out=upper.copy(), where=is_curved)
     if np.isinf(costs).any() and not (np.isinf(costs).all() and (targets > 0).all()):
         return None
-    knees = np.multiply(ridges, upper, out=np.full(len(rows), np.inf), where=is_curved)
+    huber_thresholds = np.multiply(ridges, upper, out=np.full(len(rows), np.inf), where=is_curved)
     terms = Terms((directions * np.sign(e[rows])).astype(np.int8), targets, costs)
-    return simplest_loss(terms, 1.0 + is_curved, knees, target_size(terms, False) or 1.0)
+    return simplest_loss(terms, 1.0 + is_curved, huber_thresholds, target_size(terms, False) or 1.0)
 
 
 def _kernel(node: QuadraticAtom, columns: Indices, e: Vector) -> Vector:

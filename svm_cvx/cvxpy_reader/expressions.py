@@ -16,8 +16,8 @@ from svm_cvx.base.cvxpy_internals import AFFINE_ATOM, DIVISION, HUBER, NEGATION,
 from svm_cvx.base.errors import InputError
 from svm_cvx.base.limits import require_memory
 from svm_cvx.cvxpy_reader.affine import Affine
+from svm_cvx.cvxpy_reader.fixed_problem import FixedProblem
 from svm_cvx.cvxpy_reader.nodes import Applied, LossAtom, LowerBound, Maximum, Node, QuadraticAtom
-from svm_cvx.cvxpy_reader.script import Script
 from svm_cvx.cvxpy_reader.trees import flat, is_never_negative, refusal, spelled, within
 
 # Of reading and solving: the bytes for each row of a loss, and for each of its coefficients.
@@ -26,14 +26,14 @@ _BYTES_PER_COEFFICIENT = 30
 
 
 class Reader:
-    def __init__(self, script: Script) -> None:
-        self.width = sum(variable.size for variable in script.variables)  # of z, so far
+    def __init__(self, fixed_problem: FixedProblem) -> None:
+        self.width = sum(variable.size for variable in fixed_problem.variables)  # of z, so far
         self._nodes: list[Node] = []
         self._norms: dict[int, Applied] = {}  # by their first columns
-        self._known: dict[Hashable, Affine] = {v: Affine.of_columns(c) for v, c in script.columns.items()}
+        self._known: dict[Hashable, Affine] = {v: Affine.of_columns(c) for v, c in fixed_problem.columns.items()}
         # A cone's dual value needs its norm's subgradient, so that norm stays a node even if it has one entry.
-        self._cone_norms = set(script.cone_norms.values())
-        for expression in (script.cost, *script.excesses):
+        self._cone_norms = set(fixed_problem.cone_norms.values())
+        for expression in (fixed_problem.cost, *fixed_problem.excesses):
             for part in reversed([*within(expression)]):  # inner ones first, before reading takes the memory
                 self._require_memory(part)
 
@@ -61,8 +61,9 @@ class Reader:
         )
 
     def nodes(self) -> list[Node]:
-        """Inner ones first. Alike scalars, as a loop over the rows makes them, are one node."""
-        depths, groups = np.zeros(self.width, int), defaultdict(list)
+        """The nodes, inner ones first. Scalar atoms of one kind, as from a loop over the rows, become one node."""
+        depths = np.zeros(self.width, int)
+        groups = defaultdict(list)
         for node in self._nodes:
             parts = [part for argument in node.arguments for part in argument.parts]
             depths[node.columns] = depth = 1 + max((depths[part.columns].max() for part in parts), default=0)
@@ -154,8 +155,8 @@ class Reader:
         bounds = [LowerBound(u, owners), LowerBound(-u, owners)]
         return self._add(owners.max() + 1, partial(Maximum, source, bounds=bounds, is_even=True))
 
-    def _loss(self, source: cp.Expression, u: Affine, exponent: float, knee: float = np.inf) -> Affine:
-        return self._add(len(u), partial(LossAtom.of, source, u=u, exponent=exponent, knee=knee))
+    def _loss(self, source: cp.Expression, u: Affine, exponent: float, huber_threshold: float = np.inf) -> Affine:
+        return self._add(len(u), partial(LossAtom.of, source, u=u, exponent=exponent, huber_threshold=huber_threshold))
 
     def _power(self, source: cp.Expression, u: Affine, p: float) -> Affine:
         """The pth power of a p-norm is a sum of powers."""
@@ -202,9 +203,10 @@ def _refused_if_failing(atom: cp.Expression) -> Iterator[None]:
 
 
 def jacobian(expression: cp.Expression, variable: cp.Variable) -> sparse.csr_array:
-    """At the variables' values. NaN outside the expression's domain."""
+    """The Jacobian at the variables' values. It is NaN outside the expression's domain."""
     with _refused_if_failing(expression):
-        gradient, shape = expression.grad[variable], (variable.size, expression.size)
+        gradient = expression.grad[variable]
+        shape = (variable.size, expression.size)
         if not sparse.issparse(gradient):
             gradient = np.full(shape, np.nan) if gradient is None else np.asarray(gradient)
         return sparse.csr_array(gradient.reshape(shape).T)
@@ -221,7 +223,7 @@ def owners_of(atom: cp.Expression) -> Indices:
 
 
 def _summed(u: Affine, atom: cp.Expression) -> Affine:
-    """Along the atom's axis."""
+    """The sum of u along the atom's axis."""
     if len(u) == atom.size:
         return u
     if atom.size == 1:
@@ -253,17 +255,18 @@ def _kind(node: Node) -> Hashable:
         if isinstance(node, Maximum):
             return node.is_even, *(bool(argument.parts) for argument in node.arguments)
         if isinstance(node, LossAtom):
-            return "loss", node.exponent, node.knee
+            return "loss", node.exponent, node.huber_threshold
     return node
 
 
 def _joined(nodes: list[Node]) -> Node:
-    first, columns = nodes[0], np.concatenate([node.columns for node in nodes])
+    first = nodes[0]
+    columns = np.concatenate([node.columns for node in nodes])
     if len(nodes) == 1:
         return first
     arguments = [Affine.stack(blocks) for blocks in zip(*(node.arguments for node in nodes), strict=True)]
     if isinstance(first, LossAtom):
-        return LossAtom.of(first.source, columns, arguments[0], first.exponent, first.knee)
+        return LossAtom.of(first.source, columns, arguments[0], first.exponent, first.huber_threshold)
     assert isinstance(first, Maximum)
     return Maximum(
         first.source, columns, [LowerBound(rows, np.arange(len(nodes))) for rows in arguments], first.is_even

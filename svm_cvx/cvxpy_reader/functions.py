@@ -16,7 +16,7 @@ from svm_cvx.cvxpy_reader.affine import Affine, one_a_row
 from svm_cvx.cvxpy_reader.curves import Curve, CurvePieces
 from svm_cvx.cvxpy_reader.nodes import LossAtom, Maximum, Node
 
-MOST_BOUNDS = 8  # of one value; the largest of more is over the rows, and no row's loss
+MOST_BOUNDS = 8  # of one value: a maximum of more is taken to run over the rows, and is no single row's loss
 
 _PROBES = 3  # random points; that a row all but cancels at every one is too unlikely to matter
 _PARALLEL = 1e-12  # the sine of an angle that is round-off
@@ -25,24 +25,27 @@ _LAST_BITS = 8 * EPS
 
 @dataclass(frozen=True, eq=False)
 class Function:
-    """curve(u)^power for each row, where u is the `base`. A power is only ever of a hinge, or of two back to back."""
+    """curve(u)^power for each row, where u is the affine `argument`.
 
-    base: Affine
+    A power other than 1 is only ever of a hinge, or of two hinges back to back.
+    """
+
+    argument: Affine
     curve: Curve
     power: float = 1.0
 
     @classmethod
-    def of(cls, base: Affine) -> "Function":
-        return cls(base, Curve.line(1, 0))
+    def of(cls, argument: Affine) -> "Function":
+        return cls(argument, Curve.line(1, 0))
 
     def take(self, rows: Indices) -> "Function":
-        return Function(self.base.take(rows), self.curve.take(rows), self.power)
+        return Function(self.argument.take(rows), self.curve.take(rows), self.power)
 
     def at(self, z: Vector) -> Vector:
-        return self.curve.at(self.base.at(z)) ** self.power
+        return self.curve.at(self.argument.at(z)) ** self.power
 
     def under(self, outer: Curve, power: float = 1.0) -> "Function | None":
-        """outer(self)^power, if that is of this kind."""
+        """The composition outer(self)^power, or None if a `Function` cannot hold it."""
         if self.power != 1 or (curve := outer.of(self.curve)) is None:
             return None
         if power != 1:
@@ -51,7 +54,7 @@ class Function:
             is_curved = any(piece.exponent != 1 for piece in pieces)
             if is_curved or max(map(np.max, hinges)) > 1 or slope.any() or not _is_zero(constant, curve):
                 return None
-        return Function(self.base, curve, power)
+        return Function(self.argument, curve, power)
 
     @cached_property
     def decomposed(self) -> CurvePieces:
@@ -62,12 +65,12 @@ class Function:
         return CurvePieces(0 * constant, slope, pieces)
 
     def slope(self, u: Vector) -> Vector:
-        """From the right."""
+        """The right derivative at u."""
         return sum((piece.slope(u) for piece in self.decomposed.pieces), self.decomposed.slope + 0 * u)
 
 
 class Recogniser:
-    """A node that is no such function stays as it is: its columns count as unknowns of their own."""
+    """It finds the nodes that are a `Function`. The columns of any other node remain unknowns of their own."""
 
     def __init__(self, nodes: list[Node], width: int) -> None:
         self._nodes, self._numbers = nodes, np.full(width, -1)
@@ -77,24 +80,27 @@ class Recogniser:
                 self.functions[node], self._numbers[node.columns] = function, number
 
     def of(self, expression: Affine) -> Function:
-        """With the nodes in it resolved, if they allow it."""
+        """The expression as a `Function`, with the nodes in it replaced by their functions where possible."""
         numbers = np.unique(self._numbers[expression.columns])
-        rest, parts = expression, []
+        rest = expression
+        parts = []
         for node in (self._nodes[number] for number in numbers[numbers >= 0]):
-            found, inner = one_a_row(expression.nonzeros(node.columns)), self.functions[node]
+            found = one_a_row(expression.nonzeros(node.columns))
+            inner = self.functions[node]
             if found is None or inner.power != 1:
                 return Function.of(expression)
-            (places, coefficients), rest = found, rest.without(node.columns)
+            places, coefficients = found
+            rest = rest.without(node.columns)
             inner = inner.take(places)
-            base = inner.base if coefficients.all() else inner.base.times(1.0 * (coefficients != 0))
-            parts.append(Function(base, inner.curve.times(coefficients)))
-        if not parts or (aligned := on_one_base([*parts, Function.of(rest)])) is None:
+            argument = inner.argument if coefficients.all() else inner.argument.times(1.0 * (coefficients != 0))
+            parts.append(Function(argument, inner.curve.times(coefficients)))
+        if not parts or (aligned := on_common_argument([*parts, Function.of(rest)])) is None:
             return Function.of(expression)
         return Function(aligned[0], reduce(add, aligned[1]))
 
     def of_layers(self, layers: Sequence[Affine]) -> tuple[Affine, list[Curve]] | None:
-        """Of rows that are to be compared."""
-        return on_one_base([self.of(rows) for rows in layers]) or on_one_base([*map(Function.of, layers)])
+        """Expressions that are to be compared, as curves of one common argument; None if they have none."""
+        return on_common_argument([self.of(rows) for rows in layers]) or on_common_argument([*map(Function.of, layers)])
 
     def _of_node(self, node: Node) -> Function | None:
         if isinstance(node, Maximum):
@@ -105,9 +111,11 @@ class Recogniser:
         if not isinstance(node, LossAtom):
             return None
         if node.exponent == 2:
-            outer, power = Curve.huber(node.knee), 1.0
+            outer = Curve.huber(node.huber_threshold)
+            power = 1.0
         else:
-            outer, power = Curve.line(1, 0).maximum(Curve.line(-1 * node.is_even, 0)), node.exponent
+            outer = Curve.line(1, 0).maximum(Curve.line(-1 if node.is_even else 0, 0))
+            power = node.exponent
         u = node.arguments[0]
         return self.of(u).under(outer, power) or Function.of(u).under(outer, power)
 
@@ -118,33 +126,39 @@ def layers_of(owners: Indices) -> Iterator[Indices]:
     return (order[np.cumsum(counts) - counts + np.minimum(k, counts - 1)] for k in range(counts.max()))
 
 
-def on_one_base(functions: list[Function]) -> tuple[Affine, list[Curve]] | None:
-    """In each row the base is the first that is not constant there. None if the others are not parallel to it."""
-    moving = [function.base for function in functions if function.base.parts]
+def on_common_argument(functions: list[Function]) -> tuple[Affine, list[Curve]] | None:
+    """The functions as curves of one argument, or None if their arguments are not parallel.
+
+    In each row, the common argument is the first one that is not constant there.
+    """
+    moving = [function.argument for function in functions if function.argument.parts]
     if len(moving) <= 1:
-        base = (moving or [functions[0].base])[0]
-        return base, [f.curve if f.base is base else f.curve.of_line(0, f.base.constant) for f in functions]
-    probes = np.random.default_rng(0).normal(size=(_PROBES, 1 + max(base.columns[-1] for base in moving)))
-    seen = [np.array([function.base.linear_at(z) for z in probes]) for function in functions]
-    firsts = np.argmax([values.any(axis=0) for values in seen], axis=0)
-    base = Affine.sum([functions[k].base.times(1.0 * (firsts == k)) for k in np.unique(firsts)])
-    along, curves = sum(values * (firsts == k) for k, values in enumerate(seen)), []
+        argument = (moving or [functions[0].argument])[0]
+        return argument, [
+            f.curve if f.argument is argument else f.curve.of_line(0, f.argument.constant) for f in functions
+        ]
+    probes = np.random.default_rng(0).normal(size=(_PROBES, 1 + max(argument.columns[-1] for argument in moving)))
+    probed = [np.array([function.argument.linear_at(z) for z in probes]) for function in functions]
+    firsts = np.argmax([values.any(axis=0) for values in probed], axis=0)
+    argument = Affine.sum([functions[k].argument.times(1.0 * (firsts == k)) for k in np.unique(firsts)])
+    along = sum(values * (firsts == k) for k, values in enumerate(probed))
+    curves = []
     squares = np.sum(along**2, axis=0)
-    for function, values in zip(functions, seen, strict=True):
-        ratios = np.divide(np.sum(values * along, axis=0), squares, out=np.zeros(len(base)), where=squares > 0)
-        slack = _PARALLEL * np.abs(values).max(axis=0)
-        if (np.abs(values - (usual := np.median(ratios)) * along) <= slack).all():
+    for function, values in zip(functions, probed, strict=True):
+        ratios = np.divide(np.sum(values * along, axis=0), squares, out=np.zeros(len(argument)), where=squares > 0)
+        tolerance = _PARALLEL * np.abs(values).max(axis=0)
+        if (np.abs(values - (usual := np.median(ratios)) * along) <= tolerance).all():
             ratios = usual
-        elif not (np.abs(values - ratios * along) <= slack).all():
+        elif not (np.abs(values - ratios * along) <= tolerance).all():
             return None
-        theirs, ours = function.base.constant, ratios * base.constant
+        theirs, ours = function.argument.constant, ratios * argument.constant
         shifts = _without_noise(theirs - ours, _LAST_BITS * (np.abs(theirs) + np.abs(ours)))
         curves.append(function.curve.of_line(ratios, shifts))
-    return base, curves
+    return argument, curves
 
 
 def _without_noise(values: Vector, noise: Vector) -> Vector | float:
-    """One number, if they differ by round-off alone."""
+    """The values as one number if they differ by round-off alone, and else as they are."""
     best = int(noise.argmin())
     usual = 0.0 if abs(values[best]) <= noise[best] else float(values[best])
     return usual if (np.abs(values - usual) <= noise + noise[best]).all() else values

@@ -19,8 +19,8 @@ from svm_cvx.cvxpy_reader.as_written import AsWritten
 from svm_cvx.cvxpy_reader.confirmation import evaluated, require_faithful
 from svm_cvx.cvxpy_reader.description import described
 from svm_cvx.cvxpy_reader.dual import as_dual
+from svm_cvx.cvxpy_reader.fixed_problem import FixedProblem
 from svm_cvx.cvxpy_reader.reading import Reading
-from svm_cvx.cvxpy_reader.script import Script
 from svm_cvx.cvxpy_reader.translation import Translation
 from svm_cvx.cvxpy_reader.trees import on_variables, spelled
 from svm_cvx.cvxpy_reader.typesetting import typeset
@@ -40,7 +40,7 @@ from svm_cvx.standard.sample import Sample
 
 
 def model_of(problem: cp.Problem, like: Textbook | None) -> CvxpyModel:
-    """`like` is the builder's problem whose variables it was built on, if there is one."""
+    """The problem as a model. `like` is the builder's problem whose variables it was built on, if there is one."""
     if not isinstance(problem, cp.Problem):
         raise InputError(f"from_cvxpy takes a cvxpy.Problem, and this is a {type(problem).__name__}.")
     present = set(problem.variables())
@@ -87,15 +87,15 @@ class CvxpyModel:
         return [parameter.name() for parameter in self.problem.parameters() if parameter.value is None]
 
     def _is_current(self, translation: Translation) -> bool:
-        return translation.reading.script.has({each: each.value for each in self.problem.parameters()})
+        return translation.reading.fixed_problem.has({each: each.value for each in self.problem.parameters()})
 
     def fixed(self) -> CvxpyModel:
-        """It gives the same object for as long as the parameters stay the same."""
+        """The model at its parameters' present values. It is the same object for as long as those stay the same."""
         if self.fixed_translation is not None:
             return self
         if self._last_fixed is None or not self._is_current(self._last_fixed.translation):
             with serial_blas():
-                reading = Reading.of(Script.of(self.problem))
+                reading = Reading.of(FixedProblem.of(self.problem))
                 translation = as_dual(reading) or as_primal(reading)
                 require_faithful(translation)
             self._last_fixed = replace(self, fixed_translation=translation)
@@ -159,7 +159,7 @@ class CvxpyModel:
         return described(title, self.translation)
 
     def to_qp(self, dense: bool) -> dict[str, Any]:
-        problem, variables = self.translation.reading.script.copy()
+        problem, variables = self.translation.reading.fixed_problem.copy()
         return as_qp(problem, variables, dense)
 
     # Related problems.
@@ -201,7 +201,7 @@ class CvxpyModel:
         return self.suits_native_solvers  # other solvers always start cold
 
     def declare(self, cones: Cones) -> Declaration:
-        return AsWritten.of_script(self.translation)
+        return AsWritten.of_translation(self.translation)
 
     def declare_path(self) -> None:
         return None
@@ -218,7 +218,7 @@ class CvxpyModel:
         translation = self.translation
         if point is None:
             # The variables are judged as they stand, with slacks that need not be at their best.
-            z = translation.reading.held_by(translation.reading.script.variables)
+            z = translation.reading.held_by(translation.reading.fixed_problem.variables)
             given = Given(translation.point_of(z), solver=last_solver(self.problem))
             given = replace(given, evaluator=lambda _, tol: evaluated(translation, z, tol))
         elif point.w is None and point.alpha is None:

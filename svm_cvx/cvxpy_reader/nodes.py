@@ -55,7 +55,7 @@ class Maximum:
         return values
 
     def size_at(self, z: Vector, sizes: Vector) -> Vector:
-        """That of its bounds' terms, which may cancel in its value."""
+        """The sum of the magnitudes of its bounds' terms, which may cancel in its value."""
         return replace(self, bounds=[LowerBound(abs(rows), owners) for rows, owners in self.bounds]).at(sizes)
 
 
@@ -83,20 +83,23 @@ class Applied:
 
 @dataclass(frozen=True, eq=False)
 class LossAtom(Applied):
-    """|u|ᵖ or max(u, 0)ᵖ for each entry; with a knee, Huber's function."""
+    """|u|ᵖ or max(u, 0)ᵖ for each entry; with a finite threshold, Huber's function."""
 
     exponent: float
-    knee: float
+    huber_threshold: float
     is_even: bool
 
     @classmethod
-    def of(cls, source: cp.Expression, columns: Indices, u: Affine, exponent: float, knee: float) -> "LossAtom":
-        x, is_even = cp.Variable(len(u)), np.log2(exponent) % 1 == 0
-        if knee < np.inf:
-            template = cp.huber(x, knee)
+    def of(
+        cls, source: cp.Expression, columns: Indices, u: Affine, exponent: float, huber_threshold: float
+    ) -> "LossAtom":
+        x = cp.Variable(len(u))
+        is_even = np.log2(exponent) % 1 == 0
+        if huber_threshold < np.inf:
+            template = cp.huber(x, huber_threshold)
         else:
             template = cp.power(x, exponent) if is_even else Cones().power(x, exponent)
-        return cls(source, columns, template, [x], [u], exponent, knee, is_even)
+        return cls(source, columns, template, [x], [u], exponent, huber_threshold, is_even)
 
 
 @dataclass(frozen=True, eq=False)
@@ -107,7 +110,7 @@ class QuadraticAtom(Applied):
 
     @property
     def is_vouched(self) -> bool:
-        """Whether the user has put Q in `psd_wrap`. The outer wrap is the script's own."""
+        """Whether the user has put Q in `psd_wrap`. The outer wrap is added by `FixedProblem`."""
         return isinstance(self.source.args[1].args[0], cp.psd_wrap)
 
     @cached_property

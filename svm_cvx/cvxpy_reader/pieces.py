@@ -10,7 +10,7 @@ from scipy import sparse
 from svm_cvx.base.arrays import Indices, Matrix, Vector, dense, dense_if_cheaper, stack_rows
 from svm_cvx.base.roundoff import EPS
 from svm_cvx.cvxpy_reader.affine import Affine
-from svm_cvx.cvxpy_reader.program import Cost
+from svm_cvx.cvxpy_reader.parsed_problem import Cost
 from svm_cvx.cvxpy_reader.translation import simplest_loss, target_size
 from svm_cvx.data import validation
 from svm_cvx.data.terms import Terms
@@ -39,7 +39,7 @@ class Coordinates(NamedTuple):
         )
 
     def in_w(self, expression: Affine) -> tuple[Matrix, Vector]:
-        """Its matrix, and its value at w = 0 and b = 0."""
+        """The expression's matrix in w, and its value at w = 0 and b = 0."""
         matrix = expression.matrix(self.columns)
         if (self.scales != 1).any():
             matrix = matrix @ sparse.diags_array(self.scales)
@@ -56,15 +56,16 @@ class Pieces:
     knots: Vector
     costs: Vector
     exponents: Vector
-    knees: Vector
+    huber_thresholds: Vector
 
     @classmethod
     def of(cls, losses: list[Cost]) -> Self:
-        found, start = [np.zeros((6, 0))], 0
+        found = [np.zeros((6, 0))]
+        start = 0
         for loss in losses:
-            for direction, knot, cost, exponent, knee in loss.function.decomposed.pieces:
+            for direction, knot, cost, exponent, huber_threshold in loss.function.decomposed.pieces:
                 table = np.broadcast_arrays(
-                    start + np.arange(len(loss)), direction, knot, loss.weights * cost, exponent, knee
+                    start + np.arange(len(loss)), direction, knot, loss.weights * cost, exponent, huber_threshold
                 )
                 found.append(np.array(table) if cost.all() else np.array(table)[:, cost > 0])
             start += len(loss)
@@ -75,24 +76,30 @@ class Pieces:
         return len(self.rows)
 
     def take(self, terms: Indices) -> "Pieces":
-        tables = self.rows, self.directions, self.knots, self.costs, self.exponents, self.knees
+        tables = self.rows, self.directions, self.knots, self.costs, self.exponents, self.huber_thresholds
         return Pieces(self.losses, *(table[terms] for table in tables))
 
     @cached_property
     def numbers(self) -> Indices:
-        """Of each term's row."""
+        """The number of each term's row."""
         return np.concatenate([loss.numbers for loss in self.losses])[self.rows]
 
     def offset_among(self, columns: Indices) -> int | None:
-        """One that can be b: it is in every row, and raising it helps some terms and harms others."""
+        """A column that can be b: it is in every row, and raising it helps some terms and harms others."""
         for loss in self.losses:
-            glance = loss.base.glance().nonzeros(columns)
-            columns = columns[np.bincount(glance.indices, minlength=len(columns)) == glance.shape[0]]
+            first_rows = loss.argument.first_rows().nonzeros(columns)
+            columns = columns[np.bincount(first_rows.indices, minlength=len(columns)) == first_rows.shape[0]]
         best, least_spread = None, np.inf
         for column in columns:
             factors = self.factors(column)
-            pulls, sizes = (self.directions * factors[self.rows])[self.costs > 0], np.abs(factors)
-            if sizes.all() and (pulls > 0).any() and (pulls < 0).any() and sizes.max() / sizes.min() < least_spread:
+            offset_slopes = (self.directions * factors[self.rows])[self.costs > 0]
+            sizes = np.abs(factors)
+            if (
+                sizes.all()
+                and (offset_slopes > 0).any()
+                and (offset_slopes < 0).any()
+                and sizes.max() / sizes.min() < least_spread
+            ):
                 best, least_spread = int(column), sizes.max() / sizes.min()
         return best
 
@@ -100,38 +107,44 @@ class Pieces:
         """The offset's coefficient in each row, which that row is divided by; without an offset, 1."""
         if offset is None:
             return np.ones(sum(map(len, self.losses)))
-        return np.concatenate([dense(loss.base.matrix(np.array([offset])))[:, 0] for loss in self.losses])
+        return np.concatenate([dense(loss.argument.matrix(np.array([offset])))[:, 0] for loss in self.losses])
 
     def orientation(self, offset: int | None) -> int:
-        """−1 where the script has X @ w − b, so that the rows can stay as they came."""
-        base = self.losses[0].base
-        data = [part.factors for part in base.parts if part.matrix is not None]
+        """The offset's sign: −1 where the user wrote X @ w − b, so that the rows can stay as they came."""
+        argument = self.losses[0].argument
+        data = [part.factors for part in argument.parts if part.matrix is not None]
         if offset is None or not data:
             return 1
-        return -1 if (data[0] == -dense(base.matrix(np.array([offset])))[:, 0]).all() else 1
+        return -1 if (data[0] == -dense(argument.matrix(np.array([offset])))[:, 0]).all() else 1
 
     def sampled(self, coordinates: Coordinates, factor: float) -> tuple["Pieces", Sample, Loss]:
-        """For an objective that is divided by `factor`. The pieces come back in the order of the terms."""
+        """The pieces in the order of the terms, the sample and the loss, for the objective divided by `factor`."""
         factors = coordinates.sign * self.factors(coordinates.offset)
         by_loss = zip(self.losses, np.split(factors, np.cumsum([*map(len, self.losses)])), strict=False)
-        matrices, at_zero = zip(*(coordinates.in_w(loss.base.times(1 / f)) for loss, f in by_loss), strict=True)
-        X, factors = matrices[0] if len(matrices) == 1 else stack_rows([*matrices]), factors[self.rows]
-        signs, sizes = (-self.directions * np.sign(factors)).astype(np.int8), np.abs(factors)
-        constants, knots = np.concatenate(at_zero)[self.rows], self.knots / factors
+        matrices, at_zero = zip(*(coordinates.in_w(loss.argument.times(1 / f)) for loss, f in by_loss), strict=True)
+        X = matrices[0] if len(matrices) == 1 else stack_rows([*matrices])
+        factors = factors[self.rows]
+        signs = (-self.directions * np.sign(factors)).astype(np.int8)
+        sizes = np.abs(factors)
+        constants = np.concatenate(at_zero)[self.rows]
+        knots = self.knots / factors
         targets = signs * (knots - constants) + 0.0
-        terms, pieces = Terms(signs, targets, self.costs * sizes**self.exponents / factor), self
+        terms = Terms(signs, targets, self.costs * sizes**self.exponents / factor)
+        pieces = self
         size = target_size(terms, coordinates.offset is not None) or 1.0
-        loss, terms = simplest_loss(terms, self.exponents, self.knees / sizes, size)
+        loss, terms = simplest_loss(terms, self.exponents, self.huber_thresholds / sizes, size)
         errors = EPS * (np.abs(constants) + np.abs(knots)) if knots.any() else None
         if (order := self._as_tube(X, terms)) is not None:
-            terms, pieces, errors = terms.take(order), self.take(order), None if errors is None else errors[order]
+            terms = terms.take(order)
+            pieces = self.take(order)
+            errors = None if errors is None else errors[order]
         X = _rows(X, pieces.rows if order is None else pieces.rows[::2])
         X = dense_if_cheaper(X) if sparse.issparse(X) else np.ascontiguousarray(X)
         sample = Sample(validation.matrix(X), terms, may_shift=coordinates.offset is not None, target_errors=errors)
         return pieces, sample.validated(), loss
 
     def _as_tube(self, X: Matrix, terms: Terms) -> Indices | None:
-        """If each row has a term for either side, and never falls short on both: the order that pairs them."""
+        """The order that pairs the terms, if each row has one for either side and can never violate both."""
         above, below = (np.flatnonzero(terms.signs == sign) for sign in (1, -1))
         if len(above) != len(below) or (terms.targets[above] + terms.targets[below] > 0).any():
             return None

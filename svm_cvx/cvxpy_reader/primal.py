@@ -1,4 +1,4 @@
-"""A program as the standard form's primal.
+"""A parsed problem as the standard form's primal.
 
 Each piece of a loss is a term. An unknown that has no penalty, and is in every term and nowhere else, is the offset b.
 All others are weights, with or without a penalty.
@@ -12,10 +12,10 @@ import numpy as np
 from svm_cvx.base.arrays import Indices, Vector
 from svm_cvx.base.errors import InputError
 from svm_cvx.cvxpy_reader.nodes import Applied
+from svm_cvx.cvxpy_reader.parsed_problem import Cost
 from svm_cvx.cvxpy_reader.penalties import as_even
 from svm_cvx.cvxpy_reader.pieces import Coordinates, Pieces
-from svm_cvx.cvxpy_reader.program import Cost
-from svm_cvx.cvxpy_reader.translation import Published, Translation
+from svm_cvx.cvxpy_reader.translation import Translation, UserPoint
 from svm_cvx.data import validation
 from svm_cvx.kkt.checker import Verdict
 from svm_cvx.standard.points import Answer, Point
@@ -26,18 +26,18 @@ class PrimalTranslation(Translation):
     pieces: Pieces
     coordinates: Coordinates
     row_numbers: Indices  # of the standard form's constraints; −1 for those of the nodes
-    tilts: Vector  # by number: what was added to the slopes of the costs
+    added_slopes: Vector  # by number: what the objective's linear term added to the slopes of the costs
     has_losses: bool  # if not, the terms are those of constraints
 
     side = "primal"
 
     @property
     def outside(self) -> list[Applied]:
-        return [node for node in self.reading.program.open_nodes if isinstance(node, Applied)]
+        return [node for node in self.reading.parsed.unrecognised_atoms if isinstance(node, Applied)]
 
     @property
-    def open_columns(self) -> int:
-        return sum(len(node.columns) for node in self.reading.program.open_nodes)
+    def unrecognised_columns(self) -> int:
+        return sum(len(node.columns) for node in self.reading.parsed.unrecognised_atoms)
 
     @property
     def has_offset(self) -> bool:
@@ -45,7 +45,7 @@ class PrimalTranslation(Translation):
 
     @property
     def offset_factor(self) -> float:
-        return self.coordinates.sign * (self.has_offset and self.roles[1] == self.coordinates.offset)
+        return self.coordinates.sign if self.has_offset and self.roles[1] == self.coordinates.offset else 0
 
     def z_of(self, answer: Answer) -> Vector:
         assert answer.w is not None
@@ -56,7 +56,8 @@ class PrimalTranslation(Translation):
 
     def standard_point(self, point: Point) -> Point:
         weights, offset = self.roles
-        z, own = np.zeros(self.reading.program.width), self.reading.unknowns[: len(self._own_columns)]
+        z = np.zeros(self.reading.parsed.width)
+        own = self.reading.unknowns[: len(self._own_columns)]
         if point.multipliers is not None or point.w is None or len(weights) + (offset is not None) < len(own):
             raise InputError(
                 "For this problem give w and b, or put the numbers in its variables and call solution_from()."
@@ -91,52 +92,68 @@ class PrimalTranslation(Translation):
 
     @cached_property
     def typical(self) -> Vector:
-        """One that moves a score by about a unit."""
-        rows, unit = self.form.sample.rows, self.form.residual_scale()
-        extents = rows.column_norms + np.abs(rows.origin)
-        z = self.coordinates.z_of(unit / np.where(extents > 0, extents, extents.max() or 1.0), unit)
+        """For each unknown, a size that moves a score by about the residual scale."""
+        rows = self.form.sample.rows
+        residual_scale = self.form.residual_scale()
+        column_norms = rows.column_norms + np.abs(rows.origin)
+        w = residual_scale / np.where(column_norms > 0, column_norms, column_norms.max() or 1.0)
+        z = self.coordinates.z_of(w, residual_scale)
         return np.abs(z - self.coordinates.centre)
 
     def multipliers(self, verdict: Verdict, z: Vector) -> Vector:
-        reading, answer, pieces = self.reading, verdict.answer, self.pieces
-        of_rows, is_own = np.zeros(len(reading.entries)), self.row_numbers >= 0
+        reading = self.reading
+        answer = verdict.answer
+        pieces = self.pieces
+        of_rows = np.zeros(len(reading.entries))
+        is_own = self.row_numbers >= 0
         of_rows[self.row_numbers[is_own]] = self.factor * answer.mu[: len(is_own)][is_own]
-        pulls = self.factor * answer.alpha * pieces.directions / self._sizes
-        slopes = np.zeros(len(self.tilts) + sum(map(len, reading.costs)))
+        term_slopes = self.factor * answer.alpha * pieces.directions / self._sizes
+        slopes = np.zeros(len(self.added_slopes) + sum(map(len, reading.costs)))
         for cost in reading.costs:
             slopes[cost.numbers] = cost.slopes(z)
         for cost in self.split.penalties:
-            slopes[cost.numbers] = self._penalty_slopes(cost, verdict, z) - self.tilts[cost.numbers]
+            slopes[cost.numbers] = self._penalty_slopes(cost, verdict, z) - self.added_slopes[cost.numbers]
         if not self.has_losses:
-            of_rows += np.bincount(pieces.numbers + 1, pulls, len(of_rows) + 1)[1:]
+            of_rows += np.bincount(pieces.numbers + 1, term_slopes, len(of_rows) + 1)[1:]
             return reading.multipliers(of_rows, slopes, z)
         for loss in pieces.losses:
-            slopes[loss.numbers] = loss.weights * loss.function.decomposed.slope - self.tilts[loss.numbers]
-        return reading.multipliers(of_rows, slopes + np.bincount(pieces.numbers, pulls, len(slopes)), z)
+            slopes[loss.numbers] = loss.weights * loss.function.decomposed.slope - self.added_slopes[loss.numbers]
+        return reading.multipliers(of_rows, slopes + np.bincount(pieces.numbers, term_slopes, len(slopes)), z)
 
     def _penalty_slopes(self, cost: Cost, verdict: Verdict, z: Vector) -> Vector:
-        """That of L1 at its kink is known from v alone."""
-        even, single, shares = as_even(cost), cost.base.single, np.zeros(len(z))
+        """The slopes of a cost in the penalty. At its kink, L1's subgradient is known only from the checker's v."""
+        even = as_even(cost)
+        single = cost.argument.single
+        l1_subgradients = np.zeros(len(z))
         if verdict.measured.v is None or even is None or single is None:
             return cost.slopes(z)
-        (columns, factors), (offsets, ones, twos), penalty = single, even, self.form.penalty
-        shares[self.coordinates.columns] = penalty.u_of(verdict.measured.v) / np.where(penalty.l1, penalty.l1, 1.0)
+        columns, factors = single
+        offsets, ones, twos = even
+        penalty = self.form.penalty
+        u = penalty.u_of(verdict.measured.v)
+        l1_subgradients[self.coordinates.columns] = u / np.where(penalty.l1, penalty.l1, 1.0)
         line = cost.weights * cost.function.decomposed.slope
-        return line + ones * np.sign(factors) * shares[columns] + 2 * twos * (factors * z[columns] + offsets)
+        return line + ones * np.sign(factors) * l1_subgradients[columns] + 2 * twos * (factors * z[columns] + offsets)
 
-    def published(self, verdict: Verdict, z: Vector) -> Published:
-        form, answer, (rows, signs), (weights, offset) = self.form, verdict.answer, self._places, self.roles
-        alpha, margin_residuals = answer.alpha, form.margin_residuals(verdict.margins, 0.0)
+    def user_point(self, verdict: Verdict, z: Vector) -> UserPoint:
+        form = self.form
+        answer = verdict.answer
+        rows, signs = self._places
+        weights, offset = self.roles
+        alpha = answer.alpha
+        margin_residuals = form.margin_residuals(verdict.margins, 0.0)
         if not self.has_losses and form.loss.allows_slack:  # each row is there as a term and as a constraint
             is_own = self.row_numbers >= 0
             of_rows = np.zeros(len(self.reading.entries) + 1)  # the last is for the nodes' rows
             of_rows[self.row_numbers[is_own]] = answer.mu[: len(is_own)][is_own]
             alpha = alpha + of_rows[self.pieces.numbers] * self._sizes
-        beta, xi = np.full(rows.max() + 1, np.inf), np.zeros(rows.max() + 1)
+        beta = np.full(rows.max() + 1, np.inf)
+        xi = np.zeros(rows.max() + 1)
         np.minimum.at(beta, rows, form.loss_of().beta(alpha) * self.has_losses)
         np.maximum.at(xi, rows, margin_residuals * self.has_losses)
-        alpha, b = np.bincount(rows, alpha * signs), 0.0 if offset is None else float(z[offset])
-        return Published(self.factor * alpha, self.factor * beta, xi, rows, z[weights], b)
+        alpha = np.bincount(rows, alpha * signs)
+        b = 0.0 if offset is None else float(z[offset])
+        return UserPoint(self.factor * alpha, self.factor * beta, xi, rows, z[weights], b)
 
     @cached_property
     def _sizes(self) -> Vector:
@@ -153,14 +170,16 @@ class PrimalTranslation(Translation):
 
     @cached_property
     def _own_columns(self) -> Indices:
-        return self.reading.unknowns[self.reading.unknowns < sum(v.size for v in self.reading.script.variables)]
+        return self.reading.unknowns[self.reading.unknowns < sum(v.size for v in self.reading.fixed_problem.variables)]
 
     @cached_property
     def roles(self) -> tuple[Indices, int | None]:
         """The columns that a solution calls w and b: the vectors, and the scalar that is most like an offset."""
-        left = [c for c in self.reading.script.columns.values() if c[0] in self._own_columns]
-        vectors, scalars = [c for c in left if len(c) > 1], [int(c[0]) for c in left if len(c) == 1]
-        split, is_offset = self.split, [column == self.coordinates.offset for column in scalars]
+        left = [c for c in self.reading.fixed_problem.columns.values() if c[0] in self._own_columns]
+        vectors = [c for c in left if len(c) > 1]
+        scalars = [int(c[0]) for c in left if len(c) == 1]
+        split = self.split
+        is_offset = [column == self.coordinates.offset for column in scalars]
         if not vectors:  # one feature, or a list of scalars
             vectors = [np.array([c]) for c in scalars if split.l1[c] or split.l2[c]]
         ranks = {c: (not is_it, bool(split.linear[c])) for c, is_it in zip(scalars, is_offset, strict=True)}

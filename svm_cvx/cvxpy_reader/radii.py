@@ -1,4 +1,4 @@
-"""How large the weights can be at an optimum, by the norms that the script bounds or pays for.
+"""How large the weights can be at an optimum, by the norms that the CVXPY problem bounds or penalises.
 
 A relaxation by tangents has lost those norms' curvature. Where it has no ridge either, the least error in a multiplier
 would leave D at −∞. A known radius turns that error into a small cost.
@@ -13,23 +13,26 @@ from svm_cvx.cvxpy_reader.expressions import owners_of
 from svm_cvx.cvxpy_reader.nodes import Applied, LossAtom, Node, QuadraticAtom
 from svm_cvx.cvxpy_reader.primal import PrimalTranslation
 
-_SPARE = 2.0  # for round-off, and for a point that is only nearly feasible
+_SAFETY_FACTOR = 2.0  # for round-off, and for a point that is only nearly feasible
 _MOST_INVERTED = 2000  # unknowns within one norm
-_WELL_POSED = 1e-8  # the least singular value, as a share of the largest
+_WELL_POSED = 1e-8  # the least singular value, relative to the largest
 
 
 def radii(primal: PrimalTranslation, z: Vector) -> Vector:
-    """For the standard form's weights. z is feasible, so no optimum costs more."""
-    program, split, coordinates = primal.reading.program, primal.split, primal.coordinates
-    limits, is_size = np.full(program.width, np.inf), np.zeros(program.width, bool)
-    for node in program.open_nodes:
+    """Bounds on the magnitudes of the standard form's weights at an optimum. z is feasible, so none costs more."""
+    parsed = primal.reading.parsed
+    split = primal.split
+    coordinates = primal.coordinates
+    limits = np.full(parsed.width, np.inf)
+    is_size = np.zeros(parsed.width, bool)
+    for node in parsed.unrecognised_atoms:
         is_size[node.columns] = node.is_nonnegative
     if (split.linear >= 0).all() and not split.linear[~is_size].any():  # so every part of the cost is ≥ 0
         budget = max(primal.evaluate(z)[0] - split.constant, 0.0)
         with np.errstate(divide="ignore", invalid="ignore"):
             by_penalty = np.abs(split.centre) + np.fmin(budget / split.l1, np.sqrt(2 * budget / split.l2))
             limits = np.fmin(limits, np.fmin(by_penalty, budget / split.linear))
-    for rows in program.rows:
+    for rows in parsed.rows:
         if rows.excess.uses(np.flatnonzero(is_size)):  # Σ factor·size ≤ limit
             matrix = rows.excess.nonzeros(rows.excess.columns).tocoo()
             columns = rows.excess.columns[matrix.col]
@@ -37,10 +40,10 @@ def radii(primal: PrimalTranslation, z: Vector) -> Vector:
             np.minimum.at(
                 limits, columns[is_sum], np.maximum(-rows.excess.constant[matrix.row] / matrix.data, 0)[is_sum]
             )
-    for node in reversed(program.open_nodes):
+    for node in reversed(parsed.unrecognised_atoms):
         if (found := _of_arguments(node, limits[node.columns])) is not None:
             _limit(limits, *found)
-    return _SPARE * (limits + np.abs(coordinates.centre))[coordinates.columns] / coordinates.scales
+    return _SAFETY_FACTOR * (limits + np.abs(coordinates.centre))[coordinates.columns] / coordinates.scales
 
 
 def _of_arguments(node: Node, limits: Vector) -> tuple[Affine, Vector] | None:
@@ -49,7 +52,7 @@ def _of_arguments(node: Node, limits: Vector) -> tuple[Affine, Vector] | None:
     if isinstance(node, QuadraticAtom):
         return u.after(node.root), np.full(len(node.root), np.sqrt(limits[0]))
     if isinstance(node, LossAtom):
-        return (u, limits ** (1 / node.exponent)) if node.is_even and node.knee == np.inf else None
+        return (u, limits ** (1 / node.exponent)) if node.is_even and node.huber_threshold == np.inf else None
     if isinstance(node, Applied):
         return (u, limits[owners_of(node.template)]) if isinstance(node.template, cp.Pnorm) else None
     return (u, limits[node.bounds[0].owners]) if node.is_even else None

@@ -1,4 +1,4 @@
-"""From a script to a program without the variables that only help to write it, and the way back."""
+"""From a `FixedProblem` to a `ParsedProblem` without auxiliary variables, and the way back to their values."""
 
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -13,105 +13,113 @@ from svm_cvx.base.errors import InputError
 from svm_cvx.cvxpy_reader.affine import Affine
 from svm_cvx.cvxpy_reader.definitions import Definition, without_definitions
 from svm_cvx.cvxpy_reader.expressions import Reader
+from svm_cvx.cvxpy_reader.fixed_problem import EQUALITY, FixedProblem
 from svm_cvx.cvxpy_reader.functions import MOST_BOUNDS, Function, Recogniser
 from svm_cvx.cvxpy_reader.nodes import Maximum
-from svm_cvx.cvxpy_reader.program import ConstraintRows, Cost, ParsedProblem
-from svm_cvx.cvxpy_reader.script import EQUALITY, Script
+from svm_cvx.cvxpy_reader.parsed_problem import ConstraintRows, Cost, ParsedProblem
 from svm_cvx.cvxpy_reader.slacks import Slack, without_slacks
 from svm_cvx.cvxpy_reader.trees import flat
 
-_FEW_ROWS = 4  # constraints of up to so many come from a loop, and are stacked
+_FEW_ROWS = 4  # constraints of up to so many rows come from a loop, and are joined into one block
 
 
 @dataclass(frozen=True, eq=False)
 class Reading:
-    script: Script
-    program: ParsedProblem
-    helpers: list[Definition | Slack]  # in the order in which their values can be found
+    fixed_problem: FixedProblem
+    parsed: ParsedProblem
+    auxiliaries: list[Definition | Slack]  # in the order in which their values can be found
     as_written: list[ConstraintRows]  # a row for each entry of the constraints
     entries: Indices  # of each row, by its number
     costs: list[Cost]  # all that there have been, in the order of their numbers
 
     @classmethod
-    def of(cls, script: Script) -> Self:
-        reader = Reader(script)
-        cost, as_written = reader.read(script.cost), _blocks(script, [*map(reader.read, script.excesses)])
-        nodes, variables = reader.nodes(), list(script.columns.values())
-        ledger, recogniser, rows = _Ledger(script), Recogniser(nodes, reader.width), as_written
+    def of(cls, fixed_problem: FixedProblem) -> Self:
+        reader = Reader(fixed_problem)
+        cost = reader.read(fixed_problem.cost)
+        as_written = _blocks(fixed_problem, [*map(reader.read, fixed_problem.excesses)])
+        nodes = reader.nodes()
+        variables = list(fixed_problem.columns.values())
+        numbering = _Numbering(fixed_problem)
+        recogniser = Recogniser(nodes, reader.width)
+        rows = as_written
         for node in reversed(nodes):
             if isinstance(node, Maximum):
-                rows = [block for each in rows for block in _expanded(each, node, ledger)]
-        program = ParsedProblem(cost.gradient(np.ones(1), reader.width), float(cost.constant[0]), [], rows, nodes)
+                rows = [block for each in rows for block in _expanded(each, node, numbering)]
+        parsed = ParsedProblem(cost.gradient(np.ones(1), reader.width), float(cost.constant[0]), [], rows, nodes)
         for node, function in recogniser.functions.items():
             if cost.uses(node.columns):
-                loss = ledger.cost(node.source, program.linear[node.columns], function)
-                program = replace(program.without_price(node.columns), costs=[*program.costs, loss])
-        program, definitions = without_definitions(program, variables)
+                loss = numbering.cost(node.source, parsed.linear[node.columns], function)
+                parsed = replace(parsed.without_linear_term(node.columns), costs=[*parsed.costs, loss])
+        parsed, definitions = without_definitions(parsed, variables)
         variables = [columns for columns in variables if not any(columns is each.columns for each in definitions)]
-        program, slacks = without_slacks(program, variables, recogniser, ledger.cost_of_row)
-        return cls(script, program, [*slacks, *reversed(definitions)], as_written, ledger.entries, ledger.costs)
+        parsed, slacks = without_slacks(parsed, variables, recogniser, numbering.cost_of_row)
+        return cls(
+            fixed_problem, parsed, [*slacks, *reversed(definitions)], as_written, numbering.entries, numbering.costs
+        )
 
     @cached_property
     def unknowns(self) -> Indices:
-        """The columns that the program still has: of variables first, and then of the open nodes."""
-        is_left = np.arange(self.program.width) < sum(map(len, self.script.columns.values()))
-        for helper in self.helpers:
-            is_left[helper.columns] = False
-        for node in self.program.open_nodes:
+        """The columns that the parsed problem still has: first the variables', and then the unrecognised atoms'."""
+        is_left = np.arange(self.parsed.width) < sum(map(len, self.fixed_problem.columns.values()))
+        for auxiliary in self.auxiliaries:
+            is_left[auxiliary.columns] = False
+        for node in self.parsed.unrecognised_atoms:
             is_left[node.columns] = True
         return np.flatnonzero(is_left)
 
     def held_by(self, variables: list[cp.Variable]) -> Vector:
-        """The z that the script's variables hold, or their copies."""
+        """The z that the CVXPY problem's variables hold, or their copies."""
         if any(variable.value is None for variable in variables):
             raise InputError("The problem holds no solution. Call .problem.solve() first, or give w or alpha.")
         values = np.concatenate([flat(variable.value) for variable in variables])
-        return np.pad(values, (0, self.program.width - len(values)))
+        return np.pad(values, (0, self.parsed.width - len(values)))
 
     def with_nodes(self, z: Vector) -> Vector:
-        """The open nodes at their values."""
+        """A copy of z with the unrecognised atoms at their values."""
         z = z.copy()
-        for node in self.program.open_nodes:
+        for node in self.parsed.unrecognised_atoms:
             z[node.columns] = node.at(z)
         return z
 
     def completed(self, z: Vector) -> Vector:
-        """And the helper variables at their best."""
+        """A copy of z with the unrecognised atoms at their values, and the auxiliary variables at their optima."""
         z = self.with_nodes(z)
-        for helper in self.helpers:
-            z[helper.columns] = helper.at(z)
+        for auxiliary in self.auxiliaries:
+            z[auxiliary.columns] = auxiliary.at(z)
         return z
 
     def sizes(self, z: Vector, least: Vector) -> Vector:
         """For each entry of the constraints, the sum of its terms' magnitudes. No unknown counts below `least`."""
-        z, found = z.copy(), np.zeros(self.script.starts[-1])
+        z = z.copy()
+        found = np.zeros(self.fixed_problem.starts[-1])
         sizes = np.abs(z) + least
-        for node in ParsedProblem(0 * z, 0.0, [], self.as_written, self.program.nodes).open_nodes:
+        for node in ParsedProblem(0 * z, 0.0, [], self.as_written, self.parsed.nodes).unrecognised_atoms:
             z[node.columns] = node.at(z)
             sizes[node.columns] = least[node.columns] + node.size_at(z, sizes)
-        for helper in self.helpers:
-            sizes[helper.columns] = helper.size_at(sizes)
+        for auxiliary in self.auxiliaries:
+            sizes[auxiliary.columns] = auxiliary.size_at(sizes)
         for rows in self.as_written:
             found[rows.numbers] = abs(rows.excess).at(sizes)
         return found
 
     def multipliers(self, of_rows: Vector, slopes: Vector, z: Vector) -> Vector:
-        """For each entry of the constraints, from those of the program's rows and the slopes of its costs."""
+        """The multiplier of each entry of the constraints, from the parsed rows' multipliers and the costs' slopes."""
         of_rows = of_rows.copy()
-        for helper in self.helpers:
-            helper.fill_in(of_rows, slopes, z)
-        return np.bincount(self.entries, of_rows, self.script.starts[-1])
+        for auxiliary in self.auxiliaries:
+            auxiliary.fill_in(of_rows, slopes, z)
+        return np.bincount(self.entries, of_rows, self.fixed_problem.starts[-1])
 
     def constraint_of(self, numbers: Indices) -> Indices:
-        """The place among the script's constraints, for these rows."""
-        return np.searchsorted(self.script.starts, self.entries[numbers], side="right") - 1
+        """For each of these rows, the index of its constraint in the CVXPY problem."""
+        return np.searchsorted(self.fixed_problem.starts, self.entries[numbers], side="right") - 1
 
 
-class _Ledger:
+class _Numbering:
     """It hands out the numbers of rows and costs."""
 
-    def __init__(self, script: Script) -> None:
-        self.script, self.entries = script, np.arange(script.starts[-1])
+    def __init__(self, fixed_problem: FixedProblem) -> None:
+        self.fixed_problem = fixed_problem
+        self.entries = np.arange(fixed_problem.starts[-1])
         self.costs: list[Cost] = []
 
     def rows(self, excess: Affine, parents: Indices) -> ConstraintRows:
@@ -123,16 +131,16 @@ class _Ledger:
         return self.costs[-1]
 
     def cost_of_row(self, number: int, weights: Vector, function: Function) -> Cost:
-        place = np.searchsorted(self.script.starts, self.entries[number], side="right") - 1
-        return self.cost(self.script.constraints[place], weights, function)
+        place = np.searchsorted(self.fixed_problem.starts, self.entries[number], side="right") - 1
+        return self.cost(self.fixed_problem.constraints[place], weights, function)
 
 
-def _blocks(script: Script, excesses: list[Affine]) -> list[ConstraintRows]:
+def _blocks(fixed_problem: FixedProblem, excesses: list[Affine]) -> list[ConstraintRows]:
     blocks: list[ConstraintRows] = []
     small: dict[bool, list[ConstraintRows]] = {False: [], True: []}
-    for constraint, excess, start in zip(script.constraints, excesses, script.starts, strict=False):
+    for constraint, excess, start in zip(fixed_problem.constraints, excesses, fixed_problem.starts, strict=False):
         rows = ConstraintRows(excess, start + np.arange(len(excess)), isinstance(constraint, EQUALITY))
-        if (is_bound := ~script.is_vacuous[rows.numbers]).any():
+        if (is_bound := ~fixed_problem.is_vacuous[rows.numbers]).any():
             rows = rows.where(is_bound)
             (blocks if len(rows) > _FEW_ROWS else small[rows.is_equality]).append(rows)
     for is_equality, group in small.items():
@@ -142,7 +150,7 @@ def _blocks(script: Script, excesses: list[Affine]) -> list[ConstraintRows]:
     return blocks
 
 
-def _expanded(rows: ConstraintRows, node: Maximum, ledger: _Ledger) -> list[ConstraintRows]:
+def _expanded(rows: ConstraintRows, node: Maximum, numbering: _Numbering) -> list[ConstraintRows]:
     """A row that holds one value of the node becomes a row for each of that value's bounds."""
     if not rows.excess.uses(node.columns):
         return [rows]
@@ -152,10 +160,11 @@ def _expanded(rows: ConstraintRows, node: Maximum, ledger: _Ledger) -> list[Cons
     # A long maximum that is in many rows would multiply them.
     if not 0 < counts[coefficients[holds_one].indices].sum() <= MOST_BOUNDS * len(rows) + counts.sum():
         return [rows]
-    own, blocks = rows.where(holds_one), [rows.where(~holds_one)] * (not holds_one.all())
+    own = rows.where(holds_one)
+    blocks = [] if holds_one.all() else [rows.where(~holds_one)]
     for bounds, owners in node.bounds:
         membership = sparse.csr_array((np.ones(len(owners)), (owners, np.arange(len(owners)))))
         pairs = (coefficients[holds_one] @ membership).tocoo()
         excess = own.excess.without(node.columns).take(pairs.row) + bounds.take(pairs.col).times(pairs.data)
-        blocks.append(ledger.rows(excess, own.numbers[pairs.row]))
+        blocks.append(numbering.rows(excess, own.numbers[pairs.row]))
     return blocks

@@ -14,17 +14,17 @@ from svm_cvx.base.arrays import Indices, Vector
 from svm_cvx.cvxpy_reader.affine import Affine, one_a_row
 from svm_cvx.cvxpy_reader.curves import Curve
 from svm_cvx.cvxpy_reader.functions import MOST_BOUNDS, Function, Recogniser, layers_of
-from svm_cvx.cvxpy_reader.program import Cost, ParsedProblem
+from svm_cvx.cvxpy_reader.parsed_problem import Cost, ParsedProblem
 
 _SAME_SLOPE = 1e-9  # relative
-_DISTANCES = np.logspace(-15, 2, 18)  # from a row to a kink, as shares of the largest argument of the loss
+_DISTANCES = np.logspace(-15, 2, 18)  # from a row to a kink, relative to the largest argument of the loss
 
 
 class _Layer(NamedTuple):
-    """A bound for each slack, as a curve of their base; the constraint's number, and the slack's factor in it."""
+    """A bound for each slack, as a curve of their argument; the constraint's number, and the slack's factor in it."""
 
     curve: Curve
-    numbers: Indices | None  # None for the floor that a square sets by itself
+    numbers: Indices | None  # None for the bound that the cost implies, as a square implies 0
     factors: Any = 1.0
 
 
@@ -49,15 +49,15 @@ class Slack:
     columns: Indices
     function: Function
     layers: list[_Layer]
-    before: list[Cost]  # on the slacks
-    after: list[Cost]  # the same, on their base
+    before: list[Cost]  # as functions of the slacks
+    after: list[Cost]  # the same costs, as functions of the slacks' argument
 
     def at(self, z: Vector) -> Vector:
         return self.function.at(z)
 
     def size_at(self, sizes: Vector) -> Vector:
         steepest = np.abs(self.function.curve.coefficients[1]).max(axis=1)
-        return sizes[self.columns] + steepest * abs(self.function.base).at(sizes)
+        return sizes[self.columns] + steepest * abs(self.function.argument).at(sizes)
 
     def fill_in(self, multipliers: Vector, slopes: Vector, z: Vector) -> None:
         """Add the bounds' multipliers, and set the slopes of the costs on the slacks, from the losses' slopes.
@@ -66,29 +66,30 @@ class Slack:
         sides, with the weights that give the loss the slope that the solver found. Round-off hides where a kink is,
         so the second point moves away from the first until their slopes enclose the solver's.
         """
-        u = self.function.base.at(z)
+        u = self.function.argument.at(z)
         wanted = self._by_slack([slopes[cost.numbers] for cost in self.after])
         near = self._chain_rule(u)
         miss = wanted - near.of_loss
-        far, weights = near, np.zeros(len(u))
-        is_open = np.abs(miss) > _SAME_SLOPE * np.abs(wanted).max()
+        far = near
+        weights = np.zeros(len(u))
+        is_unmatched = np.abs(miss) > _SAME_SLOPE * np.abs(wanted).max()
         for distance in _DISTANCES * (np.abs(u).max() or 1.0):
-            if not is_open.any():
+            if not is_unmatched.any():
                 break
             trial = self._chain_rule(u + np.sign(miss) * distance)
             change = trial.of_loss - near.of_loss
-            encloses = is_open & (np.abs(change) >= (1 - _SAME_SLOPE) * np.abs(miss))
+            encloses = is_unmatched & (np.abs(change) >= (1 - _SAME_SLOPE) * np.abs(miss))
             weights[encloses] = np.minimum(miss[encloses] / change[encloses], 1)
             far = _Derivatives(*(np.where(encloses, new, old) for new, old in zip(trial, far, strict=True)))
-            is_open &= ~encloses
+            is_unmatched &= ~encloses
         for cost in self.before:
             slopes[cost.numbers] = 0
-        for side, share in ((near, 1 - weights), (far, weights)):
+        for side, fraction in ((near, 1 - weights), (far, weights)):
             cost_slopes = self._cost_slopes(side.slacks)
             for k, (_, numbers, factors) in enumerate(self.layers):
-                if numbers is None:  # at its floor a slack's cost has the slope 0, and no constraint holds it
+                if numbers is None:  # at its implied bound a slack's cost has the slope 0, and no constraint is active
                     continue
-                of_layer = share * (side.tightest == k)
+                of_layer = fraction * (side.tightest == k)
                 np.add.at(multipliers, numbers, of_layer * side.of_cost / factors)
                 for cost, own in zip(self.before, cost_slopes, strict=True):
                     slopes[cost.numbers] += of_layer[_owners(cost, self.columns)] * own
@@ -103,7 +104,7 @@ class Slack:
 
     def _cost_slopes(self, slacks: Vector) -> list[Vector]:
         """For each cost on the slacks, its slopes where they have these values."""
-        z = np.zeros(1 + max(self.columns.max(), *(cost.base.columns.max() for cost in self.before)))
+        z = np.zeros(1 + max(self.columns.max(), *(cost.argument.columns.max() for cost in self.before)))
         z[self.columns] = slacks
         return [cost.slopes(z) for cost in self.before]
 
@@ -114,40 +115,40 @@ class Slack:
 
 
 def without_slacks(
-    program: ParsedProblem, variables: list[Indices], recogniser: Recogniser, new_cost: Callable[..., Cost]
+    parsed: ParsedProblem, variables: list[Indices], recogniser: Recogniser, new_cost: Callable[..., Cost]
 ) -> tuple[ParsedProblem, list[Slack]]:
-    """`new_cost` makes a cost from the number of a constraint's row, weights and a function."""
+    """Eliminate the slacks. `new_cost` makes a cost from the number of a constraint's row, weights and a function."""
     slacks = []
-    for columns in _groups(program, variables):
-        if found := _eliminated(program, columns, recogniser, new_cost):
-            program, slack = found
+    for columns in _groups(parsed, variables):
+        if found := _eliminated(parsed, columns, recogniser, new_cost):
+            parsed, slack = found
             slacks.append(slack)
-    return program, slacks
+    return parsed, slacks
 
 
-def _groups(program: ParsedProblem, variables: list[Indices]) -> Iterator[Indices]:
+def _groups(parsed: ParsedProblem, variables: list[Indices]) -> Iterator[Indices]:
     """The candidates: each vector by itself, and all scalars together."""
-    is_ruled_out = program.linear < 0
-    is_ruled_out[program.inside_nodes] = True
-    for used in [c.base for c in program.costs if c.base.single is None] + [
-        rows.excess for rows in program.rows if rows.is_equality
+    is_ruled_out = parsed.linear < 0
+    is_ruled_out[parsed.columns_inside_atoms] = True
+    for used in [c.argument for c in parsed.costs if c.argument.single is None] + [
+        rows.excess for rows in parsed.rows if rows.is_equality
     ]:
         is_ruled_out[used.columns] = True
-    # A scalar without a price is a weight or an offset.
-    variables = [columns for columns in variables if len(columns) > 1 or program.linear[columns[0]] > 0]
+    # A scalar without a positive objective coefficient is a weight or an offset.
+    variables = [columns for columns in variables if len(columns) > 1 or parsed.linear[columns[0]] > 0]
 
     def survivors() -> list[Indices]:
         return [columns for columns in variables if not is_ruled_out[columns].any()]
 
-    for look in (Affine.glance, lambda excess: excess):
+    for look in (Affine.first_rows, lambda excess: excess):
         columns = np.concatenate([np.zeros(0, np.intp), *survivors()])
-        blocks = [look(rows.excess).nonzeros(columns).tocoo() for rows in program.rows]
+        blocks = [look(rows.excess).nonzeros(columns).tocoo() for rows in parsed.rows]
         counts = sum((np.bincount(block.col, minlength=len(columns)) for block in blocks), np.zeros(len(columns)))
         is_ruled_out[columns[counts > MOST_BOUNDS]] = True
         for block in blocks:
             is_ruled_out[columns[block.col[block.data > 0]]] = True
-    # On very few rows a weight can look like a slack. The slack is the one with a price, or with fewer bounds.
-    ranks = np.where(is_ruled_out[columns], np.inf, counts + 2 * MOST_BOUNDS * (program.linear[columns] == 0))
+    # On very few rows a weight can look like a slack. The slack has an objective coefficient, or fewer bounds.
+    ranks = np.where(is_ruled_out[columns], np.inf, counts + 2 * MOST_BOUNDS * (parsed.linear[columns] == 0))
     for block in blocks:
         best = np.full(block.shape[0], np.inf)
         np.minimum.at(best, block.row, ranks[block.col])
@@ -158,18 +159,21 @@ def _groups(program: ParsedProblem, variables: list[Indices]) -> Iterator[Indice
 
 
 def _eliminated(
-    program: ParsedProblem, columns: Indices, recogniser: Recogniser, new_cost: Callable[..., Cost]
+    parsed: ParsedProblem, columns: Indices, recogniser: Recogniser, new_cost: Callable[..., Cost]
 ) -> tuple[ParsedProblem, Slack] | None:
-    bounds, other_rows = [], []
-    for rows in program.rows:
+    bounds = []
+    other_rows = []
+    for rows in parsed.rows:
         if (entries := one_a_row(rows.excess.nonzeros(columns))) is None:
             return None
         if (is_bound := entries[1] != 0).any():
-            own, factors = rows.where(is_bound), -entries[1][is_bound]
+            own = rows.where(is_bound)
+            factors = -entries[1][is_bound]
             bounds.append(
                 _Bounds(own.excess.without(columns).times(1 / factors), entries[0][is_bound], own.numbers, factors)
             )
-        other_rows += [rows.where(~is_bound)] * (not is_bound.all())
+        if not is_bound.all():
+            other_rows.append(rows.where(~is_bound))
     stacked = [(each, layer) for each in _covering(bounds, len(columns)) for layer in layers_of(each.owners)]
     aligned = recogniser.of_layers([each.rows.take(layer) for each, layer in stacked]) if stacked else None
     if aligned is None or not aligned[0].parts:
@@ -177,32 +181,36 @@ def _eliminated(
     layers = [_Layer(c, each.numbers[k], each.factors[k]) for c, (each, k) in zip(aligned[1], stacked, strict=True)]
     first_bound = next(each.numbers[0] for each, _ in stacked if each.rows.parts)
 
-    before, other_costs = [], []
-    if (prices := program.linear[columns]).any() or not any(cost.base.uses(columns) for cost in program.costs):
-        before.append(new_cost(first_bound, prices, Function.of(Affine.of_columns(columns))))
-    for cost in program.costs:
-        is_own = np.isin(_single(cost)[0], columns) if cost.base.uses(columns) else np.zeros(len(cost), bool)
+    before = []
+    other_costs = []
+    objective_coefficients = parsed.linear[columns]
+    if objective_coefficients.any() or not any(cost.argument.uses(columns) for cost in parsed.costs):
+        before.append(new_cost(first_bound, objective_coefficients, Function.of(Affine.of_columns(columns))))
+    for cost in parsed.costs:
+        is_own = np.isin(_single(cost)[0], columns) if cost.argument.uses(columns) else np.zeros(len(cost), bool)
         before += [cost.where(is_own)] if is_own.any() else []
-        other_costs += [cost.where(~is_own)] * (not is_own.all())
-    outers = [cost.function.curve.of_line(_single(cost)[1], cost.base.constant) for cost in before]
+        if not is_own.all():
+            other_costs.append(cost.where(~is_own))
+    outers = [cost.function.curve.of_line(_single(cost)[1], cost.argument.constant) for cost in before]
     lowest = reduce(Curve.maximum, aligned[1])
-    if (floor := _floor(before, outers, columns, lowest)) is None:
+    if (implied_bound := _implied_bound(before, outers, columns, lowest)) is None:
         return None
-    if np.isfinite(floor).all():
-        layers.append(_Layer(Curve.line(0, floor), None))
+    if np.isfinite(implied_bound).all():
+        layers.append(_Layer(Curve.line(0, implied_bound), None))
         lowest = lowest.maximum(layers[-1].curve)
 
-    function, after = Function(aligned[0], lowest), []
+    function = Function(aligned[0], lowest)
+    after = []
     for cost, outer in zip(before, outers, strict=True):
         if (composed := function.take(_owners(cost, columns)).under(outer, cost.function.power)) is None:
             return None
         after.append(new_cost(first_bound, cost.weights, composed))
-    program = replace(program.without_price(columns), costs=other_costs + after, rows=other_rows)
-    return program, Slack(columns, function, layers, before, after)
+    parsed = replace(parsed.without_linear_term(columns), costs=other_costs + after, rows=other_rows)
+    return parsed, Slack(columns, function, layers, before, after)
 
 
 def _covering(bounds: list[_Bounds], count: int) -> list[_Bounds]:
-    """The same in blocks that each have a bound for every slack. None if some slack has no bound."""
+    """The bounds, in blocks that each have one for every slack. The list is empty if some slack has no bound."""
 
     def covers(each: _Bounds) -> bool:
         return bool(np.bincount(each.owners, minlength=count).all())
@@ -211,19 +219,21 @@ def _covering(bounds: list[_Bounds], count: int) -> list[_Bounds]:
         rows, *rest = zip(*blocks, strict=True)
         return _Bounds(Affine.stack(rows), *map(np.concatenate, rest))
 
-    whole, partial = [each for each in bounds if covers(each)], [each for each in bounds if not covers(each)]
+    whole = [each for each in bounds if covers(each)]
+    partial = [each for each in bounds if not covers(each)]
     if partial and covers(rest := joined(partial)):
         return [*whole, rest]
     return [joined(bounds)] if partial and whole else whole
 
 
-def _floor(costs: list[Cost], curves: list[Curve], columns: Indices, lowest: Curve) -> Vector | None:
-    """Up to where the slacks would rise of their own accord, as to 0 under a square.
+def _implied_bound(costs: list[Cost], curves: list[Curve], columns: Indices, lowest: Curve) -> Vector | None:
+    """The lower bound that the slacks' costs imply, since they fall until there: 0 under a square.
 
-    −inf if their bounds are above that anyway, and None if their costs do not agree on it.
+    It is −inf if their constraints keep them above that anyway, and None if their costs do not agree on it.
     """
     constant, slope, _ = lowest.decomposed
-    least, tops = np.broadcast_to(np.where(slope == 0, constant, -np.inf), len(columns)), []
+    least = np.broadcast_to(np.where(slope == 0, constant, -np.inf), len(columns))
+    tops = []
     for cost, curve in zip(costs, curves, strict=True):
         _, slope, pieces = curve.decomposed
         top = np.where(slope < 0, np.inf, np.full(len(cost), -np.inf))
@@ -232,15 +242,17 @@ def _floor(costs: list[Cost], curves: list[Curve], columns: Indices, lowest: Cur
         tops.append((_owners(cost, columns), top))
     if all((top <= least[owners]).all() for owners, top in tops):
         return np.full(1, -np.inf)
-    floor = np.full(len(columns), np.nan)
+    implied_bound = np.full(len(columns), np.nan)
     for owners, top in tops:
-        floor[owners] = top
-    return floor if np.isfinite(floor).all() and all((floor[owners] == top).all() for owners, top in tops) else None
+        implied_bound[owners] = top
+    if np.isfinite(implied_bound).all() and all((implied_bound[owners] == top).all() for owners, top in tops):
+        return implied_bound
+    return None
 
 
 def _single(cost: Cost) -> tuple[Indices, Vector]:
-    assert cost.base.single is not None
-    return cost.base.single
+    assert cost.argument.single is not None
+    return cost.argument.single
 
 
 def _owners(cost: Cost, columns: Indices) -> Indices:

@@ -1,7 +1,7 @@
 """Convex terms outside the standard form.
 
-Each is an open node: columns t among the weights, and the constraint t ≥ f(u). A general solver solves that. Then
-f(u) ≥ g·u + c for a tangent, so with t ≥ g·u + c in its place the problem is a relaxation in the standard form, and
+Each is an unrecognised atom f, with columns t among the weights and the constraint t ≥ f(u), for a general solver.
+A tangent has f(u) ≥ g·u + c, so with t ≥ g·u + c in its place the problem is a relaxation in the standard form, and
 that relaxation's D is a true bound. Where f has kinks, the right g comes from the solver's multipliers.
 """
 
@@ -38,7 +38,7 @@ class _Tangent(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class Link:
-    """The arguments are variables of their own, so that the solver tells its slopes in them."""
+    """An atom's epigraph constraint, on copies of its arguments. The copies' multipliers give its subgradient."""
 
     node: Applied
     epigraph: cp.Constraint
@@ -61,13 +61,15 @@ class Link:
 
 
 def relaxed(
-    primal: PrimalTranslation, answer: Answer, links: list[Link], unit: float
+    primal: PrimalTranslation, answer: Answer, links: list[Link], multiplier_scale: float
 ) -> tuple[PrimalTranslation, Answer]:
     """The relaxation at a solver's answer, and that answer as one of the relaxation.
 
-    `links` hold the solver's multipliers for the terms outside the form, in this unit.
+    `links` hold the solver's multipliers for the terms outside the form, divided by `multiplier_scale`.
     """
-    z, constraints, mu = primal.z_of(answer), primal.form.constraints, [answer.mu]
+    z = primal.z_of(answer)
+    constraints = primal.form.constraints
+    mu = [answer.mu]
     subgradients = {}
     for link in links:
         tangent = _tangent(link.node, z, *link.multipliers())
@@ -75,7 +77,7 @@ def relaxed(
         line = Affine.sum([u.after(slope) for u, slope in zip(link.node.arguments, tangent.slopes, strict=True)])
         A, at_zero = primal.coordinates.in_w(line + Affine(tangent.constant) + -Affine.of_columns(link.node.columns))
         constraints += _inequalities(A, -at_zero)
-        mu.append(unit * tangent.multipliers)
+        mu.append(multiplier_scale * tangent.multipliers)
     constraints.A.eliminate_zeros()
     form = replace(primal.form, constraints=constraints)
     answer = replace(answer, w=primal.coordinates.w_and_b(z)[0], mu=np.concatenate(mu))
@@ -84,14 +86,15 @@ def relaxed(
 
 
 def _within(radii: Vector, form: StandardForm, answer: Answer) -> tuple[StandardForm, Answer]:
-    """With |w| ≤ radii for the weights without l2, and multipliers that take up what the others leave of v."""
+    """Add |w| ≤ radii for the weights without l2, with multipliers that cancel their stationarity residual."""
     columns = np.flatnonzero(np.isfinite(radii) & np.equal(form.penalty.l2, 0))
     if len(columns) == 0 or not answer.is_finite:
         return form, answer
     feasible = made_feasible(form, answer)
     v = form.sample.rows.combine(feasible.coefficients) - form.constraints.A.T @ feasible.mu
-    excess, units = form.penalty.excess(v)[columns], sparse.eye_array(len(v), format="csr")[columns]
-    box = _inequalities(sparse.vstack([units, -units]), np.tile(radii[columns], 2))
+    excess = form.penalty.excess(v)[columns]
+    identity_rows = sparse.eye_array(len(v), format="csr")[columns]
+    box = _inequalities(sparse.vstack([identity_rows, -identity_rows]), np.tile(radii[columns], 2))
     mu = np.r_[answer.mu, np.maximum(excess, 0), np.maximum(-excess, 0)]
     return replace(form, constraints=form.constraints + box), replace(answer, mu=mu)
 
@@ -100,21 +103,25 @@ def _inequalities(A: Matrix, h: Vector) -> Constraints:
     return Constraints(sparse.csr_array(A), h, np.zeros(len(h), bool), ((len(h),),))
 
 
-def _tangent(node: Applied, z: Vector, tau: Vector, pulls: Vector) -> _Tangent:
+def _tangent(node: Applied, z: Vector, tau: Vector, scaled_slopes: Vector) -> _Tangent:
     atom = node.template
     if isinstance(atom, cp.Pnorm):  # ‖u‖ ≥ g·u for every g in the dual norm's unit ball
-        owners, q = owners_of(atom), float(atom.p / (atom.p - 1))
-        largest = np.abs(pulls).max() or 1.0
-        tau = np.maximum(tau, largest * np.bincount(owners, np.abs(pulls / largest) ** q) ** (1 / q))
-        g = _ratios(pulls, tau[owners])
+        owners = owners_of(atom)
+        q = float(atom.p / (atom.p - 1))
+        largest = np.abs(scaled_slopes).max() or 1.0
+        tau = np.maximum(tau, largest * np.bincount(owners, np.abs(scaled_slopes / largest) ** q) ** (1 / q))
+        g = _ratios(scaled_slopes, tau[owners])
         return _Tangent([sparse.csr_array((g, (owners, np.arange(len(owners)))))], 0 * tau, tau)
-    if isinstance(atom, cp.sum_largest) and atom.size == 1:  # and this for every g in [0, 1] that sums to k
-        g, k = np.clip(_ratios(pulls, tau), 0, 1), min(float(atom.k), len(pulls))
-        room = 1 - g if g.sum() < k else g
-        return _Tangent([sparse.csr_array([g + room * (k - g.sum()) / (room.sum() or 1.0)])], 0 * tau, tau)
+    if isinstance(atom, cp.sum_largest) and atom.size == 1:  # it is ≥ g·u for every g in [0, 1] that sums to k
+        g = np.clip(_ratios(scaled_slopes, tau), 0, 1)
+        k = min(float(atom.k), len(scaled_slopes))
+        distances_to_bound = 1 - g if g.sum() < k else g
+        g = g + distances_to_bound * (k - g.sum()) / (distances_to_bound.sum() or 1.0)
+        return _Tangent([sparse.csr_array([g])], 0 * tau, tau)
     if isinstance(node, LossAtom):  # the multipliers tell where to touch far more exactly than the variables do
-        p, g = node.exponent, _ratios(pulls, tau)
-        g = np.clip(g, -2 * node.knee if node.is_even else 0, 2 * node.knee)
+        p = node.exponent
+        g = _ratios(scaled_slopes, tau)
+        g = np.clip(g, -2 * node.huber_threshold if node.is_even else 0, 2 * node.huber_threshold)
         return _Tangent([sparse.diags_array(g, format="csr")], (1 - p) * np.abs(g / p) ** (p / (p - 1)), tau)
     if isinstance(node, QuadraticAtom):
         _ = node.root  # refuses a matrix that is not semidefinite

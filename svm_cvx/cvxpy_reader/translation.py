@@ -1,4 +1,4 @@
-"""A script as a standard form, and the ways between their numbers."""
+"""A CVXPY problem as a standard form, and the maps between their points."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Mapping
@@ -18,15 +18,15 @@ from svm_cvx.standard.form import Notation, StandardForm
 from svm_cvx.standard.losses import Hard, Loss, mixed_loss, power_loss
 from svm_cvx.standard.points import Answer, Point
 
-MOST_OPEN_COLUMNS = 300  # Newton's method would hold them all in a dense matrix
+MOST_UNRECOGNISED_COLUMNS = 300  # Newton's method would hold them all in a dense matrix
 
-_OPEN_COLUMNS_A_WEIGHT = 2  # for each other unknown: more are taken for a maximum in each row
+_UNRECOGNISED_COLUMNS_PER_WEIGHT = 2  # for each other unknown: more suggest a maximum in each row
 _PROBES = 1000  # targets, whose spread stands for that of all
 _ANY_TARGET = {"primal_feasibility": "yᵢf(xᵢ) ≥ rᵢ − ξᵢ, ξ ≥ 0", "margin_slackness": "αᵢ(yᵢf(xᵢ) − rᵢ + ξᵢ) = 0"}
 
 
-class Published(NamedTuple):
-    """A solution's numbers in the script's own units. `rows` has each term's place in the first three."""
+class UserPoint(NamedTuple):
+    """A solution's numbers in the CVXPY problem's units. `rows` has each term's place in the first three."""
 
     alpha: Vector
     beta: Vector
@@ -38,14 +38,14 @@ class Published(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class Translation(ABC):
-    """The script's cost is constant + factor·P, or for a dual constant − D."""
+    """The CVXPY problem's cost is constant + factor·P, or for a dual constant − D."""
 
     reading: Reading
     form: StandardForm
     factor: float
     constant: float
     split: Split
-    # Of the atoms outside the form, by atom: the slopes of the tangents that stand for them.
+    # For each atom outside the form, the slope of the tangent that replaces it.
     subgradients: Mapping[Any, Vector] = field(default_factory=dict, kw_only=True)
 
     side: ClassVar[Side]
@@ -56,15 +56,16 @@ class Translation(ABC):
         return []
 
     @property
-    def open_columns(self) -> int:
+    def unrecognised_columns(self) -> int:
         """How many of the standard form's weights stand for atoms that were not recognised as losses."""
         return 0
 
     @property
     def suits_native_solvers(self) -> bool:
         """One maximum is a few constraints to Newton's method, but one for each row would make it crawl."""
-        others = len(self.reading.unknowns) - self.open_columns
-        return not self.outside and self.open_columns <= min(MOST_OPEN_COLUMNS, _OPEN_COLUMNS_A_WEIGHT * others)
+        others = len(self.reading.unknowns) - self.unrecognised_columns
+        most = min(MOST_UNRECOGNISED_COLUMNS, _UNRECOGNISED_COLUMNS_PER_WEIGHT * others)
+        return not self.outside and self.unrecognised_columns <= most
 
     @property
     def has_offset(self) -> bool:
@@ -72,7 +73,7 @@ class Translation(ABC):
 
     @property
     def offset_factor(self) -> float:
-        """The published b over the standard form's; 0 if they are different things."""
+        """The user's b over the standard form's; 0 if they are different things."""
         return 1.0
 
     def seeded(self, rng: np.random.Generator, scale: float) -> Vector:
@@ -80,24 +81,24 @@ class Translation(ABC):
         return self.split.centre + scale * self.typical * rng.normal(size=len(self.typical))
 
     def dual_values(self, verdict: Verdict, z: Vector) -> Iterator[Vector]:
-        """Each constraint's, flattened, as CVXPY defines them."""
-        return self.reading.script.dual_values(self.multipliers(verdict, z), z, self.subgradients)
+        """Each constraint's dual value, flattened, as CVXPY defines it."""
+        return self.reading.fixed_problem.dual_values(self.multipliers(verdict, z), z, self.subgradients)
 
     @abstractmethod
     def z_of(self, answer: Answer) -> Vector:
-        """With every variable's value."""
+        """The z of this answer, with every variable's value."""
 
     @abstractmethod
     def point_of(self, z: Vector) -> Point:
-        """What these values say of the standard form's answer."""
+        """The part of the standard form's point that z determines."""
 
     @abstractmethod
     def standard_point(self, point: Point) -> Point:
-        """From w, b and α as a solution has them."""
+        """The standard form's point, from w, b and α as a solution has them."""
 
     @abstractmethod
     def evaluate(self, z: Vector) -> tuple[float, Indices, Vector]:
-        """By the standard form: the cost, the numbers of the rows that it has, and their excesses."""
+        """The cost at z as the standard form computes it, the numbers of the rows that it has, and their excesses."""
 
     @property
     @abstractmethod
@@ -106,19 +107,20 @@ class Translation(ABC):
 
     @abstractmethod
     def multipliers(self, verdict: Verdict, z: Vector) -> Vector:
-        """For each entry of the script's constraints."""
+        """The multiplier of each entry of the CVXPY problem's constraints."""
 
     @abstractmethod
-    def published(self, verdict: Verdict, z: Vector) -> Published: ...
+    def user_point(self, verdict: Verdict, z: Vector) -> UserPoint:
+        """The checked answer in the CVXPY problem's variables and units."""
 
     @abstractmethod
     def objectives(self, verdict: Verdict, cost: float) -> tuple[float, float]:
-        """P ≥ D in the script's units, where CVXPY gives this cost."""
+        """P ≥ D in the CVXPY problem's units, where CVXPY gives this cost."""
 
 
-def simplest_loss(terms: Terms, exponents: Vector, knees: Vector, size: float) -> tuple[Loss, Terms]:
-    """For terms that have their costs as weights: the loss, and the terms under it. `size` is a typical margin residual."""
-    is_mixed = (exponents != exponents[0]).any() or (knees < np.inf).any()
+def simplest_loss(terms: Terms, exponents: Vector, huber_thresholds: Vector, size: float) -> tuple[Loss, Terms]:
+    """The loss, and the terms under it, for terms whose weights are their costs. `size` is the residual scale."""
+    is_mixed = (exponents != exponents[0]).any() or (huber_thresholds < np.inf).any()
     costs = terms.weights * size ** (exponents - 1) if is_mixed else terms.weights
     C = float(costs.max())
     terms = replace(terms, weights=np.broadcast_to(1.0, len(costs)) if (costs == C).all() else costs / C)
@@ -126,12 +128,12 @@ def simplest_loss(terms: Terms, exponents: Vector, knees: Vector, size: float) -
         return Hard(), terms
     if not (is_mixed and C):
         return power_loss(C, float(exponents[0])), terms
-    shapes = np.column_stack([exponents, knees / size])
+    shapes = np.column_stack([exponents, huber_thresholds / size])
     return mixed_loss(C, size, shapes), replace(terms, shapes=shapes)
 
 
 def target_size(terms: Terms, has_offset: bool) -> float:
-    """Where every term asks for a margin, a typical one; else a typical residual of the best constant."""
+    """The residual scale: a typical target if all are positive, and else a typical residual of the best constant."""
     probes = terms.take(slice(None, None, 1 | len(terms) // _PROBES))
     if (terms.targets > 0).all():
         return float(np.median(probes.targets))

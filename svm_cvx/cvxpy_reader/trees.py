@@ -78,7 +78,7 @@ def excess_of(constraint: cp.Constraint) -> cp.Expression:
 
 
 def is_never_negative(expression: cp.Expression) -> bool:
-    """At any point. A variable's sign does not count: that is a constraint, which a point may break."""
+    """Whether it is ≥ 0 at every point. A variable's declared sign does not count, since a point may violate it."""
     variables = expression.variables() if expression.is_nonneg() else []
     if any(v.is_nonneg() or v.is_nonpos() for v in variables):
         expression = on_variables(expression, {v: cp.Variable(v.shape) for v in variables})

@@ -9,7 +9,7 @@ from typing import Any
 import cvxpy as cp
 
 from svm_cvx.base.cvxpy_internals import DIVISION, INDEXING, NEGATION, NO_CHANGE, PROMOTION, SLICING
-from svm_cvx.cvxpy_reader.script import EQUALITY
+from svm_cvx.cvxpy_reader.fixed_problem import EQUALITY
 from svm_cvx.cvxpy_reader.trees import excess_of, flat
 from svm_cvx.reduction.statement import Constraint, Latex, Statement, grouped, number
 
@@ -24,8 +24,9 @@ _SETTINGS = ("p", "M", "k", "axis")  # of the atoms that are written as function
 
 
 def typeset(problem: cp.Problem, part: str) -> Latex:
-    """Its multipliers λ₀, λ₁, … are those of its constraints in turn, with CVXPY's signs."""
-    tex, variables = _Typesetter(), problem.variables()
+    """The problem in LaTeX. The multipliers λ₀, λ₁, … are those of its constraints in turn, with CVXPY's signs."""
+    tex = _Typesetter()
+    variables = problem.variables()
     objective = tex(problem.objective.expr)
     constraints = [*problem.constraints, *(bound for variable in variables for bound in variable.domain)]
     shown = [tex.constraint(each, k) for k, each in enumerate(constraints[:_MOST])]
@@ -33,7 +34,7 @@ def typeset(problem: cp.Problem, part: str) -> Latex:
         g, relation = ("g_=", "=") if is_equality else (r"g_\le", r"\le")
         shown.append(Constraint(rf"\lambda_{relation}", f"{g} {relation} 0", f"0 - {g}", is_equality))
         tex.given.append(rf"{g} \text{{ stands for {count} more constraints}}")
-    names = [tex(variable) for variable in variables[:_MOST]] + [r"\dots"] * (len(variables) > _MOST)
+    names = [tex(variable) for variable in variables[:_MOST]] + ([r"\dots"] if len(variables) > _MOST else [])
     stationarity = [rf"0 \in \partial_{{{name}}} L" for name in names]
     is_maximum = isinstance(problem.objective, cp.Maximize)
     return Statement(", ".join(names), objective, shown, stationarity, is_maximum=is_maximum).latex(part, tex.given)
@@ -103,7 +104,7 @@ class _Typesetter:
         return rf"\operatorname{{{name.translate(_ESCAPES)}}}" + grouped(", ".join([*self._some(e.args), *settings]))
 
     def _some(self, parts: Sequence[Any]) -> list[str]:
-        return [*map(self, parts[:_MOST])] + [r"\dots"] * (len(parts) > _MOST)
+        return [*map(self, parts[:_MOST])] + ([r"\dots"] if len(parts) > _MOST else [])
 
     def _factor(self, e: Any) -> str:
         while isinstance(e, NO_CHANGE):
@@ -147,4 +148,5 @@ def _is_number(e: Any) -> bool:
 def _span(key: slice) -> str:
     if key.stop == key.start + 1:
         return str(key.start)
-    return "{:}".join(str(each) for each in (key.start, key.stop, *[key.step] * (key.step != 1)) if each is not None)
+    step = None if key.step == 1 else key.step
+    return "{:}".join(str(each) for each in (key.start, key.stop, step) if each is not None)

@@ -10,7 +10,7 @@ import numpy as np
 from svm_cvx.base.arrays import Indices, Vector
 from svm_cvx.base.errors import UnsupportedError
 from svm_cvx.cvxpy_reader.scoring import as_values_of
-from svm_cvx.cvxpy_reader.translation import Published, Translation
+from svm_cvx.cvxpy_reader.translation import Translation, UserPoint
 from svm_cvx.kkt.evaluation import Evaluation
 from svm_cvx.kkt.report import KKTReport
 from svm_cvx.prediction.predictors import Predictor
@@ -35,13 +35,13 @@ class CvxpyValues(UserValues):
         return self.verdict.evaluation
 
     @cached_property
-    def _published(self) -> Published:
+    def _user_point(self) -> UserPoint:
         with np.errstate(all="ignore"):
-            return self.translation.published(self.verdict, self._evaluation.variables)
+            return self.translation.user_point(self.verdict, self._evaluation.variables)
 
     @cached_property
     def by_variable(self) -> dict[cp.Variable, Vector]:
-        return self.translation.reading.script.values(self._evaluation.variables)
+        return self.translation.reading.fixed_problem.values(self._evaluation.variables)
 
     @cached_property
     def by_constraint(self) -> dict[cp.Constraint, Vector]:
@@ -52,32 +52,32 @@ class CvxpyValues(UserValues):
 
     @property
     def w(self) -> Vector | None:
-        return self._published.w if self.like is None else self.scorer.w
+        return self._user_point.w if self.like is None else self.scorer.w
 
     @property
     def b(self) -> float:
-        return self._published.b if self.like is None else self.scorer.b
+        return self._user_point.b if self.like is None else self.scorer.b
 
     @property
     def b_interval(self) -> tuple[float, float]:
-        """One point, unless b is in the losses alone."""
+        """The interval of optimal b. It is one point, unless b is in the losses alone."""
         factor = self.translation.offset_factor
-        if not factor or self.b != self._published.b:
+        if not factor or self.b != self._user_point.b:
             return self.b, self.b
         low, high = sorted(factor * end for end in super().b_interval)
         return low, high
 
     @property
     def alpha(self) -> Vector:
-        return self._published.alpha
+        return self._user_point.alpha
 
     @property
     def beta(self) -> Vector:
-        return self._published.beta
+        return self._user_point.beta
 
     @property
     def xi(self) -> Vector:
-        return self._published.xi
+        return self._user_point.xi
 
     @property
     def multipliers(self) -> tuple[Vector, ...]:
@@ -87,7 +87,7 @@ class CvxpyValues(UserValues):
     @property
     def objective(self) -> float:
         """CVXPY's value of the problem's objective."""
-        return self.translation.reading.script.sense * self._evaluation.cost
+        return self.translation.reading.fixed_problem.sense * self._evaluation.cost
 
     def in_user_units(self, report: KKTReport) -> KKTReport:
         """P ≥ D are the problem's value and its bound, each in its place: a dual's value is D."""
@@ -98,7 +98,7 @@ class CvxpyValues(UserValues):
     def support(self) -> Indices:
         if self.has_exact_zeros:
             return np.flatnonzero(self.alpha)
-        return np.unique(self._published.rows[self.supporting_terms()])
+        return np.unique(self._user_point.rows[self.supporting_terms()])
 
     # What needs to know how rows are scored.
 

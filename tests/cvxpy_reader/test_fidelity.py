@@ -11,7 +11,7 @@ from cvxpy.lin_ops.lin_utils import ID_COUNTER
 
 import svm_cvx as sc
 from benchmarks.stress.models import lagrangian_excess, reusing_ids
-from svm_cvx.cvxpy_reader import script
+from svm_cvx.cvxpy_reader import fixed_problem
 from tests.cvxpy_reader.test_from_cvxpy import by_clarabel
 from tests.helpers import ROOT, blobs, close
 
@@ -77,10 +77,10 @@ def test_two_variables_of_one_id_are_refused():
 
 
 def test_the_confirmation_does_not_go_through_the_readers_rewriting(monkeypatch):
-    def mistaken(part, rewrite=script._for_reader):
+    def mistaken(part, rewrite=fixed_problem._for_reader):
         return cp.Constant(2 * part.value) if isinstance(part, cp.Parameter) else rewrite(part)
 
-    monkeypatch.setattr(script, "_for_reader", mistaken)
+    monkeypatch.setattr(fixed_problem, "_for_reader", mistaken)
     with pytest.raises(sc.UnsupportedError, match="at a test point"):
         sc.from_cvxpy(with_parameter())
 

@@ -199,9 +199,9 @@ def test_check_kkt_takes_numbers_and_an_unsolved_problem_has_none():
 
 @pytest.fixture
 def misreading(monkeypatch):
-    """Huber's knee is read a little too far out."""
+    """Huber's threshold is read a little too far out."""
     huber = curves.Curve.huber
-    monkeypatch.setattr(curves.Curve, "huber", lambda knee: huber(1.001 * knee))
+    monkeypatch.setattr(curves.Curve, "huber", lambda threshold: huber(1.001 * threshold))
 
 
 @pytest.mark.usefixtures("misreading")
@@ -246,7 +246,7 @@ def test_a_tangent_lies_below_its_term_whatever_the_multipliers(term):
     reduction = reduction_of(minimise(cp.sum_squares(w) + hinge(w, b), term(w) <= 1)).translation
     [node] = reduction.outside
     for size in np.logspace(-1, 1, 20):
-        z, *others = size * rng.normal(size=(30, reduction.reading.program.width))
+        z, *others = size * rng.normal(size=(30, reduction.reading.parsed.width))
         tau, pulls = rng.random(len(node.columns)), size * rng.normal(size=len(node.arguments[0]))
         [slopes], constant, _ = tangents._tangent(node, z, tau, pulls)
         assert all((slopes @ node.arguments[0].at(x) + constant <= node.at(x) + 1e-12).all() for x in others)

@@ -1,4 +1,4 @@
-"""What solvers from elsewhere have in common: alone they get the problem as written, and otherwise they get help."""
+"""The base class of external solvers: raw, they get the problem as written; assisted, working sets and a polish."""
 
 from abc import abstractmethod
 from collections.abc import Iterator
@@ -28,7 +28,7 @@ class Assisted(Backend):
         return True
 
     def obstacle(self, form: StandardForm, raw: bool) -> str | None:
-        # Of rows in chunks it can get only a working set, and only one that has no background.
+        # Of rows in chunks it can get only a working set, and only one that needs no quadratic model of the other rows.
         return NO_CHUNKS if form.sample.is_streamed and (raw or not form.loss.is_piecewise_linear) else None
 
     def candidates(self, task: Task) -> Iterator[Candidate]:

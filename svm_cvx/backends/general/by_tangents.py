@@ -22,16 +22,16 @@ from svm_cvx.base.run import Run
 from svm_cvx.cvxpy_reader.model import CvxpyModel
 from svm_cvx.cvxpy_reader.primal import PrimalTranslation
 from svm_cvx.cvxpy_reader.tangents import Link, relaxed
-from svm_cvx.cvxpy_reader.translation import MOST_OPEN_COLUMNS
+from svm_cvx.cvxpy_reader.translation import MOST_UNRECOGNISED_COLUMNS
 from svm_cvx.standard.declaration import explicit_rows, standard_primal
 from svm_cvx.standard.points import Answer, Iterate
 
 _SOLVERS = ("clarabel", "ecos")  # of `auto`, in this order
-_SAFETY = 1000  # a solver that is asked for tol over this is usually certified at the first try
+_SAFETY = 1000  # a solver that is asked for tol divided by this is usually certified at the first try
 
 
 def tangent_solvers(term_outside: str | None, backend: Backend | None, run: Run) -> list[Backend]:
-    """Those to try, where the user has chosen this back end or none."""
+    """The back ends to try, where the user has chosen this one or none."""
     if backend is None:
         if run.options:
             raise InputError("solver_options need a named solver, such as backend='clarabel'.")
@@ -46,18 +46,19 @@ class ByTangents(GeneralSolver):
     uses_relaxations = True
 
     def candidates(self, task: Task) -> Iterator[Candidate]:
-        model, run = task.reduction, task.run
+        model = task.reduction
+        run = task.run
         assert isinstance(model, CvxpyModel)
         primal = model.translation
         assert isinstance(primal, PrimalTranslation)
         first_accuracy = run.tol if run.raw else run.tol / _SAFETY
-        for answer, links, unit in at_finer_accuracies(partial(_solved, primal, self), run, first_accuracy):
-            relaxation, answer = relaxed(primal, answer, links, unit)
+        for answer, links, multiplier_scale in at_finer_accuracies(partial(_solved, primal, self), run, first_accuracy):
+            relaxation, answer = relaxed(primal, answer, links, multiplier_scale)
             found = Iterate.of(relaxation.form, answer)
             reduction = replace(model, fixed_translation=relaxation)
             candidate = Candidate(found, may_polish=False, step=self.name, relaxation=reduction)
             yield candidate
-            if run.raw or primal.open_columns > MOST_OPEN_COLUMNS or not answer.is_finite:
+            if run.raw or primal.unrecognised_columns > MOST_UNRECOGNISED_COLUMNS or not answer.is_finite:
                 continue
             exact = solve_linear(relaxation.form, run, found)
             if primal.outside:  # the relaxation's optimum may break the true terms, but its multipliers bound best
@@ -66,10 +67,11 @@ class ByTangents(GeneralSolver):
 
 
 def _solved(primal: PrimalTranslation, solver: GeneralSolver, run: Run) -> tuple[Answer, list[Link], float]:
-    """The solver's answer; the links, which then hold their multipliers; and the unit of those."""
+    """The solver's answer; the links, which then hold their multipliers; and the scale of those."""
     form = primal.form
     explicit_rows(form.sample)  # refuses what would not fit
-    terms, rows = np.arange(len(form.sample)), form.sample.stored_rows if run.raw else form.sample.rows
+    terms = np.arange(len(form.sample))
+    rows = form.sample.stored_rows if run.raw else form.sample.rows
     posed = form.on_rows(rows.take(terms), form.sample.terms)
     posed, restore = (posed, lambda answer: Iterate.of(form, answer)) if run.raw else conditioned(posed)
     ones = restore(Answer(np.ones(form.sample.shape[1]), 0.0, np.ones(len(terms)), np.zeros(len(form.constraints))))
@@ -78,5 +80,5 @@ def _solved(primal: PrimalTranslation, solver: GeneralSolver, run: Run) -> tuple
     more = [constraint for link in links for constraint in (link.epigraph, *link.copies)]
     problem = cp.Problem(declaration.problem.objective, declaration.problem.constraints + more)
     answer = restore(solver.solve(replace(declaration, problem=problem), run)).answer(form)
-    # α's unit is the objective's over that of the margin residuals.
+    # α's scale is the objective's scale divided by the residual scale.
     return answer, links, float(ones.alpha[0]) * (1.0 if run.raw else form.residual_scale())

@@ -1,4 +1,4 @@
-"""A change of units that leaves the problem the same, and brings its numbers near 1 for a general solver."""
+"""A rescaling that leaves the problem equivalent, and brings its numbers near 1 for a general solver."""
 
 import math
 from collections.abc import Callable
@@ -12,7 +12,7 @@ from svm_cvx.standard.form import StandardForm
 from svm_cvx.standard.penalty import Penalty
 from svm_cvx.standard.points import Answer, Iterate
 
-_FAR = 16  # units: targets that lie further from 0 are centred
+_FAR = 16  # times the residual scale: targets that lie further from 0 are centred
 _MODERATE = 100  # C·‖x‖², for a typical row
 
 
@@ -30,35 +30,38 @@ def _centred(X: Matrix, centre: bool = True) -> tuple[Matrix, Vector, Vector]:
 
 
 def conditioned(form: StandardForm) -> tuple[StandardForm, Callable[[Answer], Iterate]]:
-    """A linear form in better units, and the way back from its answer."""
-    terms, unit, centre = form.sample.terms, form.residual_scale(), 0.0
-    if form.offsets.absorb_shift and abs(middle := float(np.median(terms.signs * terms.targets))) > _FAR * unit:
+    """A linear form centred and rescaled, and the map from its answer back to the given form."""
+    terms = form.sample.terms
+    scale = form.residual_scale()
+    centre = 0.0
+    if form.offsets.absorb_shift and abs(middle := float(np.median(terms.signs * terms.targets))) > _FAR * scale:
         centre = middle
-    better, restore = _with_level_columns(
+    rescaled, restore = _equilibrated(
         replace(
-            form.on_rows(form.sample.X, replace(terms, targets=(terms.targets - terms.signs * centre) / unit)),
-            loss=form.loss.in_units(unit),
-            offsets=form.offsets.scaled(1 / unit),
-            penalty=replace(form.penalty, l1=form.penalty.l1 / unit, linear=form.penalty.linear / unit),
-            constraints=replace(form.constraints, h=form.constraints.h / unit),
+            form.on_rows(form.sample.X, replace(terms, targets=(terms.targets - terms.signs * centre) / scale)),
+            loss=form.loss.in_units(scale),
+            offsets=form.offsets.scaled(1 / scale),
+            penalty=replace(form.penalty, l1=form.penalty.l1 / scale, linear=form.penalty.linear / scale),
+            constraints=replace(form.constraints, h=form.constraints.h / scale),
         )
     )
 
-    def in_given_units(answer: Answer) -> Iterate:
+    def unscaled(answer: Answer) -> Iterate:
         a = restore(answer)
         assert a.w is not None
-        return Iterate(unit * a.w, unit * a.b + centre, unit * a.alpha, unit * a.mu, unit * a.epsilon)
+        return Iterate(scale * a.w, scale * a.b + centre, scale * a.alpha, scale * a.mu, scale * a.epsilon)
 
-    return better, in_given_units
+    return rescaled, unscaled
 
 
-def _with_level_columns(form: StandardForm) -> tuple[StandardForm, Callable[[Answer], Answer]]:
-    """The objective is divided by C."""
+def _equilibrated(form: StandardForm) -> tuple[StandardForm, Callable[[Answer], Answer]]:
+    """The form with equilibrated columns and constraints and its objective divided by C, and the map back."""
     X, mean, spread = _centred(dense_if_cheaper(form.sample.X), form.offsets.absorb_shift)
-    weights, cost = np.array(form.weights), form.loss.costs
+    weights = np.array(form.weights)
+    cost = form.loss.costs
     weight = float(np.median(weights[weights > 0]))
     C = weight * cost if 0 < cost < math.inf else moderate_C(X, weights)
-    # The penalty follows the columns, so the optimum is the same. The floor keeps its coefficients below m.
+    # The penalty is rescaled with the columns, so the optimum is the same. No scale may take its coefficients above m.
     l1, l2 = form.penalty.l1, form.penalty.l2
     scale = np.maximum(spread, np.maximum(np.sqrt(l2 / (C * len(weights))), l1 / (C * len(weights))))
     if not scale.all():
@@ -68,7 +71,7 @@ def _with_level_columns(form: StandardForm) -> tuple[StandardForm, Callable[[Ans
     sizes = np.sqrt(squared_norms(A))
     sizes[sizes == 0] = 1.0
     rows = sparse.csr_array(X / scale) if sparse.issparse(X) else X / scale
-    better = replace(
+    rescaled = replace(
         form.on_rows(rows, replace(form.sample.terms, weights=weights / weight)),
         loss=replace(form.loss, costs=cost * weight / C),
         offsets=form.offsets.scaled(1 / C),
@@ -81,7 +84,7 @@ def _with_level_columns(form: StandardForm) -> tuple[StandardForm, Callable[[Ans
         w = answer.w / scale
         return Answer(w, answer.b - float(w @ mean), C * answer.alpha, C * answer.mu / sizes, answer.epsilon)
 
-    return better, restore
+    return rescaled, restore
 
 
 def _from_constraints(A: Matrix, scale: Vector) -> Vector:

@@ -20,7 +20,7 @@ _DENOMINATOR_BESIDE_POWER_CONES = 8
 
 @dataclass(frozen=True)
 class Dialect:
-    """A solver that is not listed below runs with its defaults."""
+    """The names of one solver's settings. A solver that is not in `DIALECTS` runs with its defaults."""
 
     tolerances: tuple[str, ...] = ()
     time_limit: str | None = None
@@ -39,7 +39,7 @@ class Dialect:
         return settings | self._given(run)
 
     def _given(self, run: Run) -> dict[str, Any]:
-        """The user's options, all on one level, so that the nested ones too take the place of ours."""
+        """The user's options, in one flat dictionary, so that the nested ones too take the place of ours."""
         options = dict(run.options)
         if isinstance(options.get(self.nested), Mapping):
             options |= options.pop(self.nested)

@@ -1,4 +1,4 @@
-"""Any CVXPY solver as a back end. Raw, it gets the textbook's problem; assisted, the standard form in better units."""
+"""Any CVXPY solver as a back end. Raw, it gets the textbook's problem; assisted, the rescaled standard form."""
 
 from __future__ import annotations
 
@@ -55,7 +55,7 @@ class GeneralSolver(Assisted):
 
     def candidates(self, task: Task) -> Iterator[Candidate]:
         yield from super().candidates(task)
-        if not task.run.raw and _is_small(task.form.sample):  # help must do no harm
+        if not task.run.raw and _is_small(task.form.sample):  # so assisted is never worse than raw
             yield from self.candidates_as_written(task, f"{self.name} (as written)")
 
     def as_written(self, task: Task) -> Iterator[Answer]:
@@ -70,9 +70,11 @@ class GeneralSolver(Assisted):
         return at_finer_accuracies(answer, task.run, task.run.tol)
 
     def propose(self, form: StandardForm, task: Task) -> Iterate:
-        """If the solver gives up, it gets the problem again with a tamer loss."""
-        sample, run = form.sample, task.run
-        X, terms = explicit_rows(sample), np.arange(len(sample))
+        """Solve the rescaled form. If the solver gives up, it gets the problem again with a surrogate loss."""
+        sample = form.sample
+        run = task.run
+        X = explicit_rows(sample)
+        terms = np.arange(len(sample))
         X = sample.rows.take(terms) if sample.is_linear else X[terms // sample.multiplicity]
         linear = form.on_rows(X, sample.terms)
         try:
@@ -81,14 +83,15 @@ class GeneralSolver(Assisted):
             if run.expired or form.offsets.has_cost:  # with smaller costs α might not reach its sums
                 raise
             run.finished(f"{self.name} (no answer; retried with moderate C and p)")
-            tamed = form.loss.surrogate(moderate_C(linear.sample.X, form.weights))
-            iterate = self._solve_conditioned(replace(linear, loss=tamed), task)
+            surrogate = form.loss.surrogate(moderate_C(linear.sample.X, form.weights))
+            iterate = self._solve_conditioned(replace(linear, loss=surrogate), task)
         return iterate if sample.is_linear else replace(iterate, w=None)
 
     def _solve_conditioned(self, form: StandardForm, task: Task) -> Iterate:
-        (better, restore), start = conditioned(form), time.perf_counter()
+        rescaled, restore = conditioned(form)
+        start = time.perf_counter()
         declare = standard_primal if task.reduction.side == "primal" else standard_dual
-        return restore(self.solve(declare(better, cones_of(self.name)), task.run, start))
+        return restore(self.solve(declare(rescaled, cones_of(self.name)), task.run, start))
 
     def _defect(self) -> str | None:
         """Why it is of no use here, if it is not. CVXPY cannot tell of a licence or of multipliers, so we try."""

@@ -1,4 +1,4 @@
-"""The user's problem as it stands, and what CVXPY itself says of it. Its variables are never written to.
+"""The user's CVXPY problem with its parameters fixed, and CVXPY's own values of it. Its variables are never written to.
 
 z is the vector of all variables' entries, laid end to end. A constraint's *excess* is what it holds to ≤ 0, or to 0.
 """
@@ -30,12 +30,12 @@ from svm_cvx.cvxpy_reader.trees import (
 EQUALITY = cp.constraints.Equality | cp.constraints.Zero
 
 _INEQUALITY = cp.constraints.Inequality | cp.constraints.NonNeg | cp.constraints.NonPos | cp.SOC
-_PLAIN_ATTRIBUTES = ("nonneg", "nonpos", "pos", "neg", "bounds")
+_SIGN_AND_BOUND_ATTRIBUTES = ("nonneg", "nonpos", "pos", "neg", "bounds")
 
 
 @dataclass(frozen=True, eq=False)
-class Script:
-    """With its parameters at their present values. Matrices are flattened by columns, as CVXPY does.
+class FixedProblem:
+    """A CVXPY problem with its parameters at their present values. Matrices are flattened by columns, as in CVXPY.
 
     `cost` and `constraints` are rewritten, to be read into numbers. That reading is then compared with CVXPY's values
     of the `originals`, which a mistake in the rewriting or the reading cannot reach.
@@ -50,10 +50,11 @@ class Script:
 
     @classmethod
     def of(cls, problem: cp.Problem) -> Self:
-        parts, variables = [problem.objective.expr, *problem.constraints], problem.variables()
+        parts = [problem.objective.expr, *problem.constraints]
+        variables = problem.variables()
         _require_distinct_ids(variables)
         for variable in variables:
-            _require_plain(variable, parts)
+            _require_continuous_vector(variable, parts)
         parameters = {parameter: _present_value(parameter) for parameter in problem.parameters()}
         parts += [constraint for variable in variables for constraint in variable.domain]
         objective, *constraints = (rebuilt(part, _for_reader) for part in parts)
@@ -91,7 +92,7 @@ class Script:
 
     @cached_property
     def is_equality(self) -> Vector:
-        """For each entry."""
+        """For each entry, whether its constraint is an equality."""
         return np.repeat(np.array([isinstance(c, EQUALITY) for c in self.constraints], bool), np.diff(self.starts))
 
     @cached_property
@@ -139,7 +140,7 @@ class Script:
             yield np.column_stack([tau, -tau[:, None] * g]).ravel()
 
     def copy(self) -> tuple[cp.Problem, list[cp.Variable]]:
-        """On variables and constraints whose ids are this process's, so that CVXPY can solve it."""
+        """The problem and its variables, copied with ids of this process, so that CVXPY can solve it."""
         fresh = {v: cp.Variable(v.shape, nonneg=v.is_nonneg(), nonpos=v.is_nonpos()) for v in self.variables}
         cost, *copies = (on_variables(part, fresh) for part in (self.cost, *self.constraints))
         constraints = [with_new_id(each) for each in copies]
@@ -200,7 +201,7 @@ def _needs_positive_base(part: Any) -> bool:
 
 
 def _powers_with_domains(parts: list[Any]) -> list[cp.Power]:
-    """Those whose base is held to ≥ 0 by nothing but the power itself."""
+    """The powers whose base is held to ≥ 0 by nothing but the power itself."""
     powers = dict.fromkeys(e for part in parts for e in within(part) if _needs_positive_base(e))
     unsigned = [power for power in powers if not power.args[0].is_nonneg()]
     for power in unsigned:
@@ -244,8 +245,8 @@ def _require_distinct_ids(variables: list[cp.Variable]) -> None:
         )
 
 
-def _require_plain(variable: cp.Variable, parts: list[Any]) -> None:
-    kinds = [name for name, value in variable.attributes.items() if value and name not in _PLAIN_ATTRIBUTES]
+def _require_continuous_vector(variable: cp.Variable, parts: list[Any]) -> None:
+    kinds = [name for name, value in variable.attributes.items() if value and name not in _SIGN_AND_BOUND_ATTRIBUTES]
     if not kinds and variable.size == max(variable.shape, default=1):
         return
     # The outermost atoms that hold it say the most, and a loss or a constraint more than a penalty.

@@ -31,7 +31,7 @@ class ConstraintRows:
 
 @dataclass(frozen=True, eq=False)
 class Cost:
-    """weights·function. A row's `number` is its place among all slopes: weight × the derivative in its base."""
+    """weights·function. A row's `number` is its place among all slopes: weight × the derivative in its argument."""
 
     source: Any  # the CVXPY expression or constraint that it was read from
     weights: Vector
@@ -42,19 +42,19 @@ class Cost:
         return len(self.numbers)
 
     @property
-    def base(self) -> Affine:
-        return self.function.base
+    def argument(self) -> Affine:
+        return self.function.argument
 
     def where(self, mask: Vector) -> "Cost":
         if mask.all():
             return self
         function = self.function.take(np.flatnonzero(mask))
-        function = replace(function, base=function.base.pruned())
+        function = replace(function, argument=function.argument.pruned())
         return replace(self, weights=self.weights[mask], function=function, numbers=self.numbers[mask])
 
     def slopes(self, z: Vector) -> Vector:
-        """From the right."""
-        return self.weights * self.function.slope(self.base.at(z))
+        """Each row's weight times the right derivative in its argument, at z."""
+        return self.weights * self.function.slope(self.argument.at(z))
 
 
 @dataclass(frozen=True, eq=False)
@@ -70,10 +70,11 @@ class ParsedProblem:
         return len(self.linear)
 
     @cached_property
-    def open_nodes(self) -> list[Node]:
-        """Those whose columns are still among the unknowns."""
-        is_used, found = self.linear != 0, []
-        is_used[union([*(cost.base.columns for cost in self.costs), *(r.excess.columns for r in self.rows)])] = True
+    def unrecognised_atoms(self) -> list[Node]:
+        """The nodes that were not recognised as a loss or a penalty, so that their columns are still unknowns."""
+        is_used = self.linear != 0
+        found = []
+        is_used[union([*(cost.argument.columns for cost in self.costs), *(r.excess.columns for r in self.rows)])] = True
         for node in reversed(self.nodes):
             if is_used[node.columns].any():
                 found.append(node)
@@ -81,11 +82,11 @@ class ParsedProblem:
         return found[::-1]
 
     @cached_property
-    def inside_nodes(self) -> Indices:
-        """The columns that the open nodes depend on."""
-        return union(argument.columns for node in self.open_nodes for argument in node.arguments)
+    def columns_inside_atoms(self) -> Indices:
+        """The columns that the unrecognised atoms depend on."""
+        return union(argument.columns for node in self.unrecognised_atoms for argument in node.arguments)
 
-    def without_price(self, columns: Indices) -> Self:
+    def without_linear_term(self, columns: Indices) -> Self:
         linear = self.linear.copy()
         linear[columns] = 0
         return replace(self, linear=linear)
