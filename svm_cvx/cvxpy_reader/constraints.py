@@ -52,7 +52,10 @@ def _written_by(write: Writer, variables: Mapping[str, cp.Variable], names: Sequ
     try:
         written = write(MappingProxyType({**variables, **columns}))
     except (KeyError, IndexError, ValueError) as error:
-        sizes = [f"v[{name!r}]" + f", which has {each.size} entries" * each.ndim for name, each in variables.items()]
+        sizes = [
+            f"v[{name!r}], which has {each.size} entries" if each.ndim else f"v[{name!r}]"
+            for name, each in variables.items()
+        ]
         raise InputError(
             f"The constraints could not be written ({type(error).__name__}: {error}). They may use {'; '.join(sizes)}"
             + (f"; and the columns {list(names)}." if names else "; names need X to be a DataFrame.")
@@ -119,8 +122,8 @@ def _require_faithful(fixed_problem: FixedProblem, A: Matrix, h: Vector) -> None
     if len(values) != len(h):
         require_true_shapes(fixed_problem)
     # Terms that cancel within a row leave round-off of the size of the terms in that constraint's other rows.
-    starts = fixed_problem.starts
-    sizes = np.maximum.reduceat(abs(A) @ np.abs(w) + np.abs(h), starts[:-1]).repeat(np.diff(starts))
+    by_constraint = np.split(abs(A) @ np.abs(w) + np.abs(h), fixed_problem.starts[1:-1])
+    sizes = np.concatenate([np.full(len(terms), terms.max(initial=0)) for terms in by_constraint])
     is_right = np.abs(A @ w - h - values) <= _SAME * sizes
     if not is_right.all():
         raise misread(fixed_problem.constraint_at(int(is_right.argmin())), OTHER_VALUE)

@@ -151,7 +151,7 @@ def _with_roundoff_note(form: StandardForm, verdict: Verdict) -> Verdict:
     """A certified point's P can be known less well than its gap."""
     report, error = verdict.report, verdict.objective_error
     if report.ok and verdict.vanishes:
-        return verdict.with_notes("P and D are 0 to within round-off, so the gap is a share of ½(Σαᵢ‖xᵢ‖)².")
+        return verdict.with_notes("P and D are 0 to within round-off, so the gap is relative to ½(Σαᵢ‖xᵢ‖)².")
     if not (report.ok and error > report.tol * verdict.scale):
         return verdict
     error *= form.notation.factor

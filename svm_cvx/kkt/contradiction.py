@@ -30,7 +30,7 @@ def require_consistent(form: StandardForm, seconds: float) -> None:
         )
 
 
-def require_room_for_margin(form: StandardForm, rows: Indices, seconds: float) -> None:
+def require_feasible_margin(form: StandardForm, rows: Indices, seconds: float) -> None:
     """Raise if no w within the user's constraints gives the sorted `rows` a hard margin."""
     constraints = form.constraints
     if len(constraints) == 0 or len(rows) == 0:

@@ -8,7 +8,7 @@ from svm_cvx.backends.newton.working_set import solve_linear
 from svm_cvx.base.arrays import Indices, Vector, smallest
 from svm_cvx.base.run import Run
 from svm_cvx.data.duplicates import fingerprints
-from svm_cvx.kkt.contradiction import require_room_for_margin
+from svm_cvx.kkt.contradiction import require_feasible_margin
 from svm_cvx.kkt.witness import refute_margin, require_no_witness
 from svm_cvx.standard.form import StandardForm
 
@@ -36,7 +36,7 @@ def refute_early(form: StandardForm, run: Run) -> None:
 
 def _refute(form: StandardForm, rows: Indices, run: Run) -> None:
     refute_margin(form, rows)
-    require_room_for_margin(form, rows, run.seconds_left)
+    require_feasible_margin(form, rows, run.seconds_left)
 
 
 def refute_from(form: StandardForm, alpha: Vector | None, run: Run) -> float | None:
