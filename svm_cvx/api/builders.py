@@ -67,7 +67,8 @@ def nu_svc(
 ) -> Formulation:
     """min ½‖w‖² − νSρ + Σ sᵢξᵢ subject to yᵢf(xᵢ) ≥ ρ − ξᵢ and ξ ≥ 0, where s is `sample_weight` and S its sum.
 
-    `nu` is at least the share of rows inside the margin, and at most that of support vectors. The solution has `rho`.
+    `nu` is at least the fraction of rows inside the margin, and at most that of support vectors.
+    The solution has `rho`.
     """
     return Formulation(NuClassification.of(X, y, sample_weight, kernel, fit_intercept, nu=nu))
 
@@ -106,7 +107,7 @@ def nu_svr(
 ) -> Formulation:
     """min ½‖w‖² + CνSε + C·Σ sᵢ·max(|yᵢ − f(xᵢ)| − ε, 0), over ε too, where s is `sample_weight` and S its sum.
 
-    `nu` is at least the share of rows outside the tube. The solution has `epsilon`, and its `alpha` is α⁺ − α⁻.
+    `nu` is at least the fraction of rows outside the tube. The solution has `epsilon`, and its `alpha` is α⁺ − α⁻.
     """
     return Formulation(NuRegression.of(X, y, sample_weight, kernel, fit_intercept, C=C, nu=nu))
 
@@ -123,7 +124,7 @@ def quantile_regression(
 ) -> Formulation:
     """min ½‖w‖² + C·Σ sᵢ·max(τ(yᵢ − f(xᵢ)), (1 − τ)(f(xᵢ) − yᵢ)), where τ is `quantile` and s is `sample_weight`.
 
-    About a share τ of the rows end below f. The solution's `alpha` is α⁺ − α⁻, one number a row.
+    About a fraction τ of the rows end below f. The solution's `alpha` is α⁺ − α⁻, one number a row.
     """
     return Formulation(QuantileRegression.of(X, y, sample_weight, kernel, fit_intercept, C=C, quantile=quantile))
 
@@ -131,7 +132,7 @@ def quantile_regression(
 def one_class(X: Any, *, nu: float = 0.5, sample_weight: Any = None, kernel: Kernel = "linear") -> Formulation:
     """min ½‖w‖² + νSb + Σ sᵢξᵢ subject to f(xᵢ) ≥ −ξᵢ and ξ ≥ 0, where s is `sample_weight` and S its sum.
 
-    Scores are ≥ 0 inside, where `predict` gives +1. `nu` is at least the share of rows left outside.
+    Scores are ≥ 0 inside, where `predict` gives +1. `nu` is at least the fraction of rows left outside.
     """
     return Formulation(OneClass.of(X, None, sample_weight, kernel, nu=nu))
 
@@ -140,7 +141,7 @@ def svdd(X: Any, *, nu: float = 0.5, sample_weight: Any = None, kernel: Kernel =
     """min R² + Σ sᵢξᵢ/νS subject to ‖xᵢ − w‖² ≤ R² + ξᵢ and ξ ≥ 0, where s is `sample_weight` and S its sum.
 
     The solution has the centre `w` and the `radius`. Scores are R² − ‖x − w‖², and `predict` gives +1 inside.
-    `nu` is at least the share of rows left outside.
+    `nu` is at least the fraction of rows left outside.
     """
     return Formulation(SVDD.of(X, None, sample_weight, kernel, nu=nu))
 

@@ -9,6 +9,7 @@ from svm_cvx.backends.newton.program import NEWTON
 from svm_cvx.backends.newton.whole import solve_whole
 from svm_cvx.backends.newton.working_set import solve_linear
 from svm_cvx.backends.protocol import Candidate
+from svm_cvx.backends.safety_margin import safety_margin
 from svm_cvx.base.run import Run
 from svm_cvx.kkt.measure import with_target_errors
 from svm_cvx.standard.form import StandardForm
@@ -35,19 +36,19 @@ def polish_again(form: StandardForm, start: Iterate, run: Run, gap: float, preci
     """For a polished point that is still `gap` from the optimum."""
     form, point = _without_overlap(form, start)
     if form.sample.is_linear and not form.sample.is_streamed:  # the working set has had its chance
-        form = _with_clearance(form, point)
+        form = _with_tightened_tube(form, point)
         return polished(solve_whole(form, point, run, is_far=gap > _FAR_GAP)[0], NEWTON, start)
     return polish(form, point, run, precise)
 
 
-def _with_clearance(form: StandardForm, start: Iterate) -> StandardForm:
-    """Aim just within a fixed tube: where C is large, lying outside it by round-off is costly."""
+def _with_tightened_tube(form: StandardForm, start: Iterate) -> StandardForm:
+    """The problem with a tube of fixed width narrowed by the safety margin. For others, `rounded` provides that."""
     if not form.has_tube or form.offsets.has_epsilon or start.w is None:
         return form
-    errors = with_target_errors(
-        form, 0.0, np.full(len(form.sample), form.sample.rows.score_error(start.w, start.offset))
-    )
-    return form.with_targets(form.targets + np.minimum(2 * errors, form.tube_half_width(0.0, np.arange(len(errors)))))
+    terms = np.arange(len(form.sample))
+    score_errors = np.full(len(terms), form.sample.rows.score_error(start.w, start.offset))
+    errors = with_target_errors(form, 0.0, score_errors)
+    return form.with_targets(form.targets + safety_margin(errors, form.tube_half_width(0.0, terms)))
 
 
 def _without_overlap(form: StandardForm, start: Iterate) -> tuple[StandardForm, Iterate]:

@@ -22,7 +22,7 @@ from svm_cvx.base.threads import in_parallel
 
 _COMPILED_FROM = 3e7  # rows × columns²: a smaller problem is solved in less time than Numba takes to load
 _TILED_FROM, _TILE = 1e9, 512  # multiplications; columns
-_SHARE = 500_000  # matrix entries for each thread
+_ENTRIES_PER_THREAD = 500_000  # matrix entries for each thread
 _MOST_COLUMN_GROUPS = 4  # a thread takes one group of columns, and returns a whole vector for it
 
 
@@ -70,7 +70,7 @@ class SparseGram:
         shared = np.flatnonzero(counts > 1)
         shared = shared[np.minimum(counts[shared], 255).astype(np.uint8).argsort(kind="stable")]
         ends = counts[shared].cumsum()
-        count = min(2 ** int(np.log2(1 + X.nnz // _SHARE)), _MOST_COLUMN_GROUPS)
+        count = min(2 ** int(np.log2(1 + X.nnz // _ENTRIES_PER_THREAD)), _MOST_COLUMN_GROUPS)
         groups = np.split(shared, ends.searchsorted(np.arange(1, count) * ends.max(initial=0) / count))
         self.column_groups = list(in_parallel(lambda columns: _by_columns(X, columns, counts[columns]), groups))
 

@@ -125,7 +125,7 @@ def side_by_side(task: Callable[[Item], object], items: list[Item], most: int) -
         deque(in_parallel(task, items, most) if min(len(items), most) >= cores / 2 + 1 else map(task, items), maxlen=0)
 
 
-def over_shares(task: Callable[[Indices], object], items: Indices, costs: Vector) -> None:
+def over_subsets(task: Callable[[Indices], object], items: Indices, costs: Vector) -> None:
     """Run a task that releases the GIL on subsets of the items, in parallel. The costs are roughly nanoseconds."""
     if len(items) < 2 or (total := costs.sum()) < WORTH_A_THREAD:
         task(items)

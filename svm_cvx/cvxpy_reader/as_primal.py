@@ -11,7 +11,7 @@ from svm_cvx.cvxpy_reader.affine import Affine, union
 from svm_cvx.cvxpy_reader.curves import Curve, once_if_uniform
 from svm_cvx.cvxpy_reader.functions import Function
 from svm_cvx.cvxpy_reader.nodes import Applied, LossAtom, Maximum, QuadraticAtom
-from svm_cvx.cvxpy_reader.parsed_problem import ConstraintRows, Cost, ParsedProblem
+from svm_cvx.cvxpy_reader.parsed_problem import ConstraintBlock, Cost, ParsedProblem
 from svm_cvx.cvxpy_reader.penalties import Split
 from svm_cvx.cvxpy_reader.pieces import Coordinates, Pieces
 from svm_cvx.cvxpy_reader.primal import PrimalTranslation
@@ -97,17 +97,17 @@ def _with_linear_term_in_losses(parsed: ParsedProblem) -> tuple[ParsedProblem, V
     return replace(parsed, linear=0 * parsed.linear, constant=constant, costs=costs), added_slopes
 
 
-def _epigraphs(parsed: ParsedProblem) -> list[ConstraintRows]:
+def _epigraphs(parsed: ParsedProblem) -> list[ConstraintBlock]:
     """The epigraph constraints of the unrecognised maxima, which state those exactly."""
     return [
-        ConstraintRows(rows + -Affine.of_columns(node.columns[owners]), np.full(len(rows), -1))
+        ConstraintBlock(rows + -Affine.of_columns(node.columns[owners]), np.full(len(rows), -1))
         for node in parsed.unrecognised_atoms
         if isinstance(node, Maximum)
         for rows, owners in node.bounds
     ]
 
 
-def _free(reading: Reading, split: Split, rows: list[ConstraintRows]) -> Indices:
+def _free(reading: Reading, split: Split, rows: list[ConstraintBlock]) -> Indices:
     """The unknowns that appear in the losses and nowhere else."""
     is_tied = (split.l1 > 0) | (split.l2 > 0) | (split.linear != 0)
     parsed = reading.parsed
@@ -117,7 +117,7 @@ def _free(reading: Reading, split: Split, rows: list[ConstraintRows]) -> Indices
     return reading.unknowns[~is_tied[reading.unknowns]]
 
 
-def _require_margin(reading: Reading, rows: list[ConstraintRows]) -> None:
+def _require_margin(reading: Reading, rows: list[ConstraintBlock]) -> None:
     """Refuse a problem without a loss, unless it asks rows for a margin and penalises or bounds the size of w."""
     nodes = reading.parsed.unrecognised_atoms
     asks = any((each.excess.constant > 0).any() for each in _margin_rows(rows))
@@ -135,7 +135,7 @@ def _require_margin(reading: Reading, rows: list[ConstraintRows]) -> None:
         raise refusal(reading.fixed_problem.cost, "it has no loss, and no constraint that asks a row for a margin")
 
 
-def _margin_rows(rows: list[ConstraintRows]) -> list[ConstraintRows]:
+def _margin_rows(rows: list[ConstraintBlock]) -> list[ConstraintBlock]:
     """The inequalities that are more than bounds on single unknowns; or all of them, if there is only one unknown."""
     blocks = [each for each in rows if not each.is_equality and each.excess.parts]
     if len(union(each.excess.columns for each in blocks)) == 1:
@@ -145,8 +145,8 @@ def _margin_rows(rows: list[ConstraintRows]) -> list[ConstraintRows]:
 
 
 def _hard_margin(
-    reading: Reading, split: Split, rows: list[ConstraintRows]
-) -> tuple[Pieces, list[ConstraintRows]] | None:
+    reading: Reading, split: Split, rows: list[ConstraintBlock]
+) -> tuple[Pieces, list[ConstraintBlock]] | None:
     """The rows that ask for a positive margin, as terms without slack, and the other rows. It needs ½‖w‖²."""
     free = _free(reading, split, [])
     if split.l1.any() or split.linear.any() or len(free) > 1 or reading.parsed.unrecognised_atoms:
@@ -164,12 +164,12 @@ def _hard_margin(
     return (pieces, others) if margins and (len(free) == 0 or pieces.offset_among(free) is not None) else None
 
 
-def _as_hinges(reading: Reading, split: Split, rows: list[ConstraintRows]) -> Pieces:
+def _as_hinges(reading: Reading, split: Split, rows: list[ConstraintBlock]) -> Pieces:
     """Terms for any other hard margin, which stays among the constraints. A hinge on each row changes no optimum."""
     return _as_terms(reading, _margin_rows(rows), _penalty(split, reading.unknowns)[0])
 
 
-def _as_terms(reading: Reading, rows: list[ConstraintRows], cost: float) -> Pieces:
+def _as_terms(reading: Reading, rows: list[ConstraintBlock], cost: float) -> Pieces:
     return Pieces.of(
         [Cost(None, np.full(len(each), cost), Function(each.excess, _HINGE), each.numbers) for each in rows]
     )
@@ -186,7 +186,9 @@ def _penalty(split: Split, columns: Indices) -> tuple[float, Vector, Penalty]:
     return factor, scales, Penalty(*(float(part[0]) if len(part) == 1 else part for part in parts))
 
 
-def _constraints(reading: Reading, rows: list[ConstraintRows], coordinates: Coordinates) -> tuple[Constraints, Indices]:
+def _constraints(
+    reading: Reading, rows: list[ConstraintBlock], coordinates: Coordinates
+) -> tuple[Constraints, Indices]:
     """The standard form's constraints, in the order of the CVXPY problem's, and their rows' numbers."""
     if not rows:
         return Constraints.none(len(coordinates.columns)), np.zeros(0, np.intp)

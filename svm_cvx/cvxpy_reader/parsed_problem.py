@@ -13,7 +13,7 @@ from svm_cvx.cvxpy_reader.nodes import Node
 
 
 @dataclass(frozen=True, eq=False)
-class ConstraintRows:
+class ConstraintBlock:
     """excess ≤ 0, or = 0. A row's `number` is its place among all multipliers, and stays with it."""
 
     excess: Affine
@@ -23,7 +23,7 @@ class ConstraintRows:
     def __len__(self) -> int:
         return len(self.numbers)
 
-    def where(self, mask: Vector) -> "ConstraintRows":
+    def where(self, mask: Vector) -> "ConstraintBlock":
         if mask.all():
             return self
         return replace(self, excess=self.excess.take(np.flatnonzero(mask)).pruned(), numbers=self.numbers[mask])
@@ -62,7 +62,7 @@ class ParsedProblem:
     linear: Vector
     constant: float
     costs: list[Cost]
-    rows: list[ConstraintRows]
+    rows: list[ConstraintBlock]
     nodes: list[Node]  # inner ones first, and also those that the costs have resolved
 
     @property

@@ -16,7 +16,7 @@ from svm_cvx.cvxpy_reader.expressions import Reader
 from svm_cvx.cvxpy_reader.fixed_problem import EQUALITY, FixedProblem
 from svm_cvx.cvxpy_reader.functions import MOST_BOUNDS, Function, Recogniser
 from svm_cvx.cvxpy_reader.nodes import Maximum
-from svm_cvx.cvxpy_reader.parsed_problem import ConstraintRows, Cost, ParsedProblem
+from svm_cvx.cvxpy_reader.parsed_problem import ConstraintBlock, Cost, ParsedProblem
 from svm_cvx.cvxpy_reader.slacks import Slack, without_slacks
 from svm_cvx.cvxpy_reader.trees import flat
 
@@ -28,7 +28,7 @@ class Reading:
     fixed_problem: FixedProblem
     parsed: ParsedProblem
     auxiliaries: list[Definition | Slack]  # in the order in which their values can be found
-    as_written: list[ConstraintRows]  # a row for each entry of the constraints
+    as_written: list[ConstraintBlock]  # a row for each entry of the constraints
     entries: Indices  # of each row, by its number
     costs: list[Cost]  # all that there have been, in the order of their numbers
 
@@ -122,9 +122,9 @@ class _Numbering:
         self.entries = np.arange(fixed_problem.starts[-1])
         self.costs: list[Cost] = []
 
-    def rows(self, excess: Affine, parents: Indices) -> ConstraintRows:
+    def rows(self, excess: Affine, parents: Indices) -> ConstraintBlock:
         numbers, self.entries = len(self.entries) + np.arange(len(excess)), np.r_[self.entries, self.entries[parents]]
-        return ConstraintRows(excess, numbers)
+        return ConstraintBlock(excess, numbers)
 
     def cost(self, source: Any, weights: Vector, function: Function) -> Cost:
         self.costs.append(Cost(source, weights, function, sum(map(len, self.costs)) + np.arange(len(weights))))
@@ -135,22 +135,22 @@ class _Numbering:
         return self.cost(self.fixed_problem.constraints[place], weights, function)
 
 
-def _blocks(fixed_problem: FixedProblem, excesses: list[Affine]) -> list[ConstraintRows]:
-    blocks: list[ConstraintRows] = []
-    small: dict[bool, list[ConstraintRows]] = {False: [], True: []}
+def _blocks(fixed_problem: FixedProblem, excesses: list[Affine]) -> list[ConstraintBlock]:
+    blocks: list[ConstraintBlock] = []
+    small: dict[bool, list[ConstraintBlock]] = {False: [], True: []}
     for constraint, excess, start in zip(fixed_problem.constraints, excesses, fixed_problem.starts, strict=False):
-        rows = ConstraintRows(excess, start + np.arange(len(excess)), isinstance(constraint, EQUALITY))
+        rows = ConstraintBlock(excess, start + np.arange(len(excess)), isinstance(constraint, EQUALITY))
         if (is_bound := ~fixed_problem.is_vacuous[rows.numbers]).any():
             rows = rows.where(is_bound)
             (blocks if len(rows) > _FEW_ROWS else small[rows.is_equality]).append(rows)
     for is_equality, group in small.items():
         if group:
             numbers = np.concatenate([rows.numbers for rows in group])
-            blocks.append(ConstraintRows(Affine.stack([rows.excess for rows in group]), numbers, is_equality))
+            blocks.append(ConstraintBlock(Affine.stack([rows.excess for rows in group]), numbers, is_equality))
     return blocks
 
 
-def _expanded(rows: ConstraintRows, node: Maximum, numbering: _Numbering) -> list[ConstraintRows]:
+def _expanded(rows: ConstraintBlock, node: Maximum, numbering: _Numbering) -> list[ConstraintBlock]:
     """A row that holds one value of the node becomes a row for each of that value's bounds."""
     if not rows.excess.uses(node.columns):
         return [rows]

@@ -33,7 +33,7 @@ class KernelCache:
         size = len(embedding)
         self.slots = np.full(size, -1)  # each kernel row's index in `values`, or −1 if it is not cached
         self._values = np.empty((size, size))  # memory is taken only as it is written
-        self.lines = 0  # the number of cached kernel rows
+        self.row_count = 0  # the number of cached kernel rows
         self.values = read_only(self._values)
         relative, self.absolute_errors = self.embedding.pair_errors()
         self.relative_errors = relative + _SUMMING
@@ -43,9 +43,9 @@ class KernelCache:
 
     def fill(self) -> None:
         """Compute all kernel rows, in the order of the rows. If values are costly, half of the matrix is mirrored."""
-        if self.lines == len(self):
+        if self.row_count == len(self):
             return
-        self.slots[:], self.lines = -1, 0
+        self.slots[:], self.row_count = -1, 0
         if self.entries_per_row < _MIRRORED_FROM:
             self.require(np.arange(len(self)))
             return
@@ -60,19 +60,19 @@ class KernelCache:
                 put_both_ways(np.ascontiguousarray(rows.tiler(centres)(slice(None))), self._values, top, left)
 
         self._run(compute, range(len(spans))[::-1], len(self) / 2)
-        self.slots[:], self.lines = np.arange(len(self)), len(self)
+        self.slots[:], self.row_count = np.arange(len(self)), len(self)
 
     def require(self, rows: Indices) -> None:
-        if self.lines == len(self) or len(missing := rows[self.slots[rows] < 0]) == 0:
+        if self.row_count == len(self) or len(missing := rows[self.slots[rows] < 0]) == 0:
             return
         [missing] = np.bincount(missing).nonzero()
-        unused = self._values[self.lines :]
+        unused = self._values[self.row_count :]
         bands = even_tiles(len(missing), max(_LEAST_ROWS + int(self.entries_per_row) // 4, _BAND // len(self)))
         self._run(
             lambda band: self.embedding.take(missing[band]).write(self.embedding, unused[band]), bands, len(missing)
         )
-        self.slots[missing] = self.lines + np.arange(len(missing))
-        self.lines += len(missing)
+        self.slots[missing] = self.row_count + np.arange(len(missing))
+        self.row_count += len(missing)
 
     def _run(self, task: Callable[[Any], None], jobs: Iterable[Any], row_count: float) -> None:
         nanoseconds = row_count * len(self) * (_NANOSECONDS + _NANOSECONDS_A_FEATURE * self.entries_per_row)

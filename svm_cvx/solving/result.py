@@ -24,9 +24,9 @@ from svm_cvx.standard.declaration import Side
 from svm_cvx.standard.form import StandardForm
 from svm_cvx.standard.points import Answer
 
-_MUCH_OF_TOL = 1 / 4  # round-off is to blame only if it takes this share
+_MUCH_OF_TOL = 1 / 4  # round-off is to blame only if it takes this fraction of it
 _AT_FLOOR = 10  # and the gap is within this many times the round-off, so the point is as good as can be shown
-_BEYOND_PROOF = 20  # times tol: where the last bits of α move ‖w‖² by this share of it, no certificate can follow
+_BEYOND_PROOF = 20  # times tol: where the last bits of α move ‖w‖² by this fraction of it, no certificate can follow
 
 
 class Status(StrEnum):

@@ -4,54 +4,56 @@ from dataclasses import replace
 
 import numpy as np
 
+from svm_cvx.backends.safety_margin import safety_margin
 from svm_cvx.base.arrays import Indices, Vector, max_norms_of_columns
 from svm_cvx.base.roundoff import EPS
 from svm_cvx.standard.form import StandardForm
 from svm_cvx.standard.points import Answer, Iterate
 
-_CHEAP_CLEARANCE = 1e-12  # it costs about this share of the objective
+_CHEAP_ERROR = 1e-12  # a safety margin for this error costs about the same fraction of the objective
 _MOST_PROBES = 5000  # free rows, whose sizes stand for those of all
-_NO_SCORE = 1e-13  # of a margin residual's unit: a few hundred roundings, which no tolerance can see
-_SUM_ERROR = 8 * EPS  # of Σαᵢyᵢxᵢ, as a share of its terms' sizes
-_CLEARANCE_TRIES = 4  # each at least doubles it
+_NO_SCORE = 1e-13  # of a typical margin residual: a few hundred roundings, which no tolerance can see
+_SUM_ERROR = 8 * EPS  # of Σαᵢyᵢxᵢ, relative to its terms' sizes
+_STRETCHES = 4  # tries, each of which at least doubles the safety margin
 _MOST_BITS = 256  # steps of a weight's last bit, to bring b near a float
-_OVER_LOSS = 4  # the clearance, over what rounding b takes from the scores
+_OVER_LOSS = 4  # the safety margin, over what rounding b takes from the scores
 
 
 def rounded(form: StandardForm, iterate: Iterate) -> Answer:
+    """The answer, with the rows that are on the margin moved beyond it by the safety margin."""
     w = iterate.w
     if w is None or not np.isfinite(w).all():
         return iterate.answer(form)
     if _is_only_roundoff(form, w, iterate.alpha):
-        iterate = replace(iterate, w=(w := np.zeros(len(w))))
+        w = np.zeros(len(w))
+        iterate = replace(iterate, w=w)
         if form.target_size == 0:  # the offsets are as small as w
             iterate = replace(iterate, offset=0.0, epsilon=0.0)
-    # Marginal rows go just beyond the margin: where C is large, falling short of it is costly.
-    clearance = 2 * _marginal_error(form, w, iterate.offset, iterate.alpha) if w.any() else 0.0
+    safety = float(safety_margin(_marginal_error(form, w, iterate.offset, iterate.alpha))) if w.any() else 0.0
     if form.is_margin_problem:
-        return _stretched(form, iterate, w, clearance)
+        return _stretched(form, iterate, w, safety)
     iterate = replace(iterate, w=_on_bounds(form, w.copy(), iterate.mu))
     if (errors := form.sample.target_errors) is not None and len(free := _free(form, iterate.alpha)):
-        clearance += 2 * float(errors[free].max())
+        safety += float(safety_margin(errors[free].max()))
     if (base := form.sample.centre) is not None:  # adding it rounds w
-        clearance += EPS * float(np.abs(base) @ form.sample.rows.column_norms)
+        safety += EPS * float(np.abs(base) @ form.sample.rows.column_norms)
     if form.offsets.has_epsilon and not (form.has_tube and iterate.epsilon <= 0):  # a closed tube stays closed
-        iterate = replace(iterate, epsilon=iterate.epsilon + clearance + 4 * EPS * abs(iterate.epsilon))
+        iterate = replace(iterate, epsilon=iterate.epsilon + safety + 4 * EPS * abs(iterate.epsilon))
     elif form.offsets.balance:
-        iterate = replace(iterate, offset=iterate.offset + clearance)
+        iterate = replace(iterate, offset=iterate.offset + safety)
     answer = iterate.answer(form)
     assert answer.w is not None
     w, b, _ = _with_nearest_offset(form, answer.w, iterate.offset)
     return replace(answer, w=w, b=b)
 
 
-def _stretched(form: StandardForm, iterate: Iterate, w: Vector, clearance: float) -> Answer:
-    for _ in range(_CLEARANCE_TRIES):
-        stretched = _on_bounds(form, (1 + clearance) * w, iterate.mu)
-        nudged, b, lost = _with_nearest_offset(form, stretched, (1 + clearance) * iterate.offset)
-        if lost <= clearance / _OVER_LOSS:
+def _stretched(form: StandardForm, iterate: Iterate, w: Vector, safety: float) -> Answer:
+    for _ in range(_STRETCHES):
+        stretched = _on_bounds(form, (1 + safety) * w, iterate.mu)
+        nudged, b, lost = _with_nearest_offset(form, stretched, (1 + safety) * iterate.offset)
+        if lost <= safety / _OVER_LOSS:
             break
-        clearance = max(_OVER_LOSS * lost, 2 * clearance)
+        safety = max(_OVER_LOSS * lost, 2 * safety)
     return Answer(nudged, b, iterate.alpha, iterate.mu)
 
 
@@ -62,7 +64,7 @@ def _free(form: StandardForm, alpha: Vector) -> Indices:
 def _marginal_error(form: StandardForm, w: Vector, offset: float, alpha: Vector) -> float:
     """The round-off in the scores on the margin. The bound for all rows will do, unless it is costly."""
     rows = form.sample.rows
-    if (error := rows.score_error(w, offset)) <= _CHEAP_CLEARANCE * form.target_size:
+    if (error := rows.score_error(w, offset)) <= _CHEAP_ERROR * form.target_size:
         return error
     free = _free(form, alpha)
     probes = free[:: 1 + len(free) // _MOST_PROBES]

@@ -25,7 +25,7 @@ def test_a_weighted_gram_matrix_is_the_plain_product(shape):
 
 @pytest.mark.parametrize("share", [10**6, 5000])
 def test_the_sparse_gram_operator_is_too(share, monkeypatch):
-    monkeypatch.setattr("svm_cvx.base.grams._SHARE", share)
+    monkeypatch.setattr("svm_cvx.base.grams._ENTRIES_PER_THREAD", share)
     X, _ = documents()
     u = np.random.default_rng(0).normal(size=X.shape[0])
     assert SparseGram(X).times(u) == close(X @ (X.T @ u), 1e-13)

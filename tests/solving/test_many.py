@@ -112,7 +112,7 @@ def test_the_cache_holds_the_kernels_values_and_no_solver_can_change_them(featur
     X, wanted = blobs(600, features)[0] / np.sqrt(features), np.array([599, 3, 300, 3])
     cache = KernelCache(reduction_of(sc.one_class(X, kernel=RBF)).sample.embedding, features)
     cache.fill() if is_filled else cache.require(wanted)
-    assert cache.lines == (600 if is_filled else 3)
+    assert cache.row_count == (600 if is_filled else 3)
     assert cache.values[cache.slots[wanted]] == close(RBF(X[wanted], X), 1e-14)
     assert not cache.values.flags.writeable
 

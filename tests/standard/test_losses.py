@@ -176,7 +176,7 @@ def test_cvxpy_gets_the_same_loss_and_conjugate(loss):
 @with_slack
 def test_in_other_units_it_is_the_same_loss(loss):
     slack = np.abs(DEFICITS)
-    assert loss.in_units(50.0).value(slack / 50) == close(loss.value(slack) / 50**2)
+    assert loss.rescaled(50.0).value(slack / 50) == close(loss.value(slack) / 50**2)
 
 
 def test_rescaling_makes_every_hard_margin_reach_its_target():

@@ -19,7 +19,7 @@ _AHEAD, _LINE = 4, 8  # rows; entries in a line of the processor's cache
 _INDEX = 2**13 - 1  # a block has no more rows than this
 _TURN = 16  # steps in one of two groups, before the other gets its turn
 _LOWEST = -(2**63)
-_FLAT = 1e-14  # the least curvature assumed, as a share of the pair's own diagonal entries
+_FLAT = 1e-14  # the least curvature assumed, as a fraction of the pair's own diagonal entries
 _LARGEST_SLACK = 1e300  # as in `Power.conjugate_slope`
 _MOST_TRIALS = 200  # of a step's length, which can lie hundreds of orders below its bound
 _NEAR_BEST = 0.1  # of the first slope: a step that leaves less is good enough
@@ -41,20 +41,21 @@ def _slack(alpha: float, scale: float, power: float) -> float:
 def _step(
     descent: float,
     curvature: float,
-    room: float,
+    longest: float,
     first: tuple[float, float, float],
     second: tuple[float, float, float],
     power: float,
 ) -> float:
-    """The best step in [0, room]. Each variable is (α, its direction ±1 or 0, its scale)."""
+    """The best step in [0, longest]. Each variable is (α, its direction ±1 or 0, its scale)."""
     (a, da, sa), (b, db, sb) = first, second
     if power == 1:  # the dual is quadratic
-        return min(descent / (curvature + (da * da / sa + db * db / sb)), room)
-    base = descent + da * _slack(a, sa, power) + db * _slack(b, sb, power)
+        return min(descent / (curvature + (da * da / sa + db * db / sb)), longest)
+    constant = descent + da * _slack(a, sa, power) + db * _slack(b, sb, power)
     low = 0.0
-    step = high = min(descent / curvature, room)
+    step = high = min(descent / curvature, longest)
     for _ in range(_MOST_TRIALS):
-        slope = curvature * step + da * _slack(a + da * step, sa, power) + db * _slack(b + db * step, sb, power) - base
+        slacks = da * _slack(a + da * step, sa, power) + db * _slack(b + db * step, sb, power)
+        slope = curvature * step + slacks - constant
         if abs(slope) <= _NEAR_BEST * descent or (slope < 0 and step == high):
             return step
         low, high = (step, high) if slope < 0 else (low, step)
@@ -132,8 +133,8 @@ def smo_steps(
             else:
                 i, rise, fall, descent = j, 0.0, -y[j], bottom
             curvature, top = max(diagonal[i], _least_curvature(diagonal[i])), 0.0
-        room = min(_room(alpha[i], rise, upper[i]), _room(alpha[j], fall, upper[j]))
-        step = _step(descent, curvature, room, (alpha[i], rise, scales[i]), (alpha[j], fall, scales[j]), power)
+        longest = min(_to_bound(alpha[i], rise, upper[i]), _to_bound(alpha[j], fall, upper[j]))
+        step = _step(descent, curvature, longest, (alpha[i], rise, scales[i]), (alpha[j], fall, scales[j]), power)
         for row, direction in ((i, rise), (j, fall)):
             before = alpha[row]
             alpha[row] = _moved(before, direction * step, upper[row])
@@ -156,7 +157,7 @@ def _barriers(alpha: float, sign: float, upper: float) -> tuple[float, float]:
 
 
 @_compiled
-def _room(alpha: float, direction: float, upper: float) -> float:
+def _to_bound(alpha: float, direction: float, upper: float) -> float:
     return upper - alpha if direction > 0 else alpha if direction < 0 else np.inf
 
 
@@ -203,11 +204,11 @@ def bcd_sweep(
             score += values[k] * w[columns[k]]
         margin_residual = margin_residuals[i] = targets[i] - y[i] * score - _slack(alpha[i], scales[i], power)
         direction = np.sign(margin_residual)
-        room = _room(alpha[i], direction, upper[i])
-        if margin_residual == 0 or room == 0:
+        longest = _to_bound(alpha[i], direction, upper[i])
+        if margin_residual == 0 or longest == 0:
             continue
         curvature = (norms[i] + rho * is_term) or _NO_CURVATURE
-        step = _step(abs(margin_residual), curvature, room, (alpha[i], direction, scales[i]), (0.0, 0.0, 1.0), power)
+        step = _step(abs(margin_residual), curvature, longest, (alpha[i], direction, scales[i]), (0.0, 0.0, 1.0), power)
         before = alpha[i]
         alpha[i] = _moved(before, direction * step, upper[i])
         change = (alpha[i] - before) * y[i]

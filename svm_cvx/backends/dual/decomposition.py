@@ -22,7 +22,7 @@ _BLOCK = 1024  # rows; their Gram matrix takes 8 MB, and stays in the cache
 _HELD = 3000  # the most rows whose whole Gram matrix is kept
 _HELD_PER_FEATURE = 4  # beyond a block: the more an entry costs, the sooner it pays to keep them
 _BYTES_PER_ENTRY = 32  # of a block's matrix: with its copy for the steps, and the last block's
-_FLOAT32_UP_TO = 100  # C·K(x, x), in units: up to here single precision moves a score too little to hide the free rows
+_FLOAT32_UP_TO = 100  # C·K(x, x) over the residual scale: up to here float32 cannot hide the free rows
 # A guess at the rows that a warm start will move: one of so many support vectors, and some. The rest catch up later.
 _ONE_MOVES_IN, _SPARE = 6, 100
 _TRUSTED_GAP = 1e-10  # for a smaller goal, scores are summed afresh rather than updated
@@ -35,7 +35,7 @@ _GRACE = 0.3  # seconds by which the last check may overrun a time limit
 
 @dataclass(frozen=True)
 class _Effort:
-    shrink_from: float  # the share of settled rows that is worth packing the others anew
+    shrink_from: float  # the fraction of settled rows that is worth packing the others anew
     reduction: float  # of the largest violation, that a round's steps aim at
     steps_a_row: int
     rounds: int  # what one counts as
@@ -64,31 +64,31 @@ class Decomposition:
         self.most_held = min(_HELD, most)
         self.held = min(_BLOCK + _HELD_PER_FEATURE * entries(form.sample.X) // form.sample.X.shape[0], self.most_held)
         self.block, self.run = min(_BLOCK, most), run
-        self.scores, self.levels = np.zeros(len(rows)), np.zeros(self.offsets.count)
+        self.scores, self.intercepts = np.zeros(len(rows)), np.zeros(self.offsets.count)
         run.count(SMO_NAME, 0)
         self.rng, self.first_rows = np.random.default_rng(0), np.arange(len(rows))
         self.scored: Vector | None = None  # the α that the scores belong to, if they can be trusted
         if start is None:
             self._begin_at(np.zeros(len(rows)), None)
         else:
-            self.levels = self.offsets.intercepts(start.offset, start.epsilon)
+            self.intercepts = self.offsets.intercepts(start.offset, start.epsilon)
             scores = None if start.margins is None else (form.signs * start.margins - start.offset)[rows]
             self._begin_at(merged.merge(start.alpha), scores)
 
     @property
     def b_and_epsilon(self) -> tuple[float, float]:
-        return self.offsets.b_and_epsilon(self.levels)
+        return self.offsets.b_and_epsilon(self.intercepts)
 
     @property
-    def unit(self) -> float:
+    def residual_scale(self) -> float:
         return self.form.residual_scale(*self.b_and_epsilon)
 
     @property
     def suits_float32(self) -> bool:
-        return bool(self.loss.in_units(self.unit).costs.mean() * self.exact.diagonal.max() <= _FLOAT32_UP_TO)
+        return bool(self.loss.rescaled(self.residual_scale).costs.mean() * self.exact.diagonal.max() <= _FLOAT32_UP_TO)
 
     def _begin_at(self, alpha: Vector, scores: Vector | None) -> None:
-        """Known scores save a pass, and tell where the work lies: near the level of the free rows."""
+        """Known scores save a pass, and tell where the work lies: near the intercept of the free rows."""
         upper = self.loss.upper
         alpha = at_bounds(alpha, upper)
         self.alpha = feasible(alpha, self.y, upper, self.offsets)
@@ -177,7 +177,7 @@ class _Active:
         is_crowded = np.count_nonzero((self.alpha > 0) & (self.alpha < self.upper)) > _CROWDED * method.block
         self.is_held = len(rows) <= (method.most_held if is_crowded else method.held)
         self.effort = _ON_HELD if self.is_held else _ON_BLOCK
-        # The dual is held in α times the direction of its level. That is αy, unless there is only an ε.
+        # The dual is held in α times the direction of its intercept. That is αy, unless there is only an ε.
         self.directions, groups = method.offsets.directions(self.y), method.offsets.groups(self.y)
         self.flips = self.directions * self.y
         self.groups: list[Any] = (
@@ -197,39 +197,40 @@ class _Active:
         self.method.alpha[self.rows], self.method.scores[self.rows] = self.alpha, self.scores
 
     def assess(self) -> float:
-        """Find the gradient and the levels, and return the estimated gap.
+        """Find the gradient and the intercepts, and return the estimated gap.
 
-        A row's entry of the gradient is the level at which it would be optimal. `rising` and `falling` hold that
-        from the level found, for the rows that can move that way.
+        A row's entry of the gradient is the intercept at which it would be optimal. `rising` and `falling` hold
+        that less the intercept found, for the rows that can move that way.
         """
         method = self.method
         self.gradient = self.directions * (self.targets - self.loss.conjugate_slope(self.alpha) - self.y * self.scores)
         self.rising, self.falling = self.gradient - self.no_rise, self.gradient + self.no_fall
-        self.ranges = [self._level(k, group) for k, group in enumerate(self.groups)]
+        self.ranges = [self._set_intercept(k, group) for k, group in enumerate(self.groups)]
         self.violation = max(high - low for low, high in self.ranges)
         b, epsilon = method.b_and_epsilon
         margin_residual = self.targets - epsilon - self.y * (self.scores + b)
         gain = self.gain_aside + gain_of(method.form, self.alpha, self.targets, b, epsilon)
         return estimated_gap(self.loss, self.alpha, margin_residual, gain)
 
-    def _level(self, k: int, group: Indices | slice) -> tuple[float, float]:
-        """Set a group's level, and give the range about it in which its rows still disagree."""
-        rising, falling, levels = self.rising[group], self.falling[group], self.method.levels
+    def _set_intercept(self, k: int, group: Indices | slice) -> tuple[float, float]:
+        """Set a group's intercept, and give the range about it in which its rows still disagree."""
+        rising, falling, intercepts = self.rising[group], self.falling[group], self.method.intercepts
         low, high = falling.min(initial=np.inf), rising.max(initial=-np.inf)
-        if len(levels) == 0:
+        if len(intercepts) == 0:
             return -max(high, -low, 0.0), max(high, -low, 0.0)
         free, alpha = rising == falling, self.alpha[group]
-        if self.method.offsets.has_cost and free.sum() < _FEW_FREE and self.method.unit < high - low < np.inf:
+        if self.method.offsets.has_cost and free.sum() < _FEW_FREE and self.method.residual_scale < high - low < np.inf:
             # Far from the optimum a few free rows say nothing. As many rows should ask for an α as have one.
-            share = alpha.sum() / self.upper[group].sum()
-            levels[k] = np.quantile(self.gradient[group], 1 - share if self.directions[group][0] > 0 else share)
+            fraction = alpha.sum() / self.upper[group].sum()
+            quantile = 1 - fraction if self.directions[group][0] > 0 else fraction
+            intercepts[k] = np.quantile(self.gradient[group], quantile)
         elif free.any():
-            levels[k] = np.average(rising[free], weights=alpha[free])
+            intercepts[k] = np.average(rising[free], weights=alpha[free])
         elif ends := [end for end in (low, high) if np.isfinite(end)]:
-            levels[k] = np.mean(ends)
-        self.rising[group] -= levels[k]
-        self.falling[group] -= levels[k]
-        return low - levels[k], high - levels[k]
+            intercepts[k] = np.mean(ends)
+        self.rising[group] -= intercepts[k]
+        self.falling[group] -= intercepts[k]
+        return low - intercepts[k], high - intercepts[k]
 
     def settled(self) -> Vector:
         """Rows at a bound that no other row could form a violating pair with."""
@@ -252,7 +253,7 @@ class _Active:
         count = max(1, (method.block - len(kept)) // 2 - 1)
         draws = method.rng.random(len(self.rows))
         drawn = [
-            smallest(-np.minimum(violation, np.minimum(violation, method.unit) * draws), count)
+            smallest(-np.minimum(violation, np.minimum(violation, method.residual_scale) * draws), count)
             for violation in (self.rising, -self.falling)
         ]
         members = [rows for group in self.groups if len(rows := np.arange(len(self.rows))[group])]

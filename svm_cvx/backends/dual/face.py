@@ -7,16 +7,16 @@ large quadratic programming problems with bound constraints", 1991). Here coordi
 
 import numpy as np
 
+from svm_cvx.backends.conjugate_gradients import conjugate_steps
 from svm_cvx.backends.newton.directions import inverse
 from svm_cvx.base.arrays import Vector, append_columns, smallest, squared_norms
 from svm_cvx.base.grams import SparseGram, weighted_gram
 from svm_cvx.base.run import Run
 
 _PRODUCTS = 300  # then the sweeps get another turn, since the face may be wrong
-_LENGTHS = (1.0, 0.3, 0.0)  # of a step that is projected; none is shorter than the way to the first bound
-_FLAT = 1e-20  # the least curvature assumed, so that a step along a flat direction ends at a bound
 _HEAVY = 4  # a column's squared norm, in diagonal entries of its rows
-_LEAST_HEAVY, _MOST_HEAVY = 12, 200  # columns: a few cost only a few more products
+_LEAST_HEAVY = 12  # columns: fewer cost only a few more products
+_MOST_HEAVY = 200
 _LEAST_LIGHT = 0.01  # of a diagonal entry: less would cost the preconditioner its digits
 
 
@@ -28,7 +28,9 @@ class _Preconditioner:
     """
 
     def __init__(self, gram: SparseGram, scaling: Vector, sums: Vector) -> None:
-        energies, self.U, self.scaling = gram.squares.T @ scaling, sums, scaling.copy()
+        self.sums = self.U = sums
+        self.scaling = scaling.copy()
+        energies = gram.squares.T @ scaling
         if len(heavy := np.flatnonzero(energies > _HEAVY)) >= _LEAST_HEAVY:
             columns = gram.X[:, heavy[smallest(-energies[heavy], _MOST_HEAVY)]]
             self.U = append_columns(columns, sums)
@@ -37,66 +39,78 @@ class _Preconditioner:
         self.transposed = self.U.T
         self.core = weighted_gram(self.U, self.scaling) + np.diag(1.0 * (np.arange(self.U.shape[1]) < self.heavy))
         self.solve = inverse(self.core)
+        self.multipliers = np.zeros(sums.shape[1])  # of the equalities, summed over the calls
 
-    def __call__(self, residual: Vector) -> tuple[Vector, Vector]:
-        """A direction that keeps the equalities, and their multipliers."""
+    def __call__(self, residual: Vector) -> Vector:
+        """A direction that keeps the equalities. Their multipliers' part leaves the residual, in place."""
         parts = self.solve(self.transposed.dot(self.scaling * residual), 0.0)
-        return self.scaling * (residual - self.U.dot(parts)), parts[self.heavy :]
+        direction = self.scaling * (residual - self.U.dot(parts))
+        residual -= self.sums.dot(parts[self.heavy :])
+        self.multipliers += parts[self.heavy :]
+        return direction
 
     def keep(self, is_free: Vector) -> None:
         gone = np.flatnonzero((self.scaling > 0) & ~is_free)
         self.core -= weighted_gram(self.U[gone], self.scaling[gone])
-        self.scaling[gone], self.solve = 0, inverse(self.core)
+        self.scaling[gone] = 0
+        self.solve = inverse(self.core)
 
 
 class Face:
     def __init__(self, gram: SparseGram, curvature: Vector, low: Vector, high: Vector, sums: Vector) -> None:
-        """`sums` has a column for each equality. No row is in two. A row with no room between its bounds stays."""
-        self.gram, self.curvature, self.low, self.high, self.sums = gram, curvature, low, high, sums
+        """`sums` has a column for each equality. No row is in two. A row whose bounds are equal is fixed."""
+        self.gram = gram
+        self.curvature = curvature
+        self.low, self.high = low, high
+        self.sums = sums
         diagonal = gram.diagonal + curvature
         self.scaling = (low < high) / np.where(diagonal > 0, diagonal, diagonal.max() or 1.0)  # 0 once a row is bound
         self.products = 0
 
     def minimise(self, gradient: Vector, excess: Vector, accuracy: float, run: Run) -> tuple[Vector, Vector]:
-        """A better u, and the change of the levels. It stops when no row is off by more than `accuracy`."""
-        u = self._levelled(np.zeros(len(gradient)), -excess, self.scaling)
-        residual, shift = gradient - self._times(u), np.zeros(len(excess))
-        direction, previous = np.zeros(len(u)), np.inf
+        """A better u, and the change of the multipliers. It stops once no row's residual exceeds `accuracy`."""
+        u = self._with_sums(np.zeros(len(gradient)), -excess, self.scaling)
+        residual = gradient - self._times(u)
         preconditioner = _Preconditioner(self.gram, self.scaling, self.sums)
-        while self.products < _PRODUCTS and not run.expired:
-            steepest, means = preconditioner(residual)
-            residual, shift = residual - self.sums.dot(means), shift + means
-            size = residual @ steepest
-            if not (size > 0 and np.abs(residual * (self.scaling > 0)).max() > accuracy):
-                break
-            direction, previous = steepest + size / previous * direction, size
-            image = self._times(direction)
-            length = size / max(direction @ image, _FLAT * size)
-            step, image = length * direction, length * image
-            if (((moved := u + step) < self.low) | (moved > self.high)).any():
-                step, image = self._projected(u, step, residual)
-                preconditioner.keep(self.scaling > 0)
-                previous = np.inf  # a restart
-            u, residual = u + step, residual - image
-        return u, shift
+
+        def is_solved(_: float) -> bool:
+            violation = np.abs(np.where(self.scaling > 0, residual, 0.0)).max()
+            return not violation > accuracy or self.products >= _PRODUCTS or run.expired
+
+        while True:
+            for step in conjugate_steps(self._times, preconditioner, residual, is_solved):
+                moved = u + step
+                if ((moved < self.low) | (moved > self.high)).any():
+                    break
+                u = moved
+            else:
+                return u, preconditioner.multipliers
+            # The step has met a bound, so conjugate gradients start again on a smaller face.
+            step, image = self._projected(u, step, residual)
+            preconditioner.keep(self.scaling > 0)
+            u += step
+            residual -= image
 
     def _times(self, u: Vector) -> Vector:
         self.products += 1
         return self.gram.times(u) + self.curvature * u
 
-    def _levelled(self, u: Vector, totals: Vector | float, shares: Vector) -> Vector:
-        return u + shares * (self.sums @ self._per_share(totals - u @ self.sums, shares))
-
-    def _per_share(self, totals: Vector, shares: Vector) -> Vector:
-        wholes = shares @ np.abs(self.sums)
-        return totals / np.where(wholes > 0, wholes, np.inf)
+    def _with_sums(self, u: Vector, totals: Vector | float, scaling: Vector) -> Vector:
+        """u, corrected in proportion to `scaling` so that the equalities' sums are these totals."""
+        wholes = scaling @ np.abs(self.sums)
+        corrections = (totals - u @ self.sums) / np.where(wholes > 0, wholes, np.inf)
+        return u + scaling * (self.sums @ corrections)
 
     def _projected(self, u: Vector, step: Vector, residual: Vector) -> tuple[Vector, Vector]:
-        """The longest of a few clipped steps that gains. The rows that it brings to a bound stay there."""
-        room = np.where(step != 0, (np.where(step > 0, self.high, self.low) - u) / step, np.inf)
-        for length in np.maximum(_LENGTHS, room.min()):
-            scaling = self.scaling * (room > length)
-            projected = self._levelled(np.clip(u + length * step, self.low, self.high) - u, 0.0, scaling)
+        """The whole step, clipped, if that gains, or else its part up to the first bound; and its product.
+
+        The rows that it brings to a bound stay there.
+        """
+        distances = np.where(step > 0, self.high, self.low) - u
+        to_bounds = np.divide(distances, step, out=np.full(len(u), np.inf), where=step != 0)
+        for length in (1.0, to_bounds.min()):
+            scaling = np.where(to_bounds > length, self.scaling, 0.0)
+            projected = self._with_sums(np.clip(u + length * step, self.low, self.high) - u, 0.0, scaling)
             image = self._times(projected)
             if projected @ (residual - image / 2) > 0:
                 break

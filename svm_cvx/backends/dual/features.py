@@ -13,6 +13,7 @@ import numpy as np
 from scipy import sparse
 
 from svm_cvx.backends.dual.face import Face
+from svm_cvx.backends.line_search import minimise_along
 from svm_cvx.base.arrays import Indices, Vector, append_columns, compressed, scale_rows, smallest
 from svm_cvx.base.grams import SparseGram
 from svm_cvx.base.run import Run
@@ -24,8 +25,8 @@ _SWEEPS_PER_ROUND = 8
 _SECOND_ORDER_FROM = 0.1  # the gap below which the signs of most weights are known
 _SECOND_ORDER_AFTER = 20  # rounds, if the sweeps are slow to get there
 _REDUCTION = 0.01  # of the largest violation, that a second-order step aims at
-_LENGTHS = 0.5 ** np.arange(8)  # of that step: its model is exact only while no row changes sides
-_IMBALANCE = 100  # what a share of Σαᵢyᵢ adds to the gap, roughly: mending it moves v
+_SUFFICIENT = 0.1  # of the gain that its first slope promises, which that step must achieve
+_IMBALANCE = 100  # what a relative error in Σαᵢyᵢ adds to the gap, roughly: mending it moves v
 
 
 class FeatureDescent:
@@ -84,31 +85,34 @@ class FeatureDescent:
 
     def _second_order_step(self) -> None:
         """On the weights other than 0, which keep their signs, and the rows that have slack."""
-        free, short = np.flatnonzero((self.theta != 0) | (self.l1 == 0)), np.flatnonzero(self.margin_residuals > 0)
+        free = np.flatnonzero((self.theta != 0) | (self.l1 == 0))
         if len(free) == 0:
             return
-        columns, theta, l2, slack = (
-            self.columns[free],
-            self.theta[free],
-            self.l2[free],
-            np.maximum(self.margin_residuals, 0),
-        )
-        slopes, signs = self.l1[free] * np.sign(theta) + l2 * theta, np.sign(theta) * (self.l1[free] > 0)
-        descent = columns @ (self.curvatures * slack) - slopes
-        weighted = columns[:, short]
-        weighted.data *= np.sqrt(self.curvatures[short])[weighted.indices]
-        low, high = np.where(signs > 0, -theta, -np.inf), np.where(signs < 0, -theta, np.inf)
+        columns, theta = self.columns[free], self.theta[free]
+        l1, l2 = self.l1[free], self.l2[free]
+        slack = np.maximum(self.margin_residuals, 0)
+        residual = columns @ (self.curvatures * slack) - (l1 * np.sign(theta) + l2 * theta)
+        inside = np.flatnonzero(slack)
+        weighted = columns[:, inside]
+        weighted.data *= np.sqrt(self.curvatures[inside])[weighted.indices]
+        low = np.where((l1 > 0) & (theta > 0), -theta, -np.inf)
+        high = np.where((l1 > 0) & (theta < 0), -theta, np.inf)
         face = Face(SparseGram(weighted), l2, low, high, np.zeros((len(free), 0)))
-        step, _ = face.minimise(descent, np.zeros(0), _REDUCTION * np.abs(descent).max(), self.run)
+        step, _ = face.minimise(residual, np.zeros(0), _REDUCTION * np.abs(residual).max(), self.run)
         step = np.clip(step, low, high)
+        descent = float(residual @ step)
         fall = step @ columns
-        for length in _LENGTHS:
-            # Taken as differences, since near the optimum the gain is far below the objective's round-off.
-            change = np.where(
-                slack > 0, np.maximum(-length * fall, -slack), np.maximum(self.margin_residuals - length * fall, 0)
-            )
-            rise = self.curvatures @ (change * (slack + change / 2)) + length * step @ (slopes + length * l2 * step / 2)
-            if rise < 0:
-                self.theta[free] += length * step
-                self.margin_residuals -= length * fall
-                return
+
+        # The step is the longest with a sufficient gain, and not the best: a longer one brings more weights to 0.
+        # Its length is a zero of the mean slope, which rises as the slope does.
+        def mean_slope(length: float) -> float:
+            # The slack's change is not taken as a difference, which would cancel near the optimum.
+            lost = length * fall
+            change = np.where(slack > 0, np.maximum(-lost, -slack), np.maximum(self.margin_residuals - lost, 0))
+            curved = self.curvatures @ (slack * (change + lost) + change**2 / 2) / length
+            return curved + length * step @ (l2 * step) / 2 - (1 - _SUFFICIENT) * descent
+
+        if descent > 0:
+            length = minimise_along(mean_slope, (1 - _SUFFICIENT) * descent, _SUFFICIENT)
+            self.theta[free] += length * step
+            self.margin_residuals -= length * fall

@@ -43,9 +43,9 @@ def newton_steps(
         length, blocking = 1.0, -1
         for k, row in enumerate(free):
             change = step[k] * y[row]
-            room = upper[row] - moved[k] if change > 0 else moved[k]
-            if room < length * abs(change):
-                length, blocking = room / abs(change), k
+            to_bound = upper[row] - moved[k] if change > 0 else moved[k]
+            if to_bound < length * abs(change):
+                length, blocking = to_bound / abs(change), k
         for k, row in enumerate(free):
             moved[k] = min(max(moved[k] + length * step[k] * y[row], 0.0), upper[row])
             residual[k] -= length * (residual[k] - ridges[k] * step[k])
@@ -64,15 +64,15 @@ def _factor(K: Vector, free: Indices, scales: Vector, has_b: bool) -> tuple[Vect
 
     A constant in every entry changes no step that keeps the balance, and takes away a singularity across it.
     """
-    count, constant, share = len(free), np.inf if has_b else 0.0, _RIDGE
+    count, constant, relative_ridge = len(free), np.inf if has_b else 0.0, _RIDGE
     U, ridges = np.empty((count, count)), np.empty(count)
     for row in free:
         constant = min(constant, K[row, row])
-    while share < 1:
+    while relative_ridge < 1:
         for i, row in enumerate(free):
             for j in range(i, count):
                 U[i, j] = K[row, free[j]] + constant
-            ridges[i] = share * U[i, i] + _TINY
+            ridges[i] = relative_ridge * U[i, i] + _TINY
             U[i, i] += ridges[i] + 1 / scales[row]
         # LAPACK reads by columns, so this triangle is its lower one. It takes even numbers by address.
         words = np.empty(2, np.int32)
@@ -80,7 +80,7 @@ def _factor(K: Vector, free: Indices, scales: Vector, has_b: bool) -> tuple[Vect
         _dpotrf(triangle.ctypes, words.ctypes, U.ctypes, words.ctypes, words[1:].ctypes)
         if words[1] == 0:
             break
-        share *= _RIDGE_GROWTH
+        relative_ridge *= _RIDGE_GROWTH
     return U, ridges
 
 
@@ -100,9 +100,9 @@ def _dot(a: Vector, b: Vector) -> float:
 
 @_compiled
 def _direction(U: Vector, residual: Vector, ones: Vector, has_b: bool, step: Vector) -> None:
-    """The Newton step in αy, on the rows where `ones` is 1. With a b it sums to 0. The residual loses its level."""
+    """The Newton step in αy, on the rows where `ones` is 1. With a b it sums to 0. The residual loses its mean."""
     count, lifted = len(step), np.empty(len(step))
-    if has_b:  # a first guess of the level, which would otherwise take the digits
+    if has_b:  # a first guess of b, which would otherwise take the digits
         _subtract(residual, _dot(residual, ones) / _dot(ones, ones), ones)
     for k in range(count):
         step[k], lifted[k] = residual[k], ones[k]
@@ -111,9 +111,9 @@ def _direction(U: Vector, residual: Vector, ones: Vector, has_b: bool, step: Vec
             values[k] *= ones[k] / U[k, k]
             _subtract(values[k + 1 :], values[k], U[k, k + 1 :])
     if has_b:
-        level = _dot(step, lifted) / _dot(lifted, lifted)
-        _subtract(step, level, lifted)
-        _subtract(residual, level, ones)
+        b = _dot(step, lifted) / _dot(lifted, lifted)
+        _subtract(step, b, lifted)
+        _subtract(residual, b, ones)
     for k in range(count - 1, -1, -1):
         step[k] = ones[k] * (step[k] - _dot(U[k, k + 1 :], step[k + 1 :])) / U[k, k]
     if has_b:
@@ -126,11 +126,11 @@ def _remove(U: Vector, gone: int) -> None:
     rest = U[gone]
     for k in range(gone + 1, len(U)):
         if rest[k] != 0:
-            line, tail = U[k, k:], rest[k:]
-            size = np.hypot(line[0], tail[0])
-            cosine, sine = line[0] / size, tail[0] / size
-            for j in range(len(line)):
-                line[j], tail[j] = cosine * line[j] + sine * tail[j], cosine * tail[j] - sine * line[j]
+            row, tail = U[k, k:], rest[k:]
+            size = np.hypot(row[0], tail[0])
+            cosine, sine = row[0] / size, tail[0] / size
+            for j in range(len(row)):
+                row[j], tail[j] = cosine * row[j] + sine * tail[j], cosine * tail[j] - sine * row[j]
             tail[0] = 0.0
     for k in range(gone):
         U[k, gone] = 0.0
@@ -146,9 +146,9 @@ def _adopt(
         change = (moved[k] - alpha[row]) * y[row]
         _subtract(after, change, K[row])
         after[row] -= change / scales[row]
-    level = 2 * gradient[free[0]] * has_b
+    twice_b = 2 * gradient[free[0]] if has_b else 0.0
     for k, row in enumerate(free):
-        gain += (moved[k] - alpha[row]) * y[row] * (gradient[row] + after[row] - level)
+        gain += (moved[k] - alpha[row]) * y[row] * (gradient[row] + after[row] - twice_b)
     if gain > 0:
         for k, row in enumerate(free):
             alpha[row] = moved[k]

@@ -33,7 +33,7 @@ def estimated_gap(loss: Loss, alpha: Vector, margin_residual: Vector, gain: floa
 
 
 def gain_of(form: StandardForm, alpha: Vector, targets: Vector, b: float, epsilon: float) -> float:
-    """Σαᵢrᵢ. Where all targets are 0, the offsets stand in for them."""
+    """Σαᵢrᵢ. Where all targets are 0, the offsets' linear term takes its place."""
     return float((alpha * targets).sum()) if form.target_size else abs(form.offsets.cost(b, epsilon))
 
 
@@ -46,9 +46,9 @@ def feasible(alpha: Vector, signs: Vector, upper: Vector, offsets: Offsets) -> V
     """A start for the dual. From nothing, random terms are filled to their bounds, as most will end."""
     alpha = np.clip(alpha, 0, upper)
     if offsets.has_cost and not alpha.any():
-        for column, price in zip(offsets.columns(signs).T, np.abs(offsets.right_sides), strict=True):
+        for column, total in zip(offsets.columns(signs).T, np.abs(offsets.right_sides), strict=True):
             members = np.random.default_rng(0).permutation(np.flatnonzero(column))
-            alpha[members] = np.clip(price - np.cumsum(upper[members]) + upper[members], 0, upper[members])
+            alpha[members] = np.clip(total - np.cumsum(upper[members]) + upper[members], 0, upper[members])
     offsets.repair(alpha, signs, upper, _BALANCED)
     return alpha
 

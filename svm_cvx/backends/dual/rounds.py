@@ -17,8 +17,8 @@ from svm_cvx.kernels.cached_sums import add_sums
 _compiled = compiler(error_model="numpy", fastmath={"contract", "reassoc", "nsz"})
 _REDUCTION = 0.1  # of the violation, that a round on a new block aims at
 _NEAR = 0.5  # of the violation: a term so near to being a violator may soon be one
-_CLEARANCE = 1.2  # floors beyond the margin: falling short of it by round-off costs C − α, and going beyond it only α
-_STALLS, _NEAR_FLOOR = 3, 100  # rounds that may fail to lower a violation that is within so many floors
+_STALLS = 3  # rounds that may fail to lower a violation,
+_NEAR_NOISE = 100  # once it is within this many times the noise
 _WORK = 2e8  # SMO steps on one term, a few tenths of a second: then Python looks at the clock
 _STEP_COST = 100  # likewise, what a step costs however small its block
 _LEAST_STEPS = 50
@@ -30,7 +30,7 @@ _MOST_FREE = 4500  # a larger factorisation could not be interrupted for seconds
 
 
 class Cache(NamedTuple):
-    """A `KernelCache`, and a mark for each row whose line is missed."""
+    """A `KernelCache`, and a mark for each kernel row that is needed and not cached."""
 
     values: Vector
     slots: Indices
@@ -57,51 +57,58 @@ def advance(
     cache: Cache,
     has_b: bool,
     goal: float,
+    safety_factor: float,
     progress: Progress,
 ) -> None:
-    """Each problem goes on until it is solved, wants rows that are not cached, or has had its share of the work.
+    """Each problem goes on until it is solved, wants rows that are not cached, or has used up its part of the work.
 
     `table` has a column for each term. It holds the α that the scores and their errors belong to, as `scored`.
+    Each target is raised by its `safety_margin`, which is `safety_factor` times the noise in the scores.
     """
     for k in problems:
         span = slice(bounds[k], bounds[k + 1])
-        rows, y, targets, rooms = all_rows[span], table[0, span], table[1, span], table[2, span]
+        rows, y, targets, half_widths = all_rows[span], table[0, span], table[1, span], table[2, span]
         upper, scales, alpha = table[3, span], table[4, span], table[5, span]
         scored, scores, errors = table[6, span], table[7, span], table[8, span]
         gradient, block, K = np.empty(len(y)), rows[:0], np.empty((0, 0))
         aim, least, stalls, deadline = 0.0, np.inf, 0, progress.work[k] + _WORK / min(len(problems), 100)
         while _catch_up(cache, rows, y, alpha, scored, scores, errors):
-            floor = 0.0  # a smaller violation may be round-off
+            noise = 0.0  # a smaller violation may be round-off
             for i in range(len(y)):
-                floor = max(floor, errors[i] * (alpha[i] > 0))
+                noise = max(noise, errors[i] if alpha[i] > 0 else 0.0)
             for i in range(len(y)):
-                clearance = min(_CLEARANCE * floor * (1 - alpha[i] / upper[i]), rooms[i])
-                gradient[i] = y[i] * (targets[i] + clearance - alpha[i] / scales[i]) - scores[i]
+                # Falling short costs C − α, so the safety margin fades as α nears its bound.
+                safety = min(safety_factor * noise * (1 - alpha[i] / upper[i]), half_widths[i])
+                gradient[i] = y[i] * (targets[i] + safety - alpha[i] / scales[i]) - scores[i]
             low, high, b, free = disagreement(y, upper, alpha, gradient)
-            violation, floor = high - low if has_b else max(high, -low), max(floor, goal)
-            stalls, least = stalls + (least <= violation < _NEAR_FLOOR * floor), min(least, violation)
+            violation = high - low if has_b else max(high, -low)
+            noise = max(noise, goal)
+            if least <= violation < _NEAR_NOISE * noise:
+                stalls += 1
+            least = min(least, violation)
             progress.b[k] = (low + high) / 2 if has_b else 0.0
-            progress.is_solved[k] = violation <= floor or stalls > _STALLS
+            progress.is_solved[k] = violation <= noise or stalls > _STALLS
             left = deadline - progress.work[k], progress.most_steps - progress.steps[k]
             if progress.is_solved[k] or not (left[0] > 0 and left[1] > 0):
                 break
-            for i in range(len(y) * has_b):  # or a large b would take the steps' digits
-                gradient[i] -= b
+            if has_b:  # left in the gradient, a large b would take the steps' digits
+                for i in range(len(y)):
+                    gradient[i] -= b
             # If the last block has held every term that matters, it may as well go to the end.
             is_enough = violation <= 2 * aim or len(y) <= WHOLE
             if not is_enough or not 0 < len(block) <= 3 * free + WHOLE:
                 block = next_block(y, upper, alpha, gradient, rows, cache.slots, _NEAR * violation)
-                if not _has_lines(cache, rows, block):
+                if not _are_cached(cache, rows, block):
                     break
                 K = _gathered(cache, rows, block)
-            aim = floor / 2 if is_enough else max(floor / 2, _REDUCTION * violation)
+            aim = noise / 2 if is_enough else max(noise / 2, _REDUCTION * violation)
             steps, work = _improve(K, block, y, upper, scales, alpha, gradient, has_b, aim, left[0], left[1])
             progress.steps[k] += steps
             progress.work[k] += work + (len(y) + _STEP_COST) * (len(block) + 1)
 
 
 @_compiled
-def _has_lines(cache: Cache, rows: Indices, terms: Indices) -> bool:
+def _are_cached(cache: Cache, rows: Indices, terms: Indices) -> bool:
     has_all = True
     for term in terms:
         if cache.slots[rows[term]] < 0:
@@ -115,9 +122,9 @@ def _gathered(cache: Cache, rows: Indices, block: Indices) -> Vector:
     for i, term in enumerate(block):
         columns[i] = rows[term]
     for i in range(len(block)):
-        line = cache.values[cache.slots[columns[i]]]
+        kernel_row = cache.values[cache.slots[columns[i]]]
         for j in range(len(block)):
-            K[i, j] = line[columns[j]]
+            K[i, j] = kernel_row[columns[j]]
     return K
 
 
@@ -125,12 +132,12 @@ def _gathered(cache: Cache, rows: Indices, block: Indices) -> Vector:
 def _catch_up(
     cache: Cache, rows: Indices, y: Vector, alpha: Vector, scored: Vector, scores: Vector, errors: Vector
 ) -> bool:
-    """Bring the scores up to α, if the cache has the lines for that."""
+    """Bring the scores up to α, if the cache has the kernel rows for that."""
     has_moved = np.empty(len(y), np.bool_)
     for i in range(len(y)):
         has_moved[i] = alpha[i] != scored[i]
     moved = places(has_moved)
-    if not _has_lines(cache, rows, moved):
+    if not _are_cached(cache, rows, moved):
         return False
     centres, changes = np.empty(len(moved), np.intp), np.empty((2, len(moved)))
     for j, i in enumerate(moved):

@@ -18,7 +18,8 @@ from scipy import sparse
 
 from svm_cvx.backends.dual.face import Face
 from svm_cvx.backends.dual.pacing import FIRST_ORDER, estimated_gap, feasible, gain_of
-from svm_cvx.backends.newton.further_rows import FurtherRows
+from svm_cvx.backends.line_search import minimise_along
+from svm_cvx.backends.newton.constraint_rows import ConstraintRows
 from svm_cvx.backends.newton.representation import is_narrow
 from svm_cvx.base.arrays import Indices, Vector, compressed, smallest, squared_norms, stack_rows
 from svm_cvx.base.grams import SparseGram
@@ -35,9 +36,9 @@ _NO_SLACK = 1e300  # a constraint's cost: an infinite one would make φ NaN
 _SECOND_ORDER_FROM = 2e-4  # the margin residuals' error below which the free rows are known well enough
 _SECOND_ORDER_AFTER = 3  # rounds, if the sweeps are slow to get there
 _REDUCTION = 1e-4  # of the margin residuals' error, that a second-order step aims at
-_BELOW_GOAL = 4  # but no further than this below the goal
+_BELOW_GOAL = 4  # but no constraints than this below the goal
 _SPARE = 0.2  # of the free rows: a face may hold so many others, which saves setting it up again
-_LENGTHS = 0.25 ** np.arange(6)  # of that step: its model is exact only where φ is quadratic
+_FULL_STEP = 0.5  # of the descent: a step that ends on a smaller slope is not cut, and its rows land on their bounds
 _ROUNDOFF = 1e-14  # of α, and of the dual's value
 
 
@@ -45,33 +46,39 @@ class RowDescent:
     """Arrays have an entry for each term, and then for each row of the constraints."""
 
     def __init__(self, form: StandardForm, start: Iterate, run: Run, name: str) -> None:
-        self.form, self.offsets, self.run, self.name = form, form.offsets, run, name
-        self.terms, self.right_sides, self.further = len(form.sample), form.offsets.right_sides, FurtherRows.of(form)
-        # For each further row, the constraint that it stands for, and its sign.
-        self.owners = np.r_[np.arange(len(self.further)), np.flatnonzero(form.constraints.equality)]
-        extra, sides = len(self.owners), np.where(np.arange(len(self.owners)) < len(self.further), 1.0, -1.0)
+        self.form = form
+        self.offsets = form.offsets
+        self.run = run
+        self.name = name
+        self.terms = len(form.sample)
+        self.totals = form.offsets.right_sides  # the right-hand sides of the equalities
+        self.constraints = ConstraintRows.of(form)
+        # For each row after the terms, the constraint that it belongs to, and its sign.
+        self.owners = np.r_[np.arange(len(self.constraints)), np.flatnonzero(form.constraints.equality)]
+        extra = len(self.owners)
+        sides = np.where(np.arange(extra) < len(self.constraints), 1.0, -1.0)
 
         X, loss = sparse.csr_array(form.sample.rows.take(np.arange(self.terms))), form.loss_of()
-        X = stack_rows([X, self.further.rows[self.owners]]) if extra else X
+        X = stack_rows([X, self.constraints.rows[self.owners]]) if extra else X
         self.root = math.sqrt(form.penalty.l2)  # in these units of w the penalty is ½‖w‖²
         self.X = X = X if self.root == 1 else X / self.root
         self.arrays, self.y, self.norms = compressed(X), np.append(form.signs, sides), squared_norms(X)
-        self.targets = np.append(form.targets, sides * self.further.targets[self.owners])
+        self.targets = np.append(form.targets, sides * self.constraints.targets[self.owners])
         self.loss = replace(loss, costs=np.append(loss.costs, np.full(extra, _NO_SLACK)))
         self.columns = np.pad(self.offsets.columns(self.y[: self.terms]), [(0, extra), (0, 0)])
         self.parameters, used = self.loss.parameters, np.flatnonzero(form.weights)
         self.usable = np.append(used, self.terms + np.arange(extra))
-        rho = _rho(self.norms[used], loss.in_units(form.residual_scale()).costs[used])
+        rho = _rho(self.norms[used], loss.rescaled(form.residual_scale()).costs[used])
         self.rhos = rho * self.offsets.has_b, rho * self.offsets.has_epsilon
 
-        mu = np.maximum(sides * (start.mu / self.further.units)[self.owners], 0)
+        mu = np.maximum(sides * (start.mu / self.constraints.scales)[self.owners], 0)
         self.alpha = np.append(feasible(start.alpha, self.y[: self.terms], loss.upper, form.offsets), mu)
         self.w, self.offset, self.epsilon = X.T @ (self.alpha * self.y), start.offset, start.epsilon
         self.rng, self.margin_residuals = np.random.default_rng(0), np.zeros(len(self.y))
         self._face: tuple[Indices, SparseGram] | None = None
 
     def iterate(self) -> Iterate:
-        mu = np.bincount(self.owners, (self.alpha * self.y)[self.terms :]) * self.further.units
+        mu = np.bincount(self.owners, (self.alpha * self.y)[self.terms :]) * self.constraints.scales
         return Iterate(self.w / self.root, self.offset, self.alpha[: self.terms].copy(), mu, self.epsilon)
 
     def descend(self, goal: float, rounds: int) -> float:
@@ -89,8 +96,8 @@ class RowDescent:
             if gap > goal and (is_near or len(gaps) >= _SECOND_ORDER_AFTER or sweeps < _SWEEPS):
                 # Under a curved loss the free rows are right by then, and one step can go all the way.
                 aim = 0.0 if is_near and not self.loss.is_piecewise_linear else _REDUCTION * error
-                unit = self.form.residual_scale(self.offset, self.epsilon)
-                self._second_order_step(unit * max(aim, goal / weight / _BELOW_GOAL))
+                residual_scale = self.form.residual_scale(self.offset, self.epsilon)
+                self._second_order_step(residual_scale * max(aim, goal / weight / _BELOW_GOAL))
                 gap = self._gap()
             sweeps = _FEW_SWEEPS if _FAST * gap < before else _SWEEPS
             gaps.append(gap)
@@ -103,11 +110,12 @@ class RowDescent:
         active = self.usable
         for _ in range(self.run.allowed(sweeps)):
             self._sweep(active)
-            clearance = self._clearances(active)
-            drift = _SWEEPS * sum(self.rhos) * np.abs(self._excess()).max(initial=0)  # of the levels
-            active = active[clearance <= drift - clearance.min(initial=0)]
+            pressures = self._pressures(active)
+            # A row is set aside only if it would stay at its bound while the intercepts move as far as they may.
+            movement = _SWEEPS * sum(self.rhos) * np.abs(self._excess()).max(initial=0)
+            active = active[pressures <= movement - pressures.min(initial=0)]
 
-    def _clearances(self, rows: Indices) -> Vector:
+    def _pressures(self, rows: Indices) -> Vector:
         """How far each row was pressed against a bound in its last sweep; below zero, how far it was from optimal."""
         alpha, margin_residual = self.alpha[rows], self.margin_residuals[rows]
         return np.where(
@@ -120,8 +128,8 @@ class RowDescent:
         """The free rows and those nearest to being free, and their Gram matrix."""
         free = np.count_nonzero(is_free)
         if self._face is None or is_free[self._face[0]].sum() < free or len(self._face[0]) > (1 + _SPARE) * free:
-            clearance = np.where(is_free[self.usable], -np.inf, self._clearances(self.usable))
-            rows = np.sort(self.usable[smallest(clearance, int((1 + _SPARE / 4) * free))])
+            pressures = np.where(is_free[self.usable], -np.inf, self._pressures(self.usable))
+            rows = np.sort(self.usable[smallest(pressures, int((1 + _SPARE / 4) * free))])
             self._face = None  # its memory is free for the next
             self._face = rows, SparseGram(self.X[rows])
         return self._face
@@ -130,23 +138,35 @@ class RowDescent:
         if not (is_free := (self.alpha > 0) & (self.alpha < self.loss.upper)).any():
             return
         rows, gram = self._face_of(is_free)
-        X, y, alpha, loss, is_free = gram.X, self.y[rows], self.alpha[rows], self.loss.take(rows), is_free[rows]
+        X, y = gram.X, self.y[rows]
+        alpha, is_free = self.alpha[rows], is_free[rows]
+        loss = self.loss.take(rows)
         low, high = np.where(is_free, np.sort([-alpha * y, (loss.upper - alpha) * y], axis=0), 0)
-        sums, excess = self.columns[rows] * y[:, None], self._excess()
+        sums = self.columns[rows] * y[:, None]
+        excess = self._excess()
         face = Face(gram, np.where(is_free, loss.conjugate_curvature(alpha), 0), low, high, sums)
-        residual = y * self.targets[rows] - X @ self.w - (self.offset + y * self.epsilon) * (rows < self.terms)
+        intercepts = np.where(rows < self.terms, self.offset + y * self.epsilon, 0.0)
+        residual = y * self.targets[rows] - X @ self.w - intercepts
         u, shift = face.minimise(residual - y * loss.conjugate_slope(alpha), excess, accuracy, self.run)
-        for length in _LENGTHS:
-            moved = np.clip(alpha + length * u * y, 0, loss.upper)
-            moved[moved < _ROUNDOFF * alpha] = 0
-            change = (moved - alpha) * y
-            w, more = X.T @ change, change @ sums
-            gain = residual @ change - shift @ more - w @ w / 2 - (loss.conjugate(moved) - loss.conjugate(alpha)).sum()
-            gain -= sum(self.rhos) * more @ (excess + more / 2)
-            if gain > -_ROUNDOFF * alpha.sum() * self.form.residual_scale(self.offset, self.epsilon):
-                self.alpha[rows], self.w = moved, self.w + w
-                self._move_levels(length * shift)
-                return
+        end = np.clip(alpha + u * y, 0, loss.upper)
+        end[end < _ROUNDOFF * alpha] = 0
+        step = end - alpha
+        w_step, sums_step = X.T @ (step * y), (step * y) @ sums
+        # The line search is on minus the dual, with the equalities in an augmented Lagrangian. Near the optimum the
+        # slope is only rounding error, but the multipliers still need their shift. So that error counts as descent.
+        rho = sum(self.rhos)
+        error = _ROUNDOFF * alpha.sum() * self.form.residual_scale(self.offset, self.epsilon)
+        linear = (shift + rho * excess) @ sums_step - residual @ (step * y) - error
+        quadratic = w_step @ w_step + rho * sums_step @ sums_step
+
+        def slope(length: float) -> float:
+            return linear + length * quadratic + loss.conjugate_slope(alpha + length * step) @ step
+
+        if (descent := -slope(0.0)) > 0:
+            length = minimise_along(slope, descent, _FULL_STEP)
+            self.alpha[rows] = end if length == 1 else alpha + length * step
+            self.w = self.w + length * w_step
+            self._move_intercepts(length * shift)
 
     def _sweep(self, rows: Indices) -> None:
         from svm_cvx.backends.dual.coordinate_steps import bcd_sweep  # loads Numba
@@ -157,23 +177,23 @@ class RowDescent:
                     self.arrays, block, self.terms, self.y, self.targets, self.norms, self.parameters,
                     self.rhos, (self.offset, self.epsilon), self.alpha, self.w, self.margin_residuals,
                 )  # fmt: skip
-        self._move_levels(sum(self.rhos) * self._excess())
+        self._move_intercepts(sum(self.rhos) * self._excess())
         self.run.count(self.name)
 
     def _excess(self) -> Vector:
-        return self.alpha.dot(self.columns) - self.right_sides
+        return self.alpha.dot(self.columns) - self.totals
 
-    def _move_levels(self, shifts: Vector) -> None:
+    def _move_intercepts(self, shifts: Vector) -> None:
         b, epsilon = self.offsets.b_and_epsilon(shifts)
         self.offset, self.epsilon = self.offset + b, self.epsilon + epsilon
 
     def _gap(self) -> float:
-        terms, unit = slice(self.terms), self.form.residual_scale(self.offset, self.epsilon)
+        terms, residual_scale = slice(self.terms), self.form.residual_scale(self.offset, self.epsilon)
         margin_residual, broken = np.split(self.targets - self.y * (self.X @ self.w), [self.terms])
         margin_residual -= self.epsilon + self.y[terms] * self.offset
         gain = gain_of(self.form, self.alpha, self.targets, self.offset, self.epsilon)
         imbalance = np.abs(self._excess()).sum() / (self.alpha.sum() or 1.0)
-        infeasibility = np.where(self.alpha[self.terms :] > 0, np.abs(broken), broken).max(initial=0) / unit
+        infeasibility = np.where(self.alpha[self.terms :] > 0, np.abs(broken), broken).max(initial=0) / residual_scale
         return float(
             estimated_gap(self.loss.take(terms), self.alpha[terms], margin_residual, gain) + imbalance + infeasibility
         )

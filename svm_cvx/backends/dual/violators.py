@@ -37,7 +37,7 @@ def next_block(
     """The free terms, and on each side some violators. If those are few, also the terms nearest to being one.
 
     `gradient` is measured from b. The worst violators are neighbours, and one step would mend them all. So each counts
-    by a random share. A term that is no violator must be cached, or `near` to being one.
+    by a random fraction. A term that is no violator must be cached, or `near` to being one.
     """
     count, support = len(y), 0
     is_chosen, keys = np.empty(count, np.bool_), np.empty(count)

@@ -39,7 +39,7 @@ def conditioned(form: StandardForm) -> tuple[StandardForm, Callable[[Answer], It
     rescaled, restore = _equilibrated(
         replace(
             form.on_rows(form.sample.X, replace(terms, targets=(terms.targets - terms.signs * centre) / scale)),
-            loss=form.loss.in_units(scale),
+            loss=form.loss.rescaled(scale),
             offsets=form.offsets.scaled(1 / scale),
             penalty=replace(form.penalty, l1=form.penalty.l1 / scale, linear=form.penalty.linear / scale),
             constraints=replace(form.constraints, h=form.constraints.h / scale),

@@ -37,7 +37,7 @@ def newton_system(program: Program, curvature: Vector, run: Run) -> System:
 def inverse(hessian: Vector, root: Callable[[], Vector] | None = None) -> Callable[..., Vector]:
     """Solving with a positive semidefinite matrix. `root` gives R with RᵀR = hessian, for twice the digits.
 
-    With no row on the margin a level has no curvature. It gets the flat step, a long one which a line search cuts.
+    With no row on the margin an intercept has no curvature. It gets `flat_step`, a long step that a line search cuts.
     """
     if len(hessian) == 0:
         return lambda gradient, flat_step: gradient

@@ -23,8 +23,10 @@ def kept_feasible(step: Vector, w: Vector, constraints: Constraints, solve: Call
     """
     if len(constraints) == 0:
         return step
-    excess, twice = constraints.A @ (w + step[: len(w)]) - constraints.h, np.flatnonzero(constraints.equality)
-    if not ((excess := np.r_[excess, -excess[twice]]) > 0).any():
+    excess = constraints.A @ (w + step[: len(w)]) - constraints.h
+    twice = np.flatnonzero(constraints.equality)  # an equality is two inequalities
+    excess = np.r_[excess, -excess[twice]]
+    if not (excess > 0).any():
         return step
     A = np.pad(dense(constraints.A), ((0, 0), (0, len(step) - len(w))))
     responses = np.array([solve(row) for row in A])
@@ -32,12 +34,12 @@ def kept_feasible(step: Vector, w: Vector, constraints: Constraints, solve: Call
     lengths = np.sqrt(np.maximum(np.sum(A * responses, axis=1), 0))
     lengths[lengths == 0] = np.inf
     gram, distances = A @ responses.T / np.outer(lengths, lengths), excess / lengths
-    if not (np.isfinite(gram).all() and 0 < (unit := distances.max()) < np.inf):
+    if not (np.isfinite(gram).all() and 0 < (scale := distances.max()) < np.inf):
         return step
-    system = np.vstack([factor((gram + gram.T) / 2).T, distances / unit])
+    system = np.vstack([factor((gram + gram.T) / 2).T, distances / scale])
     try:
-        shares = nnls(system, np.eye(len(system))[-1], maxiter=_STEPS_A_CONSTRAINT * len(A))[0]
+        multipliers = nnls(system, np.eye(len(system))[-1], maxiter=_STEPS_A_CONSTRAINT * len(A))[0]
     except RuntimeError:  # out of steps
         return step
-    rest = 1 - system[-1] @ shares
-    return step - (unit / rest * shares / lengths) @ responses if rest > _INCONSISTENT else step
+    rest = 1 - system[-1] @ multipliers
+    return step - (scale / rest * multipliers / lengths) @ responses if rest > _INCONSISTENT else step

@@ -8,6 +8,7 @@ import numpy as np
 from scipy import sparse
 from scipy.linalg import lapack
 
+from svm_cvx.backends.conjugate_gradients import conjugate_steps
 from svm_cvx.base.arrays import Indices, Matrix, Vector, dense, squared_norms
 from svm_cvx.base.run import Run
 
@@ -92,18 +93,19 @@ class ProductGram:
 
     def _conjugate_gradients(self, Z: Matrix, ridge: Vector, right_side: Vector, run: Run) -> Vector:
         """The x with (ZZᵀ + diag(ridge))·x ≈ right_side."""
-        transposed, scaling = Z.T, 1 / (squared_norms(Z) + ridge)
-        x, residual = np.zeros(len(right_side)), right_side.copy()
-        direction = scaling * residual
-        size = first = residual @ direction
-        for _ in range(_MOST_STEPS):
-            if size <= _REDUCTION**2 * first or run.expired:
-                return x
-            image = Z @ (transposed @ direction) + ridge * direction
-            length = size / (direction @ image)
-            x += length * direction
-            residual -= length * image
-            size, previous = residual @ (scaling * residual), size
-            direction = scaling * residual + size / previous * direction
-        self.failures += 1
+        transposed = Z.T
+        scaling = 1 / (squared_norms(Z) + ridge)
+        goal = _REDUCTION**2 * (right_side @ (scaling * right_side))
+        steps = conjugate_steps(
+            lambda direction: Z @ (transposed @ direction) + ridge * direction,
+            lambda residual: scaling * residual,
+            right_side.copy(),
+            lambda square: square <= goal or run.expired,
+        )
+        x = np.zeros(len(right_side))
+        for count, step in enumerate(steps, 1):
+            x += step
+            if count == _MOST_STEPS:
+                self.failures += 1
+                break
         return x

@@ -18,18 +18,20 @@ from svm_cvx.base.grams import weighted_gram
 from svm_cvx.base.run import Run
 
 _STEPS = 60
-_LEAST_UNIT = 1e-10  # of the first: where the optimum is θ = 0, the unit falls with the gap
-_LEAST_MU = 0.1  # units, at the start; nearer to the boundary the first steps are short
-_TO_BOUNDARY = 0.995  # the share of the way that a step goes
+_LEAST_SCALE = 1e-10  # of the first: where the optimum is θ = 0, the residual scale falls with the gap
+_LEAST_MU = 0.1  # of the residual scale, at the start; nearer to the boundary the first steps are short
+_TO_BOUNDARY = 0.995  # the fraction of the way that a step goes
 _SHORT = 0.1  # after a shorter predictor, the full second-order correction can throw θ far away
 _FINE = 100  # of all costs: for breaking a constraint, which so has a box too. The proximal method then enforces it
 _STALLED = 1e-9  # a step's length
 
 
-def approach(program: Program, theta: Vector, goal: float, unit: Callable[[Vector], float], run: Run) -> State:
+def approach(
+    program: Program, theta: Vector, goal: float, residual_scale: Callable[[Vector], float], run: Run
+) -> State:
     """A point near the optimum of an explicit program in which every term's α has a box, of some width.
 
-    It ends at a gap of `goal`·unit·Σα, where `unit` gives that of the margin residuals near a θ.
+    It ends at a gap of `goal`·Σα times the `residual_scale` at θ.
     """
     terms, largest = len(program.loss.costs), _FINE * program.loss.costs.sum()
     lower, upper = np.nan_to_num(program.bounds, posinf=largest, neginf=-largest)
@@ -38,7 +40,7 @@ def approach(program: Program, theta: Vector, goal: float, unit: Callable[[Vecto
     # boxes would bar every long step.
     typical = np.median(costs[:terms])
     path_weights = np.r_[np.minimum(costs[:terms], typical), np.full(len(costs) - terms, typical)]
-    mu = max(float(np.median(np.abs(margin_residual))), _LEAST_MU * program.unit) * path_weights / costs
+    mu = max(float(np.median(np.abs(margin_residual))), _LEAST_MU * program.residual_scale) * path_weights / costs
     # Constraints often meet at w = 0. From there their multipliers would start at half their huge boxes.
     margin_residual = np.where(
         np.isinf(program.bounds[1]) & (lower == 0), np.minimum(margin_residual, -mu[:terms].max()), margin_residual
@@ -48,7 +50,10 @@ def approach(program: Program, theta: Vector, goal: float, unit: Callable[[Vecto
     duals = mu * costs / slacks  # α, from its lower bound, and β
     for _ in range(_STEPS):
         gap = float(np.vdot(duals, slacks))
-        if not gap > goal * max(unit(theta), _LEAST_UNIT * program.unit) * duals[0, :terms].sum() or run.expired:
+        if (
+            not gap > goal * max(residual_scale(theta), _LEAST_SCALE * program.residual_scale) * duals[0, :terms].sum()
+            or run.expired
+        ):
             break
         run.count(NEWTON)
         system = _System(program, theta, lower, duals, slacks)
@@ -61,7 +66,7 @@ def approach(program: Program, theta: Vector, goal: float, unit: Callable[[Vecto
             break
         length *= _TO_BOUNDARY
         theta, duals, slacks = theta + length * d_theta, duals + length * d_duals, slacks + length * d_slacks
-    return State(theta, lower + duals[0], lower + duals[0])
+    return State.at(theta, lower + duals[0])
 
 
 def on_bounds(program: Program, state: State) -> State:
@@ -70,10 +75,10 @@ def on_bounds(program: Program, state: State) -> State:
         program.targets - program.rows @ state.theta,
         state.alpha[: len(program.loss.costs)].max(),
     )
-    pulled = state.alpha + largest * margin_residual / program.unit
+    pulled = state.alpha + largest * margin_residual / program.residual_scale
     bounded = np.clip(pulled, *program.bounds)
     alpha = np.where(bounded == pulled, state.alpha, bounded)
-    return State(state.theta, alpha, alpha)
+    return State.at(state.theta, alpha)
 
 
 class _System:
@@ -90,9 +95,9 @@ class _System:
         """The step that changes the products αs and βξ by `changes`, and how far it can go."""
         program, ratios = self.program, changes / self.duals
         driven = self.curvature * (self.shortfall + ratios[0] - ratios[1])
-        d_theta = self.solve(program.columns @ driven - self.gradient, program.unit)
+        d_theta = self.solve(program.columns @ driven - self.gradient, program.residual_scale)
         d_alpha = driven - self.curvature * (program.rows @ d_theta)
         d_duals = np.array([d_alpha, -d_alpha])
-        shares = d_duals / self.duals
-        d_slacks = ratios - self.slacks * shares
-        return d_theta, d_duals, d_slacks, 1 / max(1.0, -shares.min(), -(d_slacks / self.slacks).min())
+        relative_changes = d_duals / self.duals
+        d_slacks = ratios - self.slacks * relative_changes
+        return d_theta, d_duals, d_slacks, 1 / max(1.0, -relative_changes.min(), -(d_slacks / self.slacks).min())

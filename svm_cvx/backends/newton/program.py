@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass, field
 from functools import cached_property
+from typing import Self
 
 import numpy as np
 
@@ -10,7 +11,7 @@ from svm_cvx.base.arrays import Matrix, Vector, max_norms_of_columns
 from svm_cvx.standard.losses import Loss
 
 NEWTON = "newton"  # the name under which the method gets its credit and counts its steps
-FLAT_STEP = 10  # units, at least: for a level without curvature
+FLAT_STEP = 10  # the least length, in typical margin residuals, of a step in an intercept without curvature
 
 
 @dataclass(frozen=True, eq=False)
@@ -24,20 +25,20 @@ class Background:
 
 @dataclass(frozen=True, eq=False)
 class Program:
-    """min ½Σ penaltyⱼθⱼ² + prices·θ + ½γᵀQγ + Σ lossᵢ(targetᵢ − marginᵢ) + background,  with margins = rows·θ + Qγ.
+    """min ½Σ penaltyⱼθⱼ² + linear·θ + ½γᵀQγ + Σ lossᵢ(targetᵢ − marginᵢ) + background,  with margins = rows·θ + Qγ.
 
-    θ holds the weights that are kept explicitly, and then the levels. γ stands for the other weights, through their
+    θ holds the weights that are kept explicitly, and then the intercepts. γ stands for the other weights, through their
     Gram matrix Q. Rows beyond those of `loss` have multipliers between `lower` and `upper`. Such a row is a
     constraint, or if both bounds are finite, a term l1·|wⱼ|.
     """
 
     rows: Matrix
     penalty: Vector
-    right_sides: Vector
+    linear: Vector
     targets: Vector
     loss: Loss
-    weights: Vector  # how many rows of the sample each stands for
-    unit: float  # of the margin residuals
+    weights: Vector  # how many rows of the sample each represents
+    residual_scale: float  # the size of a typical margin residual
     lower: Vector = field(default_factory=lambda: np.zeros(0))
     upper: Vector = field(default_factory=lambda: np.zeros(0))
     is_damped: bool = False  # whether some weights have no curvature but that of their kinks
@@ -67,7 +68,7 @@ class Program:
         return self.rows @ theta if self.gram is None else self.rows @ theta + self.gram.times(gamma)
 
     def gradient(self, theta: Vector, alpha: Vector) -> Vector:
-        gradient = self.penalty * theta + self.right_sides - self.columns @ alpha
+        gradient = self.penalty * theta + self.linear - self.columns @ alpha
         if (rest := self.background) is not None:
             gradient += rest.hessian @ (theta - rest.centre) + rest.gradient
         return gradient
@@ -78,7 +79,7 @@ class Program:
         return float(step @ (self.penalty * step) + rest)
 
     def prox(self, t: Vector, sigma: Vector) -> tuple[Vector, Vector]:
-        """`Loss.prox`, for the further rows too."""
+        """`Loss.prox`, for the constraint rows and L1 rows too."""
         if len(self.lower) == 0:
             return self.loss.prox(t, sigma)
         k = len(self.loss.costs)
@@ -89,6 +90,13 @@ class Program:
 
 @dataclass(frozen=True, eq=False)
 class State:
+    """A point of a `Program`. At the optimum γ equals α."""
+
     theta: Vector
     gamma: Vector
     alpha: Vector
+
+    @classmethod
+    def at(cls, theta: Vector, alpha: Vector) -> Self:
+        """The point whose γ equals its α."""
+        return cls(theta, alpha, alpha)

@@ -81,9 +81,11 @@ def partly_in_rows(Z: Matrix, is_apart: Vector, l2: Vector, linear: Vector) -> R
 
 
 def in_rows(Z: Matrix) -> Representation:
-    extents = max_norms_of_columns(Z)
-    if len(used := np.flatnonzero(extents)) * Z.shape[0] ** 2 <= _ROTATION_COST:
-        return _in_basis(Z, used[np.argsort(-extents[used])])  # largest first, so that small columns keep their digits
+    column_norms = max_norms_of_columns(Z)
+    if len(used := np.flatnonzero(column_norms)) * Z.shape[0] ** 2 <= _ROTATION_COST:
+        return _in_basis(
+            Z, used[np.argsort(-column_norms[used])]
+        )  # largest first, so that small columns keep their digits
     heavy = _heavy_columns(Z)
     light = _without_columns(Z, heavy)
     return Representation(

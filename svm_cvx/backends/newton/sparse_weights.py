@@ -10,7 +10,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from svm_cvx.backends.newton.further_rows import aimed
+from svm_cvx.backends.safety_margin import with_tightened_l1
 from svm_cvx.base.arrays import Indices, Vector, smallest
 from svm_cvx.base.run import Run
 from svm_cvx.standard.form import StandardForm
@@ -36,7 +36,7 @@ def solve_on_features(
     staying = np.union1d(A.indices, np.flatnonzero(np.broadcast_to(form.penalty.l1, len(w)) == 0))
     for round_ in range(_ROUNDS):
         alpha = _first_alpha(form) if is_cold and not round_ else point.alpha
-        posed = aimed(form, point.alpha, run.tol)
+        posed = with_tightened_l1(form, point.alpha, run.tol)
         pressure = np.abs(X.T @ (alpha * form.signs) - A.T @ point.mu - form.penalty.linear) / posed.penalty.l1
         joining = _joining(pressure, members, max(_LEAST_JOINING, int(np.count_nonzero(w))))
         if round_ and (len(joining) == 0 or run.expired):

@@ -7,13 +7,14 @@ from functools import partial
 import numpy as np
 from scipy import sparse
 
-from svm_cvx.backends.newton.active_bounds import RowPoint, solve_free_weights
-from svm_cvx.backends.newton.further_rows import FurtherRows, aimed
+from svm_cvx.backends.newton.active_bounds import solve_free_weights
+from svm_cvx.backends.newton.constraint_rows import ConstraintRows
 from svm_cvx.backends.newton.interior import approach, on_bounds
 from svm_cvx.backends.newton.program import Background, Program, State
 from svm_cvx.backends.newton.proximal import minimise
 from svm_cvx.backends.newton.representation import Representation, in_features, in_rows, is_narrow, partly_in_rows
 from svm_cvx.backends.newton.sparse_weights import solve_on_features
+from svm_cvx.backends.safety_margin import with_tightened_l1
 from svm_cvx.base.arrays import Matrix, Vector, append_columns, dense, scale_columns, scale_rows, stack_rows
 from svm_cvx.base.errors import UnsupportedError
 from svm_cvx.base.limits import require_memory
@@ -22,9 +23,10 @@ from svm_cvx.standard.form import StandardForm
 from svm_cvx.standard.offsets import middles
 from svm_cvx.standard.points import Iterate
 
-_GRAM_NOISE = 1e-15  # what a product with the Gram matrix adds to the round-off in a margin of one unit
+_GRAM_NOISE = 1e-15  # what a product with the Gram matrix adds to the round-off in a margin, relative to that margin
 _TINY_WEIGHT = 1e-12  # of the largest, for rows of weight zero: the interior of their box would be empty
-_ROUGH, CLOSE = 1e-3, 1e-10  # gaps of the interior-point method; by the second the sides of nearly all rows are clear
+_ROUGH = 1e-3  # the gap at which the interior-point method ends a pilot
+CLOSE = 1e-10  # the gap by which it has found the sides of nearly all rows
 _BYTES_PER_ENTRY = 40  # of the Hessian, with the copies that factoring it makes
 
 
@@ -38,7 +40,7 @@ def solve_whole(
     solve = partial(solve_whole_as_posed, accuracy=accuracy)
     if form.penalty.is_sparse and not is_narrow(form.sample):
         return solve_on_features(form, start, run, is_far, solve)
-    return solve(aimed(form, start.alpha, run.tol), start, run, is_far)
+    return solve(with_tightened_l1(form, start.alpha, run.tol), start, run, is_far)
 
 
 def solve_whole_as_posed(
@@ -52,70 +54,93 @@ def solve_whole_as_posed(
 ) -> tuple[Iterate, bool]:
     """With all features, and the penalty as it is. A `background` is over (w, offset). A pilot may be rough."""
     assert start.w is not None
-    (m, n), penalty, further = form.sample.shape, form.penalty, FurtherRows.of(form)
-    l2, linear = np.broadcast_to(penalty.l2, n), np.broadcast_to(penalty.linear, n)
+    m, n = form.sample.shape
+    extra = ConstraintRows.of(form)
     Z = scale_rows(form.sample.rows.take(np.arange(m)), form.signs)
-    if len(further):
-        Z = stack_rows([Z, further.rows if sparse.issparse(Z) or not is_narrow(form.sample) else dense(further.rows)])
-    targets, levels = np.r_[form.targets, further.targets], form.offsets.intercepts(start.offset, start.epsilon)
+    if len(extra):
+        Z = stack_rows([Z, extra.rows if sparse.issparse(Z) or not is_narrow(form.sample) else dense(extra.rows)])
+    linear = np.broadcast_to(form.penalty.linear, n)
     gradient = linear if background is None else linear + background.gradient[:n]
-    point = RowPoint(start.w, levels, np.r_[start.alpha, further.multipliers_at(start, Z, gradient)])
-    solver, is_apart = _Solver(form, further, run, background, is_far, is_pilot, accuracy), (l2 == 0) | (linear != 0)
-    what, alternative = f"Newton's method on {is_apart.sum():,} weights", "Give l2 a value above 0."
-    require_memory(_BYTES_PER_ENTRY * int(is_apart.sum()) ** 2, what, alternative, UnsupportedError)
-    if background is not None or is_narrow(form.sample) or is_apart.all():
-        point = solver.solve(in_features(Z, l2, linear), targets, point)
-    else:  # in units of w that make its penalty ½‖w‖², as a Gram matrix needs
-        roots = np.sqrt(np.where(l2, l2, 1.0))
-        Z, point = Z if (roots == 1).all() else scale_columns(Z, 1 / roots), replace(point, w=roots * point.w)
-        if is_apart.any():
-            point = solver.solve(partly_in_rows(Z, is_apart, 1.0 * (l2 > 0), linear / roots), targets, point)
-        else:
-            point = solver.solve(in_rows(Z), targets, point)
-            point = solve_free_weights(form, Z, targets, point, solver.in_features, run)
-        point = replace(point, w=point.w / roots)
-    (offset, epsilon), (w, mu) = form.offsets.b_and_epsilon(point.levels), further.read(point.w, point.alpha[m:])
-    return Iterate(w, offset, point.alpha[:m], mu, epsilon), point.converged
+    theta = np.r_[start.w, form.offsets.intercepts(start.offset, start.epsilon)]
+    alpha = np.r_[start.alpha, extra.multipliers_at(start, Z, gradient)]
+    solver = _Solver(form, extra, run, background, is_far, is_pilot, accuracy)
+    point, converged = solver.solve(Z, np.r_[form.targets, extra.targets], State.at(theta, alpha))
+    offset, epsilon = form.offsets.b_and_epsilon(point.theta[n:])
+    w, mu = extra.read(point.theta[:n], point.alpha[m:])
+    return Iterate(w, offset, point.alpha[:m], mu, epsilon), converged
 
 
 @dataclass(frozen=True, eq=False)
 class _Solver:
+    """In the points that it takes and returns, θ is w followed by the intercepts, and α has an entry for each row."""
+
     form: StandardForm
-    further: FurtherRows
+    extra: ConstraintRows
     run: Run
     background: Background | None
     is_far: bool
     is_pilot: bool
     accuracy: float
 
-    def in_features(self, Z: Matrix, targets: Vector, start: RowPoint, most_steps: float = math.inf) -> RowPoint:
-        return self.solve(in_features(Z), targets, start, most_steps)
+    def solve(self, Z: Matrix, targets: Vector, start: State) -> tuple[State, bool]:
+        """The optimum for the signed rows Z, in the representation of w that suits them, and whether it was reached."""
+        form, n = self.form, Z.shape[1]
+        l2, linear = np.broadcast_to(form.penalty.l2, n), np.broadcast_to(form.penalty.linear, n)
+        is_apart = (l2 == 0) | (linear != 0)
+        apart = int(is_apart.sum())
+        what = f"Newton's method on {apart:,} weights"
+        require_memory(_BYTES_PER_ENTRY * apart**2, what, "Give l2 a value above 0.", UnsupportedError)
+        if self.background is not None or is_narrow(form.sample) or apart == n:
+            return self._solve_in(in_features(Z, l2, linear), targets, start)
+        # A Gram matrix needs the penalty ½‖w‖², so w is scaled to have it.
+        roots = np.sqrt(np.where(l2, l2, 1.0))
+        if (roots != 1).any():
+            Z = scale_columns(Z, 1 / roots)
+        scales = np.append(roots, np.ones(form.offsets.count))
+        start = replace(start, theta=scales * start.theta)
+        if apart:
+            representation = partly_in_rows(Z, is_apart, np.where(l2 > 0, 1.0, 0.0), linear / roots)
+            point, converged = self._solve_in(representation, targets, start)
+        else:
+            point, converged = self._solve_in(in_rows(Z), targets, start)
+            refined, is_optimal = solve_free_weights(form, Z, targets, point, self._in_features, self.run)
+            if is_optimal or not converged:
+                point, converged = refined, is_optimal
+        return replace(point, theta=point.theta / scales), converged
 
-    def solve(
-        self, representation: Representation, targets: Vector, start: RowPoint, most_steps: float = math.inf
-    ) -> RowPoint:
-        theta, features = np.r_[representation.theta_of(start.w), start.levels], representation.columns.shape[1]
+    def _in_features(self, Z: Matrix, targets: Vector, start: State, most_steps: float) -> tuple[State, bool]:
+        return self._solve_in(in_features(Z), targets, start, most_steps)
+
+    def _solve_in(
+        self, representation: Representation, targets: Vector, start: State, most_steps: float = math.inf
+    ) -> tuple[State, bool]:
+        offsets = self.form.offsets
+        n = len(start.theta) - offsets.count
+        features = representation.columns.shape[1]
+        theta = np.r_[representation.theta_of(start.theta[:n]), start.theta[n:]]
         program = self._program(
-            representation, targets, self.form.residual_scale(*self.form.offsets.b_and_epsilon(start.levels))
+            representation, targets, self.form.residual_scale(*offsets.b_and_epsilon(start.theta[n:]))
         )
-        alpha = np.clip(start.alpha, *program.bounds)
-        state, converged = State(theta, alpha, alpha), False
-        if is_approached := self._suits_interior_point(program) and (self.is_far or not alpha.any()):
+        state = State.at(theta, np.clip(start.alpha, *program.bounds))
+        converged = False
+        is_approached = self._suits_interior_point(program) and (self.is_far or not state.alpha.any())
+        if is_approached:
             goal = _ROUGH if self.is_pilot else max(self.accuracy, CLOSE)
             program, state = self._approached(program, theta, features, goal)
         if is_approached and self.accuracy:
-            state, converged = on_bounds(program, state), True
+            state = on_bounds(program, state)
+            converged = True
         elif not (self.is_pilot and is_approached):
             state, converged = minimise(program, state, self.run, is_approached, most_steps, self.accuracy)
         w = representation.w_of(state.theta[:features], state.gamma)
-        return RowPoint(w, state.theta[features:], state.alpha, converged)
+        return State.at(np.r_[w, state.theta[features:]], state.alpha), converged
 
     def _approached(self, program: Program, theta: Vector, features: int, goal: float) -> tuple[Program, State]:
-        """An interior point, and the program with the unit that is found there."""
+        """An interior point, and the program with the residual scale that is found there."""
         form, offsets = self.form, self.form.offsets
 
-        def unit(theta: Vector) -> float:
-            """At the largest ν a level can grow without end, so that no more than the scores' size counts."""
+        def residual_scale(theta: Vector) -> float:
+            """At the largest ν an intercept is unbounded, so the size of the scores caps this scale."""
             size = form.residual_scale(*offsets.b_and_epsilon(theta[features:]))
             return form.target_size or min(
                 size, float(np.abs(program.rows[:, :features] @ theta[:features]).max()) or size
@@ -123,36 +148,38 @@ class _Solver:
 
         weights = np.maximum(form.weights, _TINY_WEIGHT * program.weights[: len(form.weights)])
         boxed = replace(program, loss=form.loss.weighted(replace(form.sample.terms, weights=weights)))
-        state = approach(boxed, theta, goal, unit, self.run)
+        state = approach(boxed, theta, goal, residual_scale, self.run)
         if offsets.has_cost:
             scores = program.rows[:, :features] @ state.theta[:features]
             state.theta[features:] = middles(offsets.best_shifts(program.loss, form.signs, program.targets - scores))
-        return replace(program, unit=unit(state.theta)), state
+        return replace(program, residual_scale=residual_scale(state.theta)), state
 
-    def _program(self, representation: Representation, targets: Vector, unit: float) -> Program:
-        form, further, features = self.form, self.further, representation.columns.shape[1]
+    def _program(self, representation: Representation, targets: Vector, residual_scale: float) -> Program:
+        form, extra = self.form, self.extra
+        features = representation.columns.shape[1]
         weights = np.where(form.weights > 0, form.weights, form.weights.max())
         return Program(
-            rows=append_columns(
-                representation.columns, form.offsets.columns(np.r_[form.signs, np.zeros(len(further))])
-            ),
+            rows=append_columns(representation.columns, form.offsets.columns(np.r_[form.signs, np.zeros(len(extra))])),
             penalty=np.r_[np.broadcast_to(representation.l2, features), np.zeros(form.offsets.count)],
-            right_sides=np.r_[np.broadcast_to(representation.linear, features), form.offsets.right_sides],
+            linear=np.r_[np.broadcast_to(representation.linear, features), form.offsets.right_sides],
             targets=targets,
             loss=form.loss_of(),
-            weights=np.r_[weights, further.weights(weights, unit * form.loss.in_units(unit).alpha_scale)],
-            unit=unit,
-            lower=further.lower,
-            upper=further.upper,
+            weights=np.r_[
+                weights, extra.weights(weights, residual_scale * form.loss.rescaled(residual_scale).alpha_scale)
+            ],
+            residual_scale=residual_scale,
+            lower=extra.lower,
+            upper=extra.upper,
             is_damped=not np.all(representation.l2) and self.background is None,
             gram=representation.gram,
             background=self.background,
-            noise=0.0 if representation.gram is None else _GRAM_NOISE * unit,
+            noise=0.0 if representation.gram is None else _GRAM_NOISE * residual_scale,
         )
 
     def _suits_interior_point(self, program: Program) -> bool:
         loss = self.form.loss
         is_boxed = loss.is_piecewise_linear and loss.has_box and not loss.is_zero
-        (m, n), is_constrained = self.form.sample.shape, len(self.form.constraints) > 0
+        m, n = self.form.sample.shape
+        is_constrained = len(self.form.constraints) > 0
         # With constraints and more weights than terms, it leaves a worse start than none.
         return is_boxed and program.gram is None and not (is_constrained and n > m)

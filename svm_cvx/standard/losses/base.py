@@ -40,7 +40,7 @@ class Loss(ABC):
     def take(self, rows: Indices | slice) -> Self:
         return replace(self, costs=self.costs[rows])
 
-    def in_units(self, scale: float) -> Self:
+    def rescaled(self, scale: float) -> Self:
         """The loss for slacks and α that are divided by this scale, and so an objective divided by its square."""
         return replace(self, costs=self.costs / scale)
 

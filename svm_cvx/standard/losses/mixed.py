@@ -53,7 +53,7 @@ class Mixed(Loss):
     def take(self, rows: Indices | slice) -> Self:
         return replace(self, costs=self.costs[rows], shapes=self.shapes[rows])
 
-    def in_units(self, scale: float) -> Self:
+    def rescaled(self, scale: float) -> Self:
         return replace(self, costs=self.costs / scale, size=self.size / scale)
 
     @cached_property

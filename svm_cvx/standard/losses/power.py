@@ -35,7 +35,7 @@ class Power(Loss):
     def __str__(self) -> str:
         return f"p = {self.p:g}"
 
-    def in_units(self, scale: float) -> Self:
+    def rescaled(self, scale: float) -> Self:
         return replace(self, costs=self.costs * np.float64(scale) ** (self.p - 2))
 
     def value(self, slack: Vector) -> Vector:

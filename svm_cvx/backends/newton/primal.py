@@ -1,0 +1,58 @@
+"""The linear primal as a function of one vector, θ = (w, offset, ε). The entries that a problem lacks stay 0.
+
+Term i has the margin residual rᵢ − zᵢ·θ, where zᵢ = (yᵢxᵢ, yᵢ, 1).
+"""
+
+import numpy as np
+
+from svm_cvx.base.arrays import Indices, Matrix, Vector
+from svm_cvx.base.grams import weighted_gram
+from svm_cvx.data.terms import Terms
+from svm_cvx.standard.form import StandardForm
+from svm_cvx.standard.points import Iterate
+
+
+def theta_of(iterate: Iterate) -> Vector:
+    assert iterate.w is not None
+    return np.append(iterate.w, (iterate.offset, iterate.epsilon))
+
+
+def iterate_at(theta: Vector, alpha: Vector, mu: Vector) -> Iterate:
+    return Iterate(theta[:-2], float(theta[-2]), alpha, mu, float(theta[-1]))
+
+
+def variables_of(form: StandardForm) -> Indices:
+    """The entries of θ that the problem has."""
+    return np.flatnonzero(np.append(np.ones(form.sample.shape[1]), (form.offsets.has_b, form.offsets.has_epsilon)))
+
+
+def linear_term_of(form: StandardForm) -> Vector:
+    """The objective's coefficients of θ."""
+    of_weights = np.broadcast_to(form.penalty.linear, form.sample.shape[1])
+    return np.append(of_weights, (form.offsets.balance or 0.0, form.offsets.mass or 0.0))
+
+
+def margins_at(X: Matrix, signs: Vector, theta: Vector) -> Vector:
+    """zᵢ·θ for each term."""
+    return signs * (X @ theta[:-2] + theta[-2]) + theta[-1]
+
+
+def margin_residuals_at(X: Matrix, terms: Terms, theta: Vector) -> Vector:
+    return terms.margin_residuals(X @ theta[:-2] + theta[-2], theta[-1])
+
+
+def bordered_sum(X: Matrix, signs: Vector, alpha: Vector) -> Vector:
+    """Σαᵢzᵢ, which is minus the loss's gradient if α holds its slopes."""
+    coefficients = alpha * signs
+    return np.append(X.T @ coefficients, (coefficients.sum(), alpha.sum()))
+
+
+def bordered_gram(X: Matrix, signs: Vector, curvature: Vector) -> Vector:
+    """Σ curvatureᵢ·zᵢzᵢᵀ, which is the loss's Hessian."""
+    signed = curvature * signs
+    hessian = np.empty((X.shape[1] + 2, X.shape[1] + 2))
+    hessian[:-2, :-2] = weighted_gram(X, curvature)
+    hessian[:-2, -2:] = X.T @ np.column_stack([curvature, signed])
+    hessian[-2:, :-2] = hessian[:-2, -2:].T
+    hessian[-2:, -2:] = np.where(np.eye(2), curvature.sum(), signed.sum())
+    return hessian
