@@ -19,6 +19,7 @@ from benchmarks.stress.judge import judge_certificate, judge_ridge, judge_spoile
 from benchmarks.stress.run import stress
 from benchmarks.stress.simplex import fractions, is_feasible
 from benchmarks.stress.trial import findings, trial
+from tests.helpers import FIXTURES
 
 FOUR = [-2, -1, 1, 2]
 # On these traits `auto` may end without a certificate, and without showing that float64 is to blame.
@@ -92,8 +93,9 @@ def test_a_nonzero_optimum_does_not_count_as_0(seed, side):
 
 
 def test_what_counts_as_0_grows_with_the_rows_in_the_verifier_as_in_the_checker():
-    [finding, *_] = findings(family_case(10009562), {"bcd": "dual"})
-    assert (finding.outcome, finding.complaint) == ("certified", "")
+    """The point is stored, since a solver reaches it only by chance. Its P is 1.1e-27 of ½(Σαᵢ‖xᵢ‖)²."""
+    solution = family_case(10009562).formulation().solution_from(**np.load(FIXTURES / "optimum_near_0.npz"))
+    assert (solution.status, sc.verify(solution).ok) == ("optimal", True)
 
 
 @pytest.mark.parametrize("seed", [200058, 200720, 202558, 202661])

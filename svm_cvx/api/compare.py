@@ -40,7 +40,7 @@ def compare(
     warm_start = warm_start_of(solve_options.get("warm_start"))
     repeats = validation.whole_number(repeats, "repeats", at_least=1)
     named = _named(formulations)
-    entrants = _entrants(backends, options, warm_start)
+    entrants = _entrants(backends, options, warm_start, list(named.values()))
     if not (named and entrants and all(isinstance(form, Formulation) for form in named.values())):
         raise InputError("compare takes at least one Formulation and one back end.")
     problems = {name: reduction_of(form) for name, form in named.items()}
@@ -55,7 +55,9 @@ def _named(formulations: Any) -> dict[str, Formulation]:
     return _numbered((getattr(form, "name", ""), form) for form in listed)
 
 
-def _entrants(backends: Any, options: dict[str, Any], warm_start: WarmStart) -> list[Entrant]:
+def _entrants(
+    backends: Any, options: dict[str, Any], warm_start: WarmStart, formulations: list[Formulation]
+) -> list[Entrant]:
     if isinstance(backends, str) or callable(backends):
         backends = [backends]
     if isinstance(backends, Mapping):
@@ -67,7 +69,7 @@ def _entrants(backends: Any, options: dict[str, Any], warm_start: WarmStart) -> 
     entrants = []
     for name, entry in named.items():
         choice, own = entry if isinstance(entry, tuple) and len(entry) == 2 else (entry, None)
-        backend = backend_of(choice)
+        backend = backend_of(choice, formulations)
         warn_if_unused(warm_start, backend)
         new_run(raw=options["raw"], solver_options=own)
         solver_options = {**(options.get("solver_options") or {}), **(own or {})}

@@ -34,6 +34,8 @@ Choice: TypeAlias = str | Callable[["Formulation"], Point]  # "auto", a back end
 class Formulation:
     """A problem on a sample. Builders such as `soft_margin_primal`, `svr` and `from_cvxpy` make them."""
 
+    __slots__ = ("__weakref__", "_last_optimum", "_reduction")
+
     def __init__(self, reduction: Reduction) -> None:
         self._reduction = reduction
         self._last_optimum: Result | None = None  # of a CVXPY model, to start the next solve of a sweep
@@ -181,7 +183,7 @@ class Formulation:
         the working set and the polish. An uncertified result raises `NotCertifiedError`, unless `strict=False`.
         """
         reduction = self._reduction.fixed()
-        chosen = backend_of(backend)
+        chosen = backend_of(backend, [self])
         given_start = warm_start_of(warm_start)
         start = starting_point(reduction, given_start)
         warn_if_unused(given_start, chosen)
@@ -244,9 +246,13 @@ def solution_of(result: Result) -> Solution:
     return Solution(Formulation(result.reduction), result)
 
 
-def backend_of(choice: Choice) -> Backend | None:
-    """None for "auto"."""
-    return UserFunction(choice, Formulation) if callable(choice) else backend_named(choice)
+def backend_of(choice: Choice, known: Sequence[Formulation] = ()) -> Backend | None:
+    """None for "auto". A user's function is given the `known` formulation itself, if that is the one to solve."""
+
+    def formulation_of(reduction: Reduction) -> Formulation:
+        return next((each for each in known if reduction_of(each) is reduction), Formulation(reduction))
+
+    return UserFunction(choice, formulation_of) if callable(choice) else backend_named(choice)
 
 
 def warm_start_of(given: Solution | Point | None) -> WarmStart:

@@ -69,7 +69,7 @@ class Solution(Tabular):
 
     # The numbers.
 
-    @cached_property
+    @property
     def w(self) -> Vector | None:
         """None with a kernel. Of a ball, the centre."""
         w = self._values.w
@@ -85,17 +85,17 @@ class Solution(Tabular):
         """The values of b that are optimal for this w. Both ends are b where it is unique."""
         return self._values.b_interval
 
-    @cached_property
+    @property
     def alpha(self) -> Vector:
         """Each row's multiplier. In regression it is α⁺ − α⁻."""
         return read_only(self._values.alpha)
 
-    @cached_property
+    @property
     def beta(self) -> Vector:
         """The multipliers of ξ ≥ 0, which are zero for p > 1 and for the hard margin."""
         return read_only(self._values.beta)
 
-    @cached_property
+    @property
     def xi(self) -> Vector:
         """Each row's slack."""
         return read_only(self._values.xi)
@@ -119,7 +119,7 @@ class Solution(Tabular):
         """yᵢf(xᵢ) for each training row."""
         return read_only(self._values.functional_margins)
 
-    @cached_property
+    @property
     def support(self) -> Indices:
         """The sorted rows with α ≠ 0.
 

@@ -71,11 +71,11 @@ class CvxpyValues(UserValues):
     def alpha(self) -> Vector:
         return self._user_point.alpha
 
-    @property
+    @cached_property
     def beta(self) -> Vector:
         return self._user_point.beta
 
-    @property
+    @cached_property
     def xi(self) -> Vector:
         return self._user_point.xi
 

@@ -42,13 +42,13 @@ class RegressionValues(UserValues):
         """α⁺ − α⁻, for each row."""
         return by_row(self.verdict.answer.alpha * self.form.signs, 2)
 
-    @property
+    @cached_property
     def beta(self) -> Vector:
         """The multiplier of ξ ≥ 0 on the side that the row lies on."""
         alpha = _split(self.form, self.alpha)
         return self.form.loss_of().beta(alpha)[_active_terms(alpha, self.margin_residuals)]
 
-    @property
+    @cached_property
     def xi(self) -> Vector:
         """How far each row lies outside the tube."""
         return by_row(np.maximum(self.margin_residuals, 0), 2)

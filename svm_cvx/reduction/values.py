@@ -57,11 +57,11 @@ class UserValues:
     def alpha(self) -> Vector:
         return self.verdict.answer.alpha
 
-    @property
+    @cached_property
     def beta(self) -> Vector:
         return self.form.loss_of().beta(self.alpha)
 
-    @property
+    @cached_property
     def xi(self) -> Vector:
         return self.form.notation.factor * self.form.loss.least_slack(self.margin_residuals)
 

@@ -2,7 +2,8 @@
 
 On a small problem, Python's overhead is most of a solve. So the problems of a batch are first solved and checked
 jointly, as one problem with a block-diagonal kernel matrix. Each that this does not suit, or leaves uncertified, then
-goes through the search alone. Either way, each value starts from the optimum at the last.
+goes through the search alone. Either way, each value starts from the optimum at the one before, unless that is
+w = 0. A *step* is an index into the values, and a *place* an index into a batch.
 """
 
 import threading
@@ -53,7 +54,7 @@ class JointResult:
         return Iterate(None, float(np.ravel(self.answer.b)[place]), self.answer.alpha[terms], np.zeros(0))
 
 
-# Is told the place among the values, the problems' numbers, and their result.
+# It is given the step, the problems' numbers, and their result.
 Receiver = Callable[[int, Indices, Result | JointResult], object]
 
 
@@ -70,7 +71,8 @@ def solve_many(
 ) -> None:
     """Solve each problem at each of the rising values, and hand every result to `receive` as soon as it is there.
 
-    `new_run` gives the options and limits for one problem at one value. A problem's last result is its final one.
+    `new_run` gives the options and limits for one problem at one value.
+    A problem that a joint result leaves without a report is received again, with the result of its own search.
     `gap_only` says that the reports' objectives go unread, so that their accuracy does not matter.
     """
     solver = _BatchSolver(values, backend, new_run, receive, warm_start, gap_only)
@@ -125,7 +127,7 @@ class _BatchSolver:
         return results
 
     def _alone(self, first: Reduction, batch: Batch, place: int, steps: list[int], joint: list[JointResult]) -> None:
-        """One problem at these places among the values: from what the joint solve reached, or else from the last."""
+        """One problem at these steps: from what the joint solve reached, or else from the last."""
         declare_at = first.declare_path() if len(steps) > 1 else None
         warm_start = self.warm_start
         for step in steps:
@@ -133,6 +135,7 @@ class _BatchSolver:
             run = self._run()
             if step < len(joint):
                 start: Iterate | None = joint[step].point_of(place)
+                # The joint solve has used up some of this problem's time and iterations.
                 run.extend(-joint[step].seconds_each)
                 run.iterations_left -= joint[step].iterations[place]
             else:

@@ -1,4 +1,9 @@
-"""The search for a certified point: take a back end's candidates, polish and check them, and keep the best."""
+"""The search for a certified point: take a back end's candidates, polish and check them, and keep the best.
+
+A user's model may have terms that the standard form lacks. Its back ends then give each candidate a relaxation of its
+own to be checked against, and nothing is concluded from the incomplete form: no shortcut, no proof that there is no
+margin, and no limit of precision.
+"""
 
 import math
 from collections.abc import Iterator
@@ -36,8 +41,7 @@ _FORMULA = "a formula"  # what gets the credit where w = 0 costs nothing, and no
 _CHECK = "check"
 _HUGE_GAP = 1e300  # replaces the infinite gap of a point whose P is lost in round-off, which another polish may mend
 _USELESS_GAP = 0.1  # from here up, a gap says next to nothing about a point
-# A kernel solution is polished on, though certified, until its gap is this many times its round-off, or this small.
-# Only then do its zeros show the support vectors.
+# A gap is at round-off if it is within this many times its rounding-error bound, and this much more.
 _EXACT_ROUNDOFFS = 10
 _EXACT_GAP = 1e-13
 
@@ -58,8 +62,9 @@ def solve(
         reduction.sample.require_unchanged()
         task = Task(reduction, reduction.standard_form, declare or reduction.declare, run, start)
         backends = plan(reduction, backend, run)
+        first = next(backends)
         with serial_blas(), np.errstate(all="ignore"):  # solvers may overflow; the checker decides
-            return _Search(task).through(backends)
+            return _Search(task, first.uses_relaxations).through(first, backends)
     finally:
         run.close()
 
@@ -79,9 +84,10 @@ class _Checked:
 
 
 class _Search:
-    def __init__(self, task: Task) -> None:
-        self.task = task
+    def __init__(self, task: Task, is_relaxed: bool) -> None:
+        self.task = task  # its form follows the back end's preparation, and each candidate's relaxation
         self.run = task.run
+        self.is_relaxed = is_relaxed
         self.best: _Checked | None = None
         self.notes: list[str] = []
         self.is_beyond_float64 = False  # whether the margin, or w, is known to be too small to certify
@@ -93,14 +99,13 @@ class _Search:
 
     # The loop.
 
-    def through(self, backends: Iterator[Backend]) -> Result:
+    def through(self, first: Backend, others: Iterator[Backend]) -> Result:
         task = self.task
-        first = next(backends)
-        if not first.uses_relaxations:
+        if not self.is_relaxed:
             self._try_shortcuts(first)
         if self._is_certified():
             return self._result(first)
-        for backend in chain([first], backends):
+        for backend in chain([first], others):
             self.task = replace(task, form=backend.prepared(task.form, self.run))
             try:
                 self._try(backend)
@@ -109,9 +114,9 @@ class _Search:
                 self.notes.append(str(failure))
             if self._is_over() or (self.best is not None and self.run.has_stopped_as_asked):
                 break
-            if not backend.uses_relaxations:
+            if not self.is_relaxed:
                 self._refute(None if self.best is None else self.best.verdict.answer.alpha)
-        if first.uses_relaxations and self.best is None:  # with many maxima this can take longer than a solve
+        if self.is_relaxed and self.best is None:  # with many maxima this can take longer than a solve
             require_consistent(task.form, self.run.seconds_left)
         return self._result(backend)
 
@@ -123,37 +128,37 @@ class _Search:
         refute_early(self.form, self.run)
         if not self.run.raw and (zero := zero_optimum(self.form, self.run)):
             finished_by = None if first.name == NEWTON else NEWTON
-            self._check(zero, Provenance(first.name, NEWTON, None, finished_by), NEWTON)
+            self._check(zero, Provenance(first.name, NEWTON, finished_by=finished_by), NEWTON)
 
     def _try(self, backend: Backend) -> None:
         """Take the back end's candidates until one is certified, or it has no more."""
-        if self.form.is_trivial and not backend.uses_relaxations:
+        if self.form.is_trivial and not self.is_relaxed:
             zero = Iterate.zero(self.form)
             point = Point(zero.w, None, zero.alpha, self.form.constraints.unflatten(zero.mu))
-            self._check(completed(self.form, point), Provenance(backend.name, _FORMULA, None, _FORMULA))
+            self._check(completed(self.form, point), Provenance(backend.name, _FORMULA, finished_by=_FORMULA))
             return
         if backend.is_native:
-            alone = Provenance(backend.name, self._if_cold(backend.identity))
+            unaided = Provenance(backend.name, self._if_cold(backend.identity))
         else:
-            alone = Provenance(backend.name, backend.identity, self.task.reduction.side)
+            unaided = Provenance(backend.name, backend.identity, self.task.reduction.side)
         # A raw run has no polish, but Newton's method is the polish, and may go on by itself.
         may_polish = not self.run.raw or backend.name == NEWTON
         first_step = len(self.run.steps)
-        has_reached = False
-        unchecked = None
+        has_reached_accuracy = False
+        unchecked = None  # its last candidate, if that was passed over
         for candidate in backend.candidates(self.task):
             if (relaxation := candidate.relaxation) is not None:
                 self.task = replace(self.task, reduction=relaxation, form=relaxation.standard_form)
-            unchecked = None if self._take(candidate, alone, may_polish) else candidate
-            has_reached = _is_within(candidate.estimated_gap, self.run.accuracy)
-            if has_reached or self._is_over():
+            unchecked = None if self._take(candidate, unaided, may_polish) else candidate
+            has_reached_accuracy = _is_within(candidate.estimated_gap, self.run.accuracy)
+            if has_reached_accuracy or self._is_over():
                 break
         if unchecked is not None:
-            self._check(unchecked.iterate.answer(self.form), alone)
+            self._check(unchecked.iterate.answer(self.form), unaided)
         if backend.is_native:
-            self._record_call(first_step, has_reached)
+            self._record_call(first_step, has_reached_accuracy)
 
-    def _take(self, candidate: Candidate, alone: Provenance, may_polish: bool) -> bool:
+    def _take(self, candidate: Candidate, unaided: Provenance, may_polish: bool) -> bool:
         """Polish a back end's candidate if that is allowed, and check it. Returns whether any point was checked."""
         form, run = self.form, self.run
         if candidate.estimated_gap is not None and not candidate.estimated_gap < 1:  # no margin is in sight
@@ -166,38 +171,43 @@ class _Search:
                 may_polish = False
             else:
                 return False  # the problem is too large for the polish, so its check is costly, and would fail
-        self._check_and_refine(candidate, alone, may_polish)
+        self._check_and_refine(candidate, unaided, may_polish)
         if candidate.start is not None and not self._is_certified():  # the polish must do no harm
-            self._check(candidate.start.answer(form), alone)
+            self._check(candidate.start.answer(form), unaided)
         return True
 
     def _check_and_refine(self, candidate: Candidate, provenance: Provenance, may_polish: bool) -> None:
         """Check a candidate, and polish it again for as long as that halves the gap."""
         form = self.form
         handover = None if candidate.start is None else self._handover(candidate.start)
-        previous_gap = math.inf
-        precise = False
+        gap_to_beat = math.inf
+        precise = False  # whether the polish sums kernel values in extended precision
         for _ in range(_POLISH_ROUNDS):
-            method = candidate.finished_by
-            if method is not None and method not in (provenance.backend, provenance.finished_by):
-                own = self.own_gap if handover is None else handover
-                provenance = Provenance(provenance.backend, self._if_cold(method), None, method, own)
+            provenance = self._credited(candidate, provenance, handover)
             answer = rounded(form, candidate.iterate) if candidate.is_exact else candidate.iterate.answer(form)
             verdict = self._check(answer, provenance, candidate.step)
+            if verdict.report.ok and self._shows_support(candidate, verdict):
+                return
             gap = min(verdict.report.gap, _HUGE_GAP) if form.loss.allows_slack else verdict.report.gap
             if not (precise or form.sample.is_linear) and status_of(verdict) == Status.PRECISION_LIMIT:
-                previous_gap = math.inf
                 precise = True
-            is_at_roundoff = gap <= _EXACT_ROUNDOFFS * verdict.float64_roundoff + _EXACT_GAP
-            if verdict.report.ok and (form.sample.is_linear or method is None or is_at_roundoff):
-                return
-            if not (may_polish and gap < previous_gap / 2) or self.run.expired:
+                gap_to_beat = math.inf  # more exact sums deserve a round, whatever the last one gained
+            if not (may_polish and gap < gap_to_beat) or self.run.expired:
                 return
             start = Iterate.of(form, verdict.answer, verdict.margins)
             if (again := polish_again(form, start, self.run, gap, precise)) is None:
                 return
             candidate = again
-            previous_gap = gap
+            gap_to_beat = gap / 2
+
+    def _shows_support(self, candidate: Candidate, verdict: Verdict) -> bool:
+        """Whether no further polish is needed for the zeros of a certified α to be the optimum's.
+
+        The polish of a kernel problem moves only some α, so it must go on to round-off. Any other point is final.
+        """
+        if self.form.sample.is_linear or candidate.finished_by is None:
+            return True
+        return verdict.report.gap <= _EXACT_ROUNDOFFS * verdict.float64_roundoff + _EXACT_GAP
 
     def _is_certified(self) -> bool:
         return self.best is not None and self.best.verdict.report.ok
@@ -205,13 +215,13 @@ class _Search:
     def _is_over(self) -> bool:
         if self.run.expired or self.is_beyond_float64 or self._is_certified():
             return True
-        if self.best is None:
+        if self.best is None or self.is_relaxed:
             return False
         verdict = self.best.verdict
         return status_of(verdict) == Status.PRECISION_LIMIT and verdict.report.gap < _USELESS_GAP
 
     def _refute(self, alpha: Vector | None) -> None:
-        """Raise if this α leads to a proof that no hard margin exists."""
+        """Look near this α for a proof that no hard margin exists, which raises, or that it is too thin to certify."""
         if not self.is_beyond_float64 and (bound := refute_from(self.form, alpha, self.run)) is not None:
             self.is_beyond_float64 = True
             self.notes.append(f"The classes all but overlap: no margin exceeds {bound:.1e}. Use a soft margin.")
@@ -281,21 +291,31 @@ class _Search:
         """From another's start, a method does not reach the answer by itself."""
         return method if self.task.start is None else None
 
+    def _credited(self, candidate: Candidate, so_far: Provenance, handover: float | Answer | None) -> Provenance:
+        """With the method that made this candidate, if it has taken over from the back end."""
+        method = candidate.finished_by
+        if method is None or method in (so_far.backend, so_far.finished_by):
+            return so_far
+        handover = self.own_gap if handover is None else handover
+        if not candidate.is_exact:  # the method may have improved only the multipliers, so the point is not its own
+            return replace(so_far, finished_by=method, handover=handover)
+        return Provenance(so_far.backend, self._if_cold(method), finished_by=method, handover=handover)
+
     def _handover(self, start: Iterate) -> float | Answer:
         """What tells the gap of the back end's own point: that gap, or the point, to be checked on request."""
         if self.form.sample.is_linear:  # a linear sample may borrow the caller's array, so its check cannot wait
             return quick_gap(self.form, start, self.run.tol)
         return start.answer(self.form)
 
-    def _record_call(self, first_step: int, has_reached: bool) -> None:
-        """The account of a try by a native method. `has_reached` tells whether it ended at `run.accuracy`."""
+    def _record_call(self, first_step: int, has_reached_accuracy: bool) -> None:
+        """The account of a try by a native method. `has_reached_accuracy` tells whether it ended at `run.accuracy`."""
         run = self.run
         status = "time_limit" if run.expired else "stalled"
-        if has_reached or self._is_certified():
+        if has_reached_accuracy or self._is_certified():
             status = "converged"
         seconds = sum(step.seconds for step in run.steps[first_step:] if step.name != _CHECK)
         options = {"accuracy": run.accuracy} if run.accuracy else {}
-        can_tighten = has_reached and (run.accuracy or 0) > ACCURACIES[-1]
+        can_tighten = has_reached_accuracy and (run.accuracy or 0) > ACCURACIES[-1]
         run.calls.append(Call(EITHER_SIDE, status, seconds, 0.0, options, can_tighten))
 
     # The end.
@@ -309,7 +329,7 @@ class _Search:
         status = Status.SOLVER_FAILED if self.best is None else status_of(best.verdict)
         notes = []
         if status != Status.OPTIMAL:
-            status, advice = self._shortfall(status, last_tried)
+            status, advice = self._shortfall(status)
             notes = [*self.notes, advice]
         verdict = with_premises(form, best.verdict)
         if status == Status.OPTIMAL and not verdict.report.ok:
@@ -318,7 +338,7 @@ class _Search:
         record = tuple(run.steps), run.iterations, tuple(run.calls)
         return Result(best.task.reduction, status, verdict, report, best.provenance, *record)
 
-    def _shortfall(self, status: Status, last_tried: Backend) -> tuple[Status, str]:
+    def _shortfall(self, status: Status) -> tuple[Status, str]:
         """Why the search has ended without a certificate, from the best point's own status; and what to do."""
         if self.is_beyond_float64:
             status = Status.PRECISION_LIMIT
@@ -326,7 +346,7 @@ class _Search:
             return Status.NOT_CERTIFIED, OUT_OF_ITERATIONS
         elif self.run.expired:
             status = Status.TIME_LIMIT
-        if last_tried.uses_relaxations and self.best and self.best.verdict.report.dual_objective == -math.inf:
+        if self.is_relaxed and self.best and self.best.verdict.report.dual_objective == -math.inf:
             return status, NO_BOUND
         return status, ADVICE[status]
 

@@ -47,7 +47,7 @@ def test_smo_keeps_to_its_cache():
         tracemalloc.stop()
         return peak / 1e6
 
-    sc.soft_margin_dual(X, y, kernel=RBF).solve()  # compiling takes memory of its own
+    peak_mb(10)  # compiling takes memory of its own
     two_tiles = 4.2
     assert peak_mb(10) < 10 + two_tiles
     assert peak_mb(500) > 50  # so this problem would use more

@@ -8,6 +8,7 @@ from scipy import sparse
 from scipy.optimize import brentq
 
 import svm_cvx as sc
+from svm_cvx.api.formulation import reduction_of
 from svm_cvx.backends.conjugate_gradients import conjugate_steps
 from svm_cvx.backends.dual.face import Face
 from svm_cvx.backends.line_search import minimise_along, minimise_through_kinks
@@ -101,7 +102,7 @@ class Hyperbola(Objective):
 
 @pytest.mark.parametrize(("offset", "is_damped"), [(0.0, False), (8.0, True)])
 def test_newton_steps_are_damped_only_once_they_overshoot(offset, is_damped):
-    objective = Hyperbola(sc.soft_margin_primal(*blobs(200, 3, distance=1)).standard_form, 1.0)
+    objective = Hyperbola(reduction_of(sc.soft_margin_primal(*blobs(200, 3, distance=1))).standard_form, 1.0)
     start = np.array([0, 0, 0, offset, 0])
     if not is_damped:
         start = damped_newton(Hyperbola(objective.form, 1.0), start, lambda step: step.descent < 1, new_run())[0]
@@ -111,7 +112,7 @@ def test_newton_steps_are_damped_only_once_they_overshoot(offset, is_damped):
 
 
 def test_damped_newton_tells_when_it_gave_up():
-    objective = Hyperbola(sc.soft_margin_primal(*blobs(200, 3)).standard_form, 1.0)
+    objective = Hyperbola(reduction_of(sc.soft_margin_primal(*blobs(200, 3))).standard_form, 1.0)
     objective.most_steps = 2
     run = new_run()
     assert damped_newton(objective, np.zeros(5), lambda step: False, run)[1] is None
@@ -121,12 +122,12 @@ def test_damped_newton_tells_when_it_gave_up():
 @pytest.mark.parametrize("rows", [300, 6000])
 def test_the_logistic_search_finds_an_alpha_that_cancels_only_if_there_is_one(rows):
     X, y = blobs(rows, 4, distance=1)
-    form = sc.nu_svc(X, y, nu=0.1).standard_form
+    form = reduction_of(sc.nu_svc(X, y, nu=0.1)).standard_form
     alpha = zero_optimum(form, new_run()).alpha
     assert (alpha * form.signs) @ X / alpha.sum() == close(np.zeros(4), 1e-12)
     assert alpha.sum() == close(0.1 * rows * form.loss.costs, 1e-12)
     run = new_run()
-    assert zero_optimum(sc.nu_svc(X, y, nu=0.95).standard_form, run) is None
+    assert zero_optimum(reduction_of(sc.nu_svc(X, y, nu=0.95)).standard_form, run) is None
     assert run.iterations["newton"] < 10
 
 
@@ -139,7 +140,7 @@ def test_a_safety_margin_exceeds_the_error_unless_there_is_no_space():
 def test_l1_is_lowered_only_in_columns_whose_rounding_error_matters():
     X, y = blobs(100, 3)
     X = X * [1, 1e7, 1e20]
-    form = sc.soft_margin_primal(X, y, l1=1, l2=0).standard_form
+    form = reduction_of(sc.soft_margin_primal(X, y, l1=1, l2=0)).standard_form
     small, large, huge = 1 - with_tightened_l1(form, np.ones(100), 1e-8).penalty.l1
     assert small == 0
     assert 1 < large / (roundoff(100) * np.abs(X[:, 1]).sum()) <= 2

@@ -1,0 +1,45 @@
+"""What `Formulation` and `Solution` promise as objects."""
+
+import pickle
+from copy import deepcopy
+
+import cvxpy as cp
+import pytest
+
+import svm_cvx as sc
+from tests.helpers import blobs
+
+X, y = blobs(24, 3, distance=1)
+
+
+@pytest.mark.parametrize("name", ["w", "alpha", "beta", "xi", "support", "functional_margins"])
+@pytest.mark.parametrize("copied", [deepcopy, lambda each: pickle.loads(pickle.dumps(each))], ids=["copy", "pickle"])
+def test_a_copys_arrays_are_read_only_too(copied, name):
+    solution = sc.soft_margin_primal(X, y).solve()
+    assert not getattr(solution, name).flags.writeable
+    assert not getattr(copied(solution), name).flags.writeable
+
+
+@pytest.mark.parametrize("name", ["C", "misspelt"])
+def test_nothing_can_be_assigned(name):
+    formulation = sc.soft_margin_primal(X, y)
+    for each in (formulation, formulation.solve()):
+        with pytest.raises(AttributeError):
+            setattr(each, name, 2)
+
+
+def test_a_users_function_gets_the_very_formulation_that_is_solved():
+    formulation = sc.soft_margin_primal(X, y)
+    optimum = formulation.solve()
+    points = {formulation: sc.Point(optimum.w, optimum.b, optimum.alpha)}
+    assert formulation.solve(points.__getitem__, raw=True).formulation is formulation
+    assert sc.compare(formulation, points.__getitem__).rows[0].status == "optimal"
+
+
+def test_a_solvers_point_stays_its_own_when_only_its_multipliers_are_polished():
+    w, b = cp.Variable(3), cp.Variable()
+    hinge = cp.sum(cp.pos(1 - cp.multiply(y, X @ w + b)))
+    formulation = sc.from_cvxpy(cp.Problem(cp.Minimize(cp.norm(w) + hinge)))
+    helped = formulation.solve("scs", strict=False, solver_options={"eps_abs": 1e-3, "eps_rel": 1e-3})
+    assert helped.finished_by == "newton"
+    assert not sc.cross_check(helped, formulation.solve("scs", raw=True)).independent
