@@ -291,12 +291,12 @@ class Claim:
             return factor * c, factor * self.mu
         return c, self.mu
 
-    def set_sum(self, rows: np.ndarray, upper: np.ndarray, total: fmpq, deficits: np.ndarray) -> None:
+    def set_sum(self, rows: np.ndarray, upper: np.ndarray, total: fmpq, residuals: np.ndarray) -> None:
         """Make the α of these rows feasible: between 0 and `upper`, and with this total."""
         self.alpha[rows] = np.clip(self.alpha[rows], fmpq(0), upper[rows])
         missing = total - self.alpha[rows].sum()
-        # Rows take up the difference in turn. Any order is sound; `deficits` puts first those that lower D the least.
-        for i in rows[np.argsort((np.abs(deficits) + abs(missing) / 2 * self.diagonal())[rows].astype(float))]:
+        # Rows take up the difference in turn. Any order is sound; `residuals` put first those that lower D least.
+        for i in rows[np.argsort((np.abs(residuals) + abs(missing) / 2 * self.diagonal())[rows].astype(float))]:
             change = min(max(missing, -self.alpha[i]), upper[i] - self.alpha[i])
             self.alpha[i] += change
             missing -= change
@@ -354,10 +354,10 @@ class Claim:
         if most < total < most * (1 + fmpq(1, 10**9)):
             self.assumptions.append("nu is a hair above the largest value that the classes allow, which is used.")
             total = most
-        deficits = rho - y * self.f
+        residuals = rho - y * self.f
         for group in groups:
-            self.set_sum(np.flatnonzero(group), self.s, total / len(groups), deficits)
-        return self.penalty - total * rho + self.s @ slack(deficits), -self.conjugate(self.alpha * y, self.mu)
+            self.set_sum(np.flatnonzero(group), self.s, total / len(groups), residuals)
+        return self.penalty - total * rho + self.s @ slack(residuals), -self.conjugate(self.alpha * y, self.mu)
 
     def one_class(self) -> tuple[arb, arb]:
         """min ½‖w‖² + νSb + Σs(−f)₊.  max −½‖Σαx‖² subject to 0 ≤ α ≤ s and Σα = νS."""
@@ -368,10 +368,10 @@ class Claim:
     def svdd(self) -> tuple[arb, arb]:
         """min R² + Σs(‖x − w‖² − R²)₊/νS, where b holds R².  max Σα‖x‖² − ‖Σαx‖² subject to 0 ≤ α ≤ s/νS and Σα = 1."""
         costs = self.s / (self.parameter("nu") * self.s.sum())
-        deficits = self.diagonal() - 2 * self.scores + self.w_squared - self.b
-        self.set_sum(np.arange(self.X.m), costs, fmpq(1), deficits / 2)
+        residuals = self.diagonal() - 2 * self.scores + self.w_squared - self.b
+        self.set_sum(np.arange(self.X.m), costs, fmpq(1), residuals / 2)
         conjugate = 2 * self.conjugate(self.alpha, self.mu / 2)  # ‖Σαx − Aᵀμ/2‖² + hᵀμ
-        return self.b + costs @ slack(deficits), self.alpha @ self.diagonal() - conjugate
+        return self.b + costs @ slack(residuals), self.alpha @ self.diagonal() - conjugate
 
 
 def within_costs(alpha: np.ndarray, costs: np.ndarray, p: fmpq) -> np.ndarray:

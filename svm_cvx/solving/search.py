@@ -22,12 +22,12 @@ from svm_cvx.base.run import ACCURACIES, EITHER_SIDE, Call, Run
 from svm_cvx.base.threads import serial_blas
 from svm_cvx.explain.completion import completed
 from svm_cvx.explain.evidence import restated
-from svm_cvx.explain.offset import centred, optimal_shifts
 from svm_cvx.kkt.checker import Verdict, check, quick_gap
 from svm_cvx.kkt.contradiction import require_consistent
 from svm_cvx.kkt.premises import with_premises
 from svm_cvx.reduction.protocol import Reduction
 from svm_cvx.solving.advice import ADVICE, NEARLY_ZERO, NO_BOUND, OUT_OF_ITERATIONS
+from svm_cvx.solving.equivalents import with_centred_offsets, with_zero_multipliers
 from svm_cvx.solving.options import new_run
 from svm_cvx.solving.result import Provenance, Result, Status, has_cancelled, status_of
 from svm_cvx.solving.rounding import rounded
@@ -233,10 +233,11 @@ class _Search:
         run = self.run
         if step:
             run.finished(step)
-        verdict = self._with_zero_multipliers(self._verdict_on(answer, run.expired))
+        verdict = self._verdict_on(answer, run.expired)
+        verdict = self._better_of(verdict, with_zero_multipliers(verdict), run.expired)
         if step:
             run.measured(verdict.report.gap)
-        verdict = self._with_centred_offsets(verdict)
+        verdict = self._better_of(verdict, with_centred_offsets(self.form, verdict, run))
         if not verdict.report.ok and has_cancelled(self.form, verdict):
             verdict = self._as_zero(verdict)
         run.finished(_CHECK, verdict.report.gap)
@@ -251,32 +252,12 @@ class _Search:
         evaluator = self.task.reduction.evaluator
         return check(self.form, answer, self.run.tol, evaluator=evaluator, float64_only=float64_only)
 
-    def _better_of(self, verdict: Verdict, other: Answer, float64_only: bool = False) -> Verdict:
-        """The verdict on the other point, if that is certified."""
+    def _better_of(self, verdict: Verdict, other: Answer | None, float64_only: bool = False) -> Verdict:
+        """The verdict on the other point, if there is one and it is certified."""
+        if other is None:
+            return verdict
         found = self._verdict_on(other, float64_only)
         return found if found.report.ok else verdict
-
-    def _with_zero_multipliers(self, verdict: Verdict) -> Verdict:
-        """The relative gap is undefined at P = 0, so try α = 0 and μ = 0, which give D = 0 exactly."""
-        answer = verdict.answer
-        if verdict.report.ok or verdict.report.primal_objective != 0 or not (answer.alpha.any() or answer.mu.any()):
-            return verdict
-        return self._better_of(verdict, replace(answer, alpha=0 * answer.alpha, mu=0 * answer.mu), self.run.expired)
-
-    def _with_centred_offsets(self, verdict: Verdict) -> Verdict:
-        """Where b or ε is not unique, take the middle of its interval.
-
-        If it is in the objective, that interval can be unbounded, and a solver may have gone so far along it that
-        round-off fails the check. So then an uncertified point is centred too.
-        """
-        form, run = self.form, self.run
-        is_worth_trying = verdict.report.ok or (form.offsets.has_cost and not (run.raw or run.expired))
-        if form.loss.is_zero or not is_worth_trying:
-            return verdict
-        shifts = optimal_shifts(form, verdict)
-        if not np.ptp(shifts, axis=1).any():
-            return verdict
-        return self._better_of(verdict, centred(form, verdict.answer, shifts))
 
     def _as_zero(self, verdict: Verdict) -> Verdict:
         """An α that has all but cancelled either proves w = 0, or shows that nothing can be proved."""
