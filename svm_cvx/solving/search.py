@@ -172,8 +172,10 @@ class _Search:
             else:
                 return False  # the problem is too large for the polish, so its check is costly, and would fail
         self._check_and_refine(candidate, unaided, may_polish)
-        if candidate.start is not None and not self._is_certified():  # the polish must do no harm
-            self._check(candidate.start.answer(form), unaided)
+        # Neither polishing nor rounding may do harm, so the back end's own point counts too, exactly as it was.
+        own = candidate.iterate if may_polish and candidate.finished_by is None else candidate.start
+        if own is not None and not self._is_certified():
+            self._check(own.answer(form), unaided)
         return True
 
     def _check_and_refine(self, candidate: Candidate, provenance: Provenance, may_polish: bool) -> None:
@@ -197,8 +199,9 @@ class _Search:
             start = Iterate.of(form, verdict.answer, verdict.margins)
             if (again := polish_again(form, start, self.run, gap, precise)) is None:
                 return
+            if candidate.finished_by is not None:  # only a polish is expected to improve on the last polish
+                gap_to_beat = gap / 2
             candidate = again
-            gap_to_beat = gap / 2
 
     def _shows_support(self, candidate: Candidate, verdict: Verdict) -> bool:
         """Whether no further polish is needed for the zeros of a certified α to be the optimum's.

@@ -1,6 +1,7 @@
 """Who did what: a back end's own gap, the polish's part, and whether a cross-check is a second opinion."""
 
 import pickle
+from dataclasses import replace
 
 import cvxpy as cp
 import numpy as np
@@ -136,3 +137,10 @@ def test_what_a_solver_cannot_use_is_not_ignored_in_silence():
         sc.compare(FORM, "newton", strict=True)
     with pytest.raises(sc.InputError, match="nothing to check"):
         in_plain_cvxpy().formulation.solution_from(multipliers=[])
+
+
+@pytest.mark.parametrize("backend", ["newton", "smo", "bcd"])
+def test_a_back_ends_own_point_counts_if_rounding_spoils_it(backend, monkeypatch):
+    monkeypatch.setattr("svm_cvx.solving.search.rounded", lambda form, point: replace(point.answer(form), b=9.0))
+    solution = sc.soft_margin_primal(*blobs(60, 3), p=2).solve(backend)
+    assert (solution.status, solution.finished_by) == ("optimal", None)
