@@ -173,10 +173,10 @@ HARMLESS = {
     "Claim.nu_svc": ("self.alpha * y", "len(groups) * min", "most * (1", "1 + fmpq(1, 10 ** 9)", "10 ** 9"),
     "Claim.nu_svr": ("max(self.numbers('epsilon')",),  # since ν ≤ 1, a negative ε only raises P
     "Claim.one_class": ("-self.f",),
-    "Claim.svdd": ("deficits / 2",),
+    "Claim.svdd": ("residuals / 2",),
     "Claim.__init__": ("BYTES_A_ROW", "X.m + X.n"),
     "Claim.kernel_sums": ("min(TILE", "1 + 8 * BLOCK", "8 * BLOCK", "1 + X.longest_row"),
-    "Claim.set_sum": ("np.abs(deficits)", "abs(missing) / 2"),
+    "Claim.set_sum": ("np.abs(residuals)", "abs(missing) / 2"),
 }
 
 
