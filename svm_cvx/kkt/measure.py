@@ -218,9 +218,7 @@ def largest_norm(form: StandardForm, answer: Answer, measured: Measurements) -> 
         return math.sqrt(measured.w_squared + measured.w_error * (answer.w is None))
     coefficients = answer.alpha * form.signs
     used = np.flatnonzero(coefficients)
-    scores, errors = form.sample.precise_sums(used, coefficients)
-    squared = coefficients[used] @ scores
-    error = np.abs(coefficients[used]) @ (errors + roundoff(len(used)) * np.abs(scores))
+    squared, error = _inner_product(coefficients[used], *form.sample.precise_sums(used, coefficients))
     if error < math.inf and abs(squared) <= square(measured.stationarity_error):
         return 0.0  # the last bits of α can account for all of it
     return math.sqrt(max(np.fmin(squared + error, measured.w_squared + measured.w_error), 0.0))
