@@ -19,7 +19,14 @@ from cvxpy.atoms.affine.unary_operators import NegExpression
 from cvxpy.atoms.affine.vstack import Vstack
 from cvxpy.atoms.affine.wraps import Wrap
 from cvxpy.atoms.atom import Atom
+from cvxpy.atoms.suppfunc import SuppFuncAtom
+from cvxpy.reductions.complex2real.complex2real import Complex2Real
+from cvxpy.reductions.cone2cone.approx import ApproxCone2Cone
+from cvxpy.reductions.dcp2cone.canonicalizers.suppfunc_canon import suppfunc_canon
 from cvxpy.reductions.solvers.defines import SOLVER_MAP_CONIC, SOLVER_MAP_QP
+from cvxpy.transforms.indicator import indicator
+from cvxpy.transforms.partial_optimize import PartialProblem
+from cvxpy.utilities.solver_context import SolverInfo
 from scipy import sparse
 
 from svm_cvx.base.arrays import Vector
@@ -39,6 +46,10 @@ NO_CHANGE = Promote | Wrap | cp.reshape  # they change no number
 REARRANGING = (
     index | special_index | cp.reshape | cp.transpose | Promote | broadcast_to | Hstack | Vstack | Concatenate | cp.conj
 )
+INDICATOR = indicator
+PARTIAL_PROBLEM = PartialProblem
+# CVXPY has no formula for these. Each stands for further variables and constraints.
+IMPLICIT = indicator | PartialProblem | SuppFuncAtom | cp.RelEntrConeQuad | cp.OpRelEntrConeQuad
 
 
 def is_perspective(part: Any) -> bool:
@@ -72,6 +83,47 @@ def with_leaves_replaced(expressions: list[cp.Expression], leaves: Mapping[Any, 
 def with_new_id(constraint: cp.Constraint) -> cp.Constraint:
     *settings, _ = constraint.get_data()  # the last is its id
     return type(constraint)(*constraint.args, *settings)
+
+
+# CVXPY's own reductions.
+
+
+def as_cones(part: Any, args: list[Any]) -> tuple[Any, list[cp.Constraint]]:
+    """What replaces a support function or a cone given by a quadrature, and the constraints that this adds."""
+    if not isinstance(part, SuppFuncAtom):
+        return ApproxCone2Cone.CANON_METHODS[type(part)](part.copy(args), args)
+    cones = frozenset([cp.Zero, cp.NonNeg, cp.SOC, cp.PSD, cp.ExpCone, cp.PowCone3D])
+    own = SuppFuncAtom(*args, part._parent)  # noqa: SLF001
+    return suppfunc_canon(own, args, SolverInfo(cp.CLARABEL, cones))
+
+
+def has_complex_leaves(problem: cp.Problem) -> bool:
+    return Complex2Real().accepts(problem)
+
+
+class RealProblem:
+    """A problem with complex numbers, split into real and imaginary parts.
+
+    `problem` begins with one constraint for each that was given. The other parts of those follow.
+    """
+
+    def __init__(self, objective: Any, constraints: list[cp.Constraint]) -> None:
+        self._given = cp.Problem(objective, [with_new_id(each) for each in constraints])
+        self._reduction = Complex2Real()
+        split, self._inverse = self._reduction.apply(self._given)
+        by_id = {each.id: each for each in split.constraints}
+        ids = [each.id if each.id in by_id else self._inverse.real2imag[each.id] for each in self._given.constraints]
+        first = [by_id.pop(each) for each in ids]
+        self.problem = cp.Problem(split.objective, [*first, *by_id.values()])
+
+    def inverted(self, values: Mapping[cp.Variable, Any], duals: list[Any]) -> tuple[dict[cp.Variable, Any], list[Any]]:
+        """The given problem's values and dual values, from those of `problem`. A complex cone has no dual value."""
+        values_by_id = {variable.id: value for variable, value in values.items()}
+        duals_by_id = {each.id: dual for each, dual in zip(self.problem.constraints, duals, strict=False)}
+        split = cp.reductions.Solution(cp.OPTIMAL, 0.0, values_by_id, duals_by_id, {})
+        found = self._reduction.invert(split, self._inverse)
+        given_values = {variable: found.primal_vars[variable.id] for variable in self._given.variables()}
+        return given_values, [found.dual_vars.get(each.id) for each in self._given.constraints]
 
 
 # Solvers.

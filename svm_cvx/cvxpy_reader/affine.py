@@ -105,7 +105,8 @@ class Affine:
         return self.times(-1.0)
 
     def times(self, factors: Vector | float) -> "Affine":
-        return Affine(factors * self.constant, tuple(p._replace(factors=factors * p.factors) for p in self.parts))
+        parts = (LinearPart(factors * part.factors, part.matrix, part.columns) for part in self.parts)
+        return Affine(factors * self.constant, tuple(parts))
 
     def take(self, rows: Indices) -> "Affine":
         if len(rows) == len(self) and (rows == np.arange(len(rows))).all():
@@ -146,7 +147,12 @@ class Affine:
         return Affine(self.constant, (part,) if len(used) else ())
 
     def substituted(self, columns: Indices, values: "Affine") -> "Affine":
-        return self.without(columns) + values.after(self.matrix(columns)) if self.uses(columns) else self
+        """With `values` in place of these sorted columns."""
+        if not self.uses(columns):
+            return self
+        if (entries := self.one_a_row(columns)) is not None:  # picking rows is much cheaper than a product
+            return self.without(columns) + values.take(entries[0]).times(entries[1])
+        return self.without(columns) + values.after(self.matrix(columns))
 
     def uses(self, columns: Indices) -> bool:
         return bool(among(self.columns, columns).any())
@@ -178,7 +184,7 @@ class Affine:
 
     def matrix(self, columns: Indices) -> Matrix:
         """The coefficients of these sorted columns."""
-        marked = [(part, is_used) for part in self.parts if (is_used := among(part.columns, columns)).any()]
+        marked = self._parts_in(columns)
         if len(marked) == 1 and marked[0][0].matrix is not None and np.array_equal(marked[0][0].columns, columns):
             return marked[0][0].scaled_matrix()
         if len(columns) == 1 or any(part.is_dense_among(len(columns)) for part, _ in marked):
@@ -200,12 +206,28 @@ class Affine:
         places = np.broadcast_to(np.arange(len(columns)), matrix.shape)[is_stored]
         return sparse.csr_array((matrix[is_stored], places, np.r_[0, np.cumsum(is_stored.sum(axis=1))]), matrix.shape)
 
+    def one_a_row(self, columns: Indices) -> tuple[Indices, Vector] | None:
+        """Each row's one coefficient among these sorted columns, and its place in them; 0 and 0 if it has none.
+
+        None if some row has more.
+        """
+        marked = self._parts_in(columns)
+        if len(marked) == 1 and marked[0][0].matrix is None:
+            [(part, is_used)] = marked
+            values = part.factors * is_used
+            return np.searchsorted(columns, part.columns) * (values != 0), values
+        if len(self) > _FIRST_ROWS and self.first_rows().one_a_row(columns) is None:
+            return None
+        return one_a_row(self.nonzeros(columns))
+
+    def _parts_in(self, columns: Indices) -> list[tuple[LinearPart, Vector]]:
+        """The parts that have any of these columns, each with a mask of those among its own."""
+        return [(part, is_used) for part in self.parts if (is_used := among(part.columns, columns)).any()]
+
     @cached_property
     def single(self) -> tuple[Indices, Vector] | None:
         """Each row's one column and its coefficient, which may be 0. None if some row has more, or none has any."""
-        if len(self.columns) == 0 or one_a_row(self.first_rows().nonzeros(self.columns)) is None:
-            return None
-        found = one_a_row(self.nonzeros(self.columns))
+        found = self.one_a_row(self.columns) if len(self.columns) else None
         return None if found is None else (self.columns[found[0]], found[1])
 
     def first_rows(self) -> "Affine":

@@ -46,10 +46,9 @@ def _compare_at_seeded_points(translation: Translation) -> None:
     reading = translation.reading
     fixed_problem = translation.reading.fixed_problem
     rng = np.random.default_rng(0)
-    evaluate = fixed_problem.evaluator()
     for scale in _SCALES:
         z = reading.completed(translation.seeded(rng, scale))
-        cost, excesses = evaluate(z)
+        cost, excesses = fixed_problem.evaluate(z)
         ours, numbers, of_rows = translation.evaluate(z)
         # A comparison with NaN passes: that point is outside an atom's domain.
         if abs(cost - ours) > _SAME * (abs(cost) + abs(translation.constant) + abs(ours)):

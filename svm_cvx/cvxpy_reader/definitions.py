@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from svm_cvx.base.arrays import Indices, Vector
-from svm_cvx.cvxpy_reader.affine import Affine, one_a_row
+from svm_cvx.cvxpy_reader.affine import Affine
 from svm_cvx.cvxpy_reader.parsed_problem import ParsedProblem
 
 
@@ -52,7 +52,7 @@ def _definition(parsed: ParsedProblem, columns: Indices) -> Definition | None:
     found = []
     others = [rows for rows in parsed.rows if rows not in blocks]
     for rows in blocks:
-        if (entries := one_a_row(rows.excess.nonzeros(columns))) is None:
+        if (entries := rows.excess.one_a_row(columns)) is None:
             return None
         is_own = entries[1] != 0
         parts.append(rows.where(is_own).excess.without(columns))

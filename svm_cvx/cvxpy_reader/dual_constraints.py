@@ -9,7 +9,6 @@ from typing import NamedTuple
 import numpy as np
 
 from svm_cvx.base.arrays import Indices, Vector, dense
-from svm_cvx.cvxpy_reader.affine import one_a_row
 from svm_cvx.cvxpy_reader.parsed_problem import ConstraintBlock
 from svm_cvx.standard.offsets import Offsets
 
@@ -66,7 +65,7 @@ def dual_constraints(blocks: list[ConstraintBlock], columns: Indices) -> tuple[B
 
 
 def _tighten(low: BoxSide, high: BoxSide, rows: ConstraintBlock, columns: Indices) -> None:
-    entries = one_a_row(rows.excess.nonzeros(columns))
+    entries = rows.excess.one_a_row(columns)
     assert entries is not None
     owners, factors = entries
     values = 0.0 - rows.excess.constant / factors

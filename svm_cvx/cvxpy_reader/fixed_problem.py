@@ -6,8 +6,8 @@ z is the vector of all variables' entries, laid end to end. A constraint's *exce
 from collections import Counter
 from collections.abc import Callable, Mapping
 from copy import deepcopy
-from dataclasses import dataclass
-from functools import cached_property
+from dataclasses import dataclass, replace
+from functools import cache, cached_property
 from typing import Any, Self
 
 import cvxpy as cp
@@ -18,14 +18,16 @@ from svm_cvx.base.cvxpy_internals import (
     AFFINE_ATOM,
     ATOM,
     HUBER,
+    RealProblem,
     domain_of,
     is_perspective,
     rounded_exponent,
     with_new_id,
 )
 from svm_cvx.base.errors import InputError
+from svm_cvx.cvxpy_reader.explicit import ExplicitProblem
 from svm_cvx.cvxpy_reader.trees import (
-    evaluator,
+    Evaluator,
     excess_of,
     flat,
     is_never_negative,
@@ -58,15 +60,18 @@ class FixedProblem:
     parameters: dict[cp.Parameter, Any]  # the values that they had
     originals: list[cp.Expression]  # the objective, and each constraint's excess
     implied: range  # the places of the constraints that a solver derives by itself, from variables and atoms
+    real: RealProblem | None  # the way back, if the user's problem has complex numbers
 
     @classmethod
     def of(cls, problem: cp.Problem) -> Self:
-        parts = [problem.objective.expr, *problem.constraints]
-        variables = problem.variables()
-        _require_distinct_ids(variables)
-        for variable in variables:
+        _require_distinct_ids(problem.variables())
+        for variable in problem.variables():
             _require_continuous(variable)
         parameters = {parameter: _present_value(parameter) for parameter in problem.parameters()}
+        explicit = ExplicitProblem.of(problem)
+        problem = explicit.problem
+        variables = problem.variables()
+        parts = [problem.objective.expr, *problem.constraints]
         parts += [constraint for variable in variables for constraint in variable.domain]
         objective, *constraints = (rebuilt(part, _for_reader) for part in parts)
         sense = -1 if isinstance(problem.objective, cp.Maximize) else 1
@@ -79,12 +84,12 @@ class FixedProblem:
         first, *others = (rebuilt(part, _for_evaluation) for part in (*parts, *domains))
         originals = [first, *map(excess_of, others)]
         cost = objective if sense > 0 else -objective
-        return cls(cost, sense, constraints, variables, parameters, originals, implied)
+        return cls(cost, sense, constraints, variables, parameters, originals, implied, explicit.real)
 
     def has(self, parameters: Mapping[cp.Parameter, Any]) -> bool:
         """Whether these are the values that it was read at."""
         pairs = ((parameters[parameter], value) for parameter, value in self.parameters.items())
-        return all(now is not None and np.array_equal(flat(now), flat(then)) for now, then in pairs)
+        return all(now is not None and np.array_equal(dense(now), dense(then)) for now, then in pairs)
 
     @cached_property
     def excesses(self) -> list[cp.Expression]:
@@ -135,17 +140,16 @@ class FixedProblem:
 
     def evaluate(self, z: Vector) -> tuple[float, Vector]:
         """CVXPY's values of the cost, and of each entry's excess."""
-        return self.evaluator()(z)
+        objective, *excesses = self._evaluator(self.values(z))
+        return self.sense * float(objective[0]), np.concatenate([np.zeros(0), *excesses])
 
-    def evaluator(self) -> Callable[[Vector], tuple[float, Vector]]:
-        """`evaluate`, for one thread that has several points."""
-        values = evaluator(self.originals, dict.fromkeys(self.variables) | self.parameters)
+    @cached_property
+    def _evaluator(self) -> Evaluator:
+        return Evaluator(self.originals, dict.fromkeys(self.variables) | self.parameters)
 
-        def at(z: Vector) -> tuple[float, Vector]:
-            objective, *excesses = values(self.values(z))
-            return self.sense * float(objective[0]), np.concatenate([np.zeros(0), *excesses])
-
-        return at
+    def __getstate__(self) -> dict[str, Any]:
+        """What is cached can be made again. `columns` stays, since a reading shares its arrays."""
+        return vars(replace(self)) | {"columns": self.columns}
 
     def violations(self, excesses: Vector) -> Vector:
         """By how much each entry is broken. It is inf where CVXPY gives no number."""
@@ -190,8 +194,16 @@ def _present_value(parameter: cp.Parameter) -> Any:
     return deepcopy(parameter.value)
 
 
+@cache
+def _is_linear(kind: type) -> bool:
+    """Whether it is a kind of part that is never rewritten. A model written as a loop has thousands of those."""
+    return issubclass(kind, cp.Variable | cp.Constant | AFFINE_ATOM)
+
+
 def _for_reader(part: Any) -> Any:
     """The same function without parameters, and with the curvature that it truly has."""
+    if _is_linear(part.__class__):
+        return part
     if isinstance(part, cp.Parameter):
         return cp.Constant(_present_value(part), name=part.name())
     if isinstance(part, cp.Power) and rounded_exponent(part) in (0, 1):
@@ -208,6 +220,8 @@ def _for_reader(part: Any) -> Any:
 
 def _for_evaluation(part: Any) -> Any:
     """Fix Huber's threshold, and keep an atom within its domain. Any other part stays the user's own object."""
+    if _is_linear(part.__class__):
+        return part
     if is_perspective(part):  # CVXPY would evaluate it by writing to the user's variables
         s = cp.maximum(part.args[0], _LEAST_SCALE)
         return s * on_variables(part.f, {variable: variable / s for variable in part.f.variables()})
@@ -220,6 +234,8 @@ def _for_evaluation(part: Any) -> Any:
 
 def _is_other_atom(part: Any) -> bool:
     """Whether it is a nonlinear atom whose domain only CVXPY knows. Powers above 1 have their own rule."""
+    if _is_linear(part.__class__):
+        return False
     is_power = isinstance(part, cp.Power) and part.p.value >= 1
     is_square = isinstance(part, cp.quad_over_lin) and part.args[1].is_constant()
     return isinstance(part, ATOM) and not (is_power or is_square or isinstance(part, AFFINE_ATOM | HUBER))
@@ -253,7 +269,7 @@ def _with_definite_matrix(form: cp.QuadForm) -> cp.Expression:
 
 def _needs_positive_base(part: Any) -> bool:
     """Unless p is 1, 2, 4, 8, …, CVXPY defines xᵖ only for x ≥ 0."""
-    if not isinstance(part, cp.Power):
+    if _is_linear(part.__class__) or not isinstance(part, cp.Power):
         return False
     p, base = float(part.p.value), part.args[0]
     return p > 1 and np.log2(p) % 1 != 0 and not (base.is_constant() or is_never_negative(base))
@@ -308,8 +324,6 @@ def _require_continuous(variable: cp.Variable) -> None:
     for kind in ("integer", "boolean"):
         if variable.attributes[kind]:
             raise refusal(variable, f"a variable is {kind}, so the problem is not convex")
-    if variable.is_complex():
-        raise refusal(variable, "a variable is complex. Give its real and imaginary parts a variable each")
 
 
 def _require_convex(cost: cp.Expression, constraints: list[cp.Constraint]) -> None:

@@ -129,6 +129,8 @@ class _Numbering:
 
 
 def _require_vectors_and_linear_constraints(fixed_problem: FixedProblem) -> None:
+    if fixed_problem.real is not None:
+        raise Unreadable("it has complex numbers")
     for variable in fixed_problem.variables:
         if variable.size > max(variable.shape, default=1):
             raise Unreadable(f"the variable {variable.name()} is a matrix")

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from svm_cvx.base.arrays import Indices, Vector
-from svm_cvx.cvxpy_reader.affine import Affine, one_a_row
+from svm_cvx.cvxpy_reader.affine import Affine
 from svm_cvx.cvxpy_reader.curves import Curve
 from svm_cvx.cvxpy_reader.functions import MOST_BOUNDS, Function, Recogniser, layers_of
 from svm_cvx.cvxpy_reader.parsed_problem import Cost, ParsedProblem
@@ -166,7 +166,7 @@ def _eliminated(
     bounds = []
     other_rows = []
     for rows in parsed.rows:
-        if (entries := one_a_row(rows.excess.nonzeros(columns))) is None:
+        if (entries := rows.excess.one_a_row(columns)) is None:
             return None
         if (is_bound := entries[1] != 0).any():
             own = rows.where(is_bound)

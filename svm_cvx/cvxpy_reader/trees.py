@@ -13,7 +13,7 @@ import numpy as np
 from scipy import sparse
 
 from svm_cvx.base.arrays import Vector, dense
-from svm_cvx.base.cvxpy_internals import hold, is_perspective, with_leaves_replaced
+from svm_cvx.base.cvxpy_internals import PARTIAL_PROBLEM, hold, is_perspective, with_leaves_replaced
 from svm_cvx.base.errors import InputError, UnsupportedError
 
 _LONGEST_TEXT = 120  # letters of an expression
@@ -33,15 +33,13 @@ _CLUTTER = {
 
 def flat(value: Any) -> Vector:
     """The entries column by column, which is CVXPY's order."""
-    return np.asarray(dense(value), np.float64).ravel(order="F")
+    return np.asarray(dense(value), complex if np.iscomplexobj(value) else float).ravel(order="F")
 
 
 def numbers_of(constant: cp.Expression) -> Any:
-    """The value of a constant, which must be real and finite."""
+    """The value of a constant, which must be finite."""
     value = constant.value if sparse.issparse(constant.value) else np.asarray(constant.value)
     stored: Any = value.data if sparse.issparse(value) else value
-    if np.iscomplexobj(stored):
-        raise refusal(constant, "it has complex numbers. Write their real and imaginary parts apart")
     if stored.size and not np.isfinite([stored.min(), stored.max()]).all():
         raise InputError(f"The constant {spelled(constant)} holds NaN or inf. Drop or fill in those entries.")
     return value
@@ -52,11 +50,14 @@ def within(expression: Any) -> Iterator[Any]:
     pending = [expression]
     while pending:
         yield (part := pending.pop())
-        pending += reversed(part.args)
+        if type(part) is not PARTIAL_PROBLEM:  # its argument is a whole problem
+            pending += reversed(part.args)
 
 
 def rebuilt(expression: Any, change: Callable[[Any], Any]) -> Any:
     """The expression with each part changed, inner ones first. What stays as it is, is not copied."""
+    if type(expression) is PARTIAL_PROBLEM:
+        return change(expression)
     if is_perspective(expression):  # its function is none of its arguments
         parts = (expression.f, expression.args[0], expression.f_recession)
         return change(cp.perspective(*(None if part is None else rebuilt(part, change) for part in parts)))
@@ -72,31 +73,44 @@ def on_variables(expression: Any, others: Mapping[cp.Variable, cp.Expression]) -
 
 def values_at(expressions: list[cp.Expression], point: Mapping[Any, Any]) -> list[Vector]:
     """CVXPY's own values of the expressions, flattened, where their variables and parameters are as in `point`."""
-    return evaluator(expressions, point)(point)
+    return Evaluator(expressions, point)(point)
 
 
-def evaluator(
-    expressions: list[cp.Expression], leaves: Mapping[Any, Any]
-) -> Callable[[Mapping[Any, Any]], list[Vector]]:
-    """`values_at` for many points, with the parameters held as in `leaves`. It is for one thread.
+class Evaluator:
+    """`values_at` for many points, with the parameters held as in `leaves`.
 
-    CVXPY evaluates copies, so nothing is written to the user's variables. Copying takes longer than evaluating.
+    CVXPY evaluates copies, so nothing is written to the user's variables. Copying takes longer than evaluating, so
+    the copies are kept. A thread that finds none idle makes its own.
     """
-    variables = {
-        leaf: cp.Variable(leaf.shape, symmetric=leaf.ndim == 2 and leaf.is_symmetric())
-        for leaf in leaves
-        if not isinstance(leaf, cp.Parameter)
-    }
-    constants = {leaf: cp.Constant(value) for leaf, value in leaves.items() if leaf not in variables}
-    copies = with_leaves_replaced(expressions, variables | constants)
 
-    def values(point: Mapping[Any, Any]) -> list[Vector]:
+    def __init__(self, expressions: list[cp.Expression], leaves: Mapping[Any, Any]) -> None:
+        self._expressions = expressions
+        self._leaves = leaves
+        self._idle: list[tuple[dict[Any, cp.Variable], list[cp.Expression]]] = []
+
+    def __call__(self, point: Mapping[Any, Any]) -> list[Vector]:
+        try:
+            variables, copies = self._idle.pop()
+        except IndexError:
+            variables, copies = self._copied()
         for leaf, variable in variables.items():
             hold(variable, np.reshape(point[leaf], leaf.shape, order="F"))
         with np.errstate(all="ignore"):
-            return [_value_of(copy) for copy in copies]
+            values = [_value_of(copy) for copy in copies]
+        self._idle.append((variables, copies))
+        return values
 
-    return values
+    def _copied(self) -> tuple[dict[Any, cp.Variable], list[cp.Expression]]:
+        variables = {leaf: _unconstrained(leaf) for leaf in self._leaves if not isinstance(leaf, cp.Parameter)}
+        constants = {leaf: cp.Constant(value) for leaf, value in self._leaves.items() if leaf not in variables}
+        return variables, with_leaves_replaced(self._expressions, variables | constants)
+
+
+def _unconstrained(variable: cp.Variable) -> cp.Variable:
+    """A new variable that can hold any value of this one's shape and type, whatever its sign or bounds."""
+    if variable.is_complex():
+        return cp.Variable(variable.shape, complex=True)
+    return cp.Variable(variable.shape, symmetric=variable.ndim == 2 and variable.is_symmetric())
 
 
 def _value_of(expression: cp.Expression) -> Vector:

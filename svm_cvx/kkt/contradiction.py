@@ -13,7 +13,14 @@ from svm_cvx.standard.form import StandardForm
 # The tightest that HiGHS accepts. Its answer is only a candidate for the proof.
 _PRECISE = {"primal_feasibility_tolerance": 1e-10, "dual_feasibility_tolerance": 1e-10}
 _LEAST_SECONDS = 0.1  # enough for a few constraints, so that a contradiction among them is always named
+_FEW_CONSTRAINTS = 100
+_ROWS_PER_CONSTRAINT = 10
 _EQUILIBRATION_ROUNDS = 8  # the scales need only come within a few powers of two
+
+
+def is_cheap_to_refute(form: StandardForm) -> bool:
+    """Whether the search for a contradiction costs little beside a solve. If not, it can wait until one fails."""
+    return len(form.constraints) <= max(_FEW_CONSTRAINTS, len(form.sample) / _ROWS_PER_CONSTRAINT)
 
 
 def require_consistent(form: StandardForm, seconds: float) -> None:

@@ -59,15 +59,12 @@ class ConeForm:
     def primal_value(self, z: Vector, optimum: ConicPoint, tol: float) -> PrimalValue:
         """CVXPY's values of the user's problem at z. The program's `optimum` tells what a violation is worth."""
         fixed_problem = self.fixed_problem
-        evaluate = fixed_problem.evaluator()
-        cost, excesses = evaluate(z)
+        cost, excesses = fixed_problem.evaluate(z)
         violations = fixed_problem.violations(excesses)
-        condition = feasibility(fixed_problem, violations, partial(self._sizes, evaluate, z, excesses, optimum.x), tol)
+        condition = feasibility(fixed_problem, violations, partial(self._sizes, z, excesses, optimum.x), tol)
         return PrimalValue(z, cost, condition, self._saving(violations, optimum) if violations.any() else 0.0)
 
-    def _sizes(
-        self, evaluate: Callable[[Vector], tuple[float, Vector]], z: Vector, excesses: Vector, x: Vector
-    ) -> Vector:
+    def _sizes(self, z: Vector, excesses: Vector, x: Vector) -> Vector:
         """For each entry of the constraints, how much it changes when every variable moves by its own size.
 
         Where large terms cancel, a fraction of them could hide a whole margin. There a constraint's constants count.
@@ -75,9 +72,9 @@ class ConeForm:
         fixed_problem = self.fixed_problem
         least = np.concatenate([*map(flat, self._values_at(self.program.least_sizes(x)))])
         steps = _PROBE_STEP * (np.abs(z) + np.abs(least)) * np.random.default_rng(0).normal(size=(_PROBES, len(z)))
-        changes = np.abs([evaluate(z + step)[1] - excesses for step in steps])
+        changes = np.abs([fixed_problem.evaluate(z + step)[1] - excesses for step in steps])
         terms = _finite(changes).max(axis=0) / _PROBE_STEP
-        at_zero = np.split(np.abs(_finite(evaluate(0 * z)[1])), fixed_problem.starts[1:-1])
+        at_zero = np.split(np.abs(_finite(fixed_problem.evaluate(0 * z)[1])), fixed_problem.starts[1:-1])
         constants = np.repeat([own.mean() for own in at_zero], np.diff(fixed_problem.starts))
         return np.where(constants > 0, np.clip(constants, _MOST_CANCELLATION * terms, terms), terms)
 

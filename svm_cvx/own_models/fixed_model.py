@@ -44,6 +44,10 @@ class FixedModel:
             )
         return self.translation
 
+    def has_variables_of(self, problem: cp.Problem) -> bool:
+        """It has others if it splits complex variables, or adds those of a support function or a quadrature."""
+        return set(self.fixed_problem.variables) <= set(problem.variables())
+
     @cached_property
     def cone_form(self) -> ConeForm:
         return ConeForm.of(self.fixed_problem)

@@ -26,7 +26,7 @@ from svm_cvx.own_models.fixed_model import FixedModel
 from svm_cvx.own_models.given import variables_of
 from svm_cvx.own_models.route_values import ConicValues, NativeValues
 from svm_cvx.own_models.score import Score
-from svm_cvx.own_models.task import Purpose
+from svm_cvx.own_models.task import Task
 from svm_cvx.own_models.typesetting import typeset
 from svm_cvx.own_models.values import ModelParts, ModelValues, Shapes
 from svm_cvx.reduction.given import Given
@@ -52,7 +52,7 @@ def model_of(problem: cp.Problem, like: Textbook | None = None, score: Any = Non
     for name in ("w", "b", "offset", "alpha"):
         if like is not None and name in like.variables and like.variables[name] not in present:
             raise InputError(f"The problem does not use like.variables[{name!r}]. Build it on those variables.")
-    if task not in (None, *get_args(Purpose)):
+    if task not in (None, *get_args(Task)):
         raise InputError(f"task is {task!r}, but it must be 'classification' or 'regression'.")
     score = None if score is None else Score.of(score, problem)
     return CvxpyModel(ModelParts(problem, like, score, _shapes(problem.constraints), task))

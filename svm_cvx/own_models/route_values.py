@@ -98,7 +98,7 @@ class ConicValues(ModelValues):
         return self.model.cone_form.dual_values(self.verdict.bound.point)
 
     def _dual_values(self) -> list[Any]:
-        return list(map(self._dual_value, self.model.cone_form.constraints[: len(self.parts.problem.constraints)]))
+        return list(map(self._dual_value, self.model.cone_form.constraints[: self.model.fixed_problem.implied.start]))
 
     def _own_w(self) -> Vector:
         w = self.model.data_term.w_at(self.z)

@@ -28,7 +28,7 @@ _SAME = 1e-9  # relative to the sizes of a score's terms
 @dataclass(frozen=True, eq=False)
 class Score:
     function: Callable[[Any], cp.Expression]
-    leaves: list[Any]  # what it may use: the problem's variables and parameters, and its constraints' dual variables
+    leaves: list[Any]  # `leaves_of` its problem, or pickled copies of them
 
     @classmethod
     def of(cls, function: Any, problem: cp.Problem) -> "Score":
@@ -36,8 +36,7 @@ class Score:
             raise InputError(
                 f"score is a {type(function).__name__}, but it must be a function such as lambda rows: rows @ w + b."
             )
-        duals = [each.dual_variables[0] for each in dict.fromkeys(problem.constraints) if len(each.dual_variables) == 1]
-        return cls(function, [*problem.variables(), *problem.parameters(), *duals])
+        return cls(function, leaves_of(problem))
 
     def expression(self, rows: Matrix) -> cp.Expression:
         try:
@@ -57,6 +56,8 @@ class Score:
                 f"score gave the shape {scores.shape} for {rows.shape[0]} rows. "
                 "It must give one number for each row, or a row of numbers with one for each class."
             )
+        if scores.is_complex():
+            raise InputError("score gave complex numbers. It must give real ones, as cp.real(rows @ w) does.")
         if foreign := set(scores.variables()).difference(self.leaves):
             raise InputError(f"score uses the variable {foreign.pop().name()}, which the problem does not have.")
         return scores
@@ -64,6 +65,12 @@ class Score:
     def __reduce__(self) -> tuple[Any, ...]:
         """The function is usually a closure, which `pickle` refuses. Its variables must go in one piece with it."""
         return _unpickled, (cloudpickle.dumps((self.function, self.leaves)),)
+
+
+def leaves_of(problem: cp.Problem) -> list[Any]:
+    """What a score may use: the problem's variables and parameters, and its constraints' dual variables."""
+    duals = [each.dual_variables[0] for each in dict.fromkeys(problem.constraints) if len(each.dual_variables) == 1]
+    return [*problem.variables(), *problem.parameters(), *duals]
 
 
 def _unpickled(pickled: bytes) -> Score:

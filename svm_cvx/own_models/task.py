@@ -13,12 +13,12 @@ from svm_cvx.base.arrays import Indices, Vector
 from svm_cvx.cvxpy_reader.translation import Translation
 from svm_cvx.own_models.data_term import DataTerm
 
-Purpose = Literal["classification", "regression"]
+Task = Literal["classification", "regression"]
 
 _DIGITS = 10  # to which two constants must agree, to count as one
 
 
-def purpose_of(term: DataTerm, translation: Translation | None, scored: Indices) -> Purpose | None:
+def task_of(term: DataTerm, translation: Translation | None, scored: Indices) -> Task | None:
     """`scored` are the columns of the variables that make a score."""
     if translation is not None and (translation.side == "dual" or not term.arguments):
         return _of_standard_form(translation)
@@ -27,7 +27,7 @@ def purpose_of(term: DataTerm, translation: Translation | None, scored: Indices)
     return of_data_term(term)
 
 
-def of_data_term(term: DataTerm) -> Purpose | None:
+def of_data_term(term: DataTerm) -> Task | None:
     constants = np.concatenate([argument.u.constant for argument in term.arguments])
     is_two_sided = term.arguments[0].is_two_sided
     if (factors := term.factors()) is None:  # as with many classes, whose margins are 0, 1 or 1/(k − 1)
@@ -49,7 +49,7 @@ def of_data_term(term: DataTerm) -> Purpose | None:
     return None if is_two_sided or isinstance(term.arguments[0].owner, cp.exp) else "classification"
 
 
-def _of_standard_form(translation: Translation) -> Purpose | None:
+def _of_standard_form(translation: Translation) -> Task | None:
     form = translation.form
     if not translation.has_training_rows:
         return None
@@ -59,12 +59,12 @@ def _of_standard_form(translation: Translation) -> Purpose | None:
     return "classification" if translation.side == "dual" or _distinct(np.abs(form.targets)) == 1 else None
 
 
-def _of_dual(linear: Vector) -> Purpose | None:
+def _of_dual(linear: Vector) -> Task | None:
     """The objective's coefficients are the targets of a regression, and all equal in a classifier."""
     return _of_targets(linear) if linear.any() and (linear.min() < 0 < linear.max() or np.ptp(linear) == 0) else None
 
 
-def _of_targets(targets: Vector) -> Purpose | None:
+def _of_targets(targets: Vector) -> Task | None:
     count = _distinct(np.abs(targets))
     return "classification" if count == 1 else "regression" if count > 2 else None
 

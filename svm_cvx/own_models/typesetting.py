@@ -9,6 +9,7 @@ from typing import Any
 import cvxpy as cp
 
 from svm_cvx.base.cvxpy_internals import DIVISION, INDEXING, NEGATION, NO_CHANGE, PROMOTION, SLICING
+from svm_cvx.cvxpy_reader.explicit import without_inner_problems
 from svm_cvx.cvxpy_reader.fixed_problem import EQUALITY
 from svm_cvx.cvxpy_reader.trees import excess_of, flat
 from svm_cvx.reduction.statement import Constraint, Latex, Statement, grouped, number
@@ -25,6 +26,7 @@ _SETTINGS = ("p", "M", "k", "axis")  # of the atoms that are written as function
 
 def typeset(problem: cp.Problem, part: str) -> Latex:
     """The problem in LaTeX. The multipliers λ₀, λ₁, … are those of its constraints in turn, with CVXPY's signs."""
+    problem = without_inner_problems(problem)
     tex = _Typesetter()
     variables = problem.variables()
     objective = tex(problem.objective.expr)

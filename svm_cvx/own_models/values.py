@@ -14,13 +14,14 @@ import cvxpy as cp
 import numpy as np
 
 from svm_cvx.base.arrays import Indices, Vector
+from svm_cvx.base.cvxpy_internals import IMPLICIT
 from svm_cvx.base.errors import UnsupportedError
 from svm_cvx.cvxpy_reader.trees import flat
 from svm_cvx.kkt.report import KKTReport
 from svm_cvx.own_models.fixed_model import FixedModel
 from svm_cvx.own_models.like import as_values_of, has_rows_of, rows_of
-from svm_cvx.own_models.score import Score, ScorePredictor, SolvedScore, likely_widths
-from svm_cvx.own_models.task import Purpose, purpose_of
+from svm_cvx.own_models.score import Score, ScorePredictor, SolvedScore, leaves_of, likely_widths
+from svm_cvx.own_models.task import Task, task_of
 from svm_cvx.own_models.training_rows import scored_rows
 from svm_cvx.prediction.predictors import Predictor
 from svm_cvx.reduction.scored_rows import ScoredRows
@@ -47,7 +48,7 @@ class ModelParts:
     like: Textbook | None
     score: Score | None
     reported: Shapes  # the constraints whose multipliers a solution gives
-    task: Purpose | None = None  # if the user has said
+    task: Task | None = None  # if the user has said
     is_on_w_and_b: bool = False  # whether `subject_to` made it, so that it adds no slack and no loss to `like`
 
 
@@ -91,12 +92,22 @@ class ModelValues(ABC):
 
     @cached_property
     def by_variable(self) -> dict[cp.Variable, Vector]:
+        if self.model.fixed_problem.real is not None:
+            return self._in_complex_numbers()[0]
         return self.model.fixed_problem.values(self.z)
 
     @cached_property
     def by_constraint(self) -> dict[cp.Constraint, Any]:
         with np.errstate(all="ignore"):
-            return dict(zip(self.parts.problem.constraints, self._dual_values(), strict=False))
+            duals = self._dual_values() if self.model.fixed_problem.real is None else self._in_complex_numbers()[1]
+        pairs = zip(self.parts.problem.constraints, duals, strict=False)
+        # CVXPY defines no dual value for a complex cone, or for one that it replaces by a quadrature.
+        return {each: dual for each, dual in pairs if dual is not None and not isinstance(each, IMPLICIT)}
+
+    def _in_complex_numbers(self) -> tuple[dict[cp.Variable, Vector], list[Any]]:
+        fixed_problem = self.model.fixed_problem
+        assert fixed_problem.real is not None
+        return fixed_problem.real.inverted(fixed_problem.values(self.z), self._dual_values())
 
     @property
     def objective(self) -> float:
@@ -104,17 +115,27 @@ class ModelValues(ABC):
 
     @property
     def multipliers(self) -> tuple[Vector, ...]:
+        if any(constraint not in self.by_constraint for constraint, _ in self.parts.reported):
+            refuse_to_name("array of multipliers for each constraint")
         pairs = ((flat(self.by_constraint[constraint]), shape) for constraint, shape in self.parts.reported)
         return tuple(v.reshape(shape, order="F") if v.size == np.prod(shape) else v for v, shape in pairs)
 
     @property
     def w(self) -> Vector | None:
-        return self._own_w() if self.parts.like is None else self.scorer.w
+        if self.parts.like is not None:
+            return self.scorer.w
+        self._require_own_variables("w")
+        return self._own_w()
+
+    def _require_own_variables(self, name: str) -> None:
+        if not self.model.has_variables_of(self.parts.problem):
+            refuse_to_name(name)
 
     @property
     def b(self) -> float:
         if self.parts.like is not None:
             return self.scorer.b
+        self._require_own_variables("b")
         scalars = self._scalars_of_score()
         if scalars is None or len(scalars) > 1:
             return self._own_b()
@@ -197,8 +218,9 @@ class ModelValues(ABC):
                 "variables."
             )
         fixed_problem = self.model.fixed_problem
-        values = [*self.by_variable.values(), *fixed_problem.parameters.values()]
-        values += [value for each, value in self.by_constraint.items() if len(each.dual_variables) == 1]
+        by_leaf = self.by_variable | fixed_problem.parameters
+        by_leaf |= {each.dual_variables[0]: dual for each, dual in self.by_constraint.items()}
+        values = [by_leaf.get(leaf) for leaf in leaves_of(self.parts.problem)]
         leaves = [*fixed_problem.variables, *self.parts.problem.constants()]
         return SolvedScore(score, values, likely_widths(self.model.data_term.weights or [], leaves))
 
@@ -209,15 +231,16 @@ class ModelValues(ABC):
         return ScorePredictor(self.solved_score, self._is_regression, self.classes)
 
     def _is_regression(self, places: Indices) -> bool:
-        columns = list(self.model.fixed_problem.columns.values())
-        scored = np.concatenate([np.zeros(0, np.intp), *(columns[k] for k in places if k < len(columns))])
-        purpose = self.parts.task or purpose_of(self.model.data_term, self.model.translation, scored)
-        if purpose is None:
+        columns = self.model.fixed_problem.columns
+        leaves = leaves_of(self.parts.problem)
+        scored = np.concatenate([np.zeros(0, np.intp), *(columns[leaves[k]] for k in places if leaves[k] in columns)])
+        task = self.parts.task or task_of(self.model.data_term, self.model.translation, scored)
+        if task is None:
             raise UnsupportedError(
                 "Your model's shape does not tell whether it classifies. Give from_cvxpy task='classification' or "
                 "task='regression', or use decision_function."
             )
-        return purpose == "regression"
+        return task == "regression"
 
     def savable_predictor(self) -> Predictor:
         if not isinstance(self.predictor, ScorePredictor):

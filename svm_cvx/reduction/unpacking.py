@@ -42,7 +42,7 @@ def write(
 
 
 def _shaped(numbers: Vector, variable: cp.Variable) -> Vector:
-    return np.array(numbers, dtype=np.float64).reshape(variable.shape, order="F")
+    return np.array(numbers, dtype=complex if np.iscomplexobj(numbers) else float).reshape(variable.shape, order="F")
 
 
 def write_textbook(

@@ -38,7 +38,7 @@ _TRIES: list[dict[str, Any]] = [
 ]
 _NEGLIGIBLE = 1e-3  # of an unknown's typical size: a slack under a third power stays about this far above 0
 _USELESS_GAP = 0.1  # from here up, a gap says next to nothing about a point
-_INFEASIBLE = (cp.INFEASIBLE, cp.INFEASIBLE_INACCURATE)
+INFEASIBLE = (cp.INFEASIBLE, cp.INFEASIBLE_INACCURATE)
 _UNBOUNDED = (cp.UNBOUNDED, cp.UNBOUNDED_INACCURATE)
 
 
@@ -125,9 +125,9 @@ class _ConicSearch:
             rescaling = Rescaling.at(self.program, point.x if self.bound is None else self.bound.point.x)
 
     def _take(self, answer: ConicAnswer, name: str) -> None:
-        if answer.status in _INFEASIBLE:
+        if answer.status in INFEASIBLE:
             self._refute(answer.point)
-        if answer.status in (*_INFEASIBLE, *_UNBOUNDED) or not answer.point.is_finite:
+        if answer.status in (*INFEASIBLE, *_UNBOUNDED) or not answer.point.is_finite:
             self.notes.append(f"{name} gave no point; its own status was {answer.status!r}")
             self.notes += [UNBOUNDED] if answer.status in _UNBOUNDED else []
             return

@@ -26,13 +26,15 @@ def solve_by_route(
     """As `search.solve`, for any problem whose parameters are fixed."""
     if isinstance(reduction, Textbook):
         return solve(reduction, backend, run, start, declare)
+    from svm_cvx.solving.conic import INFEASIBLE  # loads CVXPY
+
     model = _as_model(reduction)
     try:
         result = _solve_model(model, backend, run, start)
     except InfeasibleError:
         _require_separable(model, run)
         raise
-    if result.is_conic and any("infeasible" in str(call.status) for call in result.calls) and not result.report.ok:
+    if result.is_conic and any(call.status in INFEASIBLE for call in result.calls) and not result.report.ok:
         _require_separable(model, run)
     return result
 
@@ -74,6 +76,11 @@ def check_by_route(reduction: Reduction, point: Point | None, tol: float, xi: An
     fixed = model.fixed_model
     if xi is not None or beta is not None:
         raise UnsupportedError("For your own model, put the slacks in its variables and call solution_from().")
+    if not fixed.has_variables_of(model.problem):
+        raise UnsupportedError(
+            "Your numbers cannot be judged, since CVXPY solves this problem in variables that it keeps to itself. "
+            "Compare your objective with that of solve()."
+        )
     if fixed.why_conic is None and fixed.require_translation().can_judge_variables:
         return check_given(model, point, tol)
     from svm_cvx.solving.conic import check_given_on_cones  # loads CVXPY

@@ -18,7 +18,7 @@ from svm_cvx.base.threads import serial_blas
 from svm_cvx.explain.completion import completed
 from svm_cvx.explain.evidence import restated
 from svm_cvx.kkt.checker import Verdict, check, quick_gap
-from svm_cvx.kkt.contradiction import require_consistent
+from svm_cvx.kkt.contradiction import is_cheap_to_refute, require_consistent
 from svm_cvx.kkt.premises import with_premises
 from svm_cvx.reduction.protocol import Reduction
 from svm_cvx.solving.advice import ADVICE, NEARLY_ZERO, OUT_OF_ITERATIONS
@@ -104,6 +104,8 @@ class _Search:
             except SolverFailure as failure:
                 self.run.finished(backend.name)
                 self.notes.append(str(failure))
+            if backend is first and not (self._is_certified() or is_cheap_to_refute(self.form)):
+                require_consistent(self.form, self.run.seconds_left)
             if self._is_over() or (self.best is not None and self.run.has_stopped_as_asked):
                 break
             self._refute(None if self.best is None else self.best.verdict.answer.alpha)
@@ -113,7 +115,8 @@ class _Search:
         """Look for cheap proofs that there is no solution, which raise, or that the optimum is w = 0."""
         if self.form.sample.is_streamed:
             _ = self.form.sample.rows.column_norms  # refuses NaN and inf
-        require_consistent(self.form, self.run.seconds_left)
+        if is_cheap_to_refute(self.form):
+            require_consistent(self.form, self.run.seconds_left)
         refute_early(self.form, self.run)
         if not self.run.raw and (zero := zero_optimum(self.form, self.run)):
             finished_by = None if first.name == NEWTON else NEWTON

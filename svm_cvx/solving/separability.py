@@ -14,6 +14,8 @@ from svm_cvx.standard.form import StandardForm
 
 _FEW = 300  # rows or features: least squares on these takes milliseconds
 _MOST = 1200  # rows; least squares on more could not be interrupted within a second
+_ROWS_PER_SAMPLED_ROW = 10  # so that the early search costs little beside the solve
+_SAMPLED_ROWS_PER_FEATURE = 4  # fewer than 2 nearly always separate, whatever their labels
 _BEYOND_PROOF = 10  # times tol: with this relative error in the hulls' distance, no certificate can follow
 _PROGRESS = 0.8  # the hulls' squared distance must fall to this fraction of its last value, or the search ends
 _SUSPECTS = (_FEW, 3 * _FEW, 9 * _FEW)  # rows with the largest α; a witness may need one for each feature
@@ -26,7 +28,8 @@ def refute_early(form: StandardForm, run: Run) -> None:
     sample = form.sample
     m, n = sample.X.shape
     if sample.is_linear and n <= _FEW:
-        _refute(form, np.unique(np.random.default_rng(0).integers(m, size=_MOST)) if m > _MOST else np.arange(m), run)
+        count = min(max(m // _ROWS_PER_SAMPLED_ROW, _FEW, _SAMPLED_ROWS_PER_FEATURE * n), _MOST)
+        _refute(form, np.sort(np.random.default_rng(0).choice(m, min(count, m), replace=False)), run)
     if not sample.is_streamed:
         keys, positive = fingerprints(sample.X), form.signs > 0
         for key in np.intersect1d(keys[positive], keys[~positive])[:1]:

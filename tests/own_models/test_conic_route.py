@@ -260,3 +260,9 @@ def test_a_variables_attributes_are_kept(kind):
     ours = problem()
     sc.from_cvxpy(ours).solve().unpack()
     assert ours.objective.value == close(by_clarabel(problem(), {}).value, 1e-6)
+
+
+def test_many_constraints_that_contradict_are_named_after_the_solve():
+    directions = np.random.default_rng(0).normal(size=(150, X.shape[1]))
+    with pytest.raises(sc.InfeasibleError, match="number 0"):
+        sc.soft_margin_primal(X, y).subject_to(lambda v: [directions @ v["w"] >= 1]).solve()
