@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from svm_cvx.base.arrays import Matrix, Vector, append_columns
+from svm_cvx.base.segments import ONE_PROBLEM, PerProblem, Segments
 from svm_cvx.data import validation
 from svm_cvx.formulations.hard_margin import HardMargin
 from svm_cvx.formulations.nu_svc import NuClassification, largest_mass
@@ -16,8 +17,10 @@ from svm_cvx.formulations.soft_margin import SoftMargin
 from svm_cvx.formulations.svr import EpsilonRegression, NuRegression
 from svm_cvx.kernels.named import Kernel
 from svm_cvx.prediction.model import Training
+from svm_cvx.reduction.protocol import Reduction
 from svm_cvx.reduction.textbook import Textbook
 from svm_cvx.reduction.values import UserValues
+from svm_cvx.standard.points import Answer
 
 # The problems that a model can have been trained by, under the names that it stores.
 BUILDERS: dict[str, type[Textbook]] = {
@@ -41,11 +44,11 @@ def penalty_of(l1: float, l2: float) -> dict[str, float]:
     return {} if (l1, l2) == (0, 1) else {"l1": l1, "l2": l2}
 
 
-def made_feasible(training: Training, signs: Vector, weights: Vector) -> Training:
-    """The training, with a ν-SVC's ν lowered, if need be, to the largest that these two classes allow."""
+def made_feasible(training: Training, signs: Vector, weights: Vector, segments: Segments = ONE_PROBLEM) -> Training:
+    """The training, with a ν-SVC's ν lowered, if need be, to the largest that any of these problems allows."""
     if not (training.builder == "nu_svc" and training.parameters and training.fit_intercept):
         return training
-    largest = largest_mass(signs, weights) / float(weights.sum())
+    largest = float(np.max(largest_mass(signs, weights, segments) / segments.sum(weights)))
     return replace(training, parameters={"nu": min(training.parameters["nu"], largest)})
 
 
@@ -60,3 +63,11 @@ def score_factor(values: UserValues) -> float:
     """The factor that gives a solution's scores the scale of LIBSVM's, which are ±1 on the margins of a ν-SVC too."""
     rho = values.quantity("rho")
     return 1 / rho if rho is not None and rho > 0 else 1.0
+
+
+def score_factors(reduction: Reduction, answer: Answer) -> PerProblem:
+    """As `score_factor`, for each problem of a batch, from the standard form's answer."""
+    if not isinstance(reduction, NuClassification):
+        return 1.0
+    rho = -answer.epsilon
+    return 1 / np.where(rho > 0, rho, 1.0)

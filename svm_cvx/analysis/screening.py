@@ -9,6 +9,7 @@ from functools import lru_cache
 
 import numpy as np
 
+from svm_cvx import core
 from svm_cvx.analysis.removal import Removal, Tableau, rules_out_error
 from svm_cvx.base.arrays import Vector
 
@@ -16,7 +17,6 @@ _ROWS_A_FREE_ROW, _MOST_ROWS = 8, 1200  # of the block
 _PAGE = 1024  # rows whose kernel values are computed together
 _LARGEST_CHANGE = 4  # the largest change that the other rows may have to make up for, relative to the row's α
 _BURSTS = 2 ** np.arange(1, 11)  # SMO steps for each free row, between two looks at the result
-_NEWTON_FROM = 16  # of those
 _SOLVED = 1e-9  # a violation
 
 
@@ -33,7 +33,8 @@ class Screen:
 
     @staticmethod
     def suits(tableau: Tableau) -> bool:
-        return _size(tableau) <= min(_MOST_ROWS, len(tableau.y) / 4) and not tableau.ridge.any()
+        is_small = _size(tableau) <= min(_MOST_ROWS, len(tableau.y) / 4)
+        return core.loops is not None and is_small and not tableau.ridge.any()
 
     def is_error(self, row: int, left: float) -> bool | None:
         """Return what `Removal.is_error` would, or None if the block cannot tell."""
@@ -55,24 +56,30 @@ class Screen:
 
     def _descent(self, row: int, pull: float, most: float) -> Iterator[tuple[float, Vector, float]]:
         """The dual's gain, α, and the offset's change, on the way to the block's optimum."""
-        from svm_cvx.backends.dual.coordinate_steps import smo_steps  # loads Numba
-        from svm_cvx.backends.dual.newton_steps import newton_steps
-        from svm_cvx.backends.dual.violators import disagreement
-
         tableau, K, (y, start, upper, first) = self.tableau, self.K, self.columns.copy()
         y[-1], upper[-1], first[-1] = -tableau.y[row], most, -tableau.y[row] * pull
         if (place := tableau.places[row]) < len(self.near):
             start[place] = upper[place] = 0
         alpha, gradient, no_ridge = start.copy(), first.copy(), np.full(len(y), np.inf)
         for burst in _BURSTS:
-            if burst >= _NEWTON_FROM:
-                newton_steps(K, y, alpha, gradient, upper, no_ridge, tableau.balanced, len(y))
             most_steps = burst * len(tableau.basis)
-            steps = smo_steps(K, y, alpha, gradient, (upper, no_ridge, 1.0), int(tableau.balanced), _SOLVED, most_steps)
-            shift = disagreement(y, upper, alpha, gradient)[2] * tableau.balanced
+            dual = K, y, upper, no_ridge, alpha, gradient, int(tableau.balanced)
+            steps = core.loops.improve_dense(*dual, _SOLVED, most_steps)
+            shift = _intercept(y, upper, alpha, gradient) if tableau.balanced else 0.0
             yield ((alpha - start) * y) @ (first + gradient) / 2, alpha, shift
             if steps < most_steps:
                 return
+
+
+def _intercept(y: Vector, upper: Vector, alpha: Vector, gradient: Vector) -> float:
+    """Return the mean gradient of the free rows; without any, the middle of what the other rows allow."""
+    can_grow = alpha < upper
+    can_shrink = alpha > 0
+    if (is_free := can_grow & can_shrink).any():
+        return float(gradient[is_free].mean())
+    low = gradient.min(where=np.where(y > 0, can_shrink, can_grow), initial=np.inf)
+    high = gradient.max(where=np.where(y > 0, can_grow, can_shrink), initial=-np.inf)
+    return float(low + high) / 2
 
 
 def _size(tableau: Tableau) -> int:

@@ -4,27 +4,46 @@ from dataclasses import replace
 
 import numpy as np
 
-from svm_cvx.backends.kernel_polish import polish_kernel
+from svm_cvx.backends.dual.block import DualBlock, ends_exactly
+from svm_cvx.backends.dual.pacing import SMO_NAME, feasible
+from svm_cvx.backends.newton.kernel_dual import solve_kernel_dual
 from svm_cvx.backends.newton.program import NEWTON
 from svm_cvx.backends.newton.whole import solve_whole
 from svm_cvx.backends.newton.working_set import solve_linear
 from svm_cvx.backends.protocol import Candidate
 from svm_cvx.backends.safety_margin import safety_margin
+from svm_cvx.backends.subproblem import KernelSubproblem
 from svm_cvx.base.run import Run
 from svm_cvx.kkt.measure import with_target_errors
 from svm_cvx.standard.form import StandardForm
 from svm_cvx.standard.points import Iterate
 
 _OVERLAP = 1e-6  # of Σα: more than an unfinished solve leaves
+_SMO_EFFORT = 300  # as in `DualBlock.descend`. By then Newton's method is the quicker
 _FAR_GAP = 1e-4  # beyond this, many rows are still on the wrong side
 
 
-def polish(form: StandardForm, start: Iterate, run: Run, precise: bool = False) -> Candidate | None:
-    """None if too many rows of a kernel problem are free. `precise` sums kernel values in extended precision."""
+def polish(form: StandardForm, start: Iterate, run: Run, backend: str, precise: bool = False) -> Candidate | None:
+    """None if too many rows of a kernel problem are free.
+
+    `smo` ends its own point with one more block. Newton's method ends that of any other `backend`, which so stays an
+    independent check on `smo`. It also takes over where a block cannot end exactly, and with `precise`, which sums
+    kernel values in extended precision.
+    """
     if form.sample.is_linear:
         return polished(solve_linear(form, run, start), NEWTON, start)
-    found = polish_kernel(form, start, run, precise)
-    return None if found is None else polished(*found, start)
+    upper = form.loss_of().upper
+    by_smo = backend == SMO_NAME and ends_exactly(form.loss) and not precise
+    alpha = feasible(start.alpha, form.signs, upper, form.offsets) if by_smo else np.clip(start.alpha, 0, upper)
+    if (subproblem := KernelSubproblem.near_margin(form, replace(start, alpha=alpha), run)) is None:
+        return None
+    if by_smo:
+        block = DualBlock.of_subproblem(subproblem, run)
+        [is_solved] = block.descend(effort=_SMO_EFFORT)
+        iterate = subproblem.iterate(block.alpha, block.intercepts)
+        if is_solved or run.expired:
+            return polished(iterate, SMO_NAME, start)
+    return polished(solve_kernel_dual(subproblem, run, precise), NEWTON, start)
 
 
 def polished(iterate: Iterate, method: str, start: Iterate | None) -> Candidate:
@@ -32,13 +51,15 @@ def polished(iterate: Iterate, method: str, start: Iterate | None) -> Candidate:
     return Candidate(iterate, is_exact=True, step="polish", finished_by=method, start=start)
 
 
-def polish_again(form: StandardForm, start: Iterate, run: Run, gap: float, precise: bool) -> Candidate | None:
+def polish_again(
+    form: StandardForm, start: Iterate, run: Run, backend: str, gap: float, precise: bool
+) -> Candidate | None:
     """For a polished point that is still `gap` from the optimum."""
     form, point = _without_overlap(form, start)
     if form.sample.is_linear and not form.sample.is_streamed:  # the working set has had its chance
         form = _with_tightened_tube(form, point)
         return polished(solve_whole(form, point, run, is_far=gap > _FAR_GAP)[0], NEWTON, start)
-    return polish(form, point, run, precise)
+    return polish(form, point, run, backend, precise)
 
 
 def _with_tightened_tube(form: StandardForm, start: Iterate) -> StandardForm:

@@ -1,9 +1,11 @@
 """Which back ends there are, and which of them a solve tries."""
 
 from collections.abc import Iterator
+from functools import cache
 from itertools import tee
 from typing import Any
 
+from svm_cvx import core
 from svm_cvx.backends.dual.bcd import BCD
 from svm_cvx.backends.dual.smo import SMO
 from svm_cvx.backends.general.dialects import DIALECTS, solver_names
@@ -25,6 +27,7 @@ NATIVE: list[Backend] = [
 
 _AUTO = "auto"
 _SQUARE_MATRICES = 40  # of features × features, that a working set and the blocks' sums hold at once
+_warn_once = cache(warn)
 
 
 def available_backends() -> list[str]:
@@ -58,6 +61,8 @@ def name_of(backend: Backend | None) -> str:
 def plan(reduction: Reduction, backend: Backend | None, run: Run) -> Iterator[Backend]:
     """The back ends to try, in order. One that the user chose stands alone."""
     form = reduction.standard_form
+    if core.loops is None:
+        _warn_once(core.MISSING)
     if run.options and not (backend and backend.takes_options):
         raise InputError(
             f"Unknown solver_options for {name_of(backend)}: {', '.join(map(str, run.options))}. "
@@ -70,6 +75,8 @@ def plan(reduction: Reduction, backend: Backend | None, run: Run) -> Iterator[Ba
     if backend and (reason := backend.obstacle(form, run.raw)):
         able = [other.name for other in _installed() if other.is_available and not other.obstacle(form, run.raw)]
         raise UnsupportedError(f"{backend.name} cannot {reason}. These can: {', '.join(able)}.")
+    if core.loops is None and backend is None and not any(_by_priority(form, run.raw)):
+        raise UnsupportedError(f"No back end here can solve a problem of this size. {core.MISSING}")
     tries, foreseen = tee([backend] if backend else _by_priority(form, run.raw))
     # The default does not count as given, since the estimator always passes it on.
     if run.cache_mb != DEFAULT_CACHE_MB and not _uses_cache(form, foreseen, run.raw):

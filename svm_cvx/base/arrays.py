@@ -113,13 +113,10 @@ def even_tiles(length: int, most: int) -> list[slice]:
 
 
 def compressed(matrix: Matrix) -> Compressed:
-    """Return a CSR array's pointers, indices and values, for a compiled loop.
-
-    They are always read-only, so that the loop is compiled once, and the integers are unsigned, which spares it a test
-    for negative indices.
-    """
-    pointers, places = (each.view(f"u{each.itemsize}") for each in (matrix.indptr, matrix.indices))
-    return read_only(pointers), read_only(places), read_only(matrix.data)
+    """Return a CSR array's pointers, indices and values, in the types that the compiled loops take."""
+    assert matrix.shape[1] <= np.iinfo(np.int32).max
+    pointers = np.ascontiguousarray(matrix.indptr, np.intp)
+    return pointers, np.ascontiguousarray(matrix.indices, np.int32), np.ascontiguousarray(matrix.data, np.float64)
 
 
 def narrowed(indices: Vector) -> Vector:

@@ -1,4 +1,4 @@
-"""Keeping a forked child from inheriting a lock of Python's or Numba's that a solving thread held."""
+"""Keeping a forked child from inheriting a lock of Python's that a solving thread held."""
 
 import importlib
 import os
@@ -7,23 +7,15 @@ import threading
 from functools import cached_property
 
 _PREFIX = __name__.partition(".")[0] + "."
-_held = threading.local()  # Numba's lock, from just before a fork until just after
 
 
 def guard_forks() -> None:
     if hasattr(os, "register_at_fork"):
-        os.register_at_fork(before=_before, after_in_parent=_release_compiler, after_in_child=_in_child)
-
-
-def _before() -> None:
-    _wait_for_imports()
-    _held.compiler = getattr(sys.modules.get("numba.core.compiler_lock"), "global_compiler_lock", None)
-    if _held.compiler:
-        _held.compiler.acquire()
+        os.register_at_fork(before=_wait_for_imports, after_in_child=_in_child)
 
 
 def _wait_for_imports() -> None:
-    """CVXPY and the modules that need Numba are imported on first use. Importing one again waits until it is whole."""
+    """CVXPY and the modules that need it are imported on first use. Importing one again waits until it is whole."""
     # Not `sys.modules`, which lists a module only some time after its lock is taken.
     locks = getattr(sys.modules["importlib._bootstrap"], "_module_locks", {})
     awaited: set[str] = set()
@@ -33,13 +25,7 @@ def _wait_for_imports() -> None:
         awaited |= names
 
 
-def _release_compiler() -> None:
-    if compiler := vars(_held).pop("compiler", None):
-        compiler.release()
-
-
 def _in_child() -> None:
-    _release_compiler()
     if sys.version_info < (3, 12):  # there a cached property has one lock for all instances
         modules = [module for name, module in sys.modules.items() if name.startswith(_PREFIX)]
         classes = {value for module in modules for value in vars(module).values() if isinstance(value, type)}

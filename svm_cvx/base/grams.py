@@ -7,6 +7,7 @@ from itertools import combinations_with_replacement
 import numpy as np
 from scipy import sparse
 
+from svm_cvx import core
 from svm_cvx.base.arrays import (
     Compressed,
     Indices,
@@ -20,7 +21,6 @@ from svm_cvx.base.arrays import (
 )
 from svm_cvx.base.threads import in_parallel
 
-_COMPILED_FROM = 3e7  # rows × columns²: a smaller problem is solved in less time than Numba takes to load
 _TILED_FROM, _TILE = 1e9, 512  # multiplications; columns
 _ENTRIES_PER_THREAD = 500_000  # matrix entries for each thread
 _MOST_COLUMN_GROUPS = 4  # a thread takes one group of columns, and returns a whole vector for it
@@ -30,10 +30,9 @@ def weighted_gram(matrix: Matrix, weights: Vector) -> Vector:
     """Σ weightᵢ xᵢxᵢᵀ, for weights ≥ 0."""
     # For each term, a compiled sparse product costs about twenty times as much as a dense one, and SciPy's a hundred.
     cells = matrix.shape[0] * matrix.shape[1]
-    if sparse.issparse(matrix) and cells >= max(_COMPILED_FROM / matrix.shape[1], 4 * entries(matrix)):
-        from svm_cvx.base.sparse_loops import add_outer_products  # loads Numba
-
-        add_outer_products(compressed(matrix), np.array(weights), half := np.zeros((matrix.shape[1],) * 2))
+    if sparse.issparse(matrix) and cells >= 4 * entries(matrix) and core.loops:
+        half = np.zeros((matrix.shape[1],) * 2)
+        core.loops.add_outer_products(*compressed(matrix), np.array(weights, np.float64), half)
         return half + half.T
     scaled = scale_rows(matrix, np.sqrt(weights))
     return gram_of_columns(dense(scaled) if cells <= 20_000 + 10 * entries(scaled) else scaled)
@@ -75,19 +74,16 @@ class SparseGram:
         self.column_groups = list(in_parallel(lambda columns: _by_columns(X, columns, counts[columns]), groups))
 
     def times(self, u: Vector) -> Vector:
-        from svm_cvx.base.sparse_loops import add_projections  # loads Numba
-
         def product(columns: Compressed) -> Vector:
-            add_projections(columns, u, total := np.zeros(len(u)))
+            total = np.zeros(len(u))
+            core.loops.add_projections(*columns, u, total)
             return total
 
         return reduce(np.add, in_parallel(product, self.column_groups), self.diagonal_part * u)
 
 
 def _by_columns(X: Matrix, columns: Indices, counts: Indices) -> Compressed:
-    from svm_cvx.base.sparse_loops import transpose_into  # loads Numba
-
     pointers, slots = np.append(0, counts.cumsum()), np.full(X.shape[1], -1)
-    slots[columns], places, values = pointers[:-1], np.empty(pointers[-1], np.uint32), np.empty(pointers[-1])
-    transpose_into(compressed(X), slots, places, values)
-    return pointers.view(np.uintp), places, values
+    slots[columns], places, values = pointers[:-1], np.empty(pointers[-1], np.int32), np.empty(pointers[-1])
+    core.loops.transpose_into(*compressed(X), slots, places, values)
+    return pointers, places, values

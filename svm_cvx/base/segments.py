@@ -44,6 +44,9 @@ class Segments:
         return [float(per_problem)] * self.count if np.ndim(per_problem) == 0 else per_problem.tolist()
 
 
+ONE_PROBLEM = Segments()
+
+
 @dataclass(frozen=True, eq=False)
 class ManySegments(Segments):
     """Problem k has the terms from bounds[k] to bounds[k + 1]."""

@@ -111,7 +111,13 @@ class Estimator(OfSolving, VersionedEstimator, ABC):
         limit = validation.whole_number(self.max_iter, "max_iter", at_least=-1)
         limits = self.time_limit, math.inf if limit < 0 else limit
         backend = backend_of(self.backend)
-        return Trainer(X, posed.places, kernel, build, self._chosen, posed.where, backend, self.tol, *limits)
+        trainer = Trainer(X, posed.places, kernel, build, self._chosen, posed.where, backend, self.tol, *limits)
+        trainer.may_solve_jointly = self._may_solve_jointly(posed)
+        return trainer
+
+    def _may_solve_jointly(self, posed: Posed) -> bool:
+        """Whether its problems suit `smo`, and its model needs no more of them than a joint solve gives."""
+        return False
 
     def _reduction(self, training: Training, X: Any, problems: Problems, kernel: Kernel, C: float) -> Reduction:
         kernel = wrapped_like(getattr(self, "kernel", None), kernel)

@@ -93,6 +93,9 @@ class KernelEstimator(OfKernel, Estimator):
             trainer.cache_size = self.cache_size
         return trainer
 
+    def _may_solve_jointly(self, posed: Posed) -> bool:
+        return True
+
     def _solved(self, trainer: Trainer, posed: Posed) -> Fits:
         try:
             return super()._solved(trainer, posed)
@@ -165,6 +168,9 @@ class WithSlacks(OfBuilder, KernelEstimator):
     def _training_by(self, builder: str, **others: float) -> Training:
         others |= penalty_of(self.l1, self.l2)
         return Training(self.C, self.p, bool(self.fit_intercept), self.constraints is None, builder, others)
+
+    def _may_solve_jointly(self, posed: Posed) -> bool:
+        return self.constraints is None and not penalty_of(self.l1, self.l2)
 
     def _reduction(self, training: Training, X: Any, problems: Problems, kernel: named.Kernel, C: float) -> Reduction:
         problem = super()._reduction(training, X, problems, kernel, C)

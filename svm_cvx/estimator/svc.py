@@ -11,6 +11,7 @@ from sklearn.base import ClassifierMixin
 from svm_cvx.base.arrays import Matrix, Vector
 from svm_cvx.base.errors import InputError, UnsupportedError
 from svm_cvx.base.roundoff import roundoff
+from svm_cvx.base.segments import ManySegments
 from svm_cvx.data import validation
 from svm_cvx.estimator.choices import widened
 from svm_cvx.estimator.inputs import option
@@ -18,7 +19,7 @@ from svm_cvx.estimator.kernelised import KernelEstimator, WithSlacks
 from svm_cvx.estimator.posing import Posed, by_classes, require_labels
 from svm_cvx.estimator.problems import Fits, Problems
 from svm_cvx.estimator.settings import PUBLIC, OfPairs, parameters
-from svm_cvx.formulations.nu_svc import NuClassification
+from svm_cvx.formulations.nu_svc import NuClassification, largest_mass
 from svm_cvx.kernels.named import Kernel
 from svm_cvx.prediction.model import MARGIN, Model, Training
 from svm_cvx.prediction.predictors import Classifier, Predictor
@@ -152,7 +153,17 @@ class NuSVC(_ByPairs):
         return posed
 
     def _reduction(self, training: Training, X: Any, problems: Problems, kernel: Kernel, C: float) -> Reduction:
-        return super()._reduction(made_feasible(training, problems.y, problems.weights), X, problems, kernel, C)
+        training = made_feasible(training, problems.y, problems.weights, ManySegments(problems.bounds))
+        return super()._reduction(training, X, problems, kernel, C)
+
+    def _may_solve_jointly(self, posed: Posed) -> bool:
+        """`_chosen` must see each pair whose ν the class weights have lowered."""
+        if self.class_weight is None:
+            return True
+        problems = posed.problems
+        segments = ManySegments(problems.bounds)
+        largest = largest_mass(problems.y, problems.weights, segments) / segments.sum(problems.weights)
+        return bool((self.nu <= largest).all())
 
     def _chosen(self, result: Result) -> Result:
         """The margin grows as ν has fallen, so that class weights go on acting, as they do in `SVC`."""

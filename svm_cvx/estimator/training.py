@@ -6,11 +6,13 @@ from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
+from scipy import sparse
 
-from svm_cvx.backends.dual.cached import most_cached_rows
+from svm_cvx import core
+from svm_cvx.backends.dual.block import most_cached_rows
 from svm_cvx.backends.dual.pacing import SMO_NAME
 from svm_cvx.backends.protocol import Backend
-from svm_cvx.base.arrays import Indices, Matrix, Vector, entries
+from svm_cvx.base.arrays import Indices, Matrix, Vector, dense, entries
 from svm_cvx.base.limits import memory_limit
 from svm_cvx.base.run import DEFAULT_CACHE_MB, Run
 from svm_cvx.data.duplicates import EqualRows
@@ -18,9 +20,10 @@ from svm_cvx.data.terms import by_row
 from svm_cvx.estimator.batches import Grouping, cache_groups
 from svm_cvx.estimator.problems import Credit, Fits, Problems
 from svm_cvx.kernels import named
-from svm_cvx.kernels.cache import KernelCache
+from svm_cvx.kernels.cache import CachedRows, KernelCache
+from svm_cvx.kernels.embedding import LinearRows
 from svm_cvx.prediction.predictors import Detector
-from svm_cvx.recipes import score_factor
+from svm_cvx.recipes import score_factor, score_factors
 from svm_cvx.reduction.protocol import Reduction
 from svm_cvx.solving.many import Batch, JointResult, solve_many
 from svm_cvx.solving.options import new_run
@@ -30,8 +33,11 @@ from svm_cvx.standard.sample import Sample
 
 Builder = Callable[[Any, Problems, named.Kernel, float], Reduction]  # from their rows, the kernel and C
 
+_INNER_PRODUCT = named.Polynomial(1, 1.0, 0.0)  # the linear kernel, for a problem that is judged by its α alone
 _JOINTLY = Credit(Status.OPTIMAL, SMO_NAME)  # a joint solve's report counts only if it certifies
 _NOISE_AT_ZERO = 1e-6  # relative to (Σαᵢ‖xᵢ‖)²: a bound on the scores of a fit in which the checker finds w = 0
+_FEW_ROWS = 30  # a textbook's example goes through the search, whose result `choose` can round to few digits
+_MOST_LINEAR_ROWS = 3000
 _WORTH_A_CORE = 200_000  # entries of a linear problem: a smaller one is mostly Python, which one thread runs at a time
 _BYTES_AN_ENTRY = 64  # in the copies that its solve may make
 
@@ -51,6 +57,7 @@ class Trainer:
     cache_size: float = DEFAULT_CACHE_MB
     done: Callable[[int], object] = int  # is told how many more problems are solved
     gap_only: bool = False  # whether the reports' objectives go unread
+    may_solve_jointly: bool = False
     needs_support: bool = True  # whether the zeros of α matter
 
     def fit(self, problems: Problems, Cs: Sequence[float]) -> list[Fits]:
@@ -82,15 +89,24 @@ class Trainer:
     def _groups(self, problems: Problems, steps: int) -> tuple[list[Grouping], float]:
         """The problems of each batch, and the memory that a batch may take."""
         backend, cache_bytes, everything = self.backend, self._run().cache_bytes, np.arange(len(problems))
+        if self._is_joint(problems):
+            counts = np.bincount(self.places[self._equal_rows.leaders], minlength=self.places.max() + 1)
+            most_rows = most_cached_rows(cache_bytes, self._sample.X, len(problems) * steps > 1)
+            return cache_groups(problems, self.places, counts, most_rows), cache_bytes
         if self.kernel == "linear" and (backend is None or backend.is_native):
             size = entries(self.X) * problems.sizes.mean() / self.X.shape[0]
             groups = everything[:, None] if size > _WORTH_A_CORE else [everything]
             return [Grouping(members, False) for members in groups], 1 + _BYTES_AN_ENTRY * size
-        if not named.is_psd_by_construction(self.kernel) or (backend and backend.identity != SMO_NAME):
-            return [Grouping(everything, False)], cache_bytes
-        counts = np.bincount(self.places[self._equal_rows.leaders], minlength=self.places.max() + 1)
-        most_rows = most_cached_rows(cache_bytes, self._sample.X, len(problems) * steps > 1)
-        return cache_groups(problems, self.places, counts, most_rows), cache_bytes
+        return [Grouping(everything, False)], cache_bytes
+
+    def _is_joint(self, problems: Problems) -> bool:
+        """Whether `smo` first tries the problems in batches. Large linear ones are quicker by their own methods."""
+        is_allowed = self.may_solve_jointly and (self.backend is None or self.backend.identity == SMO_NAME)
+        if not (is_allowed and core.loops and named.is_psd_by_construction(self.kernel)):
+            return False
+        if self.kernel != "linear":
+            return True
+        return bool(len(problems.rows) > _FEW_ROWS and problems.sizes.mean() <= _MOST_LINEAR_ROWS)
 
     def _reduction_alone(self, problems: Problems, C: float, number: int) -> Reduction:
         X, problem = self.X, problems.take(np.array([number]))
@@ -109,8 +125,15 @@ class Trainer:
         used = used[self.places[equal.leaders[used]].argsort(kind="stable")]
         places = np.zeros(len(equal), np.intp)
         places[used] = np.arange(len(used))
-        cache = KernelCache(sample.embedding.take(equal.leaders[used]), entries(sample.X) / len(sample))
-        joint = JointSample.on(cache, self.kernel, places[groups], problems.sizes, len(equal) < len(sample))
+        embedding = LinearRows(sample.X.astype(np.float64, copy=False)) if sample.is_linear else sample.embedding
+        cache = KernelCache(embedding.take(equal.leaders[used]), entries(sample.X) / len(sample))
+        joint = JointSample.on(
+            cache,
+            _INNER_PRODUCT if sample.is_linear else self.kernel,
+            places[groups],
+            problems.sizes,
+            len(equal) < len(sample),
+        )
         return self.build(joint, problems, self.kernel, C)
 
     @cached_property
@@ -130,8 +153,14 @@ class Trainer:
     # Their results.
 
     def _keep_joint(self, fits: Fits, members: Indices, result: JointResult) -> None:
-        form, answer = result.form, result.answer
-        fits.put(members, by_row(answer.alpha * form.signs, form.sample.multiplicity), answer.b, result.reports)
+        form, answer = result.reduction.standard_form, result.answer
+        sample = form.sample.single
+        factors = score_factors(result.reduction, answer)
+        coefficients = by_row(answer.alpha * form.signs, form.sample.multiplicity) * sample.segments.spread(factors)
+        fits.put(members, coefficients, factors * answer.b, result.reports)
+        if self.kernel == "linear":
+            assert sample.cached is not None
+            fits.w[members] = np.fromiter(_weights_of(sample.cached, coefficients), object, len(members))
         fits.iterations[members] = result.iterations
         fits.credits[members] = _JOINTLY
         self.done(sum(report is not None for report in result.reports))
@@ -154,6 +183,14 @@ class Trainer:
         fits.iterations[k] += sum(result.iterations.values())
         fits.credits[k] = Credit(result.status, result.provenance.backend, result.provenance.finished_by)
         self.done(1)
+
+
+def _weights_of(rows: CachedRows, coefficients: Vector) -> Vector:
+    """Return Σ coefficientᵢ·xᵢ for each problem, as the rows of a matrix."""
+    embedding = rows.cache.embedding
+    assert isinstance(embedding, LinearRows)
+    by_problem = sparse.csr_array((coefficients, rows.rows, rows.bounds), (len(rows.bounds) - 1, len(embedding)))
+    return dense(by_problem @ embedding.X)
 
 
 def _alpha_of(result: Result) -> Vector:

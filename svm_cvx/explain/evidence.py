@@ -32,7 +32,7 @@ def restated(form: StandardForm, verdict: Verdict, xi: Vector | None = None, bet
             name: found if found.ok else replace(found, evidence=numbers.against(name, found))
             for name, found in examination.verdict().report.conditions.items()
         }
-    shown = replace(report, conditions=report.conditions | conditions)
+    shown = replace(report, conditions={**report.conditions, **conditions})
     return report if shown.ok else shown
 
 

@@ -7,10 +7,13 @@ algorithms", 2000).
 from dataclasses import dataclass
 from functools import cached_property
 
+import numpy as np
+
 from svm_cvx.base import lazy_cvxpy as cp
 from svm_cvx.base.arrays import Vector
 from svm_cvx.base.errors import InputError
 from svm_cvx.base.roundoff import roundoff
+from svm_cvx.base.segments import ONE_PROBLEM, PerProblem, Segments
 from svm_cvx.reduction.classification import Classification
 from svm_cvx.reduction.letters import SLACK, Letters
 from svm_cvx.reduction.statement import Constraint, DualStatement, Statement
@@ -49,7 +52,8 @@ class NuClassification(Classification):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        if self.nu > (most := self._largest_mass / self.total_weight) * (1 + roundoff(len(self.sample))):
+        most = np.max(self._largest_mass / self._total_weights)
+        if self.nu > most * (1 + roundoff(len(self.sample))):
             raise InputError(
                 f"nu is {self.nu:g}, but for these classes it must be in (0, {most:.6g}]: each class must make up "
                 "half of νS, so ν is at most twice the smaller one's share. Lower nu, or weight that class up."
@@ -91,12 +95,19 @@ class NuClassification(Classification):
         return Hinge(1.0)
 
     def _offsets(self) -> Offsets:
-        """The standard form's ε is −ρ."""
-        return offsets_for(self.fit_intercept, mass=min(self.nu * self.total_weight, self._largest_mass))
+        """The standard form's ε is −ρ. In a batch, a problem that is too uneven for ν gets its largest."""
+        mass = np.minimum(self.nu * self._total_weights, self._largest_mass)
+        return offsets_for(self.fit_intercept, mass=mass if mass.ndim else float(mass))
 
     @cached_property
-    def _largest_mass(self) -> float:
-        return largest_mass(self.sample.terms.signs, self.sample_weight) if self.fit_intercept else self.total_weight
+    def _total_weights(self) -> PerProblem:
+        return self.sample.segments.sum(self.sample_weight)
+
+    @cached_property
+    def _largest_mass(self) -> PerProblem:
+        if not self.fit_intercept:
+            return self._total_weights
+        return largest_mass(self.sample.terms.signs, self.sample_weight, self.sample.segments)
 
     def _notation(self) -> Notation:
         conditions = {
@@ -111,6 +122,6 @@ class NuClassification(Classification):
         return f"ν = {self.nu:g} is too small for classes that overlap this much. Raise it, or use another kernel."
 
 
-def largest_mass(signs: Vector, weights: Vector) -> float:
+def largest_mass(signs: Vector, weights: Vector, segments: Segments = ONE_PROBLEM) -> PerProblem:
     """The most that νS can be, since with an offset each class makes up half of it."""
-    return 2 * min(float((weights * (signs == sign)).sum()) for sign in (-1, 1))
+    return 2 * np.minimum(segments.sum(weights * (signs < 0)), segments.sum(weights * (signs > 0)))

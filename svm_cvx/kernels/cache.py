@@ -7,13 +7,14 @@ from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
-from itertools import pairwise, starmap
 from typing import Any, Self
 
 import numpy as np
 
+from svm_cvx import core
 from svm_cvx.base.arrays import Indices, Matrix, Vector, even_tiles, read_only
 from svm_cvx.base.roundoff import EPS
+from svm_cvx.base.segments import ManySegments, Segments
 from svm_cvx.base.threads import WORTH_A_THREAD
 from svm_cvx.kernels.embedding import Embedding, Tiler
 
@@ -28,7 +29,7 @@ class KernelCache:
     """The kernel matrix of some rows. A kernel row is computed when it is first needed, as most α stay 0."""
 
     def __init__(self, embedding: Embedding, entries_per_row: float) -> None:
-        self.embedding = embedding.compiled()
+        self.embedding = embedding
         self.entries_per_row = entries_per_row
         size = len(embedding)
         self.slots = np.full(size, -1)  # each kernel row's index in `values`, or −1 if it is not cached
@@ -41,6 +42,11 @@ class KernelCache:
     def __len__(self) -> int:
         return len(self.slots)
 
+    @property
+    def arrays(self) -> tuple[Vector, Indices, Vector]:
+        """The cache as the compiled loops take it."""
+        return self.values, self.slots, self.relative_errors
+
     def fill(self) -> None:
         """Compute all kernel rows, in the order of the rows. If values are costly, half of the matrix is mirrored."""
         if self.row_count == len(self):
@@ -49,15 +55,15 @@ class KernelCache:
         if self.entries_per_row < _MIRRORED_FROM:
             self.require(np.arange(len(self)))
             return
-        from svm_cvx.kernels.cached_sums import put_both_ways  # loads Numba
-
         spans = even_tiles(len(self), _MIRRORED_TILE)
         bands = [(span.start, self.embedding.take(span)) for span in spans]
 
         def compute(band: int) -> None:
             top, rows = bands[band]
             for left, centres in bands[: band + 1]:
-                put_both_ways(np.ascontiguousarray(rows.tiler(centres)(slice(None))), self._values, top, left)
+                core.loops.put_both_ways(
+                    np.ascontiguousarray(rows.tiler(centres)(slice(None))), self._values, top, left
+                )
 
         self._run(compute, range(len(spans))[::-1], len(self) / 2)
         self.slots[:], self.row_count = np.arange(len(self)), len(self)
@@ -93,6 +99,15 @@ class CachedRows(Embedding):
     def take(self, indices: Indices | slice) -> Self:
         return replace(self, rows=self.rows[indices], problems=self.problems[indices])
 
+    @cached_property
+    def bounds(self) -> Indices:
+        """Problem k has the rows from bounds[k] to bounds[k + 1]."""
+        return self.problems.searchsorted(np.arange(self.problems[-1] + 2))
+
+    @property
+    def segments(self) -> Segments:
+        return ManySegments(self.bounds) if self.problems[-1] else Segments()
+
     def alike(self, X: Matrix) -> Self:
         raise NotImplementedError("A cache holds the training rows only.")
 
@@ -110,22 +125,18 @@ class CachedRows(Embedding):
         return self.sums_with_errors(centres, coefficients)[0]
 
     def sums_with_errors(self, centres: Self, coefficients: Vector) -> tuple[Vector, Vector]:
-        from svm_cvx.kernels.cached_sums import add_sums  # loads Numba
-
         cache = self.cache
-        magnitudes = np.abs(coefficients)
         sums, errors = np.zeros((2, len(self)))
         if len(self) == 0:
             return sums, errors
+        coefficients = np.ascontiguousarray(coefficients, np.float64)
         cache.require(centres.rows)
-        stored = cache.values, cache.slots, cache.relative_errors
-        numbers = np.arange(self.problems[-1] + 2)
-        spans = (starmap(slice, pairwise(each.problems.searchsorted(numbers).tolist())) for each in (self, centres))
-        for i, j in zip(*spans, strict=True):
-            add_sums(*stored, self.rows[i], centres.rows[j], coefficients[j], magnitudes[j], sums[i], errors[i])
-        sums_of_norms = np.bincount(
-            centres.problems, magnitudes * cache.embedding.error_norms[centres.rows], len(numbers)
-        )
+        numbers = np.arange(len(self.bounds))
+        of_rows = self.bounds, np.ascontiguousarray(self.rows)
+        of_centres = centres.problems.searchsorted(numbers), np.ascontiguousarray(centres.rows)
+        core.loops.kernel_sums(*cache.arrays, *of_rows, *of_centres, coefficients, sums, errors)
+        terms = np.abs(coefficients) * cache.embedding.error_norms[centres.rows]
+        sums_of_norms = np.bincount(centres.problems, terms, len(numbers))
         return sums, errors + cache.absolute_errors[self.rows] * sums_of_norms[self.problems]
 
     def map_jobs(self, task: Any, jobs: Any) -> Iterator[Any]:

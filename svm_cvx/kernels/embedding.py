@@ -60,10 +60,6 @@ class Embedding(ABC):
         """The same rows in single precision, where that is quicker and good to about 1e-6."""
         return self
 
-    def compiled(self) -> Self:
-        """The same rows, for a caller that loads Numba in any case."""
-        return self
-
     @property
     def dtype(self) -> Any:
         return np.float64
@@ -216,6 +212,34 @@ class PolynomialRows(_StoredRows):
     def error_norms(self) -> Vector:
         """An inner product's error follows the rows' norms, however small the product is."""
         return np.sqrt(self._raise(squared_norms(self.X), abs(self.coef0)))
+
+
+@dataclass(frozen=True, eq=False)
+class LinearRows(_StoredRows):
+    """The linear kernel, for a check of α that must also hold for w = Σαᵢyᵢxᵢ as it is summed in float64."""
+
+    def tiler(self, centres: Self) -> Tiler:
+        products = inner_products(centres.X)
+        return lambda rows: products(self.X[rows])
+
+    def write(self, centres: Self, out: Vector) -> None:
+        if sparse.issparse(self.X):
+            super().write(centres, out)
+        else:
+            np.matmul(self.X, centres.X.T, out=out)
+
+    @cached_property
+    def diagonal(self) -> Vector:
+        return squared_norms(self.X)
+
+    def value_errors(self) -> tuple[Vector, Vector]:
+        of_product = product_roundoff(self.X, terms_per_row(self.X))
+        of_w = roundoff(len(self))
+        return np.zeros(len(self)), (of_product + of_w) * self.error_norms
+
+    @cached_property
+    def error_norms(self) -> Vector:
+        return np.sqrt(self.diagonal)
 
 
 @dataclass(frozen=True, eq=False)

@@ -9,6 +9,7 @@ import numpy as np
 from scipy import sparse
 from scipy.spatial.distance import cdist
 
+from svm_cvx import core
 from svm_cvx.base.arrays import Indices, Matrix, Vector, dense, squared_norms, terms_per_row, tiles
 from svm_cvx.base.roundoff import EPS
 from svm_cvx.data.rows import far_origin, shifted
@@ -20,7 +21,6 @@ _SMALL_MAX_RADIUS = 8.0  # where differences are quick enough for all rows:
 _FEW_ROWS = 400  # in a sample this small,
 _FEW_FEATURES = 100  # and no wider than this
 _FLOAT32_MAX_RADIUS = 8  # up to this mean of γ‖x − origin‖², single precision leaves six digits
-_COMPILED_FROM = 2000  # rows; below this NumPy's exponential costs less than loading Numba
 _NEGLIGIBLE = -80.0  # an exponent surely below this needs no more digits; `value_errors` allows for the whole value
 _PAIR_ENTRIES = 2**17  # differences are taken this many at a time, to stay in the cache
 _EXPONENT_SAFETY = 100  # times the usual rounding error of a far row's exponent, to give a bound that holds for any row
@@ -40,7 +40,6 @@ class GaussianRows(Embedding):
     gamma: float
     origin: Vector
     max_radius: float
-    is_compiled: bool
 
     @classmethod
     def of(cls, X: Matrix, gamma: float, origin: Vector | None = None) -> Self:
@@ -50,7 +49,7 @@ class GaussianRows(Embedding):
         scaled = shifted(X, origin) * np.sqrt(2 * gamma)
         is_small = m <= _FEW_ROWS and X.shape[1] <= _FEW_FEATURES and not sparse.issparse(X)
         max_radius = _SMALL_MAX_RADIUS if is_small else _MAX_RADIUS
-        return cls(X, np.arange(m), scaled, squared_norms(scaled) / 2, gamma, origin, max_radius, m >= _COMPILED_FROM)
+        return cls(X, np.arange(m), scaled, squared_norms(scaled) / 2, gamma, origin, max_radius)
 
     def __len__(self) -> int:
         return len(self.rows)
@@ -72,9 +71,6 @@ class GaussianRows(Embedding):
         if not self.radii.mean() < _FLOAT32_MAX_RADIUS:
             return self
         return replace(self, scaled=self.scaled.astype(np.float32), radii=self.radii.astype(np.float32))
-
-    def compiled(self) -> Self:
-        return replace(self, is_compiled=True)
 
     @property
     def dtype(self) -> Any:
@@ -108,10 +104,10 @@ class GaussianRows(Embedding):
         return values
 
     def _exponential(self, products: Vector, radii: Vector, centre_radii: Vector) -> Vector:
-        if self.is_compiled:
-            from svm_cvx.kernels.exponential import gaussian_in_place
-
-            return gaussian_in_place(products, radii, centre_radii)
+        if core.loops:  # NumPy's own exponential of float64 has vector instructions only with AVX-512
+            products = np.ascontiguousarray(products)
+            core.loops.exponentiate(products, np.ascontiguousarray(radii), np.ascontiguousarray(centre_radii))
+            return products
         with np.errstate(over="ignore", invalid="ignore"):  # in far rows, which are done again
             products -= radii[:, None]
             products -= centre_radii

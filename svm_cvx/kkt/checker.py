@@ -18,6 +18,7 @@ import numpy as np
 from svm_cvx.base.arrays import Indices, Vector, tiles
 from svm_cvx.base.roundoff import EPS, roundoff
 from svm_cvx.base.segments import PerProblem
+from svm_cvx.kkt.condition_table import ConditionTable
 from svm_cvx.kkt.domain import repaired, scaled_down
 from svm_cvx.kkt.evaluation import Evaluation, Evaluator
 from svm_cvx.kkt.feasibility import ROWS_AT_ONCE, Multipliers, made_feasible, violations
@@ -137,7 +138,9 @@ def check_batch(form: StandardForm, answer: Answer, tol: float, gap_only: bool) 
         multipliers = made_feasible(form, answer)
         examination = Examination(form, answer, multipliers, measured := measure(form, answer, multipliers), tol)
         gap = examination.gap()
-        is_clear = gap_only | (gap.objective_error <= tol * gap.scale) & (measured.w_squared > measured.w_error)
+        is_clear = gap_only | (not gap.vanishes) & (gap.objective_error <= tol * gap.scale) & (
+            measured.w_squared > measured.w_error
+        )
         reports = zip(examination.reports(gap), form.sample.segments.listed(is_clear), strict=True)
         return [report if is_settled else None for report, is_settled in reports]
 
@@ -253,13 +256,17 @@ class Examination:
         words = requirements(self.form, self.beta is not None)
         residuals = self._residuals(gap, words)
         names = [name for name in REQUIREMENTS if name in words]
-        conditions = zip(*(self._conditions(name, residuals[name], words[name]) for name in names), strict=True)
+        table = ConditionTable(
+            self.tol,
+            {name: words[name] for name in names},
+            {name: self.segments.listed(residuals[name].size) for name in names},
+            {name: self._worst_rows(name, residuals[name]) for name in names},
+        )
         numbers = map(self.segments.listed, (gap.relative, gap.roundoff_bound, factor * gap.primal, factor * gap.dual))
+        conditions = [table.of(0) | gap.agreement] if self.segments.count == 1 else table.views()
         return [
-            KKTReport(
-                relative, roundoff_bound, self.tol, primal, dual, dict(zip(names, found, strict=True)) | gap.agreement
-            )
-            for relative, roundoff_bound, primal, dual, found in zip(*numbers, conditions, strict=True)
+            KKTReport(relative, roundoff_bound, self.tol, primal, dual, own)
+            for relative, roundoff_bound, primal, dual, own in zip(*numbers, conditions, strict=True)
         ]
 
     def _scale(
@@ -274,12 +281,12 @@ class Examination:
         if not form.offsets.has_cost:
             return primal, np.maximum(primal - penalty.error, self.slack_cost), False
         # P can round to 0 when its large terms cancel, so D must be negligible too.
-        largest_objective = max(abs(primal) + terms + self.roundoff_bound, abs(dual))
-        if not form.has_tube and is_roundoff(form, self.measured, largest_objective):
+        largest_objective = np.maximum(abs(primal) + terms + self.roundoff_bound, abs(dual))
+        if self.segments.count == 1 and not form.has_tube and is_roundoff(form, self.measured, largest_objective):
             return square(self.measured.sum_of_norms) / 2, square(self.measured.sum_of_norms) / 2, True
         # Without targets the optimal P is −Ω(w). Constraints can raise it through 0, but not Ω(w) with it.
-        scale = max(abs(primal), penalty.value * (form.target_size == 0))
-        return scale, max(scale - error, 0.0), False
+        scale = np.maximum(abs(primal), penalty.value * (form.target_size == 0))
+        return scale, np.maximum(scale - error, 0.0), False
 
     def _least_feasible_scale(self) -> float:
         return self.form.loss.feasibility_scale(self.measured.margins - self.measured.errors, self.form.targets)
@@ -367,12 +374,7 @@ class Examination:
             found["primal_feasibility"] = replace(given, size=np.where(self.answer.b != 0, math.inf, given.size))
         return found
 
-    def _conditions(self, name: str, residual: Residual, words: str) -> list[Condition]:
-        """This condition for each problem, in that problem's words. The tallies blame terms, and this names rows."""
-        sizes = self.segments.listed(residual.size)
+    def _worst_rows(self, name: str, residual: Residual) -> dict[int, tuple[int, ...]]:
+        """For each problem that has any, the rows of the terms that are blamed."""
         times = 1 if "constraint" in name else self.form.sample.multiplicity
-        by_size = {size: Condition(size, size <= self.tol, (), words) for size in set(sizes)}  # most are 0
-        conditions = [by_size[size] for size in sizes]
-        for k, terms in residual.blamed.items():
-            conditions[k] = replace(conditions[k], worst_rows=tuple(dict.fromkeys(term // times for term in terms)))
-        return conditions
+        return {k: tuple(dict.fromkeys(term // times for term in terms)) for k, terms in residual.blamed.items()}

@@ -64,10 +64,10 @@ def made_feasible(form: StandardForm, answer: Answer) -> Multipliers:
         if offsets.mass:
             unspent = offsets.mass - float(np.abs(coefficients).sum())
             coefficients *= offsets.mass / (offsets.mass - unspent) if unspent < -_BALANCED * total else 1.0
-    elif max(misses.values()) > _BALANCED:
+    elif np.max([*misses.values()]) > _BALANCED:
         repaired = np.abs(coefficients)
-        offsets.repair(repaired, form.signs, form.loss_of().upper, _BALANCED)
-        coefficients, total = repaired * form.signs, float(repaired.sum())
+        offsets.repair(repaired, form.signs, form.loss_of().upper, _BALANCED, segments)
+        coefficients, total = repaired * form.signs, segments.sum(repaired)
     mu = np.maximum(answer.mu, form.constraints.lower)
     wrong_sign = float(wrong_signs(form, answer).max(initial=0))
     return Multipliers(coefficients, mu, total, outside_box, misses, wrong_sign, max(unspent, 0.0))
@@ -88,7 +88,7 @@ def unrepaired(form: StandardForm, answer: Answer) -> Multipliers:
 def _misses(form: StandardForm, answer: Answer, total: PerProblem, balance: PerProblem) -> dict[str, PerProblem]:
     offsets = form.offsets
     has_fixed_sums = offsets.has_cost and not form.has_tube
-    scale = np.abs(offsets.right_sides).sum() if has_fixed_sums else np.maximum(total, _mass_of_mu(form, answer))
+    scale = np.abs(offsets.right_sides).sum(axis=0) if has_fixed_sums else np.maximum(total, _mass_of_mu(form, answer))
     mass = np.maximum(total, offsets.mass or 0.0) if form.has_tube else total
     sums = {"balance": (balance, offsets.balance), "mass": (mass, offsets.mass)}
     return {

@@ -64,12 +64,12 @@ def measure(form: StandardForm, answer: Answer, multipliers: Multipliers) -> Mea
 
 
 def with_target_errors(
-    form: StandardForm, epsilon: float, errors: Vector, terms: Indices | slice = slice(None)
+    form: StandardForm, epsilon: PerProblem, errors: Vector, terms: Indices | slice = slice(None)
 ) -> Vector:
     """The rounding errors of the margin residuals, from those of the scores."""
     if (of_targets := form.sample.target_errors) is not None:
         errors = errors + of_targets[terms]
-    return errors + EPS * abs(epsilon) if epsilon else errors
+    return errors + EPS * form.sample.segments.spread(abs(epsilon), terms) if form.offsets.has_epsilon else errors
 
 
 def _linear(form: StandardForm, answer: Answer, w: Vector, multipliers: Multipliers) -> Measurements:

@@ -1,5 +1,6 @@
 """What the checker found."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import Self
 
@@ -48,12 +49,13 @@ class KKTReport(Tabular):
     tol: float
     primal_objective: float
     dual_objective: float
-    conditions: dict[str, Condition]
+    conditions: Mapping[str, Condition]
     notes: tuple[str, ...] = ()
 
     @property
     def ok(self) -> bool:
-        return bool(self.gap <= self.tol) and all(self.conditions.values())
+        is_known_to_hold = getattr(self.conditions, "all_hold", False)  # a batch's table has tested them all at once
+        return bool(self.gap <= self.tol) and (is_known_to_hold or all(self.conditions.values()))
 
     def __bool__(self) -> bool:
         return self.ok

@@ -13,20 +13,22 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from svm_cvx.backends.dual.cached import CachedDescent, suits_cache
+from svm_cvx.backends.dual.block import DualBlock, ends_exactly
 from svm_cvx.backends.protocol import Backend
 from svm_cvx.base.arrays import Indices, Vector
 from svm_cvx.base.run import Run
 from svm_cvx.base.threads import serial_blas, side_by_side
+from svm_cvx.kernels.embedding import LinearRows
 from svm_cvx.kkt.checker import check_batch
 from svm_cvx.kkt.report import KKTReport
 from svm_cvx.reduction.protocol import Reduction
 from svm_cvx.solving.result import Result
 from svm_cvx.solving.routes import solve_by_route
 from svm_cvx.solving.warm_start import WarmStart, growth, starting_point
-from svm_cvx.standard.form import StandardForm
 from svm_cvx.standard.merging import Merged
 from svm_cvx.standard.points import Answer, Iterate
+
+_NEWTON_NANOSECONDS, _NEWTON_NANOSECONDS_A_TERM = 2e7, 2e4
 
 
 @dataclass(frozen=True, eq=False)
@@ -42,7 +44,7 @@ class Batch:
 class JointResult:
     """For a whole batch, from `smo`. The arrays and lists have an entry for each problem."""
 
-    form: StandardForm
+    reduction: Reduction
     answer: Answer
     reports: list[KKTReport | None]  # None unless it is certified
     iterations: Vector
@@ -50,8 +52,9 @@ class JointResult:
 
     def point_of(self, place: int) -> Iterate:
         """That of the problem at this place in the batch."""
-        terms = self.form.sample.segments.terms_of(place)
-        return Iterate(None, float(np.ravel(self.answer.b)[place]), self.answer.alpha[terms], np.zeros(0))
+        segments = self.reduction.standard_form.sample.segments
+        b, epsilon = (segments.listed(each)[place] for each in (self.answer.b, self.answer.epsilon))
+        return Iterate(None, b, self.answer.alpha[segments.terms_of(place)], np.zeros(0), epsilon)
 
 
 # It is given the step, the problems' numbers, and their result.
@@ -115,15 +118,18 @@ class _BatchSolver:
             return results
         first = batch.joint_reduction()
         for step in range(len(self.values)):
-            form = self._at_step(first, step).standard_form
-            if not suits_cache(form) or self.stop.is_set():
+            reduction = self._at_step(first, step)
+            form = reduction.standard_form
+            if not (ends_exactly(form.loss) and form.loss.allows_slack) or self.stop.is_set():
                 break
             start = None
             if results:
-                earlier, alpha = results[-1].form, results[-1].answer.alpha
+                earlier, alpha = results[-1].reduction.standard_form, results[-1].answer.alpha
                 start = alpha * form.sample.segments.spread(growth(form, earlier, alpha))
-            results.append(_solve_jointly(form, self._run(), start, self.gap_only))
+            results.append(_solve_jointly(reduction, self._run(), start, self.gap_only))
             self.receive(step, batch.problems, results[-1])
+            if not any(results[-1].reports):  # a larger value is no easier
+                break
         return results
 
     def _alone(self, first: Reduction, batch: Batch, place: int, steps: list[int], joint: list[JointResult]) -> None:
@@ -134,10 +140,11 @@ class _BatchSolver:
             reduction = self._at_step(first, step)
             run = self._run()
             if step < len(joint):
-                start: Iterate | None = joint[step].point_of(place)
                 # The joint solve has used up some of this problem's time and iterations.
                 run.extend(-joint[step].seconds_each)
                 run.iterations_left -= joint[step].iterations[place]
+            if step < len(joint) and not reduction.sample.is_linear:
+                start: Iterate | None = joint[step].point_of(place)
             else:
                 start = starting_point(reduction, warm_start)
             declare = None if declare_at is None else declare_at(self.values[step])
@@ -146,18 +153,27 @@ class _BatchSolver:
             warm_start = result if result.can_start_next else None
 
 
-def _solve_jointly(form: StandardForm, run: Run, start: Vector | None, gap_only: bool) -> JointResult:
+def _effort_of_newton(sizes: Indices) -> Vector:
+    """As in `DualBlock.descend`: about what linear problems of these sizes cost `newton`, however they are scaled."""
+    return (_NEWTON_NANOSECONDS + _NEWTON_NANOSECONDS_A_TERM * sizes) / np.square(sizes + 100)
+
+
+def _solve_jointly(reduction: Reduction, run: Run, start: Vector | None, gap_only: bool) -> JointResult:
     """From this α. The batch has the time of all its problems together."""
+    form = reduction.standard_form
     count = form.sample.segments.count
     if count > 1:
         run.extend((count - 1) * run.time_limit)
     began = time.perf_counter()
     with serial_blas(), np.errstate(all="ignore"):
         merged = Merged.of(form)
-        method = CachedDescent(merged, start, run)
-        is_solved = method.descend()
-        b = method.b if count > 1 else float(method.b[0])
-        answer = Answer(None, b, merged.distribute(method.alpha), np.zeros(0))
+        block = DualBlock.of_all(merged, start, run)
+        is_linear = isinstance(block.rows.cache.embedding, LinearRows)
+        is_solved = (
+            block.descend(effort=_effort_of_newton(np.diff(block.rows.bounds))) if is_linear else block.descend()
+        )
+        b, epsilon = form.offsets.b_and_epsilon(block.intercepts)
+        answer = Answer(None, b, merged.distribute(block.alpha), np.zeros(0), epsilon)
         reports = check_batch(form, answer, run.tol, gap_only)
     certified = [report if solved and report else None for report, solved in zip(reports, is_solved, strict=True)]
-    return JointResult(form, answer, certified, method.steps, (time.perf_counter() - began) / count)
+    return JointResult(reduction, answer, certified, block.steps, (time.perf_counter() - began) / count)

@@ -155,7 +155,7 @@ class _Search:
             self._refute(candidate.iterate.alpha)
         may_polish = may_polish and candidate.may_polish and not self._is_over()
         if may_polish and not candidate.is_exact:
-            if polished := polish(form, candidate.iterate, run):
+            if polished := polish(form, candidate.iterate, run, unaided.backend):
                 candidate = polished
             elif _is_within(candidate.estimated_gap, run.tol) or run.expired:
                 may_polish = False
@@ -187,7 +187,7 @@ class _Search:
             if not (may_polish and gap < gap_to_beat) or self.run.expired:
                 return
             start = Iterate.of(form, verdict.answer, verdict.margins)
-            if (again := polish_again(form, start, self.run, gap, precise)) is None:
+            if (again := polish_again(form, start, self.run, provenance.backend, gap, precise)) is None:
                 return
             if candidate.finished_by is not None:  # only a polish is expected to improve on the last polish
                 gap_to_beat = gap / 2

@@ -17,6 +17,7 @@ from typing import Self
 import numpy as np
 
 from svm_cvx.base.arrays import Indices, Matrix, Vector, squared_norms
+from svm_cvx.base.segments import PerProblem
 from svm_cvx.data.terms import Terms
 from svm_cvx.standard.constraints import Constraints
 from svm_cvx.standard.losses import Loss
@@ -102,9 +103,10 @@ class StandardForm:
         low, high = (self.targets[(self.signs == sign) & (self.weights > 0)].max() for sign in (1, -1))
         return bool(low + high <= 0 if self.offsets.has_b else max(low, high) <= 0)
 
-    def margin_residuals(self, margins: Vector, epsilon: float, terms: Indices | slice = slice(None)) -> Vector:
+    def margin_residuals(self, margins: Vector, epsilon: PerProblem, terms: Indices | slice = slice(None)) -> Vector:
         """The residuals rᵢ − ε − yᵢf(xᵢ), from the margins yᵢf(xᵢ) of these terms."""
-        return self.targets[terms] - margins - epsilon if epsilon else self.targets[terms] - margins
+        residuals = self.targets[terms] - margins
+        return residuals - self.sample.segments.spread(epsilon, terms) if self.offsets.has_epsilon else residuals
 
     def tube_half_width(self, epsilon: float, terms: Indices) -> Vector | float:
         """How far beyond their margins these terms can go before the other terms of their rows fall short."""

@@ -20,18 +20,21 @@ from typing import Any
 import numpy as np
 
 from svm_cvx.base import lazy_cvxpy as cp
-from svm_cvx.base.arrays import Vector
+from svm_cvx.base.arrays import Indices, Vector
 from svm_cvx.base.roundoff import roundoff
-from svm_cvx.base.segments import PerProblem, Segments
+from svm_cvx.base.segments import ONE_PROBLEM, PerProblem, Segments
 from svm_cvx.standard.losses import Loss
 
 
 @dataclass(frozen=True)
 class Offsets:
-    """The objective coefficients of b and ε. One that is not 0 needs the hinge loss."""
+    """The objective coefficients of b and ε. One that is not 0 needs the hinge loss.
+
+    In a batch the mass is an array. Then b, ε, each intercept and each right side have an entry for each problem.
+    """
 
     balance: float | None = None  # the coefficient of b; None if there is no b
-    mass: float | None = None  # the coefficient of ε; None if there is no ε
+    mass: PerProblem | None = None  # the coefficient of ε; None if there is no ε
 
     @property
     def has_b(self) -> bool:
@@ -48,15 +51,19 @@ class Offsets:
     @property
     def has_cost(self) -> bool:
         """Whether b or ε appears in the objective. Then α = 0 is not feasible, and P has terms of both signs."""
-        return bool(self.balance or self.mass)
+        return bool(self.balance or isinstance(self.mass, np.ndarray) or self.mass)
 
     @property
     def absorb_shift(self) -> bool:
         """Whether the rows' origin may be moved. That changes b, so its objective coefficient must be 0."""
         return self.balance == 0
 
-    def cost(self, b: float, epsilon: float) -> float:
-        return (self.balance or 0.0) * b + (self.mass or 0.0) * epsilon
+    @property
+    def _mass_or_zero(self) -> PerProblem:
+        return 0.0 if self.mass is None else self.mass
+
+    def cost(self, b: PerProblem, epsilon: PerProblem) -> PerProblem:
+        return (self.balance or 0.0) * b + self._mass_or_zero * epsilon
 
     def scaled(self, factor: float) -> Offsets:
         """The offsets whose equalities hold for α times this factor."""
@@ -71,15 +78,19 @@ class Offsets:
             return np.array([b], float)
         return np.array([epsilon] if self.has_epsilon else [], float)
 
-    def b_and_epsilon(self, intercepts: Vector) -> tuple[float, float]:
+    def b_and_epsilon(self, intercepts: Vector) -> tuple[PerProblem, PerProblem]:
+        each: Any = intercepts.tolist() if intercepts.ndim == 1 else intercepts
+        zero = 0.0 if intercepts.ndim == 1 else np.zeros(intercepts.shape[1])
         if self.count == 2:
-            return float(intercepts[0] + intercepts[1]) / 2, float(intercepts[0] - intercepts[1]) / 2
-        return (0.0, float(intercepts[0])) if self.has_epsilon else (float(intercepts.sum()), 0.0)
+            return (each[0] + each[1]) / 2, (each[0] - each[1]) / 2
+        if self.has_epsilon:
+            return zero, each[0]
+        return each[0] if self.has_b else zero, 0.0
 
     @property
     def right_sides(self) -> Vector:
         """Those of the dual equalities, columnsᵀα = right_sides. They are the intercepts' objective coefficients."""
-        return self.intercepts(self.balance or 0.0, self.mass or 0.0) / max(self.count, 1)
+        return self.intercepts(self.balance or 0.0, self._mass_or_zero) / max(self.count, 1)
 
     def directions(self, signs: Vector) -> Vector:
         """The derivative of each term's margin in the intercept of its group."""
@@ -98,18 +109,19 @@ class Offsets:
         """By how much α misses each equality."""
         return np.array([(alpha * column).sum() for column in self.columns(signs).T]) - self.right_sides
 
-    def repair(self, alpha: Vector, signs: Vector, upper: Vector, tolerance: float) -> None:
+    def repair(
+        self, alpha: Vector, signs: Vector, upper: Vector, tolerance: float, segments: Segments = ONE_PROBLEM
+    ) -> None:
         """Make an α within its bounds meet the equalities, in place, unless it does to this relative tolerance."""
         if not self.has_cost:
             if self.has_b:
-                total = float(alpha.sum())
-                imbalance = float((alpha * signs).sum())
-                scale_down_heavier(alpha, signs, total, imbalance, tolerance, Segments())
+                scale_down_heavier(alpha, signs, segments.sum(alpha), segments.sum(alpha * signs), tolerance, segments)
             return
         for column, right_side in zip(self.columns(signs).T, np.abs(self.right_sides), strict=True):
             members = np.flatnonzero(column)
-            if abs(missing := right_side - alpha[members].sum()) > tolerance * right_side:
-                alpha[members] = _topped_up(alpha[members], upper[members], missing)
+            missing = right_side - segments.sum(alpha[members], members)
+            if np.any(is_off := abs(missing) > tolerance * right_side):
+                _top_up(alpha, upper, members, missing * is_off, segments)
 
     # The primal side.
 
@@ -162,12 +174,16 @@ def scale_down_heavier(
         )
 
 
-def _topped_up(alpha: Vector, upper: Vector, missing: float) -> Vector:
-    """α with `missing` added to its sum. The free terms take that if they can: near an optimum they cost nothing."""
-    capacities = np.minimum(alpha, upper - alpha)
-    if capacities.sum() < abs(missing):
-        capacities = upper - alpha if missing > 0 else alpha
-    return np.clip(alpha + capacities * (missing / (capacities.sum() or 1.0)), 0, upper)
+def _top_up(alpha: Vector, upper: Vector, members: Indices, missing: PerProblem, segments: Segments) -> None:
+    """Add `missing` to the members' sum. The free terms take that if they can: near an optimum they cost nothing."""
+    own = alpha[members]
+    to_upper = upper[members] - own
+    of_free = np.minimum(own, to_upper)
+    of_all = np.where(segments.spread(missing > 0, members), to_upper, own)
+    capacities = np.where(segments.spread(segments.sum(of_free, members) < abs(missing), members), of_all, of_free)
+    totals = segments.sum(capacities, members)
+    fractions = segments.spread(missing / np.where(totals > 0, totals, 1.0), members)
+    alpha[members] = np.clip(own + capacities * fractions, 0, upper[members])
 
 
 def _best_shifts_without_cost(loss: Loss, signs: Vector, margin_residuals: Vector) -> tuple[float, float]:

@@ -29,7 +29,7 @@ class Answer:
     b: PerProblem
     alpha: Vector
     mu: Vector  # the multipliers of the user's constraints, flattened
-    epsilon: float = 0.0
+    epsilon: PerProblem = 0.0
 
     @property
     def is_finite(self) -> bool:

@@ -89,6 +89,15 @@ class Sample:
         vars(cached)["equal_rows"] = self.equal_rows  # spares a second search
         return cached
 
+    def cached_rows(self, terms: Indices) -> CachedRows:
+        """Return the rows of these terms: in the sample's cache if it has one, or else in a new cache of their own."""
+        rows = terms // self.multiplicity
+        if self.cached is not None:
+            return self.cached.take(rows)
+        distinct, places = np.unique(rows, return_inverse=True)
+        cache = KernelCache(self.single.embedding.take(distinct), entries(self.X) / self.X.shape[0])
+        return CachedRows(cache, places, np.zeros(len(places), np.intp))
+
     def take(self, rows: Indices) -> Self:
         """The sample of these rows only. Each row must have one term."""
         X = self.X[rows][:, rows] if self.kernel == "precomputed" else self.X[rows]

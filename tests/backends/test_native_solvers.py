@@ -12,7 +12,6 @@ import svm_cvx as sc
 from svm_cvx.api.formulation import reduction_of
 from svm_cvx.backends.newton.feasible_steps import kept_feasible
 from svm_cvx.backends.newton.locate import locate
-from svm_cvx.kernels.exponential import gaussian_in_place
 from svm_cvx.solving.options import new_run
 from svm_cvx.standard.constraints import Constraints
 from tests.helpers import blobs, close, documents
@@ -107,13 +106,6 @@ def test_progress_shows_the_gap_on_standard_error(backend, capsys):
 def test_kernel_values_are_accurate_far_from_the_origin(kind):
     rows = X[:600] + np.where(y[:600, None] > 0, 1e7, -3e6)
     assert RBF(kind(rows), kind(rows)) == close(np.exp(-0.2 * cdist(rows, rows, "sqeuclidean")), 1e-13)
-
-
-@pytest.mark.parametrize(("dtype", "lowest"), [(np.float64, -500), (np.float32, -40)])
-def test_the_vectorised_exponential_is_good_to_a_few_bits(dtype, lowest):
-    x = np.linspace(lowest, 0, 100_001, dtype=dtype)
-    values = gaussian_in_place(x[None].copy(), np.zeros(1, dtype), 0 * x)
-    assert np.abs(values / np.exp(x.astype(float)) - 1).max() < 4 * np.finfo(dtype).eps
 
 
 @pytest.mark.parametrize("p", [1, 2])

@@ -176,10 +176,6 @@ STOPS = {
     "in a cached property": """
         cached = type(sc.api.formulation.reduction_of(form).sample).equal_rows
         compute, cached.func = cached.func, lambda sample: wait() or compute(sample)""",
-    "while importing Numba": "sys.addaudithook(lambda event, a: event == 'import' and a[0] == 'numba.core' and wait())",
-    "while compiling": """
-        from numba.core.caching import Cache
-        load, Cache.load_overload = Cache.load_overload, lambda *a: wait() or load(*a)""",
 }
 
 
@@ -206,19 +202,6 @@ def test_a_child_forked_during_a_solve_can_solve(stop):
         os.wait()
     """
     assert output_of(code) == "True optimal True\n"
-
-
-def test_a_fit_needs_no_writable_folder():
-    code = """
-        import tempfile
-        def refuse(*_, **__):
-            raise PermissionError
-        tempfile.TemporaryFile = refuse  # how Numba tries a folder
-        from svm_cvx.kernels.exponential import _double, gaussian_in_place
-        [one] = gaussian_in_place(np.zeros((1, 1)), np.zeros(1), np.zeros(1))
-        print(form.solve("bcd").status, one, type(_double._cache).__name__)
-    """
-    assert output_of(code) == "optimal [1.] NullCache\n"
 
 
 @linux_only

@@ -168,7 +168,7 @@ def test_w_of_zero_warns():
 def test_imports_and_linear_fits_load_nothing_heavy():
     code = (
         "import sys, svm_cvx as sc; sc.soft_margin_primal([[0], [1]], [0, 1]).solve();"
-        "print({'numba', 'sklearn', 'pandas', 'matplotlib', 'dask'} & set(sys.modules))"
+        "print({'sklearn', 'pandas', 'matplotlib', 'dask'} & set(sys.modules))"
     )
     assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == "set()"
 

@@ -76,7 +76,7 @@ def test_a_back_end_that_did_it_all_has_the_solutions_gap(backend, raw):
 
 @pytest.mark.usefixtures("smo_in_blocks")
 def test_smo_does_not_get_the_credit_for_the_polish():
-    solution = PROBLEMS["kernel"].solve("smo")
+    solution = sc.soft_margin_primal(X, y, C=3, p=1.5, kernel=sc.RBF(0.5)).solve("smo")
     assert solution.finished_by == "newton"
     assert solution.report.gap < 1e-11 < solution.backend_gap < 1e-3
 

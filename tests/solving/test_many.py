@@ -99,7 +99,7 @@ def test_the_checker_blames_the_one_pair_that_is_wrong(fault, k, monkeypatch):
 
 
 def test_a_solver_that_claims_to_be_done_gets_no_certificate(monkeypatch):
-    monkeypatch.setattr(many.CachedDescent, "descend", lambda self, goal=0: np.ones(self.parts.count, bool))
+    monkeypatch.setattr(many.DualBlock, "descend", lambda self, *_, **__: np.ones(self.segments.count, bool))
     monkeypatch.setattr("svm_cvx.solving.search.polish", lambda *_: None)
     monkeypatch.setattr("svm_cvx.solving.search.polish_again", lambda *_: None)
     with pytest.warns(ConvergenceWarning, match="not certified"):

@@ -6,7 +6,6 @@ import cvxpy as cp
 import numpy as np
 import pytest
 
-from svm_cvx.backends.dual.coordinate_steps import _slack
 from svm_cvx.data.terms import Terms
 from svm_cvx.standard import losses
 from svm_cvx.standard.cones import Cones
@@ -119,7 +118,7 @@ def test_smoothing_changes_the_slope_only_near_the_kink(loss):
 def test_the_compiled_loops_get_the_same_loss(loss):
     alpha, (upper, scales, power) = feasible_alpha(loss), loss.parameters
     assert np.array_equal(upper, loss.upper)
-    slacks = [_slack(*pair, power) for pair in zip(alpha, scales, strict=True)]
+    slacks = (alpha / scales) ** power
     assert (slacks == close(loss.conjugate_slope(alpha))) == loss.has_one_power
 
 

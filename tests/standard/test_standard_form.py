@@ -81,7 +81,7 @@ def test_the_working_set_follows_them_at_its_first_try(loss, kind):
 def test_the_kernel_polish_and_the_analyses_follow_them(loss):
     formulation, optimum = problem(loss, 80, sc.RBF(0.5))
     solution = formulation.solve()
-    assert (solution.finished_by, solution.objective) == ("newton", close(optimum, 1e-6))
+    assert (solution.finished_by, solution.objective) == ("newton" if loss == "power" else None, close(optimum, 1e-6))
     assert sc.cross_check(solution, formulation.solve("smo", raw=True))
     assert not sc.check_kkt(with_targets(reduction_of(formulation), np.ones(80)), alpha=solution.alpha, b=solution.b)
 

@@ -17,7 +17,7 @@ def can_do(backend, problem):
     settings = problem.settings
     has_kernel = bool({"gamma", "degree", "kernel"} & set(settings))
     return not (
-        (backend in ("newton", "bcd") and has_kernel)
+        (backend == "bcd" and has_kernel)
         or (backend == "smo" and "constraints" in settings)
         or (backend == "smo" and "l1" in settings)
         or (backend == "bcd" and "l1" in settings and (settings.get("p") != 2 or "constraints" in settings))

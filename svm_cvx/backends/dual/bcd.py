@@ -4,6 +4,7 @@ from collections.abc import Iterator
 
 from scipy import sparse
 
+from svm_cvx import core
 from svm_cvx.backends.dual.features import FeatureDescent
 from svm_cvx.backends.dual.pacing import stages
 from svm_cvx.backends.dual.row_descent import RowDescent
@@ -12,6 +13,7 @@ from svm_cvx.backends.protocol import (
     EXACT,
     NO_CHUNKS,
     NO_CONSTRAINTS,
+    NO_CORE,
     NO_KERNELS,
     NO_POWERS,
     Backend,
@@ -29,7 +31,13 @@ _ROUNDS, _FEATURE_ROUNDS = 15, 200  # before the first handover
 class BCD(Backend):
     name = "bcd"
 
+    @property
+    def is_available(self) -> bool:
+        return core.loops is not None
+
     def obstacle(self, form: StandardForm, raw: bool) -> str | None:
+        if not self.is_available:
+            return NO_CORE
         if not form.sample.is_linear:
             return NO_KERNELS
         if not form.penalty.is_uniform:

@@ -1,7 +1,8 @@
-"""SMO, a block of rows at a time.
+"""The outer loop of `smo`, which picks the blocks.
 
-Each round draws violators, runs SMO on their small Gram matrix, and updates the other rows' scores by matrix products.
-Rows that have settled at a bound are set aside, which is known as shrinking, and catch up later.
+Each round draws violators, improves them as a `DualBlock`, and updates the other rows' scores by matrix products. Rows
+that have settled at a bound are set aside, which is known as shrinking, and catch up later. Once few enough are left,
+they are all one block.
 """
 
 import math
@@ -12,15 +13,16 @@ from typing import Any
 
 import numpy as np
 
-from svm_cvx.backends.dual.pacing import SMO_NAME, at_bounds, estimated_gap, feasible, gain_of
+from svm_cvx.backends.dual.block import DualBlock
+from svm_cvx.backends.dual.pacing import SMO_NAME, estimated_gap, feasible, gain_of
 from svm_cvx.base.arrays import Indices, Vector, entries, smallest, tiles
 from svm_cvx.base.run import Run
 from svm_cvx.standard.merging import Merged
 from svm_cvx.standard.points import Iterate
 
 _BLOCK = 1024  # rows; their Gram matrix takes 8 MB, and stays in the cache
-_HELD = 3000  # the most rows whose whole Gram matrix is kept
-_HELD_PER_FEATURE = 4  # beyond a block: the more an entry costs, the sooner it pays to keep them
+_WHOLE = 3000  # the most active rows that are all one block
+_WHOLE_PER_FEATURE = 4  # beyond a usual block: the more a kernel value costs, the sooner it pays to keep them all
 _BYTES_PER_ENTRY = 32  # of a block's matrix: with its copy for the steps, and the last block's
 _FLOAT32_UP_TO = 100  # C·K(x, x) over the residual scale: up to here float32 cannot hide the free rows
 # A guess at the rows that a warm start will move: one of so many support vectors, and some. The rest catch up later.
@@ -36,13 +38,13 @@ _GRACE = 0.3  # seconds by which the last check may overrun a time limit
 @dataclass(frozen=True)
 class _Effort:
     shrink_from: float  # the fraction of settled rows that is worth packing the others anew
-    reduction: float  # of the largest violation, that a round's steps aim at
-    steps_a_row: int
+    reduction: float  # of the largest violation, that a round aims at
+    most_effort: float  # as in `DualBlock.descend`
     rounds: int  # what one counts as
 
 
-_ON_BLOCK, _ON_HELD = _Effort(0.15, 0.2, 1, 1), _Effort(0.4, 0.05, 10, 3)  # a held matrix makes steps cheap
-_LEAST_STEPS = 500  # in a round, so that a small block is not left half done
+_ON_PART = _Effort(0.15, 0.2, 5, 1)
+_ON_WHOLE = _Effort(0.4, 0.05, 50, 3)  # if all active rows are one block, no scores need a matrix product
 
 
 @dataclass(frozen=True, eq=False)
@@ -60,10 +62,13 @@ class Decomposition:
         self.y, self.targets = merged.terms.signs.astype(np.float64), merged.terms.targets
         self.form, self.loss, self.offsets = form, merged.loss, form.offsets
         most = max(2, math.isqrt(int(run.cache_bytes / _BYTES_PER_ENTRY)))
-        # Once this few rows are active their whole Gram matrix is kept.
-        self.most_held = min(_HELD, most)
-        self.held = min(_BLOCK + _HELD_PER_FEATURE * entries(form.sample.X) // form.sample.X.shape[0], self.most_held)
-        self.block, self.run = min(_BLOCK, most), run
+        self.block_size = min(_BLOCK, most)
+        # So many active rows are all one block. The larger limit holds if many of them are free.
+        self.most_crowded = len(rows) if form.sample.cached else min(_WHOLE, most)
+        features = entries(form.sample.X) // form.sample.X.shape[0]
+        self.most_whole = len(rows) if form.sample.cached else min(_BLOCK + _WHOLE_PER_FEATURE * features, _WHOLE, most)
+        self.merged = merged
+        self.run = run
         self.scores, self.intercepts = np.zeros(len(rows)), np.zeros(self.offsets.count)
         run.count(SMO_NAME, 0)
         self.rng, self.first_rows = np.random.default_rng(0), np.arange(len(rows))
@@ -90,9 +95,8 @@ class Decomposition:
     def _begin_at(self, alpha: Vector, scores: Vector | None) -> None:
         """Known scores save a pass, and tell where the work lies: near the intercept of the free rows."""
         upper = self.loss.upper
-        alpha = at_bounds(alpha, upper)
         self.alpha = feasible(alpha, self.y, upper, self.offsets)
-        free = (alpha > 0) & (alpha < upper)
+        free = (self.alpha > 0) & (self.alpha < upper)
         if scores is not None and free.any():
             self.scores, self.scored = scores, alpha
             margin_residuals = self.targets - self.y * (scores + self.b_and_epsilon[0])
@@ -111,7 +115,7 @@ class Decomposition:
         aside, gap = [_Aside(np.delete(everyone, rows), self.alpha.copy())], 1.0
         while True:
             # Rows that were set aside too soon come back before the slow tail, not after it.
-            interim = goal if len(everyone) <= self.held else max(goal, min(gap, 1) / _INTERIM)
+            interim = goal if len(everyone) <= self.most_whole else max(goal, min(gap, 1) / _INTERIM)
             for group in aside + self._descend_shrinking(rows, interim):
                 self._catch_up(group)
             gap = _Active(self, everyone).assess()
@@ -149,7 +153,7 @@ class Decomposition:
             if gap <= (goal / 2 if aside else goal):
                 break
             settled = active.settled()
-            if len(active.rows) > self.block and settled.mean() > active.effort.shrink_from:
+            if len(active.rows) > self.block_size and settled.mean() > active.effort.shrink_from:
                 active.write_back()
                 aside.append(_Aside(active.rows[settled], self.alpha.copy()))
                 block = (np.cumsum(~settled) - 1)[block[~settled[block]]]
@@ -174,12 +178,11 @@ class _Active:
         self.targets, self.loss = method.targets[rows], method.loss.take(rows)
         self.upper = self.loss.upper
         # Free rows that do not fit one block would zigzag between blocks.
-        is_crowded = np.count_nonzero((self.alpha > 0) & (self.alpha < self.upper)) > _CROWDED * method.block
-        self.is_held = len(rows) <= (method.most_held if is_crowded else method.held)
-        self.effort = _ON_HELD if self.is_held else _ON_BLOCK
+        is_crowded = np.count_nonzero((self.alpha > 0) & (self.alpha < self.upper)) > _CROWDED * method.block_size
+        self.is_whole = len(rows) <= (method.most_crowded if is_crowded else method.most_whole)
+        self.effort = _ON_WHOLE if self.is_whole else _ON_PART
         # The dual is held in α times the direction of its intercept. That is αy, unless there is only an ε.
         self.directions, groups = method.offsets.directions(self.y), method.offsets.groups(self.y)
-        self.flips = self.directions * self.y
         self.groups: list[Any] = (
             [np.flatnonzero(groups == k) for k in (0, 1)] if method.offsets.count == 2 else [slice(None)]
         )
@@ -246,11 +249,11 @@ class _Active:
         The worst violators are neighbours, and one step would mend them all. So they are drawn at random.
         """
         method = self.method
-        if self.is_held:
+        if self.is_whole:
             return np.arange(len(self.rows))
         kept = previous[self.rising[previous] == self.falling[previous]]
-        kept = method.rng.permutation(kept)[: method.block // 2]
-        count = max(1, (method.block - len(kept)) // 2 - 1)
+        kept = method.rng.permutation(kept)[: method.block_size // 2]
+        count = max(1, (method.block_size - len(kept)) // 2 - 1)
         draws = method.rng.random(len(self.rows))
         drawn = [
             smallest(-np.minimum(violation, np.minimum(violation, method.residual_scale) * draws), count)
@@ -260,38 +263,31 @@ class _Active:
         worst = [rows[[self.rising[rows].argmax(), self.falling[rows].argmin()]] for rows in members]
         return np.unique(np.r_[kept, *drawn, *worst])
 
-    @cached_property
-    def _gram(self) -> Vector:
-        return self.embedding.gram(self.embedding)
+    def _block_of(self, places: Indices) -> DualBlock:
+        merged = self.method.merged
+        terms = self.rows[places]
+        block = DualBlock(
+            merged.form, merged.rows.leaders[terms], merged.terms.take(terms), self.loss.take(places), self.method.run
+        )
+        block.start_at(self.alpha[places], self.scores[places])
+        return block
 
     @cached_property
-    def _gram_for_steps(self) -> Vector:
-        """The matrix for the steps alone. A large one is read from memory, so half the bytes are twice the speed."""
-        is_halved = self.method.suits_float32 and len(self.rows) > 2 * _BLOCK
-        return self._flipped(self._gram.astype(np.float32, copy=False) if is_halved else self._gram, slice(None))
+    def _whole_block(self) -> DualBlock:
+        return self._block_of(np.arange(len(self.rows)))
 
-    def _flipped(self, K: Vector, block: Indices | slice) -> Vector:
-        flips = self.flips[block].astype(K.dtype)
-        return K if (flips > 0).all() else K * flips * flips[:, None]
-
-    def improve(self, block: Indices) -> bool:
-        """Optimise the block, and update every active score. Returns whether anything moved."""
-        from svm_cvx.backends.dual.coordinate_steps import smo_steps  # loads Numba
-
-        rows, alpha = self.embedding if self.is_held else self.embedding.take(block), self.alpha[block]
-        K = self._gram_for_steps if self.is_held else self._flipped(rows.gram(rows), block)
-        goal, most_steps = self.effort.reduction * self.violation, self.effort.steps_a_row * len(block)
-        steps = smo_steps(
-            K, self.directions[block], alpha, self.gradient[block], self.loss.take(block).parameters,
-            self.method.offsets.count, goal, self.method.run.allowed(_LEAST_STEPS + most_steps),
-        )  # fmt: skip
-        self.method.run.count(SMO_NAME, steps)
-        change = (alpha - self.alpha[block]) * self.y[block]
+    def improve(self, places: Indices) -> bool:
+        """Optimise these rows, and update every active score. Return whether anything moved."""
+        block = self._whole_block if self.is_whole else self._block_of(places)
+        if not self.is_whole:  # they are violators or free, so most will move
+            block.rows.cache.fill()
+        block.descend(self.effort.reduction * self.violation, self.effort.most_effort)
+        change = (block.alpha - self.alpha[places]) * self.y[places]
         moved = np.flatnonzero(change)
-        self.alpha[block] = alpha
-        self._bar(block)
-        if self.is_held:
-            self.scores += change.astype(self._gram.dtype) @ self._gram
+        self.alpha[places] = block.alpha
+        self._bar(places)
+        if self.is_whole:
+            self.scores = block.scores.copy()
         else:
-            self.scores += self.embedding.sums(rows.take(moved), change[moved])
+            self.scores += self.embedding.sums(self.embedding.take(places[moved]), change[moved])
         return len(moved) > 0

@@ -12,6 +12,7 @@ import math
 import numpy as np
 from scipy import sparse
 
+from svm_cvx import core
 from svm_cvx.backends.dual.face import Face
 from svm_cvx.backends.line_search import minimise_along
 from svm_cvx.base.arrays import Indices, Vector, append_columns, compressed, scale_rows, smallest
@@ -77,11 +78,11 @@ class FeatureDescent:
         return float(gap + _IMBALANCE * np.abs(v[self.n :]).sum() / (alpha.sum() or math.inf)), excess
 
     def _sweep(self, features: Indices, times: int) -> None:
-        from svm_cvx.backends.dual.coordinate_steps import feature_sweep  # loads Numba
-
         for _ in range(self.run.allowed(times)):
             self.run.count(self.name)
-            feature_sweep(self.arrays, features, self.curvatures, self.l1, self.l2, self.theta, self.margin_residuals)
+            core.loops.feature_sweep(
+                *self.arrays, features, self.curvatures, self.l1, self.l2, self.theta, self.margin_residuals
+            )
 
     def _second_order_step(self) -> None:
         """On the weights other than 0, which keep their signs, and the rows that have slack."""

@@ -6,6 +6,7 @@ import numpy as np
 
 from svm_cvx.base.arrays import Vector
 from svm_cvx.base.run import Run
+from svm_cvx.base.segments import ONE_PROBLEM, Segments
 from svm_cvx.standard.form import StandardForm
 from svm_cvx.standard.losses import Loss
 from svm_cvx.standard.offsets import Offsets
@@ -17,7 +18,8 @@ _AT_BOUND = 1e-12  # a warm α this near to its bound was on it, before C was re
 _HANDOVERS = 6
 _GOAL_FALLS = 30  # from one handover to the next
 _LAST_GOAL = 1e-15  # the estimate's own round-off
-_BALANCED = 1e-13  # of Σα: a repair for less would only take α off its bounds
+_BALANCED = 1e-14  # of Σα: a repair for less would only take α off its bounds
+_GOLDEN = 0.6180339887498949  # its multiples spread evenly over (0, 1)
 
 
 def estimated_gap(loss: Loss, alpha: Vector, margin_residual: Vector, gain: float) -> float:
@@ -37,19 +39,21 @@ def gain_of(form: StandardForm, alpha: Vector, targets: Vector, b: float, epsilo
     return float((alpha * targets).sum()) if form.target_size else abs(form.offsets.cost(b, epsilon))
 
 
-def at_bounds(alpha: Vector, upper: Vector) -> Vector:
-    """A warm α within its bounds, and exactly on those that it all but reaches."""
-    return np.where(alpha > (1 - _AT_BOUND) * upper, upper, np.maximum(alpha, 0))
+def feasible(alpha: Vector, signs: Vector, upper: Vector, offsets: Offsets, segments: Segments = ONE_PROBLEM) -> Vector:
+    """Return a feasible start near α, exactly on the bounds that α all but reaches.
 
-
-def feasible(alpha: Vector, signs: Vector, upper: Vector, offsets: Offsets) -> Vector:
-    """A start for the dual. From nothing, random terms are filled to their bounds, as most will end."""
-    alpha = np.clip(alpha, 0, upper)
+    Where α = 0 is not feasible, random terms are filled to their bounds, as most will end.
+    """
+    alpha = np.where(alpha > (1 - _AT_BOUND) * upper, upper, np.maximum(alpha, 0))
     if offsets.has_cost and not alpha.any():
+        draws = np.arange(len(alpha)) * _GOLDEN % 1
+        order = np.argsort(segments.spread(np.arange(segments.count)) + draws)  # random within each problem
         for column, total in zip(offsets.columns(signs).T, np.abs(offsets.right_sides), strict=True):
-            members = np.random.default_rng(0).permutation(np.flatnonzero(column))
-            alpha[members] = np.clip(total - np.cumsum(upper[members]) + upper[members], 0, upper[members])
-    offsets.repair(alpha, signs, upper, _BALANCED)
+            capacities = (upper * np.abs(column))[order]
+            of_problems = segments.sum(capacities)
+            before = np.cumsum(capacities) - capacities - segments.spread(np.cumsum(of_problems) - of_problems)
+            alpha[order] += np.clip(segments.spread(total) - before, 0, capacities)
+    offsets.repair(alpha, signs, upper, _BALANCED, segments)
     return alpha
 
 

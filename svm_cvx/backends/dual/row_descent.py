@@ -16,6 +16,7 @@ from dataclasses import replace
 import numpy as np
 from scipy import sparse
 
+from svm_cvx import core
 from svm_cvx.backends.dual.face import Face
 from svm_cvx.backends.dual.pacing import FIRST_ORDER, estimated_gap, feasible, gain_of
 from svm_cvx.backends.line_search import minimise_along
@@ -169,13 +170,11 @@ class RowDescent:
             self._move_intercepts(length * shift)
 
     def _sweep(self, rows: Indices) -> None:
-        from svm_cvx.backends.dual.coordinate_steps import bcd_sweep  # loads Numba
-
         for block in np.array_split(self.rng.permutation(rows), 1 + self.X.nnz // _BLOCK_NONZEROS):
             if not self.run.expired:
-                self.offset, self.epsilon = bcd_sweep(
-                    self.arrays, block, self.terms, self.y, self.targets, self.norms, self.parameters,
-                    self.rhos, (self.offset, self.epsilon), self.alpha, self.w, self.margin_residuals,
+                self.offset, self.epsilon = core.loops.row_sweep(
+                    *self.arrays, block, self.terms, self.y, self.targets, self.norms, *self.parameters,
+                    *self.rhos, self.offset, self.epsilon, self.alpha, self.w, self.margin_residuals,
                 )  # fmt: skip
         self._move_intercepts(sum(self.rhos) * self._excess())
         self.run.count(self.name)

@@ -2,9 +2,9 @@
 
     max  Σ rᵢαᵢ − Σ φᵢ(αᵢ) − ½ Σ αᵢαⱼyᵢyⱼK(xᵢ, xⱼ)   subject to  0 ≤ α ≤ upper,  and the offsets' equalities.
 
-It is sequential minimal optimisation with the pairs of Fan, Chen and Lin ("Working set selection using second order
-information for training support vector machines", 2005). Unlike LIBSVM, it caches no columns: it runs on blocks of
-rows, and updates the others by matrix products. It merges equal rows, allows any φ, and stops on the duality gap.
+`decomposition` picks blocks of terms whose kernel values fit in memory, and `block` solves each by sequential minimal
+optimisation and Newton steps. A small problem is one block. Unlike LIBSVM it merges equal rows,
+allows any φ, and stops on the duality gap.
 """
 
 from collections.abc import Iterator
@@ -12,13 +12,15 @@ from dataclasses import replace
 
 import numpy as np
 
-from svm_cvx.backends.dual.cached import CachedDescent, most_cached_rows, suits_cache
+from svm_cvx import core
+from svm_cvx.backends.dual.block import DualBlock, ends_exactly, most_cached_rows
 from svm_cvx.backends.dual.decomposition import Decomposition
 from svm_cvx.backends.dual.pacing import SMO_NAME, estimated_gap, gain_of, stages
 from svm_cvx.backends.protocol import (
     EXACT,
     NO_CHUNKS,
     NO_CONSTRAINTS,
+    NO_CORE,
     NO_POWERS,
     Backend,
     Candidate,
@@ -32,7 +34,6 @@ from svm_cvx.standard.merging import Merged
 from svm_cvx.standard.points import Iterate
 
 _HANDOVER_GAP = 1e-4  # by then the free rows are known, and the polish is quicker than SMO's tail
-_FINER = 30  # a violation is no gap, so a raw run may need a second goal
 _LEAST_ROUNDS = 40  # before the first handover; and one more for every
 _ROWS_A_ROUND = 40
 _ROWS_A_ROUND_IF_INFEASIBLE = 400  # a problem that may have no solution is handed over sooner, to be refuted
@@ -42,7 +43,13 @@ class SMO(Backend):
     name = SMO_NAME
     uses_cache = True
 
+    @property
+    def is_available(self) -> bool:
+        return core.loops is not None
+
     def obstacle(self, form: StandardForm, raw: bool) -> str | None:
+        if not self.is_available:
+            return NO_CORE
         if not form.penalty.is_half_squared_norm:
             return "take l1 or l2"
         if not form.loss.has_one_power:
@@ -54,41 +61,39 @@ class SMO(Backend):
 
     def prepared(self, form: StandardForm, run: Run) -> StandardForm:
         sample = form.sample
-        if suits_cache(form) and len(sample.single.equal_rows) <= most_cached_rows(run.cache_bytes, sample.X, False):
+        most_rows = most_cached_rows(run.cache_bytes, sample.X, False)
+        if not sample.is_linear and len(sample.single.equal_rows) <= most_rows:
             return replace(form, sample=sample.with_cache())
         return form
 
     def candidates(self, task: Task) -> Iterator[Candidate]:
-        merged = Merged.of(task.form)
-        return self._in_blocks(task, merged) if task.form.sample.cached is None else self._on_cache(task, merged)
-
-    def _on_cache(self, task: Task, merged: Merged) -> Iterator[Candidate]:
         form, run = task.form, task.run
-        method = CachedDescent(merged, None if task.start is None else task.start.alpha, run)
-        asked = run.accuracy or run.tol
-        for goal in (asked, asked / _FINER, 0.0) if run.raw else (0.0, 0.0):
-            [is_solved], b = method.descend(goal), float(method.b[0])
-            margin_residuals = method.targets - method.y * (method.scores + b)
-            gap = estimated_gap(
-                merged.loss, method.alpha, margin_residuals, gain_of(form, method.alpha, method.targets, b, 0)
-            )
-            run.finished(self.name, gap)
-            yield Candidate(_iterate(merged, method.alpha, method.scores, b, 0.0), gap, is_solved)
-            if is_solved and goal == 0:
-                break
-
-    def _in_blocks(self, task: Task, merged: Merged) -> Iterator[Candidate]:
-        form, run = task.form, task.run
-        method, count = Decomposition(merged, task.start, run), len(merged.terms)
-        in_float32 = method.suits_float32 and not run.raw and count > max(2 * method.block, method.held)
-        # A large matrix that is held whole is costly to compute again, so SMO goes on to the end.
-        first_goal = EXACT if 2 * method.block < count <= method.held else _HANDOVER_GAP
+        merged = Merged.of(form)
+        if form.sample.cached is not None and ends_exactly(form.loss) and form.loss.allows_slack and not run.raw:
+            yield _as_one_block(merged, task.start, run)
+            return
+        method = Decomposition(merged, task.start, run)
+        count = len(merged.terms)
+        in_float32 = method.suits_float32 and not run.raw and count > max(2 * method.block_size, method.most_whole)
         effort = _LEAST_ROUNDS + count // (_ROWS_A_ROUND if form.loss.allows_slack else _ROWS_A_ROUND_IF_INFEASIBLE)
-        for stage, (goal, rounds) in enumerate(stages(run, first_goal, effort)):
+        for stage, (goal, rounds) in enumerate(stages(run, _HANDOVER_GAP, effort)):
             gap = method.descend(goal, rounds, in_float32 and stage == 0)
             run.finished(self.name, gap)
             iterate = _iterate(merged, method.alpha, method.scores, *method.b_and_epsilon)
             yield Candidate(iterate, gap, gap <= EXACT)
+
+
+def _as_one_block(merged: Merged, start: Iterate | None, run: Run) -> Candidate:
+    """Go straight to round-off. The gap need not be watched on the way, and no polish is needed."""
+    form = merged.form
+    block = DualBlock.of_all(merged, None if start is None else start.alpha, run)
+    [is_solved] = block.descend()
+    b, epsilon = form.offsets.b_and_epsilon(block.intercepts)
+    margin_residuals = block.targets - epsilon - block.signs * (block.scores + b)
+    gain = gain_of(form, block.alpha, block.targets, b, epsilon)
+    gap = estimated_gap(merged.loss, block.alpha, margin_residuals, gain)
+    run.finished(SMO_NAME, gap)
+    return Candidate(_iterate(merged, block.alpha, block.scores, b, epsilon), gap, is_solved)
 
 
 def _iterate(merged: Merged, merged_alpha: Vector, scores: Vector, offset: float, epsilon: float) -> Iterate:

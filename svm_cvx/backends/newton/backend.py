@@ -1,4 +1,4 @@
-"""The back end `newton`, for linear problems.
+"""The back end `newton`, for linear problems and small kernel problems.
 
 `proximal` is the method, and `whole` lays a problem out for it. For a tall problem, `locate` finds the rows near the
 margin, and `working_set` solves through them. With the squared hinge, `finite` does without both.
@@ -6,13 +6,20 @@ margin, and `working_set` solves through them. With the squared hinge, `finite` 
 
 import math
 from collections.abc import Iterator
+from dataclasses import replace
 
+import numpy as np
+
+from svm_cvx import core
 from svm_cvx.backends.newton.finite import finite_newton, suits_finite_newton
+from svm_cvx.backends.newton.kernel_dual import solve_kernel_dual
 from svm_cvx.backends.newton.program import NEWTON
 from svm_cvx.backends.newton.whole import CLOSE, solve_whole
 from svm_cvx.backends.newton.working_set import solve_linear
 from svm_cvx.backends.protocol import NO_KERNELS, Backend, Candidate, Priority, Task
+from svm_cvx.backends.subproblem import MOST_TERMS, KernelSubproblem
 from svm_cvx.standard.form import StandardForm
+from svm_cvx.standard.merging import Merged
 from svm_cvx.standard.points import Iterate
 
 
@@ -20,13 +27,21 @@ class Newton(Backend):
     name = NEWTON
 
     def obstacle(self, form: StandardForm, raw: bool) -> str | None:
-        return None if form.sample.is_linear else NO_KERNELS
+        is_too_large = not form.sample.is_linear and len(form.sample) > MOST_TERMS
+        return f"{NO_KERNELS} with more than {MOST_TERMS:,} multipliers" if is_too_large else None
 
     def priority(self, form: StandardForm) -> Priority:
-        return Priority.USUAL
+        return Priority.USUAL if form.sample.is_linear or core.loops is None else Priority.NEVER
 
     def candidates(self, task: Task) -> Iterator[Candidate]:
         form, run = task.form, task.run
+        if not form.sample.is_linear:
+            start = task.start or Iterate.zero(form)
+            start = replace(start, alpha=np.clip(start.alpha, 0, form.loss_of().upper))
+            yield Candidate(
+                solve_kernel_dual(KernelSubproblem(Merged.of(form), start), run), is_exact=True, step=NEWTON
+            )
+            return
         if not run.raw and suits_finite_newton(form) and (exact := finite_newton(form, run, task.start)):
             run.finished(NEWTON)
             yield Candidate(exact, 0.0, is_exact=True)

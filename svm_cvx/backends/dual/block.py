@@ -1,0 +1,147 @@
+"""A block of terms of a dual, solved on cached kernel values while any other terms stay fixed.
+
+The block may be a whole problem, or many problems at once. The method is in `core/rounds.pxi`. This file lays out its
+arrays, computes the kernel rows that it asks for, and keeps the time.
+"""
+
+import math
+from typing import Self
+
+import numpy as np
+
+from svm_cvx import core
+from svm_cvx.backends.dual.pacing import SMO_NAME, feasible
+from svm_cvx.backends.safety_margin import SAFETY_FACTOR
+from svm_cvx.backends.subproblem import KernelSubproblem
+from svm_cvx.base.arrays import Indices, Matrix, Vector, entries
+from svm_cvx.base.roundoff import EPS
+from svm_cvx.base.run import Run
+from svm_cvx.base.segments import PerProblem
+from svm_cvx.base.threads import over_subsets
+from svm_cvx.data.terms import Terms
+from svm_cvx.kkt.measure import with_target_errors
+from svm_cvx.standard.form import StandardForm
+from svm_cvx.standard.losses import Loss
+from svm_cvx.standard.merging import Merged
+
+_FINEST = 1e-13  # of the targets' size: a smaller violation changes nothing that a report shows
+_BYTES_PER_ENTRY = 16  # the cache, and a working set's matrix that may be as large
+_MOST_ROWS = 8000  # beyond, computing a value again is quicker than reading it from memory
+_CHEAP, _MOST_CHEAP_ROWS = 40, 2500  # the same with so few features, for one problem alone
+_FILL_UP_TO = 320  # rows, whose whole matrix is quicker than the kernel rows that are needed
+_FILL_FROM = 2.5  # problems for each row: between them they will need most kernel rows
+# With many features, if nearly all kernel rows so far are those of support vectors, most will be needed. Then the whole
+# matrix is cheaper, by its symmetry.
+_WIDE = 100
+_PILOT_FRACTION = 0.05
+_NEARLY_ALL = 0.8
+_USUAL_EFFORT, _MOST_EFFORT = 5, 2000  # as in `DualBlock.descend`
+_STEP_COST = 100  # terms that are added to the size, for what a step costs however few they are
+
+
+def ends_exactly(loss: Loss) -> bool:
+    """Whether a block reaches round-off quickly. Its Newton steps need a quadratic dual."""
+    return core.loops is not None and loss.has_one_power and loss.is_piecewise_quadratic and not loss.is_zero
+
+
+def most_cached_rows(cache_bytes: float, X: Matrix, is_shared: bool) -> int:
+    """`is_shared` tells whether the cache serves several problems."""
+    is_cheap = not is_shared and entries(X) < _CHEAP * X.shape[0]
+    return min(_MOST_CHEAP_ROWS if is_cheap else _MOST_ROWS, math.isqrt(int(cache_bytes / _BYTES_PER_ENTRY)))
+
+
+class DualBlock:
+    """Its arrays have an entry for each term, or for each problem. α and the scores are 0 until they are set."""
+
+    def __init__(self, form: StandardForm, places: Indices, terms: Terms, loss: Loss, run: Run) -> None:
+        """`places` are those of the terms within the form. With equal rows merged, their weights are not the form's."""
+        self.form = form
+        self.run = run
+        self.rows = form.sample.cached_rows(places)
+        self.segments = self.rows.segments
+        self.table = np.zeros((10, len(places)))
+        directions, self.upper, scales, self.alpha, self.signs = self.table[:5]
+        self.targets, self.half_widths, self.scored, self.scores, self.errors = self.table[5:]
+        self.upper[:], scales[:], self.power = loss.parameters
+        self.signs[:] = terms.signs
+        self.targets[:] = terms.targets
+        directions[:] = form.offsets.directions(terms.signs)
+        self.half_widths[:] = np.inf if form.offsets.has_epsilon else form.tube_half_width(0.0, places)
+        finest = 0.0 if form.offsets.has_cost else _FINEST * form.target_size
+        self.errors[:] = with_target_errors(form, 0.0, finest + EPS * np.abs(self.targets), places)
+        self.progress = np.zeros((self.segments.count, 8))
+        self._goals, self._most_work, self._violations, self._is_solved, self.steps, self._work = self.progress.T[:6]
+        cache = self.rows.cache
+        if len(cache) <= max(_FILL_UP_TO, len(places) / form.sample.multiplicity / _FILL_FROM):
+            cache.fill()
+
+    @classmethod
+    def of_all(cls, merged: Merged, alpha: Vector | None, run: Run) -> Self:
+        """Return the block of all terms, at a feasible point near this α of the form's terms."""
+        block = cls(merged.form, merged.rows.leaders, merged.terms, merged.loss, run)
+        if alpha is not None or merged.form.offsets.has_cost:
+            start = block.alpha if alpha is None else merged.merge(alpha)
+            block.alpha[:] = feasible(start, block.signs, block.upper, merged.form.offsets, block.segments)
+        return block
+
+    @classmethod
+    def of_subproblem(cls, subproblem: KernelSubproblem, run: Run) -> Self:
+        """The subproblem's start must be feasible."""
+        merged, start = subproblem.merged, subproblem.start
+        block = cls(merged.form, subproblem.terms, merged.terms, merged.loss, run)
+        block.alpha[:] = np.minimum(merged.merge(start.alpha), block.upper)
+        block.scores[:] = subproblem.fixed_scores()
+        block.errors += subproblem.score_errors(subproblem.fixed_alpha)
+        block.half_widths[:] = merged.form.tube_half_width(start.epsilon, subproblem.terms)
+        return block
+
+    def start_at(self, alpha: Vector, scores: Vector) -> None:
+        """Set α, and the scores that it and the fixed terms give."""
+        self.alpha[:] = self.scored[:] = alpha
+        self.scores[:] = scores
+
+    @property
+    def intercepts(self) -> Vector:
+        """For each equality, its multiplier; in a batch, a row with that of each problem."""
+        by_problem = self.progress.T[6 : 6 + self.form.offsets.count]
+        return by_problem if self.segments.count > 1 else by_problem[:, 0]
+
+    def descend(self, goal: float = 0.0, effort: PerProblem = _MOST_EFFORT) -> Vector:
+        """Lower each problem's largest violation to `goal`, or to round-off. Return for each whether that is done.
+
+        A problem of m terms gives up after about effort·m² nanoseconds' worth of work.
+        """
+        cache = self.rows.cache
+        bounds = self.rows.bounds
+        squares = np.square(bounds[1:] - bounds[:-1] + _STEP_COST)
+        is_wanted = np.zeros(len(cache), np.uint8)
+        steps_before = self.steps.copy()
+        most_steps = float(steps_before.max() + self.run.iterations_left)
+        safety_fades = not self.form.offsets.has_cost  # otherwise the intercepts take up a uniform margin
+        self._goals[:] = goal
+        self._most_work[:] = effort * squares
+        self._work[:] = self._is_solved[:] = 0
+
+        def work_on(problems: Indices) -> None:
+            core.loops.advance(
+                problems, bounds, self.rows.rows, self.table, self.progress, *cache.arrays, is_wanted,
+                self.form.offsets.count, self.power, SAFETY_FACTOR, safety_fades, most_steps,
+            )  # fmt: skip
+
+        unsolved = np.arange(self.segments.count)
+        while len(unsolved) and not self.run.expired:
+            if self._needs_most_rows():
+                cache.fill()
+            cache.require(is_wanted.nonzero()[0])
+            over_subsets(work_on, unsolved, _USUAL_EFFORT * (squares[unsolved] - _STEP_COST**2))
+            may_go_on = (self._work < self._most_work) & (self.steps < most_steps) & (self._violations < np.inf)
+            [unsolved] = (may_go_on > self._is_solved).nonzero()
+            self.run.show(SMO_NAME)
+        self.run.count(SMO_NAME, int((self.steps - steps_before).sum()))
+        return self._is_solved > 0
+
+    def _needs_most_rows(self) -> bool:
+        cache = self.rows.cache
+        if cache.entries_per_row < _WIDE or not _PILOT_FRACTION < cache.row_count / len(cache) < 3 * _PILOT_FRACTION:
+            return False
+        return len(np.unique(self.rows.rows[self.alpha > 0])) > _NEARLY_ALL * cache.row_count

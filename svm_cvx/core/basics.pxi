@@ -1,0 +1,96 @@
+# Memory, bit patterns, and operations on whole vectors.
+
+from libc.math cimport INFINITY
+from libc.stdint cimport INT64_MAX, INT64_MIN, int32_t, int64_t, uint32_t, uint64_t
+
+cdef extern from "Python.h" nogil:
+    void* PyMem_RawMalloc(size_t size)
+    void PyMem_RawFree(void* memory)
+
+ctypedef Py_ssize_t Index
+
+cdef double EPS = 2.220446049250313e-16
+
+cdef enum:
+    LANES = 8  # partial sums: a compiler may not reorder one sum, but it can keep several in a vector register
+
+
+cdef union DoubleBits:
+    double value
+    int64_t signed_bits
+    uint64_t bits
+
+
+cdef union FloatBits:
+    float value
+    uint32_t bits
+
+
+cdef struct Buffer:  # memory that grows on demand
+    void* memory
+    size_t size
+
+
+cdef void* reserve(Buffer* buffer, Index count) except NULL nogil:
+    """Return memory for `count` numbers of eight bytes. What the buffer held may be lost."""
+    cdef size_t size = 8 * <size_t> (count + 1)
+    if size > buffer.size:
+        PyMem_RawFree(buffer.memory)
+        buffer.memory = PyMem_RawMalloc(size)
+        buffer.size = size if buffer.memory else 0
+    if not buffer.memory:
+        with gil:
+            raise MemoryError()
+    return buffer.memory
+
+
+cdef inline double larger(double a, double b) noexcept nogil:
+    return a if a > b else b
+
+
+cdef inline double smaller(double a, double b) noexcept nogil:
+    return a if a < b else b
+
+
+cdef inline int64_t ordered(double value) noexcept nogil:
+    """Return an integer that sorts as `value` does. Compilers vectorise the maximum of integers, but not of floats."""
+    cdef DoubleBits number
+    number.value = value
+    return number.signed_bits if number.signed_bits >= 0 else number.signed_bits ^ INT64_MAX
+
+
+cdef inline double from_ordered(int64_t key) noexcept nogil:
+    cdef DoubleBits number
+    number.signed_bits = key if key >= 0 else key ^ INT64_MAX
+    return number.value
+
+
+cdef inline double highest(Index size, double sign, const double* values, const double* barriers) noexcept nogil:
+    """Return the maximum of sign·value − barrier."""
+    cdef int64_t best = ordered(-INFINITY)
+    cdef Index k
+    for k in range(size):
+        best = max(best, ordered(sign * values[k] - barriers[k]))
+    return from_ordered(best)
+
+
+cdef inline void subtract(Index size, double* values, double factor, const double* others) noexcept nogil:
+    cdef Index k
+    for k in range(size):
+        values[k] -= factor * others[k]
+
+
+cdef inline double dot(Index size, const double* a, const double* b) noexcept nogil:
+    cdef double partial[LANES]
+    cdef double total = 0
+    cdef Index group, lane, k
+    for lane in range(LANES):
+        partial[lane] = 0
+    for group in range(size // LANES):
+        for lane in range(LANES):
+            partial[lane] += a[group * LANES + lane] * b[group * LANES + lane]
+    for k in range(size - size % LANES, size):
+        total += a[k] * b[k]
+    for lane in range(LANES):
+        total += partial[lane]
+    return total

@@ -1,0 +1,12 @@
+# All the compiled loops. setup.py turns off Cython's checks of indices, so callers must pass arrays that fit each other.
+# Every loop releases the GIL, and every call does bounded work, so that Python can look at the clock and at Ctrl-C.
+
+include "basics.pxi"
+include "kernel_values.pxi"
+include "dual.pxi"
+include "smo_steps.pxi"
+include "newton_steps.pxi"
+include "working_set.pxi"
+include "rounds.pxi"
+include "sweeps.pxi"
+include "sparse_products.pxi"

@@ -1,0 +1,359 @@
+# Solving duals on cached kernel values, many in one call.
+#
+# A round copies the kernel matrix of a working set, improves those terms, and updates all scores from the cache. Within
+# a round, SMO runs until it has cost as much as factoring the free terms would, and then Newton steps get a turn. So the
+# better of the two methods sets the pace.
+
+cdef double REDUCTION = 0.1  # of the violation, that a round on a new working set aims at
+cdef double NEAR = 0.5  # of the violation: a term so near to being a violator may soon be one
+cdef double NEAR_NOISE = 100  # within this many times the noise, a violation may stop falling
+# Work is counted in SMO steps on one term, which take about a nanosecond.
+cdef double WORK_A_CALL = 2e8
+cdef double STEP_COST = 100  # of an SMO step, however few its terms
+cdef double FACTOR_COST = 0.005  # times free³
+cdef double REMOVAL_COST = 0.15  # times free², for a Newton step that meets a bound
+cdef double CHEAP_REMOVALS = 4e6  # over free²: so many cost next to nothing
+
+cdef enum:
+    STALLS = 3  # rounds near the noise that may fail to lower the violation
+    LEAST_SMO_STEPS = 50
+    MOST_NEWTON_STEPS = 200  # then SMO, which brings many terms to their bounds more cheaply, has its turn
+    TURNS = 12  # in a round. Round-off can put its aim out of reach, which only fresh scores show
+    MOST_FREE = 4500  # a larger factorisation could not be interrupted for seconds
+
+
+cdef struct Problem:  # its part of the rows of `DualBlock.table`
+    Dual dual
+    const Index* rows  # of the cache
+    const double* signs
+    const double* targets
+    const double* half_widths  # of a tube, which limit the safety margins
+    double* scored  # the α that the scores belong to
+    double* scores
+    double* errors  # of the scores
+    double safety_factor
+    double fading
+
+
+cdef struct Progress:  # a row of `DualBlock.progress`
+    double goal  # a violation
+    double most_work
+    double violation
+    double is_solved
+    double steps  # of SMO
+    double work
+    double intercepts[2]
+
+
+cdef struct Workspace:
+    Buffer vectors
+    Buffer kernel_matrix
+    Buffer factor
+
+
+cdef void release(Workspace* workspace) noexcept nogil:
+    PyMem_RawFree(workspace.vectors.memory)
+    PyMem_RawFree(workspace.kernel_matrix.memory)
+    PyMem_RawFree(workspace.factor.memory)
+
+
+def advance(
+    const Index[::1] problems,
+    const Index[::1] bounds,
+    const Index[::1] rows,
+    double[:, ::1] table,
+    double[:, ::1] progress,
+    const double[:, ::1] values,
+    const Index[::1] slots,
+    const double[::1] relative_errors,
+    unsigned char[::1] is_wanted,
+    int equalities,
+    double power,
+    double safety_factor,
+    bint safety_fades,
+    double most_steps,
+):
+    """Work on each problem until it is solved, has used up its part of the work, or needs kernel rows.
+
+    Problem k has the terms from bounds[k] to bounds[k + 1]. Rows that are needed are marked in `is_wanted`.
+    Each target is raised by a safety margin of `safety_factor` times the noise in the scores. If
+    `safety_fades`, that margin falls to 0 as α nears its upper bound, where falling short costs nothing.
+    """
+    cdef Cache cache = Cache(slots.shape[0], &values[0, 0], &slots[0], &relative_errors[0])
+    cdef Workspace workspace = Workspace(Buffer(NULL, 0), Buffer(NULL, 0), Buffer(NULL, 0))
+    cdef double work_each = WORK_A_CALL / min(max(problems.shape[0], 1), 100)
+    cdef double deadline
+    cdef Progress* own
+    cdef Problem problem
+    cdef Index k, place, first
+    problem.safety_factor = safety_factor
+    problem.fading = safety_fades
+    try:
+        with nogil:
+            for place in range(problems.shape[0]):
+                k = problems[place]
+                first = bounds[k]
+                problem.dual = Dual(
+                    bounds[k + 1] - first, equalities, power,
+                    &table[0, first], &table[1, first], &table[2, first], &table[3, first], NULL,
+                )
+                problem.rows = &rows[first]
+                problem.signs = &table[4, first]
+                problem.targets = &table[5, first]
+                problem.half_widths = &table[6, first]
+                problem.scored = &table[7, first]
+                problem.scores = &table[8, first]
+                problem.errors = &table[9, first]
+                own = <Progress*> &progress[k, 0]
+                deadline = smaller(own.work + work_each, own.most_work)
+                run_rounds(&problem, own, &cache, &is_wanted[0], most_steps, deadline, &workspace)
+    finally:
+        release(&workspace)
+
+
+cdef int run_rounds(
+    Problem* problem,
+    Progress* progress,
+    const Cache* cache,
+    unsigned char* is_wanted,
+    double most_steps,
+    double deadline,
+    Workspace* workspace,
+) except -1 nogil:
+    cdef Dual* dual = &problem.dual
+    cdef Index size = dual.size
+    cdef Index scratch_size = (SMO_VECTORS + WORKING_SET_VECTORS) * size + sums_scratch_size(cache)
+    dual.gradient = <double*> reserve(&workspace.vectors, 2 * size + 1 + scratch_size)
+    cdef Index* chosen = <Index*> (dual.gradient + size)
+    cdef double* scratch = dual.gradient + 2 * size + 1
+    cdef double* K = NULL
+    cdef Index chosen_count = 0
+    cdef double least_violation = INFINITY
+    cdef double aim = 0
+    cdef double noise, goal
+    cdef int stalls = 0
+    cdef bint is_enough
+    cdef Dual part
+    while update_scores(problem, cache, is_wanted, scratch):
+        noise = noise_of(problem)
+        set_gradient(problem, problem.safety_factor * noise)
+        assess(dual, progress, scratch)
+        goal = larger(noise, progress.goal)
+        stalls += least_violation <= progress.violation < NEAR_NOISE * noise
+        least_violation = smaller(least_violation, progress.violation)
+        progress.is_solved = progress.violation <= goal or stalls > STALLS
+        if progress.is_solved or not isfinite(progress.violation):
+            break
+        if progress.work >= deadline or progress.steps >= most_steps:
+            break
+        # If the last working set has held every term that matters, it may as well go to the end.
+        is_enough = progress.violation <= 2 * aim or size <= FEW_TERMS
+        if not is_enough or not 0 < chosen_count <= 3 * count_free(dual) + FEW_TERMS:
+            chosen_count = choose_terms(dual, problem.rows, cache, NEAR * progress.violation, chosen, scratch)
+            if not are_cached(problem, chosen_count, chosen, cache, is_wanted):
+                break
+            K = <double*> reserve(&workspace.kernel_matrix, chosen_count * chosen_count)
+            gather_matrix(problem, chosen_count, chosen, cache, K, scratch)
+        aim = goal / 2 if is_enough else larger(goal / 2, REDUCTION * progress.violation)
+        part = gathered_dual(dual, chosen_count, chosen, scratch)
+        improve(&part, K, aim, most_steps, deadline, progress, scratch + 5 * chosen_count, &workspace.factor)
+        scatter(chosen_count, chosen, part.alpha, dual.alpha)
+        progress.work += (size + STEP_COST) * (chosen_count + 1)
+    return 0
+
+
+cdef bint are_cached(
+    const Problem* problem, Index count, const Index* terms, const Cache* cache, unsigned char* is_wanted
+) noexcept nogil:
+    cdef bint has_all = True
+    cdef Index k, row
+    for k in range(count):
+        row = problem.rows[terms[k]]
+        if cache.slots[row] < 0:
+            is_wanted[row] = True
+            has_all = False
+    return has_all
+
+
+cdef bint update_scores(Problem* problem, const Cache* cache, unsigned char* is_wanted, double* scratch) noexcept nogil:
+    """Bring the scores up to α, if the cache has the kernel rows for that."""
+    cdef Index size = problem.dual.size
+    cdef const double* alpha = problem.dual.alpha
+    cdef Index* terms = <Index*> scratch
+    cdef Index* centres = <Index*> (scratch + size)
+    cdef double* changes = scratch + 2 * size
+    cdef Index count = 0
+    cdef Index k, term
+    for term in range(size):
+        terms[count] = term
+        count += alpha[term] != problem.scored[term]
+    if not are_cached(problem, count, terms, cache, is_wanted):
+        return False
+    for k in range(count):
+        term = terms[k]
+        centres[k] = problem.rows[term]
+        changes[k] = (alpha[term] - problem.scored[term]) * problem.signs[term]
+        problem.scored[term] = alpha[term]
+    if count:
+        add_sums(cache, size, problem.rows, count, centres, changes, problem.scores, problem.errors, scratch + 3 * size)
+    return True
+
+
+cdef double noise_of(const Problem* problem) noexcept nogil:
+    """Return the largest error in a support vector's score. A smaller violation may be round-off."""
+    cdef int64_t noise = 0
+    cdef double error
+    cdef Index k
+    for k in range(problem.dual.size):
+        error = problem.errors[k]
+        noise = max(noise, ordered(error if problem.dual.alpha[k] > 0 else 0.0))
+    return from_ordered(noise) if noise else problem.errors[0]
+
+
+cdef void set_gradient(Problem* problem, double safety_margin) noexcept nogil:
+    """Compute the gradient from the scores, for targets that are raised by the safety margin."""
+    cdef Dual* dual = &problem.dual
+    cdef double* gradient = dual.gradient
+    cdef Index k
+    for k in range(dual.size):
+        gradient[k] = smaller(safety_margin * (1 - problem.fading * dual.alpha[k] / dual.upper[k]), problem.half_widths[k])
+    for k in range(dual.size):
+        gradient[k] += problem.targets[k] - slack_of(dual.alpha[k], dual.scale[k], dual.power)
+    for k in range(dual.size):
+        gradient[k] = dual.direction[k] * (gradient[k] - problem.signs[k] * problem.scores[k])
+
+
+cdef void assess(Dual* dual, Progress* progress, double* scratch) noexcept nogil:
+    """Find the largest violation and the intercepts. Then measure the gradient from those, which saves its digits."""
+    cdef Index size = dual.size
+    cdef double* no_rise = scratch
+    cdef double* no_fall = scratch + size
+    cdef double* is_free_here = scratch + 2 * size
+    cdef double centres[2]
+    cdef double free
+    cdef Extremes extremes
+    cdef int group
+    cdef Index k
+    progress.violation = -INFINITY
+    for group in range(group_count(dual)):
+        set_barriers(dual, group, no_rise, no_fall)
+        extremes = Extremes(-highest(size, -1, dual.gradient, no_fall), highest(size, 1, dual.gradient, no_rise))
+        if dual.equalities == 0:
+            progress.violation = larger(extremes.high, -extremes.low)
+            return
+        progress.violation = larger(progress.violation, extremes.high - extremes.low)
+        progress.intercepts[group] = middle(extremes)
+        for k in range(size):
+            is_free_here[k] = 1.0 if no_rise[k] + no_fall[k] == 0 else 0.0
+        free = dot(size, is_free_here, is_free_here)
+        centres[group] = dot(size, is_free_here, dual.gradient) / free if free else middle(extremes)
+    cdef double of_positive = centres[0]
+    cdef double of_negative = centres[group_count(dual) - 1]
+    for k in range(size):
+        dual.gradient[k] -= of_positive if dual.direction[k] > 0 else of_negative
+
+
+cdef void gather_matrix(
+    const Problem* problem, Index count, const Index* terms, const Cache* cache, double* K, double* scratch
+) noexcept nogil:
+    """Copy the terms' kernel matrix. An entry changes its sign where a term's direction is not its sign."""
+    cdef Index* columns = <Index*> scratch
+    cdef double* flips = scratch + count
+    cdef const double* kernel_row
+    cdef bint has_flips = False
+    cdef Index i, j
+    for i in range(count):
+        columns[i] = problem.rows[terms[i]]
+        flips[i] = problem.dual.direction[terms[i]] * problem.signs[terms[i]]
+        has_flips |= flips[i] < 0
+    for i in range(count):
+        kernel_row = cache.values + cache.slots[columns[i]] * cache.size
+        for j in range(count):
+            K[i * count + j] = kernel_row[columns[j]]
+        for j in range(count if has_flips else 0):
+            K[i * count + j] *= flips[i] * flips[j]
+
+
+cdef Dual gathered_dual(const Dual* dual, Index count, const Index* terms, double* memory) noexcept nogil:
+    """Copy these terms into five vectors of `memory`."""
+    return Dual(
+        count,
+        dual.equalities,
+        dual.power,
+        gathered(count, terms, dual.direction, memory),
+        gathered(count, terms, dual.upper, memory + count),
+        gathered(count, terms, dual.scale, memory + 2 * count),
+        gathered(count, terms, dual.alpha, memory + 3 * count),
+        gathered(count, terms, dual.gradient, memory + 4 * count),
+    )
+
+
+cdef inline double* gathered(Index count, const Index* places, const double* values, double* out) noexcept nogil:
+    cdef Index k
+    for k in range(count):
+        out[k] = values[places[k]]
+    return out
+
+
+cdef inline void scatter(Index count, const Index* places, const double* values, double* out) noexcept nogil:
+    cdef Index k
+    for k in range(count):
+        out[places[k]] = values[k]
+
+
+cdef int improve(
+    Dual* dual,
+    const double* K,
+    double aim,
+    double most_steps,
+    double deadline,
+    Progress* progress,
+    double* scratch,
+    Buffer* factor_memory,
+) except -1 nogil:
+    """SMO and Newton steps take turns of about the same cost, until every violation has fallen to `aim`."""
+    cdef Index removals = 0
+    cdef Index free, paid_for, steps, most_removals
+    cdef double cost
+    for _ in range(TURNS):
+        free = count_free(dual)
+        cost = (FACTOR_COST * free + REMOVAL_COST * (removals + 4)) * free * free
+        paid_for = LEAST_SMO_STEPS + dual.size // 2 + <Index> (smaller(cost, WORK_A_CALL) / dual.size)
+        steps = smo_steps(dual, K, aim, <Index> smaller(paid_for, most_steps - progress.steps), scratch)
+        progress.steps += steps
+        progress.work += steps * (dual.size + STEP_COST)
+        if steps < paid_for or progress.work >= deadline:
+            break
+        if dual.power == 1 and count_free(dual) <= min(MOST_FREE, 2 * free + FEW_TERMS):  # or it would cost far more
+            most_removals = 2 * (removals + 4) + <Index> (CHEAP_REMOVALS / (1 + free * free))
+            removals = newton_steps(dual, K, min(most_removals, MOST_NEWTON_STEPS), factor_memory)
+            progress.work += cost
+    return 0
+
+
+def improve_dense(
+    const double[:, ::1] K,
+    const double[::1] directions,
+    const double[::1] upper,
+    const double[::1] scales,
+    double[::1] alpha,
+    double[::1] gradient,
+    int equalities,
+    double goal,
+    double most_steps,
+):
+    """Run one round on a quadratic dual whose whole matrix is given. Return the number of SMO steps."""
+    cdef Dual dual = Dual(
+        alpha.shape[0], equalities, 1, &directions[0], &upper[0], &scales[0], &alpha[0], &gradient[0]
+    )
+    cdef Workspace workspace = Workspace(Buffer(NULL, 0), Buffer(NULL, 0), Buffer(NULL, 0))
+    cdef Progress progress
+    cdef double* scratch
+    progress.steps = progress.work = 0
+    try:
+        with nogil:
+            scratch = <double*> reserve(&workspace.vectors, SMO_VECTORS * dual.size)
+            improve(&dual, &K[0, 0], goal, most_steps, WORK_A_CALL, &progress, scratch, &workspace.factor)
+    finally:
+        release(&workspace)
+    return <Index> progress.steps

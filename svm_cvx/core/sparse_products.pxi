@@ -1,0 +1,58 @@
+# Products of a sparse matrix with its own transpose, for which SciPy needs several passes.
+# A matrix comes as the pointers, indices and values of its compressed rows or columns.
+
+
+def add_outer_products(
+    const Index[::1] pointers,
+    const int32_t[::1] columns,
+    const double[::1] values,
+    const double[::1] weights,
+    double[:, ::1] half,
+):
+    """Add to `half` a matrix that gives Σ weightᵢ·xᵢxᵢᵀ when it is added to its transpose."""
+    cdef Index i, k, j
+    cdef double* half_row
+    cdef double factor
+    with nogil:
+        for i in range(weights.shape[0]):
+            for k in range(pointers[i], pointers[i + 1]):
+                half_row = &half[columns[k], 0]
+                factor = weights[i] * values[k]
+                for j in range(pointers[i], k):
+                    half_row[columns[j]] += factor * values[j]
+                half_row[columns[k]] += factor * values[k] / 2
+
+
+def add_projections(
+    const Index[::1] pointers, const int32_t[::1] rows, const double[::1] values, const double[::1] u, double[::1] total
+):
+    """Add Σ (c·u)·c over the columns c to `total`, reading each column once."""
+    cdef Index j, k
+    cdef double product
+    with nogil:
+        for j in range(pointers.shape[0] - 1):
+            product = 0
+            for k in range(pointers[j], pointers[j + 1]):
+                product += values[k] * u[rows[k]]
+            for k in range(pointers[j], pointers[j + 1]):
+                total[rows[k]] += product * values[k]
+
+
+def transpose_into(
+    const Index[::1] pointers,
+    const int32_t[::1] columns,
+    const double[::1] values,
+    Index[::1] slots,
+    int32_t[::1] transposed_rows,
+    double[::1] transposed_values,
+):
+    """Copy each entry to the next slot of its column, unless that slot is negative."""
+    cdef Index i, k, slot
+    with nogil:
+        for i in range(pointers.shape[0] - 1):
+            for k in range(pointers[i], pointers[i + 1]):
+                slot = slots[columns[k]]
+                if slot >= 0:
+                    transposed_rows[slot] = <int32_t> i
+                    transposed_values[slot] = values[k]
+                    slots[columns[k]] = slot + 1
