@@ -68,6 +68,14 @@ def max_norms_of_columns(matrix: Matrix) -> Vector:
     return np.vstack([norms.reshape(fold, n), np.abs(matrix[whole:])]).max(axis=0)
 
 
+def magnitudes_of_columns(matrix: Matrix, factors: Vector) -> Vector:
+    """Return factors @ |matrix|. On a small sparse matrix, SciPy's own product takes many times as long."""
+    if not sparse.issparse(matrix):
+        return factors @ np.abs(matrix)
+    rows = matrix.tocsr()
+    return np.bincount(rows.indices, np.abs(rows.data) * factors.repeat(np.diff(rows.indptr)), rows.shape[1])
+
+
 def stack_rows(matrices: list[Matrix]) -> Matrix:
     if any(map(sparse.issparse, matrices)):
         return sparse.vstack([sparse.csr_array(matrix) for matrix in matrices], format="csr")

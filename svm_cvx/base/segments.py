@@ -13,6 +13,10 @@ PerProblem: TypeAlias = Any  # a number; for a batch, an array with one for each
 _ALL = slice(None)
 
 
+def _is_array(per_problem: PerProblem) -> bool:
+    return isinstance(per_problem, np.ndarray) and per_problem.ndim > 0  # quicker than `np.ndim`
+
+
 class Segments:
     """The terms are one problem. Where `values` are of some terms only, `terms` says which, in order."""
 
@@ -41,7 +45,7 @@ class Segments:
 
     def listed(self, per_problem: PerProblem) -> list[float]:
         """Return a list with a Python number for each problem. A scalar is repeated for all of them."""
-        return [float(per_problem)] * self.count if np.ndim(per_problem) == 0 else per_problem.tolist()
+        return per_problem.tolist() if _is_array(per_problem) else [float(per_problem)] * self.count
 
 
 ONE_PROBLEM = Segments()
@@ -57,8 +61,16 @@ class ManySegments(Segments):
         object.__setattr__(self, "count", len(self.bounds) - 1)
 
     @cached_property
+    def _terms(self) -> int:
+        return int(self.bounds[-1])
+
+    @cached_property
+    def _has_no_empty(self) -> bool:
+        return bool((self.bounds[:-1] < self.bounds[1:]).all())
+
+    @cached_property
     def owners(self) -> Indices:
-        return np.arange(self.count).repeat(np.diff(self.bounds))
+        return np.arange(self.count).repeat(self.bounds[1:] - self.bounds[:-1])
 
     def sum(self, values: Vector, terms: Indices | slice = _ALL) -> PerProblem:
         return self._reduce(np.add, values, terms)
@@ -70,7 +82,7 @@ class ManySegments(Segments):
         return np.maximum(self._reduce(np.maximum, values, terms), 0)
 
     def spread(self, per_problem: PerProblem, terms: Indices | slice = _ALL) -> Vector:
-        return per_problem[self.owners[terms]] if np.ndim(per_problem) else per_problem
+        return per_problem[self.owners[terms]] if _is_array(per_problem) else per_problem
 
     def places(self, terms: Indices) -> tuple[Indices, Indices]:
         return self.owners[terms], terms - self.bounds[self.owners[terms]]
@@ -80,6 +92,8 @@ class ManySegments(Segments):
 
     def _reduce(self, operation: np.ufunc, values: Vector, terms: Indices | slice) -> Vector:
         """`reduceat` sums in pairs, as `sum` does, but takes no empty segment."""
+        if len(values) == self._terms and self._has_no_empty:
+            return operation.reduceat(values, self.bounds[:-1], dtype=np.float64)
         if isinstance(terms, slice):
             bounds = np.minimum(np.maximum(self.bounds - (terms.start or 0), 0), len(values))
         else:

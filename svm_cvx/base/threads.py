@@ -11,7 +11,7 @@ from collections.abc import Callable, Iterable, Iterator
 from concurrent import futures
 from contextlib import contextmanager
 from functools import cache, partial
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import numpy as np
 from threadpoolctl import ThreadpoolController
@@ -24,7 +24,7 @@ Item = TypeVar("Item")
 Result = TypeVar("Result")
 
 _THREAD_VARIABLES = ("OMP_NUM_THREADS", "VECLIB_MAXIMUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS")
-WORTH_A_THREAD = 1_500_000  # nanoseconds: several times what it takes to hand a task over
+WORTH_A_THREAD = 4_000_000  # nanoseconds: several times what it takes to wake a thread on a busy machine
 _TASKS_PER_CORE = 3  # several, since the costs are only estimates
 
 
@@ -33,26 +33,21 @@ class _Blas:
 
     def __init__(self) -> None:
         self.all = ThreadpoolController().select(user_api="blas")
-        self.per_thread = self.all.select(internal_api="mkl", threading_layer="openmp")  # either
-        shared = [library for library in self.all.lib_controllers if library not in self.per_thread.lib_controllers]
-        self.shared = self.all.select(filepath=[library.filepath for library in shared])
+        self.per_thread = self.all.select(internal_api="mkl", threading_layer="openmp").lib_controllers  # either
+        self.shared = [library for library in self.all.lib_controllers if library not in self.per_thread]
         self.cores = 1
 
     def limit_shared(self) -> Undo:
         self.cores = _allowed_cores([library.num_threads for library in self.all.lib_controllers])
-        limit = self.shared.limit(limits=1)
-        self._release()
+        return _limited(self.shared)
 
-        def lift() -> None:
-            limit.restore_original_limits()
-            self._release()
 
-        return lift
-
-    def _release(self) -> None:
-        """threadpoolctl ignores other threads until the one that set a limit has left a `with` block."""
-        with self.shared.limit():
-            pass
+def _limited(libraries: list[Any]) -> Undo:
+    """Set each library to one thread. threadpoolctl's own `limit` would take a twentieth of a small fit."""
+    counts = [library.num_threads for library in libraries]
+    for library in libraries:
+        library.set_num_threads(1)
+    return lambda: [library.set_num_threads(count) for library, count in zip(libraries, counts, strict=True)]
 
 
 def _allowed_cores(blas_counts: list[int]) -> int:
@@ -72,8 +67,12 @@ _SHARED_LIMIT = SharedChange(lambda: _blas().limit_shared())
 @contextmanager
 def serial_blas() -> Iterator[int]:
     """Hold BLAS to one thread, and give the number of cores that are ours to use instead."""
-    with _SHARED_LIMIT.held(), _blas().per_thread.limit(limits=1):
-        yield _blas().cores
+    with _SHARED_LIMIT.held():
+        lift = _limited(_blas().per_thread)
+        try:
+            yield _blas().cores
+        finally:
+            lift()
 
 
 @cache

@@ -9,7 +9,7 @@ cdef enum:
 
 cdef struct Cache:  # a `KernelCache`
     Index size
-    const double* values  # size × size. Row slots[i] has the kernel values of row i
+    const double* values  # its row slots[i] has the `size` kernel values of row i
     const Index* slots  # −1 for a row that is not cached
     const double* relative_errors
 
@@ -64,8 +64,8 @@ ctypedef fused Real:
     double
 
 
-def exponentiate(Real[:, ::1] products, const Real[::1] radii, const Real[::1] centre_radii):
-    """Replace each product by exp(productᵢⱼ − radiusᵢ − centre radiusⱼ)."""
+def exponentiate(Real[:, :] products, const Real[::1] radii, const Real[::1] centre_radii):
+    """Replace each product by exp(productᵢⱼ − radiusᵢ − centre radiusⱼ). Each row must be contiguous."""
     cdef Index i, j
     cdef Index width = products.shape[1]
     cdef Real* row
@@ -81,17 +81,13 @@ def exponentiate(Real[:, ::1] products, const Real[::1] radii, const Real[::1] c
                     row[j] = exp_float(row[j] - radius - centre_radii[j])
 
 
-def put_both_ways(const double[:, ::1] tile, double[:, ::1] matrix, Index top, Index left):
-    """Write a tile of a symmetric matrix, and its mirror image. NumPy transposes several times more slowly."""
+def mirror(double[:, ::1] matrix, Index start, Index stop):
+    """Copy the rows from `start` to `stop` into those columns, above the diagonal. NumPy transposes far more slowly."""
     cdef Index i, j
     with nogil:
-        for i in range(tile.shape[0]):
-            for j in range(tile.shape[1]):
-                matrix[top + i, left + j] = tile[i, j]
-        if top != left:
-            for j in range(tile.shape[1]):
-                for i in range(tile.shape[0]):
-                    matrix[left + j, top + i] = tile[i, j]
+        for j in range(start):
+            for i in range(start, stop):
+                matrix[j, i] = matrix[i, j]
 
 
 def kernel_sums(
@@ -197,6 +193,8 @@ cdef void sum_band(
         second = cache.values + cache.slots[centres[partner]] * cache.size + start
         first_coefficient = coefficients[j]
         second_coefficient = coefficients[partner] if partner > j else 0.0
+        if first_coefficient == second_coefficient == 0:  # without a branch, GCC merges turns and fails to vectorise
+            continue
         first_relative = cache.relative_errors[centres[j]]
         second_relative = cache.relative_errors[centres[partner]]
         for i in range(width):

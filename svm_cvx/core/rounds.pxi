@@ -16,7 +16,7 @@ cdef double CHEAP_REMOVALS = 4e6  # over free²: so many cost next to nothing
 
 cdef enum:
     STALLS = 3  # rounds near the noise that may fail to lower the violation
-    LEAST_SMO_STEPS = 50
+    LEAST_SMO_STEPS = 16
     MOST_NEWTON_STEPS = 200  # then SMO, which brings many terms to their bounds more cheaply, has its turn
     TURNS = 12  # in a round. Round-off can put its aim out of reach, which only fresh scores show
     MOST_FREE = 4500  # a larger factorisation could not be interrupted for seconds

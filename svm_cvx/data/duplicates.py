@@ -1,6 +1,7 @@
 """Finding rows that repeat."""
 
 from dataclasses import dataclass
+from functools import lru_cache
 from typing import Self
 
 import numpy as np
@@ -17,11 +18,16 @@ def fingerprints(X: Matrix) -> Vector:
     """A 64-bit hash of each row. Rows that only a kernel function can read all count as different."""
     if isinstance(X, OwnRows):
         return np.arange(X.shape[0], dtype=np.uint64)
-    keys = _mixed(np.arange(1.0, X.shape[1] + 1)) | 1
+    keys = _keys_of_columns(X.shape[1])
     if sparse.issparse(X):
         return sparse.csr_array((_mixed(X.data), X.indices, X.indptr), shape=X.shape) @ keys
     spans = tiles(max(len(X), 1), 1 + _AT_ONCE // X.shape[1])
     return np.concatenate([_mixed(X[span]) @ keys for span in spans])
+
+
+@lru_cache(maxsize=4)
+def _keys_of_columns(count: int) -> Vector:
+    return _mixed(np.arange(1.0, count + 1)) | 1
 
 
 def _mixed(values: Vector) -> Vector:
@@ -43,23 +49,35 @@ class EqualRows:
     @classmethod
     def of(cls, X: Matrix, *columns: Vector) -> Self:
         """Group the rows that are equal both in X and in the extra `columns`."""
-        rows, keys = np.arange(X.shape[0]), fingerprints(X)
-        if np.diff(np.sort(keys)).all():
-            return cls.all_different(len(rows))
-        beside = np.column_stack([*columns] or [np.zeros(X.shape[0])])
-        keys, groups = np.unique(keys + _MIXER * fingerprints(beside), return_inverse=True)
-        leaders = np.empty(len(keys), np.intp)
-        leaders[groups] = rows
-        repeats = np.flatnonzero(leaders[groups] != rows)
-        originals = leaders[groups[repeats]]
-        if len(repeats) and any((part[repeats] != part[originals]).sum() for part in (X, beside)):  # hashes collided
-            return cls.all_different(len(rows))
-        order = np.argsort(leaders)  # keep the sample's order, and with it its locality in memory
-        return cls(rows, np.argsort(order)[groups], leaders[order])
+        keys = fingerprints(X)
+        parts = [X]
+        if columns:
+            parts.append(np.column_stack(columns))
+            keys += _MIXER * fingerprints(parts[1])
+        equal = cls.by_keys(keys)
+        [repeats] = (equal.leaders[equal.groups] != equal.members).nonzero()
+        originals = equal.leaders[equal.groups[repeats]]
+        have_collided = len(repeats) and any((part[repeats] != part[originals]).sum() for part in parts)
+        return cls.all_different(len(keys)) if have_collided else equal
+
+    @classmethod
+    def by_keys(cls, keys: Vector) -> Self:
+        """Group the rows that have the same key. The groups keep the sample's order, and so its locality in memory."""
+        order = keys.argsort()
+        ordered = keys[order]
+        is_first = np.concatenate([[True], ordered[1:] != ordered[:-1]])
+        if is_first.all():
+            return cls.all_different(len(keys))
+        leader_of = np.empty(len(keys), np.intp)
+        leader_of[order] = np.maximum.reduceat(order, is_first.nonzero()[0])[is_first.cumsum() - 1]
+        rows = np.arange(len(keys))
+        is_leader = leader_of == rows
+        return cls(rows, (is_leader.cumsum() - 1)[leader_of], rows[is_leader])
 
     @classmethod
     def all_different(cls, rows: int) -> Self:
-        return cls(np.arange(rows), np.arange(rows), np.arange(rows))
+        each = np.arange(rows)
+        return cls(each, each, each)
 
     def __len__(self) -> int:
         return len(self.leaders)

@@ -44,7 +44,8 @@ class Terms:
         return self.signs, self.targets, *self.columns[3:]
 
     def take(self, rows: Indices | slice) -> "Terms":
-        return Terms(*(column[rows] for column in self.columns))
+        shapes = None if self.shapes is None else self.shapes[rows]
+        return Terms(self.signs[rows], self.targets[rows], self.weights[rows], shapes)
 
     def margin_residuals(self, scores: Vector, epsilon: float = 0.0) -> Vector:
         """How far each margin yᵢf(xᵢ) falls short of its target, less ε."""
@@ -60,6 +61,8 @@ def multiplicity(X: Matrix, terms: Terms) -> int:
 
 def by_row(values: Vector, multiplicity: int) -> Vector:
     """The sum over each row's terms."""
+    if multiplicity == 1:
+        return values
     return sum((values[k::multiplicity] for k in range(1, multiplicity)), values[::multiplicity])
 
 

@@ -12,6 +12,7 @@ from svm_cvx.base.errors import InputError
 from svm_cvx.base.limits import require_memory
 from svm_cvx.data import containers
 from svm_cvx.data.own_rows import OwnRows
+from svm_cvx.data.terms import Terms
 
 LARGEST_VALUE = 1e100  # squares of larger values, summed and scaled by C, would overflow
 
@@ -20,7 +21,7 @@ is_dask, column_names, in_order = containers.is_dask, containers.column_names, c
 
 def number(value: Any, name: str, *, at_least: float = -math.inf, above: float = -math.inf, remedy: str = "") -> float:
     """A finite real number within its range."""
-    if isinstance(value, Real) and math.isfinite(value) and at_least <= float(value) > above:
+    if isinstance(value, (float, int, Real)) and math.isfinite(value) and at_least <= float(value) > above:
         return float(value)
     bound = f" > {above:g}" if above > -math.inf else f" ≥ {at_least:g}" if at_least > -math.inf else ""
     raise InputError(f"{name} is {value!r}, but it must be a finite number{bound}. {remedy}".strip())
@@ -220,7 +221,7 @@ def _require_present(y: Vector) -> None:
 
 def row_weights(sample_weight: Any, rows: int) -> Vector:
     if sample_weight is None:
-        return np.broadcast_to(1.0, rows)
+        return Terms.uniform(rows).weights
     given = vector(sample_weight, "sample_weight", rows)
     bad = ~(np.isfinite(given) & (given >= 0))
     if bad.any():

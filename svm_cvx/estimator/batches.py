@@ -7,7 +7,7 @@ import numpy as np
 from svm_cvx.base.arrays import Indices, Vector
 from svm_cvx.estimator.problems import Problems
 
-_ONE_CACHE = 2500  # rows: all classes of so few share one
+_ONE_CACHE = 4000  # rows: all classes of so few share one
 _GROUP = 1000  # rows of a group of classes, roughly; a larger class is a group of its own
 
 

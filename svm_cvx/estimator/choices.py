@@ -14,6 +14,7 @@ from svm_cvx.solving.result import Result
 from svm_cvx.standard.points import Point
 
 _DECIMALS = 6
+_MOST_TERMS = 100  # a larger problem is no textbook's, and is not worth a second check
 _ROUNDOFF = 1e-12  # of the largest entry, or for b of a margin of 1
 _SHORTFALL = 1e-12  # relative: ρ grows by this much less than the margins do, so that round-off takes no row inside
 _LEAST_RHO = EPS**2  # where w = 0: it gives the scores a sign, and leaves P at 0 to within round-off
@@ -21,7 +22,7 @@ _LEAST_RHO = EPS**2  # where w = 0: it gives the scores a sign, and leaves P at 
 
 def in_few_digits(result: Result) -> Result:
     """The same answer without its round-off, if that is certified too: a textbook's α is 0.25, not 0.25000000000002."""
-    if not isinstance(result.reduction, Textbook):
+    if not isinstance(result.reduction, Textbook) or len(result.reduction.sample) > _MOST_TERMS:
         return result
     found = result.values
     alpha, w, b = found.alpha, found.w, np.array([found.b, 1.0])

@@ -4,12 +4,13 @@ For each γ, all folds and pairs of classes are solved together on one kernel ma
 Every cell is certified, so its score is that of a fit on its own.
 """
 
+import threading
 import warnings
 from collections.abc import Callable, Iterator
 from copy import copy
 from dataclasses import dataclass
 from itertools import groupby
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 from sklearn.base import is_classifier
@@ -21,6 +22,9 @@ from tqdm import tqdm
 
 from svm_cvx.base.arrays import Indices, Vector
 from svm_cvx.base.errors import InputError
+from svm_cvx.base.limits import memory_limit
+from svm_cvx.base.threads import side_by_side
+from svm_cvx.data import validation
 from svm_cvx.estimator.base import predictor_of
 from svm_cvx.estimator.grid import C_POWERS, GAMMA_POWERS, axis, results_of
 from svm_cvx.estimator.inputs import row_weights
@@ -46,7 +50,7 @@ class Fold:
 
 
 class Grid:
-    """An estimator's other parameters, with the rows to search on. It changes the estimator."""
+    """An estimator's other parameters, with the rows to search on."""
 
     def __init__(self, model: KernelEstimator, X: Any, y: Any, sample_weight: Any = None) -> None:
         self.model, self.given, self.is_weighted = model, X, sample_weight is not None
@@ -81,17 +85,36 @@ class Grid:
         (rising, order), scorer = np.unique(Cs, return_inverse=True), self._scorer(scoring)
         table = np.empty((3, len(rising), len(others), len(folds)))
         total = len(rising) * len(others) * sum(len(fold.posed.problems) for fold in folds)
+        stop = threading.Event()
+
+        def fill_column(j: int) -> None:
+            grid = self._with(others[j])
+            for k, (kernel, path) in enumerate(grid._paths(posed, folds, rising.tolist(), progress.update, stop)):
+                table[0, :, j, k] = grid._scores(scorer, folds[k], kernel, path)
+                table[1, :, j, k] = [max(report.gap for report in fits.reports) for fits in path.values()]
+                table[2, :, j, k] = [not all(fits.reports) for fits in path.values()]
+
         with tqdm(total=total, unit="fit", disable=not bar) as progress:
-            for j, parameters in enumerate(others):
-                self.model.set_params(**parameters)
-                for k, (kernel, path) in enumerate(self._paths(posed, folds, rising.tolist(), progress.update)):
-                    table[0, :, j, k] = self._scores(scorer, folds[k], kernel, path)
-                    table[1, :, j, k] = [max(report.gap for report in fits.reports) for fits in path.values()]
-                    table[2, :, j, k] = [not all(fits.reports) for fits in path.values()]
+            try:
+                side_by_side(fill_column, list(range(len(others))), self._most_threads(posed, scorer))
+            finally:
+                stop.set()  # Ctrl-C reaches this thread only
         cells = [{"C": C, **parameters} for C in Cs for parameters in others] if "C" in axes else others
         scores, gaps, failures = table[:, order].reshape(3, len(cells), -1)
         _warn_of_uncertified(cells, np.flatnonzero(failures.any(axis=1)), gaps)
         return results_of(cells, scores, gaps)
+
+    def _with(self, parameters: dict[str, Any]) -> Self:
+        grid = copy(self)
+        grid.model = copy(self.model).set_params(**parameters)
+        return grid
+
+    def _most_threads(self, posed: Posed, scorer: Any) -> int:
+        """How many kernels may be tried at once, each with its own cache. No code of the user's runs in a thread."""
+        model = self.model
+        if scorer is not None or model.backend != "auto" or not (self.has_gamma and model._may_solve_jointly(posed)):
+            return 1
+        return int(memory_limit() / (1e6 * validation.number(model.cache_size, "cache_size", above=0)))
 
     def _scale_of_C(self) -> float:
         """In regression with slacks to the power p, C has the units of y to the power 2 − p."""
@@ -114,13 +137,17 @@ class Grid:
                 raise InputError(f"Fold {k} cannot be used. {error} Choose another cv.") from error
 
     def _paths(
-        self, posed: Posed, folds: list[Fold], Cs: list[float], done: Callable[[int], object]
+        self, posed: Posed, folds: list[Fold], Cs: list[float], done: Callable[[int], object], stop: threading.Event
     ) -> Iterator[tuple[Kernel, Path]]:
         """Each fold's kernel and path. With gamma="scale" the folds have kernels of their own."""
         for kernel, group in groupby(folds, lambda fold: self.model._kernel(self.X, fold.weights)):
             problems, trainer = [fold.posed.problems for fold in group], self.model._trainer(self.X, posed, kernel)
-            trainer.done, trainer.gap_only = done, True
+            trainer.done = done
+            trainer.gap_only = True
+            trainer.stop = stop
             path, counts = trainer.fit(Problems.joined(problems), Cs), np.cumsum([len(each) for each in problems])
+            if stop.is_set():
+                return
             for chosen in np.split(np.arange(counts[-1]), counts[:-1]):
                 yield kernel, {C: fits.take(chosen) for C, fits in zip(Cs, path, strict=True)}
 

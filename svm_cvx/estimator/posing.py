@@ -51,7 +51,8 @@ def one_problem(y: Vector, weights: Vector, classes: Any = None) -> Posed:
 def by_classes(y: Vector, weights: Vector, class_weight: Any, against_rest: bool = False) -> Posed:
     """A class whose rows all have weight zero counts as absent."""
     used, places = weights.nonzero()[0], np.zeros(len(y), np.intp)
-    classes, places[used] = np.unique(y[used], return_inverse=True)
+    classes = np.unique(y[used])
+    places[used] = classes.searchsorted(y[used])
     if len(classes) == 1:
         raise InputError(f"y has only one class, {classes[0]}. An SVM needs rows of two classes.")
     factors = class_factors(class_weight, classes, np.bincount(places, weights))

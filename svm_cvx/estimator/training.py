@@ -1,5 +1,6 @@
 """Handing the problems of a fit or a search to `solve_many`, and keeping what a model needs of their results."""
 
+import threading
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
@@ -57,13 +58,14 @@ class Trainer:
     cache_size: float = DEFAULT_CACHE_MB
     done: Callable[[int], object] = int  # is told how many more problems are solved
     gap_only: bool = False  # whether the reports' objectives go unread
+    stop: threading.Event | None = None  # by which another thread can end it
     may_solve_jointly: bool = False
     needs_support: bool = True  # whether the zeros of α matter
 
     def fit(self, problems: Problems, Cs: Sequence[float]) -> list[Fits]:
         """For each of the rising `Cs`."""
         path = [Fits.empty(problems) for _ in Cs]
-        groups, bytes_each = self._groups(problems, len(Cs))
+        groups, bytes_each = self._groups(problems)
         alone = partial(self._reduction_alone, problems, Cs[0])
         joint = partial(self._joint_reduction, problems, Cs[0])
         batches = [Batch(members, alone, partial(joint, members) if fits else None) for members, fits in groups]
@@ -74,8 +76,8 @@ class Trainer:
             else:
                 self._keep(path[step], members, result)
 
-        threads = int(memory_limit() / bytes_each)
-        solve_many(batches, Cs, self.backend, self._run, receive, most_threads=threads, gap_only=self.gap_only)
+        options: dict[str, Any] = {"most_threads": int(memory_limit() / bytes_each), "gap_only": self.gap_only}
+        solve_many(batches, Cs, self.backend, self._run, receive, stop=self.stop, **options)
         return path
 
     def _run(self) -> Run:
@@ -86,13 +88,12 @@ class Trainer:
 
     # The problems.
 
-    def _groups(self, problems: Problems, steps: int) -> tuple[list[Grouping], float]:
+    def _groups(self, problems: Problems) -> tuple[list[Grouping], float]:
         """The problems of each batch, and the memory that a batch may take."""
         backend, cache_bytes, everything = self.backend, self._run().cache_bytes, np.arange(len(problems))
         if self._is_joint(problems):
             counts = np.bincount(self.places[self._equal_rows.leaders], minlength=self.places.max() + 1)
-            most_rows = most_cached_rows(cache_bytes, self._sample.X, len(problems) * steps > 1)
-            return cache_groups(problems, self.places, counts, most_rows), cache_bytes
+            return cache_groups(problems, self.places, counts, most_cached_rows(cache_bytes)), cache_bytes
         if self.kernel == "linear" and (backend is None or backend.is_native):
             size = entries(self.X) * problems.sizes.mean() / self.X.shape[0]
             groups = everything[:, None] if size > _WORTH_A_CORE else [everything]

@@ -5,7 +5,7 @@ Only this file writes them, from the rows themselves. So a check that reads them
 
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, Self
 
@@ -19,8 +19,8 @@ from svm_cvx.base.threads import WORTH_A_THREAD
 from svm_cvx.kernels.embedding import Embedding, Tiler
 
 _BAND = 2**16  # values at a time, which stay in the processor's cache from the product to the exponential
-_LEAST_ROWS = 16  # kernel rows at a time, and more if X is wide: fewer make a slow matrix product
-_MIRRORED_FROM, _MIRRORED_TILE = 40, 256  # features; rows
+_LEAST_ROWS = 32  # kernel rows at a time, and more if X is wide: fewer make a slow matrix product
+_MIRRORED_FROM = 50  # features: with fewer, computing a value is quicker than copying it across the diagonal
 _NANOSECONDS, _NANOSECONDS_A_FEATURE = 2, 0.07  # of a value, roughly
 _SUMMING = 2 * EPS  # of a compensated sum, with the rounding of its products
 
@@ -51,34 +51,36 @@ class KernelCache:
         """Compute all kernel rows, in the order of the rows. If values are costly, half of the matrix is mirrored."""
         if self.row_count == len(self):
             return
-        self.slots[:], self.row_count = -1, 0
-        if self.entries_per_row < _MIRRORED_FROM:
-            self.require(np.arange(len(self)))
-            return
-        spans = even_tiles(len(self), _MIRRORED_TILE)
-        bands = [(span.start, self.embedding.take(span)) for span in spans]
+        self.slots[:] = -1
+        self.row_count = 0
+        is_mirrored = self.entries_per_row >= _MIRRORED_FROM
 
-        def compute(band: int) -> None:
-            top, rows = bands[band]
-            for left, centres in bands[: band + 1]:
-                core.loops.put_both_ways(
-                    np.ascontiguousarray(rows.tiler(centres)(slice(None))), self._values, top, left
-                )
+        def compute(band: slice) -> None:
+            if not is_mirrored:
+                self.embedding.write(band, self.embedding, self._values[band])
+                return
+            self.embedding.write(band, self.embedding.take(slice(band.stop)), self._values[band, : band.stop])
+            core.loops.mirror(self._values, band.start, band.stop)
 
-        self._run(compute, range(len(spans))[::-1], len(self) / 2)
-        self.slots[:], self.row_count = np.arange(len(self)), len(self)
+        self._run(compute, self._bands(len(self))[::-1], len(self) / (1 + is_mirrored))
+        self.slots[:] = np.arange(len(self))
+        self.row_count = len(self)
 
     def require(self, rows: Indices) -> None:
         if self.row_count == len(self) or len(missing := rows[self.slots[rows] < 0]) == 0:
             return
         [missing] = np.bincount(missing).nonzero()
         unused = self._values[self.row_count :]
-        bands = even_tiles(len(missing), max(_LEAST_ROWS + int(self.entries_per_row) // 4, _BAND // len(self)))
-        self._run(
-            lambda band: self.embedding.take(missing[band]).write(self.embedding, unused[band]), bands, len(missing)
-        )
+
+        def compute(band: slice) -> None:
+            self.embedding.write(missing[band], self.embedding, unused[band])
+
+        self._run(compute, self._bands(len(missing)), len(missing))
         self.slots[missing] = self.row_count + np.arange(len(missing))
         self.row_count += len(missing)
+
+    def _bands(self, rows: int) -> list[slice]:
+        return even_tiles(rows, max(_LEAST_ROWS + int(self.entries_per_row) // 2, _BAND // len(self)))
 
     def _run(self, task: Callable[[Any], None], jobs: Iterable[Any], row_count: float) -> None:
         nanoseconds = row_count * len(self) * (_NANOSECONDS + _NANOSECONDS_A_FEATURE * self.entries_per_row)
@@ -97,7 +99,7 @@ class CachedRows(Embedding):
         return len(self.rows)
 
     def take(self, indices: Indices | slice) -> Self:
-        return replace(self, rows=self.rows[indices], problems=self.problems[indices])
+        return type(self)(self.cache, self.rows[indices], self.problems[indices])
 
     @cached_property
     def bounds(self) -> Indices:

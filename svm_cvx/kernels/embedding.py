@@ -52,9 +52,9 @@ class Embedding(ABC):
     @abstractmethod
     def tiler(self, centres: Self) -> Tiler: ...
 
-    def write(self, centres: Self, out: Vector) -> None:
-        """K(self, centres) as one tile, into a contiguous array."""
-        out[:] = self.tiler(centres)(slice(None))
+    def write(self, rows: Indices | slice, centres: Self, out: Vector) -> None:
+        """Write these rows of K(self, centres) to an array whose rows are contiguous."""
+        out[:] = self.take(rows).tiler(centres)(slice(None))
 
     def in_float32(self) -> Self:
         """The same rows in single precision, where that is quicker and good to about 1e-6."""
@@ -222,11 +222,11 @@ class LinearRows(_StoredRows):
         products = inner_products(centres.X)
         return lambda rows: products(self.X[rows])
 
-    def write(self, centres: Self, out: Vector) -> None:
+    def write(self, rows: Indices | slice, centres: Self, out: Vector) -> None:
         if sparse.issparse(self.X):
-            super().write(centres, out)
+            super().write(rows, centres, out)
         else:
-            np.matmul(self.X, centres.X.T, out=out)
+            np.matmul(self.X[rows], centres.X.T, out=out)
 
     @cached_property
     def diagonal(self) -> Vector:

@@ -55,7 +55,8 @@ class GaussianRows(Embedding):
         return len(self.rows)
 
     def take(self, indices: Indices | slice) -> Self:
-        return replace(self, rows=self.rows[indices], scaled=self.scaled[indices], radii=self.radii[indices])
+        taken = self.rows[indices], self.scaled[indices], self.radii[indices]
+        return type(self)(self.X, *taken, self.gamma, self.origin, self.max_radius)
 
     def alike(self, X: Matrix) -> Self:
         return self.of(
@@ -83,17 +84,17 @@ class GaussianRows(Embedding):
     def tiler(self, centres: Self) -> Tiler:
         return lambda rows: self._values(centres._products(self.scaled[rows]), rows, centres)
 
-    def write(self, centres: Self, out: Vector) -> None:
+    def write(self, rows: Indices | slice, centres: Self, out: Vector) -> None:
         if sparse.issparse(self.X):
-            super().write(centres, out)
+            super().write(rows, centres, out)
         else:
-            self._values(np.matmul(self.scaled, centres.scaled.T, out=out), slice(None), centres)
+            self._values(np.matmul(self.scaled[rows], centres.scaled.T, out=out), rows, centres)
 
     @cached_property
     def _products(self) -> Callable[[Matrix], Vector]:
         return inner_products(self.scaled)
 
-    def _values(self, products: Vector, rows: slice, centres: Self) -> Vector:
+    def _values(self, products: Vector, rows: Indices | slice, centres: Self) -> Vector:
         """Return the kernel values, overwriting the inner products that they are computed from."""
         radii = self.radii[rows]
         [far] = (radii > self.max_radius).nonzero()
@@ -105,7 +106,7 @@ class GaussianRows(Embedding):
 
     def _exponential(self, products: Vector, radii: Vector, centre_radii: Vector) -> Vector:
         if core.loops:  # NumPy's own exponential of float64 has vector instructions only with AVX-512
-            products = np.ascontiguousarray(products)
+            products = products if products.strides[1] == products.itemsize else products.copy()
             core.loops.exponentiate(products, np.ascontiguousarray(radii), np.ascontiguousarray(centre_radii))
             return products
         with np.errstate(over="ignore", invalid="ignore"):  # in far rows, which are done again

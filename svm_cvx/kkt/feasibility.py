@@ -46,7 +46,7 @@ def made_feasible(form: StandardForm, answer: Answer) -> Multipliers:
     for span in tiles(len(alpha), ROWS_AT_ONCE):
         upper = form.loss_of(span).upper
         clipped = np.minimum(np.maximum(alpha[span], 0), upper)
-        if len(rows := np.flatnonzero(clipped != alpha[span])):
+        if len(rows := (clipped != alpha[span]).nonzero()[0]):
             # A violation is relative to the row's own box, unless that is empty or far wider than any α.
             if largest is None:
                 largest = np.maximum(segments.largest(np.abs(alpha)), _mass_of_mu(form, answer) / len(alpha))
@@ -56,7 +56,7 @@ def made_feasible(form: StandardForm, answer: Answer) -> Multipliers:
         coefficients[span] = clipped * form.signs[span]
         masses.append(segments.sum(clipped, span))
         balances.append(segments.sum(coefficients[span], span))
-    total, balance = np.sum([masses, balances], axis=1)
+    total, balance = np.add.reduce([masses, balances], axis=1)
     misses = _misses(form, answer, total, balance)
     unspent = 0.0
     if not offsets.has_cost or form.has_tube:

@@ -60,7 +60,8 @@ def measure(form: StandardForm, answer: Answer, multipliers: Multipliers) -> Mea
     measured = (
         _with_kernel(form, answer, multipliers) if answer.w is None else _linear(form, answer, answer.w, multipliers)
     )
-    return replace(measured, errors=with_target_errors(form, answer.epsilon, measured.errors))
+    errors = with_target_errors(form, answer.epsilon, measured.errors)
+    return measured if errors is measured.errors else replace(measured, errors=errors)
 
 
 def with_target_errors(
@@ -112,11 +113,11 @@ def _with_kernel(form: StandardForm, answer: Answer, multipliers: Multipliers) -
     sum_of_norms = segments.dot(magnitudes, norms)
     w_squared = segments.dot(given, scores)
     w_error = segments.dot(magnitudes, errors)
-    if np.any(w_squared < -w_error - KERNEL_ROUNDOFF * square(sum_of_norms)):
+    if np.count_nonzero(w_squared < -w_error - KERNEL_ROUNDOFF * square(sum_of_norms)):
         raise indefinite(f"these α give ‖w‖² = {np.min(w_squared):.3g}")
     repair = given - feasible
     stationarity_residual = segments.dot(np.abs(repair), norms)
-    if np.any(stationarity_residual > _REAL_REPAIR * sum_of_norms):
+    if np.count_nonzero(stationarity_residual > _REAL_REPAIR * sum_of_norms):
         changed = np.flatnonzero(repair)
         moved, change = embedding.take(changed), repair[changed]
         shifts, sum_errors = moved.sums_with_errors(moved, change)

@@ -14,8 +14,8 @@ _NOISE = 1e-12  # rows with a smaller residual are not worth naming
 
 def safe_ratio(size: PerProblem, scale: PerProblem) -> PerProblem:
     """size/scale, where 0/0 is 0 and what cannot be computed is inf."""
-    if isinstance(size, np.ndarray) or isinstance(scale, np.ndarray):
-        return np.fmin(safe_ratios(size, np.where(scale > 0, scale, 0.0)), np.inf)
+    if isinstance(size, np.ndarray) or (isinstance(scale, np.ndarray) and size != 0):
+        return np.fmin(safe_ratios(size, np.fmax(scale, 0.0) + 0.0), np.inf)
     ratio = 0.0 if size == 0 else size / scale if scale > 0 else math.inf
     return math.inf if math.isnan(ratio) else float(ratio)
 
@@ -64,10 +64,12 @@ class Tally:
         return Residual(largest, self._blamed(1.0, tol))
 
     def _blamed(self, scale: PerProblem, tol: float) -> dict[int, list[int]]:
+        if not self.worst:
+            return {}
         found: list[tuple[float, int, int]] = []
         least = min(_NOISE, tol / _BLAMED) * scale
         for residuals, terms in self.worst:
-            if len(named := np.flatnonzero(residuals > self.segments.spread(least, terms))):
+            if len(named := (residuals > self.segments.spread(least, terms)).nonzero()[0]):
                 problems, places = self.segments.places(terms[named])
                 found += zip(residuals[named].tolist(), problems.tolist(), places.tolist(), strict=True)
         blamed: dict[int, list[int]] = {}

@@ -8,15 +8,16 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
-from svm_cvx.base.arrays import Indices, Matrix, Vector, dense, dense_if_cheaper, stack_rows
+from svm_cvx.base.arrays import Indices, Matrix, Vector, dense, dense_if_cheaper, read_only, stack_rows
 from svm_cvx.data.duplicates import EqualRows
 from svm_cvx.prediction.predictors import Predictor
 
 
+@lru_cache(maxsize=4)
 def pairs(classes: int) -> tuple[Indices, Indices]:
     """The first and the second class of each, in LIBSVM's order. A pair's score is positive for its second."""
     firsts, seconds = np.nonzero(np.arange(classes)[:, None] < np.arange(classes))
-    return firsts, seconds
+    return read_only(firsts), read_only(seconds)
 
 
 def votes(second_wins: Vector, classes: int) -> Vector:

@@ -13,7 +13,16 @@ from typing import Any, ClassVar, Self
 import numpy as np
 from scipy import sparse
 
-from svm_cvx.base.arrays import Indices, Matrix, Vector, dense, dense_if_cheaper, squared_norms, tiles
+from svm_cvx.base.arrays import (
+    Indices,
+    Matrix,
+    Vector,
+    dense,
+    dense_if_cheaper,
+    magnitudes_of_columns,
+    squared_norms,
+    tiles,
+)
 from svm_cvx.base.errors import InputError, UnsupportedError
 from svm_cvx.base.roundoff import EPS
 from svm_cvx.base.segments import PerProblem
@@ -24,7 +33,7 @@ from svm_cvx.data.rows import Block, Rows, shifted
 from svm_cvx.data.sources import rows_of
 from svm_cvx.data.terms import Terms
 from svm_cvx.kernels.embedding import Embedding
-from svm_cvx.kernels.named import Kernel, embed
+from svm_cvx.kernels.named import RBF, Kernel, embed
 from svm_cvx.prediction import fixed_order
 
 _ROWS_AT_ONCE = 2**16
@@ -140,8 +149,11 @@ class Predictor:
         """
         if self.centres is None or self.centres.shape[0] == 0:
             return abs(self.weights).sum(axis=0)
+        if isinstance(self.kernel, RBF):  # no need to embed the centres
+            return magnitudes_of_columns(self.weights, np.ones(self.weights.shape[0]))
         norms = self._embedded.error_norms
-        return np.maximum(norms, np.abs(self._embedded.diagonal) / np.where(norms > 0, norms, 1.0)) @ abs(self.weights)
+        sizes = np.maximum(norms, np.abs(self._embedded.diagonal) / np.where(norms > 0, norms, 1.0))
+        return magnitudes_of_columns(self.weights, sizes)
 
     @cached_property
     def _least_errors(self) -> PerProblem:

@@ -6,7 +6,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping
 from copy import copy
 from dataclasses import dataclass, field, replace
-from functools import cache, cached_property, partial
+from functools import cache, cached_property, lru_cache, partial
 from typing import Any, ClassVar, Self
 
 import numpy as np
@@ -36,6 +36,8 @@ from svm_cvx.standard.offsets import Offsets, offsets_for
 from svm_cvx.standard.penalty import Penalty
 from svm_cvx.standard.points import Point
 from svm_cvx.standard.sample import Sample
+
+_penalty = lru_cache(Penalty)  # a small fit would spend time on finding its traits again
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
@@ -276,7 +278,7 @@ class Textbook(ABC):
 
     @cached_property
     def standard_form(self) -> StandardForm:
-        parts = self._loss(), self._offsets(), Penalty(self.l1, self.l2), self._constraints()
+        parts = self._loss(), self._offsets(), _penalty(self.l1, self.l2), self._constraints()
         return StandardForm(self.sample, *parts, self._target_size(), self._notation())
 
     def declare(self, cones: Cones) -> Declaration:

@@ -9,7 +9,7 @@ w = 0. A *step* is an index into the values, and a *place* an index into a batch
 import threading
 import time
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 
 import numpy as np
 
@@ -17,7 +17,7 @@ from svm_cvx.backends.dual.block import DualBlock, ends_exactly
 from svm_cvx.backends.protocol import Backend
 from svm_cvx.base.arrays import Indices, Vector
 from svm_cvx.base.run import Run
-from svm_cvx.base.threads import serial_blas, side_by_side
+from svm_cvx.base.threads import side_by_side
 from svm_cvx.kernels.embedding import LinearRows
 from svm_cvx.kkt.checker import check_batch
 from svm_cvx.kkt.report import KKTReport
@@ -71,14 +71,16 @@ def solve_many(
     warm_start: WarmStart = None,
     most_threads: int = 1,
     gap_only: bool = False,
+    stop: threading.Event | None = None,
 ) -> None:
     """Solve each problem at each of the rising values, and hand every result to `receive` as soon as it is there.
 
     `new_run` gives the options and limits for one problem at one value.
     A problem that a joint result leaves without a report is received again, with the result of its own search.
     `gap_only` says that the reports' objectives go unread, so that their accuracy does not matter.
+    By `stop` another thread can end it.
     """
-    solver = _BatchSolver(values, backend, new_run, receive, warm_start, gap_only)
+    solver = _BatchSolver(values, backend, new_run, receive, warm_start, gap_only, stop or threading.Event())
     try:
         side_by_side(solver.solve, list(batches), most_threads)
     except BaseException:  # Ctrl-C reaches this thread only
@@ -94,14 +96,17 @@ class _BatchSolver:
     receive: Receiver
     warm_start: WarmStart
     gap_only: bool
-    stop: threading.Event = field(default_factory=threading.Event)
+    stop: threading.Event
 
     def solve(self, batch: Batch) -> None:
         joint = self._jointly(batch)
-        for place, problem in enumerate(batch.problems.tolist()):
-            steps = [k for k in range(len(self.values)) if k >= len(joint) or joint[k].reports[place] is None]
-            if steps and not self.stop.is_set():
-                self._alone(batch.reduction_of(problem), batch, place, steps, joint)
+        is_certified = np.zeros((len(self.values), len(batch.problems)), bool)
+        for step, result in enumerate(joint):
+            is_certified[step] = [report is not None for report in result.reports]
+        for place in (~is_certified.all(axis=0)).nonzero()[0].tolist():
+            if not self.stop.is_set():
+                steps = np.flatnonzero(~is_certified[:, place]).tolist()
+                self._alone(batch.reduction_of(int(batch.problems[place])), batch, place, steps, joint)
 
     def _run(self) -> Run:
         run = self.new_run()
@@ -165,7 +170,7 @@ def _solve_jointly(reduction: Reduction, run: Run, start: Vector | None, gap_onl
     if count > 1:
         run.extend((count - 1) * run.time_limit)
     began = time.perf_counter()
-    with serial_blas(), np.errstate(all="ignore"):
+    with np.errstate(all="ignore"):
         merged = Merged.of(form)
         block = DualBlock.of_all(merged, start, run)
         is_linear = isinstance(block.rows.cache.embedding, LinearRows)
@@ -175,5 +180,5 @@ def _solve_jointly(reduction: Reduction, run: Run, start: Vector | None, gap_onl
         b, epsilon = form.offsets.b_and_epsilon(block.intercepts)
         answer = Answer(None, b, merged.distribute(block.alpha), np.zeros(0), epsilon)
         reports = check_batch(form, answer, run.tol, gap_only)
-    certified = [report if solved and report else None for report, solved in zip(reports, is_solved, strict=True)]
+    certified = [report if solved and report else None for report, solved in zip(reports, is_solved.tolist(), strict=True)]
     return JointResult(reduction, answer, certified, block.steps, (time.perf_counter() - began) / count)

@@ -45,4 +45,9 @@ class JointSample(Sample):
 
     @cached_property
     def equal_rows(self) -> EqualRows:
-        return super().equal_rows if self.has_equal_rows else EqualRows.all_different(len(self))
+        if not self.has_equal_rows:
+            return EqualRows.all_different(len(self))
+        if self.multiplicity > 1 or self.terms.targets.strides != (0,):  # the targets tell terms apart too
+            return super().equal_rows
+        problems, rows = self.X.T
+        return EqualRows.by_keys(2 * (problems * (rows.max() + 1) + rows) + (self.terms.signs > 0))

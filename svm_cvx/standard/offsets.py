@@ -167,7 +167,7 @@ def scale_down_heavier(
     values: Vector, signs: Vector, total: PerProblem, imbalance: PerProblem, tolerance: float, segments: Segments
 ) -> None:
     """Bring α or αy to Σαᵢyᵢ = 0 in place, which keeps every bound. `total` is Σα, and `imbalance` Σαᵢyᵢ."""
-    if np.any(is_off := abs(imbalance) > tolerance * total):
+    if np.count_nonzero(is_off := abs(imbalance) > tolerance * total):
         factor = np.maximum(total - abs(imbalance), 0.0) / np.where(is_off, total + abs(imbalance), 1.0)
         np.multiply(
             values, segments.spread(factor), out=values, where=signs == segments.spread(np.sign(imbalance) * is_off)

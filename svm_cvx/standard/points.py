@@ -34,7 +34,7 @@ class Answer:
     @property
     def is_finite(self) -> bool:
         parts = (self.b, self.epsilon, self.alpha, self.mu, 0.0 if self.w is None else self.w)
-        return all(np.isfinite(part).all() for part in parts)
+        return bool(np.isfinite(np.concatenate(parts, axis=None)).all())
 
 
 @dataclass(frozen=True, eq=False)

@@ -10,7 +10,7 @@ from scipy import sparse
 from svm_cvx.base.arrays import Indices, Matrix, Vector, entries, read_only
 from svm_cvx.base.errors import InputError, UnsupportedError
 from svm_cvx.base.limits import require_memory
-from svm_cvx.base.segments import Segments
+from svm_cvx.base.segments import ONE_PROBLEM, Segments
 from svm_cvx.data import validation
 from svm_cvx.data.borrowed import Borrowed
 from svm_cvx.data.duplicates import EqualRows
@@ -157,14 +157,14 @@ class Sample:
         """The numbers of terms and of features."""
         return len(self), self.X.shape[1]
 
-    @property
+    @cached_property
     def multiplicity(self) -> int:
         return multiplicity(self.X, self.terms)
 
     @property
     def segments(self) -> Segments:
         """The division of the terms into problems. Only a `JointSample` has several."""
-        return Segments()
+        return ONE_PROBLEM
 
     @property
     def single(self) -> Self:

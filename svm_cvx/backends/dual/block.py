@@ -13,7 +13,7 @@ from svm_cvx import core
 from svm_cvx.backends.dual.pacing import SMO_NAME, feasible
 from svm_cvx.backends.safety_margin import SAFETY_FACTOR
 from svm_cvx.backends.subproblem import KernelSubproblem
-from svm_cvx.base.arrays import Indices, Matrix, Vector, entries
+from svm_cvx.base.arrays import Indices, Vector
 from svm_cvx.base.roundoff import EPS
 from svm_cvx.base.run import Run
 from svm_cvx.base.segments import PerProblem
@@ -27,9 +27,8 @@ from svm_cvx.standard.merging import Merged
 _FINEST = 1e-13  # of the targets' size: a smaller violation changes nothing that a report shows
 _BYTES_PER_ENTRY = 16  # the cache, and a working set's matrix that may be as large
 _MOST_ROWS = 8000  # beyond, computing a value again is quicker than reading it from memory
-_CHEAP, _MOST_CHEAP_ROWS = 40, 2500  # the same with so few features, for one problem alone
 _FILL_UP_TO = 320  # rows, whose whole matrix is quicker than the kernel rows that are needed
-_FILL_FROM = 2.5  # problems for each row: between them they will need most kernel rows
+_FILL_FROM = 5  # problems for each row: between them they will need most kernel rows
 # With many features, if nearly all kernel rows so far are those of support vectors, most will be needed. Then the whole
 # matrix is cheaper, by its symmetry.
 _WIDE = 100
@@ -44,10 +43,8 @@ def ends_exactly(loss: Loss) -> bool:
     return core.loops is not None and loss.has_one_power and loss.is_piecewise_quadratic and not loss.is_zero
 
 
-def most_cached_rows(cache_bytes: float, X: Matrix, is_shared: bool) -> int:
-    """`is_shared` tells whether the cache serves several problems."""
-    is_cheap = not is_shared and entries(X) < _CHEAP * X.shape[0]
-    return min(_MOST_CHEAP_ROWS if is_cheap else _MOST_ROWS, math.isqrt(int(cache_bytes / _BYTES_PER_ENTRY)))
+def most_cached_rows(cache_bytes: float) -> int:
+    return min(_MOST_ROWS, math.isqrt(int(cache_bytes / _BYTES_PER_ENTRY)))
 
 
 class DualBlock:

@@ -61,8 +61,7 @@ class SMO(Backend):
 
     def prepared(self, form: StandardForm, run: Run) -> StandardForm:
         sample = form.sample
-        most_rows = most_cached_rows(run.cache_bytes, sample.X, False)
-        if not sample.is_linear and len(sample.single.equal_rows) <= most_rows:
+        if not sample.is_linear and len(sample.single.equal_rows) <= most_cached_rows(run.cache_bytes):
             return replace(form, sample=sample.with_cache())
         return form
 
