@@ -7,6 +7,8 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy import linalg, sparse
 
+from svm_cvx import core
+
 Vector: TypeAlias = NDArray[Any]
 Indices: TypeAlias = NDArray[np.intp]
 Matrix: TypeAlias = Any  # a 2-D ndarray or a CSR array
@@ -56,6 +58,9 @@ def max_norms_of_columns(matrix: Matrix) -> Vector:
     m, n = matrix.shape
     if sparse.issparse(matrix):
         norms = np.zeros(n)
+        if core.loops:
+            core.loops.raise_to_magnitudes(*compressed(matrix)[1:], norms)
+            return norms
         with np.errstate(invalid="ignore"):
             # The view matters: with the dtype object of an unpickled array, `at` is thirty times slower.
             np.maximum.at(norms, matrix.indices, np.abs(matrix.data).view(np.float64))

@@ -94,3 +94,18 @@ cdef inline double dot(Index size, const double* a, const double* b) noexcept no
     for lane in range(LANES):
         total += partial[lane]
     return total
+
+
+cdef inline double sparse_dot(
+    Index size, const double* values, const int32_t* places, const double* vector
+) noexcept nogil:
+    """Return Σ valueₖ·vector[placeₖ]. With two partial sums, an addition need not wait for the last."""
+    cdef double even = 0
+    cdef double odd = 0
+    cdef Index pair
+    for pair in range(size // 2):
+        even += values[2 * pair] * vector[places[2 * pair]]
+        odd += values[2 * pair + 1] * vector[places[2 * pair + 1]]
+    if size % 2:
+        even += values[size - 1] * vector[places[size - 1]]
+    return even + odd

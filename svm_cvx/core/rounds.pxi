@@ -30,7 +30,9 @@ cdef struct Problem:  # its part of the rows of `DualBlock.table`
     const double* half_widths  # of a tube, which limit the safety margins
     double* scored  # the α that the scores belong to
     double* scores
-    double* errors  # of the scores
+    double* errors  # of the scores, as far as they are relative to the terms that were summed
+    const double* absolute_errors  # with the next, as in `Embedding.value_errors`
+    const double* error_norms
     double safety_factor
     double fading
 
@@ -104,6 +106,8 @@ def advance(
                 problem.scored = &table[7, first]
                 problem.scores = &table[8, first]
                 problem.errors = &table[9, first]
+                problem.absolute_errors = &table[10, first]
+                problem.error_norms = &table[11, first]
                 own = <Progress*> &progress[k, 0]
                 deadline = smaller(own.work + work_each, own.most_work)
                 run_rounds(&problem, own, &cache, &is_wanted[0], most_steps, deadline, &workspace)
@@ -201,11 +205,12 @@ cdef bint update_scores(Problem* problem, const Cache* cache, unsigned char* is_
 
 cdef double noise_of(const Problem* problem) noexcept nogil:
     """Return the largest error in a support vector's score. A smaller violation may be round-off."""
+    cdef double sum_of_norms = dot(problem.dual.size, problem.dual.alpha, problem.error_norms)
     cdef int64_t noise = 0
     cdef double error
     cdef Index k
     for k in range(problem.dual.size):
-        error = problem.errors[k]
+        error = problem.errors[k] + problem.absolute_errors[k] * sum_of_norms
         noise = max(noise, ordered(error if problem.dual.alpha[k] > 0 else 0.0))
     return from_ordered(noise) if noise else problem.errors[0]
 

@@ -1,4 +1,4 @@
-# Products of a sparse matrix with its own transpose, for which SciPy needs several passes.
+# Operations on a sparse matrix for which SciPy needs several passes.
 # A matrix comes as the pointers, indices and values of its compressed rows or columns.
 
 
@@ -31,9 +31,7 @@ def add_projections(
     cdef double product
     with nogil:
         for j in range(pointers.shape[0] - 1):
-            product = 0
-            for k in range(pointers[j], pointers[j + 1]):
-                product += values[k] * u[rows[k]]
+            product = sparse_dot(pointers[j + 1] - pointers[j], &values[pointers[j]], &rows[pointers[j]], &u[0])
             for k in range(pointers[j], pointers[j + 1]):
                 total[rows[k]] += product * values[k]
 
@@ -56,3 +54,13 @@ def transpose_into(
                     transposed_rows[slot] = <int32_t> i
                     transposed_values[slot] = values[k]
                     slots[columns[k]] = slot + 1
+
+
+def raise_to_magnitudes(const int32_t[::1] columns, const double[::1] values, double[::1] largest):
+    """Raise each column's entry of `largest` to the magnitudes of its values. A NaN stays."""
+    cdef Index k
+    cdef double magnitude
+    with nogil:
+        for k in range(values.shape[0]):
+            magnitude = fabs(values[k])
+            largest[columns[k]] = larger(magnitude, largest[columns[k]]) if magnitude == magnitude else magnitude

@@ -65,8 +65,7 @@ def row_sweep(
             i = order[turn]
             is_term = i < terms
             score = offset + y[i] * epsilon if is_term else 0.0
-            for k in range(pointers[i], pointers[i + 1]):
-                score += values[k] * w[columns[k]]
+            score += sparse_dot(pointers[i + 1] - pointers[i], &values[pointers[i]], &columns[pointers[i]], &w[0])
             residual = targets[i] - y[i] * score - slack_of(alpha[i], scales[i], power)
             margin_residuals[i] = residual
             direction = 1 if residual > 0 else -1

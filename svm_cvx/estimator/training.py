@@ -38,7 +38,8 @@ _INNER_PRODUCT = named.Polynomial(1, 1.0, 0.0)  # the linear kernel, for a probl
 _JOINTLY = Credit(Status.OPTIMAL, SMO_NAME)  # a joint solve's report counts only if it certifies
 _NOISE_AT_ZERO = 1e-6  # relative to (Σαᵢ‖xᵢ‖)²: a bound on the scores of a fit in which the checker finds w = 0
 _FEW_ROWS = 30  # a textbook's example goes through the search, whose result `choose` can round to few digits
-_MOST_LINEAR_ROWS = 3000
+_MOST_LINEAR_ROWS = 3000  # in a linear problem, on average, for a joint solve
+_NARROW, _MOST_WIDE_ROWS = 400, 500  # with more features than the first, the second is that limit
 _WORTH_A_CORE = 200_000  # entries of a linear problem: a smaller one is mostly Python, which one thread runs at a time
 _BYTES_AN_ENTRY = 64  # in the copies that its solve may make
 
@@ -107,7 +108,8 @@ class Trainer:
             return False
         if self.kernel != "linear":
             return True
-        return bool(len(problems.rows) > _FEW_ROWS and problems.sizes.mean() <= _MOST_LINEAR_ROWS)
+        most_rows = _MOST_LINEAR_ROWS if self.X.shape[1] <= _NARROW else _MOST_WIDE_ROWS
+        return bool(len(problems.rows) > _FEW_ROWS and problems.sizes.mean() <= most_rows)
 
     def _reduction_alone(self, problems: Problems, C: float, number: int) -> Reduction:
         X, problem = self.X, problems.take(np.array([number]))

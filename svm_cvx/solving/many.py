@@ -25,6 +25,7 @@ from svm_cvx.reduction.protocol import Reduction
 from svm_cvx.solving.result import Result
 from svm_cvx.solving.routes import solve_by_route
 from svm_cvx.solving.warm_start import WarmStart, growth, starting_point
+from svm_cvx.standard.form import StandardForm
 from svm_cvx.standard.merging import Merged
 from svm_cvx.standard.points import Answer, Iterate
 
@@ -47,14 +48,23 @@ class JointResult:
     reduction: Reduction
     answer: Answer
     reports: list[KKTReport | None]  # None unless it is certified
+    is_solved: Vector  # by the solver's own account
     iterations: Vector
     seconds_each: float
 
-    def point_of(self, place: int) -> Iterate:
-        """That of the problem at this place in the batch."""
+    def point_of(self, place: int, form: StandardForm) -> Iterate | None:
+        """Return a start for the problem at this place in the batch, which has this form when it is alone.
+
+        A linear problem gets none unless it was solved: a rough α is a worse start for `newton` than 0.
+        """
         segments = self.reduction.standard_form.sample.segments
         b, epsilon = (segments.listed(each)[place] for each in (self.answer.b, self.answer.epsilon))
-        return Iterate(None, b, self.answer.alpha[segments.terms_of(place)], np.zeros(0), epsilon)
+        alpha = self.answer.alpha[segments.terms_of(place)]
+        if not form.sample.is_linear:
+            return Iterate(None, b, alpha, np.zeros(0), epsilon)
+        if not self.is_solved[place]:
+            return None
+        return Iterate.of(form, Answer(form.sample.rows.combine(alpha * form.signs), b, alpha, np.zeros(0), epsilon))
 
 
 # It is given the step, the problems' numbers, and their result.
@@ -103,7 +113,7 @@ class _BatchSolver:
         is_certified = np.zeros((len(self.values), len(batch.problems)), bool)
         for step, result in enumerate(joint):
             is_certified[step] = [report is not None for report in result.reports]
-        for place in (~is_certified.all(axis=0)).nonzero()[0].tolist():
+        for place in np.flatnonzero(~is_certified.all(axis=0)).tolist():
             if not self.stop.is_set():
                 steps = np.flatnonzero(~is_certified[:, place]).tolist()
                 self._alone(batch.reduction_of(int(batch.problems[place])), batch, place, steps, joint)
@@ -144,14 +154,13 @@ class _BatchSolver:
         for step in steps:
             reduction = self._at_step(first, step)
             run = self._run()
+            start = None
             if step < len(joint):
+                start = joint[step].point_of(place, reduction.standard_form)
                 # The joint solve has used up some of this problem's time and iterations.
                 run.extend(-joint[step].seconds_each)
                 run.iterations_left -= joint[step].iterations[place]
-            if step < len(joint) and not reduction.sample.is_linear:
-                start: Iterate | None = joint[step].point_of(place)
-            else:
-                start = starting_point(reduction, warm_start)
+            start = start or starting_point(reduction, warm_start)
             declare = None if declare_at is None else declare_at(self.values[step])
             result = solve_by_route(reduction, self.backend, run, start, declare)
             self.receive(step, batch.problems[place : place + 1], result)
@@ -180,5 +189,7 @@ def _solve_jointly(reduction: Reduction, run: Run, start: Vector | None, gap_onl
         b, epsilon = form.offsets.b_and_epsilon(block.intercepts)
         answer = Answer(None, b, merged.distribute(block.alpha), np.zeros(0), epsilon)
         reports = check_batch(form, answer, run.tol, gap_only)
-    certified = [report if solved and report else None for report, solved in zip(reports, is_solved.tolist(), strict=True)]
-    return JointResult(reduction, answer, certified, block.steps, (time.perf_counter() - began) / count)
+    certified = [
+        report if solved and report else None for report, solved in zip(reports, is_solved.tolist(), strict=True)
+    ]
+    return JointResult(reduction, answer, certified, is_solved, block.steps, (time.perf_counter() - began) / count)

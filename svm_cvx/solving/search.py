@@ -7,6 +7,7 @@ from itertools import chain
 
 import numpy as np
 
+from svm_cvx.backends.dual.pacing import SMO_NAME
 from svm_cvx.backends.newton.degenerate import zero_optimum
 from svm_cvx.backends.newton.program import NEWTON
 from svm_cvx.backends.polish import polish, polish_again
@@ -34,6 +35,7 @@ from svm_cvx.standard.points import Answer, Iterate, Point
 _POLISH_ROUNDS = 8  # each must halve the gap
 _FORMULA = "a formula"  # what gets the credit where w = 0 costs nothing, and no back end runs
 _CHECK = "check"
+_HOPELESS = 1e4  # times tol: more round-off than sums in extended precision usually remove
 _HUGE_GAP = 1e300  # replaces the infinite gap of a point whose P is lost in round-off, which another polish may mend
 _USELESS_GAP = 0.1  # from here up, a gap says next to nothing about a point
 # A gap is at round-off if it is within this many times its rounding-error bound, and this much more.
@@ -118,7 +120,7 @@ class _Search:
         if is_cheap_to_refute(self.form):
             require_consistent(self.form, self.run.seconds_left)
         refute_early(self.form, self.run)
-        if not self.run.raw and (zero := zero_optimum(self.form, self.run)):
+        if not self.run.raw and (zero := zero_optimum(self.form, self.run, self.task.start)):
             finished_by = None if first.name == NEWTON else NEWTON
             self._check(zero, Provenance(first.name, NEWTON, finished_by=finished_by), NEWTON)
 
@@ -181,10 +183,14 @@ class _Search:
             if verdict.report.ok and self._shows_support(candidate, verdict):
                 return
             gap = min(verdict.report.gap, _HUGE_GAP) if form.loss.allows_slack else verdict.report.gap
-            if not (precise or form.sample.is_linear) and status_of(verdict) == Status.PRECISION_LIMIT:
+            is_noisy = candidate.is_exact and self._is_mostly_roundoff(verdict)
+            if not (precise or form.sample.is_linear) and (is_noisy or status_of(verdict) == Status.PRECISION_LIMIT):
                 precise = True
                 gap_to_beat = math.inf  # more exact sums deserve a round, whatever the last one gained
-            if not (may_polish and gap < gap_to_beat) or self.run.expired:
+            if self.run.expired:
+                return
+            if not (may_polish and gap < gap_to_beat):
+                self.is_beyond_float64 |= is_noisy and may_polish and provenance.backend == SMO_NAME
                 return
             start = Iterate.of(form, verdict.answer, verdict.margins)
             if (again := polish_again(form, start, self.run, provenance.backend, gap, precise)) is None:
@@ -192,6 +198,11 @@ class _Search:
             if candidate.finished_by is not None:  # only a polish is expected to improve on the last polish
                 gap_to_beat = gap / 2
             candidate = again
+
+    def _is_mostly_roundoff(self, verdict: Verdict) -> bool:
+        """Whether a kernel's scores are far too noisy for tol. At an optimum, no other back end would fare better."""
+        is_noisy = verdict.float64_roundoff > _HOPELESS * self.run.tol
+        return is_noisy and self.form.loss.allows_slack and not self.form.sample.is_linear
 
     def _shows_support(self, candidate: Candidate, verdict: Verdict) -> bool:
         """Whether no further polish is needed for the zeros of a certified α to be the optimum's.

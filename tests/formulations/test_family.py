@@ -393,10 +393,9 @@ def test_w_0_is_found_at_once_though_rare_features_have_one_class(kind):
 
 
 def test_a_nu_that_is_too_small_to_certify_says_so_early():
-    solution = sc.nu_svc(*blobs(300, 2), nu=0.05, kernel=sc.RBF(0.05)).solve(strict=False)
-    assert solution.status == "precision_limit"
-    assert [step.name for step in solution.steps].count("smo") < 6  # it has that many stages
-    assert "ν is too small" in solution.report.notes[0]
+    with pytest.warns(UserWarning, match="ν = 0.05 is too small"):
+        solution = sc.nu_svc(*blobs(300, 2), nu=0.05, kernel=sc.RBF(0.05)).solve(strict=False)
+    assert [step.name for step in solution.steps] == ["smo", "check"]
 
 
 @pytest.mark.parametrize(

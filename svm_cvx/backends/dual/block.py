@@ -56,9 +56,9 @@ class DualBlock:
         self.run = run
         self.rows = form.sample.cached_rows(places)
         self.segments = self.rows.segments
-        self.table = np.zeros((10, len(places)))
+        self.table = np.zeros((12, len(places)))
         directions, self.upper, scales, self.alpha, self.signs = self.table[:5]
-        self.targets, self.half_widths, self.scored, self.scores, self.errors = self.table[5:]
+        self.targets, self.half_widths, self.scored, self.scores, self.errors = self.table[5:10]
         self.upper[:], scales[:], self.power = loss.parameters
         self.signs[:] = terms.signs
         self.targets[:] = terms.targets
@@ -67,8 +67,10 @@ class DualBlock:
         finest = 0.0 if form.offsets.has_cost else _FINEST * form.target_size
         self.errors[:] = with_target_errors(form, 0.0, finest + EPS * np.abs(self.targets), places)
         self.progress = np.zeros((self.segments.count, 8))
-        self._goals, self._most_work, self._violations, self._is_solved, self.steps, self._work = self.progress.T[:6]
+        self._goals, self._most_work, self.violations, self._is_solved, self.steps, self._work = self.progress.T[:6]
         cache = self.rows.cache
+        self.table[10] = cache.absolute_errors[self.rows.rows]
+        self.table[11] = cache.embedding.error_norms[self.rows.rows]
         if len(cache) <= max(_FILL_UP_TO, len(places) / form.sample.multiplicity / _FILL_FROM):
             cache.fill()
 
@@ -131,7 +133,7 @@ class DualBlock:
                 cache.fill()
             cache.require(is_wanted.nonzero()[0])
             over_subsets(work_on, unsolved, _USUAL_EFFORT * (squares[unsolved] - _STEP_COST**2))
-            may_go_on = (self._work < self._most_work) & (self.steps < most_steps) & (self._violations < np.inf)
+            may_go_on = (self._work < self._most_work) & (self.steps < most_steps) & (self.violations < np.inf)
             [unsolved] = (may_go_on > self._is_solved).nonzero()
             self.run.show(SMO_NAME)
         self.run.count(SMO_NAME, int((self.steps - steps_before).sum()))

@@ -76,10 +76,11 @@ class SMO(Backend):
         in_float32 = method.suits_float32 and not run.raw and count > max(2 * method.block_size, method.most_whole)
         effort = _LEAST_ROUNDS + count // (_ROWS_A_ROUND if form.loss.allows_slack else _ROWS_A_ROUND_IF_INFEASIBLE)
         for stage, (goal, rounds) in enumerate(stages(run, _HANDOVER_GAP, effort)):
-            gap = method.descend(goal, rounds, in_float32 and stage == 0)
+            is_rough = in_float32 and stage == 0
+            gap = method.descend(goal, rounds, is_rough)
             run.finished(self.name, gap)
             iterate = _iterate(merged, method.alpha, method.scores, *method.b_and_epsilon)
-            yield Candidate(iterate, gap, gap <= EXACT)
+            yield Candidate(iterate, gap, gap <= EXACT and not is_rough)
 
 
 def _as_one_block(merged: Merged, start: Iterate | None, run: Run) -> Candidate:

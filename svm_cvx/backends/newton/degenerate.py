@@ -33,7 +33,7 @@ from svm_cvx.data.rows import Block
 from svm_cvx.data.terms import Terms
 from svm_cvx.standard.constraints import Constraints
 from svm_cvx.standard.form import StandardForm
-from svm_cvx.standard.points import Answer
+from svm_cvx.standard.points import Answer, Iterate
 
 _PILOT_ROWS = 1000  # a subsample of so many settles most problems that are not degenerate
 _PILOT_ROWS_PER_FEATURE = 10
@@ -44,12 +44,14 @@ _NEGLIGIBLE = 1e-5  # of the mean α: a smaller one is set to 0, before the ridg
 _CLEARLY_NEGATIVE = 1e-6  # of the linear term's size: an objective nearer to 0 may be rounding error
 
 
-def zero_optimum(form: StandardForm, run: Run) -> Answer | None:
+def zero_optimum(form: StandardForm, run: Run, start: Iterate | None) -> Answer | None:
     """The answer w = 0 with its α, if that seems optimal. The checker decides."""
     sample = form.sample
     if form.target_size or not (sample.is_linear and is_narrow(sample) and form.constraints.admit_zero):
         return None
     m, n = sample.shape
+    if start is not None and _cancels(form, start.alpha):
+        return Answer(np.zeros(n), 0.0, start.alpha, np.zeros(len(form.constraints)))
     mean_fraction = np.abs(form.offsets.right_sides).sum() / (form.loss.costs * form.weights.sum())
     loss = _LogisticLoss(form.loss.costs, _NEGLIGIBLE * mean_fraction)
     size = max(_PILOT_ROWS, _PILOT_ROWS_PER_FEATURE * n)
@@ -62,6 +64,13 @@ def zero_optimum(form: StandardForm, run: Run) -> Answer | None:
         return None
     alpha, _ = sample.rows.gather(partial(loss.alpha, theta=theta))
     return Answer(np.zeros(n), 0.0, alpha, np.zeros(len(form.constraints)))
+
+
+def _cancels(form: StandardForm, alpha: Vector) -> bool:
+    """Whether Σαᵢyᵢxᵢ is only the rounding error of a sum that is not empty."""
+    rows = form.sample.rows
+    error = _CANCELLED * roundoff(len(alpha)) * np.linalg.norm(rows.magnitudes(np.abs(alpha)))
+    return bool(np.linalg.norm(rows.combine(alpha * form.signs)) < error)
 
 
 def _beats_zero(form: StandardForm, theta: Vector) -> bool:
