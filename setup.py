@@ -6,6 +6,7 @@ from pathlib import Path
 
 from Cython.Build import cythonize
 from setuptools import Extension, setup
+from setuptools.command.build_ext import build_ext
 
 IS_MSVC = sysconfig.get_platform().startswith("win")
 IS_X86 = sysconfig.get_platform().endswith(("x86_64", "amd64"))
@@ -26,6 +27,15 @@ DIRECTIVES = {
     "auto_pickle": False,
 }
 
+
+class BuildInPlaceToo(build_ext):
+    """Python that is started in this folder imports the source, and not the installed package. So that gets a copy."""
+
+    def run(self) -> None:
+        super().run()
+        self.copy_extensions_to_source()
+
+
 sources = [path.as_posix() for path in sorted(Path("svm_cvx/core").glob("*.pxi"))]
 extensions = cythonize(
     [
@@ -40,4 +50,6 @@ extensions = cythonize(
 for extension in extensions:
     extension.optional = True  # without a C compiler the package still installs, and says what it lacks
 
-setup(ext_modules=extensions, options={"build_ext": {"parallel": os.cpu_count()}})
+setup(
+    ext_modules=extensions, cmdclass={"build_ext": BuildInPlaceToo}, options={"build_ext": {"parallel": os.cpu_count()}}
+)

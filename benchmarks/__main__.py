@@ -12,6 +12,7 @@ from benchmarks import (
     own_models,
     raw,
     scaling,
+    small_fits,
     tables,
     verifying,
 )
@@ -26,7 +27,7 @@ ON_FILES = [
     kernels.rbf,
     kernels.grid,
     kernels.skin,
-    everyday.small,
+    small_fits.small,
     everyday.against_rest,
     everyday.serving,
     everyday.tuning,

@@ -1,4 +1,4 @@
-"""The estimators on small sets and many classes: fitting, serving and tuning."""
+"""The estimators with many classes, serving and tuning."""
 
 import pickle
 import tempfile
@@ -34,21 +34,6 @@ def standardised_sets(folder: Path, wanted):
         for place in (folder, folder / "multiclass"):
             if present(place, [name]):
                 yield name, *standardised(place, name)[:2]
-
-
-def small(folder: Path) -> None:
-    """`SVC(C=10)` against scikit-learn's, on standardised rows."""
-    for wanted in (EVERYDAY, (*TINY, "banknote", "svmguide1", "splice", "a1a")):
-        rows = []
-        for name, X, y in standardised_sets(folder, wanted):
-            (ours, fit), (theirs, _) = race(*(partial(kind(C=10).fit, X, y) for kind in (SVC, svm.SVC)), rounds=9)
-            pair = (y == fit.classes_[0]) | (y == fit.classes_[1])
-            peer = svm.SVC(C=10, gamma=1 / (X.shape[1] * X.var())).fit(X[pair], y[pair])
-            gap, peers = max(report.gap for report in fit.reports_), sc.audit(peer, X[pair], y[pair]).gap
-            rows.append([name, f"{len(y):,}", len(fit.classes_), ours, f"{gap:.0e}", theirs, f"{peers:.0e}"])
-            rows[-1].append(theirs / ours)
-        rows += [["geometric mean", *[""] * 6, geometric_mean([row[-1] for row in rows])]] * (wanted is EVERYDAY)
-        print_table(["set", "rows", "classes", "ours, s", "gap", "SVC, s", "gap of its first pair", "× SVC"], rows)
 
 
 def against_rest(folder: Path) -> None:

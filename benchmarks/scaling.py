@@ -1,6 +1,5 @@
 """Time and memory on generated data."""
 
-import os
 import subprocess
 import sys
 import tempfile
@@ -81,7 +80,7 @@ def _with_targets(data, m: int):
 
 
 def startup() -> None:
-    """The wall time of whole processes on a small table, with Numba's cache empty and filled."""
+    """The wall time of whole processes on a small table."""
     fit = "from {} import SVC; from sklearn.datasets import load_iris; SVC().fit(*load_iris(return_X_y=True))"
     command = [sys.executable, "-m", "svm_cvx"]
     with tempfile.TemporaryDirectory() as scratch:
@@ -95,9 +94,6 @@ def startup() -> None:
             "`svm-cvx train --kernel rbf`": [*command, "train", table, "-o", model, "--kernel", "rbf"],
             "`svm-cvx predict`, with that model": [*command, "predict", model, table],
         }
-        rows = []
-        for k, (name, words) in enumerate(commands.items()):
-            settings = os.environ | {"NUMBA_CACHE_DIR": f"{scratch}/cache{k}"}
-            task = partial(subprocess.run, words, env=settings, check=True, capture_output=True)
-            rows.append([name, *(race(task, rounds=rounds)[0][0] for rounds in (1, 3))])
-    print_table(["process", "first ever, s", "later, s"], rows)
+        tasks = [partial(subprocess.run, words, check=True, capture_output=True) for words in commands.values()]
+        times = [seconds for seconds, _ in race(*tasks, rounds=9, patience=30)]
+    print_table(["process", "seconds"], [*zip(commands, times, strict=True)])

@@ -41,9 +41,7 @@ def polish(form: StandardForm, start: Iterate, run: Run, backend: str, precise: 
         block = DualBlock.of_subproblem(subproblem, run)
         [is_solved] = block.descend(effort=_SMO_EFFORT)
         iterate = subproblem.iterate(block.alpha, block.intercepts)
-        # A block stops at the round-off of its noisiest term, which one huge row can make too coarse for all.
-        is_fine = block.violations[0] <= run.tol * form.residual_scale(iterate.offset, iterate.epsilon)
-        if (is_solved and is_fine) or run.expired:
+        if (is_solved and block.steps[0] > 0) or run.expired:  # with no step, the point is one that has failed already
             return polished(iterate, SMO_NAME, start)
     return polished(solve_kernel_dual(subproblem, run, precise), NEWTON, start)
 

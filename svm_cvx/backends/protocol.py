@@ -17,7 +17,7 @@ EXACT = 1e-12  # a point with this gap needs no polish
 NO_CHUNKS = "work on chunks of a memory map or Dask array here"
 NO_CONSTRAINTS = "take your own constraints"
 NO_POWERS = "take losses with several powers"
-NO_CORE = "run, since the package was installed without a C compiler"
+NO_CORE = "run without the compiled core, which needs a C compiler when the package is installed"
 NO_KERNELS = "solve kernel problems"
 
 

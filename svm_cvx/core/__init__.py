@@ -12,8 +12,8 @@ from typing import Any
 import numpy as np
 
 MISSING = (
-    "svm_cvx was installed without a C compiler, so its solvers smo and bcd are missing. Linear problems and kernel "
-    "problems of a few thousand rows are still solved, more slowly. Install a C compiler, and then the package again."
+    "The compiled core of svm_cvx is missing, and with it the solvers smo and bcd. Linear problems and kernel problems "
+    "of a few thousand rows are still solved, more slowly. Install a C compiler, and then the package again."
 )
 
 # What each build needs of the processor, best first: as NumPy names it from version 2.4 on, or as it did before.

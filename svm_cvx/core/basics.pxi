@@ -52,6 +52,11 @@ cdef inline double smaller(double a, double b) noexcept nogil:
     return a if a < b else b
 
 
+cdef inline double between(double value, double a, double b) noexcept nogil:
+    """Clip the value to the interval that has these ends, in either order."""
+    return smaller(larger(value, smaller(a, b)), larger(a, b))
+
+
 cdef inline int64_t ordered(double value) noexcept nogil:
     """Return an integer that sorts as `value` does. Compilers vectorise the maximum of integers, but not of floats."""
     cdef DoubleBits number

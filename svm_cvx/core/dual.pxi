@@ -3,8 +3,9 @@
 #     max  (a linear term) − Σ φᵢ(αᵢ) − ½ uᵀKu   subject to  0 ≤ α ≤ upper,  and Σu fixed within each group of terms.
 #
 # With no equality there is no group. With one, all terms are one group. With two, the groups are the two directions.
-# A term's entry of the gradient in u is the intercept at which that term would be optimal. So the dual is solved when no
-# term whose u can rise has a larger entry than a term of its group whose u can fall. Such a pair is a *violation*.
+# A term's entry of the gradient in u is the intercept at which that term would be optimal. So the dual is solved when
+# no term whose u can rise has a larger entry than a term of its group whose u can fall. The difference, less the two
+# terms' tolerances, is the pair's *violation*.
 
 from libc.math cimport isfinite, pow
 
@@ -23,6 +24,7 @@ cdef struct Dual:
     const double* direction  # ±1
     const double* upper
     const double* scale
+    double* tolerance  # for the round-off in each term's gradient
     double* alpha
     double* gradient
 
@@ -58,21 +60,21 @@ cdef Index count_free(const Dual* dual) noexcept nogil:
     return count
 
 
-cdef inline double barrier(double alpha, double upper, double move) noexcept nogil:
-    """Return inf if α is on the bound that a move of this sign would cross, and 0 otherwise."""
+cdef inline double barrier(double alpha, double upper, double move, double tolerance) noexcept nogil:
+    """Return inf if α is on the bound that a move of this sign would cross, and otherwise the tolerance."""
     cdef double bound = upper if move > 0 else 0.0
-    return INFINITY if alpha == bound else 0.0
+    return INFINITY if alpha == bound else tolerance
 
 
 cdef void set_barriers(const Dual* dual, int group, double* no_rise, double* no_fall) noexcept nogil:
     """Bar the terms whose u cannot rise or fall, and those of the other group. Adding inf spares a loop a branch."""
     cdef double other_direction = 0 if dual.equalities < 2 else 2 * group - 1
-    cdef double outside
+    cdef double least
     cdef Index k
     for k in range(dual.size):
-        outside = INFINITY if dual.direction[k] == other_direction else 0.0
-        no_rise[k] = outside + barrier(dual.alpha[k], dual.upper[k], dual.direction[k])
-        no_fall[k] = outside + barrier(dual.alpha[k], dual.upper[k], -dual.direction[k])
+        least = dual.tolerance[k] + (INFINITY if dual.direction[k] == other_direction else 0.0)
+        no_rise[k] = barrier(dual.alpha[k], dual.upper[k], dual.direction[k], least)
+        no_fall[k] = barrier(dual.alpha[k], dual.upper[k], -dual.direction[k], least)
 
 
 cdef inline double middle(Extremes extremes) noexcept nogil:

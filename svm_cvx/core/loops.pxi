@@ -1,4 +1,4 @@
-# All the compiled loops. setup.py turns off Cython's checks of indices, so callers must pass arrays that fit each other.
+# All the compiled loops. setup.py turns off Cython's checks of indices, so a caller's arrays must fit each other.
 # Every loop releases the GIL, and every call does bounded work, so that Python can look at the clock and at Ctrl-C.
 
 include "basics.pxi"

@@ -1,8 +1,8 @@
 # Newton steps on the free terms of a quadratic `Dual`, which end the slow tail of SMO.
 #
-# With the other α held, the optimum is one linear solve away. A step that meets a bound stops there, and that term leaves
-# the Cholesky factor: the inner loop of an active-set method (Scheinberg, "An efficient implementation of an active set
-# method for SVMs", 2006). Here it is SMO that frees new terms.
+# With the other α held, the optimum is one linear solve away. A step that meets a bound stops there, and that term
+# leaves the Cholesky factor: the inner loop of an active-set method (Scheinberg, "An efficient implementation of an
+# active set method for SVMs", 2006). Here it is SMO that frees new terms.
 
 from libc.math cimport sqrt
 from scipy.linalg.cython_lapack cimport dpotrf

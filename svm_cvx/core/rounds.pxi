@@ -1,12 +1,14 @@
 # Solving duals on cached kernel values, many in one call.
 #
 # A round copies the kernel matrix of a working set, improves those terms, and updates all scores from the cache. Within
-# a round, SMO runs until it has cost as much as factoring the free terms would, and then Newton steps get a turn. So the
-# better of the two methods sets the pace.
+# a round, SMO runs until it has cost as much as factoring the free terms would, and then Newton steps get a turn. So
+# the better of the two methods sets the pace.
+
+from libc.string cimport memset
 
 cdef double REDUCTION = 0.1  # of the violation, that a round on a new working set aims at
 cdef double NEAR = 0.5  # of the violation: a term so near to being a violator may soon be one
-cdef double NEAR_NOISE = 100  # within this many times the noise, a violation may stop falling
+cdef double NEAR_NOISE = 100  # within this many times the typical error, a violation may stop falling
 # Work is counted in SMO steps on one term, which take about a nanosecond.
 cdef double WORK_A_CALL = 2e8
 cdef double STEP_COST = 100  # of an SMO step, however few its terms
@@ -19,6 +21,7 @@ cdef enum:
     LEAST_SMO_STEPS = 16
     MOST_NEWTON_STEPS = 200  # then SMO, which brings many terms to their bounds more cheaply, has its turn
     TURNS = 12  # in a round. Round-off can put its aim out of reach, which only fresh scores show
+    DUAL_VECTORS = 6
     MOST_FREE = 4500  # a larger factorisation could not be interrupted for seconds
 
 
@@ -78,7 +81,7 @@ def advance(
     """Work on each problem until it is solved, has used up its part of the work, or needs kernel rows.
 
     Problem k has the terms from bounds[k] to bounds[k + 1]. Rows that are needed are marked in `is_wanted`.
-    Each target is raised by a safety margin of `safety_factor` times the noise in the scores. If
+    Each target is raised by a safety margin of `safety_factor` times the error in its score. If
     `safety_fades`, that margin falls to 0 as α nears its upper bound, where falling short costs nothing.
     """
     cdef Cache cache = Cache(slots.shape[0], &values[0, 0], &slots[0], &relative_errors[0])
@@ -97,7 +100,7 @@ def advance(
                 first = bounds[k]
                 problem.dual = Dual(
                     bounds[k + 1] - first, equalities, power,
-                    &table[0, first], &table[1, first], &table[2, first], &table[3, first], NULL,
+                    &table[0, first], &table[1, first], &table[2, first], NULL, &table[3, first], NULL,
                 )
                 problem.rows = &rows[first]
                 problem.signs = &table[4, first]
@@ -126,24 +129,25 @@ cdef int run_rounds(
 ) except -1 nogil:
     cdef Dual* dual = &problem.dual
     cdef Index size = dual.size
-    cdef Index scratch_size = (SMO_VECTORS + WORKING_SET_VECTORS) * size + sums_scratch_size(cache)
-    dual.gradient = <double*> reserve(&workspace.vectors, 2 * size + 1 + scratch_size)
-    cdef Index* chosen = <Index*> (dual.gradient + size)
-    cdef double* scratch = dual.gradient + 2 * size + 1
+    cdef Index scratch_size = (DUAL_VECTORS + SMO_VECTORS) * size + sums_scratch_size(cache)
+    dual.gradient = <double*> reserve(&workspace.vectors, 3 * size + 1 + scratch_size)
+    dual.tolerance = dual.gradient + size
+    cdef Index* chosen = <Index*> (dual.gradient + 2 * size)
+    cdef double* scratch = dual.gradient + 3 * size + 1
     cdef double* K = NULL
     cdef Index chosen_count = 0
     cdef double least_violation = INFINITY
     cdef double aim = 0
-    cdef double noise, goal
+    cdef double goal = progress.goal
+    cdef double typical_error
     cdef int stalls = 0
     cdef bint is_enough
     cdef Dual part
     while update_scores(problem, cache, is_wanted, scratch):
-        noise = noise_of(problem)
-        set_gradient(problem, problem.safety_factor * noise)
+        typical_error = set_tolerances(problem)
+        set_gradient(problem)
         assess(dual, progress, scratch)
-        goal = larger(noise, progress.goal)
-        stalls += least_violation <= progress.violation < NEAR_NOISE * noise
+        stalls += least_violation <= progress.violation < NEAR_NOISE * typical_error
         least_violation = smaller(least_violation, progress.violation)
         progress.is_solved = progress.violation <= goal or stalls > STALLS
         if progress.is_solved or not isfinite(progress.violation):
@@ -160,7 +164,8 @@ cdef int run_rounds(
             gather_matrix(problem, chosen_count, chosen, cache, K, scratch)
         aim = goal / 2 if is_enough else larger(goal / 2, REDUCTION * progress.violation)
         part = gathered_dual(dual, chosen_count, chosen, scratch)
-        improve(&part, K, aim, most_steps, deadline, progress, scratch + 5 * chosen_count, &workspace.factor)
+        subtract(part.size, part.tolerance, 0.5, part.tolerance)  # so that fresh scores will pass too
+        improve(&part, K, aim, most_steps, deadline, progress, scratch + DUAL_VECTORS * chosen_count, &workspace.factor)
         scatter(chosen_count, chosen, part.alpha, dual.alpha)
         progress.work += (size + STEP_COST) * (chosen_count + 1)
     return 0
@@ -203,25 +208,30 @@ cdef bint update_scores(Problem* problem, const Cache* cache, unsigned char* is_
     return True
 
 
-cdef double noise_of(const Problem* problem) noexcept nogil:
-    """Return the largest error in a support vector's score. A smaller violation may be round-off."""
-    cdef double sum_of_norms = dot(problem.dual.size, problem.dual.alpha, problem.error_norms)
-    cdef int64_t noise = 0
-    cdef double error
-    cdef Index k
-    for k in range(problem.dual.size):
-        error = problem.errors[k] + problem.absolute_errors[k] * sum_of_norms
-        noise = max(noise, ordered(error if problem.dual.alpha[k] > 0 else 0.0))
-    return from_ordered(noise) if noise else problem.errors[0]
-
-
-cdef void set_gradient(Problem* problem, double safety_margin) noexcept nogil:
-    """Compute the gradient from the scores, for targets that are raised by the safety margin."""
+cdef double set_tolerances(Problem* problem) noexcept nogil:
+    """Give each term half of its score's error as its tolerance. Return the mean error, weighted by α."""
     cdef Dual* dual = &problem.dual
-    cdef double* gradient = dual.gradient
+    cdef double sum_of_norms = dot(dual.size, dual.alpha, problem.error_norms)
+    cdef double mass = TINY
     cdef Index k
     for k in range(dual.size):
-        gradient[k] = smaller(safety_margin * (1 - problem.fading * dual.alpha[k] / dual.upper[k]), problem.half_widths[k])
+        dual.tolerance[k] = (problem.errors[k] + problem.absolute_errors[k] * sum_of_norms) / 2
+    for k in range(dual.size):
+        mass += dual.alpha[k]
+    return 2 * dot(dual.size, dual.alpha, dual.tolerance) / mass
+
+
+cdef void set_gradient(Problem* problem) noexcept nogil:
+    """Compute the gradient from the scores, for targets that are raised by their safety margins."""
+    cdef Dual* dual = &problem.dual
+    cdef double* gradient = dual.gradient
+    cdef double factor = 2 * problem.safety_factor
+    cdef double fading = problem.fading
+    cdef double safety_margin
+    cdef Index k
+    for k in range(dual.size):
+        safety_margin = factor * dual.tolerance[k] * (1 - fading * dual.alpha[k] / dual.upper[k])
+        gradient[k] = smaller(safety_margin, problem.half_widths[k])
     for k in range(dual.size):
         gradient[k] += problem.targets[k] - slack_of(dual.alpha[k], dual.scale[k], dual.power)
     for k in range(dual.size):
@@ -229,7 +239,7 @@ cdef void set_gradient(Problem* problem, double safety_margin) noexcept nogil:
 
 
 cdef void assess(Dual* dual, Progress* progress, double* scratch) noexcept nogil:
-    """Find the largest violation and the intercepts. Then measure the gradient from those, which saves its digits."""
+    """Find the largest violation and the intercepts. Then measure the gradient from those, to save its digits."""
     cdef Index size = dual.size
     cdef double* no_rise = scratch
     cdef double* no_fall = scratch + size
@@ -249,9 +259,10 @@ cdef void assess(Dual* dual, Progress* progress, double* scratch) noexcept nogil
         progress.violation = larger(progress.violation, extremes.high - extremes.low)
         progress.intercepts[group] = middle(extremes)
         for k in range(size):
-            is_free_here[k] = 1.0 if no_rise[k] + no_fall[k] == 0 else 0.0
+            is_free_here[k] = 1.0 if no_rise[k] + no_fall[k] < INFINITY else 0.0
         free = dot(size, is_free_here, is_free_here)
         centres[group] = dot(size, is_free_here, dual.gradient) / free if free else middle(extremes)
+        centres[group] = between(centres[group], extremes.low, extremes.high)  # one noisy term can pull the mean out
     cdef double of_positive = centres[0]
     cdef double of_negative = centres[group_count(dual) - 1]
     for k in range(size):
@@ -280,7 +291,7 @@ cdef void gather_matrix(
 
 
 cdef Dual gathered_dual(const Dual* dual, Index count, const Index* terms, double* memory) noexcept nogil:
-    """Copy these terms into five vectors of `memory`."""
+    """Copy these terms into `DUAL_VECTORS` vectors of `memory`."""
     return Dual(
         count,
         dual.equalities,
@@ -288,8 +299,9 @@ cdef Dual gathered_dual(const Dual* dual, Index count, const Index* terms, doubl
         gathered(count, terms, dual.direction, memory),
         gathered(count, terms, dual.upper, memory + count),
         gathered(count, terms, dual.scale, memory + 2 * count),
-        gathered(count, terms, dual.alpha, memory + 3 * count),
-        gathered(count, terms, dual.gradient, memory + 4 * count),
+        gathered(count, terms, dual.tolerance, memory + 3 * count),
+        gathered(count, terms, dual.alpha, memory + 4 * count),
+        gathered(count, terms, dual.gradient, memory + 5 * count),
     )
 
 
@@ -348,16 +360,17 @@ def improve_dense(
     double most_steps,
 ):
     """Run one round on a quadratic dual whose whole matrix is given. Return the number of SMO steps."""
-    cdef Dual dual = Dual(
-        alpha.shape[0], equalities, 1, &directions[0], &upper[0], &scales[0], &alpha[0], &gradient[0]
-    )
+    cdef Index size = alpha.shape[0]
+    cdef Dual dual = Dual(size, equalities, 1, &directions[0], &upper[0], &scales[0], NULL, &alpha[0], &gradient[0])
     cdef Workspace workspace = Workspace(Buffer(NULL, 0), Buffer(NULL, 0), Buffer(NULL, 0))
     cdef Progress progress
     cdef double* scratch
     progress.steps = progress.work = 0
     try:
         with nogil:
-            scratch = <double*> reserve(&workspace.vectors, SMO_VECTORS * dual.size)
+            dual.tolerance = <double*> reserve(&workspace.vectors, (1 + SMO_VECTORS) * size)
+            memset(dual.tolerance, 0, size * sizeof(double))
+            scratch = dual.tolerance + size
             improve(&dual, &K[0, 0], goal, most_steps, WORK_A_CALL, &progress, scratch, &workspace.factor)
     finally:
         release(&workspace)

@@ -85,7 +85,7 @@ cdef Index pair_steps(
         j = best_partner(size, gradient, no_fall, top, goal, K + i * size, curvatures, curvatures[i], least_curvature)
         if not top - gradient[j] - no_fall[j] > goal:
             return count
-        floor = gradient[j]
+        floor = gradient[j] + no_fall[j]
         curvature = larger(K[i * size + i] + K[j * size + j] - 2 * K[i * size + j], least_curvature)
         rising = Coordinate(dual.alpha[i], dual.direction[i], dual.scale[i])
         falling = Coordinate(dual.alpha[j], -dual.direction[j], dual.scale[j])
@@ -93,7 +93,7 @@ cdef Index pair_steps(
             distance_to_bound(rising.alpha, rising.direction, dual.upper[i]),
             distance_to_bound(falling.alpha, falling.direction, dual.upper[j]),
         )
-        step = step_length(top - gradient[j], curvature, longest, rising, falling, dual.power)
+        step = step_length(gradient[i] - gradient[j], curvature, longest, rising, falling, dual.power)
         move(dual, i, rising.direction * step, no_rise, no_fall)
         move(dual, j, falling.direction * step, no_rise, no_fall)
     updated_argmax(size, gradient, step, K + i * size, K + j * size, no_rise, floor)
@@ -165,7 +165,7 @@ cdef Index single_steps(
         moving = Coordinate(dual.alpha[i], sign * dual.direction[i], dual.scale[i])
         curvature = larger(K[i * size + i], TINY)
         longest = distance_to_bound(moving.alpha, moving.direction, dual.upper[i])
-        step = step_length(violation, curvature, longest, moving, Coordinate(0, 0, 1), dual.power)
+        step = step_length(fabs(gradient[i]), curvature, longest, moving, Coordinate(0, 0, 1), dual.power)
         move(dual, i, moving.direction * step, no_rise, no_fall)
         subtract(size, gradient, sign * step, K + i * size)
     return most_steps
@@ -178,5 +178,5 @@ cdef inline void move(Dual* dual, Index k, double change, double* no_rise, doubl
     cdef double rise = slack_of(after, dual.scale[k], dual.power) - slack_of(before, dual.scale[k], dual.power)
     dual.alpha[k] = after
     dual.gradient[k] -= dual.direction[k] * rise
-    no_rise[k] = barrier(after, dual.upper[k], dual.direction[k])
-    no_fall[k] = barrier(after, dual.upper[k], -dual.direction[k])
+    no_rise[k] = barrier(after, dual.upper[k], dual.direction[k], dual.tolerance[k])
+    no_fall[k] = barrier(after, dual.upper[k], -dual.direction[k], dual.tolerance[k])

@@ -11,7 +11,6 @@ cdef enum:
     SUPPORT_A_VIOLATOR = 4
     MANY_VIOLATORS = 160  # beyond these only free terms earn more: copying a larger matrix costs more than a round
     BISECTIONS = 40
-    WORKING_SET_VECTORS = 5  # of scratch memory
 
 
 cdef Index choose_terms(
@@ -20,6 +19,7 @@ cdef Index choose_terms(
     """Write the terms to `chosen` and return their number. The gradient must be measured from the intercepts.
 
     If violators are few, the terms nearest to being one fill up: those whose kernel row is cached, or that are `near`.
+    `scratch` holds five vectors.
     """
     cdef Index size = dual.size
     cdef double* keys = scratch

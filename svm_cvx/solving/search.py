@@ -35,7 +35,6 @@ from svm_cvx.standard.points import Answer, Iterate, Point
 _POLISH_ROUNDS = 8  # each must halve the gap
 _FORMULA = "a formula"  # what gets the credit where w = 0 costs nothing, and no back end runs
 _CHECK = "check"
-_HOPELESS = 1e4  # times tol: more round-off than sums in extended precision usually remove
 _HUGE_GAP = 1e300  # replaces the infinite gap of a point whose P is lost in round-off, which another polish may mend
 _USELESS_GAP = 0.1  # from here up, a gap says next to nothing about a point
 # A gap is at round-off if it is within this many times its rounding-error bound, and this much more.
@@ -183,7 +182,7 @@ class _Search:
             if verdict.report.ok and self._shows_support(candidate, verdict):
                 return
             gap = min(verdict.report.gap, _HUGE_GAP) if form.loss.allows_slack else verdict.report.gap
-            is_noisy = candidate.is_exact and self._is_mostly_roundoff(verdict)
+            is_noisy = candidate.is_exact and self._is_too_noisy(verdict)
             if not (precise or form.sample.is_linear) and (is_noisy or status_of(verdict) == Status.PRECISION_LIMIT):
                 precise = True
                 gap_to_beat = math.inf  # more exact sums deserve a round, whatever the last one gained
@@ -199,9 +198,9 @@ class _Search:
                 gap_to_beat = gap / 2
             candidate = again
 
-    def _is_mostly_roundoff(self, verdict: Verdict) -> bool:
-        """Whether a kernel's scores are far too noisy for tol. At an optimum, no other back end would fare better."""
-        is_noisy = verdict.float64_roundoff > _HOPELESS * self.run.tol
+    def _is_too_noisy(self, verdict: Verdict) -> bool:
+        """Whether a kernel's scores are too noisy for tol. At an optimum, no other back end would fare better."""
+        is_noisy = verdict.float64_roundoff > self.run.tol
         return is_noisy and self.form.loss.allows_slack and not self.form.sample.is_linear
 
     def _shows_support(self, candidate: Candidate, verdict: Verdict) -> bool:

@@ -5,10 +5,12 @@ from decimal import Decimal, localcontext
 import numpy as np
 import pytest
 from scipy import sparse
+from sklearn.datasets import load_iris
 
 import svm_cvx as sc
 from benchmarks.stress.exact import decimals
 from svm_cvx.api.formulation import reduction_of
+from svm_cvx.api.solution import result_of
 from tests.helpers import blobs, close
 
 X, y = blobs(40, 5)
@@ -129,3 +131,25 @@ def test_a_report_admits_where_its_objective_is_known_less_well_than_its_gap():
 
     assert not any("known only to" in note for note in notes(1))
     assert any("known only to" in note for note in notes(1e7))
+
+
+@pytest.mark.parametrize(("C", "gamma"), [(1e8, 1e-3), (1e9, 1e-9), (1e10, 1e-6)])
+def test_a_nearly_constant_kernel_is_certified_at_a_huge_cost(C, gamma):
+    X, y = load_iris(return_X_y=True)
+    solution = sc.soft_margin_primal(X[50:], y[50:], C=C, kernel=sc.RBF(gamma)).solve()
+    assert sc.verify(solution).ok
+
+
+def test_the_safety_margin_covers_a_polynomial_kernels_absolute_errors():
+    """Sparse rows are nearly orthogonal, so their kernel values are far smaller than those errors."""
+    X = sparse.random_array((400, 5000), density=0.003, format="csr", rng=0)
+    form = sc.soft_margin_primal(X, np.arange(400) % 2, C=1e5, kernel=sc.Polynomial(3, 1, 0))
+    assert result_of(form.solve()).verdict.float64_roundoff < 1e-10
+
+
+def test_a_kernel_that_is_too_noisy_for_smo_goes_to_no_general_solver():
+    X, y = blobs(300, 4)
+    X[:, 0] = np.exp(4 * X[:, 0])
+    solution = sc.nu_svc(X, y, nu=0.5, kernel=sc.Polynomial(3, 1 / X.var(), 0)).solve(strict=False)
+    assert solution.status == "precision_limit"
+    assert {step.name for step in solution.steps} == {"smo", "polish", "check"}

@@ -67,7 +67,7 @@ class DualBlock:
         finest = 0.0 if form.offsets.has_cost else _FINEST * form.target_size
         self.errors[:] = with_target_errors(form, 0.0, finest + EPS * np.abs(self.targets), places)
         self.progress = np.zeros((self.segments.count, 8))
-        self._goals, self._most_work, self.violations, self._is_solved, self.steps, self._work = self.progress.T[:6]
+        self._goals, self._most_work, self._violations, self._is_solved, self.steps, self._work = self.progress.T[:6]
         cache = self.rows.cache
         self.table[10] = cache.absolute_errors[self.rows.rows]
         self.table[11] = cache.embedding.error_norms[self.rows.rows]
@@ -133,7 +133,7 @@ class DualBlock:
                 cache.fill()
             cache.require(is_wanted.nonzero()[0])
             over_subsets(work_on, unsolved, _USUAL_EFFORT * (squares[unsolved] - _STEP_COST**2))
-            may_go_on = (self._work < self._most_work) & (self.steps < most_steps) & (self.violations < np.inf)
+            may_go_on = (self._work < self._most_work) & (self.steps < most_steps) & (self._violations < np.inf)
             [unsolved] = (may_go_on > self._is_solved).nonzero()
             self.run.show(SMO_NAME)
         self.run.count(SMO_NAME, int((self.steps - steps_before).sum()))
