@@ -9,9 +9,9 @@ import threading
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent import futures
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from functools import cache, partial
-from typing import Any, TypeVar
+from typing import TypeVar
 
 import numpy as np
 from threadpoolctl import ThreadpoolController
@@ -33,21 +33,26 @@ class _Blas:
 
     def __init__(self) -> None:
         self.all = ThreadpoolController().select(user_api="blas")
-        self.per_thread = self.all.select(internal_api="mkl", threading_layer="openmp").lib_controllers  # either
-        self.shared = [library for library in self.all.lib_controllers if library not in self.per_thread]
+        self.per_thread = self.all.select(internal_api="mkl", threading_layer="openmp")  # either
+        shared = [library for library in self.all.lib_controllers if library not in self.per_thread.lib_controllers]
+        self.shared = self.all.select(filepath=[library.filepath for library in shared])
         self.cores = 1
 
     def limit_shared(self) -> Undo:
         self.cores = _allowed_cores([library.num_threads for library in self.all.lib_controllers])
-        return _limited(self.shared)
+        limit = self.shared.limit(limits=1)
+        self._release()
 
+        def lift() -> None:
+            limit.restore_original_limits()
+            self._release()
 
-def _limited(libraries: list[Any]) -> Undo:
-    """Set each library to one thread. threadpoolctl's own `limit` would take a twentieth of a small fit."""
-    counts = [library.num_threads for library in libraries]
-    for library in libraries:
-        library.set_num_threads(1)
-    return lambda: [library.set_num_threads(count) for library, count in zip(libraries, counts, strict=True)]
+        return lift
+
+    def _release(self) -> None:
+        """threadpoolctl ignores other threads until the one that set a limit has left a `with` block."""
+        with self.shared.limit():
+            pass
 
 
 def _allowed_cores(blas_counts: list[int]) -> int:
@@ -67,12 +72,9 @@ _SHARED_LIMIT = SharedChange(lambda: _blas().limit_shared())
 @contextmanager
 def serial_blas() -> Iterator[int]:
     """Hold BLAS to one thread, and give the number of cores that are ours to use instead."""
-    with _SHARED_LIMIT.held():
-        lift = _limited(_blas().per_thread)
-        try:
-            yield _blas().cores
-        finally:
-            lift()
+    per_thread = _blas().per_thread
+    with _SHARED_LIMIT.held(), per_thread.limit(limits=1) if per_thread.lib_controllers else nullcontext():
+        yield _blas().cores
 
 
 @cache

@@ -8,6 +8,7 @@ from libc.string cimport memset
 
 cdef double REDUCTION = 0.1  # of the violation, that a round on a new working set aims at
 cdef double NEAR = 0.5  # of the violation: a term so near to being a violator may soon be one
+cdef double SNAP = 4  # tolerances: SMO may leave an α so far from its optimum, measured by its effect on its score
 cdef double NEAR_NOISE = 100  # within this many times the typical error, a violation may stop falling
 # Work is counted in SMO steps on one term, which take about a nanosecond.
 cdef double WORK_A_CALL = 2e8
@@ -150,6 +151,9 @@ cdef int run_rounds(
         stalls += least_violation <= progress.violation < NEAR_NOISE * typical_error
         least_violation = smaller(least_violation, progress.violation)
         progress.is_solved = progress.violation <= goal or stalls > STALLS
+        if progress.is_solved and snap_to_bounds(problem, cache):
+            set_gradient(problem)
+            assess(dual, progress, scratch)  # with no free term left, an intercept has a whole interval
         if progress.is_solved or not isfinite(progress.violation):
             break
         if progress.work >= deadline or progress.steps >= most_steps:
@@ -236,6 +240,23 @@ cdef void set_gradient(Problem* problem) noexcept nogil:
         gradient[k] += problem.targets[k] - slack_of(dual.alpha[k], dual.scale[k], dual.power)
     for k in range(dual.size):
         gradient[k] = dual.direction[k] * (gradient[k] - problem.signs[k] * problem.scores[k])
+
+
+cdef bint snap_to_bounds(Problem* problem, const Cache* cache) noexcept nogil:
+    """Put each α on its bound that is so near that the difference is round-off. Return whether there was any."""
+    cdef Dual* dual = &problem.dual
+    cdef bint has_snapped = False
+    cdef double bound, diagonal
+    cdef Index k, row
+    for k in range(dual.size):
+        if is_free(dual, k):
+            row = problem.rows[k]
+            diagonal = cache.values[cache.slots[row] * cache.size + row] + 1 / dual.scale[k]
+            bound = dual.upper[k] if 2 * dual.alpha[k] > dual.upper[k] else 0.0
+            if dual.power == 1 and 0 < fabs(dual.alpha[k] - bound) * diagonal <= SNAP * dual.tolerance[k]:
+                dual.alpha[k] = bound
+                has_snapped = True
+    return has_snapped
 
 
 cdef void assess(Dual* dual, Progress* progress, double* scratch) noexcept nogil:

@@ -66,7 +66,7 @@ class Trainer:
     def fit(self, problems: Problems, Cs: Sequence[float]) -> list[Fits]:
         """For each of the rising `Cs`."""
         path = [Fits.empty(problems) for _ in Cs]
-        groups, bytes_each = self._groups(problems)
+        groups, bytes_each = self._groups(problems, len(Cs))
         alone = partial(self._reduction_alone, problems, Cs[0])
         joint = partial(self._joint_reduction, problems, Cs[0])
         batches = [Batch(members, alone, partial(joint, members) if fits else None) for members, fits in groups]
@@ -89,12 +89,13 @@ class Trainer:
 
     # The problems.
 
-    def _groups(self, problems: Problems) -> tuple[list[Grouping], float]:
+    def _groups(self, problems: Problems, steps: int) -> tuple[list[Grouping], float]:
         """The problems of each batch, and the memory that a batch may take."""
         backend, cache_bytes, everything = self.backend, self._run().cache_bytes, np.arange(len(problems))
         if self._is_joint(problems):
             counts = np.bincount(self.places[self._equal_rows.leaders], minlength=self.places.max() + 1)
-            return cache_groups(problems, self.places, counts, most_cached_rows(cache_bytes)), cache_bytes
+            most_rows = most_cached_rows(cache_bytes, self._sample.X, len(problems) * steps > 1)
+            return cache_groups(problems, self.places, counts, most_rows), cache_bytes
         if self.kernel == "linear" and (backend is None or backend.is_native):
             size = entries(self.X) * problems.sizes.mean() / self.X.shape[0]
             groups = everything[:, None] if size > _WORTH_A_CORE else [everything]

@@ -29,8 +29,6 @@ from svm_cvx.standard.form import StandardForm
 from svm_cvx.standard.merging import Merged
 from svm_cvx.standard.points import Answer, Iterate
 
-_NEWTON_NANOSECONDS, _NEWTON_NANOSECONDS_A_TERM = 2e7, 2e4
-
 
 @dataclass(frozen=True, eq=False)
 class Batch:
@@ -167,11 +165,6 @@ class _BatchSolver:
             warm_start = result if result.can_start_next else None
 
 
-def _effort_of_newton(sizes: Indices) -> Vector:
-    """As in `DualBlock.descend`: about what linear problems of these sizes cost `newton`, however they are scaled."""
-    return (_NEWTON_NANOSECONDS + _NEWTON_NANOSECONDS_A_TERM * sizes) / np.square(sizes + 100)
-
-
 def _solve_jointly(reduction: Reduction, run: Run, start: Vector | None, gap_only: bool) -> JointResult:
     """From this α. The batch has the time of all its problems together."""
     form = reduction.standard_form
@@ -183,9 +176,7 @@ def _solve_jointly(reduction: Reduction, run: Run, start: Vector | None, gap_onl
         merged = Merged.of(form)
         block = DualBlock.of_all(merged, start, run)
         is_linear = isinstance(block.rows.cache.embedding, LinearRows)
-        is_solved = (
-            block.descend(effort=_effort_of_newton(np.diff(block.rows.bounds))) if is_linear else block.descend()
-        )
+        is_solved = block.descend(effort=block.effort_of_newton) if is_linear else block.descend()
         b, epsilon = form.offsets.b_and_epsilon(block.intercepts)
         answer = Answer(None, b, merged.distribute(block.alpha), np.zeros(0), epsilon)
         reports = check_batch(form, answer, run.tol, gap_only)

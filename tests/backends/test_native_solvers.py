@@ -157,3 +157,9 @@ def test_the_margin_is_located_under_constraints_that_crowd_it():
     theta = locate(standard, 400 / len(y), 1.0, np.zeros(6), 0, new_run())
     assert theta[:2] == close([0.02, 0.01])
     assert standard.sample.rows.scores(theta[:4]) + theta[4] == close(solution.decision_function(X), 2e-3)
+
+
+@pytest.mark.parametrize("C", [1, 100, 1e6])
+def test_smo_leaves_no_round_off_on_a_row_that_only_touches_the_margin(C):
+    form = sc.soft_margin_primal([[-1, 0], [1, 0], [1, 1]], [-1, 1, 1], C=C, kernel=sc.Polynomial(1, 1, 0))
+    assert form.solve("smo").support.tolist() == [0, 1]

@@ -171,8 +171,8 @@ def test_dask_gets_no_large_graph(monkeypatch):
 STOPS = {
     "in a solver": "target = lambda: form.solve(lambda f: wait() or sc.Point(w=[1], b=0))",
     "while limiting BLAS": """
-        limited = sc.base.threads._limited
-        sc.base.threads._limited = lambda libraries: wait() or limited(libraries)""",
+        limit = threadpoolctl.ThreadpoolController.limit
+        threadpoolctl.ThreadpoolController.limit = lambda *a, **k: wait() or limit(*a, **k)""",
     "in a cached property": """
         cached = type(sc.api.formulation.reduction_of(form).sample).equal_rows
         compute, cached.func = cached.func, lambda sample: wait() or compute(sample)""",

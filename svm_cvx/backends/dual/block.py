@@ -13,7 +13,7 @@ from svm_cvx import core
 from svm_cvx.backends.dual.pacing import SMO_NAME, feasible
 from svm_cvx.backends.safety_margin import SAFETY_FACTOR
 from svm_cvx.backends.subproblem import KernelSubproblem
-from svm_cvx.base.arrays import Indices, Vector
+from svm_cvx.base.arrays import Indices, Matrix, Vector, entries
 from svm_cvx.base.roundoff import EPS
 from svm_cvx.base.run import Run
 from svm_cvx.base.segments import PerProblem
@@ -27,6 +27,7 @@ from svm_cvx.standard.merging import Merged
 _FINEST = 1e-13  # of the targets' size: a smaller violation changes nothing that a report shows
 _BYTES_PER_ENTRY = 16  # the cache, and a working set's matrix that may be as large
 _MOST_ROWS = 8000  # beyond, computing a value again is quicker than reading it from memory
+_CHEAP, _MOST_CHEAP_ROWS = 40, 2500  # the same with so few features, for one problem alone
 _FILL_UP_TO = 320  # rows, whose whole matrix is quicker than the kernel rows that are needed
 _FILL_FROM = 5  # problems for each row: between them they will need most kernel rows
 # With many features, if nearly all kernel rows so far are those of support vectors, most will be needed. Then the whole
@@ -35,6 +36,7 @@ _WIDE = 100
 _PILOT_FRACTION = 0.05
 _NEARLY_ALL = 0.8
 _USUAL_EFFORT, _MOST_EFFORT = 5, 2000  # as in `DualBlock.descend`
+_NEWTON_NANOSECONDS, _NEWTON_NANOSECONDS_A_TERM = 2e7, 2e4
 _STEP_COST = 100  # terms that are added to the size, for what a step costs however few they are
 
 
@@ -43,8 +45,10 @@ def ends_exactly(loss: Loss) -> bool:
     return core.loops is not None and loss.has_one_power and loss.is_piecewise_quadratic and not loss.is_zero
 
 
-def most_cached_rows(cache_bytes: float) -> int:
-    return min(_MOST_ROWS, math.isqrt(int(cache_bytes / _BYTES_PER_ENTRY)))
+def most_cached_rows(cache_bytes: float, X: Matrix, is_shared: bool) -> int:
+    """`is_shared` tells whether the cache serves several problems."""
+    is_cheap = not is_shared and entries(X) < _CHEAP * X.shape[0]
+    return min(_MOST_CHEAP_ROWS if is_cheap else _MOST_ROWS, math.isqrt(int(cache_bytes / _BYTES_PER_ENTRY)))
 
 
 class DualBlock:
@@ -67,7 +71,8 @@ class DualBlock:
         finest = 0.0 if form.offsets.has_cost else _FINEST * form.target_size
         self.errors[:] = with_target_errors(form, 0.0, finest + EPS * np.abs(self.targets), places)
         self.progress = np.zeros((self.segments.count, 8))
-        self._goals, self._most_work, self._violations, self._is_solved, self.steps, self._work = self.progress.T[:6]
+        self._goals, self._most_work, self.violations, self._is_solved, self.steps, self._work = self.progress.T[:6]
+        self.violations[:] = np.inf  # until they are measured
         cache = self.rows.cache
         self.table[10] = cache.absolute_errors[self.rows.rows]
         self.table[11] = cache.embedding.error_norms[self.rows.rows]
@@ -105,6 +110,12 @@ class DualBlock:
         by_problem = self.progress.T[6 : 6 + self.form.offsets.count]
         return by_problem if self.segments.count > 1 else by_problem[:, 0]
 
+    @property
+    def effort_of_newton(self) -> Vector:
+        """As in `descend`: about what linear problems of these sizes cost `newton`, however they are scaled."""
+        sizes = np.diff(self.rows.bounds)
+        return (_NEWTON_NANOSECONDS + _NEWTON_NANOSECONDS_A_TERM * sizes) / np.square(sizes + _STEP_COST)
+
     def descend(self, goal: float = 0.0, effort: PerProblem = _MOST_EFFORT) -> Vector:
         """Lower each problem's largest violation to `goal`, or to round-off. Return for each whether that is done.
 
@@ -119,7 +130,7 @@ class DualBlock:
         safety_fades = not self.form.offsets.has_cost  # otherwise the intercepts take up a uniform margin
         self._goals[:] = goal
         self._most_work[:] = effort * squares
-        self._work[:] = self._is_solved[:] = 0
+        self._work[:] = self._is_solved[:] = self.violations[:] = 0
 
         def work_on(problems: Indices) -> None:
             core.loops.advance(
@@ -133,7 +144,7 @@ class DualBlock:
                 cache.fill()
             cache.require(is_wanted.nonzero()[0])
             over_subsets(work_on, unsolved, _USUAL_EFFORT * (squares[unsolved] - _STEP_COST**2))
-            may_go_on = (self._work < self._most_work) & (self.steps < most_steps) & (self._violations < np.inf)
+            may_go_on = (self._work < self._most_work) & (self.steps < most_steps) & (self.violations < np.inf)
             [unsolved] = (may_go_on > self._is_solved).nonzero()
             self.run.show(SMO_NAME)
         self.run.count(SMO_NAME, int((self.steps - steps_before).sum()))

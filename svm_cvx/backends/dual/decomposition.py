@@ -281,7 +281,8 @@ class _Active:
         block = self._whole_block if self.is_whole else self._block_of(places)
         if not self.is_whole:  # they are violators or free, so most will move
             block.rows.cache.fill()
-        block.descend(self.effort.reduction * self.violation, self.effort.most_effort)
+        violation = min(self.violation, max(block.violations[0], 0))  # the block's own leaves out round-off
+        block.descend(self.effort.reduction * violation, self.effort.most_effort)
         change = (block.alpha - self.alpha[places]) * self.y[places]
         moved = np.flatnonzero(change)
         self.alpha[places] = block.alpha

@@ -16,6 +16,7 @@ from svm_cvx import core
 from svm_cvx.backends.dual.block import DualBlock, ends_exactly, most_cached_rows
 from svm_cvx.backends.dual.decomposition import Decomposition
 from svm_cvx.backends.dual.pacing import SMO_NAME, estimated_gap, gain_of, stages
+from svm_cvx.backends.newton.representation import is_narrow
 from svm_cvx.backends.protocol import (
     EXACT,
     NO_CHUNKS,
@@ -34,6 +35,7 @@ from svm_cvx.standard.merging import Merged
 from svm_cvx.standard.points import Iterate
 
 _HANDOVER_GAP = 1e-4  # by then the free rows are known, and the polish is quicker than SMO's tail
+_SMALL_LINEAR = range(200, 801)  # rows
 _LEAST_ROUNDS = 40  # before the first handover; and one more for every
 _ROWS_A_ROUND = 40
 _ROWS_A_ROUND_IF_INFEASIBLE = 400  # a problem that may have no solution is handed over sooner, to be refuted
@@ -57,11 +59,15 @@ class SMO(Backend):
         return NO_CONSTRAINTS if form.constraints.shapes else NO_CHUNKS if form.sample.is_streamed else None
 
     def priority(self, form: StandardForm) -> Priority:
-        return Priority.NEVER if form.sample.is_linear else Priority.USUAL
+        """Without targets `newton` must first find the problem's scale, which on few rows takes longer than SMO."""
+        if not form.sample.is_linear:
+            return Priority.USUAL
+        is_small = len(form.sample) in _SMALL_LINEAR and is_narrow(form.sample)
+        return Priority.SPECIALIST if is_small and form.target_size == 0 else Priority.NEVER
 
     def prepared(self, form: StandardForm, run: Run) -> StandardForm:
         sample = form.sample
-        if not sample.is_linear and len(sample.single.equal_rows) <= most_cached_rows(run.cache_bytes):
+        if len(sample.single.equal_rows) <= most_cached_rows(run.cache_bytes, sample.X, False):
             return replace(form, sample=sample.with_cache())
         return form
 
@@ -87,7 +93,7 @@ def _as_one_block(merged: Merged, start: Iterate | None, run: Run) -> Candidate:
     """Go straight to round-off. The gap need not be watched on the way, and no polish is needed."""
     form = merged.form
     block = DualBlock.of_all(merged, None if start is None else start.alpha, run)
-    [is_solved] = block.descend()
+    [is_solved] = block.descend(effort=block.effort_of_newton) if form.sample.is_linear else block.descend()
     b, epsilon = form.offsets.b_and_epsilon(block.intercepts)
     margin_residuals = block.targets - epsilon - block.signs * (block.scores + b)
     gain = gain_of(form, block.alpha, block.targets, b, epsilon)

@@ -22,6 +22,7 @@ from svm_cvx.backends.newton.primal import (
     bordered_sum,
     linear_term_of,
     margin_residuals_at,
+    theta_of,
     variables_of,
 )
 from svm_cvx.backends.newton.representation import is_narrow
@@ -44,7 +45,7 @@ _NEGLIGIBLE = 1e-5  # of the mean α: a smaller one is set to 0, before the ridg
 _CLEARLY_NEGATIVE = 1e-6  # of the linear term's size: an objective nearer to 0 may be rounding error
 
 
-def zero_optimum(form: StandardForm, run: Run, start: Iterate | None) -> Answer | None:
+def zero_optimum(form: StandardForm, run: Run, start: Iterate | None = None) -> Answer | None:
     """The answer w = 0 with its α, if that seems optimal. The checker decides."""
     sample = form.sample
     if form.target_size or not (sample.is_linear and is_narrow(sample) and form.constraints.admit_zero):
@@ -52,6 +53,8 @@ def zero_optimum(form: StandardForm, run: Run, start: Iterate | None) -> Answer 
     m, n = sample.shape
     if start is not None and _cancels(form, start.alpha):
         return Answer(np.zeros(n), 0.0, start.alpha, np.zeros(len(form.constraints)))
+    if start is not None and _beats_zero(form, theta_of(start)):
+        return None
     mean_fraction = np.abs(form.offsets.right_sides).sum() / (form.loss.costs * form.weights.sum())
     loss = _LogisticLoss(form.loss.costs, _NEGLIGIBLE * mean_fraction)
     size = max(_PILOT_ROWS, _PILOT_ROWS_PER_FEATURE * n)
