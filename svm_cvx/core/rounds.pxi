@@ -249,8 +249,8 @@ cdef bint snap_to_bounds(Problem* problem, const Cache* cache) noexcept nogil:
     cdef double bound, diagonal
     cdef Index k, row
     for k in range(dual.size):
-        if is_free(dual, k):
-            row = problem.rows[k]
+        row = problem.rows[k]
+        if is_free(dual, k) and cache.slots[row] >= 0:  # a term that has not moved need not be cached
             diagonal = cache.values[cache.slots[row] * cache.size + row] + 1 / dual.scale[k]
             bound = dual.upper[k] if 2 * dual.alpha[k] > dual.upper[k] else 0.0
             if dual.power == 1 and 0 < fabs(dual.alpha[k] - bound) * diagonal <= SNAP * dual.tolerance[k]:

@@ -93,7 +93,9 @@ class Trainer:
         """The problems of each batch, and the memory that a batch may take."""
         backend, cache_bytes, everything = self.backend, self._run().cache_bytes, np.arange(len(problems))
         if self._is_joint(problems):
-            counts = np.bincount(self.places[self._equal_rows.leaders], minlength=self.places.max() + 1)
+            # Equal rows of one class merge into one term. In regression their targets keep them apart.
+            distinct = self._equal_rows.leaders if self.places.any() else slice(None)
+            counts = np.bincount(self.places[distinct], minlength=self.places.max() + 1)
             most_rows = most_cached_rows(cache_bytes, self._sample.X, len(problems) * steps > 1)
             return cache_groups(problems, self.places, counts, most_rows), cache_bytes
         if self.kernel == "linear" and (backend is None or backend.is_native):

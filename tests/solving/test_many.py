@@ -128,3 +128,10 @@ def test_the_cached_values_are_within_their_errors(gamma, rounded):
     for i, j in combinations(range(30), 2):
         exact = (-Decimal(gamma) * sum((Decimal(a) - Decimal(b)) ** 2 for a, b in X[[i, j]].T)).exp()
         assert abs(Decimal(cache.values[i, j]) - exact) <= max(relative[[i, j]]) * float(exact) + absolute[i]
+
+
+def test_a_regression_on_few_distinct_rows_counts_all_its_terms_against_the_cache(monkeypatch):
+    """With p = 2 all of them are free, so a joint solve would copy a matrix of their number squared."""
+    monkeypatch.setattr(many, "_solve_jointly", None)
+    rng = np.random.default_rng(0)
+    assert SVR(p=2, cache_size=1).fit(rng.integers(3, size=(400, 1)), rng.normal(size=400)).reports_[0].ok

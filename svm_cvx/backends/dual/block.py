@@ -36,7 +36,7 @@ _WIDE = 100
 _PILOT_FRACTION = 0.05
 _NEARLY_ALL = 0.8
 _USUAL_EFFORT, _MOST_EFFORT = 5, 2000  # as in `DualBlock.descend`
-_NEWTON_NANOSECONDS, _NEWTON_NANOSECONDS_A_TERM = 2e7, 2e4
+_NEWTON_NANOSECONDS, _NEWTON_NANOSECONDS_A_TERM = 2e7, 2e4  # what `newton` takes on a linear problem, roughly
 _STEP_COST = 100  # terms that are added to the size, for what a step costs however few they are
 
 
@@ -60,7 +60,7 @@ class DualBlock:
         self.run = run
         self.rows = form.sample.cached_rows(places)
         self.segments = self.rows.segments
-        self.table = np.zeros((12, len(places)))
+        self.table = np.zeros((12, len(places)))  # `advance` in the core reads its rows in this order
         directions, self.upper, scales, self.alpha, self.signs = self.table[:5]
         self.targets, self.half_widths, self.scored, self.scores, self.errors = self.table[5:10]
         self.upper[:], scales[:], self.power = loss.parameters
@@ -70,7 +70,7 @@ class DualBlock:
         self.half_widths[:] = np.inf if form.offsets.has_epsilon else form.tube_half_width(0.0, places)
         finest = 0.0 if form.offsets.has_cost else _FINEST * form.target_size
         self.errors[:] = with_target_errors(form, 0.0, finest + EPS * np.abs(self.targets), places)
-        self.progress = np.zeros((self.segments.count, 8))
+        self.progress = np.zeros((self.segments.count, 8))  # a row is the core's struct `Progress`
         self._goals, self._most_work, self.violations, self._is_solved, self.steps, self._work = self.progress.T[:6]
         self.violations[:] = np.inf  # until they are measured
         cache = self.rows.cache

@@ -23,7 +23,7 @@ from svm_cvx.standard.points import Iterate
 _BLOCK = 1024  # rows; their Gram matrix takes 8 MB, and stays in the cache
 _WHOLE = 3000  # the most active rows that are all one block
 _WHOLE_PER_FEATURE = 4  # beyond a usual block: the more a kernel value costs, the sooner it pays to keep them all
-_BYTES_PER_ENTRY = 32  # of a block's matrix: with its copy for the steps, and the last block's
+_BYTES_PER_ENTRY = 32  # of a block's matrix: with its working set's copy, that copy's factor, and the last block's
 _FLOAT32_UP_TO = 100  # C·K(x, x) over the residual scale: up to here float32 cannot hide the free rows
 # A guess at the rows that a warm start will move: one of so many support vectors, and some. The rest catch up later.
 _ONE_MOVES_IN, _SPARE = 6, 100

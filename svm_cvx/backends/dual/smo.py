@@ -3,8 +3,8 @@
     max  Σ rᵢαᵢ − Σ φᵢ(αᵢ) − ½ Σ αᵢαⱼyᵢyⱼK(xᵢ, xⱼ)   subject to  0 ≤ α ≤ upper,  and the offsets' equalities.
 
 `decomposition` picks blocks of terms whose kernel values fit in memory, and `block` solves each by sequential minimal
-optimisation and Newton steps. A small problem is one block. Unlike LIBSVM it merges equal rows,
-allows any φ, and stops on the duality gap.
+optimisation and Newton steps. A small problem is one block. Unlike LIBSVM it merges equal rows, allows any φ, and
+stops on the duality gap.
 """
 
 from collections.abc import Iterator
