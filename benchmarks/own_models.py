@@ -117,7 +117,7 @@ def styles() -> None:
 
     Each cell has our seconds, and their ratio to Clarabel's.
     """
-    for model in MODELS:  # so that all compiled code is loaded
+    for model in MODELS:  # so that everything is imported
         sc.from_cvxpy(model.build(*data_for(model.task, 100))).solve(strict=False)
     rows = []
     ratios = defaultdict(list)

@@ -63,7 +63,7 @@ def _table(sets: Sets, columns: dict[str, Callable]) -> None:
     rows = []
     found = {title: [] for title in columns}
     for name, X, y in sets:
-        rows.append([name, f"{len(y):,}", len(set(y)) if len(set(y)) <= 40 else ""])
+        rows.append([name, f"{len(y):,}", "" if "NuSVR" in "".join(columns) else len(set(y))])
         for title, make in columns.items():
             fitted_rows = minmax_scale(X) if "OneClass" in title else X  # on centred rows its optimum is w = 0
             fits = [partial(make(module, y).fit, fitted_rows, y) for module in (estimator, svm)]
