@@ -85,6 +85,14 @@ cdef inline void subtract(Index size, double* values, double factor, const doubl
         values[k] -= factor * others[k]
 
 
+cdef inline double sum_of(Index size, const double* values) noexcept nogil:
+    cdef double result = 0
+    cdef Index k
+    for k in range(size):
+        result += values[k]
+    return result
+
+
 cdef inline double dot(Index size, const double* a, const double* b) noexcept nogil:
     cdef double partial[LANES]
     cdef double total = 0

@@ -9,6 +9,7 @@ from libc.string cimport memset
 cdef double REDUCTION = 0.1  # of the violation, that a round on a new working set aims at
 cdef double NEAR = 0.5  # of the violation: a term so near to being a violator may soon be one
 cdef double SNAP = 4  # tolerances: SMO may leave an α so far from its optimum, measured by its effect on its score
+cdef double SNAP_OF_MASS = 1e-12  # of Σα: an α that moves no score of its own may still balance a huge row's
 cdef double NEAR_NOISE = 100  # within this many times the typical error, a violation may stop falling
 # Work is counted in SMO steps on one term, which take about a nanosecond.
 cdef double WORK_A_CALL = 2e8
@@ -216,13 +217,10 @@ cdef double set_tolerances(Problem* problem) noexcept nogil:
     """Give each term half of its score's error as its tolerance. Return the mean error, weighted by α."""
     cdef Dual* dual = &problem.dual
     cdef double sum_of_norms = dot(dual.size, dual.alpha, problem.error_norms)
-    cdef double mass = TINY
     cdef Index k
     for k in range(dual.size):
         dual.tolerance[k] = (problem.errors[k] + problem.absolute_errors[k] * sum_of_norms) / 2
-    for k in range(dual.size):
-        mass += dual.alpha[k]
-    return 2 * dot(dual.size, dual.alpha, dual.tolerance) / mass
+    return 2 * dot(dual.size, dual.alpha, dual.tolerance) / (sum_of(dual.size, dual.alpha) + TINY)
 
 
 cdef void set_gradient(Problem* problem) noexcept nogil:
@@ -246,14 +244,16 @@ cdef bint snap_to_bounds(Problem* problem, const Cache* cache) noexcept nogil:
     """Put each α on its bound that is so near that the difference is round-off. Return whether there was any."""
     cdef Dual* dual = &problem.dual
     cdef bint has_snapped = False
-    cdef double bound, diagonal
+    cdef double farthest = SNAP_OF_MASS * sum_of(dual.size, dual.alpha)
+    cdef double bound, diagonal, distance
     cdef Index k, row
     for k in range(dual.size):
         row = problem.rows[k]
         if is_free(dual, k) and cache.slots[row] >= 0:  # a term that has not moved need not be cached
             diagonal = cache.values[cache.slots[row] * cache.size + row] + 1 / dual.scale[k]
             bound = dual.upper[k] if 2 * dual.alpha[k] > dual.upper[k] else 0.0
-            if dual.power == 1 and 0 < fabs(dual.alpha[k] - bound) * diagonal <= SNAP * dual.tolerance[k]:
+            distance = fabs(dual.alpha[k] - bound)
+            if dual.power == 1 and distance <= farthest and distance * diagonal <= SNAP * dual.tolerance[k]:
                 dual.alpha[k] = bound
                 has_snapped = True
     return has_snapped
