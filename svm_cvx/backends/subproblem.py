@@ -20,14 +20,15 @@ MOST_TERMS = 4500  # a factorisation of this size takes about a second, and cann
 
 _BYTES_PER_ENTRY = 24  # the kernel matrix, and the two copies that factoring it makes
 _ALL_TERMS_UP_TO = 600  # so few are as quick to solve as to choose from
-_SPARE_TERMS = 200  # beside the terms that must move,
-_TERMS_PER_SPARE = 5  # or one for every so many of those
-_PROBES = 100  # terms whose round-off stands for that of many
+# Terms near the margin join those that must move: at least `_SPARE_TERMS`, or one for every `_TERMS_PER_SPARE`.
+_SPARE_TERMS = 200
+_TERMS_PER_SPARE = 5
+_PROBES = 100  # a large subproblem measures the round-off in only about this many scores
 
 
 @dataclass(frozen=True, eq=False)
 class KernelSubproblem:
-    merged: Merged  # its terms
+    merged: Merged  # the terms that may move, with equal rows merged
     start: Iterate  # of the whole problem, with α within its bounds
 
     @classmethod
@@ -56,12 +57,12 @@ class KernelSubproblem:
 
     @property
     def terms(self) -> Indices:
-        """One of the form's terms for each of its own."""
+        """For each merged term, the index of one of its members in the whole problem."""
         return self.merged.rows.leaders
 
     @property
     def fixed_alpha(self) -> Vector:
-        """The α of all the form's terms, with 0 for its own."""
+        """The whole problem's α, with 0 for the terms that may move."""
         fixed = self.start.alpha.copy()
         fixed[self.merged.rows.members] = 0
         return fixed

@@ -39,7 +39,8 @@ _JOINTLY = Credit(Status.OPTIMAL, SMO_NAME)  # a joint solve's report counts onl
 _NOISE_AT_ZERO = 1e-6  # relative to (Σαᵢ‖xᵢ‖)²: a bound on the scores of a fit in which the checker finds w = 0
 _FEW_ROWS = 30  # a textbook's example goes through the search, whose result `choose` can round to few digits
 _MOST_LINEAR_ROWS = 3000  # in a linear problem, on average, for a joint solve
-_NARROW, _MOST_WIDE_ROWS = 400, 500  # with more features than the first, the second is that limit
+_MANY_FEATURES = 400
+_MOST_WIDE_ROWS = 500  # replaces `_MOST_LINEAR_ROWS` in a problem with more than `_MANY_FEATURES`
 _WORTH_A_CORE = 200_000  # entries of a linear problem: a smaller one is mostly Python, which one thread runs at a time
 _BYTES_AN_ENTRY = 64  # in the copies that its solve may make
 
@@ -59,7 +60,7 @@ class Trainer:
     cache_size: float = DEFAULT_CACHE_MB
     done: Callable[[int], object] = int  # is told how many more problems are solved
     gap_only: bool = False  # whether the reports' objectives go unread
-    stop: threading.Event | None = None  # by which another thread can end it
+    stop: threading.Event | None = None  # another thread sets it to end the fit early
     may_solve_jointly: bool = False
     needs_support: bool = True  # whether the zeros of α matter
 
@@ -111,7 +112,7 @@ class Trainer:
             return False
         if self.kernel != "linear":
             return True
-        most_rows = _MOST_LINEAR_ROWS if self.X.shape[1] <= _NARROW else _MOST_WIDE_ROWS
+        most_rows = _MOST_LINEAR_ROWS if self.X.shape[1] <= _MANY_FEATURES else _MOST_WIDE_ROWS
         return bool(len(problems.rows) > _FEW_ROWS and problems.sizes.mean() <= most_rows)
 
     def _reduction_alone(self, problems: Problems, C: float, number: int) -> Reduction:

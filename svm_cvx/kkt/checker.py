@@ -91,7 +91,7 @@ def check(
     """Judge the answer. ξ and β default to the best values for it.
 
     If the form was read from a user's own problem, `evaluator` gives that problem's values, and they must agree.
-    Where only round-off may stand in the way, the data are read again with more exact sums, unless `float64_only`.
+    If round-off alone may be why it fails, the data are read again with more exact sums, unless `float64_only`.
     """
     with np.errstate(all="ignore"):  # an overflow gives inf or NaN, and either fails
         evaluation = None if evaluator is None else evaluator(answer, tol)

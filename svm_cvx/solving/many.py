@@ -86,7 +86,7 @@ def solve_many(
     `new_run` gives the options and limits for one problem at one value.
     A problem that a joint result leaves without a report is received again, with the result of its own search.
     `gap_only` says that the reports' objectives go unread, so that their accuracy does not matter.
-    By `stop` another thread can end it.
+    Another thread can set `stop` to end the solve early.
     """
     solver = _BatchSolver(values, backend, new_run, receive, warm_start, gap_only, stop or threading.Event())
     try:

@@ -27,8 +27,9 @@ from svm_cvx.standard.merging import Merged
 _FINEST = 1e-13  # of the targets' size: a smaller violation changes nothing that a report shows
 _BYTES_PER_ENTRY = 16  # the cache, and a working set's matrix that may be as large
 _MOST_ROWS = 8000  # beyond, computing a value again is quicker than reading it from memory
-_CHEAP, _MOST_CHEAP_ROWS = 40, 2500  # the same with so few features, for one problem alone
-_FILL_UP_TO = 320  # rows, whose whole matrix is quicker than the kernel rows that are needed
+_FEW_FEATURES = 40  # with fewer, a kernel value is cheap to compute again
+_MOST_CHEAP_ROWS = 2500  # replaces `_MOST_ROWS` if values are cheap and the cache serves only one problem
+_FILL_UP_TO = 320  # up to so many rows, computing the whole matrix is quicker than computing rows on demand
 _FILL_FROM = 5  # problems for each row: between them they will need most kernel rows
 # With many features, if nearly all kernel rows so far are those of support vectors, most will be needed. Then the whole
 # matrix is cheaper, by its symmetry.
@@ -47,7 +48,7 @@ def ends_exactly(loss: Loss) -> bool:
 
 def most_cached_rows(cache_bytes: float, X: Matrix, is_shared: bool) -> int:
     """`is_shared` tells whether the cache serves several problems."""
-    is_cheap = not is_shared and entries(X) < _CHEAP * X.shape[0]
+    is_cheap = not is_shared and entries(X) < _FEW_FEATURES * X.shape[0]
     return min(_MOST_CHEAP_ROWS if is_cheap else _MOST_ROWS, math.isqrt(int(cache_bytes / _BYTES_PER_ENTRY)))
 
 
