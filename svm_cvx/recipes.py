@@ -19,7 +19,6 @@ from svm_cvx.kernels.named import Kernel
 from svm_cvx.prediction.model import Training
 from svm_cvx.reduction.protocol import Reduction
 from svm_cvx.reduction.textbook import Textbook
-from svm_cvx.reduction.values import UserValues
 from svm_cvx.standard.points import Answer
 
 # The problems that a model can have been trained by, under the names that it stores.
@@ -59,15 +58,9 @@ def with_constant(X: Matrix, training: Training) -> Matrix:
     return append_columns(validation.matrix(X), np.full((X.shape[0], 1), training.intercept_scaling))
 
 
-def score_factor(values: UserValues) -> float:
-    """The factor that gives a solution's scores the scale of LIBSVM's, which are ±1 on the margins of a ν-SVC too."""
-    rho = values.quantity("rho")
-    return 1 / rho if rho is not None and rho > 0 else 1.0
-
-
-def score_factors(reduction: Reduction, answer: Answer) -> PerProblem:
-    """As `score_factor`, for each problem of a batch, from the standard form's answer."""
+def score_factor(reduction: Reduction, answer: Answer) -> PerProblem:
+    """The factor that gives an answer's scores the scale of LIBSVM's, which are ±1 on the margins of a ν-SVC too."""
     if not isinstance(reduction, NuClassification):
         return 1.0
     rho = -answer.epsilon
-    return 1 / np.where(rho > 0, rho, 1.0)
+    return 1 / np.where(rho > 0, rho, 1.0)[()]

@@ -5,6 +5,7 @@ Its exact optimum is the last step of `smo`, and the polish of any other back en
 
 import math
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Self
 
 import numpy as np
@@ -60,7 +61,7 @@ class KernelSubproblem:
         """For each merged term, the index of one of its members in the whole problem."""
         return self.merged.rows.leaders
 
-    @property
+    @cached_property
     def fixed_alpha(self) -> Vector:
         """The whole problem's α, with 0 for the terms that may move."""
         fixed = self.start.alpha.copy()

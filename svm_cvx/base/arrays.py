@@ -24,9 +24,14 @@ def entries(matrix: Matrix) -> int:
     return int(matrix.nnz if sparse.issparse(matrix) else matrix.shape[0] * matrix.shape[1])
 
 
+def row_lengths(matrix: Matrix) -> Indices:
+    """How many numbers each row of a CSR array stores."""
+    return matrix.indptr[1:] - matrix.indptr[:-1]
+
+
 def terms_per_row(matrix: Matrix) -> int:
     """The length of the longest sum in `matrix @ vector`."""
-    return int(np.diff(matrix.indptr).max(initial=0) if sparse.issparse(matrix) else matrix.shape[1])
+    return int(row_lengths(matrix).max(initial=0) if sparse.issparse(matrix) else matrix.shape[1])
 
 
 def dense_if_cheaper(matrix: Matrix) -> Matrix:
@@ -38,7 +43,7 @@ def dense_if_cheaper(matrix: Matrix) -> Matrix:
 def scale_rows(matrix: Matrix, factors: Vector) -> Matrix:
     if not sparse.issparse(matrix):
         return matrix * factors[:, None]
-    data = matrix.data * np.repeat(factors, np.diff(matrix.indptr))
+    data = matrix.data * np.repeat(factors, row_lengths(matrix))
     return sparse.csr_array((data, matrix.indices, matrix.indptr), shape=matrix.shape)
 
 
@@ -78,7 +83,7 @@ def magnitudes_of_columns(matrix: Matrix, factors: Vector) -> Vector:
     if not sparse.issparse(matrix):
         return factors @ np.abs(matrix)
     rows = matrix.tocsr()
-    return np.bincount(rows.indices, np.abs(rows.data) * factors.repeat(np.diff(rows.indptr)), rows.shape[1])
+    return np.bincount(rows.indices, np.abs(rows.data) * factors.repeat(row_lengths(rows)), rows.shape[1])
 
 
 def stack_rows(matrices: list[Matrix]) -> Matrix:
@@ -135,6 +140,11 @@ def compressed(matrix: Matrix) -> Compressed:
 def narrowed(indices: Vector) -> Vector:
     """Return the indices in the smallest integer type that holds them, for storing."""
     return indices.astype(np.min_scalar_type(indices.max(initial=0)))
+
+
+def constant(value: float, length: int, dtype: type = np.float64) -> Vector:
+    """Return a read-only vector that stores its one value once. `np.broadcast_to` takes several times as long."""
+    return np.ndarray(length, dtype, buffer=dtype(value).tobytes(), strides=(0,))
 
 
 def read_only(array: Vector) -> Vector:

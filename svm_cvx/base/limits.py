@@ -8,6 +8,9 @@ from svm_cvx.base.errors import InputError, SVMError
 _VARIABLE = "SVM_CVX_MEMORY_GB"
 _DEFAULT_GB = 4.0
 
+if sys.platform != "win32":
+    import resource
+
 
 def memory_limit() -> float:
     """The bytes that one piece of work may take beyond the data."""
@@ -17,8 +20,6 @@ def memory_limit() -> float:
     except ValueError:
         raise InputError(f"{_VARIABLE} is {setting!r}. Set it to a number of gigabytes.") from None
     if sys.platform != "win32":
-        import resource
-
         cap, _ = resource.getrlimit(resource.RLIMIT_AS)
         if cap != resource.RLIM_INFINITY:
             limit = min(limit, cap / 2)

@@ -36,6 +36,7 @@ class _Blas:
         self.per_thread = self.all.select(internal_api="mkl", threading_layer="openmp")  # either
         shared = [library for library in self.all.lib_controllers if library not in self.per_thread.lib_controllers]
         self.shared = self.all.select(filepath=[library.filepath for library in shared])
+        self.none = self.all.select(filepath=[])
         self.cores = 1
 
     def limit_shared(self) -> Undo:
@@ -51,7 +52,7 @@ class _Blas:
 
     def _release(self) -> None:
         """threadpoolctl ignores other threads until the one that set a limit has left a `with` block."""
-        with self.shared.limit():
+        with self.none.limit():
             pass
 
 

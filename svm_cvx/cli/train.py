@@ -76,9 +76,9 @@ def _one_problem(recipe: Recipe, X: Matrix) -> _Fit:
     form, training = recipe.formulation(X)
     solution = form.solve(recipe.arguments.backend, strict=False, **solve_options(recipe.arguments))
     model = model_of_solution(solution)
-    model = replace(
-        model, predictor=model.predictor.times(score_factor(result_of(solution).standard_values)), training=training
-    )
+    result = result_of(solution)
+    factor = float(score_factor(result.reduction, result.verdict.answer))
+    model = replace(model, predictor=model.predictor.times(factor), training=training)
     if recipe.task == Classifier.task:
         model = replace(model, breaks_ties=False, zero_to_second=True)  # as in `SVC`, which the folds use
     return _Fit(model, solution.status, f"{solution}\n\n{solution.report}", record_of(solution), [solution])

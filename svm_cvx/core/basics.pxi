@@ -85,6 +85,19 @@ cdef inline void subtract(Index size, double* values, double factor, const doubl
         values[k] -= factor * others[k]
 
 
+cdef inline double* gathered(Index count, const Index* places, const double* values, double* out) noexcept nogil:
+    cdef Index k
+    for k in range(count):
+        out[k] = values[places[k]]
+    return out
+
+
+cdef inline void scatter(Index count, const Index* places, const double* values, double* out) noexcept nogil:
+    cdef Index k
+    for k in range(count):
+        out[places[k]] = values[k]
+
+
 cdef inline double sum_of(Index size, const double* values) noexcept nogil:
     cdef double result = 0
     cdef Index k

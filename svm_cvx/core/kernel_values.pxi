@@ -25,19 +25,19 @@ cdef inline double exp_double(double x) noexcept nogil:
     cdef double k = power.value - rounder
     cdef double r = x - k * 0.693359375 + k * 2.1219444005469058e-4
     power.bits <<= 52
-    cdef double series = 1.0 / 479001600
-    series = series * r + 1.0 / 39916800
-    series = series * r + 1.0 / 3628800
-    series = series * r + 1.0 / 362880
-    series = series * r + 1.0 / 40320
-    series = series * r + 1.0 / 5040
-    series = series * r + 1.0 / 720
-    series = series * r + 1.0 / 120
-    series = series * r + 1.0 / 24
-    series = series * r + 1.0 / 6
-    series = series * r + 0.5
-    series = series * r + 1
-    series = series * r + 1
+    cdef double square = r * r
+    cdef double even = 1.0 / 479001600  # the series in two halves, which a processor can work on at once
+    cdef double odd = 1.0 / 39916800
+    even = even * square + 1.0 / 3628800
+    odd = odd * square + 1.0 / 362880
+    even = even * square + 1.0 / 40320
+    odd = odd * square + 1.0 / 5040
+    even = even * square + 1.0 / 720
+    odd = odd * square + 1.0 / 120
+    even = even * square + 1.0 / 24
+    odd = odd * square + 1.0 / 6
+    even = even * square + 0.5
+    cdef double series = ((odd * r + even) * square + r) + 1
     return series * power.value if x > -600 else 0.0
 
 

@@ -3,6 +3,7 @@
 
 include "basics.pxi"
 include "kernel_values.pxi"
+include "submatrix.pxi"
 include "dual.pxi"
 include "smo_steps.pxi"
 include "newton_steps.pxi"

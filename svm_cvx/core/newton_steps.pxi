@@ -27,7 +27,7 @@ cdef struct Face:  # the terms that were free at the start
     double* solved[2]  # U⁻ᵀ·members
 
 
-cdef Index newton_steps(Dual* dual, const double* K, Index most_steps, Buffer* memory) except -1 nogil:
+cdef Index newton_steps(Dual* dual, Submatrix* K, Index most_steps, Buffer* memory) except -1 nogil:
     """Improve α and its gradient in place. Return the number of steps."""
     cdef Index size = count_free(dual)
     if size <= dual.equalities:
@@ -77,7 +77,7 @@ cdef Face new_face(const Dual* dual, Index size, double* memory) noexcept nogil:
     return face
 
 
-cdef bint factor(const Dual* dual, const double* K, Face* face) noexcept nogil:
+cdef bint factor(const Dual* dual, Submatrix* K, Face* face) noexcept nogil:
     """Factor the Hessian, with the least ridge that makes it definite. Return whether there is one.
 
     A constant is added to the entries within each group. That changes no step that keeps the group's sum, and takes
@@ -93,11 +93,11 @@ cdef bint factor(const Dual* dual, const double* K, Face* face) noexcept nogil:
     cdef double* row
     cdef Index i, j
     for i in range(size):
-        constant = smaller(constant, K[face.terms[i] * (dual.size + 1)])
+        constant = smaller(constant, K.diagonal[face.terms[i]])
     while relative_ridge < 1:
         for i in range(size):
             row = face.U + i * size
-            kernel_row = K + face.terms[i] * dual.size
+            kernel_row = row_of(K, face.terms[i])
             same_group = face.members[group_of(dual, face.terms[i])]
             for j in range(i, size):
                 row[j] = kernel_row[face.terms[j]] + constant * same_group[j]
@@ -212,7 +212,7 @@ cdef void remove_term(Face* face, Index gone) noexcept nogil:
         face.U[k * size + gone] = 0
 
 
-cdef void adopt_if_better(Dual* dual, const double* K, const Face* face, double* after) noexcept nogil:
+cdef void adopt_if_better(Dual* dual, Submatrix* K, const Face* face, double* after) noexcept nogil:
     """Copy the face's α to the dual, but only if it gains: round-off can spoil the factor of a singular matrix."""
     cdef double intercepts[2]
     cdef double gain = 0
@@ -224,7 +224,7 @@ cdef void adopt_if_better(Dual* dual, const double* K, const Face* face, double*
     for k in range(face.size):
         term = face.terms[k]
         change = (face.alpha[k] - dual.alpha[term]) * dual.direction[term]
-        subtract(dual.size, after, change, K + term * dual.size)
+        subtract(dual.size, after, change, row_of(K, term))
         after[term] -= change / dual.scale[term]
         if dual.equalities:
             intercepts[group_of(dual, term)] = dual.gradient[term]

@@ -1,6 +1,6 @@
 # Solving duals on cached kernel values, many in one call.
 #
-# A round copies the kernel matrix of a working set, improves those terms, and updates all scores from the cache. Within
+# A round chooses a working set, improves those terms, and updates all scores from the cache. Within
 # a round, SMO runs until it has cost as much as factoring the free terms would, and then Newton steps get a turn. So
 # the better of the two methods sets the pace.
 
@@ -136,7 +136,8 @@ cdef int run_rounds(
     dual.tolerance = dual.gradient + size
     cdef Index* chosen = <Index*> (dual.gradient + 2 * size)
     cdef double* scratch = dual.gradient + 3 * size + 1
-    cdef double* K = NULL
+    cdef Submatrix K
+    cdef double* memory
     cdef Index chosen_count = 0
     cdef double least_violation = INFINITY
     cdef double aim = 0
@@ -165,12 +166,12 @@ cdef int run_rounds(
             chosen_count = choose_terms(dual, problem.rows, cache, NEAR * progress.violation, chosen, scratch)
             if not are_cached(problem, chosen_count, chosen, cache, is_wanted):
                 break
-            K = <double*> reserve(&workspace.kernel_matrix, chosen_count * chosen_count)
-            gather_matrix(problem, chosen_count, chosen, cache, K, scratch)
+            memory = <double*> reserve(&workspace.kernel_matrix, (chosen_count + SUBMATRIX_VECTORS) * chosen_count)
+            K = new_submatrix(cache, problem.rows, problem.signs, dual.direction, chosen_count, chosen, memory)
         aim = goal / 2 if is_enough else larger(goal / 2, REDUCTION * progress.violation)
         part = gathered_dual(dual, chosen_count, chosen, scratch)
         subtract(part.size, part.tolerance, 0.5, part.tolerance)  # so that fresh scores will pass too
-        improve(&part, K, aim, most_steps, deadline, progress, scratch + DUAL_VECTORS * chosen_count, &workspace.factor)
+        improve(&part, &K, aim, most_steps, deadline, progress, scratch + DUAL_VECTORS * part.size, &workspace.factor)
         scatter(chosen_count, chosen, part.alpha, dual.alpha)
         progress.work += (size + STEP_COST) * (chosen_count + 1)
     return 0
@@ -290,27 +291,6 @@ cdef void assess(Dual* dual, Progress* progress, double* scratch) noexcept nogil
         dual.gradient[k] -= of_positive if dual.direction[k] > 0 else of_negative
 
 
-cdef void gather_matrix(
-    const Problem* problem, Index count, const Index* terms, const Cache* cache, double* K, double* scratch
-) noexcept nogil:
-    """Copy the terms' kernel matrix. An entry changes its sign where a term's direction is not its sign."""
-    cdef Index* columns = <Index*> scratch
-    cdef double* flips = scratch + count
-    cdef const double* kernel_row
-    cdef bint has_flips = False
-    cdef Index i, j
-    for i in range(count):
-        columns[i] = problem.rows[terms[i]]
-        flips[i] = problem.dual.direction[terms[i]] * problem.signs[terms[i]]
-        has_flips |= flips[i] < 0
-    for i in range(count):
-        kernel_row = cache.values + cache.slots[columns[i]] * cache.size
-        for j in range(count):
-            K[i * count + j] = kernel_row[columns[j]]
-        for j in range(count if has_flips else 0):
-            K[i * count + j] *= flips[i] * flips[j]
-
-
 cdef Dual gathered_dual(const Dual* dual, Index count, const Index* terms, double* memory) noexcept nogil:
     """Copy these terms into `DUAL_VECTORS` vectors of `memory`."""
     return Dual(
@@ -326,22 +306,9 @@ cdef Dual gathered_dual(const Dual* dual, Index count, const Index* terms, doubl
     )
 
 
-cdef inline double* gathered(Index count, const Index* places, const double* values, double* out) noexcept nogil:
-    cdef Index k
-    for k in range(count):
-        out[k] = values[places[k]]
-    return out
-
-
-cdef inline void scatter(Index count, const Index* places, const double* values, double* out) noexcept nogil:
-    cdef Index k
-    for k in range(count):
-        out[places[k]] = values[k]
-
-
 cdef int improve(
     Dual* dual,
-    const double* K,
+    Submatrix* K,
     double aim,
     double most_steps,
     double deadline,
@@ -385,6 +352,7 @@ def improve_dense(
     cdef Dual dual = Dual(size, equalities, 1, &directions[0], &upper[0], &scales[0], NULL, &alpha[0], &gradient[0])
     cdef Workspace workspace = Workspace(Buffer(NULL, 0), Buffer(NULL, 0), Buffer(NULL, 0))
     cdef Progress progress
+    cdef Submatrix whole
     cdef double* scratch
     progress.steps = progress.work = 0
     try:
@@ -392,7 +360,8 @@ def improve_dense(
             dual.tolerance = <double*> reserve(&workspace.vectors, (1 + SMO_VECTORS) * size)
             memset(dual.tolerance, 0, size * sizeof(double))
             scratch = dual.tolerance + size
-            improve(&dual, &K[0, 0], goal, most_steps, WORK_A_CALL, &progress, scratch, &workspace.factor)
+            whole = whole_matrix(size, &K[0, 0], <double*> reserve(&workspace.kernel_matrix, 2 * size))
+            improve(&dual, &whole, goal, most_steps, WORK_A_CALL, &progress, scratch, &workspace.factor)
     finally:
         release(&workspace)
     return <Index> progress.steps

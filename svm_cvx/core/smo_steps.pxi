@@ -1,4 +1,4 @@
-# Sequential minimal optimisation on a `Dual` whose whole kernel matrix is at hand.
+# Sequential minimal optimisation on a `Dual` whose kernel values are at hand.
 #
 # The pairs are those of Fan, Chen and Lin ("Working set selection using second order information for training support
 # vector machines", 2005): the term that most wants to rise, and the partner with which it gains most.
@@ -19,7 +19,7 @@ cdef inline int64_t ranked(double value, Index index) noexcept nogil:
     return (number.signed_bits & ~(<int64_t> INDEX_MASK)) | index
 
 
-cdef Index smo_steps(Dual* dual, const double* K, double goal, Index most_steps, double* scratch) noexcept nogil:
+cdef Index smo_steps(Dual* dual, Submatrix* K, double goal, Index most_steps, double* scratch) noexcept nogil:
     """Improve α and its gradient in place.
 
     Return the number of steps, which is below `most_steps` only if every violation has fallen to `goal`.
@@ -33,7 +33,7 @@ cdef Index smo_steps(Dual* dual, const double* K, double goal, Index most_steps,
     cdef int solved_groups = 0
     for k in range(size):
         # For choosing a pair, φ″ counts with its mean up to a slack of 1, unless it vanishes at α = 0.
-        curvatures[k] = K[k * size + k] + (1 / dual.scale[k] if dual.power <= 1 else 0.0)
+        curvatures[k] = K.diagonal[k] + (1 / dual.scale[k] if dual.power <= 1 else 0.0)
     for group in range(group_count(dual)):
         set_barriers(dual, group, barriers + 2 * group * size, barriers + (2 * group + 1) * size)
     if dual.equalities == 0:
@@ -56,7 +56,7 @@ cdef Index smo_steps(Dual* dual, const double* K, double goal, Index most_steps,
 
 cdef Index pair_steps(
     Dual* dual,
-    const double* K,
+    Submatrix* K,
     const double* curvatures,
     double* no_rise,
     double* no_fall,
@@ -66,9 +66,9 @@ cdef Index pair_steps(
     """Take steps within one group. Each raises uᵢ and lowers uⱼ by the same amount."""
     cdef Index size = dual.size
     cdef double* gradient = dual.gradient
-    cdef Index i = 0
-    cdef Index j = 0
-    cdef Index count
+    cdef const double* raised = K.diagonal  # the kernel rows of the last step's terms; before the first, any will do
+    cdef const double* lowered = K.diagonal
+    cdef Index count, i, j
     cdef double step = 0
     cdef double floor = -highest(size, -1, gradient, no_fall)
     cdef double top, least_curvature, curvature, longest
@@ -76,17 +76,19 @@ cdef Index pair_steps(
     if not isfinite(floor):
         return 0
     for count in range(most_steps):
-        i = updated_argmax(size, gradient, step, K + i * size, K + j * size, no_rise, floor)
+        i = updated_argmax(size, gradient, step, raised, lowered, no_rise, floor)
         if not gradient[i] - no_rise[i] > floor:  # the search has seen no value above its floor
             floor = -highest(size, -1, gradient, no_fall)
-            i = updated_argmax(size, gradient, 0, K, K, no_rise, floor)
+            i = updated_argmax(size, gradient, 0, raised, lowered, no_rise, floor)
         top = gradient[i] - no_rise[i]
-        least_curvature = FLAT * fabs(K[i * size + i]) + TINY
-        j = best_partner(size, gradient, no_fall, top, goal, K + i * size, curvatures, curvatures[i], least_curvature)
+        raised = row_of(K, i)
+        least_curvature = FLAT * fabs(K.diagonal[i]) + TINY
+        j = best_partner(size, gradient, no_fall, top, goal, raised, curvatures, curvatures[i], least_curvature)
         if not top - gradient[j] - no_fall[j] > goal:
             return count
         floor = gradient[j] + no_fall[j]
-        curvature = larger(K[i * size + i] + K[j * size + j] - 2 * K[i * size + j], least_curvature)
+        lowered = row_of(K, j)
+        curvature = larger(K.diagonal[i] + K.diagonal[j] - 2 * raised[j], least_curvature)
         rising = Coordinate(dual.alpha[i], dual.direction[i], dual.scale[i])
         falling = Coordinate(dual.alpha[j], -dual.direction[j], dual.scale[j])
         longest = smaller(
@@ -96,7 +98,7 @@ cdef Index pair_steps(
         step = step_length(gradient[i] - gradient[j], curvature, longest, rising, falling, dual.power)
         move(dual, i, rising.direction * step, no_rise, no_fall)
         move(dual, j, falling.direction * step, no_rise, no_fall)
-    updated_argmax(size, gradient, step, K + i * size, K + j * size, no_rise, floor)
+    updated_argmax(size, gradient, step, raised, lowered, no_rise, floor)
     return most_steps
 
 
@@ -144,7 +146,7 @@ cdef inline Index best_partner(
 
 
 cdef Index single_steps(
-    Dual* dual, const double* K, double* no_rise, double* no_fall, double goal, Index most_steps
+    Dual* dual, Submatrix* K, double* no_rise, double* no_fall, double goal, Index most_steps
 ) noexcept nogil:
     """Without an equality, the term with the largest violation steps alone."""
     cdef Index size = dual.size
@@ -163,11 +165,11 @@ cdef Index single_steps(
             return count
         sign = 1 if gradient[i] > 0 else -1
         moving = Coordinate(dual.alpha[i], sign * dual.direction[i], dual.scale[i])
-        curvature = larger(K[i * size + i], TINY)
+        curvature = larger(K.diagonal[i], TINY)
         longest = distance_to_bound(moving.alpha, moving.direction, dual.upper[i])
         step = step_length(fabs(gradient[i]), curvature, longest, moving, Coordinate(0, 0, 1), dual.power)
         move(dual, i, moving.direction * step, no_rise, no_fall)
-        subtract(size, gradient, sign * step, K + i * size)
+        subtract(size, gradient, sign * step, row_of(K, i))
     return most_steps
 
 

@@ -1,12 +1,11 @@
 """What each row contributes to a problem, beside its features."""
 
 from dataclasses import dataclass
-from functools import lru_cache
 from typing import Self
 
 import numpy as np
 
-from svm_cvx.base.arrays import Indices, Matrix, Vector
+from svm_cvx.base.arrays import Indices, Matrix, Vector, constant
 
 
 @dataclass(frozen=True, eq=False)
@@ -22,9 +21,8 @@ class Terms:
     shapes: Vector | None = None  # terms × 2, under a loss that differs from term to term: see `Mixed`
 
     @classmethod
-    @lru_cache
     def uniform(cls, rows: int) -> Self:
-        return cls(np.broadcast_to(np.int8(1), rows), np.broadcast_to(1.0, rows), np.broadcast_to(1.0, rows))
+        return cls(constant(1, rows, np.int8), constant(1.0, rows), constant(1.0, rows))
 
     def __len__(self) -> int:
         return len(self.signs)

@@ -7,14 +7,14 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
-from svm_cvx.base.arrays import Matrix, Vector, read_only
+from svm_cvx.base.arrays import Matrix, Vector, constant, read_only
 from svm_cvx.base.errors import InputError
 from svm_cvx.base.limits import require_memory
 from svm_cvx.data import containers
 from svm_cvx.data.own_rows import OwnRows
-from svm_cvx.data.terms import Terms
 
 LARGEST_VALUE = 1e100  # squares of larger values, summed and scaled by C, would overflow
+_FEW_FEATURES = 10_000  # their weight vectors take under a megabyte, so the memory limit need not be looked up
 
 is_dask, column_names, in_order = containers.is_dask, containers.column_names, containers.in_order
 
@@ -81,7 +81,8 @@ def matrix(X: Any) -> Matrix:
     """X as a 2-D array, CSR array, memory map or Dask array. Its values are not looked at."""
     if isinstance(X, OwnRows):
         return X
-    X = X if sparse.issparse(X) else real_array(X, "X")
+    is_sparse = sparse.issparse(X)
+    X = X if is_sparse else real_array(X, "X")
     if X.ndim != 2:
         raise InputError(
             f"X has shape {X.shape}, but it must be 2-D, one row an example. For a single feature use X.reshape(-1, 1)."
@@ -90,8 +91,9 @@ def matrix(X: Any) -> Matrix:
         raise InputError("The chunks of X have unknown sizes. Call X.compute_chunk_sizes() first.")
     if X.shape[1] == 0:
         raise InputError("X has no features. Give at least one column.")
-    require_features(X.shape[1])
-    if not sparse.issparse(X):
+    if X.shape[1] > _FEW_FEATURES:
+        require_features(X.shape[1])
+    if not is_sparse:
         return X
     real_array(np.empty(0, X.dtype), "X")
     X = sparse.csr_array(X, dtype=np.float64, copy=True)
@@ -221,7 +223,7 @@ def _require_present(y: Vector) -> None:
 
 def row_weights(sample_weight: Any, rows: int) -> Vector:
     if sample_weight is None:
-        return Terms.uniform(rows).weights
+        return constant(1.0, rows)
     given = vector(sample_weight, "sample_weight", rows)
     bad = ~(np.isfinite(given) & (given >= 0))
     if bad.any():
@@ -246,8 +248,10 @@ def some_weights(sample_weight: Any, rows: int) -> Vector:
 def weights(sample_weight: Any, signs: Vector, classes: Vector) -> Vector:
     """Row weights that leave both classes in."""
     given = row_weights(sample_weight, len(signs))
+    if sample_weight is None or given.all():
+        return given
     for sign, label in zip((-1, 1), classes, strict=True):
-        if sample_weight is not None and not given[signs == sign].any():
+        if not given[signs == sign].any():
             raise InputError(
                 f"Every sample_weight of class {label} is zero, which leaves one class at most. "
                 "Give some row of each class a positive weight."

@@ -30,7 +30,7 @@ from svm_cvx.estimator.training import Trainer
 from svm_cvx.kernels.named import Kernel, wrapped_like
 from svm_cvx.kkt.report import KKTReport
 from svm_cvx.prediction.model import Model, Training
-from svm_cvx.prediction.predictors import Classifier, Predictor, Regressor
+from svm_cvx.prediction.predictors import Classifier, Detector, Predictor, Regressor
 from svm_cvx.prediction.records import from_record, to_record
 from svm_cvx.recipes import problem_of
 from svm_cvx.reduction.protocol import Reduction
@@ -133,15 +133,15 @@ class Estimator(OfSolving, VersionedEstimator, ABC):
     # From the answers to the attributes.
 
     def _warn_of_uncertified(self, posed: Posed, fits: Fits) -> None:
-        for k, report in enumerate(fits.reports):
-            if not report.ok:
-                stopped = _STOPPED.format(self.max_iter) if 0 <= self.max_iter <= fits.iterations[k] else ""
-                warnings.warn(
-                    f"{stopped}{posed.name_of(k)} is not certified: its relative gap is {report.gap:.2g}, "
-                    f"and tol is {self.tol:g}. {' '.join(_reasons(report))}",
-                    ConvergenceWarning,
-                    stacklevel=4,
-                )
+        for k in (~fits.is_certified).nonzero()[0].tolist():
+            report = fits.reports[k]
+            stopped = _STOPPED.format(self.max_iter) if 0 <= self.max_iter <= fits.iterations[k] else ""
+            warnings.warn(
+                f"{stopped}{posed.name_of(k)} is not certified: its relative gap is {report.gap:.2g}, "
+                f"and tol is {self.tol:g}. {' '.join(_reasons(report))}",
+                ConvergenceWarning,
+                stacklevel=4,
+            )
 
     def _model_of(self, posed: Posed, predictor: Predictor, fits: Fits) -> Model:
         training = self._training()
@@ -232,10 +232,10 @@ def predictor_of(
     if kind is Regressor:
         return predictor
     resolution = fits.resolutions.reshape(np.shape(b))
-    if kind is Classifier:
-        scale = _typical_scores(predictor, X) if kernel == "linear" else 1.0
-        resolution = resolution + predictor.with_resolution(scale).resolution
-    return replace(predictor, resolution=resolution[()])
+    if kind is Detector:
+        return predictor.with_boundary_error(float(resolution))
+    scale = _typical_scores(predictor, X) if kernel == "linear" else 1.0
+    return replace(predictor, resolution=(resolution + predictor.resolution_at(scale))[()])
 
 
 def _typical_scores(linear: Predictor, X: Matrix) -> Vector:

@@ -92,7 +92,7 @@ class Grid:
             for k, (kernel, path) in enumerate(grid._paths(posed, folds, rising.tolist(), progress.update, stop)):
                 table[0, :, j, k] = grid._scores(scorer, folds[k], kernel, path)
                 table[1, :, j, k] = [max(report.gap for report in fits.reports) for fits in path.values()]
-                table[2, :, j, k] = [not all(fits.reports) for fits in path.values()]
+                table[2, :, j, k] = [not fits.is_certified.all() for fits in path.values()]
 
         with tqdm(total=total, unit="fit", disable=not bar) as progress:
             try:

@@ -8,7 +8,7 @@ import pandas as pd
 from scipy import sparse
 from sklearn.utils.validation import check_consistent_length, check_is_fitted, validate_data
 
-from svm_cvx.base.arrays import Matrix, Vector, read_only
+from svm_cvx.base.arrays import Matrix, Vector, read_only, row_lengths
 from svm_cvx.base.errors import InputError
 from svm_cvx.data import validation
 from svm_cvx.data.own_rows import OwnRows, copy_for_user
@@ -118,7 +118,7 @@ class KernelEstimator(OfKernel, Estimator):
         self._centres_are_support = predictor.centres is not None
         self.dual_coef_ = self._dual_coef(predictor.weights if self._centres_are_support else fits.by_row(support))
         self.n_iter_: Any = fits.iterations.astype(np.int32) if posed.places.any() else int(fits.iterations[0])
-        self.fit_status_, self.shape_fit_ = int(not all(fits.reports)), X.shape
+        self.fit_status_, self.shape_fit_ = int(not fits.is_certified.all()), X.shape
         return self
 
     def _set_model(self, model: Model) -> None:
@@ -133,7 +133,7 @@ class KernelEstimator(OfKernel, Estimator):
             count = len(self.n_support_)
             (firsts, seconds), table = pairs(count), np.zeros((count - 1, coefficients.shape[0]))
             pair, values = coefficients.indices, coefficients.data
-            vectors = np.arange(coefficients.shape[0]).repeat(np.diff(coefficients.indptr))
+            vectors = np.arange(coefficients.shape[0]).repeat(row_lengths(coefficients))
             table[np.where(values > 0, firsts[pair], seconds[pair] - 1), vectors] = -values
         return sparse.csr_matrix(table) if sparse.issparse(self.support_vectors_) else table
 

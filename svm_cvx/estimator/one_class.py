@@ -51,10 +51,6 @@ class OneClassSVM(OutlierMixin, KernelEstimator):
     def _training_data(self, X: Any, y: Any) -> tuple[Matrix, Vector]:
         return super()._training_data(X, np.ones(_count_rows(X)))
 
-    def _may_solve_jointly(self, posed: Posed) -> bool:
-        """Its resolution and its warnings need a whole verdict."""
-        return False
-
     def _pose(self, y: Vector, weights: Vector) -> Posed:
         return one_problem(y, weights, OUTSIDE_AND_INSIDE)
 

@@ -70,16 +70,17 @@ class Fits:
     w: Vector  # of arrays, without a kernel
     iterations: Indices
     credits: Vector
+    is_certified: Vector  # as the reports say; asking thousands of them would be slow
     resolutions: Vector  # up to which a score counts as 0, where the solve has measured that; else 0
 
     @classmethod
     def empty(cls, problems: Problems) -> Self:
         count = len(problems)
-        reports, w, credits = np.full((3, count), None)
+        reports, w, credits = np.empty((3, count), object)
         offsets, resolutions = np.zeros((2, count))
-        return cls(
-            problems, np.zeros(len(problems.rows)), offsets, reports, w, np.zeros(count, int), credits, resolutions
-        )
+        coefficients = np.zeros(len(problems.rows))
+        iterations = np.zeros(count, int)
+        return cls(problems, coefficients, offsets, reports, w, iterations, credits, np.zeros(count, bool), resolutions)
 
     @classmethod
     def joined(cls, parts: Sequence[Self]) -> Self:
@@ -88,9 +89,9 @@ class Fits:
 
     @property
     def of_problems(self) -> tuple[Vector, ...]:
-        return self.offsets, self.reports, self.w, self.iterations, self.credits, self.resolutions
+        return self.offsets, self.reports, self.w, self.iterations, self.credits, self.is_certified, self.resolutions
 
-    def put(self, chosen: Indices, coefficients: Vector, offsets: Any, reports: Sequence[KKTReport | None]) -> None:
+    def put(self, chosen: Indices, coefficients: Vector, offsets: Any, reports: Sequence[KKTReport]) -> None:
         self.coefficients[self.problems.entries(chosen)] = coefficients
         self.offsets[chosen], self.reports[chosen] = offsets, np.fromiter(reports, object, len(reports))
 

@@ -16,15 +16,19 @@ from svm_cvx.backends.protocol import Backend
 from svm_cvx.base.arrays import Indices, Matrix, Vector, dense, entries
 from svm_cvx.base.limits import memory_limit
 from svm_cvx.base.run import DEFAULT_CACHE_MB, Run
+from svm_cvx.base.warning import warn
 from svm_cvx.data.duplicates import EqualRows
 from svm_cvx.data.terms import by_row
 from svm_cvx.estimator.batches import Grouping, cache_groups
 from svm_cvx.estimator.problems import Credit, Fits, Problems
+from svm_cvx.explain.boundary import boundary_error, error_at_optimum
+from svm_cvx.explain.far_rows import far_rows_warning
+from svm_cvx.formulations.one_class import OneClass
 from svm_cvx.kernels import named
 from svm_cvx.kernels.cache import CachedRows, KernelCache
 from svm_cvx.kernels.embedding import LinearRows
 from svm_cvx.prediction.predictors import Detector
-from svm_cvx.recipes import score_factor, score_factors
+from svm_cvx.recipes import score_factor
 from svm_cvx.reduction.protocol import Reduction
 from svm_cvx.solving.many import Batch, JointResult, solve_many
 from svm_cvx.solving.options import new_run
@@ -162,31 +166,41 @@ class Trainer:
     def _keep_joint(self, fits: Fits, members: Indices, result: JointResult) -> None:
         form, answer = result.reduction.standard_form, result.answer
         sample = form.sample.single
-        factors = score_factors(result.reduction, answer)
+        factors = score_factor(result.reduction, answer)
         coefficients = by_row(answer.alpha * form.signs, form.sample.multiplicity) * sample.segments.spread(factors)
-        fits.put(members, coefficients, factors * answer.b, result.reports)
+        fits.put(members, coefficients, factors * answer.b, result.verdict.reports)
+        fits.is_certified[members] = result.is_final
         if self.kernel == "linear":
             assert sample.cached is not None
             fits.w[members] = np.fromiter(_weights_of(sample.cached, coefficients), object, len(members))
         fits.iterations[members] = result.iterations
         fits.credits[members] = _JOINTLY
-        self.done(sum(report is not None for report in result.reports))
+        if isinstance(result.reduction, OneClass) and result.is_final.all():
+            self._keep_boundary(fits, members, result.reduction, result)
+        self.done(int(np.count_nonzero(result.is_final)))
+
+    def _keep_boundary(self, fits: Fits, only: Indices, problem: OneClass, result: JointResult) -> None:
+        point = problem.standard_form, result.answer, result.verdict.measured
+        fits.resolutions[only] = error_at_optimum(*point)
+        [support] = result.answer.alpha.nonzero()
+        if self.kernel != "linear" and (message := far_rows_warning(*point, support, problem.nu, fits.problems.rows)):
+            warn(message)
 
     def _keep(self, fits: Fits, only: Indices, result: Result) -> None:
         [k], problem = only, fits.problems.take(only)
         result.warn_if_misleading(self.where(problem), problem.rows)
         kept = self.choose(result)
         found = kept.values.scorer
-        factor = score_factor(found)
+        factor = 1.0 if kept.is_conic else score_factor(kept.reduction, kept.verdict.answer)
         signs = 1.0 if found.classes is None else found.y
         fits.put(only, factor * signs * _alpha_of(kept), factor * found.b, [kept.report])
+        fits.is_certified[k] = kept.report.ok
         fits.w[k] = None if found.w is None else factor * found.w
-        if (
-            result.values.scorer.only_proves_zero
-        ):  # the model keeps α for its attributes, but its scores are only round-off
+        if result.values.scorer.only_proves_zero:
+            # The model keeps α for its attributes, but its scores are only round-off.
             fits.resolutions[k] = factor * _NOISE_AT_ZERO * result.verdict.measured.sum_of_norms**2
         elif found.predictor_type is Detector:
-            fits.resolutions[k] = found.predictor.resolution
+            fits.resolutions[k] = boundary_error(found.form, found.verdict, found.only_proves_zero)
         fits.iterations[k] += sum(result.iterations.values())
         fits.credits[k] = Credit(result.status, result.provenance.backend, result.provenance.finished_by)
         self.done(1)

@@ -5,29 +5,32 @@ import numpy as np
 from svm_cvx.base.arrays import Indices
 from svm_cvx.kernels.repair import RepairedRows
 from svm_cvx.kkt.checker import Verdict
+from svm_cvx.kkt.measure import Measurements
 from svm_cvx.standard.form import StandardForm
+from svm_cvx.standard.points import Answer
 
 _ERRORS_APART = 8  # the checker's score of a row and a later one differ by less than so many of its errors
 
 
-def terms_without_slack(form: StandardForm, verdict: Verdict) -> Indices:
+def terms_without_slack(form: StandardForm, answer: Answer, measured: Measurements) -> Indices:
     """At the optimum a term's β or its ξ is 0. Of the two, each relative to its own scale, the smaller counts as 0."""
-    slacks = form.margin_residuals(verdict.margins, verdict.answer.epsilon) / form.residual_scale(verdict.answer.b)
+    slacks = form.margin_residuals(measured.margins, answer.epsilon) / form.residual_scale(answer.b)
     upper = form.loss_of().upper
-    return np.flatnonzero((upper - verdict.answer.alpha >= upper * slacks) & (form.weights > 0))
+    return np.flatnonzero((upper - answer.alpha >= upper * slacks) & (form.weights > 0))
 
 
 def boundary_error(form: StandardForm, verdict: Verdict, only_proves_zero: bool) -> float:
-    """How far outside a certified one-class boundary the rows that belong on it can seem to be."""
+    """As `error_at_optimum`, for any verdict. An uncertified boundary is taken as it is."""
     if only_proves_zero:  # every row is on the boundary, and b is only round-off
         return abs(verdict.answer.b)
-    if not verdict.report.ok:
-        return 0.0
-    margin_residuals = (
-        form.margin_residuals(verdict.margins, verdict.answer.epsilon) + _ERRORS_APART * verdict.measured.errors
-    )
+    return error_at_optimum(form, verdict.answer, verdict.measured) if verdict.report.ok else 0.0
+
+
+def error_at_optimum(form: StandardForm, answer: Answer, measured: Measurements) -> float:
+    """How far outside a certified one-class boundary the rows that belong on it can seem to be."""
+    margin_residuals = form.margin_residuals(measured.margins, answer.epsilon) + _ERRORS_APART * measured.errors
     if isinstance(kernel := form.sample.repaired, RepairedRows):
         # Prediction has no ridge, and a kernel that needed one may round each value as float32 does.
-        alpha, norms = verdict.answer.alpha, np.sqrt(kernel.diagonal)
-        margin_residuals += kernel.ridge * alpha + np.finfo(np.float32).eps * norms * (norms @ alpha)
-    return float(margin_residuals[terms_without_slack(form, verdict)].max(initial=0))
+        norms = np.sqrt(kernel.diagonal)
+        margin_residuals += kernel.ridge * answer.alpha + np.finfo(np.float32).eps * norms * (norms @ answer.alpha)
+    return float(margin_residuals[terms_without_slack(form, answer, measured)].max(initial=0))

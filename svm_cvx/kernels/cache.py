@@ -14,7 +14,7 @@ import numpy as np
 from svm_cvx import core
 from svm_cvx.base.arrays import Indices, Matrix, Vector, even_tiles, read_only
 from svm_cvx.base.roundoff import EPS
-from svm_cvx.base.segments import ManySegments, Segments
+from svm_cvx.base.segments import ONE_PROBLEM, ManySegments, Segments
 from svm_cvx.base.threads import WORTH_A_THREAD
 from svm_cvx.kernels.embedding import Embedding, Tiler
 
@@ -108,7 +108,7 @@ class CachedRows(Embedding):
 
     @property
     def segments(self) -> Segments:
-        return ManySegments(self.bounds) if self.problems[-1] else Segments()
+        return ManySegments(self.bounds) if self.problems[-1] else ONE_PROBLEM
 
     def alike(self, X: Matrix) -> Self:
         raise NotImplementedError("A cache holds the training rows only.")

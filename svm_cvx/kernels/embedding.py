@@ -198,9 +198,14 @@ class PolynomialRows(_StoredRows):
         return self._raise(squared_norms(self.X), self.coef0)
 
     def _raise(self, products: Vector, coef0: float) -> Vector:
-        affine = self.gamma * products + coef0
-        power = np.ones_like(affine)
-        for _ in range(self.degree):  # many times quicker than **
+        """Return (γ·products + coef0)^degree. The products are overwritten."""
+        affine = products
+        affine *= self.gamma
+        affine += coef0
+        if self.degree <= 1:
+            return affine if self.degree else np.ones_like(affine)
+        power = affine * affine
+        for _ in range(self.degree - 2):  # many times quicker than **
             power *= affine
         return power
 

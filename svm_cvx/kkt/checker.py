@@ -10,7 +10,9 @@ Every sum over terms goes through `Segments`, so the same lines judge one proble
 
 import math
 from collections import defaultdict
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Self
 
 import numpy as np
@@ -96,9 +98,8 @@ def check(
     with np.errstate(all="ignore"):  # an overflow gives inf or NaN, and either fails
         evaluation = None if evaluator is None else evaluator(answer, tol)
         if not (answer.is_finite and all(np.isfinite(v).all() for v in (xi, beta) if v is not None)):
-            report = KKTReport(math.inf, 0.0, tol, math.inf, -math.inf, {"finite": Condition(math.inf, False)})
             unknown = Measurements.unknown(len(form.sample))
-            return Verdict(answer, report, unknown, math.inf, math.inf, 0.0, evaluation=evaluation)
+            return Verdict(answer, _not_finite(tol), unknown, math.inf, math.inf, 0.0, evaluation=evaluation)
         multipliers = made_feasible(form, answer)
         multipliers, measured = repaired(form, answer, multipliers, measure(form, answer, multipliers))
         if stands_for_zero(form, answer, measured):
@@ -126,23 +127,38 @@ def check_expansion(form: StandardForm, expansion: Expansion, answer: Answer, to
         return Examination(form, answer, multipliers, measured, tol).verdict()
 
 
-def check_batch(form: StandardForm, answer: Answer, tol: float, gap_only: bool) -> list[KKTReport | None]:
-    """The report on each problem of a batch.
+@dataclass(frozen=True, eq=False)
+class BatchVerdict:
+    reports: list[KKTReport]  # for each problem
+    is_certified: Vector
+    measured: Measurements
 
-    It is None where round-off could account for all of w, or leaves P less accurate than tol: such a problem needs
-    `check`. With `gap_only`, every finite answer gets its report.
+
+def check_batch(form: StandardForm, answer: Answer, tol: float, gap_only: bool) -> BatchVerdict:
+    """Judge each problem of a batch.
+
+    A problem does not count as certified if round-off could account for all of its w, or leaves its P less accurate
+    than tol: it then needs `check`. With `gap_only`, neither matters.
     """
     if not answer.is_finite:
-        return [None] * form.sample.segments.count
+        count = form.sample.segments.count
+        return BatchVerdict([_not_finite(tol)] * count, np.zeros(count, bool), Measurements.unknown(len(form.sample)))
     with np.errstate(all="ignore"):
         multipliers = made_feasible(form, answer)
-        examination = Examination(form, answer, multipliers, measured := measure(form, answer, multipliers), tol)
+        measured = measure(form, answer, multipliers)
+        examination = Examination(form, answer, multipliers, measured, tol)
         gap = examination.gap()
-        is_clear = gap_only | (not gap.vanishes) & (gap.objective_error <= tol * gap.scale) & (
-            measured.w_squared > measured.w_error
-        )
-        reports = zip(examination.reports(gap), form.sample.segments.listed(is_clear), strict=True)
-        return [report if is_settled else None for report, is_settled in reports]
+        table = examination.conditions(gap)
+    is_certified = (gap.relative <= tol) & table.all_hold
+    if not gap_only:
+        has_accurate_objective = gap.objective_error <= tol * gap.scale
+        has_nonzero_w = (measured.w_squared > measured.w_error) & (not gap.vanishes)
+        is_certified &= has_accurate_objective & has_nonzero_w
+    return BatchVerdict(examination.reports(gap, table.views()), is_certified, measured)
+
+
+def _not_finite(tol: float) -> KKTReport:
+    return KKTReport(math.inf, 0.0, tol, math.inf, -math.inf, {"finite": Condition(math.inf, False)})
 
 
 def quick_gap(form: StandardForm, iterate: Iterate, tol: float) -> float:
@@ -204,7 +220,8 @@ class Examination:
 
     def __post_init__(self) -> None:
         self.segments = self.form.sample.segments
-        self.tallies = defaultdict(lambda: Tally(self.segments), dual_feasibility=replace(self.multipliers.outside_box))
+        new_tally = partial(Tally, self.segments)  # a lambda would hold `self`, and so keep a kernel cache in a cycle
+        self.tallies = defaultdict(new_tally, dual_feasibility=self.multipliers.outside_box.copy())
         self.slack_cost: PerProblem = 0.0
         self.conjugate: PerProblem = 0.0
         self.roundoff_bound: PerProblem = 0.0
@@ -214,7 +231,8 @@ class Examination:
 
     def verdict(self) -> Verdict:
         """The verdict on a form that is one problem."""
-        [report] = self.reports(gap := self.gap())
+        gap = self.gap()
+        [report] = self.reports(gap, [self.conditions(gap).of(0) | gap.agreement])
         sizes = float(gap.scale), float(gap.objective_error)
         return Verdict(self.answer, report, self.measured, *sizes, report.roundoff, gap.vanishes, self.evaluation)
 
@@ -250,20 +268,20 @@ class Examination:
             relative += excess
         return Gap(relative, roundoff_bound, primal, dual, penalty, scale, objective_error, vanishes, agreement)
 
-    def reports(self, gap: Gap) -> list[KKTReport]:
+    def conditions(self, gap: Gap) -> ConditionTable:
+        words = requirements(self.form, self.beta is not None)
+        words = {name: words[name] for name in REQUIREMENTS if name in words}  # in the order of a report
+        residuals = self._residuals(gap, words)
+        sizes = np.empty((len(words), self.segments.count))
+        for row, name in enumerate(words):
+            sizes[row] = residuals[name].size
+        worst_rows = {name: self._worst_rows(name, residuals[name]) for name in words if residuals[name].blamed}
+        return ConditionTable(self.tol, words, sizes, worst_rows)
+
+    def reports(self, gap: Gap, conditions: Sequence[Mapping[str, Condition]]) -> list[KKTReport]:
         """A report for each problem."""
         factor = self.form.notation.factor
-        words = requirements(self.form, self.beta is not None)
-        residuals = self._residuals(gap, words)
-        names = [name for name in REQUIREMENTS if name in words]
-        table = ConditionTable(
-            self.tol,
-            {name: words[name] for name in names},
-            {name: self.segments.listed(residuals[name].size) for name in names},
-            {name: self._worst_rows(name, residuals[name]) for name in names},
-        )
         numbers = map(self.segments.listed, (gap.relative, gap.roundoff_bound, factor * gap.primal, factor * gap.dual))
-        conditions = [table.of(0) | gap.agreement] if self.segments.count == 1 else table.views()
         return [
             KKTReport(relative, roundoff_bound, self.tol, primal, dual, own)
             for relative, roundoff_bound, primal, dual, own in zip(*numbers, conditions, strict=True)
@@ -317,7 +335,7 @@ class Examination:
             self._add_beta(loss, alpha, self.beta[span], rows)
         self.slack_cost += self.segments.sum(loss.value(np.maximum(slack, 0)), span)
         if self.xi is None and self.beta is None:  # most rows lie clearly on their proper side, and add nothing
-            live = np.flatnonzero(~loss.settled(alpha, margin_residual, error))
+            [live] = (~loss.settled(alpha, margin_residual, error)).nonzero()
             loss, rows = loss.take(live), rows[live]
             alpha, margin_residual, slack, error = alpha[live], margin_residual[live], slack[live], error[live]
         conjugate = loss.conjugate(np.maximum(alpha, 0))

@@ -8,41 +8,40 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
 
-import numpy as np
-
 from svm_cvx.base.arrays import Vector
 from svm_cvx.kkt.report import Condition
 
 
 @dataclass(frozen=True, eq=False)
 class ConditionTable:
-    """Each field but `tol` is by the condition's name."""
-
     tol: float
-    requirements: dict[str, str]
-    residuals: dict[str, list[float]]  # for each problem
-    worst_rows: dict[str, dict[int, tuple[int, ...]]]  # by problem, where there are any
+    requirements: dict[str, str]  # each condition's formula, by its name
+    residuals: Vector  # conditions × problems
+    worst_rows: dict[str, dict[int, tuple[int, ...]]]  # by name and by problem, where there are any
+
+    @property
+    def all_hold(self) -> Vector:
+        """For each problem, whether all of its conditions hold."""
+        return self.residuals.max(axis=0) <= self.tol
 
     def condition(self, name: str, problem: int) -> Condition:
-        residual = self.residuals[name][problem]
-        return Condition(
-            residual, residual <= self.tol, self.worst_rows[name].get(problem, ()), self.requirements[name]
-        )
+        requirement = self.requirements[name]
+        residual = self.residuals.item(list(self.requirements).index(name), problem)
+        worst_rows = self.worst_rows.get(name, {}).get(problem, ())
+        return Condition(residual, residual <= self.tol, worst_rows, requirement)
 
     def of(self, problem: int) -> dict[str, Condition]:
         return {name: self.condition(name, problem) for name in self.requirements}
 
     def views(self) -> list[Mapping[str, Condition]]:
         """Return the conditions of each problem."""
-        holds: Vector = (np.array([*self.residuals.values()]) <= self.tol).min(axis=0)
-        return [_View(self, problem, all_hold) for problem, all_hold in enumerate(holds.tolist())]
+        return [_View(self, problem) for problem in range(self.residuals.shape[1])]
 
 
 @dataclass(slots=True, eq=False, repr=False)
 class _View(Mapping[str, Condition]):
     table: ConditionTable
     problem: int
-    all_hold: bool  # `KKTReport.ok` reads this
 
     def __getitem__(self, name: str) -> Condition:
         return self.table.condition(name, self.problem)

@@ -68,8 +68,10 @@ def made_feasible(form: StandardForm, answer: Answer) -> Multipliers:
         repaired = np.abs(coefficients)
         offsets.repair(repaired, form.signs, form.loss_of().upper, _BALANCED, segments)
         coefficients, total = repaired * form.signs, segments.sum(repaired)
-    mu = np.maximum(answer.mu, form.constraints.lower)
-    wrong_sign = float(wrong_signs(form, answer).max(initial=0))
+    mu, wrong_sign = answer.mu, 0.0
+    if len(form.constraints):
+        mu = np.maximum(answer.mu, form.constraints.lower)
+        wrong_sign = float(wrong_signs(form, answer).max())
     return Multipliers(coefficients, mu, total, outside_box, misses, wrong_sign, max(unspent, 0.0))
 
 

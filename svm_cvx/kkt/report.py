@@ -54,8 +54,7 @@ class KKTReport(Tabular):
 
     @property
     def ok(self) -> bool:
-        is_known_to_hold = getattr(self.conditions, "all_hold", False)  # a batch's table has tested them all at once
-        return bool(self.gap <= self.tol) and (is_known_to_hold or all(self.conditions.values()))
+        return bool(self.gap <= self.tol) and all(self.conditions.values())
 
     def __bool__(self) -> bool:
         return self.ok

@@ -45,9 +45,12 @@ class Tally:
     total: PerProblem = 0.0
     worst: tuple[tuple[Vector, Indices], ...] = ()  # residuals, and their terms
 
+    def copy(self) -> "Tally":
+        return Tally(self.segments, self.total, self.worst)
+
     def add(self, residuals: Vector, terms: Indices) -> None:
         """A negative residual counts as none."""
-        if not residuals.any():
+        if not np.count_nonzero(residuals):
             return
         residuals = np.fmin(np.maximum(residuals, 0), np.inf)
         self.total = self.total + self.segments.sum(residuals, terms)

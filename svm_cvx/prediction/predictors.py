@@ -77,9 +77,12 @@ class Predictor:
     def features(self) -> int:
         return int(self.weights.shape[0] if self.centres is None else self.centres.shape[1])
 
+    def resolution_at(self, scale: PerProblem) -> PerProblem:
+        """Return the resolution of a classifier whose scores have the typical size `scale`."""
+        return np.minimum(_SOLVER_ERROR * scale + self._sum_error, _COARSEST * scale)
+
     def with_resolution(self, scale: PerProblem) -> Self:
-        """Return a copy with the resolution of a classifier whose scores have the typical size `scale`."""
-        return replace(self, resolution=np.minimum(_SOLVER_ERROR * scale + self._sum_error, _COARSEST * scale))
+        return replace(self, resolution=self.resolution_at(scale))
 
     def with_boundary_error(self, error: float) -> Self:
         """Return a copy with the resolution of a one-class model whose boundary rows are off by up to `error`."""

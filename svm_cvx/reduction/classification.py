@@ -3,9 +3,9 @@
 from dataclasses import dataclass, replace
 from typing import Any, ClassVar, Self
 
-import numpy as np
-
+from svm_cvx.base.arrays import constant
 from svm_cvx.data import validation
+from svm_cvx.data.terms import Terms
 from svm_cvx.reduction.textbook import Textbook
 from svm_cvx.standard.sample import Sample
 
@@ -20,7 +20,7 @@ class Classification(Textbook):
     def _on_data(cls, sample: Sample, y: Any, sample_weight: Any, fit_intercept: bool, **fields: Any) -> Self:
         classes, signs = validation.labels(y, len(sample))
         weights = validation.weights(sample_weight, signs, classes)
-        terms = replace(sample.terms, signs=signs, targets=np.broadcast_to(cls.target, len(signs)), weights=weights)
+        terms = Terms(signs, constant(cls.target, len(signs)), weights)
         sample = replace(sample, terms=terms, may_shift=fit_intercept).validated()
         return cls(sample=sample, classes=classes, fit_intercept=fit_intercept, **fields)
 

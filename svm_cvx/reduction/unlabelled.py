@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from svm_cvx.base.arrays import Indices, read_only
+from svm_cvx.base.arrays import Indices, constant, read_only
 from svm_cvx.data import validation
 from svm_cvx.explain.far_rows import far_rows_warning
 from svm_cvx.reduction.textbook import Textbook
@@ -24,11 +24,12 @@ class Unlabelled(Textbook):
     parameter_names = ("nu",)
 
     def warnings(self, values: Any, where: str, rows: Indices | None) -> list[str]:
-        far_rows = far_rows_warning(self.standard_form, values.verdict, values.support, self.nu, rows)
+        verdict = values.verdict
+        far_rows = far_rows_warning(self.standard_form, verdict.answer, verdict.measured, values.support, self.nu, rows)
         return super().warnings(values, where, rows) + ([far_rows] if far_rows else [])
 
 
 def without_labels(sample: Sample, sample_weight: Any) -> Sample:
     """The sample with these weights, signs that are all +1, and targets of 0."""
     weights = validation.some_weights(sample_weight, len(sample))
-    return replace(sample, terms=replace(sample.terms, targets=np.broadcast_to(0.0, len(sample)), weights=weights))
+    return replace(sample, terms=replace(sample.terms, targets=constant(0.0, len(sample)), weights=weights))

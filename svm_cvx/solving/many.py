@@ -18,9 +18,7 @@ from svm_cvx.backends.protocol import Backend
 from svm_cvx.base.arrays import Indices, Vector
 from svm_cvx.base.run import Run
 from svm_cvx.base.threads import side_by_side
-from svm_cvx.kernels.embedding import LinearRows
-from svm_cvx.kkt.checker import check_batch
-from svm_cvx.kkt.report import KKTReport
+from svm_cvx.kkt.checker import BatchVerdict, check_batch
 from svm_cvx.reduction.protocol import Reduction
 from svm_cvx.solving.result import Result
 from svm_cvx.solving.routes import solve_by_route
@@ -45,10 +43,15 @@ class JointResult:
 
     reduction: Reduction
     answer: Answer
-    reports: list[KKTReport | None]  # None unless it is certified
+    verdict: BatchVerdict
     is_solved: Vector  # by the solver's own account
     iterations: Vector
     seconds_each: float
+
+    @property
+    def is_final(self) -> Vector:
+        """For each problem, whether it is certified and solved to round-off, where α has the optimum's zeros."""
+        return self.is_solved & self.verdict.is_certified
 
     def point_of(self, place: int, form: StandardForm) -> Iterate | None:
         """Return a start for the problem at this place in the batch, which has this form when it is alone.
@@ -84,7 +87,7 @@ def solve_many(
     """Solve each problem at each of the rising values, and hand every result to `receive` as soon as it is there.
 
     `new_run` gives the options and limits for one problem at one value.
-    A problem that a joint result leaves without a report is received again, with the result of its own search.
+    A problem whose joint result is not final is received again, with the result of its own search.
     `gap_only` says that the reports' objectives go unread, so that their accuracy does not matter.
     Another thread can set `stop` to end the solve early.
     """
@@ -108,12 +111,12 @@ class _BatchSolver:
 
     def solve(self, batch: Batch) -> None:
         joint = self._jointly(batch)
-        is_certified = np.zeros((len(self.values), len(batch.problems)), bool)
+        is_left = np.ones((len(self.values), len(batch.problems)), bool)
         for step, result in enumerate(joint):
-            is_certified[step] = [report is not None for report in result.reports]
-        for place in np.flatnonzero(~is_certified.all(axis=0)).tolist():
+            is_left[step] = ~result.is_final
+        for place in np.flatnonzero(is_left.any(axis=0)).tolist():
             if not self.stop.is_set():
-                steps = np.flatnonzero(~is_certified[:, place]).tolist()
+                steps = np.flatnonzero(is_left[:, place]).tolist()
                 self._alone(batch.reduction_of(int(batch.problems[place])), batch, place, steps, joint)
 
     def _run(self) -> Run:
@@ -141,7 +144,7 @@ class _BatchSolver:
                 start = alpha * form.sample.segments.spread(growth(form, earlier, alpha))
             results.append(_solve_jointly(reduction, self._run(), start, self.gap_only))
             self.receive(step, batch.problems, results[-1])
-            if not any(results[-1].reports):  # a larger value is no easier
+            if not results[-1].is_final.any():  # a larger value is no easier
                 break
         return results
 
@@ -175,12 +178,8 @@ def _solve_jointly(reduction: Reduction, run: Run, start: Vector | None, gap_onl
     with np.errstate(all="ignore"):
         merged = Merged.of(form)
         block = DualBlock.of_all(merged, start, run)
-        is_linear = isinstance(block.rows.cache.embedding, LinearRows)
-        is_solved = block.descend(effort=block.effort_of_newton) if is_linear else block.descend()
+        is_solved = block.solve()
         b, epsilon = form.offsets.b_and_epsilon(block.intercepts)
         answer = Answer(None, b, merged.distribute(block.alpha), np.zeros(0), epsilon)
-        reports = check_batch(form, answer, run.tol, gap_only)
-    certified = [
-        report if solved and report else None for report, solved in zip(reports, is_solved.tolist(), strict=True)
-    ]
-    return JointResult(reduction, answer, certified, is_solved, block.steps, (time.perf_counter() - began) / count)
+        verdict = check_batch(form, answer, run.tol, gap_only)
+    return JointResult(reduction, answer, verdict, is_solved, block.steps, (time.perf_counter() - began) / count)

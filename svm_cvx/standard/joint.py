@@ -11,7 +11,7 @@ from typing import Self
 import numpy as np
 
 from svm_cvx.base.arrays import Indices
-from svm_cvx.base.segments import ManySegments, Segments
+from svm_cvx.base.segments import ONE_PROBLEM, ManySegments, Segments
 from svm_cvx.data.duplicates import EqualRows
 from svm_cvx.data.terms import Terms
 from svm_cvx.kernels.cache import CachedRows, KernelCache
@@ -29,7 +29,7 @@ class JointSample(Sample):
     def on(cls, cache: KernelCache, kernel: Kernel, rows: Indices, sizes: Indices, has_equal_rows: bool) -> Self:
         """The batch in which problem k has the next `sizes[k]` of these `rows` of the cache."""
         cached = CachedRows(cache, rows, np.arange(len(sizes)).repeat(sizes))
-        X = np.column_stack([cached.problems, rows])
+        X = np.array([cached.problems, rows]).T
         return cls(X, Terms.uniform(len(rows)), kernel, cached=cached, has_equal_rows=has_equal_rows)
 
     def validated(self) -> Self:
@@ -40,7 +40,7 @@ class JointSample(Sample):
     def segments(self) -> Segments:
         problems = self.X[:, 0]
         if problems[-1] == 0:
-            return Segments()
+            return ONE_PROBLEM
         return ManySegments(self.multiplicity * problems.searchsorted(np.arange(problems[-1] + 2)))
 
     @cached_property

@@ -1,3 +1,4 @@
+import gc
 import signal
 import subprocess
 import sys
@@ -10,7 +11,7 @@ from scipy import sparse
 from scipy.spatial.distance import cdist
 
 import svm_cvx as sc
-from svm_cvx.estimator import SVC, LinearSVC
+from svm_cvx.estimator import SVC, SVCCV, LinearSVC
 from svm_cvx.kernels import gaussian
 from tests.helpers import BACKENDS, blobs, close
 
@@ -140,3 +141,29 @@ def test_a_variant_still_predicts_after_that_array_has_changed():
     expected = new @ solution.formulation.solve().w + 0.1
     rows[:, 3] *= 2
     assert solution.decision_function(new) == pytest.approx(expected)
+
+
+FITS = {
+    "jointly": lambda X, y: SVC().fit(X, y),
+    "by blocks": lambda X, y: SVC(cache_size=1).fit(X, y),
+    "a search": lambda X, y: SVCCV([1, 2], [0.1, 0.2], cv=2).fit(X, y),
+    "newton": lambda X, y: sc.soft_margin_primal(X, y).solve(),
+    "bcd": lambda X, y: sc.soft_margin_primal(X, y).solve("bcd"),
+}
+
+
+@pytest.mark.parametrize("name", FITS)
+def test_a_fit_frees_its_memory_without_the_garbage_collector(name):
+    """One reference cycle would keep the kernel cache alive, and a loop of fits would pile them up."""
+    data = blobs(400, 4)
+    FITS[name](*data)  # imports leave cycles
+    gc.collect()
+    gc.set_debug(gc.DEBUG_SAVEALL)
+    try:
+        FITS[name](*data)
+        gc.collect()
+        kinds = {type(each) for each in gc.garbage}
+    finally:
+        gc.set_debug(0)
+        gc.garbage.clear()
+    assert [kind for kind in kinds if kind.__module__.startswith("svm_cvx")] == []

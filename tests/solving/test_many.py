@@ -88,8 +88,10 @@ FAULTS = {
 def test_the_checker_blames_the_one_pair_that_is_wrong(fault, k, monkeypatch):
     def spoiled(form, answer, *settings):
         term = np.arange(len(answer.alpha)) == (answer.alpha * (form.sample.X[:, 0] == k)).argmax()
-        verdicts.extend(map(bool, reports := check_batch(form, FAULTS[fault](answer, term, k), *settings)))
-        return reports
+        verdict = check_batch(form, FAULTS[fault](answer, term, k), *settings)
+        assert verdict.is_certified.tolist() == [report.ok for report in verdict.reports]
+        verdicts.extend(verdict.is_certified)
+        return verdict
 
     verdicts = []
     monkeypatch.setattr(many, "check_batch", spoiled)

@@ -1,5 +1,7 @@
 """`solve_many` along a path, for one problem and for a batch."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 
@@ -52,7 +54,7 @@ def test_alpha_grows_with_C_only_if_some_of_it_is_at_its_bound():
 def test_a_problem_that_the_joint_solve_leaves_goes_on_from_its_own_point(starts, monkeypatch):
     check_batch, labels = many.check_batch, np.arange(90) % 3
     monkeypatch.setattr(
-        many, "check_batch", lambda *given: [None if k == 1 else r for k, r in enumerate(check_batch(*given))]
+        many, "check_batch", lambda *given: replace(check_batch(*given), is_certified=np.array([True, False, True]))
     )
     model = SVC(kernel=RBF).fit(X, labels)
     alone = sc.soft_margin_primal(X[labels != 1], labels[labels != 1], kernel=RBF).solve()

@@ -19,6 +19,7 @@ from svm_cvx.base.run import Run
 from svm_cvx.base.segments import PerProblem
 from svm_cvx.base.threads import over_subsets
 from svm_cvx.data.terms import Terms
+from svm_cvx.kernels.embedding import LinearRows
 from svm_cvx.kkt.measure import with_target_errors
 from svm_cvx.standard.form import StandardForm
 from svm_cvx.standard.losses import Loss
@@ -61,6 +62,7 @@ class DualBlock:
         self.run = run
         self.rows = form.sample.cached_rows(places)
         self.segments = self.rows.segments
+        self._sizes = self.rows.bounds[1:] - self.rows.bounds[:-1]  # of the problems
         self.table = np.zeros((12, len(places)))  # `advance` in the core reads its rows in this order
         directions, self.upper, scales, self.alpha, self.signs = self.table[:5]
         self.targets, self.half_widths, self.scored, self.scores, self.errors = self.table[5:10]
@@ -111,11 +113,12 @@ class DualBlock:
         by_problem = self.progress.T[6 : 6 + self.form.offsets.count]
         return by_problem if self.segments.count > 1 else by_problem[:, 0]
 
-    @property
-    def effort_of_newton(self) -> Vector:
-        """As in `descend`: about what linear problems of these sizes cost `newton`, however they are scaled."""
-        sizes = np.diff(self.rows.bounds)
-        return (_NEWTON_NANOSECONDS + _NEWTON_NANOSECONDS_A_TERM * sizes) / np.square(sizes + _STEP_COST)
+    def solve(self) -> Vector:
+        """Descend to round-off. A linear problem gets about the time that `newton` would take, however it is scaled."""
+        if not (self.form.sample.is_linear or isinstance(self.rows.cache.embedding, LinearRows)):
+            return self.descend()
+        nanoseconds = _NEWTON_NANOSECONDS + _NEWTON_NANOSECONDS_A_TERM * self._sizes
+        return self.descend(effort=nanoseconds / np.square(self._sizes + _STEP_COST))
 
     def descend(self, goal: float = 0.0, effort: PerProblem = _MOST_EFFORT) -> Vector:
         """Lower each problem's largest violation to `goal`, or to round-off. Return for each whether that is done.
@@ -124,7 +127,7 @@ class DualBlock:
         """
         cache = self.rows.cache
         bounds = self.rows.bounds
-        squares = np.square(bounds[1:] - bounds[:-1] + _STEP_COST)
+        squares = np.square(self._sizes + _STEP_COST)
         is_wanted = np.zeros(len(cache), np.uint8)
         steps_before = self.steps.copy()
         most_steps = float(steps_before.max() + self.run.iterations_left)

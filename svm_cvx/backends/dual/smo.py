@@ -93,7 +93,7 @@ def _as_one_block(merged: Merged, start: Iterate | None, run: Run) -> Candidate:
     """Go straight to round-off. The gap need not be watched on the way, and no polish is needed."""
     form = merged.form
     block = DualBlock.of_all(merged, None if start is None else start.alpha, run)
-    [is_solved] = block.descend(effort=block.effort_of_newton) if form.sample.is_linear else block.descend()
+    [is_solved] = block.solve()
     b, epsilon = form.offsets.b_and_epsilon(block.intercepts)
     margin_residuals = block.targets - epsilon - block.signs * (block.scores + b)
     gain = gain_of(form, block.alpha, block.targets, b, epsilon)
