@@ -4,18 +4,16 @@
 # a round, SMO runs until it has cost as much as factoring the free terms would, and then Newton steps get a turn. So
 # the better of the two methods sets the pace.
 
-from libc.string cimport memset
-
 cdef double REDUCTION = 0.1  # of the violation, that a round on a new working set aims at
 cdef double NEAR = 0.5  # of the violation: a term so near to being a violator may soon be one
 cdef double SNAP = 4  # tolerances: SMO may leave an α so far from its optimum, measured by its effect on its score
 cdef double SNAP_OF_MASS = 1e-12  # of Σα: an α that moves no score of its own may still balance a huge row's
 cdef double NEAR_NOISE = 100  # within this many times the typical error, a violation may stop falling
-# Work is counted in SMO steps on one term, which take about a nanosecond.
-cdef double WORK_A_CALL = 2e8
+cdef double WORK_A_CALL = 2e8  # counted as in face.pxi
 cdef double STEP_COST = 100  # of an SMO step, however few its terms
-cdef double FACTOR_COST = 0.005  # times free³
-cdef double REMOVAL_COST = 0.15  # times free², for a Newton step that meets a bound
+cdef double NEWTON_STEP_COST = 0.15  # times free²
+cdef double OVERRUN = 4  # times its estimate before SMO's turn, that a factor may cost after it
+cdef double CHEAP_FACTOR = 2e4  # so much it may always cost
 cdef double CHEAP_REMOVALS = 4e6  # over free²: so many cost next to nothing
 
 cdef enum:
@@ -52,19 +50,26 @@ cdef struct Progress:  # a row of `DualBlock.progress`
     double intercepts[2]
 
 
-cdef struct Workspace:
+cdef struct Memory:
     Buffer vectors
     Buffer kernel_matrix
-    Buffer factor
+    Face face
 
 
-cdef void release(Workspace* workspace) noexcept nogil:
-    PyMem_RawFree(workspace.vectors.memory)
-    PyMem_RawFree(workspace.kernel_matrix.memory)
-    PyMem_RawFree(workspace.factor.memory)
+cdef class Workspace:
+    """The memory of one thread's work on one block. Between calls it keeps the factor of the last problem."""
+
+    cdef Memory memory  # Cython sets it to zeros
+    cdef Index problem
+
+    def __dealloc__(self):
+        PyMem_RawFree(self.memory.vectors.memory)
+        PyMem_RawFree(self.memory.kernel_matrix.memory)
+        PyMem_RawFree(self.memory.face.memory.memory)
 
 
 def advance(
+    Workspace workspace not None,
     const Index[::1] problems,
     const Index[::1] bounds,
     const Index[::1] rows,
@@ -87,7 +92,6 @@ def advance(
     `safety_fades`, that margin falls to 0 as α nears its upper bound, where falling short costs nothing.
     """
     cdef Cache cache = Cache(slots.shape[0], &values[0, 0], &slots[0], &relative_errors[0])
-    cdef Workspace workspace = Workspace(Buffer(NULL, 0), Buffer(NULL, 0), Buffer(NULL, 0))
     cdef double work_each = WORK_A_CALL / min(max(problems.shape[0], 1), 100)
     cdef double deadline
     cdef Progress* own
@@ -95,29 +99,29 @@ def advance(
     cdef Index k, place, first
     problem.safety_factor = safety_factor
     problem.fading = safety_fades
-    try:
-        with nogil:
-            for place in range(problems.shape[0]):
-                k = problems[place]
-                first = bounds[k]
-                problem.dual = Dual(
-                    bounds[k + 1] - first, equalities, power,
-                    &table[0, first], &table[1, first], &table[2, first], NULL, &table[3, first], NULL,
-                )
-                problem.rows = &rows[first]
-                problem.signs = &table[4, first]
-                problem.targets = &table[5, first]
-                problem.half_widths = &table[6, first]
-                problem.scored = &table[7, first]
-                problem.scores = &table[8, first]
-                problem.errors = &table[9, first]
-                problem.absolute_errors = &table[10, first]
-                problem.error_norms = &table[11, first]
-                own = <Progress*> &progress[k, 0]
-                deadline = smaller(own.work + work_each, own.most_work)
-                run_rounds(&problem, own, &cache, &is_wanted[0], most_steps, deadline, &workspace)
-    finally:
-        release(&workspace)
+    with nogil:
+        for place in range(problems.shape[0]):
+            k = problems[place]
+            if k != workspace.problem:
+                workspace.problem = k
+                workspace.memory.face.size = 0
+            first = bounds[k]
+            problem.dual = Dual(
+                bounds[k + 1] - first, equalities, power,
+                &table[0, first], &table[1, first], &table[2, first], NULL, &table[3, first], NULL,
+            )
+            problem.rows = &rows[first]
+            problem.signs = &table[4, first]
+            problem.targets = &table[5, first]
+            problem.half_widths = &table[6, first]
+            problem.scored = &table[7, first]
+            problem.scores = &table[8, first]
+            problem.errors = &table[9, first]
+            problem.absolute_errors = &table[10, first]
+            problem.error_norms = &table[11, first]
+            own = <Progress*> &progress[k, 0]
+            deadline = smaller(own.work + work_each, own.most_work)
+            run_rounds(&problem, own, &cache, &is_wanted[0], most_steps, deadline, &workspace.memory)
 
 
 cdef int run_rounds(
@@ -127,17 +131,17 @@ cdef int run_rounds(
     unsigned char* is_wanted,
     double most_steps,
     double deadline,
-    Workspace* workspace,
+    Memory* memory,
 ) except -1 nogil:
     cdef Dual* dual = &problem.dual
     cdef Index size = dual.size
     cdef Index scratch_size = (DUAL_VECTORS + SMO_VECTORS) * size + sums_scratch_size(cache)
-    dual.gradient = <double*> reserve(&workspace.vectors, 3 * size + 1 + scratch_size)
+    dual.gradient = <double*> reserve(&memory.vectors, 3 * size + 1 + scratch_size)
     dual.tolerance = dual.gradient + size
     cdef Index* chosen = <Index*> (dual.gradient + 2 * size)
     cdef double* scratch = dual.gradient + 3 * size + 1
     cdef Submatrix K
-    cdef double* memory
+    cdef double* entries
     cdef Index chosen_count = 0
     cdef double least_violation = INFINITY
     cdef double aim = 0
@@ -166,12 +170,12 @@ cdef int run_rounds(
             chosen_count = choose_terms(dual, problem.rows, cache, NEAR * progress.violation, chosen, scratch)
             if not are_cached(problem, chosen_count, chosen, cache, is_wanted):
                 break
-            memory = <double*> reserve(&workspace.kernel_matrix, (chosen_count + SUBMATRIX_VECTORS) * chosen_count)
-            K = new_submatrix(cache, problem.rows, problem.signs, dual.direction, chosen_count, chosen, memory)
+            entries = <double*> reserve(&memory.kernel_matrix, (chosen_count + SUBMATRIX_VECTORS) * chosen_count)
+            K = new_submatrix(cache, problem.rows, problem.signs, dual.direction, chosen_count, chosen, entries)
         aim = goal / 2 if is_enough else larger(goal / 2, REDUCTION * progress.violation)
         part = gathered_dual(dual, chosen_count, chosen, scratch)
         subtract(part.size, part.tolerance, 0.5, part.tolerance)  # so that fresh scores will pass too
-        improve(&part, &K, aim, most_steps, deadline, progress, scratch + DUAL_VECTORS * part.size, &workspace.factor)
+        improve(&part, &K, aim, most_steps, deadline, progress, scratch + DUAL_VECTORS * part.size, &memory.face)
         scatter(chosen_count, chosen, part.alpha, dual.alpha)
         progress.work += (size + STEP_COST) * (chosen_count + 1)
     return 0
@@ -314,7 +318,7 @@ cdef int improve(
     double deadline,
     Progress* progress,
     double* scratch,
-    Buffer* factor_memory,
+    Face* face,
 ) except -1 nogil:
     """SMO and Newton steps take turns of about the same cost, until every violation has fallen to `aim`."""
     cdef Index removals = 0
@@ -322,16 +326,18 @@ cdef int improve(
     cdef double cost
     for _ in range(TURNS):
         free = count_free(dual)
-        cost = (FACTOR_COST * free + REMOVAL_COST * (removals + 4)) * free * free
+        cost = factor_cost(face, dual, K) + NEWTON_STEP_COST * (removals + 4) * free * free
         paid_for = LEAST_SMO_STEPS + dual.size // 2 + <Index> (smaller(cost, WORK_A_CALL) / dual.size)
         steps = smo_steps(dual, K, aim, <Index> smaller(paid_for, most_steps - progress.steps), scratch)
         progress.steps += steps
         progress.work += steps * (dual.size + STEP_COST)
         if steps < paid_for or progress.work >= deadline:
             break
-        if dual.power == 1 and count_free(dual) <= min(MOST_FREE, 2 * free + FEW_TERMS):  # or it would cost far more
+        if dual.power != 1 or count_free(dual) > MOST_FREE:
+            continue
+        if factor_cost(face, dual, K) <= OVERRUN * cost + CHEAP_FACTOR:
             most_removals = 2 * (removals + 4) + <Index> (CHEAP_REMOVALS / (1 + free * free))
-            removals = newton_steps(dual, K, min(most_removals, MOST_NEWTON_STEPS), factor_memory)
+            removals = newton_steps(dual, K, face, min(most_removals, MOST_NEWTON_STEPS), scratch)
             progress.work += cost
     return 0
 
@@ -350,18 +356,16 @@ def improve_dense(
     """Run one round on a quadratic dual whose whole matrix is given. Return the number of SMO steps."""
     cdef Index size = alpha.shape[0]
     cdef Dual dual = Dual(size, equalities, 1, &directions[0], &upper[0], &scales[0], NULL, &alpha[0], &gradient[0])
-    cdef Workspace workspace = Workspace(Buffer(NULL, 0), Buffer(NULL, 0), Buffer(NULL, 0))
+    cdef Workspace workspace = Workspace()
+    cdef Memory* memory = &workspace.memory
     cdef Progress progress
     cdef Submatrix whole
     cdef double* scratch
     progress.steps = progress.work = 0
-    try:
-        with nogil:
-            dual.tolerance = <double*> reserve(&workspace.vectors, (1 + SMO_VECTORS) * size)
-            memset(dual.tolerance, 0, size * sizeof(double))
-            scratch = dual.tolerance + size
-            whole = whole_matrix(size, &K[0, 0], <double*> reserve(&workspace.kernel_matrix, 2 * size))
-            improve(&dual, &whole, goal, most_steps, WORK_A_CALL, &progress, scratch, &workspace.factor)
-    finally:
-        release(&workspace)
+    with nogil:
+        dual.tolerance = <double*> reserve(&memory.vectors, (1 + SMO_VECTORS) * size)
+        memset(dual.tolerance, 0, size * sizeof(double))
+        scratch = dual.tolerance + size
+        whole = whole_matrix(size, &K[0, 0], <double*> reserve(&memory.kernel_matrix, 3 * size))
+        improve(&dual, &whole, goal, most_steps, WORK_A_CALL, &progress, scratch, &memory.face)
     return <Index> progress.steps

@@ -6,6 +6,7 @@ cdef enum:
 
 cdef struct Submatrix:
     Index size
+    const Index* terms  # their indices in the whole problem, rising
     double* values  # size × size
     double* diagonal
     int64_t* is_copied  # for each row
@@ -29,7 +30,7 @@ cdef Submatrix new_submatrix(
     """
     cdef double* flips = memory + 3 * size
     cdef Submatrix K = Submatrix(
-        size, memory + 4 * size, memory, <int64_t*> (memory + size), cache, <Index*> (memory + 2 * size), NULL
+        size, terms, memory + 4 * size, memory, <int64_t*> (memory + size), cache, <Index*> (memory + 2 * size), NULL
     )
     cdef Index k
     for k in range(size):
@@ -43,13 +44,29 @@ cdef Submatrix new_submatrix(
 
 
 cdef Submatrix whole_matrix(Index size, const double* values, double* memory) noexcept nogil:
-    """Wrap a matrix that is there already. It is only read. `memory` holds two vectors."""
-    cdef Submatrix K = Submatrix(size, <double*> values, memory, <int64_t*> (memory + size), NULL, NULL, NULL)
+    """Wrap a matrix that is there already. It is only read. `memory` holds three vectors."""
+    cdef Index* terms = <Index*> (memory + 2 * size)
+    cdef Submatrix K = Submatrix(size, terms, <double*> values, memory, <int64_t*> (memory + size), NULL, NULL, NULL)
     cdef Index k
     for k in range(size):
         K.diagonal[k] = values[k * size + k]
         K.is_copied[k] = True
+        terms[k] = k
     return K
+
+
+cdef Index place_of(const Submatrix* K, Index term) noexcept nogil:
+    """Return the row of this term of the whole problem, or −1 if it has none."""
+    cdef Index low = 0
+    cdef Index high = K.size - 1
+    cdef Index middle
+    while low < high:
+        middle = (low + high) // 2
+        if K.terms[middle] < term:
+            low = middle + 1
+        else:
+            high = middle
+    return low if K.terms[low] == term else -1
 
 
 cdef inline const double* row_of(Submatrix* K, Index i) noexcept nogil:

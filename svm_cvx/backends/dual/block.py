@@ -76,6 +76,7 @@ class DualBlock:
         self.progress = np.zeros((self.segments.count, 8))  # a row is the core's struct `Progress`
         self._goals, self._most_work, self.violations, self._is_solved, self.steps, self._work = self.progress.T[:6]
         self.violations[:] = np.inf  # until they are measured
+        self._workspace = core.loops.Workspace()
         cache = self.rows.cache
         self.table[10] = cache.absolute_errors[self.rows.rows]
         self.table[11] = cache.embedding.error_norms[self.rows.rows]
@@ -137,8 +138,9 @@ class DualBlock:
         self._work[:] = self._is_solved[:] = self.violations[:] = 0
 
         def work_on(problems: Indices) -> None:
+            workspace = self._workspace if self.segments.count == 1 else core.loops.Workspace()
             core.loops.advance(
-                problems, bounds, self.rows.rows, self.table, self.progress, *cache.arrays, is_wanted,
+                workspace, problems, bounds, self.rows.rows, self.table, self.progress, *cache.arrays, is_wanted,
                 self.form.offsets.count, self.power, SAFETY_FACTOR, safety_fades, most_steps,
             )  # fmt: skip
 
