@@ -23,15 +23,17 @@ _SMO_EFFORT = 300  # as in `DualBlock.descend`. By then Newton's method is the q
 _FAR_GAP = 1e-4  # beyond this, many rows are still on the wrong side
 
 
-def polish(form: StandardForm, start: Iterate, run: Run, backend: str, precise: bool = False) -> Candidate | None:
-    """None if too many rows of a kernel problem are free.
+def polish(
+    form: StandardForm, start: Iterate, run: Run, backend: str, gap: float | None = None, precise: bool = False
+) -> Candidate | None:
+    """None if too many rows of a kernel problem are free. `gap` is that of the start, if it is known.
 
     `smo` ends its own point with one more block. Newton's method ends that of any other `backend`, which so stays an
     independent check on `smo`. It also takes over where a block cannot end exactly, and with `precise`, which sums
     kernel values in extended precision.
     """
     if form.sample.is_linear:
-        return polished(solve_linear(form, run, start), NEWTON, start)
+        return polished(solve_linear(form, run, start, gap is not None and gap > _FAR_GAP), NEWTON, start)
     upper = form.loss_of().upper
     by_smo = backend == SMO_NAME and ends_exactly(form.loss) and not precise
     alpha = feasible(start.alpha, form.signs, upper, form.offsets) if by_smo else np.clip(start.alpha, 0, upper)
@@ -59,7 +61,7 @@ def polish_again(
     if form.sample.is_linear and not form.sample.is_streamed:  # the working set has had its chance
         form = _with_tightened_tube(form, point)
         return polished(solve_whole(form, point, run, is_far=gap > _FAR_GAP)[0], NEWTON, start)
-    return polish(form, point, run, backend, precise)
+    return polish(form, point, run, backend, gap, precise)
 
 
 def _with_tightened_tube(form: StandardForm, start: Iterate) -> StandardForm:

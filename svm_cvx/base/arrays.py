@@ -53,9 +53,13 @@ def scale_columns(matrix: Matrix, factors: Vector) -> Matrix:
 
 def squared_norms(matrix: Matrix) -> Vector:
     """‖row‖² for each row."""
-    if sparse.issparse(matrix):
+    if not sparse.issparse(matrix):
+        return np.einsum("ij,ij->i", matrix, matrix)
+    if not (core.loops and matrix.format == "csr" and matrix.dtype == np.float64):
         return type(matrix)((matrix.data**2, matrix.indices, matrix.indptr), matrix.shape) @ np.ones(matrix.shape[1])
-    return np.einsum("ij,ij->i", matrix, matrix)
+    norms = np.empty(matrix.shape[0])
+    core.loops.sum_squares(np.ascontiguousarray(matrix.indptr, np.intp), np.ascontiguousarray(matrix.data), norms)
+    return norms
 
 
 def max_norms_of_columns(matrix: Matrix) -> Vector:

@@ -69,7 +69,9 @@ def _on_grid(values: Vector, bound: Vector, bits: int) -> Vector:
 
 def add_dot(constant: float, a: Vector, b: Vector) -> float:
     """constant + a·b, rounded only once. It is quick where b is mostly zero."""
-    used = np.flatnonzero(b)
+    [used] = (b != 0).nonzero()
+    if len(used) == 0:
+        return float(constant)
     products = exact_product(a[used], b[used])
     terms = np.r_[constant, products.head, products.tail]
     return math.fsum(terms.tolist()) if np.abs(terms).sum() < 1e300 else constant + float(a[used] @ b[used])

@@ -18,6 +18,7 @@ from svm_cvx.base.arrays import (
     entries,
     even_tiles,
     scale_rows,
+    squared_norms,
 )
 from svm_cvx.base.threads import in_parallel
 
@@ -60,10 +61,11 @@ class SparseGram:
 
     def __init__(self, X: Matrix) -> None:
         # A column that one row alone uses, as most words are, adds to the diagonal only.
-        counts = np.bincount(X.indices, minlength=X.shape[1])
+        counts = np.zeros(X.shape[1], np.intp)
+        core.loops.count_entries(compressed(X)[1], counts)
         self.X = X
         self.squares = sparse.csr_array((X.data**2, X.indices, X.indptr), X.shape)
-        self.diagonal = self.squares @ np.ones(len(counts))
+        self.diagonal = squared_norms(X)
         self.diagonal_part = self.squares @ (1.0 * (counts == 1))
         # Sorting the columns by length lets the processor predict where each ends.
         shared = np.flatnonzero(counts > 1)

@@ -4,6 +4,8 @@
 # leaves the Cholesky factor: the inner loop of an active-set method (Scheinberg, "An efficient implementation of an
 # active set method for SVMs", 2006). Here it is SMO that frees new terms.
 
+cdef double LARGEST_GAIN = 1e150  # an unbounded dual would soon overflow
+
 
 cdef Index newton_steps(Dual* dual, Submatrix* K, Face* face, Index most_steps, double* scratch) except -1 nogil:
     """Improve α and its gradient in place. Return the number of steps. `scratch` holds one vector."""
@@ -124,9 +126,10 @@ cdef bint adopt_if_better(Dual* dual, Submatrix* K, const Face* face, double* af
         term = face.terms[k]
         change = (face.alpha[k] - dual.alpha[term]) * dual.direction[term]
         gain += change * (dual.gradient[term] + after[term] - 2 * intercepts[group_of(dual, term)])
-    if gain > 0:
+    cdef bint is_better = 0 < gain < LARGEST_GAIN
+    if is_better:
         for k in range(face.size):
             dual.alpha[face.terms[k]] = face.alpha[k]
         for term in range(dual.size):
             dual.gradient[term] = after[term]
-    return gain > 0
+    return is_better

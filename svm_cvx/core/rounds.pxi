@@ -9,6 +9,7 @@ cdef double NEAR = 0.5  # of the violation: a term so near to being a violator m
 cdef double SNAP = 4  # tolerances: SMO may leave an α so far from its optimum, measured by its effect on its score
 cdef double SNAP_OF_MASS = 1e-12  # of Σα: an α that moves no score of its own may still balance a huge row's
 cdef double NEAR_NOISE = 100  # within this many times the typical error, a violation may stop falling
+cdef double LOST = 1000  # times a hard margin: scores with a larger error say nothing, and the dual may be unbounded
 cdef double WORK_A_CALL = 2e8  # counted as in face.pxi
 cdef double STEP_COST = 100  # of an SMO step, however few its terms
 cdef double NEWTON_STEP_COST = 0.15  # times free²
@@ -146,10 +147,15 @@ cdef int run_rounds(
     cdef double least_violation = INFINITY
     cdef double aim = 0
     cdef double goal = progress.goal
+    cdef double hard_target = 0
     cdef double typical_error
     cdef int stalls = 0
     cdef bint is_enough
     cdef Dual part
+    cdef Index k
+    for k in range(size):
+        if dual.upper[k] == dual.scale[k] == INFINITY:  # only without slack can the dual be unbounded
+            hard_target = larger(hard_target, problem.targets[k])
     while update_scores(problem, cache, is_wanted, scratch):
         typical_error = set_tolerances(problem)
         set_gradient(problem)
@@ -160,6 +166,8 @@ cdef int run_rounds(
         if progress.is_solved and snap_to_bounds(problem, cache):
             set_gradient(problem)
             assess(dual, progress, scratch)  # with no free term left, an intercept has a whole interval
+        if not progress.is_solved and 0 < LOST * hard_target < typical_error:
+            progress.violation = INFINITY
         if progress.is_solved or not isfinite(progress.violation):
             break
         if progress.work >= deadline or progress.steps >= most_steps:

@@ -64,3 +64,19 @@ def raise_to_magnitudes(const int32_t[::1] columns, const double[::1] values, do
         for k in range(values.shape[0]):
             magnitude = fabs(values[k])
             largest[columns[k]] = larger(magnitude, largest[columns[k]]) if magnitude == magnitude else magnitude
+
+
+def sum_squares(const Index[::1] pointers, const double[::1] values, double[::1] sums):
+    """Write each row's squared norm."""
+    cdef Index i
+    with nogil:
+        for i in range(sums.shape[0]):
+            sums[i] = dot(pointers[i + 1] - pointers[i], &values[pointers[i]], &values[pointers[i]])
+
+
+def count_entries(const int32_t[::1] columns, Index[::1] counts):
+    """Add the number of each column's entries to its count."""
+    cdef Index k
+    with nogil:
+        for k in range(columns.shape[0]):
+            counts[columns[k]] += 1

@@ -19,6 +19,17 @@ cdef enum:
     MOST_LINES = 8  # of a row that are fetched ahead
 
 
+def shuffle(Index[::1] values, uint64_t seed):
+    """Put fewer than 2³² values in a random order. NumPy takes a fifth of a sweep's time for that."""
+    cdef uint64_t state = seed
+    cdef Index k, other
+    with nogil:
+        for k in range(values.shape[0] - 1, 0, -1):
+            state = state * 6364136223846793005ULL + 1442695040888963407ULL  # Knuth's linear congruential generator
+            other = <Index> ((state >> 32) * <uint64_t> (k + 1) >> 32)
+            values[k], values[other] = values[other], values[k]
+
+
 def row_sweep(
     const Index[::1] pointers,
     const int32_t[::1] columns,
@@ -37,11 +48,12 @@ def row_sweep(
     double epsilon,
     double[::1] alpha,
     double[::1] w,
-    double[::1] margin_residuals,
+    double[::1] pressures,
 ):
     """Take an exact dual step on each row of `order`, in place. Return b and ε, which follow Σαy and Σα times their ρ.
 
-    `margin_residuals` gets r − ε − yf(x) − φ′(α) as each row found it. The rows after the `terms` have no offsets.
+    `pressures` gets how far each row was pressed against a bound; below zero, how far it was from optimal.
+    The rows after the `terms` have no offsets.
     """
     cdef Index turn, i, k, ahead
     cdef double score, residual, direction, longest, curvature, step, before, change
@@ -57,7 +69,7 @@ def row_sweep(
                 prefetch(&upper[ahead])
                 prefetch(&scales[ahead])
                 prefetch(&alpha[ahead])
-                prefetch(&margin_residuals[ahead])
+                prefetch(&pressures[ahead])
                 ahead = order[turn + ROWS_AHEAD]
                 for k in range(min((pointers[ahead + 1] - pointers[ahead] + LINE - 1) // LINE, MOST_LINES)):
                     prefetch(&values[pointers[ahead] + k * LINE])
@@ -67,9 +79,9 @@ def row_sweep(
             score = offset + y[i] * epsilon if is_term else 0.0
             score += sparse_dot(pointers[i + 1] - pointers[i], &values[pointers[i]], &columns[pointers[i]], &w[0])
             residual = targets[i] - y[i] * score - slack_of(alpha[i], scales[i], power)
-            margin_residuals[i] = residual
             direction = 1 if residual > 0 else -1
             longest = distance_to_bound(alpha[i], direction, upper[i])
+            pressures[i] = fabs(residual)
             if residual == 0 or longest == 0:
                 continue
             curvature = squared_norms[i] + (offset_rho + epsilon_rho if is_term else 0.0)
@@ -79,6 +91,8 @@ def row_sweep(
                 Coordinate(before, direction, scales[i]), Coordinate(0, 0, 1), power,
             )
             alpha[i] = moved(before, direction * step, upper[i])
+            if 0 < alpha[i] < upper[i]:
+                pressures[i] = -fabs(residual)
             change = (alpha[i] - before) * y[i]
             if is_term:
                 offset += offset_rho * change

@@ -3,8 +3,6 @@
 from dataclasses import dataclass
 from typing import Self
 
-import numpy as np
-
 from svm_cvx.base.arrays import Vector
 from svm_cvx.base.errors import InputError
 
@@ -17,15 +15,15 @@ class Borrowed:
 
     X: Vector
     step: int
-    kept: Vector
+    kept: bytes
 
     @classmethod
     def of(cls, X: Vector) -> Self:
         step = 1 + X.size // _ENTRIES_KEPT
-        return cls(X, step, X[::step].copy())
+        return cls(X, step, X[::step].tobytes())
 
     def require_unchanged(self) -> None:
-        if not np.array_equal(self.X[:: self.step], self.kept, equal_nan=True):
+        if self.X[:: self.step].tobytes() != self.kept:
             raise InputError(
                 "X has been changed since the formulation was built, and it is so large that the formulation kept no "
                 "copy. Build the formulation again, or give it X.copy()."

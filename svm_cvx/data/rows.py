@@ -46,7 +46,9 @@ def far_origin(X: Matrix, spreads: float = _FAR) -> Vector:
     origin = np.zeros(X.shape[1])
     columns: Indices | slice = slice(None)
     if sparse.issparse(probe):
-        columns = np.flatnonzero(2 * np.bincount(probe.indices) >= probe.shape[0])
+        used, counts = np.unique(probe.indices, return_counts=True)
+        if len(columns := used[2 * counts >= probe.shape[0]]) == 0:
+            return origin
         probe = probe[:, columns]
     values = np.sort(np.asarray(dense(probe), dtype=np.float64), axis=0)
     trim = len(values) // 10

@@ -6,15 +6,14 @@ from abc import ABC, abstractmethod
 from collections.abc import Iterator
 from dataclasses import replace
 from functools import partial
-from typing import Any, ClassVar, Self
+from typing import TYPE_CHECKING, Any, ClassVar, Self
 
 import numpy as np
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils.validation import check_is_fitted, validate_data
 from tqdm import tqdm
 
-from svm_cvx.api.formulation import Formulation, backend_of
-from svm_cvx.api.solution import Solution
+from svm_cvx.backends.protocol import Backend
 from svm_cvx.base.arrays import Matrix, Vector
 from svm_cvx.base.console import legible
 from svm_cvx.base.errors import InputError
@@ -35,6 +34,9 @@ from svm_cvx.prediction.records import from_record, to_record
 from svm_cvx.recipes import problem_of
 from svm_cvx.reduction.protocol import Reduction
 from svm_cvx.solving.result import Result
+
+if TYPE_CHECKING:
+    from svm_cvx.api.solution import Solution
 
 _PROBES = 32  # rows, whose scores stand for those of all
 # Programs filter scikit-learn's warning by these words, so they stay as they are.
@@ -110,10 +112,18 @@ class Estimator(OfSolving, VersionedEstimator, ABC):
         build = partial(self._reduction, replace(self._training(), class_weights=posed.class_weights))
         limit = validation.whole_number(self.max_iter, "max_iter", at_least=-1)
         limits = self.time_limit, math.inf if limit < 0 else limit
-        backend = backend_of(self.backend)
+        backend = self._backend()
         trainer = Trainer(X, posed.places, kernel, build, self._chosen, posed.where, backend, self.tol, *limits)
         trainer.may_solve_jointly = self._may_solve_jointly(posed)
         return trainer
+
+    def _backend(self) -> Backend | None:
+        """None for "auto"."""
+        if self.backend == "auto":
+            return None
+        from svm_cvx.api.formulation import backend_of  # loads every back end
+
+        return backend_of(self.backend)
 
     def _may_solve_jointly(self, posed: Posed) -> bool:
         """Whether its problems suit `smo`, and its model needs no more of them than a joint solve gives."""
@@ -259,8 +269,10 @@ def fits_of(estimator: Estimator, X: Any, y: Any) -> Fits:
     return estimator._fit(X, y, None)  # noqa: SLF001
 
 
-def solutions_of(estimator: Estimator, X: Matrix, fits: Fits) -> Iterator[Solution]:
+def solutions_of(estimator: Estimator, X: Matrix, fits: Fits) -> Iterator["Solution"]:
     """Each problem of a fit by pairs of classes, with the point that the fit reached."""
+    from svm_cvx.api.formulation import Formulation  # loads every back end
+
     training, kernel = training_of(estimator), fitted_model(estimator).predictor.kernel
     for k in range(len(fits.problems)):
         fit = fits.take(np.array([k]))

@@ -9,7 +9,6 @@ from svm_cvx.base.roundoff import EPS
 from svm_cvx.kkt.checker import check
 from svm_cvx.kkt.premises import with_premises
 from svm_cvx.reduction.textbook import Textbook
-from svm_cvx.solving.given import check_given
 from svm_cvx.solving.result import Result
 from svm_cvx.standard.points import Point
 
@@ -30,6 +29,8 @@ def in_few_digits(result: Result) -> Result:
         return result
     if not result.report.ok or len(found.multipliers):
         return result
+    from svm_cvx.solving.given import check_given  # loads every back end
+
     point = Point(None if w is None else _short(w), _short(b)[0], _short(alpha))
     short = check_given(result.reduction, point, result.report.tol)
     return short if short.report.ok else result

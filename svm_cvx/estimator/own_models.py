@@ -11,8 +11,6 @@ from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_is_fitted, validate_data
 
-from svm_cvx.api.builders import from_cvxpy
-from svm_cvx.api.solution import result_of
 from svm_cvx.base.arrays import Vector
 from svm_cvx.base.errors import InputError
 from svm_cvx.base.warning import warn
@@ -79,6 +77,9 @@ class CvxpyEstimator(VersionedEstimator, ABC):
                 f"model returned a {type(built).__name__}, but it must return a problem and its score, "
                 "as in: return cp.Problem(…), lambda rows: rows @ w + b."
             )
+        from svm_cvx.api.builders import from_cvxpy  # loads every back end
+        from svm_cvx.api.solution import result_of
+
         result = result_of(from_cvxpy(built[0], score=built[1]).solve(strict=False))
         if result.status == Status.SOLVER_FAILED:
             result.require_certified()

@@ -4,8 +4,8 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import Any, TypeVar, dataclass_transform
 
-from svm_cvx.api.formulation import Choice
 from svm_cvx.kkt.checker import DEFAULT_TOL
+from svm_cvx.standard.points import Point
 
 Class = TypeVar("Class", bound=type)
 
@@ -24,7 +24,7 @@ class OfSolving:
     tol: float = DEFAULT_TOL
     max_iter: int = -1
     verbose: int = False
-    backend: Choice = "auto"
+    backend: str | Callable[[Any], Point] = "auto"
     time_limit: float | None = None
 
 

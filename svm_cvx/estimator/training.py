@@ -16,10 +16,11 @@ from svm_cvx.backends.protocol import Backend
 from svm_cvx.base.arrays import Indices, Matrix, Vector, dense, entries
 from svm_cvx.base.limits import memory_limit
 from svm_cvx.base.run import DEFAULT_CACHE_MB, Run
+from svm_cvx.base.threads import serial_blas
 from svm_cvx.base.warning import warn
 from svm_cvx.data.duplicates import EqualRows
 from svm_cvx.data.terms import by_row
-from svm_cvx.estimator.batches import Grouping, cache_groups
+from svm_cvx.estimator.batches import Grouping, cache_groups, is_small_linear, needs_pilot, overlaps_little
 from svm_cvx.estimator.problems import Credit, Fits, Problems
 from svm_cvx.explain.boundary import boundary_error, error_at_optimum
 from svm_cvx.explain.far_rows import far_rows_warning
@@ -41,10 +42,6 @@ Builder = Callable[[Any, Problems, named.Kernel, float], Reduction]  # from thei
 _INNER_PRODUCT = named.Polynomial(1, 1.0, 0.0)  # the linear kernel, for a problem that is judged by its α alone
 _JOINTLY = Credit(Status.OPTIMAL, SMO_NAME)  # a joint solve's report counts only if it certifies
 _NOISE_AT_ZERO = 1e-6  # relative to (Σαᵢ‖xᵢ‖)²: a bound on the scores of a fit in which the checker finds w = 0
-_FEW_ROWS = 30  # a textbook's example goes through the search, whose result `choose` can round to few digits
-_MOST_LINEAR_ROWS = 3000  # in a linear problem, on average, for a joint solve
-_MANY_FEATURES = 400
-_MOST_WIDE_ROWS = 500  # replaces `_MOST_LINEAR_ROWS` in a problem with more than `_MANY_FEATURES`
 _WORTH_A_CORE = 200_000  # entries of a linear problem: a smaller one is mostly Python, which one thread runs at a time
 _BYTES_AN_ENTRY = 64  # in the copies that its solve may make
 
@@ -96,28 +93,34 @@ class Trainer:
 
     def _groups(self, problems: Problems, steps: int) -> tuple[list[Grouping], float]:
         """The problems of each batch, and the memory that a batch may take."""
-        backend, cache_bytes, everything = self.backend, self._run().cache_bytes, np.arange(len(problems))
-        if self._is_joint(problems):
+        everything = np.arange(len(problems))
+        is_linear = self.kernel == "linear"
+        is_one_pair = len(problems) * steps == 1 and self.places.any()
+        is_joint = self._can_solve_jointly
+        if is_joint and is_linear and is_one_pair and needs_pilot(self.X, problems):
+            with serial_blas():
+                if overlaps_little(self.X, problems):  # then it needs few kernel rows, so the cache need not hold all
+                    return [Grouping(everything, True)], self._cache_bytes
+        elif is_joint and (not is_linear or is_small_linear(self.X, problems)):
             # Equal rows of one class merge into one term. In regression their targets keep them apart.
             distinct = self._equal_rows.leaders if self.places.any() else slice(None)
             counts = np.bincount(self.places[distinct], minlength=self.places.max() + 1)
-            most_rows = most_cached_rows(cache_bytes, self._sample.X, len(problems) * steps > 1)
-            return cache_groups(problems, self.places, counts, most_rows), cache_bytes
-        if self.kernel == "linear" and (backend is None or backend.is_native):
+            most_rows = most_cached_rows(self._cache_bytes, self._sample.X, len(problems) * steps > 1)
+            return cache_groups(problems, self.places, counts, most_rows), self._cache_bytes
+        if is_linear and (self.backend is None or self.backend.is_native):
             size = entries(self.X) * problems.sizes.mean() / self.X.shape[0]
             groups = everything[:, None] if size > _WORTH_A_CORE else [everything]
             return [Grouping(members, False) for members in groups], 1 + _BYTES_AN_ENTRY * size
-        return [Grouping(everything, False)], cache_bytes
+        return [Grouping(everything, False)], self._cache_bytes
 
-    def _is_joint(self, problems: Problems) -> bool:
-        """Whether `smo` first tries the problems in batches. Large linear ones are quicker by their own methods."""
+    @property
+    def _can_solve_jointly(self) -> bool:
         is_allowed = self.may_solve_jointly and (self.backend is None or self.backend.identity == SMO_NAME)
-        if not (is_allowed and core.loops and named.is_psd_by_construction(self.kernel)):
-            return False
-        if self.kernel != "linear":
-            return True
-        most_rows = _MOST_LINEAR_ROWS if self.X.shape[1] <= _MANY_FEATURES else _MOST_WIDE_ROWS
-        return bool(len(problems.rows) > _FEW_ROWS and problems.sizes.mean() <= most_rows)
+        return bool(is_allowed and core.loops and named.is_psd_by_construction(self.kernel))
+
+    @cached_property
+    def _cache_bytes(self) -> float:
+        return self._run().cache_bytes
 
     def _reduction_alone(self, problems: Problems, C: float, number: int) -> Reduction:
         X, problem = self.X, problems.take(np.array([number]))
@@ -137,7 +140,8 @@ class Trainer:
         places = np.zeros(len(equal), np.intp)
         places[used] = np.arange(len(used))
         embedding = LinearRows(sample.X.astype(np.float64, copy=False)) if sample.is_linear else sample.embedding
-        cache = KernelCache(embedding.take(equal.leaders[used]), entries(sample.X) / len(sample))
+        most_bytes = self._cache_bytes / 2  # the other half is for a working set
+        cache = KernelCache(embedding.take(equal.leaders[used]), entries(sample.X) / len(sample), most_bytes)
         joint = JointSample.on(
             cache,
             _INNER_PRODUCT if sample.is_linear else self.kernel,

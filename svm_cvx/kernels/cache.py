@@ -3,6 +3,7 @@
 Only this file writes them, from the rows themselves. So a check that reads them trusts no solver.
 """
 
+import math
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
@@ -28,12 +29,13 @@ _SUMMING = 2 * EPS  # of a compensated sum, with the rounding of its products
 class KernelCache:
     """The kernel matrix of some rows. A kernel row is computed when it is first needed, as most α stay 0."""
 
-    def __init__(self, embedding: Embedding, entries_per_row: float) -> None:
+    def __init__(self, embedding: Embedding, entries_per_row: float, most_bytes: float = math.inf) -> None:
         self.embedding = embedding
         self.entries_per_row = entries_per_row
         size = len(embedding)
         self.slots = np.full(size, -1)  # each kernel row's index in `values`, or −1 if it is not cached
-        self._values = np.empty((size, size))  # memory is taken only as it is written
+        self.capacity = int(min(size, most_bytes / (8 * size)))  # in kernel rows
+        self._values = np.empty((self.capacity, size))  # memory is taken only as it is written
         self.row_count = 0  # the number of cached kernel rows
         self.values = read_only(self._values)
         relative, self.absolute_errors = self.embedding.pair_errors()
@@ -48,8 +50,11 @@ class KernelCache:
         return self.values, self.slots, self.relative_errors
 
     def fill(self) -> None:
-        """Compute all kernel rows, in the order of the rows. If values are costly, half of the matrix is mirrored."""
-        if self.row_count == len(self):
+        """Compute all kernel rows, in the order of the rows. If values are costly, half of the matrix is mirrored.
+
+        A cache that cannot hold them all is left as it is.
+        """
+        if self.row_count == len(self) or self.capacity < len(self):
             return
         self.slots[:] = -1
         self.row_count = 0
@@ -66,10 +71,13 @@ class KernelCache:
         self.slots[:] = np.arange(len(self))
         self.row_count = len(self)
 
-    def require(self, rows: Indices) -> None:
+    def require(self, rows: Indices) -> bool:
+        """Compute those of these kernel rows that are missing. If they do not fit, compute none and return False."""
         if self.row_count == len(self) or len(missing := rows[self.slots[rows] < 0]) == 0:
-            return
+            return True
         [missing] = np.bincount(missing).nonzero()
+        if self.row_count + len(missing) > self.capacity:
+            return False
         unused = self._values[self.row_count :]
 
         def compute(band: slice) -> None:
@@ -78,6 +86,7 @@ class KernelCache:
         self._run(compute, self._bands(len(missing)), len(missing))
         self.slots[missing] = self.row_count + np.arange(len(missing))
         self.row_count += len(missing)
+        return True
 
     def _bands(self, rows: int) -> list[slice]:
         return even_tiles(rows, max(_LEAST_ROWS + int(self.entries_per_row) // 2, _BAND // len(self)))
@@ -117,8 +126,12 @@ class CachedRows(Embedding):
     def diagonal(self) -> Vector:
         return self.cache.embedding.diagonal[self.rows]
 
+    def _require(self, centres: Self) -> None:
+        if not self.cache.require(centres.rows):
+            raise MemoryError("The kernel cache cannot hold the rows of these centres.")
+
     def tiler(self, centres: Self) -> Tiler:
-        self.cache.require(centres.rows)
+        self._require(centres)
         slots = self.cache.slots[centres.rows]
         values = self.cache.values
         return lambda rows: values[slots, self.rows[rows, None]] * (self.problems[rows, None] == centres.problems)
@@ -132,7 +145,7 @@ class CachedRows(Embedding):
         if len(self) == 0:
             return sums, errors
         coefficients = np.ascontiguousarray(coefficients, np.float64)
-        cache.require(centres.rows)
+        self._require(centres)
         numbers = np.arange(len(self.bounds))
         of_rows = self.bounds, np.ascontiguousarray(self.rows)
         of_centres = centres.problems.searchsorted(numbers), np.ascontiguousarray(centres.rows)

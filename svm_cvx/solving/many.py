@@ -21,7 +21,6 @@ from svm_cvx.base.threads import side_by_side
 from svm_cvx.kkt.checker import BatchVerdict, check_batch
 from svm_cvx.reduction.protocol import Reduction
 from svm_cvx.solving.result import Result
-from svm_cvx.solving.routes import solve_by_route
 from svm_cvx.solving.warm_start import WarmStart, growth, starting_point
 from svm_cvx.standard.form import StandardForm
 from svm_cvx.standard.merging import Merged
@@ -142,14 +141,18 @@ class _BatchSolver:
             if results:
                 earlier, alpha = results[-1].reduction.standard_form, results[-1].answer.alpha
                 start = alpha * form.sample.segments.spread(growth(form, earlier, alpha))
-            results.append(_solve_jointly(reduction, self._run(), start, self.gap_only))
-            self.receive(step, batch.problems, results[-1])
-            if not results[-1].is_final.any():  # a larger value is no easier
+            if (result := _solve_jointly(reduction, self._run(), start, self.gap_only)) is None:
+                break
+            results.append(result)
+            self.receive(step, batch.problems, result)
+            if not result.is_final.any():  # a larger value is no easier
                 break
         return results
 
     def _alone(self, first: Reduction, batch: Batch, place: int, steps: list[int], joint: list[JointResult]) -> None:
         """One problem at these steps: from what the joint solve reached, or else from the last."""
+        from svm_cvx.solving.routes import solve_by_route  # loads every back end, which a joint solve can do without
+
         declare_at = first.declare_path() if len(steps) > 1 else None
         warm_start = self.warm_start
         for step in steps:
@@ -168,8 +171,8 @@ class _BatchSolver:
             warm_start = result if result.can_start_next else None
 
 
-def _solve_jointly(reduction: Reduction, run: Run, start: Vector | None, gap_only: bool) -> JointResult:
-    """From this α. The batch has the time of all its problems together."""
+def _solve_jointly(reduction: Reduction, run: Run, start: Vector | None, gap_only: bool) -> JointResult | None:
+    """From this α; None if the cache proves too small. The batch has the time of all its problems together."""
     form = reduction.standard_form
     count = form.sample.segments.count
     if count > 1:
@@ -181,5 +184,7 @@ def _solve_jointly(reduction: Reduction, run: Run, start: Vector | None, gap_onl
         is_solved = block.solve()
         b, epsilon = form.offsets.b_and_epsilon(block.intercepts)
         answer = Answer(None, b, merged.distribute(block.alpha), np.zeros(0), epsilon)
+        if block.is_out_of_cache:
+            return None
         verdict = check_batch(form, answer, run.tol, gap_only)
     return JointResult(reduction, answer, verdict, is_solved, block.steps, (time.perf_counter() - began) / count)

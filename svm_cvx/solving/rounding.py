@@ -8,9 +8,11 @@ from svm_cvx.backends.safety_margin import safety_margin
 from svm_cvx.base.arrays import Indices, Vector, max_norms_of_columns
 from svm_cvx.base.roundoff import EPS
 from svm_cvx.standard.form import StandardForm
+from svm_cvx.standard.losses import Squared
 from svm_cvx.standard.points import Answer, Iterate
 
 _CHEAP_ERROR = 1e-12  # a safety margin for this error costs about the same fraction of the objective
+_CHEAP_ERROR_IF_SMOOTH = 1e-10  # without a kink in the loss, it costs only about its square
 _MOST_PROBES = 5000  # free rows, whose sizes stand for those of all
 _NO_SCORE = 1e-13  # of a typical margin residual: a few hundred roundings, which no tolerance can see
 _SUM_ERROR = 8 * EPS  # of Σαᵢyᵢxᵢ, relative to its terms' sizes
@@ -64,7 +66,8 @@ def _free(form: StandardForm, alpha: Vector) -> Indices:
 def _marginal_error(form: StandardForm, w: Vector, offset: float, alpha: Vector) -> float:
     """The round-off in the scores on the margin. The bound for all rows will do, unless it is costly."""
     rows = form.sample.rows
-    if (error := rows.score_error(w, offset)) <= _CHEAP_ERROR * form.target_size:
+    cheap = _CHEAP_ERROR_IF_SMOOTH if isinstance(form.loss, Squared) else _CHEAP_ERROR
+    if (error := rows.score_error(w, offset)) <= cheap * form.target_size:
         return error
     free = _free(form, alpha)
     probes = free[:: 1 + len(free) // _MOST_PROBES]

@@ -156,7 +156,7 @@ class _Search:
             self._refute(candidate.iterate.alpha)
         may_polish = may_polish and candidate.may_polish and not self._is_over()
         if may_polish and not candidate.is_exact:
-            if polished := polish(form, candidate.iterate, run, unaided.backend):
+            if polished := polish(form, candidate.iterate, run, unaided.backend, candidate.estimated_gap):
                 candidate = polished
             elif _is_within(candidate.estimated_gap, run.tol) or run.expired:
                 may_polish = False

@@ -7,7 +7,7 @@ from scipy import sparse
 
 import svm_cvx as sc
 from svm_cvx.api.formulation import reduction_of
-from svm_cvx.backends.dual import face, row_descent
+from svm_cvx.backends.dual import face, row_descent, smo
 from svm_cvx.backends.newton import grams, representation
 from svm_cvx.backends.newton.finite import finite_newton
 from svm_cvx.base.grams import SparseGram, gram_of_columns, weighted_gram
@@ -94,9 +94,18 @@ def test_auto_leaves_bcd_when_it_makes_none(monkeypatch):
     assert (solution.backend, solution.finished_by) == ("bcd", "newton")
 
 
+@pytest.mark.parametrize("p", [1, 2])
+def test_auto_takes_smo_for_dense_rows_with_many_features(p):
+    form = sc.soft_margin_primal(*blobs(300, 200), p=p)
+    solution = form.solve()
+    assert (solution.backend, solution.finished_by) == ("smo", None)
+    assert sc.cross_check(solution, form.solve("newton")).ok
+
+
 def test_auto_leaves_newton_when_its_linear_solves_fail(monkeypatch):
     monkeypatch.setattr(representation, "_gram", grams.ProductGram)
     monkeypatch.setattr(grams, "_MOST_STEPS", 1)
+    monkeypatch.setattr(smo, "_beats_newton", lambda _: False)
     solution = sc.soft_margin_primal(*blobs(700, 900)).solve()
     assert (solution.backend, solution.finished_by) == ("bcd", None)
     assert 0 < solution._result.iterations["newton"] < 200

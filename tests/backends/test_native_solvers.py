@@ -79,6 +79,13 @@ def test_the_hard_margin_ends_with_a_witness(backend, kernel):
     assert caught.value.witness[y > 0].sum() == close(1)
 
 
+def test_smo_stops_soon_on_an_unbounded_dual(monkeypatch):
+    monkeypatch.setattr("svm_cvx.solving.search.refute_from", lambda *_: None)
+    monkeypatch.setattr("svm_cvx.solving.search.refute_early", lambda *_: None)
+    solution = sc.hard_margin_dual(X, y, kernel=sc.Polynomial(2, 0.2, 1)).solve("smo", raw=True, strict=False)
+    assert solution._result.iterations["smo"] < 100_000  # it would take millions to overflow
+
+
 def test_a_margin_too_thin_for_float64_is_said_to_be():
     solution = sc.hard_margin_dual([[0], [1e-5], [1], [2]], [0, 1, 0, 1], kernel=sc.RBF(1)).solve(strict=False)
     assert solution.status == "precision_limit"

@@ -123,6 +123,39 @@ def test_a_round_reaches_the_optimum_sooner_than_smo_alone_could(loops, rng, equ
         assert (alpha * y)[group].sum() == close((start * y)[group].sum(), 1e-12)
 
 
+@pytest.mark.parametrize("equalities", [0, 1, 2])
+def test_the_factor_stays_right_while_terms_join_and_leave(loops, rng, equalities):
+    """A round's later turns update the factor of its first. With a wrong factor it would be left to SMO, and fail."""
+    X, labels = blobs(400, 4, distance=1)
+    y = np.where(labels == labels[0], 1.0, -1.0)
+    K = np.exp(-0.1 * cdist(X, X, "sqeuclidean"))
+    upper = np.full(400, 1e4)
+    alpha = upper * (rng.random(400) < 0.3)
+    gradient = y - K @ (alpha * y)
+    dual = K, y, upper, np.full(400, np.inf), alpha, gradient, equalities
+    steps = [loops.improve_dense(*dual, 1e-8, 1e6) for _ in range(6)]
+    assert steps[-1] == 0
+    assert np.abs(gradient - (y - K @ (alpha * y))).max() < 1e-7
+
+
+def test_a_shuffle_is_a_permutation_and_favours_no_place(loops):
+    orders = np.tile(np.arange(5), (2000, 1))
+    for seed, order in enumerate(orders):
+        loops.shuffle(order, seed)
+    assert (np.sort(orders) == np.arange(5)).all()
+    assert np.abs(np.mean(orders[:, :, None] == np.arange(5), axis=0) - 0.2).max() < 0.04
+
+
+def test_squares_and_counts_of_sparse_rows(loops, rng):
+    dense, rows = sparse_rows(rng)
+    pointers, columns, values = compressed(rows)
+    squares, counts = np.empty(37), np.zeros(23, np.intp)
+    loops.sum_squares(pointers, values, squares)
+    loops.count_entries(columns, counts)
+    assert squares == close((dense**2).sum(axis=1), 1e-14)
+    assert counts.tolist() == np.count_nonzero(dense, axis=0).tolist()
+
+
 X, y = blobs(330, 4)
 RBF = sc.RBF(0.3)
 TARGETS = X[:, 0] + np.sin(X[:, 1])

@@ -60,6 +60,14 @@ print(len(io.load_model(sys.argv[1]).predict(X)), "cvxpy" in sys.modules)
     assert subprocess.check_output([sys.executable, "-c", code, tmp_path / "model"]).split() == [b"40", b"False"]
 
 
+def test_a_joint_fit_loads_no_other_solver():
+    """They are a third of the package's time to import."""
+    code = "import sys; from svm_cvx.estimator import SVC; SVC().fit([[0], [1]], [0, 1]); print(*sys.modules)"
+    modules = subprocess.check_output([sys.executable, "-c", code], text=True).split()
+    assert "svm_cvx.backends.dual.block" in modules
+    assert not [name for name in modules if name.startswith(("svm_cvx.backends.newton", "svm_cvx.api"))]
+
+
 @pytest.mark.parametrize("class_weight", [None, "balanced"])
 def test_weights_equal_repeats_in_gamma_and_class_weights(class_weight):
     rows, labels, counts = np.array([[0], [1], [2], [5]]), np.array([0, 0, 1, 1]), [5, 1, 1, 1]

@@ -11,10 +11,10 @@ from sklearn.exceptions import ConvergenceWarning
 
 import svm_cvx as sc
 from svm_cvx.api.formulation import reduction_of
-from svm_cvx.estimator import SVC, SVR
+from svm_cvx.estimator import SVC, SVR, OneClassSVM
 from svm_cvx.kernels.cache import KernelCache
 from svm_cvx.kkt.checker import check_batch
-from svm_cvx.solving import many
+from svm_cvx.solving import many, routes
 from tests.helpers import blobs, close
 
 RBF = sc.RBF(0.3)
@@ -35,7 +35,7 @@ def pairs_of(X, labels, weights=None, **settings):
 @pytest.fixture
 def no_search(monkeypatch):
     """Or it would mend whatever a joint solve got wrong."""
-    monkeypatch.delattr(many, "solve_by_route")
+    monkeypatch.delattr(routes, "solve_by_route")
 
 
 @pytest.mark.usefixtures("no_search")
@@ -67,6 +67,28 @@ def test_regression_needs_no_polish_either(p):
     model = SVR(kernel=RBF, C=5, p=p).fit(X, targets := np.sin(X).sum(axis=1))
     alpha = np.bincount(model.support_, model.dual_coef_[0], len(X))
     assert sc.check_kkt(sc.svr(X, targets, C=5, p=p, kernel=RBF), alpha=alpha, b=model.intercept_[0])
+
+
+@pytest.mark.usefixtures("no_search")
+@pytest.mark.parametrize("kernel", ["linear", RBF], ids=["linear", "rbf"])
+def test_a_joint_one_class_fit_counts_its_boundary_as_inside(kernel):
+    X = classes(300)[0] + 5
+    model = OneClassSVM(kernel=kernel, nu=0.2).fit(X)
+    alpha = np.bincount(model.support_, model.dual_coef_[0], len(X))
+    assert sc.check_kkt(sc.one_class(X, nu=0.2, kernel=kernel), alpha=alpha, b=model.intercept_[0])
+    assert (model.decision_function(X[(alpha > 0) & (alpha < 1)]) == 0).all()
+
+
+@pytest.mark.parametrize(("distance", "method"), [(1, "newton"), (8, "smo")])
+def test_a_linear_pair_of_thousands_of_rows_goes_to_smo_if_it_overlaps_little(distance, method, capsys):
+    assert all(SVC(kernel="linear", verbose=True).fit(*blobs(7000, 5, distance=distance)).reports_)
+    assert capsys.readouterr().out.endswith(f"by {method}.\n")
+
+
+def test_a_joint_solve_that_outgrows_its_cache_leaves_the_problem_to_the_search(monkeypatch, capsys):
+    monkeypatch.setattr("svm_cvx.estimator.training.Trainer._cache_bytes", 1e7)  # for 312 kernel rows
+    assert all(SVC(kernel="linear", C=1e-4, verbose=True).fit(*blobs(2000, 5, distance=8)).reports_)
+    assert capsys.readouterr().out.endswith("by newton.\n")
 
 
 @pytest.mark.parametrize("cache_size", [0.01, 0.2, 1])

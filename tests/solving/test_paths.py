@@ -8,7 +8,7 @@ import pytest
 import svm_cvx as sc
 from svm_cvx.api.formulation import reduction_of
 from svm_cvx.estimator import SVC, SVCCV
-from svm_cvx.solving import many
+from svm_cvx.solving import many, routes
 from svm_cvx.solving.warm_start import growth
 from tests.helpers import blobs, close
 
@@ -28,8 +28,8 @@ BUILDERS = {
 @pytest.fixture
 def starts(monkeypatch):
     """The start of each search that `solve_many` makes."""
-    found, solve = [], many.solve_by_route
-    monkeypatch.setattr(many, "solve_by_route", lambda *given: found.append(given[3]) or solve(*given))
+    found, solve = [], routes.solve_by_route
+    monkeypatch.setattr(routes, "solve_by_route", lambda *given: found.append(given[3]) or solve(*given))
     return found
 
 

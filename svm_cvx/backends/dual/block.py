@@ -38,7 +38,10 @@ _WIDE = 100
 _PILOT_FRACTION = 0.05
 _NEARLY_ALL = 0.8
 _USUAL_EFFORT, _MOST_EFFORT = 5, 2000  # as in `DualBlock.descend`
-_NEWTON_NANOSECONDS, _NEWTON_NANOSECONDS_A_TERM = 2e7, 2e4  # what `newton` takes on a linear problem, roughly
+# What `newton` takes on a linear problem, roughly: a constant, and the cost of a term and of an entry of its Hessian.
+_NEWTON_NANOSECONDS = 2e7
+_NEWTON_NANOSECONDS_A_TERM = 2e4
+_NEWTON_NANOSECONDS_AN_ENTRY = 0.6
 _STEP_COST = 100  # terms that are added to the size, for what a step costs however few they are
 
 
@@ -76,6 +79,7 @@ class DualBlock:
         self.progress = np.zeros((self.segments.count, 8))  # a row is the core's struct `Progress`
         self._goals, self._most_work, self.violations, self._is_solved, self.steps, self._work = self.progress.T[:6]
         self.violations[:] = np.inf  # until they are measured
+        self.is_out_of_cache = False
         self._workspace = core.loops.Workspace()
         cache = self.rows.cache
         self.table[10] = cache.absolute_errors[self.rows.rows]
@@ -118,13 +122,15 @@ class DualBlock:
         """Descend to round-off. A linear problem gets about the time that `newton` would take, however it is scaled."""
         if not (self.form.sample.is_linear or isinstance(self.rows.cache.embedding, LinearRows)):
             return self.descend()
-        nanoseconds = _NEWTON_NANOSECONDS + _NEWTON_NANOSECONDS_A_TERM * self._sizes
+        rank = np.minimum(self._sizes, self.rows.cache.entries_per_row)
+        for_each_term = _NEWTON_NANOSECONDS_A_TERM + _NEWTON_NANOSECONDS_AN_ENTRY * np.square(rank)
+        nanoseconds = _NEWTON_NANOSECONDS + for_each_term * self._sizes
         return self.descend(effort=nanoseconds / np.square(self._sizes + _STEP_COST))
 
     def descend(self, goal: float = 0.0, effort: PerProblem = _MOST_EFFORT) -> Vector:
         """Lower each problem's largest violation to `goal`, or to round-off. Return for each whether that is done.
 
-        A problem of m terms gives up after about effort·m² nanoseconds' worth of work.
+        A problem of m terms gives up after about effort·m² nanoseconds' worth of work, or if the cache is full.
         """
         cache = self.rows.cache
         bounds = self.rows.bounds
@@ -148,9 +154,11 @@ class DualBlock:
         while len(unsolved) and not self.run.expired:
             if self._needs_most_rows():
                 cache.fill()
-            cache.require(is_wanted.nonzero()[0])
+            if not cache.require(is_wanted.nonzero()[0]):
+                self.is_out_of_cache = True
+                break
             over_subsets(work_on, unsolved, _USUAL_EFFORT * (squares[unsolved] - _STEP_COST**2))
-            may_go_on = (self._work < self._most_work) & (self.steps < most_steps) & (self.violations < np.inf)
+            may_go_on = (self._work < self._most_work) & (self.steps < most_steps) & np.isfinite(self.violations)
             [unsolved] = (may_go_on > self._is_solved).nonzero()
             self.run.show(SMO_NAME)
         self.run.count(SMO_NAME, int((self.steps - steps_before).sum()))

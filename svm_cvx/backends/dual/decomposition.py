@@ -277,7 +277,7 @@ class _Active:
         return self._block_of(np.arange(len(self.rows)))
 
     def improve(self, places: Indices) -> bool:
-        """Optimise these rows, and update every active score. Return whether anything moved."""
+        """Optimise these rows, and update every active score. Return whether another round may gain more."""
         block = self._whole_block if self.is_whole else self._block_of(places)
         if not self.is_whole:  # they are violators or free, so most will move
             block.rows.cache.fill()
@@ -291,4 +291,4 @@ class _Active:
             self.scores = block.scores.copy()
         else:
             self.scores += self.embedding.sums(self.embedding.take(places[moved]), change[moved])
-        return len(moved) > 0
+        return len(moved) > 0 and block.violations[0] < np.inf

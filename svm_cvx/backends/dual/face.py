@@ -74,7 +74,7 @@ class Face:
         preconditioner = _Preconditioner(self.gram, self.scaling, self.sums)
 
         def is_solved(_: float) -> bool:
-            violation = np.abs(np.where(self.scaling > 0, residual, 0.0)).max()
+            violation = np.abs(residual * (self.scaling > 0)).max()
             return not violation > accuracy or self.products >= _PRODUCTS or run.expired
 
         while True:

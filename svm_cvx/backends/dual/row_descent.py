@@ -22,7 +22,7 @@ from svm_cvx.backends.dual.pacing import FIRST_ORDER, estimated_gap, feasible, g
 from svm_cvx.backends.line_search import minimise_along
 from svm_cvx.backends.newton.constraint_rows import ConstraintRows
 from svm_cvx.backends.newton.representation import is_narrow
-from svm_cvx.base.arrays import Indices, Vector, compressed, smallest, squared_norms, stack_rows
+from svm_cvx.base.arrays import Indices, Vector, compressed, smallest, squared_norms, stack_rows, tiles
 from svm_cvx.base.grams import SparseGram
 from svm_cvx.base.run import Run
 from svm_cvx.standard.form import StandardForm
@@ -74,8 +74,11 @@ class RowDescent:
 
         mu = np.maximum(sides * (start.mu / self.constraints.scales)[self.owners], 0)
         self.alpha = np.append(feasible(start.alpha, self.y[: self.terms], loss.upper, form.offsets), mu)
-        self.w, self.offset, self.epsilon = X.T @ (self.alpha * self.y), start.offset, start.epsilon
-        self.rng, self.margin_residuals = np.random.default_rng(0), np.zeros(len(self.y))
+        self.w = X.T @ (self.alpha * self.y) if self.alpha.any() else np.zeros(X.shape[1])
+        self.offset = start.offset
+        self.epsilon = start.epsilon
+        self.pressures = np.zeros(len(self.y))  # as in `row_sweep` in the core, from each row's last sweep
+        self.sweeps = 0
         self._face: tuple[Indices, SparseGram] | None = None
 
     def iterate(self) -> Iterate:
@@ -108,28 +111,19 @@ class RowDescent:
         return gap
 
     def _sweep_shrinking(self, sweeps: int) -> None:
-        active = self.usable
+        active = self.usable.copy()
         for _ in range(self.run.allowed(sweeps)):
             self._sweep(active)
-            pressures = self._pressures(active)
+            pressures = self.pressures[active]
             # A row is set aside only if it would stay at its bound while the intercepts move as far as they may.
             movement = _SWEEPS * sum(self.rhos) * np.abs(self._excess()).max(initial=0)
             active = active[pressures <= movement - pressures.min(initial=0)]
-
-    def _pressures(self, rows: Indices) -> Vector:
-        """How far each row was pressed against a bound in its last sweep; below zero, how far it was from optimal."""
-        alpha, margin_residual = self.alpha[rows], self.margin_residuals[rows]
-        return np.where(
-            alpha == 0,
-            -margin_residual,
-            np.where(alpha == self.parameters[0][rows], margin_residual, -np.abs(margin_residual)),
-        )
 
     def _face_of(self, is_free: Vector) -> tuple[Indices, SparseGram]:
         """The free rows and those nearest to being free, and their Gram matrix."""
         free = np.count_nonzero(is_free)
         if self._face is None or is_free[self._face[0]].sum() < free or len(self._face[0]) > (1 + _SPARE) * free:
-            pressures = np.where(is_free[self.usable], -np.inf, self._pressures(self.usable))
+            pressures = np.where(is_free[self.usable], -np.inf, self.pressures[self.usable])
             rows = np.sort(self.usable[smallest(pressures, int((1 + _SPARE / 4) * free))])
             self._face = None  # its memory is free for the next
             self._face = rows, SparseGram(self.X[rows])
@@ -170,11 +164,14 @@ class RowDescent:
             self._move_intercepts(length * shift)
 
     def _sweep(self, rows: Indices) -> None:
-        for block in np.array_split(self.rng.permutation(rows), 1 + self.X.nnz // _BLOCK_NONZEROS):
+        """The rows are shuffled in place."""
+        self.sweeps += 1
+        core.loops.shuffle(rows, self.sweeps)
+        for span in tiles(len(rows), 1 + len(rows) // (1 + self.X.nnz // _BLOCK_NONZEROS)):
             if not self.run.expired:
                 self.offset, self.epsilon = core.loops.row_sweep(
-                    *self.arrays, block, self.terms, self.y, self.targets, self.norms, *self.parameters,
-                    *self.rhos, self.offset, self.epsilon, self.alpha, self.w, self.margin_residuals,
+                    *self.arrays, rows[span], self.terms, self.y, self.targets, self.norms, *self.parameters,
+                    *self.rhos, self.offset, self.epsilon, self.alpha, self.w, self.pressures,
                 )  # fmt: skip
         self._move_intercepts(sum(self.rhos) * self._excess())
         self.run.count(self.name)

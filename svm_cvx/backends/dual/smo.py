@@ -11,6 +11,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 import numpy as np
+from scipy import sparse
 
 from svm_cvx import core
 from svm_cvx.backends.dual.block import DualBlock, ends_exactly, most_cached_rows
@@ -35,7 +36,11 @@ from svm_cvx.standard.merging import Merged
 from svm_cvx.standard.points import Iterate
 
 _HANDOVER_GAP = 1e-4  # by then the free rows are known, and the polish is quicker than SMO's tail
-_SMALL_LINEAR = range(200, 801)  # rows
+# The sizes of the linear problems for which it may be chosen.
+_LEAST_TERMS = 200
+_MOST_TERMS_WITHOUT_TARGETS = 800
+_MOST_WIDE_TERMS = 5500  # they fit the default cache
+_LEAST_WIDE_FEATURES = 100
 _LEAST_ROUNDS = 40  # before the first handover; and one more for every
 _ROWS_A_ROUND = 40
 _ROWS_A_ROUND_IF_INFEASIBLE = 400  # a problem that may have no solution is handed over sooner, to be refuted
@@ -59,11 +64,9 @@ class SMO(Backend):
         return NO_CONSTRAINTS if form.constraints.shapes else NO_CHUNKS if form.sample.is_streamed else None
 
     def priority(self, form: StandardForm) -> Priority:
-        """Without targets `newton` must first find the problem's scale, which on few rows takes longer than SMO."""
         if not form.sample.is_linear:
             return Priority.USUAL
-        is_small = len(form.sample) in _SMALL_LINEAR and is_narrow(form.sample)
-        return Priority.SPECIALIST if is_small and form.target_size == 0 else Priority.NEVER
+        return Priority.SPECIALIST if _beats_newton(form) else Priority.NEVER
 
     def prepared(self, form: StandardForm, run: Run) -> StandardForm:
         sample = form.sample
@@ -87,6 +90,20 @@ class SMO(Backend):
             run.finished(self.name, gap)
             iterate = _iterate(merged, method.alpha, method.scores, *method.b_and_epsilon)
             yield Candidate(iterate, gap, gap <= EXACT and not is_rough)
+
+
+def _beats_newton(form: StandardForm) -> bool:
+    """Whether `smo` is the quicker on this linear problem."""
+    sample = form.sample
+    terms, features = sample.shape
+    if terms < _LEAST_TERMS or not (ends_exactly(form.loss) and form.loss.allows_slack):
+        return False
+    if form.target_size == 0 and terms <= _MOST_TERMS_WITHOUT_TARGETS and is_narrow(sample):
+        return True  # `newton` must first find the problem's scale
+    # Up to two rows a feature are usually separable (Cover, 1965). Then SMO is quick, and one Gram matrix does for all
+    # steps, where `newton` factors one in each.
+    is_wide = features >= _LEAST_WIDE_FEATURES and terms <= min(2 * features, _MOST_WIDE_TERMS)
+    return is_wide and not sparse.issparse(sample.X)
 
 
 def _as_one_block(merged: Merged, start: Iterate | None, run: Run) -> Candidate:

@@ -34,7 +34,7 @@ class ConstraintRows:
         A, h = form.constraints.A, form.constraints.h
         n = form.sample.shape[1]
         lower, upper = form.constraints.lower, np.full(len(h), np.inf)
-        kinks = np.flatnonzero(np.broadcast_to(form.penalty.l1, n))
+        kinks = np.flatnonzero(np.broadcast_to(np.not_equal(form.penalty.l1, 0), n))
         if len(kinks):
             l1 = np.broadcast_to(form.penalty.l1, n)[kinks]
             A = sparse.vstack([A, sparse.eye_array(n, format="csr")[kinks]], format="csr")

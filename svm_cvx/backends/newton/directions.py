@@ -46,7 +46,8 @@ def inverse(hessian: Vector, root: Callable[[], Vector] | None = None) -> Callab
     scale = 1 / np.sqrt(np.where(flat, 1.0, diagonal))
     scaled = hessian * scale
     scaled *= scale[:, None]
-    np.fill_diagonal(scaled, 1.0)
+    scaled.flat[:: len(scaled) + 1] = 1.0
+    has_flat = np.count_nonzero(flat)
     triangle, failed = lapack.dpotrf(scaled.T, lower=True, clean=False)
     if root is not None and (failed or triangle.diagonal().min() < _SMALL_PIVOT):
         triangle = triangle_of(np.vstack([root() * scale, np.diag(flat + _ROOT_RIDGE)])).T
@@ -55,7 +56,7 @@ def inverse(hessian: Vector, root: Callable[[], Vector] | None = None) -> Callab
 
     def solve(gradient: Vector, flat_step: Vector | float) -> Vector:
         step = scale * lapack.dpotrs(triangle, scale * gradient, lower=True)[0]
-        return np.where(flat, flat_step * np.sign(gradient), step)
+        return np.where(flat, flat_step * np.sign(gradient), step) if has_flat else step
 
     return solve
 

@@ -23,7 +23,9 @@ def iterate_at(theta: Vector, alpha: Vector, mu: Vector) -> Iterate:
 
 def variables_of(form: StandardForm) -> Indices:
     """The entries of θ that the problem has."""
-    return np.flatnonzero(np.append(np.ones(form.sample.shape[1]), (form.offsets.has_b, form.offsets.has_epsilon)))
+    is_there = np.ones(form.sample.shape[1] + 2, bool)
+    is_there[-2:] = form.offsets.has_b, form.offsets.has_epsilon
+    return is_there.nonzero()[0]
 
 
 def linear_term_of(form: StandardForm) -> Vector:
@@ -38,13 +40,15 @@ def margins_at(X: Matrix, signs: Vector, theta: Vector) -> Vector:
 
 
 def margin_residuals_at(X: Matrix, terms: Terms, theta: Vector) -> Vector:
-    return terms.margin_residuals(X @ theta[:-2] + theta[-2], theta[-1])
+    scores = X @ theta[:-2]
+    scores += theta[-2]
+    return terms.margin_residuals(scores, theta[-1])
 
 
 def bordered_sum(X: Matrix, signs: Vector, alpha: Vector) -> Vector:
     """Σαᵢzᵢ, which is minus the loss's gradient if α holds its slopes."""
     coefficients = alpha * signs
-    return np.append(X.T @ coefficients, (coefficients.sum(), alpha.sum()))
+    return np.concatenate([X.T @ coefficients, [coefficients.sum(), alpha.sum()]])
 
 
 def bordered_gram(X: Matrix, signs: Vector, curvature: Vector) -> Vector:
@@ -52,7 +56,8 @@ def bordered_gram(X: Matrix, signs: Vector, curvature: Vector) -> Vector:
     signed = curvature * signs
     hessian = np.empty((X.shape[1] + 2, X.shape[1] + 2))
     hessian[:-2, :-2] = weighted_gram(X, curvature)
-    hessian[:-2, -2:] = X.T @ np.column_stack([curvature, signed])
+    hessian[:-2, -2:] = X.T @ np.array([curvature, signed]).T
     hessian[-2:, :-2] = hessian[:-2, -2:].T
-    hessian[-2:, -2:] = np.where(np.eye(2), curvature.sum(), signed.sum())
+    hessian[-2, -2] = hessian[-1, -1] = curvature.sum()
+    hessian[-2, -1] = hessian[-1, -2] = signed.sum()
     return hessian

@@ -24,7 +24,8 @@ def subsample(form: StandardForm, size: int) -> tuple[StandardForm, Indices]:
     """About `size` random terms, weighted to represent all, and their indices. A rare sign is oversampled."""
     sample = form.sample
     rng = np.random.default_rng(0)
-    rows = np.unique(rng.integers(len(sample), size=size))
+    rows = np.sort(rng.integers(len(sample), size=size))
+    rows = rows[np.diff(rows, prepend=-1) > 0]  # `np.unique` takes several times as long
     rows = rows[form.weights[rows] > 0]
     weights = form.weights[rows] * (len(sample) / size)
     for sign in (-1, 1):

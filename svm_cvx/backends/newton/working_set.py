@@ -56,9 +56,10 @@ _STILL = 1e-9  # of a typical margin residual: a smaller change of the scores en
 _STALLED = 1e-6  # so does a change below this, if it has grown
 
 
-def solve_linear(form: StandardForm, run: Run, start: Iterate | None = None) -> Iterate:
+def solve_linear(form: StandardForm, run: Run, start: Iterate | None = None, is_far: bool = False) -> Iterate:
+    """If the start `is_far`, many rows are on the wrong side."""
     if (working_set := _working_set(form, run, start, None)) is None:
-        return solve_whole(form, start or Iterate.zero(form), run)[0]
+        return solve_whole(form, start or Iterate.zero(form), run, is_far)[0]
     return working_set.solve()
 
 
