@@ -5,7 +5,7 @@ Only this file writes them, from the rows themselves. So a check that reads them
 
 import math
 from collections import deque
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, Self
@@ -154,5 +154,6 @@ class CachedRows(Embedding):
         sums_of_norms = np.bincount(centres.problems, terms, len(numbers))
         return sums, errors + cache.absolute_errors[self.rows] * sums_of_norms[self.problems]
 
-    def map_jobs(self, task: Any, jobs: Any) -> Iterator[Any]:
-        return self.cache.embedding.map_jobs(task, jobs)
+    @property
+    def is_thread_safe(self) -> bool:
+        return self.cache.embedding.is_thread_safe

@@ -1,11 +1,11 @@
 """Rows in a kernel's feature space, reached only through tiles of the kernel matrix."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from itertools import product
-from typing import Any, ClassVar, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 from scipy import sparse
@@ -32,10 +32,23 @@ _ONE_TILE = TILE**2 // 4  # values: so few are not worth dividing
 _FEW_TERMS = 16  # up to here the usual rounding-error bound of a sum covers repeated terms too
 _PROBES = 8  # rows whose repeats stand for those of all
 _ALIKE = 1e-7  # values this near to each other are rounded alike in a long sum
+_GROUPS_AT_ONCE = 8  # in one kernel matrix, most of whose entries go unused
 _DENSE_FROM = 200  # centres with one entry in this many are quicker as a dense array
 
 Tiler = Callable[[slice], Vector]  # from a span of rows to their kernel values against fixed centres
 PlacedTile = tuple[slice, slice, Vector]  # rows, columns, and their tile
+
+
+class Part(NamedTuple):
+    """Some rows, and the centres with which they have kernel values that matter."""
+
+    rows: Indices
+    centres: Indices
+
+
+def bands_of(rows: Indices, centres: Indices) -> list[Part]:
+    """Cut a part into some of a size that suits a thread. One without centres is dropped."""
+    return [Part(rows[span], centres) for span in even_tiles(len(rows), TILE)] if len(centres) else []
 
 
 class Embedding(ABC):
@@ -81,6 +94,29 @@ class Embedding(ABC):
         for _ in self._over_tiles(centres, fill):
             pass
         return matrix
+
+    @property
+    def skips_values(self) -> bool:
+        """Whether `parts` leaves out many."""
+        return False
+
+    def parts(self, centres: "Embedding") -> list[Part]:
+        """Divide K(self, centres), leaving out any values that are known to be negligible. No row is in two parts."""
+        return bands_of(np.arange(len(self)), np.arange(len(centres)))
+
+    def rows_and_centres(self, part: Part, centres: "Embedding") -> tuple["Embedding", "Embedding"]:
+        """Return those of a part. They may serve for no kernel values but the part's."""
+        return self.take(part.rows), centres.take(part.centres)
+
+    def grams_of(self, groups: Indices) -> Vector:
+        """Return a stack with the kernel matrix of each row of `groups`, which holds a few indices."""
+        matrices = np.empty((*groups.shape, groups.shape[1]))
+        for span in tiles(len(groups), _GROUPS_AT_ONCE):
+            members, places = np.unique(groups[span], return_inverse=True)
+            places = places.reshape(-1, groups.shape[1])
+            rows = self.take(members)
+            matrices[span] = rows.tiler(rows)(slice(None))[places[:, :, None], places[:, None, :]]
+        return matrices
 
     def sums(self, centres: Self, coefficients: Matrix) -> Vector:
         """K(self, centres) @ coefficients, which are a vector, or a matrix that may be sparse."""
@@ -138,7 +174,12 @@ class Embedding(ABC):
         per_job = max(1, min(len(bands) // 4, 8 // max(len(spans), 1)))
         return self.map_jobs(lambda job: task(tiles_of(job)), tiles(len(bands), per_job))
 
-    map_jobs: ClassVar[Any] = staticmethod(in_parallel)
+    @property
+    def is_thread_safe(self) -> bool:
+        return True
+
+    def map_jobs(self, task: Callable[[Any], Result], jobs: Iterable[Any]) -> Iterator[Result]:
+        return in_parallel(task, jobs) if self.is_thread_safe else map(task, jobs)
 
 
 def product_roundoff(X: Matrix, terms: int) -> float:
@@ -267,7 +308,10 @@ class FunctionRows(_StoredRows):
 
         return tile
 
-    map_jobs = staticmethod(map)  # in one thread: a user's function need not be thread-safe
+    @property
+    def is_thread_safe(self) -> bool:
+        """A user's function need not be."""
+        return False
 
 
 @dataclass(frozen=True, eq=False)

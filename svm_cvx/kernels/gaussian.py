@@ -90,6 +90,17 @@ class GaussianRows(Embedding):
         else:
             self._values(np.matmul(self.scaled[rows], centres.scaled.T, out=out), rows, centres)
 
+    def grams_of(self, groups: Indices) -> Vector:
+        if sparse.issparse(self.X):
+            return super().grams_of(groups)
+        stack = self.scaled.take(groups, axis=0)
+        stack -= stack[:, -1:].copy()  # measured from one of its rows, a group of neighbours cancels nothing
+        products = stack @ stack.transpose(0, 2, 1)
+        radii = products.diagonal(axis1=1, axis2=2) / 2
+        products -= radii[:, None, :]
+        exponents = products.reshape(-1, groups.shape[1])
+        return self._exponential(exponents, radii.ravel(), np.zeros(groups.shape[1])).reshape(products.shape)
+
     @cached_property
     def _products(self) -> Callable[[Matrix], Vector]:
         return inner_products(self.scaled)

@@ -1,9 +1,8 @@
 """A kernel matrix that round-off has left slightly asymmetric or indefinite, as it is trained on."""
 
-from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any, Self
+from typing import Self
 
 import numpy as np
 
@@ -47,5 +46,6 @@ class RepairedRows(Embedding):
     def error_norms(self) -> Vector:
         return self.given.error_norms
 
-    def map_jobs(self, task: Callable[[slice], Any], jobs: Iterable[slice]) -> Iterator[Any]:
-        return self.given.map_jobs(task, jobs)
+    @property
+    def is_thread_safe(self) -> bool:
+        return self.given.is_thread_safe

@@ -7,7 +7,7 @@ from typing import Any, Self
 import numpy as np
 
 from svm_cvx.base.arrays import Indices, Matrix, Vector
-from svm_cvx.kernels.embedding import Embedding, Tiler
+from svm_cvx.kernels.embedding import Embedding, Part, Tiler
 
 
 @dataclass(frozen=True, eq=False)
@@ -50,6 +50,22 @@ class RepeatedRows(Embedding):
     def _by_term(self) -> Embedding:
         """Computing a value again is quicker than gathering it."""
         return self.distinct.take(self.owners)
+
+    @property
+    def skips_values(self) -> bool:
+        return self.distinct.skips_values
+
+    def parts(self, centres: Embedding) -> list[Part]:
+        assert isinstance(centres, RepeatedRows)
+        return self._by_term.parts(centres._by_term)
+
+    def rows_and_centres(self, part: Part, centres: Embedding) -> tuple[Embedding, Embedding]:
+        assert isinstance(centres, RepeatedRows)
+        return self._by_term.rows_and_centres(part, centres._by_term)
+
+    @property
+    def is_thread_safe(self) -> bool:
+        return self.distinct.is_thread_safe
 
     def sums(self, centres: Self, coefficients: Vector) -> Vector:
         return self.distinct.sums(centres.distinct, centres.by_row(coefficients))[self.owners]

@@ -24,6 +24,7 @@ from svm_cvx.kernels.definiteness import examine_kernel, is_tested_whole
 from svm_cvx.kernels.embedding import Embedding
 from svm_cvx.kernels.functions import rows_for
 from svm_cvx.kernels.named import Kernel
+from svm_cvx.kernels.partition import partitioned
 from svm_cvx.kernels.precise import precise_sums
 from svm_cvx.kernels.repeated import RepeatedRows
 
@@ -217,7 +218,8 @@ class Sample:
             return self.cached
         if self.repaired is not None:
             return self.repaired
-        return named.embed(self.kernel, self.rows.take(np.arange(len(self))) if self.is_linear else self.X)
+        X = self.rows.take(np.arange(len(self))) if self.is_linear else self.X
+        return partitioned(named.embed(self.kernel, X))
 
 
 def _rows_and_kernel(X: Any, kernel: Any) -> tuple[Matrix, Kernel]:

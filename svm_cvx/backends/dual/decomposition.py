@@ -2,7 +2,7 @@
 
 Each round draws violators, improves them as a `DualBlock`, and updates the other rows' scores by matrix products. Rows
 that have settled at a bound are set aside, which is known as shrinking, and catch up later. Once few enough are left,
-they are all one block.
+they are all one block. If too many are free for that, `active_set` takes over.
 """
 
 import math
@@ -13,7 +13,8 @@ from typing import Any
 
 import numpy as np
 
-from svm_cvx.backends.dual.block import DualBlock
+from svm_cvx.backends.dual.active_set import ActiveSet
+from svm_cvx.backends.dual.block import DualBlock, ends_exactly
 from svm_cvx.backends.dual.pacing import SMO_NAME, estimated_gap, feasible, gain_of
 from svm_cvx.base.arrays import Indices, Vector, entries, smallest, tiles
 from svm_cvx.base.run import Run
@@ -32,6 +33,7 @@ _INTERIM = 30  # the gap falls by this before the rows set aside are looked at a
 _CATCH_UP_ROWS = 8192  # between looks at the clock
 _FEW_FREE = 30  # rows: too few for their mean gradient to lie among the others
 _CROWDED = 0.5  # of a block: as many free rows as it keeps from the last
+_TOO_MANY_FREE = 2  # blocks: from here on the active set method may be the quicker
 _GRACE = 0.3  # seconds by which the last check may overrun a time limit
 
 
@@ -68,6 +70,10 @@ class Decomposition:
         features = entries(form.sample.X) // form.sample.X.shape[0]
         self.most_whole = len(rows) if form.sample.cached else min(_BLOCK + _WHOLE_PER_FEATURE * features, _WHOLE, most)
         self.merged = merged
+        self.can_use_active_set = ends_exactly(form.loss) and form.sample.cached is None
+        # Blocks get a first stage to themselves, unless the kernel is so narrow that a block's rows hardly interact.
+        self.is_time_for_active_set = self.exact.skips_values
+        self.is_at_roundoff = False  # whether the active set method has just solved all rows
         self.run = run
         self.scores, self.intercepts = np.zeros(len(rows)), np.zeros(self.offsets.count)
         run.count(SMO_NAME, 0)
@@ -90,6 +96,8 @@ class Decomposition:
 
     @property
     def suits_float32(self) -> bool:
+        if self.is_time_for_active_set:
+            return False
         return bool(self.loss.rescaled(self.residual_scale).costs.mean() * self.exact.diagonal.max() <= _FLOAT32_UP_TO)
 
     def _begin_at(self, alpha: Vector, scores: Vector | None) -> None:
@@ -120,10 +128,24 @@ class Decomposition:
                 self._catch_up(group)
             gap = _Active(self, everyone).assess()
             self.rounds_left -= 1
-            if gap <= goal or self.rounds_left <= 0 or self.run.expired or (in_float32 and not self.suits_float32):
+            if (
+                self.is_at_roundoff
+                or gap <= goal
+                or self.rounds_left <= 0
+                or self.run.expired
+                or (in_float32 and not self.suits_float32)
+            ):
                 self.scored = None if in_float32 or goal < _TRUSTED_GAP else self.alpha.copy()
+                self.is_time_for_active_set = True
                 return gap
             rows, aside = everyone, []
+
+    def _suits_active_set(self, active: "_Active") -> bool:
+        if active.is_whole or not (self.can_use_active_set and self.is_time_for_active_set):
+            return False
+        return bool(
+            np.count_nonzero((active.alpha > 0) & (active.alpha < active.upper)) > _TOO_MANY_FREE * self.block_size
+        )
 
     @cached_property
     def _seconds_per_entry(self) -> float:
@@ -146,6 +168,7 @@ class Decomposition:
 
     def _descend_shrinking(self, rows: Indices, goal: float) -> list[_Aside]:
         aside: list[_Aside] = []
+        self.is_at_roundoff = False
         active, block = _Active(self, rows), np.zeros(0, np.intp)
         while self.rounds_left > 0 and not self.run.expired:
             gap = active.assess()
@@ -158,6 +181,13 @@ class Decomposition:
                 aside.append(_Aside(active.rows[settled], self.alpha.copy()))
                 block = (np.cumsum(~settled) - 1)[block[~settled[block]]]
                 active = _Active(self, active.rows[~settled])
+                continue
+            if self._suits_active_set(active):
+                self._leave_time_for_the_check(active)
+                is_solved = active.solve_by_active_set(goal if self.run.raw else 0.0)
+                self.is_at_roundoff = is_solved and len(active.rows) == len(self.y) and not self.run.raw
+                if is_solved:
+                    break
                 continue
             block = active.next_block(block)
             self.rounds_left -= active.effort.rounds
@@ -262,6 +292,15 @@ class _Active:
         members = [rows for group in self.groups if len(rows := np.arange(len(self.rows))[group])]
         worst = [rows[[self.rising[rows].argmax(), self.falling[rows].argmin()]] for rows in members]
         return np.unique(np.r_[kept, *drawn, *worst])
+
+    def solve_by_active_set(self, goal: float) -> bool:
+        """Return whether these rows are solved. If not, the method gets no other turn."""
+        method = self.method
+        point = self.alpha, self.scores, method.intercepts
+        solver = ActiveSet(method.form, self.embedding, self.loss, self.y, self.targets, method.run, *point)
+        method.can_use_active_set = is_solved = solver.solve(self.violation, goal)
+        self._bar(np.arange(len(self.rows)))
+        return is_solved
 
     def _block_of(self, places: Indices) -> DualBlock:
         merged = self.method.merged

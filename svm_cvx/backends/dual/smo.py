@@ -89,7 +89,7 @@ class SMO(Backend):
             gap = method.descend(goal, rounds, is_rough)
             run.finished(self.name, gap)
             iterate = _iterate(merged, method.alpha, method.scores, *method.b_and_epsilon)
-            yield Candidate(iterate, gap, gap <= EXACT and not is_rough)
+            yield Candidate(iterate, gap, method.is_at_roundoff or (gap <= EXACT and not is_rough))
 
 
 def _beats_newton(form: StandardForm) -> bool:

@@ -1,0 +1,166 @@
+"""Solving (K + diag(ridges))·u = r under linear equalities, for a kernel matrix that is too large to factor.
+
+The method is conjugate gradients. The preconditioner is GᵀG, where G is a sparse approximation to the inverse of the
+Cholesky factor (Kolotilina and Yeremin, "Factorized sparse approximate inverse preconditionings", 1993). In a random
+order of the rows, each row of G is exact for its nearest earlier neighbours, as in Vecchia's approximation of a
+Gaussian process. Blocks of neighbouring rows would do far worse: in ten dimensions nearly every row is at a block's edge.
+"""
+
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import partial
+
+import numpy as np
+from scipy import sparse
+
+from svm_cvx import core
+from svm_cvx.backends.conjugate_gradients import conjugate_steps
+from svm_cvx.base.arrays import Indices, Vector, tiles
+from svm_cvx.base.run import Run
+from svm_cvx.kernels.embedding import Embedding, Part
+
+_FEW_NEIGHBOURS = 19
+_MANY_NEIGHBOURS = 39  # they halve the steps, which pays once a row has
+_LONG_ROW = 500  # kernel values in the lower triangle, on average
+_BYTES_PER_NEIGHBOUR = 40  # of G, while it is built
+_VALUES_AT_ONCE = 2**17
+_LEAST_ROWS_AT_ONCE = 32
+_GROUPS_AT_ONCE = 128
+_VALUES_A_JOB = 2**21  # a smaller job is not worth a thread's time to wake
+_MOST_STEPS = 300
+
+
+@dataclass(frozen=True, eq=False)
+class _Band:
+    """Some rows of the lower triangle. The last of its centres are those rows themselves."""
+
+    part: Part
+    stored: Vector | None  # its kernel values
+
+
+class KernelSystem:
+    """The rows must be in a random order. It keeps as many kernel values as fit, and computes the others each time."""
+
+    def __init__(self, rows: Embedding, ridges: Vector, most_bytes: float) -> None:
+        self.rows = rows
+        self.ridges = ridges
+        self.steps = 0  # of the last solve
+        parts = _lower_triangle(rows.parts(rows), len(rows))
+        sizes = np.array([len(part.rows) * len(part.centres) for part in parts]).cumsum()
+        self._neighbours = _MANY_NEIGHBOURS if sizes[-1] > _LONG_ROW * len(rows) else _FEW_NEIGHBOURS
+        fits = 8 * sizes <= most_bytes - _BYTES_PER_NEIGHBOUR * self._neighbours * len(rows)
+        jobs: dict[int, list[_Band]] = {}
+        for part, size_so_far, is_stored in zip(parts, sizes, fits, strict=True):
+            stored = np.empty((len(part.rows), len(part.centres))) if is_stored else None
+            jobs.setdefault(size_so_far // _VALUES_A_JOB, []).append(_Band(part, stored))
+        self._jobs = list(jobs.values())
+        self.G = self._inverse_factor()
+
+    def _inverse_factor(self) -> sparse.csr_array:
+        """Return G. This first pass over the kernel values also stores them."""
+        size = len(self.rows)
+        columns = np.empty((size, self._neighbours + 1), np.intp)
+        entries = np.empty(columns.shape)
+        scales = 1 / np.sqrt(self.rows.diagonal + self.ridges)
+
+        def fill(job: list[_Band]) -> None:
+            for band in job:
+                columns[band.part.rows], entries[band.part.rows] = self._rows_of_G(band, scales[band.part.centres])
+
+        for _ in self.rows.map_jobs(fill, self._jobs):
+            pass
+        pointers = np.arange(size + 1) * columns.shape[1]
+        return sparse.csr_array((entries.ravel(), columns.ravel(), pointers), (size, size))
+
+    def _rows_of_G(self, band: _Band, scales: Vector) -> tuple[Indices, Vector]:
+        """Return their columns and their entries."""
+        rows, centres = self.rows.rows_and_centres(band.part, self.rows)
+        first = len(centres) - len(rows)
+        nearest = np.empty((len(rows), self._neighbours), np.intp)
+        for span, values in _computed(rows, centres, band.stored):
+            core.loops.find_neighbours(values, first + span.start, scales, nearest[span])
+        # A group is a row's neighbours, and last the row itself. It also stands in for any neighbour that it lacks.
+        own = np.arange(first, len(centres))[:, None]
+        groups = np.hstack([np.where(nearest >= 0, nearest, own), own])
+        is_used = (groups != own).view(np.uint8)
+        columns = band.part.centres[groups]
+        ridges = self.ridges[columns]
+        entries = np.empty(groups.shape)
+        for span in tiles(len(rows), _GROUPS_AT_ONCE):
+            matrices = centres.grams_of(groups[span])
+            core.loops.last_rows_of_inverse_factors(matrices, ridges[span], is_used[span], entries[span])
+        return columns, entries
+
+    def times(self, u: Vector) -> Vector:
+        product = self.ridges * u
+        for job, results in zip(self._jobs, self.rows.map_jobs(partial(self._products, u), self._jobs), strict=True):
+            for band, result in zip(job, results, strict=True):
+                product[band.part.centres] += result
+        return product
+
+    def _products(self, u: Vector, job: list[_Band]) -> list[Vector]:
+        """What each band adds to K·u, at its centres."""
+        results = []
+        for band in job:
+            first = len(band.part.centres) - len(band.part.rows)
+            at_centres = u[band.part.centres]
+            results.append(product := np.zeros(len(at_centres)))
+            if band.stored is not None:
+                core.loops.add_symmetric_product(band.stored, first, at_centres, product)
+                continue
+            for span, values in _computed(*self.rows.rows_and_centres(band.part, self.rows), None):
+                core.loops.add_symmetric_product(values, first + span.start, at_centres, product)
+        return results
+
+    def solve(
+        self, right_side: Vector, columns: Vector, totals: Vector, accuracy: float, run: Run
+    ) -> tuple[Vector, Vector]:
+        """Return u and the multipliers λ, with (K + diag(ridges))·u + columns·λ = right side and columnsᵀu = totals.
+
+        It stops once no entry of the residual exceeds `accuracy`.
+        """
+        transposed = self.G.T
+        responses = transposed @ (self.G @ columns)
+        coupling = np.linalg.pinv(columns.T @ responses)
+        u = responses @ (coupling @ totals)
+        residual = right_side - self.times(u)
+        multipliers = np.zeros(len(totals))
+
+        def precondition(residual: Vector) -> Vector:
+            """A direction that keeps the equalities. Their multipliers' part leaves the residual, in place."""
+            shift = coupling @ (residual @ responses)
+            residual -= columns @ shift
+            multipliers[:] += shift
+            return transposed @ (self.G @ residual)
+
+        def is_solved(_: float) -> bool:
+            return not accuracy < np.abs(residual).max() < math.inf or self.steps >= _MOST_STEPS or run.expired
+
+        self.steps = 0
+        for step in conjugate_steps(self.times, precondition, residual, is_solved):
+            u += step
+            self.steps += 1
+        return u, multipliers
+
+
+def _lower_triangle(parts: list[Part], size: int) -> list[Part]:
+    """Return the parts without the centres that come after their rows, in the order in which the parts list the rows."""
+    order = np.concatenate([part.rows for part in parts])
+    ranks = np.empty(size, np.intp)
+    ranks[order] = np.arange(size)
+    lower = []
+    for rows, centres in parts:
+        earlier = centres[ranks[centres] < ranks[rows[0]]]
+        lower.append(Part(rows, np.concatenate([earlier, rows])))
+    return lower
+
+
+def _computed(rows: Embedding, centres: Embedding, out: Vector | None) -> Iterator[tuple[slice, Vector]]:
+    """The kernel values, some rows at a time. Without `out` to keep them, each lot overwrites the last."""
+    at_once = max(_LEAST_ROWS_AT_ONCE, _VALUES_AT_ONCE // len(centres))
+    scratch = np.empty((min(at_once, len(rows)) if out is None else 0, len(centres)))
+    for span in tiles(len(rows), at_once):
+        values = scratch[: span.stop - span.start] if out is None else out[span]
+        rows.write(span, centres, values)
+        yield span, values
