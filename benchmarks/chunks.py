@@ -54,8 +54,8 @@ def _solve_file(rows: Path, labels: Path) -> str:
     )
 
 
-def _read_chunk(rows: Path, block_id) -> np.ndarray:
-    return np.array(np.load(rows, mmap_mode="r")[block_id[0] * CHUNK :][:CHUNK])
+def _read_chunk(rows: Path, size: int, block_id) -> np.ndarray:
+    return np.array(np.load(rows, mmap_mode="r")[block_id[0] * size :][:size])
 
 
 def dask() -> None:
@@ -69,7 +69,9 @@ def dask() -> None:
         Client(cluster) as client,
     ):
         rows, labels = _write(folder, 16 * CHUNK)
-        X = da.map_blocks(_read_chunk, rows, chunks=((CHUNK,) * 16, (FEATURES,)), meta=np.empty((0, 0), np.float32))
+        X = da.map_blocks(
+            _read_chunk, rows, CHUNK, chunks=((CHUNK,) * 16, (FEATURES,)), meta=np.empty((0, 0), np.float32)
+        )
         y = np.load(labels)
         in_memory = sc.soft_margin_primal(np.load(rows), y).solve()
 
@@ -86,6 +88,49 @@ def dask() -> None:
         threading.Timer(seconds / 3, os.kill, (victim, signal.SIGKILL)).start()
         solution = sc.soft_margin_primal(X, y).solve()
         print(f"Worker killed: {victim not in client.run(os.getpid).values()}; {describe(solution)}.\n")
+
+
+def dask_kernel() -> None:
+    """RBF on 100,000 × 20 rows on two workers, one of which is then killed in mid-solve."""
+    import dask.array as da
+    from dask.distributed import Client, LocalCluster
+
+    rows = np.random.default_rng(0).standard_normal((100_000, 20))
+    y = rows[:, 0] * rows[:, 1] + rows[:, 2] > 0
+    with (
+        LocalCluster(n_workers=2, threads_per_worker=1, host="127.0.0.1", dashboard_address=None) as cluster,
+        Client(cluster) as client,
+        tempfile.TemporaryDirectory() as folder,
+    ):
+        np.save(path := Path(folder, "X.npy"), rows)
+        chunks = (25_000,) * 4, (20,)
+        on_dask = da.map_blocks(_read_chunk, path, 25_000, chunks=chunks, meta=np.empty((0, 0)))
+
+        def timed(X, traffic: list[int] | None = None) -> tuple[sc.Solution, str]:
+            start, form = time.perf_counter(), sc.soft_margin_dual(X, y, kernel=sc.RBF(0.05))
+            if traffic is not None:
+                _record_traffic(reduction_of(form).sample.embedding.source.rows, traffic)
+            solution = form.solve()
+            return solution, f"gap {solution.report.gap:.0e} in {time.perf_counter() - start:.0f} s"
+
+        def distance(solution: sc.Solution) -> str:
+            apart = solution.decision_function(rows[:5000]) - in_memory.decision_function(rows[:5000])
+            return f"scores within {np.abs(apart).max():.0e} of memory's"
+
+        in_memory, text = timed(rows)
+        print(
+            f"In memory: {text}, with {len(in_memory.support):,} support vectors. The rows are {rows.nbytes / 1e6:.0f} MB."
+        )
+        solution, text = timed(np.load(path, mmap_mode="r"))
+        print(f"Memory map: {text}; {distance(solution)}.")
+        solution, text = timed(on_dask, traffic := [])
+        sizes = np.array(traffic) / 1e6
+        print(f"Two workers: {text}; {distance(solution)}.")
+        print(f"{len(sizes)} passes moved {sizes.sum():.0f} MB: median {np.median(sizes):.2f}, most {sizes.max():.1f}.")
+        victim = min(client.run(os.getpid).values())
+        threading.Timer(5, os.kill, (victim, signal.SIGKILL)).start()
+        solution, text = timed(on_dask)
+        print(f"Worker killed: {victim not in client.run(os.getpid).values()}; {text}; {distance(solution)}.\n")
 
 
 def _record_traffic(rows, traffic: list[int]) -> None:

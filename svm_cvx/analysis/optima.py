@@ -103,7 +103,7 @@ def optimal_alphas(
     signs = form.signs[rows]
     totals, lower, upper = box
     is_gaussian = isinstance(sample.kernel, RBF) and sample.kernel.gamma > 0
-    if is_gaussian and len(EqualRows.of(sample.X[rows // sample.multiplicity])) == len(rows):
+    if is_gaussian and len(EqualRows.of(sample.rows_at(rows // sample.multiplicity))) == len(rows):
         return Polytope(None, totals, lower, upper, 0)  # distinct rows are independent there
     intercept_columns = form.offsets.columns(signs)
     features = np.inf

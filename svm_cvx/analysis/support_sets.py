@@ -116,7 +116,7 @@ def _kinds(form: StandardForm, verdict: Verdict, tolerance: float, is_generous: 
 
 def _on_margin(form: StandardForm, answer: Answer, rows: Indices, is_generous: bool) -> tuple[Vector, Vector]:
     sample, alpha = form.sample, answer.alpha
-    X = sample.rows.take(rows) if sample.is_linear else sample.X[rows // sample.multiplicity]
+    X = sample.rows.take(rows) if sample.is_linear else sample.rows_at(rows // sample.multiplicity)
     equal = EqualRows.of(X, form.signs[rows], form.targets[rows])
     leaders, groups = equal.leaders, equal.groups
     count = len(leaders)

@@ -68,7 +68,7 @@ def plan(reduction: Reduction, backend: Backend | None, run: Run) -> Iterator[Ba
             f"Unknown solver_options for {name_of(backend)}: {', '.join(map(str, run.options))}. "
             "Only CVXPY solvers take options other than 'accuracy' and 'cache_size'."
         )
-    if form.sample.is_streamed:
+    if form.sample.is_streamed and form.sample.is_linear:
         n = form.sample.X.shape[1]
         what, alternative = f"Solving for {n:,} features in chunks", "Load the rows, as a sparse array if you can."
         require_memory(8 * _SQUARE_MATRICES * n * n, what, alternative, UnsupportedError)

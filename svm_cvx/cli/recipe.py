@@ -53,10 +53,8 @@ class Recipe:
         with suppress(ValueError):
             gamma = float(gamma)
         data = read_for_training(arguments, task)
-        if validation.is_streamed(data.X) and (arguments.standardise or arguments.kernel != "linear"):
-            raise UnsupportedError(
-                "An .npy file is read in chunks, which rules out kernels and --standardise. Use .npz."
-            )
+        if validation.is_streamed(data.X) and arguments.standardise:
+            raise UnsupportedError("An .npy file is read in chunks, which rules out --standardise. Use .npz.")
         recipe = cls(arguments, data, training, gamma)
         if task != Classifier.task:
             return recipe

@@ -9,6 +9,7 @@ from scipy import sparse
 
 from svm_cvx.base.arrays import Indices, Matrix, Vector, tiles
 from svm_cvx.data.own_rows import OwnRows
+from svm_cvx.data.rows import Block, Rows
 
 _MIXER = np.uint64(0x9E3779B97F4A7C15)
 _AT_ONCE = 2**15  # entries, so that the temporary arrays stay in the cache
@@ -23,6 +24,10 @@ def fingerprints(X: Matrix) -> Vector:
         return sparse.csr_array((_mixed(X.data), X.indices, X.indptr), shape=X.shape) @ keys
     spans = tiles(max(len(X), 1), 1 + _AT_ONCE // X.shape[1])
     return np.concatenate([_mixed(X[span]) @ keys for span in spans])
+
+
+def _fingerprints_of(block: Block) -> Vector:
+    return fingerprints(block.load())
 
 
 @lru_cache(maxsize=4)
@@ -59,6 +64,12 @@ class EqualRows:
         originals = equal.leaders[equal.groups[repeats]]
         have_collided = len(repeats) and any((part[repeats] != part[originals]).sum() for part in parts)
         return cls.all_different(len(keys)) if have_collided else equal
+
+    @classmethod
+    def of_streamed(cls, rows: Rows, *columns: Vector) -> Self:
+        """As `of`, but by the hashes alone, since comparing would move the rows. So no proof may rest on it."""
+        keys = np.concatenate(list(rows.scan(_fingerprints_of)))
+        return cls.by_keys(keys + _MIXER * fingerprints(np.column_stack(columns)))
 
     @classmethod
     def by_keys(cls, keys: Vector) -> Self:

@@ -43,7 +43,7 @@ def save_certificates(solutions: Iterable[Solution], path: PathLike) -> None:
     arrays: dict[str, Any] = {"certificate_version": verifier.VERSION, "problems": len(problems)}
     for k, problem in enumerate(problems):
         folder = f"{k}/" if len(problems) > 1 else ""
-        arrays |= {folder + name: array for name, array in problem.items()}
+        arrays |= {folder + name: np.asarray(array) for name, array in problem.items()}  # this loads a Dask array
     with replacing(Path(path)) as file:
         np.savez_compressed(file, **arrays)
 

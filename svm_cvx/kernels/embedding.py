@@ -69,6 +69,10 @@ class Embedding(ABC):
         """Write these rows of K(self, centres) to an array whose rows are contiguous."""
         out[:] = self.take(rows).tiler(centres)(slice(None))
 
+    def in_memory(self) -> "Embedding":
+        """The same rows, fetched if they are streamed."""
+        return self
+
     def in_float32(self) -> Self:
         """The same rows in single precision, where that is quicker and good to about 1e-6."""
         return self
@@ -100,11 +104,11 @@ class Embedding(ABC):
         """Whether `parts` leaves out many."""
         return False
 
-    def parts(self, centres: "Embedding") -> list[Part]:
+    def parts(self, centres: Self) -> list[Part]:
         """Divide K(self, centres), leaving out any values that are known to be negligible. No row is in two parts."""
         return bands_of(np.arange(len(self)), np.arange(len(centres)))
 
-    def rows_and_centres(self, part: Part, centres: "Embedding") -> tuple["Embedding", "Embedding"]:
+    def rows_and_centres(self, part: Part, centres: Self) -> tuple["Embedding", "Embedding"]:
         """Return those of a part. They may serve for no kernel values but the part's."""
         return self.take(part.rows), centres.take(part.centres)
 

@@ -11,6 +11,8 @@ from svm_cvx.base.arrays import Matrix, Vector, dense, squared_norms
 from svm_cvx.base.errors import InputError
 from svm_cvx.base.limits import require_memory
 from svm_cvx.data import validation
+from svm_cvx.data.sources import rows_of
+from svm_cvx.data.terms import Terms
 from svm_cvx.kernels.embedding import Embedding, FunctionRows, PolynomialRows, PrecomputedRows
 from svm_cvx.kernels.gaussian import GaussianRows
 
@@ -108,8 +110,7 @@ def from_parameters(name: Any, gamma: Any, degree: Any, coef0: Any, X: Any, weig
             )
         return validated(name)
     if gamma in ("scale", "auto"):
-        X = validation.matrix(X).astype(np.float64, copy=False)
-        validation.require_finite(X)
+        X = validation.matrix(X)
         gamma = 1 / (X.shape[1] * ((_variance(X, weights) or 1 / X.shape[1]) if gamma == "scale" else 1))
     return RBF(gamma) if name == "rbf" else Polynomial(degree, gamma, coef0)
 
@@ -118,6 +119,13 @@ def _variance(X: Matrix, weights: Vector | None) -> float:
     """Return the variance of all entries of X together, with the rows weighted."""
     weights = np.ones(X.shape[0]) if weights is None else weights
     count = weights.sum() * X.shape[1]
+    if validation.is_streamed(X):
+        rows = rows_of(X, Terms.uniform(X.shape[0]), np.zeros(X.shape[1]))
+        _ = rows.column_norms  # refuses NaN and inf
+        mean = rows.combine(weights).sum() / count
+        return float(sum(rows.scan(lambda block, own: own @ squared_norms(block.load() - mean), weights)) / count)
+    X = X.astype(np.float64, copy=False)
+    validation.require_finite(X)
     mean = (weights * X.sum(axis=1)).sum() / count
     if sparse.issparse(X):
         return float((weights * squared_norms(X)).sum() / count - mean**2)

@@ -56,10 +56,9 @@ class PartitionedRows(GaussianRows):
     def skips_values(self) -> bool:
         return True
 
-    def parts(self, centres: Embedding) -> list[Part]:
+    def parts(self, centres: Self) -> list[Part]:
         if not self._shares_cells_with(centres):
             return super().parts(centres)
-        assert isinstance(centres, PartitionedRows)
         regions = self.partition.regions[self.cells]
         by_region = np.split(regions.astype(np.int16).argsort(kind="stable"), np.bincount(regions).cumsum()[:-1])
         parts = []
@@ -71,10 +70,9 @@ class PartitionedRows(GaussianRows):
     def _shares_cells_with(self, centres: Embedding) -> bool:
         return isinstance(centres, PartitionedRows) and centres.partition is self.partition
 
-    def rows_and_centres(self, part: Part, centres: Embedding) -> tuple[Embedding, Embedding]:
+    def rows_and_centres(self, part: Part, centres: Self) -> tuple[Embedding, Embedding]:
         if not self._shares_cells_with(centres):
             return super().rows_and_centres(part, centres)
-        assert isinstance(centres, PartitionedRows)
         [features] = self.partition.varies[self.partition.regions[self.cells[part.rows[0]]]].nonzero()
         return self._without_cells(part.rows, features), centres._without_cells(part.centres, features)
 
@@ -127,7 +125,8 @@ def partitioned(rows: Embedding) -> Embedding:
     cells[np.concatenate(members)] = np.arange(len(members)).repeat(sizes)
     varies = np.array([lows[near].min(axis=0) < highs[near].max(axis=0) for near in is_near])
     partition = Partition(regions, is_near, varies)
-    return PartitionedRows(*(getattr(rows, field.name) for field in fields(rows)), cells, partition)
+    plain = {field.name: getattr(rows, field.name) for field in fields(rows)}
+    return PartitionedRows(**plain, cells=cells, partition=partition)
 
 
 def _cells_of(X: Vector) -> list[Indices]:

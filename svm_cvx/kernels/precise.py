@@ -1,5 +1,6 @@
 """Kernel sums in extended precision, from the sample's own rows. They cost some fifty times those in float64."""
 
+from collections.abc import Callable
 from itertools import product
 
 import numpy as np
@@ -18,12 +19,24 @@ _TILE = 160  # the many temporary arrays of a tile should stay in the cache
 
 
 def precise_sums(
-    kernel: Kernel, X: Matrix, embedding: Embedding, rows: Indices, coefficients: Vector, offset: float
+    kernel: Kernel,
+    rows_at: Callable[[Indices], Matrix],
+    embedding: Embedding,
+    rows: Indices,
+    coefficients: Vector,
+    offset: float,
 ) -> tuple[Vector, Vector]:
-    """Σⱼ coefficientⱼ·K(xᵢ, xⱼ) + offset for these rows, and each sum's error: inf, where it costs too much."""
+    """Σⱼ coefficientⱼ·K(xᵢ, xⱼ) + offset for these rows, and each sum's error: inf, where it costs too much.
+
+    `rows_at` gives the sample's rows at some indices.
+    """
     centres = np.flatnonzero(coefficients)
     if len(rows) * len(centres) > _MOST_VALUES:
         return np.zeros(len(rows)), np.full(len(rows), np.inf)
+    used = np.union1d(rows, centres)
+    X = rows_at(used) if is_psd_by_construction(kernel) else None
+    embedding = embedding.take(used)
+    rows, centres, coefficients = used.searchsorted(rows), used.searchsorted(centres), coefficients[used]
 
     def tile_sums(spans: tuple[slice, slice]) -> tuple[slice, Extended, Vector]:
         ours, theirs = rows[spans[0]], centres[spans[1]]

@@ -29,6 +29,9 @@ class RepeatedRows(Embedding):
     def alike(self, X: Matrix) -> Self:
         return self.of(self.distinct.alike(X), 1)
 
+    def in_memory(self) -> Self:
+        return type(self)(self.distinct.in_memory(), self.owners)
+
     def in_float32(self) -> Self:
         return type(self)(self.distinct.in_float32(), self.owners)
 
@@ -55,12 +58,10 @@ class RepeatedRows(Embedding):
     def skips_values(self) -> bool:
         return self.distinct.skips_values
 
-    def parts(self, centres: Embedding) -> list[Part]:
-        assert isinstance(centres, RepeatedRows)
+    def parts(self, centres: Self) -> list[Part]:
         return self._by_term.parts(centres._by_term)
 
-    def rows_and_centres(self, part: Part, centres: Embedding) -> tuple[Embedding, Embedding]:
-        assert isinstance(centres, RepeatedRows)
+    def rows_and_centres(self, part: Part, centres: Self) -> tuple[Embedding, Embedding]:
         return self._by_term.rows_and_centres(part, centres._by_term)
 
     @property

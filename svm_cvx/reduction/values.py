@@ -207,7 +207,7 @@ class UserValues:
         if sample.kernel == "precomputed":
             return coefficients, None
         used = np.flatnonzero(coefficients)
-        return coefficients[used], sample.X[used]
+        return coefficients[used], sample.rows_at(used)
 
     # Tables.
 

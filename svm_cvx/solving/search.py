@@ -59,7 +59,10 @@ def solve(
         task = Task(reduction, reduction.standard_form, declare or reduction.declare, run, start)
         backends = plan(reduction, backend, run)
         with serial_blas(), np.errstate(all="ignore"):  # solvers may overflow; the checker decides
-            return _Search(task).through(next(backends), backends)
+            result = _Search(task).through(next(backends), backends)
+        if reduction.sample.is_streamed and not reduction.sample.is_linear:
+            _ = result.standard_values.predictor  # fetches the support vectors, so that it outlives a cluster or a file
+        return result
     finally:
         run.close()
 
@@ -114,7 +117,7 @@ class _Search:
 
     def _try_shortcuts(self, first: Backend) -> None:
         """Look for cheap proofs that there is no solution, which raise, or that the optimum is w = 0."""
-        if self.form.sample.is_streamed:
+        if self.form.sample.is_streamed and self.form.sample.is_linear:
             _ = self.form.sample.rows.column_norms  # refuses NaN and inf
         if is_cheap_to_refute(self.form):
             require_consistent(self.form, self.run.seconds_left)

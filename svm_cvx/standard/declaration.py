@@ -135,7 +135,7 @@ def _require_fits_in_memory(sample: Sample, numbers: int, what: str) -> None:
     if sample.is_streamed:
         raise UnsupportedError(
             "A CVXPY problem needs all its rows in memory, and these are read in chunks. "
-            "Use backend='newton' without raw=True, or load the rows with numpy.array(X)."
+            "Use solve() with its default back end, or load the rows with numpy.array(X)."
         )
     size = _BYTES_PER_ENTRY * sample.multiplicity * numbers
     alternative = "Use backend='newton' or 'bcd'." if sample.is_linear else "Use backend='smo', which works in tiles."

@@ -27,6 +27,7 @@ from svm_cvx.kernels.named import Kernel
 from svm_cvx.kernels.partition import partitioned
 from svm_cvx.kernels.precise import precise_sums
 from svm_cvx.kernels.repeated import RepeatedRows
+from svm_cvx.kernels.streamed import StreamedRows
 
 _COPY_UP_TO = 250_000  # entries; copying more would be a large part of a linear solve
 _CONVERT_UP_TO = 2**21  # entries, if the rows are not contiguous: then every pass gains from a copy
@@ -85,7 +86,7 @@ class Sample:
 
     def with_cache(self) -> Self:
         equal = self.single.equal_rows
-        cache = KernelCache(self.single.embedding.take(equal.leaders), entries(self.X) / self.X.shape[0])
+        cache = KernelCache(self.single.embedding.take(equal.leaders).in_memory(), entries(self.X) / self.X.shape[0])
         cached = replace(self, cached=CachedRows(cache, equal.groups, np.zeros(len(equal.groups), np.intp)))
         vars(cached)["equal_rows"] = self.equal_rows  # spares a second search
         return cached
@@ -96,7 +97,7 @@ class Sample:
         if self.cached is not None:
             return self.cached.take(rows)
         distinct, places = np.unique(rows, return_inverse=True)
-        cache = KernelCache(self.single.embedding.take(distinct), entries(self.X) / self.X.shape[0])
+        cache = KernelCache(self.single.embedding.take(distinct).in_memory(), entries(self.X) / self.X.shape[0])
         return CachedRows(cache, places, np.zeros(len(places), np.intp))
 
     def take(self, rows: Indices) -> Self:
@@ -110,6 +111,8 @@ class Sample:
         """Σⱼ coefficientⱼ·K(xᵢ, xⱼ) for every row, and each sum's error. Each row must have one term."""
         if self.cached is not None:
             return self.cached.sums_with_errors(self.cached.take(used := coefficients != 0), coefficients[used])
+        if self.is_streamed:  # its equal rows are only known by their hashes
+            return self.embedding.sums_with_errors(self.embedding.take(used := coefficients != 0), coefficients[used])
         # Equal rows need one value, and the support vectors' own matrix is symmetric.
         equal, embedding = self.equal_rows, self.embedding
         merged, results = equal.sum(coefficients), np.empty((2, len(equal)))
@@ -122,8 +125,19 @@ class Sample:
         """Σⱼ coefficientⱼ·K(xᵢ, xⱼ) + offset for these rows, in extended precision, and each sum's error."""
         rows, places = np.unique(rows // self.multiplicity, return_inverse=True)
         coefficients = by_row(coefficients, self.multiplicity)
-        sums, errors = precise_sums(self.kernel, self.X, self.single.embedding, rows, coefficients, offset)
+        sums, errors = precise_sums(self.kernel, self.rows_at, self.single.embedding, rows, coefficients, offset)
         return sums[places], errors[places]
+
+    def rows_at(self, indices: Indices) -> Matrix:
+        """Return the rows of X at these indices, in memory. They count rows, not terms."""
+        if not self.is_streamed:
+            return self.X[indices]
+        distinct, places = np.unique(indices, return_inverse=True)
+        return self._rows_of_X.take(distinct)[places]
+
+    @cached_property
+    def _rows_of_X(self) -> Rows:
+        return rows_of(self.X, Terms.uniform(self.X.shape[0]), np.zeros(self.X.shape[1]))
 
     def has_kernel_matrix_of(self, other: Self) -> bool:
         """Whether two samples' kernel matrices act alike on a random vector: functions compare only by value."""
@@ -137,7 +151,9 @@ class Sample:
         return bool((np.abs(ours - theirs) <= our_errors + their_errors).all())
 
     def _require_kernel_values(self) -> None:
-        if not isinstance(self.X, OwnRows):
+        if self.is_streamed:
+            _ = self.rows.column_norms  # refuses NaN and inf
+        elif not isinstance(self.X, OwnRows):
             validation.require_finite(self.X)
         if self.kernel == "precomputed" and self.X.shape[0] != self.X.shape[1]:
             raise InputError(
@@ -207,6 +223,8 @@ class Sample:
             return self.single.equal_rows.repeated(self.multiplicity)
         if self.kernel == "precomputed" or self.repaired is not None:  # a repair sets equal rows apart
             return EqualRows.all_different(len(self))
+        if self.is_streamed:
+            return EqualRows.of_streamed(self._rows_of_X, *self.terms.traits)
         return EqualRows.of(self.X, *self.terms.traits)
 
     @cached_property
@@ -218,6 +236,8 @@ class Sample:
             return self.cached
         if self.repaired is not None:
             return self.repaired
+        if self.is_streamed and not self.is_linear:
+            return StreamedRows.of(self._rows_of_X, self.kernel)
         X = self.rows.take(np.arange(len(self))) if self.is_linear else self.X
         return partitioned(named.embed(self.kernel, X))
 
@@ -227,10 +247,10 @@ def _rows_and_kernel(X: Any, kernel: Any) -> tuple[Matrix, Kernel]:
         X = rows_for(kernel, X)
     else:
         X = validation.matrix(X.rows if isinstance(X, OwnRows) else X)
-    if validation.is_streamed(X) and kernel != "linear":
+    if validation.is_streamed(X) and not named.is_psd_by_construction(kernel):
         raise UnsupportedError(
-            "Only the linear kernel works on chunks of a memory map or Dask array. "
-            "Use kernel='linear', or load the rows with numpy.array(X) if they fit in memory."
+            "On chunks of a memory map or Dask array, the kernel must be 'linear', RBF, or Polynomial with coef0 ≥ 0. "
+            "For another, load the rows with numpy.array(X) if they fit in memory."
         )
     return X, kernel
 

@@ -88,7 +88,9 @@ def test_npy_files_are_streamed(run):
     )
     assert run("predict model X.npy") == run("predict model rows.svm")
     assert run("check model X.npy --labels y.npy --json")["status"] == "optimal"
-    assert "chunks" in run("train X.npy --labels y.npy --kernel rbf", 2)
+    with_kernel = (run(f"train {rows} --kernel rbf --json") for rows in ("X.npy --labels y.npy", "rows.svm"))
+    assert next(with_kernel)["objective"] == close(next(with_kernel)["objective"], 1e-6)
+    assert "chunks" in run("train X.npy --labels y.npy --standardise", 2)
 
 
 def test_no_certificate_is_status_1_and_writes_no_model(run):

@@ -70,8 +70,8 @@ def test_what_cannot_stream_is_refused_without_reading():
         raise AssertionError("the rows were read")
 
     rows = da.zeros((len(y), 5), chunks=5000).map_blocks(explode, dtype=float, meta=np.empty((0, 0)))
-    with pytest.raises(sc.UnsupportedError, match="linear kernel"):
-        sc.soft_margin_dual(rows, y, kernel=sc.RBF(1))
+    with pytest.raises(sc.UnsupportedError, match="kernel must be"):
+        sc.soft_margin_dual(rows, y, kernel=lambda A, B: A @ B.T)
     form = sc.soft_margin_dual(rows, y)
     for attempt in (
         lambda: form.solve("smo"),

@@ -138,9 +138,11 @@ class ActiveSet:
         alpha = np.clip(self.alpha, 0, self.loss.upper)
         signs = self.signs[free]
         ridges = self.curvatures[free] + weight * self.typical_diagonal
-        system = self.system = self.system or KernelSystem(self.embedding.take(free), ridges, self.run.cache_bytes)
+        if self.system is None:
+            self.system = KernelSystem(self.embedding.take(free).in_memory(), ridges, self.run.cache_bytes)
+        system = self.system
         system.ridges = ridges  # an old preconditioner serves for smaller ones too
-        of_clipping = self._change_of_scores(system.rows, alpha)
+        of_clipping = self._change_of_scores(self.embedding.take(free), alpha)
         right_side = signs * gradient[free] - of_clipping
         largest_residual = _RESIDUAL_OVER_WEIGHT * max(weight, _SMALL_WEIGHT) * self._residual_scale
         accuracy = max(min(reduction * np.abs(right_side).max(), largest_residual), _FINEST / 2 * self._residual_scale)

@@ -34,6 +34,8 @@ _CATCH_UP_ROWS = 8192  # between looks at the clock
 _FEW_FREE = 30  # rows: too few for their mean gradient to lie among the others
 _CROWDED = 0.5  # of a block: as many free rows as it keeps from the last
 _TOO_MANY_FREE = 2  # blocks: from here on the active set method may be the quicker
+_NEIGHBOURS = 0.7  # of a block, where it is a neighbourhood
+_TINY = 1e-300
 _GRACE = 0.3  # seconds by which the last check may overrun a time limit
 
 
@@ -162,7 +164,8 @@ class Decomposition:
     def _catch_up(self, group: _Aside) -> None:
         changed = np.flatnonzero(self.alpha != group.alpha)
         centres, change = self.embedding.take(changed), ((self.alpha - group.alpha) * self.y)[changed]
-        for span in tiles(len(group.rows) if len(changed) else 0, _CATCH_UP_ROWS):
+        at_once = len(self.y) if self.form.sample.is_streamed else _CATCH_UP_ROWS  # a pass keeps all workers busy
+        for span in tiles(len(group.rows) if len(changed) else 0, at_once):
             if not self.run.expired:
                 self.scores[group.rows[span]] += self.embedding.take(group.rows[span]).sums(centres, change)
 
@@ -277,14 +280,18 @@ class _Active:
         """Violators on each side, and the free rows of the last block, which damp zigzagging.
 
         The worst violators are neighbours, and one step would mend them all. So they are drawn at random.
+        If the free rows do not fit one block, it takes some that lie together, as those depend on each other most.
         """
         method = self.method
         if self.is_whole:
             return np.arange(len(self.rows))
-        kept = previous[self.rising[previous] == self.falling[previous]]
-        kept = method.rng.permutation(kept)[: method.block_size // 2]
-        count = max(1, (method.block_size - len(kept)) // 2 - 1)
         draws = method.rng.random(len(self.rows))
+        is_free = self.rising == self.falling
+        if np.count_nonzero(is_free) < method.block_size or method.form.sample.is_streamed:
+            kept = method.rng.permutation(previous[is_free[previous]])[: method.block_size // 2]
+        else:
+            kept = self._neighbourhood(is_free, draws, int(_NEIGHBOURS * method.block_size))
+        count = max(1, (method.block_size - len(kept)) // 2 - 1)
         drawn = [
             smallest(-np.minimum(violation, np.minimum(violation, method.residual_scale) * draws), count)
             for violation in (self.rising, -self.falling)
@@ -292,6 +299,14 @@ class _Active:
         members = [rows for group in self.groups if len(rows := np.arange(len(self.rows))[group])]
         worst = [rows[[self.rising[rows].argmax(), self.falling[rows].argmin()]] for rows in members]
         return np.unique(np.r_[kept, *drawn, *worst])
+
+    def _neighbourhood(self, is_free: Vector, draws: Vector, count: int) -> Indices:
+        """Return the free rows and violators that are nearest to a random violator, in the kernel's feature space."""
+        violations = np.maximum(self.rising, -self.falling)
+        centre = self.embedding.take(np.argmax(violations * draws, keepdims=True))
+        values = np.abs(self.embedding.sums(centre, np.ones(1)))
+        closeness = values / np.sqrt(self.embedding.diagonal + _TINY) + _TINY * draws  # the draws break ties at 0
+        return smallest(np.where(is_free | (violations > 0), -closeness, np.inf), count)
 
     def solve_by_active_set(self, goal: float) -> bool:
         """Return whether these rows are solved. If not, the method gets no other turn."""

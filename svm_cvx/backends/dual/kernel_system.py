@@ -3,7 +3,7 @@
 The method is conjugate gradients. The preconditioner is GᵀG, where G is a sparse approximation to the inverse of the
 Cholesky factor (Kolotilina and Yeremin, "Factorized sparse approximate inverse preconditionings", 1993). In a random
 order of the rows, each row of G is exact for its nearest earlier neighbours, as in Vecchia's approximation of a
-Gaussian process. Blocks of neighbouring rows would do far worse: in ten dimensions nearly every row is at a block's edge.
+Gaussian process. Blocks of neighbours would do far worse: in ten dimensions nearly every row is at a block's edge.
 """
 
 import math
@@ -24,9 +24,10 @@ _FEW_NEIGHBOURS = 19
 _MANY_NEIGHBOURS = 39  # they halve the steps, which pays once a row has
 _LONG_ROW = 500  # kernel values in the lower triangle, on average
 _BYTES_PER_NEIGHBOUR = 40  # of G, while it is built
+_STORED = 0.9  # of the memory. The rest is for copies of the rows
 _VALUES_AT_ONCE = 2**17
 _LEAST_ROWS_AT_ONCE = 32
-_GROUPS_AT_ONCE = 128
+_GROUPS_AT_ONCE = 48
 _VALUES_A_JOB = 2**21  # a smaller job is not worth a thread's time to wake
 _MOST_STEPS = 300
 
@@ -49,7 +50,7 @@ class KernelSystem:
         parts = _lower_triangle(rows.parts(rows), len(rows))
         sizes = np.array([len(part.rows) * len(part.centres) for part in parts]).cumsum()
         self._neighbours = _MANY_NEIGHBOURS if sizes[-1] > _LONG_ROW * len(rows) else _FEW_NEIGHBOURS
-        fits = 8 * sizes <= most_bytes - _BYTES_PER_NEIGHBOUR * self._neighbours * len(rows)
+        fits = 8 * sizes <= _STORED * most_bytes - _BYTES_PER_NEIGHBOUR * self._neighbours * len(rows)
         jobs: dict[int, list[_Band]] = {}
         for part, size_so_far, is_stored in zip(parts, sizes, fits, strict=True):
             stored = np.empty((len(part.rows), len(part.centres))) if is_stored else None
@@ -145,7 +146,7 @@ class KernelSystem:
 
 
 def _lower_triangle(parts: list[Part], size: int) -> list[Part]:
-    """Return the parts without the centres that come after their rows, in the order in which the parts list the rows."""
+    """Return the parts without the centres that come after their rows. The order is that of the parts' rows."""
     order = np.concatenate([part.rows for part in parts])
     ranks = np.empty(size, np.intp)
     ranks[order] = np.arange(size)

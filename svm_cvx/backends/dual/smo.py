@@ -61,7 +61,9 @@ class SMO(Backend):
             return "take l1 or l2"
         if not form.loss.has_one_power:
             return NO_POWERS
-        return NO_CONSTRAINTS if form.constraints.shapes else NO_CHUNKS if form.sample.is_streamed else None
+        if form.constraints.shapes:
+            return NO_CONSTRAINTS
+        return NO_CHUNKS if form.sample.is_streamed and form.sample.is_linear else None
 
     def priority(self, form: StandardForm) -> Priority:
         if not form.sample.is_linear:

@@ -29,7 +29,8 @@ class Assisted(Backend):
 
     def obstacle(self, form: StandardForm, raw: bool) -> str | None:
         # Of rows in chunks it can get only a working set, and only one that needs no quadratic model of the other rows.
-        return NO_CHUNKS if form.sample.is_streamed and (raw or not form.loss.is_piecewise_linear) else None
+        has_working_sets = form.sample.is_linear and form.loss.is_piecewise_linear and not raw
+        return NO_CHUNKS if form.sample.is_streamed and not has_working_sets else None
 
     def candidates(self, task: Task) -> Iterator[Candidate]:
         if task.run.raw:

@@ -1,0 +1,128 @@
+"""The rows of a memory map or a Dask array, in the feature space of an RBF or polynomial kernel.
+
+A sum over many rows is a pass: the centres and their coefficients go to where the rows are, and the sums come back.
+For anything else the rows are fetched, so it is for a block of rows, or for support vectors.
+"""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import cached_property, partial
+from typing import Self
+
+import numpy as np
+
+from svm_cvx.base.arrays import Indices, Matrix, Vector, tiles
+from svm_cvx.base.roundoff import EPS
+from svm_cvx.data.rows import Block, Rows
+from svm_cvx.kernels.embedding import Embedding, Tiler
+from svm_cvx.kernels.named import Kernel, embed
+
+_FEW_ROWS = 2000  # so few are fetched, which spares a pass for each later sum
+_PROBES = 100  # rows, which give an RBF kernel its origin
+_ENTRIES_A_PASS = 2**19  # of the centres: 4 MB, as Dask warns of a graph above 10 MB
+
+
+class _Source:
+    """All rows. It keeps those that it fetched last, since a block's rows are asked for several times."""
+
+    def __init__(self, rows: Rows, kernel: Kernel) -> None:
+        self.rows = rows
+        self._last = np.zeros(0, np.intp), np.zeros((0, rows.shape[1]))
+        self.space = embed(kernel, self.fetch(np.arange(0, rows.shape[0], 1 + rows.shape[0] // _PROBES)))
+
+    def fetch(self, indices: Indices) -> Vector:
+        known, X = self._last
+        if not np.isin(indices, known).all():
+            known = np.unique(indices)
+            X = self.rows.take(known)
+            self._last = known, X
+        return X[known.searchsorted(indices)]
+
+    @cached_property
+    def diagonal(self) -> Vector:
+        return np.concatenate(list(self.rows.scan(partial(_diagonal, space=self.space))))
+
+
+@dataclass(frozen=True, eq=False)
+class StreamedRows(Embedding):
+    source: _Source
+    indices: Indices
+
+    @classmethod
+    def of(cls, rows: Rows, kernel: Kernel) -> Self:
+        return cls(_Source(rows, kernel), np.arange(rows.shape[0]))
+
+    def __len__(self) -> int:
+        return len(self.indices)
+
+    def take(self, indices: Indices | slice) -> Self:
+        taken = type(self)(self.source, self.indices[indices])
+        if "_fetched" in vars(self):
+            vars(taken)["_fetched"] = self._fetched[indices]
+        return taken
+
+    def alike(self, X: Matrix) -> Embedding:  # type: ignore[override]
+        return self.source.space.alike(X)
+
+    @cached_property
+    def _fetched(self) -> Vector:
+        return self.source.fetch(self.indices)
+
+    def in_memory(self) -> Embedding:
+        return self.alike(self._fetched)
+
+    @cached_property
+    def diagonal(self) -> Vector:
+        return self.source.diagonal[self.indices]
+
+    def tiler(self, centres: Self) -> Tiler:
+        return self.in_memory().tiler(centres.in_memory())
+
+    def gram(self, centres: Self) -> Vector:
+        rows = self.in_memory()
+        return rows.gram(rows if centres is self else centres.in_memory())
+
+    def sums(self, centres: Self, coefficients: Matrix) -> Vector:
+        if len(self) <= _FEW_ROWS:
+            return self.in_memory().sums(centres.in_memory(), coefficients)
+        return sum(self._passes(centres, coefficients, False), np.zeros((len(self), *coefficients.shape[1:])))
+
+    def sums_with_errors(self, centres: Self, coefficients: Vector) -> tuple[Vector, Vector]:
+        if len(self) <= _FEW_ROWS:
+            return self.in_memory().sums_with_errors(centres.in_memory(), coefficients)
+        sums, errors = np.zeros((2, len(self)))
+        for results in self._passes(centres, coefficients, True):
+            sums += results[:, 0]
+            errors += results[:, 1] + EPS * np.abs(sums)
+        return sums, errors
+
+    def _passes(self, centres: Self, coefficients: Matrix, with_errors: bool) -> Iterator[Vector]:
+        """For each lot of the centres, what it adds to these rows' sums."""
+        rows = self.source.rows
+        is_wanted = np.zeros(rows.shape[0], bool)
+        is_wanted[self.indices] = True
+        places = is_wanted.cumsum()[self.indices] - 1
+        for span in tiles(len(centres), 1 + _ENTRIES_A_PASS // rows.shape[1]):
+            task = _SumsOfBlock(self.source.space, centres._fetched[span], coefficients[span], with_errors)
+            yield np.concatenate(list(rows.scan(task, is_wanted)))[places]
+
+
+@dataclass(frozen=True, eq=False)
+class _SumsOfBlock:
+    """A pass's task."""
+
+    space: Embedding
+    centres: Vector
+    coefficients: Matrix
+    with_errors: bool
+
+    def __call__(self, block: Block, is_wanted: Vector) -> Vector:
+        rows = self.space.alike(block.load(np.flatnonzero(is_wanted)))
+        centres = self.space.alike(self.centres)
+        if self.with_errors:
+            return np.column_stack(rows.sums_with_errors(centres, self.coefficients))
+        return rows.sums(centres, self.coefficients)
+
+
+def _diagonal(block: Block, space: Embedding) -> Vector:
+    return space.alike(block.load()).diagonal
