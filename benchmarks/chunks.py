@@ -118,9 +118,7 @@ def dask_kernel() -> None:
             return f"scores within {np.abs(apart).max():.0e} of memory's"
 
         in_memory, text = timed(rows)
-        print(
-            f"In memory: {text}, with {len(in_memory.support):,} support vectors. The rows are {rows.nbytes / 1e6:.0f} MB."
-        )
+        print(f"In memory: {text}, with {len(in_memory.support):,} support vectors.")
         solution, text = timed(np.load(path, mmap_mode="r"))
         print(f"Memory map: {text}; {distance(solution)}.")
         solution, text = timed(on_dask, traffic := [])

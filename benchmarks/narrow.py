@@ -28,6 +28,8 @@ def _cases(folder: Path):
     X, y, _ = standardised(folder, "magic")
     yield "magic", X, y, 3, 10
     yield "magic", X, y, 1, 32
+    arrays = np.load(folder / "large" / "ijcnn1.npz")
+    yield "ijcnn1", arrays["X"], arrays["y"], 2, 32
     X, y = covtype(folder)
     for m in (20_000, 50_000, 100_000):
         yield "covtype", X[:m].copy(), y[:m], *COVTYPE

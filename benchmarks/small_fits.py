@@ -65,9 +65,9 @@ def _table(sets: Sets, columns: dict[str, Callable]) -> None:
     for name, X, y in sets:
         rows.append([name, f"{len(y):,}", "" if "NuSVR" in "".join(columns) else len(set(y))])
         for title, make in columns.items():
-            fitted_rows = minmax_scale(X) if "OneClass" in title else X  # on centred rows its optimum is w = 0
+            fitted_rows = minmax_scale(X) if "linear `OneClass" in title else X  # on centred rows its optimum is w = 0
             fits = [partial(make(module, y).fit, fitted_rows, y) for module in (estimator, svm)]
-            (ours, fit), (theirs, peer) = race(*fits, rounds=9, patience=2)
+            (ours, fit), (theirs, peer) = race(*fits, rounds=5, patience=1)
             rows[-1].append(f"{1000 * ours:.3g} ({theirs / ours:.2f})")
             found[title].append((theirs / ours, max(r.gap for r in fit.reports_), _gap_of(peer, fitted_rows, y)))
     ratios, gaps, peers = zip(*(zip(*each, strict=True) for each in found.values()), strict=True)
@@ -86,6 +86,14 @@ def small(folder: Path) -> None:
         "linear `NuSVC`": lambda module, y: module.NuSVC(kernel="linear", nu=_nu_for(y)),
         "linear `OneClassSVM`": lambda module, _: module.OneClassSVM(kernel="linear"),
     }
-    _table(_with_classes(folder), rbf | linear)
-    _table(_with_targets(folder), {"linear `NuSVR`": lambda module, _: module.NuSVR(kernel="linear")})
+    others = {
+        "RBF `NuSVC`": lambda module, y: module.NuSVC(nu=_nu_for(y)),
+        "RBF `OneClassSVM`": lambda module, _: module.OneClassSVM(),
+    }
+    regressors = {
+        "linear `NuSVR`": lambda module, _: module.NuSVR(kernel="linear"),
+        "RBF `NuSVR`": lambda module, _: module.NuSVR(),
+    }
+    _table(_with_classes(folder), rbf | linear | others)
+    _table(_with_targets(folder), regressors)
     _table(standardised_sets(folder, TINY), rbf)

@@ -29,8 +29,9 @@ _FINEST = 1e-12  # of the residual scale: a smaller violation is round-off
 # The proximal term's weight, relative to a typical K(x, x).
 _FIRST_WEIGHT = 0.1
 _LEAST_WEIGHT = 1e-12
-# A step's residual may be this many times the weight, in units of the residual scale. With more, the guesses cycle.
-_RESIDUAL_OVER_WEIGHT = 3
+_RAISING = 4  # the factor on it after a step that changes no fewer terms than the two before
+_PATIENCE = 8  # steps, in which the number of changes must reach a new low
+_ERROR_OF_ALPHA = 0.5  # of a typical free α, that a step's residual may cause. With more, the guesses cycle
 _SMALL_WEIGHT = 1e-4  # a smaller one asks for no more accuracy
 
 
@@ -52,6 +53,7 @@ class ActiveSet:
     loss: Loss
     signs: Vector
     targets: Vector
+    rows: Indices  # of the sample. In regression two terms share one
     run: Run
     alpha: Vector
     scores: Vector
@@ -96,6 +98,7 @@ class ActiveSet:
         order = rng.permutation(len(self.alpha))
         is_free = (self.alpha > 0) & (self.alpha < self.loss.upper)
         weight = _FIRST_WEIGHT * min(violation / self._residual_scale, 1)
+        history: list[float] = []  # of the changes
         for _ in range(_MOST_STEPS):
             gradient = self._gradient()
             gap = self._estimated_gap(gradient)
@@ -106,9 +109,13 @@ class ActiveSet:
             is_optimal = not joins.any() and np.abs(gradient[is_free]).max(initial=0) <= finest
             if not leaves.any() and (is_optimal or gap <= goal):
                 return True
+            has_free_twin = np.bincount(self.rows, is_free & ~leaves)[self.rows] > 0
+            joins &= ~has_free_twin  # with both terms of a row free, the system would be singular
             # The worst violators are neighbours, so if there are too many, those that join are drawn at random.
             most_joining = _LEAST_JOINING + np.count_nonzero(is_free) // 2
-            joins &= rng.random(len(joins)) * np.count_nonzero(joins) < most_joining
+            if (violators := np.count_nonzero(joins)) > most_joining:
+                joins &= rng.random(len(joins)) < most_joining / violators
+                history.clear()  # while the set grows, so do the changes
             is_free = (is_free & ~leaves) | joins
             if self.run.expired or not is_free.any() or not np.isfinite(gradient).all():
                 break
@@ -116,7 +123,11 @@ class ActiveSet:
             if changes:
                 self.system = None
             pace = next(pace for pace in _PACES if changes <= pace.most_changes)
-            weight = max(weight * pace.fading, _LEAST_WEIGHT)
+            is_cycling = pace is not _PACES[0] and len(history) >= 2 and changes >= max(history[-2:])
+            weight = min(max(weight * (_RAISING if is_cycling else pace.fading), _LEAST_WEIGHT), 1)
+            history.append(changes)
+            if len(history) - np.argmin(history) > _PATIENCE:
+                break
             self._step(order[is_free[order]], gradient, weight, pace.reduction)
         return False
 
@@ -144,7 +155,8 @@ class ActiveSet:
         system.ridges = ridges  # an old preconditioner serves for smaller ones too
         of_clipping = self._change_of_scores(self.embedding.take(free), alpha)
         right_side = signs * gradient[free] - of_clipping
-        largest_residual = _RESIDUAL_OVER_WEIGHT * max(weight, _SMALL_WEIGHT) * self._residual_scale
+        typical_alpha = np.abs(self.alpha[free]).mean()
+        largest_residual = _ERROR_OF_ALPHA * typical_alpha * max(weight, _SMALL_WEIGHT) * self.typical_diagonal
         accuracy = max(min(reduction * np.abs(right_side).max(), largest_residual), _FINEST / 2 * self._residual_scale)
         missing = self.totals - alpha @ self.columns
         u, shifts = system.solve(right_side, self.columns[free] * signs[:, None], missing, accuracy, self.run)

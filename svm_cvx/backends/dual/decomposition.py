@@ -18,6 +18,7 @@ from svm_cvx.backends.dual.block import DualBlock, ends_exactly
 from svm_cvx.backends.dual.pacing import SMO_NAME, estimated_gap, feasible, gain_of
 from svm_cvx.base.arrays import Indices, Vector, entries, smallest, tiles
 from svm_cvx.base.run import Run
+from svm_cvx.kernels.embedding import Part
 from svm_cvx.standard.merging import Merged
 from svm_cvx.standard.points import Iterate
 
@@ -151,9 +152,15 @@ class Decomposition:
 
     @cached_property
     def _seconds_per_entry(self) -> float:
-        rows, start = self.exact.take(slice(_BLOCK)), time.perf_counter()
-        self.exact.take(slice(2 * _BLOCK)).sums(rows, np.ones(len(rows)))
-        return (time.perf_counter() - start) / (2 * _BLOCK**2)
+        """What a sum over all rows takes for each entry of the kernel matrix, counting those that it skips."""
+        parts = self.exact.parts(self.exact)
+        sizes = [len(part.rows) * len(part.centres) for part in parts]
+        largest = parts[np.argmax(sizes)]
+        rows, centres = self.exact.rows_and_centres(Part(largest.rows, largest.centres[: 4 * _BLOCK]), self.exact)
+        rows, centres = rows.in_memory(), centres.in_memory()
+        start = time.perf_counter()
+        rows.sums(centres, np.ones(len(centres)))
+        return (time.perf_counter() - start) / (len(rows) * len(centres)) * sum(sizes) / len(self.y) ** 2
 
     def _leave_time_for_the_check(self, active: "_Active") -> None:
         """It needs every row's kernel value against every support vector, which can take seconds."""
@@ -311,8 +318,9 @@ class _Active:
     def solve_by_active_set(self, goal: float) -> bool:
         """Return whether these rows are solved. If not, the method gets no other turn."""
         method = self.method
+        rows = method.merged.rows.leaders[self.rows] // method.form.sample.multiplicity
         point = self.alpha, self.scores, method.intercepts
-        solver = ActiveSet(method.form, self.embedding, self.loss, self.y, self.targets, method.run, *point)
+        solver = ActiveSet(method.form, self.embedding, self.loss, self.y, self.targets, rows, method.run, *point)
         method.can_use_active_set = is_solved = solver.solve(self.violation, goal)
         self._bar(np.arange(len(self.rows)))
         return is_solved
