@@ -120,7 +120,8 @@ class Run:
         if self._bar is None:
             return
         if gap is not None and gap < 1:
-            self._bar.n = math.log(max(gap, self.tol)) / math.log(self.tol)
+            digits = math.log(max(gap, self.tol)) / math.log(self.tol)
+            self._bar.n = max(self._bar.n, digits)  # tqdm would stop redrawing a bar that has gone back
         self._bar.set_description_str(name if gap is None else f"{name}: gap {gap:.1e}", refresh=False)
         self._bar.update(0)
 

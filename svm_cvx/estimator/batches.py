@@ -5,6 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from svm_cvx.base.arrays import Indices, Matrix, Vector, append_columns, dense
+from svm_cvx.base.threads import serial_blas
 from svm_cvx.estimator.problems import Problems
 
 _ONE_CACHE = 4000  # rows: all classes of so few share one
@@ -17,8 +18,8 @@ _MANY_FEATURES = 400
 _MOST_WIDE_ROWS = 500  # replaces `_MOST_ROWS` with more than `_MANY_FEATURES`
 _PILOTED_ROWS = range(1300, 10_001)  # replaces `_MOST_ROWS` for one pair of classes, if the pilot agrees
 _PILOT_ROWS = 1000
-_MOST_ERRORS_TIMES_ROWS = 4e5
-_RIDGE = 1e-6  # relative
+_MOST_ERRORS_TIMES_ROWS = 4e5  # where the two methods take about as long, for 4 to 256 features
+_RIDGE = 1e-6  # of the diagonal, for features that depend on each other
 
 
 class Grouping(NamedTuple):
@@ -46,7 +47,7 @@ def overlaps_little(X: Matrix, problem: Problems) -> bool:
     pilot = np.linspace(0, len(problem.rows) - 1, _PILOT_ROWS).astype(np.intp)
     rows = dense(X[problem.rows[pilot]])
     signs = problem.y[pilot]
-    with np.errstate(all="ignore"):  # rows that overflow are refused later
+    with serial_blas(), np.errstate(all="ignore"):  # rows that overflow are refused later
         rows = append_columns(rows - rows.mean(axis=0), np.ones((len(rows), 1)))
         gram = rows.T @ rows
         weights = np.linalg.solve(gram + np.diag(_RIDGE * gram.diagonal() + (gram.diagonal() == 0)), signs @ rows)

@@ -16,7 +16,6 @@ from svm_cvx.backends.protocol import Backend
 from svm_cvx.base.arrays import Indices, Matrix, Vector, dense, entries
 from svm_cvx.base.limits import memory_limit
 from svm_cvx.base.run import DEFAULT_CACHE_MB, Run
-from svm_cvx.base.threads import serial_blas
 from svm_cvx.base.warning import warn
 from svm_cvx.data.duplicates import EqualRows
 from svm_cvx.data.terms import by_row
@@ -98,9 +97,8 @@ class Trainer:
         is_one_pair = len(problems) * steps == 1 and self.places.any()
         is_joint = self._can_solve_jointly
         if is_joint and is_linear and is_one_pair and needs_pilot(self.X, problems):
-            with serial_blas():
-                if overlaps_little(self.X, problems):  # then it needs few kernel rows, so the cache need not hold all
-                    return [Grouping(everything, True)], self._cache_bytes
+            if overlaps_little(self.X, problems):  # then it needs few kernel rows, so the cache need not hold all
+                return [Grouping(everything, True)], self._cache_bytes
         elif is_joint and (not is_linear or is_small_linear(self.X, problems)):
             # Equal rows of one class merge into one term. In regression their targets keep them apart.
             distinct = self._equal_rows.leaders if self.places.any() else slice(None)

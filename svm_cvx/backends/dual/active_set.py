@@ -3,15 +3,14 @@
 It is the primal-dual active set method (Hintermüller, Ito and Kunisch, "The primal-dual active set strategy as a
 semismooth Newton method", 2002). Each step guesses which terms are free, and solves for those as if they had no bounds.
 Terms that end beyond a bound are fixed there in the next step, and violators are freed. Thousands can change at once,
-so about twenty steps do. By itself the method would cycle on a kernel matrix. Here a proximal term, which fades from
-step to step, keeps the first steps short.
+so a few dozen steps do. By itself the method would cycle on a kernel matrix, so here a proximal term keeps the steps
+short. Its weight has a part that all terms share, which fades from step to step, and a part that follows each term's
+own violation. The second keeps neighbours that are freed together from overshooting.
 
 No step is sure to gain, so a point that is not optimal is kept only if it is better than the start.
 """
 
-import math
-from dataclasses import dataclass
-from typing import NamedTuple
+from dataclasses import dataclass, field
 
 import numpy as np
 
@@ -23,25 +22,57 @@ from svm_cvx.kernels.embedding import Embedding
 from svm_cvx.standard.form import StandardForm
 from svm_cvx.standard.losses import Loss
 
-_MOST_STEPS = 60
-_LEAST_JOINING = 1000  # terms may join in a step, and half as many as are free
+_MOST_STEPS = 80
+_LEAST_JOINING = 1000  # so many terms may be freed in a step, and one more for every two that are free
 _FINEST = 1e-12  # of the residual scale: a smaller violation is round-off
-# The proximal term's weight, relative to a typical K(x, x).
-_FIRST_WEIGHT = 0.1
-_LEAST_WEIGHT = 1e-12
-_RAISING = 4  # the factor on it after a step that changes no fewer terms than the two before
-_PATIENCE = 8  # steps, in which the number of changes must reach a new low
+# A term's own violation moves its α by at most so much of its box, and of a typical free α.
+_OF_BOX = 1 / 3
+_OF_TYPICAL = 3
 _ERROR_OF_ALPHA = 0.5  # of a typical free α, that a step's residual may cause. With more, the guesses cycle
+# The proximal term's shared weight, relative to a typical K(x, x).
+_FIRST_WEIGHT = 0.1
 _SMALL_WEIGHT = 1e-4  # a smaller one asks for no more accuracy
+_LEAST_WEIGHT = 1e-12
+# The terms that change sides in a step, as a fraction of the free ones.
+_HARDLY_ANY = 0.002
+_FEW = 0.02
+_MANY = 0.2
+_PATIENCE = 12  # steps, in which that fraction must reach a new low
+# The factor on the weight, by that fraction.
+_AFTER_HARDLY_ANY = 0.01
+_AFTER_SOME = 0.5
+_AFTER_MANY = 0.8
+_LEAST_REDUCTION, _MOST_REDUCTION = 1e-3, 0.1  # between these, a step reduces its residual to that fraction
 
 
-class _Pace(NamedTuple):
-    most_changes: float  # in the step that it is for, as a fraction of the free terms
-    fading: float  # the factor on the weight
-    reduction: float  # of the residual, that the step aims at
+@dataclass
+class _Schedule:
+    """The fewer terms change sides, the faster the proximal term fades."""
 
+    weight: float
+    reduction: float = _MOST_REDUCTION  # of the residual, that a step aims at
+    history: list[float] = field(default_factory=list)  # the changes in the last steps
 
-_PACES = (_Pace(0.002, 0.01, 1e-3), _Pace(0.2, 0.5, 0.1), _Pace(math.inf, 0.8, 0.1))
+    def advance(self, changes: float, is_growing: bool) -> None:
+        if is_growing or changes <= _HARDLY_ANY:
+            self.history.clear()
+        if changes <= _HARDLY_ANY:
+            factor = _AFTER_HARDLY_ANY
+        else:
+            factor = _AFTER_MANY if changes > _MANY else _AFTER_SOME
+        self.weight = max(factor * self.weight, _LEAST_WEIGHT)
+        self.reduction = min(max(changes, _LEAST_REDUCTION), _MOST_REDUCTION)
+        if changes > _HARDLY_ANY:
+            self.history.append(changes)
+
+    @property
+    def is_cycling(self) -> bool:
+        """Whether few terms change sides, and yet the last step changed no fewer than some step before."""
+        return len(self.history) >= 2 and min(self.history[:-1]) <= self.history[-1] <= _FEW
+
+    @property
+    def has_stalled(self) -> bool:
+        return len(self.history) > _PATIENCE and min(self.history[-_PATIENCE:]) >= min(self.history[:-_PATIENCE])
 
 
 @dataclass(eq=False)
@@ -62,6 +93,7 @@ class ActiveSet:
     def __post_init__(self) -> None:
         self.columns = self.form.offsets.columns(self.signs)
         self.system: KernelSystem | None = None  # of the free terms
+        self.rng = np.random.default_rng(0)
         self.totals = self.alpha @ self.columns
         self.curvatures = 1 / self.loss.parameters[1]  # of φ
         self.typical_diagonal = float(np.median(self.embedding.diagonal))
@@ -94,42 +126,42 @@ class ActiveSet:
         return np.clip(alpha, 0, self.loss.upper)
 
     def _take_steps(self, violation: float, goal: float) -> bool:
-        rng = np.random.default_rng(0)
-        order = rng.permutation(len(self.alpha))
+        order = self.rng.permutation(len(self.alpha))
         is_free = (self.alpha > 0) & (self.alpha < self.loss.upper)
-        weight = _FIRST_WEIGHT * min(violation / self._residual_scale, 1)
-        history: list[float] = []  # of the changes
+        schedule = _Schedule(_FIRST_WEIGHT * min(violation / self._residual_scale, 1))
         for _ in range(_MOST_STEPS):
             gradient = self._gradient()
             gap = self._estimated_gap(gradient)
             self.run.show(SMO_NAME, gap)
             finest = _FINEST * self._residual_scale
             leaves = is_free & ((self.alpha < 0) | (self.alpha > self.loss.upper))
-            joins = ~is_free & (np.where(self.alpha > 0, -gradient, gradient) > finest) & (self.loss.upper > 0)
-            is_optimal = not joins.any() and np.abs(gradient[is_free]).max(initial=0) <= finest
+            violates = ~is_free & (np.where(self.alpha > 0, -gradient, gradient) > finest)
+            is_optimal = not violates.any() and np.abs(gradient[is_free]).max(initial=0) <= finest
             if not leaves.any() and (is_optimal or gap <= goal):
                 return True
-            has_free_twin = np.bincount(self.rows, is_free & ~leaves)[self.rows] > 0
-            joins &= ~has_free_twin  # with both terms of a row free, the system would be singular
-            # The worst violators are neighbours, so if there are too many, those that join are drawn at random.
-            most_joining = _LEAST_JOINING + np.count_nonzero(is_free) // 2
-            if (violators := np.count_nonzero(joins)) > most_joining:
-                joins &= rng.random(len(joins)) < most_joining / violators
-                history.clear()  # while the set grows, so do the changes
-            is_free = (is_free & ~leaves) | joins
-            if self.run.expired or not is_free.any() or not np.isfinite(gradient).all():
+            is_free &= ~leaves
+            joins, is_growing = self._joining(violates, is_free)
+            if schedule.is_cycling:  # a cycle of a few terms is broken by freeing only some
+                joins &= self.rng.random(len(joins)) < 0.5
+            is_free |= joins
+            if self.run.expired or schedule.has_stalled or not is_free.any() or not np.isfinite(gradient).all():
                 break
-            changes = np.count_nonzero(leaves | joins) / np.count_nonzero(is_free)
-            if changes:
+            if changes := np.count_nonzero(leaves | joins):
                 self.system = None
-            pace = next(pace for pace in _PACES if changes <= pace.most_changes)
-            is_cycling = pace is not _PACES[0] and len(history) >= 2 and changes >= max(history[-2:])
-            weight = min(max(weight * (_RAISING if is_cycling else pace.fading), _LEAST_WEIGHT), 1)
-            history.append(changes)
-            if len(history) - np.argmin(history) > _PATIENCE:
-                break
-            self._step(order[is_free[order]], gradient, weight, pace.reduction)
+            schedule.advance(changes / np.count_nonzero(is_free), is_growing)
+            self._step(order[is_free[order]], gradient, schedule.weight, schedule.reduction)
         return False
+
+    def _joining(self, violates: Vector, is_free: Vector) -> tuple[Vector, bool]:
+        """Return the violators that are freed, and whether there were too many for all to be."""
+        has_free_twin = np.bincount(self.rows, is_free)[self.rows] > 0
+        # With both terms of a row free the system is singular. But a ν-SVR whose tube has closed needs that.
+        joins = violates if (has_free_twin >= violates).all() else violates & ~has_free_twin
+        count = np.count_nonzero(joins)
+        most = _LEAST_JOINING + np.count_nonzero(is_free) // 2
+        if count <= most:
+            return joins, False
+        return joins & (self.rng.random(len(joins)) < most / count), True  # at random: the worst are neighbours
 
     @property
     def _residual_scale(self) -> float:
@@ -148,14 +180,15 @@ class ActiveSet:
         """Put the other terms on their bounds, and take the Newton step on these. It is solved for in u = yα."""
         alpha = np.clip(self.alpha, 0, self.loss.upper)
         signs = self.signs[free]
-        ridges = self.curvatures[free] + weight * self.typical_diagonal
+        typical_alpha = np.abs(self.alpha[free]).mean()
+        longest_moves = np.minimum(_OF_BOX * self.loss.upper[free], _OF_TYPICAL * typical_alpha)
+        ridges = self.curvatures[free] + weight * self.typical_diagonal + np.abs(gradient[free]) / longest_moves
         if self.system is None:
             self.system = KernelSystem(self.embedding.take(free).in_memory(), ridges, self.run.cache_bytes)
         system = self.system
-        system.ridges = ridges  # an old preconditioner serves for smaller ones too
+        system.ridges = ridges  # an old preconditioner serves for other ones too
         of_clipping = self._change_of_scores(self.embedding.take(free), alpha)
         right_side = signs * gradient[free] - of_clipping
-        typical_alpha = np.abs(self.alpha[free]).mean()
         largest_residual = _ERROR_OF_ALPHA * typical_alpha * max(weight, _SMALL_WEIGHT) * self.typical_diagonal
         accuracy = max(min(reduction * np.abs(right_side).max(), largest_residual), _FINEST / 2 * self._residual_scale)
         missing = self.totals - alpha @ self.columns

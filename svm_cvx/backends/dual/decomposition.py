@@ -99,7 +99,7 @@ class Decomposition:
 
     @property
     def suits_float32(self) -> bool:
-        if self.is_time_for_active_set:
+        if self.is_time_for_active_set:  # that method goes to round-off
             return False
         return bool(self.loss.rescaled(self.residual_scale).costs.mean() * self.exact.diagonal.max() <= _FLOAT32_UP_TO)
 
@@ -131,13 +131,9 @@ class Decomposition:
                 self._catch_up(group)
             gap = _Active(self, everyone).assess()
             self.rounds_left -= 1
-            if (
-                self.is_at_roundoff
-                or gap <= goal
-                or self.rounds_left <= 0
-                or self.run.expired
-                or (in_float32 and not self.suits_float32)
-            ):
+            is_done = self.is_at_roundoff or gap <= goal
+            must_stop = self.rounds_left <= 0 or self.run.expired or (in_float32 and not self.suits_float32)
+            if is_done or must_stop:
                 self.scored = None if in_float32 or goal < _TRUSTED_GAP else self.alpha.copy()
                 self.is_time_for_active_set = True
                 return gap
@@ -146,9 +142,7 @@ class Decomposition:
     def _suits_active_set(self, active: "_Active") -> bool:
         if active.is_whole or not (self.can_use_active_set and self.is_time_for_active_set):
             return False
-        return bool(
-            np.count_nonzero((active.alpha > 0) & (active.alpha < active.upper)) > _TOO_MANY_FREE * self.block_size
-        )
+        return active.count_free() > _TOO_MANY_FREE * self.block_size
 
     @cached_property
     def _seconds_per_entry(self) -> float:
@@ -218,7 +212,7 @@ class _Active:
         self.targets, self.loss = method.targets[rows], method.loss.take(rows)
         self.upper = self.loss.upper
         # Free rows that do not fit one block would zigzag between blocks.
-        is_crowded = np.count_nonzero((self.alpha > 0) & (self.alpha < self.upper)) > _CROWDED * method.block_size
+        is_crowded = self.count_free() > _CROWDED * method.block_size
         self.is_whole = len(rows) <= (method.most_crowded if is_crowded else method.most_whole)
         self.effort = _ON_WHOLE if self.is_whole else _ON_PART
         # The dual is held in α times the direction of its intercept. That is αy, unless there is only an ε.
@@ -230,6 +224,9 @@ class _Active:
         # 0, or inf for a row whose αy cannot move that way.
         self.no_rise, self.no_fall = np.empty(len(rows)), np.empty(len(rows))
         self._bar(np.arange(len(rows)))
+
+    def count_free(self) -> int:
+        return int(np.count_nonzero((self.alpha > 0) & (self.alpha < self.upper)))
 
     def _bar(self, rows: Indices) -> None:
         full, empty, positive = self.alpha[rows] >= self.upper[rows], self.alpha[rows] <= 0, self.directions[rows] > 0
@@ -294,7 +291,7 @@ class _Active:
             return np.arange(len(self.rows))
         draws = method.rng.random(len(self.rows))
         is_free = self.rising == self.falling
-        if np.count_nonzero(is_free) < method.block_size or method.form.sample.is_streamed:
+        if self.count_free() < method.block_size or method.form.sample.is_streamed:  # there it would take another pass
             kept = method.rng.permutation(previous[is_free[previous]])[: method.block_size // 2]
         else:
             kept = self._neighbourhood(is_free, draws, int(_NEIGHBOURS * method.block_size))
