@@ -58,8 +58,10 @@ class _Schedule:
             self.history.clear()
         if changes <= _HARDLY_ANY:
             factor = _AFTER_HARDLY_ANY
+        elif changes <= _MANY:
+            factor = _AFTER_SOME
         else:
-            factor = _AFTER_MANY if changes > _MANY else _AFTER_SOME
+            factor = _AFTER_MANY
         self.weight = max(factor * self.weight, _LEAST_WEIGHT)
         self.reduction = min(max(changes, _LEAST_REDUCTION), _MOST_REDUCTION)
         if changes > _HARDLY_ANY:
