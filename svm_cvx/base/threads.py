@@ -36,7 +36,7 @@ class _Blas:
         self.per_thread = self.all.select(internal_api="mkl", threading_layer="openmp")  # either
         shared = [library for library in self.all.lib_controllers if library not in self.per_thread.lib_controllers]
         self.shared = self.all.select(filepath=[library.filepath for library in shared])
-        self.none = self.all.select(filepath=[])
+        self.none = self.all.select(filepath=[])  # no library: a `with` block on it is cheap, and serves `_release`
         self.cores = 1
 
     def limit_shared(self) -> Undo:

@@ -109,7 +109,7 @@ class Embedding(ABC):
         return bands_of(np.arange(len(self)), np.arange(len(centres)))
 
     def rows_and_centres(self, part: Part, centres: Self) -> tuple["Embedding", "Embedding"]:
-        """Return those of a part. They may serve for no kernel values but the part's."""
+        """Return a part's rows and centres. They may lack features, so use them only with each other."""
         return self.take(part.rows), centres.take(part.centres)
 
     def grams_of(self, groups: Indices) -> Vector:

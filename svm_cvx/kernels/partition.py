@@ -23,10 +23,11 @@ _FAR = 42.5  # γ·distance² from which values are skipped. The excess over 42 
 
 _LEAST_ROWS = 4000  # fewer are not worth a tree
 _PROBES = 128  # rows, whose kernel values stand for all
-_WORTH_SKIPPING = 0.6  # of the values must be negligible, and half as many must lie between far cells
+_LEAST_NEGLIGIBLE = 0.6  # the fraction of the probes' values that must be negligible for a tree to be built
+_LEAST_SKIPPED = 0.3  # the fraction of all values that the tree must skip to be kept
 _CELL_ROWS = 128  # a larger cell is split,
 _MOST_CELLS = 2048  # until there are so many
-_REGION_WASTE = 1.3  # a region may be near to so many times the rows that its least connected cell is near to
+_REGION_WASTE = 1.3  # joining cells into a region may multiply the kernel values that a cell needs by at most this
 _REGION_ROWS = 64  # a smaller region costs more to handle than it saves
 
 
@@ -112,14 +113,14 @@ def partitioned(rows: Embedding) -> Embedding:
     if type(rows) is not GaussianRows or len(rows) < _LEAST_ROWS or sparse.issparse(rows.X):
         return rows
     probes = rows.take(np.random.default_rng(0).choice(len(rows), _PROBES, replace=False))
-    if np.mean(probes.gram(probes) < NEGLIGIBLE) < _WORTH_SKIPPING:
+    if np.mean(probes.gram(probes) < NEGLIGIBLE) < _LEAST_NEGLIGIBLE:
         return rows
     members = _cells_of(rows.X)
     sizes = np.array([len(cell) for cell in members])
     lows, highs = map(np.array, zip(*(_box(rows.X, cell) for cell in members), strict=True))
     regions, is_near = _regions_of(_nearness(lows, highs, rows.gamma), sizes)
     near_pairs = sizes @ np.array([sizes @ near for near in is_near])[regions]
-    if near_pairs > (1 - _WORTH_SKIPPING / 2) * len(rows) ** 2:  # with many features, boxes are far larger than cells
+    if near_pairs > (1 - _LEAST_SKIPPED) * len(rows) ** 2:  # with many features, boxes are far larger than cells
         return rows
     cells = np.empty(len(rows), np.intp)
     cells[np.concatenate(members)] = np.arange(len(members)).repeat(sizes)

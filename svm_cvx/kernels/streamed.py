@@ -97,7 +97,7 @@ class StreamedRows(Embedding):
         return sums, errors
 
     def _passes(self, centres: Self, coefficients: Matrix, with_errors: bool) -> Iterator[Vector]:
-        """For each lot of the centres, what it adds to these rows' sums."""
+        """Send the centres in batches, and yield what each batch adds to these rows' sums."""
         rows = self.source.rows
         is_wanted = np.zeros(rows.shape[0], bool)
         is_wanted[self.indices] = True
@@ -109,7 +109,7 @@ class StreamedRows(Embedding):
 
 @dataclass(frozen=True, eq=False)
 class _SumsOfBlock:
-    """A pass's task."""
+    """Computes the kernel sums of a block's wanted rows, wherever that block is stored."""
 
     space: Embedding
     centres: Vector

@@ -109,10 +109,10 @@ class Sample:
 
     def sums_with_errors(self, coefficients: Vector) -> tuple[Vector, Vector]:
         """Σⱼ coefficientⱼ·K(xᵢ, xⱼ) for every row, and each sum's error. Each row must have one term."""
-        if self.cached is not None:
-            return self.cached.sums_with_errors(self.cached.take(used := coefficients != 0), coefficients[used])
-        if self.is_streamed:  # its equal rows are only known by their hashes
-            return self.embedding.sums_with_errors(self.embedding.take(used := coefficients != 0), coefficients[used])
+        # A cache has merged equal rows already. Streamed ones are only known by their hashes, which prove nothing.
+        if self.cached is not None or self.is_streamed:
+            used = coefficients != 0
+            return self.embedding.sums_with_errors(self.embedding.take(used), coefficients[used])
         # Equal rows need one value, and the support vectors' own matrix is symmetric.
         equal, embedding = self.equal_rows, self.embedding
         merged, results = equal.sum(coefficients), np.empty((2, len(equal)))

@@ -158,7 +158,7 @@ def _lower_triangle(parts: list[Part], size: int) -> list[Part]:
 
 
 def _computed(rows: Embedding, centres: Embedding, out: Vector | None) -> Iterator[tuple[slice, Vector]]:
-    """The kernel values, some rows at a time. Without `out` to keep them, each lot overwrites the last."""
+    """The kernel values, some rows at a time. Without `out` to keep them, each batch overwrites the last."""
     at_once = max(_LEAST_ROWS_AT_ONCE, _VALUES_AT_ONCE // len(centres))
     scratch = np.empty((min(at_once, len(rows)) if out is None else 0, len(centres)))
     for span in tiles(len(rows), at_once):
