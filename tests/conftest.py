@@ -29,3 +29,4 @@ def svmutil():
 def smo_in_blocks(monkeypatch):
     """As on more rows than a kernel cache can hold, where `smo` hands over to the polish."""
     monkeypatch.setattr("svm_cvx.backends.dual.smo.most_cached_rows", lambda *_: 0)
+    monkeypatch.setattr("svm_cvx.backends.dual.smo._may_fit", lambda *_: False)

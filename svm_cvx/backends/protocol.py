@@ -26,7 +26,7 @@ class Task:
     """Native methods read only the form. Solvers from elsewhere may get the problem as its user posed it."""
 
     reduction: Reduction
-    form: StandardForm  # the reduction's, with whatever the back end has prepared
+    form: StandardForm  # the reduction's, or the same with a back end's kernel cache
     declare: Declare  # the reduction's, or on a path one that reuses its CVXPY problem
     run: Run
     start: Iterate | None = None
@@ -43,6 +43,7 @@ class Candidate:
     step: str | None = None  # the name of the work since the run's last step, if there was any
     finished_by: str | None = None  # the method that made it, if that was not the back end
     start: Iterate | None = None  # the back end's own point, from which that method went on
+    form: StandardForm | None = None  # the problem with the back end's kernel cache, for the polish and the checks
 
 
 class SolverFailure(Exception):
@@ -82,10 +83,6 @@ class Backend(ABC):
 
     def priority(self, form: StandardForm) -> Priority:
         return Priority.NEVER
-
-    def prepared(self, form: StandardForm, run: Run) -> StandardForm:
-        """The same problem, with whatever it keeps for the length of its try. The polish and the checks share that."""
-        return form
 
     @abstractmethod
     def candidates(self, task: Task) -> Iterator[Candidate]:

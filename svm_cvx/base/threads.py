@@ -24,7 +24,7 @@ Item = TypeVar("Item")
 Result = TypeVar("Result")
 
 _THREAD_VARIABLES = ("OMP_NUM_THREADS", "VECLIB_MAXIMUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS")
-WORTH_A_THREAD = 4_000_000  # nanoseconds: several times what it takes to wake a thread on a busy machine
+_WORTH_A_THREAD = 4_000_000  # nanoseconds: several times what it takes to wake a thread on a busy machine
 _TASKS_PER_CORE = 3  # several, since the costs are only estimates
 
 
@@ -129,10 +129,10 @@ def side_by_side(task: Callable[[Item], object], items: list[Item], most: int) -
 
 def over_subsets(task: Callable[[Indices], object], items: Indices, costs: Vector) -> None:
     """Run a task that releases the GIL on subsets of the items, in parallel. The costs are roughly nanoseconds."""
-    if len(items) < 2 or (total := costs.sum()) < WORTH_A_THREAD:
+    if len(items) < 2 or (total := costs.sum()) < _WORTH_A_THREAD:
         task(items)
         return
     with serial_blas() as cores:
-        count = int(min(_TASKS_PER_CORE * cores, len(items), 1 + total // WORTH_A_THREAD))
+        count = int(min(_TASKS_PER_CORE * cores, len(items), 1 + total // _WORTH_A_THREAD))
         order = items[np.argsort(-costs)]
         deque(in_parallel(task, [order[k::count].copy() for k in range(count)]), maxlen=0)

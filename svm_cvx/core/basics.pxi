@@ -7,11 +7,23 @@ cdef extern from "Python.h" nogil:
     void* PyMem_RawMalloc(size_t size)
     void PyMem_RawFree(void* memory)
 
+cdef extern from * nogil:
+    """
+    #ifdef __linux__
+    #include <sys/mman.h>
+    #define ask_for_huge_pages(start, size) madvise(start, size, MADV_HUGEPAGE)
+    #else
+    #define ask_for_huge_pages(start, size)
+    #endif
+    """
+    void ask_for_huge_pages(void* start, size_t size)
+
 ctypedef Py_ssize_t Index
 
 cdef double EPS = 2.220446049250313e-16
 
 cdef enum:
+    HUGE_PAGE = 2097152  # bytes
     LANES = 8  # partial sums: a compiler may not reorder one sum, but it can keep several in a vector register
 
 
@@ -34,14 +46,25 @@ cdef struct Buffer:  # memory that grows on demand
 cdef void* reserve(Buffer* buffer, Index count) except NULL nogil:
     """Return memory for `count` numbers of eight bytes. What the buffer held may be lost."""
     cdef size_t size = 8 * <size_t> (count + 1)
-    if size > buffer.size:
-        PyMem_RawFree(buffer.memory)
-        buffer.memory = PyMem_RawMalloc(size)
-        buffer.size = size if buffer.memory else 0
+    cdef size_t unaligned
+    if size <= buffer.size:
+        return buffer.memory
+    release(buffer)
+    buffer.memory = PyMem_RawMalloc(size)
     if not buffer.memory:
         with gil:
             raise MemoryError()
+    buffer.size = size
+    if size > 2 * HUGE_PAGE:  # as NumPy does: touching small pages for the first time can cost more than using them
+        unaligned = HUGE_PAGE - <size_t> buffer.memory % HUGE_PAGE
+        ask_for_huge_pages(<char*> buffer.memory + unaligned, size - unaligned)
     return buffer.memory
+
+
+cdef void release(Buffer* buffer) noexcept nogil:
+    PyMem_RawFree(buffer.memory)
+    buffer.memory = NULL
+    buffer.size = 0
 
 
 cdef inline double larger(double a, double b) noexcept nogil:

@@ -9,6 +9,7 @@ cdef enum:
 
 cdef struct Cache:  # a `KernelCache`
     Index size
+    Index capacity  # in kernel rows
     const double* values  # its row slots[i] has the `size` kernel values of row i
     const Index* slots  # −1 for a row that is not cached
     const double* relative_errors
@@ -103,7 +104,7 @@ def kernel_sums(
     double[::1] errors,
 ):
     """Run `add_sums` for each problem. Problem k has the rows and the centres between its bounds k and k + 1."""
-    cdef Cache cache = Cache(slots.shape[0], &values[0, 0], &slots[0], &relative_errors[0])
+    cdef Cache cache = Cache(slots.shape[0], values.shape[0], &values[0, 0], &slots[0], &relative_errors[0])
     cdef Buffer scratch = Buffer(NULL, 0)
     cdef double* totals = <double*> reserve(&scratch, sums_scratch_size(&cache))
     cdef Index k, i, j

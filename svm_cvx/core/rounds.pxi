@@ -15,6 +15,7 @@ cdef double STEP_COST = 100  # of an SMO step, however few its terms
 cdef double NEWTON_STEP_COST = 0.15  # times free²
 cdef double OVERRUN = 4  # times its estimate before SMO's turn, that a factor may cost after it
 cdef double CHEAP_FACTOR = 2e4  # so much it may always cost
+cdef double SMO_ALONE = 15  # times size²: the work after which a problem is given up, if its factor would be too large
 cdef double CHEAP_REMOVALS = 4e6  # over free²: so many cost next to nothing
 
 cdef enum:
@@ -22,6 +23,7 @@ cdef enum:
     LEAST_SMO_STEPS = 16
     MOST_NEWTON_STEPS = 200  # then SMO, which brings many terms to their bounds more cheaply, has its turn
     TURNS = 12  # in a round. Round-off can put its aim out of reach, which only fresh scores show
+    LARGE_SET = 700  # terms
     DUAL_VECTORS = 6
     MOST_FREE = 4500  # a larger factorisation could not be interrupted for seconds
 
@@ -55,6 +57,7 @@ cdef struct Memory:
     Buffer vectors
     Buffer kernel_matrix
     Face face
+    double most_entries  # of that matrix and the face's factor together
 
 
 cdef class Workspace:
@@ -62,6 +65,9 @@ cdef class Workspace:
 
     cdef Memory memory  # Cython sets it to zeros
     cdef Index problem
+
+    def __init__(self, double most_entries=INFINITY):
+        self.memory.most_entries = most_entries
 
     def __dealloc__(self):
         PyMem_RawFree(self.memory.vectors.memory)
@@ -92,7 +98,7 @@ def advance(
     Each target is raised by a safety margin of `safety_factor` times the error in its score. If
     `safety_fades`, that margin falls to 0 as α nears its upper bound, where falling short costs nothing.
     """
-    cdef Cache cache = Cache(slots.shape[0], &values[0, 0], &slots[0], &relative_errors[0])
+    cdef Cache cache = Cache(slots.shape[0], values.shape[0], &values[0, 0], &slots[0], &relative_errors[0])
     cdef double work_each = WORK_A_CALL / min(max(problems.shape[0], 1), 100)
     cdef double deadline
     cdef Progress* own
@@ -142,10 +148,10 @@ cdef int run_rounds(
     cdef Index* chosen = <Index*> (dual.gradient + 2 * size)
     cdef double* scratch = dual.gradient + 3 * size + 1
     cdef Submatrix K
-    cdef double* entries
     cdef Index chosen_count = 0
     cdef double least_violation = INFINITY
     cdef double aim = 0
+    cdef double reduction = REDUCTION
     cdef double goal = progress.goal
     cdef double hard_target = 0
     cdef double typical_error
@@ -172,33 +178,69 @@ cdef int run_rounds(
             break
         if progress.work >= deadline or progress.steps >= most_steps:
             break
-        # If the last working set has held every term that matters, it may as well go to the end.
+        # If the last working set has held every term that matters, it may as well go to the end. A large one
+        # goes in stages, since its work is lost if a term is missing after all.
         is_enough = progress.violation <= 2 * aim or size <= FEW_TERMS
         if not is_enough or not 0 < chosen_count <= 3 * count_free(dual) + FEW_TERMS:
             chosen_count = choose_terms(dual, problem.rows, cache, NEAR * progress.violation, chosen, scratch)
             if not are_cached(problem, chosen_count, chosen, cache, is_wanted):
                 break
-            entries = <double*> reserve(&memory.kernel_matrix, (chosen_count + SUBMATRIX_VECTORS) * chosen_count)
-            K = new_submatrix(cache, problem.rows, problem.signs, dual.direction, chosen_count, chosen, entries)
-        aim = goal / 2 if is_enough else larger(goal / 2, REDUCTION * progress.violation)
-        part = gathered_dual(dual, chosen_count, chosen, scratch)
+            if not set_matrix(&K, problem, cache, chosen_count, chosen, memory):
+                progress.most_work = 0
+                break
+        if not is_enough:
+            reduction = REDUCTION
+        else:
+            reduction = reduction * reduction if chosen_count > LARGE_SET else 0.0
+        aim = larger(goal / 2, reduction * progress.violation)
+        part = gathered_dual(dual, K.size, K.terms, scratch)
         subtract(part.size, part.tolerance, 0.5, part.tolerance)  # so that fresh scores will pass too
-        improve(&part, &K, aim, most_steps, deadline, progress, scratch + DUAL_VECTORS * part.size, &memory.face)
-        scatter(chosen_count, chosen, part.alpha, dual.alpha)
+        for k in range(K.size):
+            if cache.slots[problem.rows[K.terms[k]]] < 0:  # a term whose kernel row is missing must not move
+                part.tolerance[k] = INFINITY
+        improve(&part, &K, aim, most_steps, deadline, progress, scratch + DUAL_VECTORS * part.size, memory)
+        scatter(K.size, K.terms, part.alpha, dual.alpha)
         progress.work += (size + STEP_COST) * (chosen_count + 1)
     return 0
+
+
+cdef int set_matrix(
+    Submatrix* K, const Problem* problem, const Cache* cache, Index count, const Index* terms, Memory* memory
+) except -1 nogil:
+    """Set K to the matrix of these terms, or of all if that spares a large copy. Return whether it fits the memory."""
+    cdef double copied_entries = <double> count * count
+    cdef double* entries
+    if (count == cache.size or 2 * copied_entries > memory.most_entries) and matches_cache(problem, cache):
+        release(&memory.kernel_matrix)  # an earlier copy's memory goes to the factor
+        entries = <double*> reserve(&memory.kernel_matrix, 3 * cache.size)
+        K[0] = matrix_in_place(cache.size, cache.values, cache.slots, entries)
+        return True
+    if copied_entries > memory.most_entries and cache.capacity < cache.size:  # a whole cache has been sized for it
+        return False
+    entries = <double*> reserve(&memory.kernel_matrix, (count + SUBMATRIX_VECTORS) * count)
+    K[0] = new_submatrix(cache, problem.rows, problem.signs, problem.dual.direction, count, terms, entries)
+    return True
+
+
+cdef bint matches_cache(const Problem* problem, const Cache* cache) noexcept nogil:
+    """Whether the problem's matrix is the cache's as it stands, with the same rows in the same order and signs."""
+    cdef bint matches = problem.dual.size == cache.size
+    cdef Index k
+    for k in range(cache.size if matches else 0):
+        matches &= (problem.rows[k] == k) & (problem.signs[k] == problem.dual.direction[k])
+    return matches
 
 
 cdef bint are_cached(
     const Problem* problem, Index count, const Index* terms, const Cache* cache, unsigned char* is_wanted
 ) noexcept nogil:
+    """Whether the cache has the kernel rows of all these terms. If not, mark them all, so that none is evicted."""
     cdef bint has_all = True
-    cdef Index k, row
+    cdef Index k
     for k in range(count):
-        row = problem.rows[terms[k]]
-        if cache.slots[row] < 0:
-            is_wanted[row] = True
-            has_all = False
+        has_all &= cache.slots[problem.rows[terms[k]]] >= 0
+    for k in range(0 if has_all else count):
+        is_wanted[problem.rows[terms[k]]] = True
     return has_all
 
 
@@ -326,9 +368,11 @@ cdef int improve(
     double deadline,
     Progress* progress,
     double* scratch,
-    Face* face,
+    Memory* memory,
 ) except -1 nogil:
     """SMO and Newton steps take turns of about the same cost, until every violation has fallen to `aim`."""
+    cdef Face* face = &memory.face
+    cdef double most_free = smaller(MOST_FREE, sqrt(larger(memory.most_entries - memory.kernel_matrix.size // 8, 0)))
     cdef Index removals = 0
     cdef Index free, paid_for, steps, most_removals
     cdef double cost
@@ -341,7 +385,10 @@ cdef int improve(
         progress.work += steps * (dual.size + STEP_COST)
         if steps < paid_for or progress.work >= deadline:
             break
-        if dual.power != 1 or count_free(dual) > MOST_FREE:
+        if dual.power != 1:
+            continue
+        if count_free(dual) > most_free:
+            progress.most_work = smaller(progress.most_work, SMO_ALONE * dual.size * dual.size)
             continue
         if factor_cost(face, dual, K) <= OVERRUN * cost + CHEAP_FACTOR:
             most_removals = 2 * (removals + 4) + <Index> (CHEAP_REMOVALS / (1 + free * free))
@@ -369,11 +416,11 @@ def improve_dense(
     cdef Progress progress
     cdef Submatrix whole
     cdef double* scratch
-    progress.steps = progress.work = 0
+    progress.steps = progress.work = progress.most_work = 0
     with nogil:
         dual.tolerance = <double*> reserve(&memory.vectors, (1 + SMO_VECTORS) * size)
         memset(dual.tolerance, 0, size * sizeof(double))
         scratch = dual.tolerance + size
-        whole = whole_matrix(size, &K[0, 0], <double*> reserve(&memory.kernel_matrix, 3 * size))
-        improve(&dual, &whole, goal, most_steps, WORK_A_CALL, &progress, scratch, &memory.face)
+        whole = matrix_in_place(size, &K[0, 0], NULL, <double*> reserve(&memory.kernel_matrix, 3 * size))
+        improve(&dual, &whole, goal, most_steps, WORK_A_CALL, &progress, scratch, memory)
     return <Index> progress.steps

@@ -1,4 +1,5 @@
 # The kernel matrix of a working set. Many of its terms never move, so a row is copied from the cache on first use.
+# Where a copy would be too large, the rows are read in place.
 
 cdef enum:
     SUBMATRIX_VECTORS = 4
@@ -7,9 +8,9 @@ cdef enum:
 cdef struct Submatrix:
     Index size
     const Index* terms  # their indices in the whole problem, rising
-    double* values  # size × size
+    double* copies  # size × size
     double* diagonal
-    int64_t* is_copied  # for each row
+    const double** starts  # of each row's values; NULL until it is copied
     const Cache* cache
     Index* rows  # of the cache
     double* flips  # −1 for a term whose entries change their sign, and else 1. NULL if none does
@@ -30,27 +31,32 @@ cdef Submatrix new_submatrix(
     """
     cdef double* flips = memory + 3 * size
     cdef Submatrix K = Submatrix(
-        size, terms, memory + 4 * size, memory, <int64_t*> (memory + size), cache, <Index*> (memory + 2 * size), NULL
+        size, terms, memory + 4 * size, memory, <const double**> (memory + size), cache, <Index*> (memory + 2 * size),
+        NULL,
     )
     cdef Index k
     for k in range(size):
         K.rows[k] = rows[terms[k]]
         K.diagonal[k] = cache.values[cache.slots[K.rows[k]] * cache.size + K.rows[k]]
-        K.is_copied[k] = False
+        K.starts[k] = NULL
         flips[k] = signs[terms[k]] * directions[terms[k]]
         if flips[k] < 0:
             K.flips = flips
     return K
 
 
-cdef Submatrix whole_matrix(Index size, const double* values, double* memory) noexcept nogil:
-    """Wrap a matrix that is there already. It is only read. `memory` holds three vectors."""
+cdef Submatrix matrix_in_place(Index size, const double* values, const Index* slots, double* memory) noexcept nogil:
+    """Return the matrix whose row k is row slots[k] of `values`, or without `slots` row k.
+
+    A row whose slot is −1 must never be asked for. `memory` holds three vectors.
+    """
     cdef Index* terms = <Index*> (memory + 2 * size)
-    cdef Submatrix K = Submatrix(size, terms, <double*> values, memory, <int64_t*> (memory + size), NULL, NULL, NULL)
-    cdef Index k
+    cdef Submatrix K = Submatrix(size, terms, NULL, memory, <const double**> (memory + size), NULL, NULL, NULL)
+    cdef Index k, slot
     for k in range(size):
-        K.diagonal[k] = values[k * size + k]
-        K.is_copied[k] = True
+        slot = slots[k] if slots else k
+        K.starts[k] = values + slot * size if slot >= 0 else NULL
+        K.diagonal[k] = K.starts[k][k] if slot >= 0 else 1.0
         terms[k] = k
     return K
 
@@ -70,16 +76,16 @@ cdef Index place_of(const Submatrix* K, Index term) noexcept nogil:
 
 
 cdef inline const double* row_of(Submatrix* K, Index i) noexcept nogil:
-    if not K.is_copied[i]:
+    if not K.starts[i]:
         copy_row(K, i)
-    return K.values + i * K.size
+    return K.starts[i]
 
 
 cdef void copy_row(Submatrix* K, Index i) noexcept nogil:
     cdef const double* cached = K.cache.values + K.cache.slots[K.rows[i]] * K.cache.size
-    cdef double* row = K.values + i * K.size
+    cdef double* row = K.copies + i * K.size
     cdef Index j
     gathered(K.size, K.rows, cached, row)
     for j in range(K.size if K.flips else 0):
         row[j] *= K.flips[i] * K.flips[j]
-    K.is_copied[i] = True
+    K.starts[i] = row

@@ -38,7 +38,10 @@ cdef Index choose_terms(
         for k in range(size):
             least_violations[k] = -INFINITY if cache.slots[rows[k]] >= 0 else -near
         violators = LEAST_VIOLATORS + support // SUPPORT_A_VIOLATOR
-        violators = min(violators, MANY_VIOLATORS + count_free(dual) // SUPPORT_A_VIOLATOR) // group_count(dual)
+        violators = min(violators, MANY_VIOLATORS + count_free(dual) // SUPPORT_A_VIOLATOR)
+        if cache.capacity < cache.size:  # both sides' violators must fit beside the support vectors
+            violators = min(violators, max(LEAST_VIOLATORS, (cache.capacity - support) // 3))
+        violators //= group_count(dual)
         for group in range(group_count(dual)):
             set_barriers(dual, group, no_rise, no_fall)
             rank_violators(dual, 1, no_rise, least_violations, support, keys)

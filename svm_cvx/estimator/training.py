@@ -129,12 +129,13 @@ class Trainer:
         return self.build(X, problem, self.kernel, C).fixed()
 
     def _joint_reduction(self, problems: Problems, C: float, members: Indices) -> Reduction:
-        """Its cache has each distinct row once, and those of a class next to each other."""
+        """Its cache has each distinct row once; for several problems, those of a class next to each other."""
         problems = problems.take(members)
         sample, equal = self._sample, self._equal_rows
         groups = equal.groups[problems.rows]
         [used] = np.bincount(groups).nonzero()
-        used = used[self.places[equal.leaders[used]].argsort(kind="stable")]
+        if len(problems) > 1:
+            used = used[self.places[equal.leaders[used]].argsort(kind="stable")]
         places = np.zeros(len(equal), np.intp)
         places[used] = np.arange(len(used))
         embedding = LinearRows(sample.X.astype(np.float64, copy=False)) if sample.is_linear else sample.embedding

@@ -8,6 +8,7 @@ from collections import deque
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import product
 from typing import Any, Self
 
 import numpy as np
@@ -16,13 +17,14 @@ from svm_cvx import core
 from svm_cvx.base.arrays import Indices, Matrix, Vector, even_tiles, read_only
 from svm_cvx.base.roundoff import EPS
 from svm_cvx.base.segments import ONE_PROBLEM, ManySegments, Segments
-from svm_cvx.base.threads import WORTH_A_THREAD
 from svm_cvx.kernels.embedding import Embedding, Tiler
 
 _BAND = 2**16  # values at a time, which stay in the processor's cache from the product to the exponential
 _LEAST_ROWS = 32  # kernel rows at a time, and more if X is wide: fewer make a slow matrix product
+_MOST_COLUMNS = 2500  # longer kernel rows are computed in pieces
 _MIRRORED_FROM = 50  # features: with fewer, computing a value is quicker than copying it across the diagonal
 _NANOSECONDS, _NANOSECONDS_A_FEATURE = 2, 0.07  # of a value, roughly
+_WORTH_THREADS = 1.5e6  # nanoseconds
 _SUMMING = 2 * EPS  # of a compensated sum, with the rounding of its products
 
 
@@ -30,7 +32,7 @@ class KernelCache:
     """The kernel matrix of some rows. A kernel row is computed when it is first needed, as most α stay 0."""
 
     def __init__(self, embedding: Embedding, entries_per_row: float, most_bytes: float = math.inf) -> None:
-        self.embedding = embedding
+        self.embedding = embedding.in_memory()
         self.entries_per_row = entries_per_row
         size = len(embedding)
         self.slots = np.full(size, -1)  # each kernel row's index in `values`, or −1 if it is not cached
@@ -80,20 +82,38 @@ class KernelCache:
             return False
         unused = self._values[self.row_count :]
 
-        def compute(band: slice) -> None:
-            self.embedding.write(missing[band], self.embedding, unused[band])
+        def compute(tile: tuple[slice, tuple[slice, Embedding]]) -> None:
+            band, (columns, centres) = tile
+            self.embedding.write(missing[band], centres, unused[band, columns])
 
-        self._run(compute, self._bands(len(missing)), len(missing))
+        self._run(compute, product(self._bands(len(missing)), self._column_groups), len(missing))
         self.slots[missing] = self.row_count + np.arange(len(missing))
         self.row_count += len(missing)
         return True
+
+    def keep_only(self, is_kept: Vector) -> None:
+        """Evict the other kernel rows. The last ones move into the gaps."""
+        self.slots[~is_kept] = -1
+        self.row_count = int(np.count_nonzero(self.slots >= 0))
+        [moving] = (self.slots >= self.row_count).nonzero()
+        gaps = np.setdiff1d(np.arange(self.row_count), self.slots)
+        for row, gap in zip(moving, gaps, strict=True):
+            self._values[gap] = self._values[self.slots[row]]
+        self.slots[moving] = gaps
+
+    @cached_property
+    def _column_groups(self) -> list[tuple[slice, Embedding]]:
+        """The threads share out long kernel rows, since often too few are missing to give each thread its own."""
+        if len(self) <= _MOST_COLUMNS:
+            return [(slice(None), self.embedding)]
+        return [(span, self.embedding.take(span)) for span in even_tiles(len(self), _MOST_COLUMNS // 2)]
 
     def _bands(self, rows: int) -> list[slice]:
         return even_tiles(rows, max(_LEAST_ROWS + int(self.entries_per_row) // 2, _BAND // len(self)))
 
     def _run(self, task: Callable[[Any], None], jobs: Iterable[Any], row_count: float) -> None:
         nanoseconds = row_count * len(self) * (_NANOSECONDS + _NANOSECONDS_A_FEATURE * self.entries_per_row)
-        deque((self.embedding.map_jobs if nanoseconds > WORTH_A_THREAD else map)(task, jobs), maxlen=0)
+        deque((self.embedding.map_jobs if nanoseconds > _WORTH_THREADS else map)(task, jobs), maxlen=0)
 
 
 @dataclass(frozen=True, eq=False)
@@ -126,12 +146,16 @@ class CachedRows(Embedding):
     def diagonal(self) -> Vector:
         return self.cache.embedding.diagonal[self.rows]
 
-    def _require(self, centres: Self) -> None:
-        if not self.cache.require(centres.rows):
+    @property
+    def _uncached(self) -> Embedding:
+        """The same rows, for centres that the cache has no space for."""
+        if self.problems.any():
             raise MemoryError("The kernel cache cannot hold the rows of these centres.")
+        return self.cache.embedding.take(self.rows)
 
     def tiler(self, centres: Self) -> Tiler:
-        self._require(centres)
+        if not self.cache.require(centres.rows):
+            return self._uncached.tiler(centres._uncached)
         slots = self.cache.slots[centres.rows]
         values = self.cache.values
         return lambda rows: values[slots, self.rows[rows, None]] * (self.problems[rows, None] == centres.problems)
@@ -145,7 +169,8 @@ class CachedRows(Embedding):
         if len(self) == 0:
             return sums, errors
         coefficients = np.ascontiguousarray(coefficients, np.float64)
-        self._require(centres)
+        if not cache.require(centres.rows):
+            return self._uncached.sums_with_errors(centres._uncached, coefficients)
         numbers = np.arange(len(self.bounds))
         of_rows = self.bounds, np.ascontiguousarray(self.rows)
         of_centres = centres.problems.searchsorted(numbers), np.ascontiguousarray(centres.rows)

@@ -30,7 +30,7 @@ from svm_cvx.data.validation import real_array
 TILE = 512  # 2 MB of float64: enough for quick matrix products, and little enough to stay in the cache
 _ONE_TILE = TILE**2 // 4  # values: so few are not worth dividing
 _FEW_TERMS = 16  # up to here the usual rounding-error bound of a sum covers repeated terms too
-_PROBES = 8  # rows whose repeats stand for those of all
+PROBES = 8  # rows whose repeats stand for those of all
 _ALIKE = 1e-7  # values this near to each other are rounded alike in a long sum
 _GROUPS_AT_ONCE = 8  # in one kernel matrix, most of whose entries go unused
 _DENSE_FROM = 200  # centres with one entry in this many are quicker as a dense array
@@ -70,12 +70,17 @@ class Embedding(ABC):
         out[:] = self.take(rows).tiler(centres)(slice(None))
 
     def in_memory(self) -> "Embedding":
-        """The same rows, fetched if they are streamed."""
+        """The same rows, ready for repeated use: fetched if they are streamed, and with any copy that they put off."""
         return self
 
     def in_float32(self) -> Self:
-        """The same rows in single precision, where that is quicker and good to about 1e-6."""
+        """The same rows in single precision, where that is quicker."""
         return self
+
+    @property
+    def float32_error(self) -> float:
+        """The typical relative error of the values of `in_float32`, in millionths; inf if they are of no use."""
+        return 1.0
 
     @property
     def dtype(self) -> Any:
@@ -127,12 +132,12 @@ class Embedding(ABC):
         coefficients = coefficients.astype(self.dtype, copy=False)
         if 0 < len(self) * len(centres) <= _ONE_TILE:
             return (self.tiler(centres)(slice(None)) @ coefficients).astype(np.float64, copy=False)
-        return self._reduce(centres, coefficients.shape[1:], lambda tile, span: (tile @ coefficients[span]).T).T
+        return self.reduce_tiles(centres, coefficients.shape[1:], lambda tile, span: (tile @ coefficients[span]).T).T
 
     def sums_with_errors(self, centres: Self, coefficients: Vector) -> tuple[Vector, Vector]:
         """`sums`, and how far round-off can have moved each."""
         magnitudes = np.abs(coefficients)
-        sums, sizes = self._reduce(
+        sums, sizes = self.reduce_tiles(
             centres, (2,), lambda tile, span: (tile @ coefficients[span], self._abs(tile) @ magnitudes[span])
         )
         summing = roundoff(min(len(centres), TILE) + len(centres) // TILE)
@@ -154,7 +159,7 @@ class Embedding(ABC):
     def error_norms(self) -> Vector:
         return np.ones(len(self))
 
-    def _reduce(self, centres: Self, shape: tuple[int, ...], reducer: Callable[[Vector, slice], Any]) -> Vector:
+    def reduce_tiles(self, centres: Self, shape: tuple[int, ...], reducer: Callable[[Vector, slice], Any]) -> Vector:
         totals = np.zeros((*shape, len(self)))
         for sums in self._over_tiles(centres, lambda placed: [(r, reducer(tile, c)) for r, c, tile in placed]):
             for rows, values in sums:
@@ -193,7 +198,7 @@ def product_roundoff(X: Matrix, terms: int) -> float:
     """
     if terms <= _FEW_TERMS:
         return roundoff(terms)
-    probes = X[:: 1 + X.shape[0] // _PROBES]
+    probes = X[:: 1 + X.shape[0] // PROBES]
     sizes = np.sort(np.abs(dense(probes[:, np.unique(probes.indices)]) if sparse.issparse(probes) else probes))
     is_repeat = (sizes[:, 1:] - sizes[:, :-1] <= _ALIKE * sizes[:, 1:]) & (sizes[:, :-1] > 0)
     return roundoff(terms, int(is_repeat.sum(axis=1).max(initial=0)))

@@ -1,5 +1,6 @@
 """The RBF kernel, by matrix products where they are accurate and by differences where they are not."""
 
+import math
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -10,17 +11,21 @@ from scipy import sparse
 from scipy.spatial.distance import cdist
 
 from svm_cvx import core
-from svm_cvx.base.arrays import Indices, Matrix, Vector, dense, squared_norms, terms_per_row, tiles
+from svm_cvx.base.arrays import Indices, Matrix, Vector, dense, even_tiles, squared_norms, terms_per_row, tiles
 from svm_cvx.base.roundoff import EPS
 from svm_cvx.data.rows import far_origin, shifted
-from svm_cvx.kernels.embedding import Embedding, Tiler, inner_products, product_roundoff
+from svm_cvx.kernels.embedding import PROBES, TILE, Embedding, Tiler, inner_products, product_roundoff
 
 # The product's exponent is off by eps times the radius γ‖x − origin‖². Rows with a larger radius use differences.
 _MAX_RADIUS = 256.0
 _SMALL_MAX_RADIUS = 8.0  # where differences are quick enough for all rows:
 _FEW_ROWS = 400  # in a sample this small,
 _FEW_FEATURES = 100  # and no wider than this
-_FLOAT32_MAX_RADIUS = 8  # up to this mean of γ‖x − origin‖², single precision leaves six digits
+_FLOAT32_RADIUS = 8  # up to this mean radius, single precision leaves six digits,
+_FLOAT32_MAX_RADIUS = 64  # and up to this, five
+_MOST_COPIED = 2**21  # entries of the rows
+_BAND = 2**17  # entries that are scaled at a time
+_ALL = slice(None)
 _NEGLIGIBLE = -80.0  # an exponent surely below this needs no more digits; `value_errors` allows for the whole value
 _PAIR_ENTRIES = 2**17  # differences are taken this many at a time, to stay in the cache
 _EXPONENT_SAFETY = 100  # times the usual rounding error of a far row's exponent, to give a bound that holds for any row
@@ -35,7 +40,7 @@ class GaussianRows(Embedding):
 
     X: Matrix
     rows: Indices
-    scaled: Matrix  # √(2γ)·(x − origin)
+    scaled: Matrix | None  # √(2γ)·(x − origin). None if that would be large: then rows are scaled as they are used
     radii: Vector  # γ‖x − origin‖²
     gamma: float
     origin: Vector
@@ -46,17 +51,53 @@ class GaussianRows(Embedding):
         m = X.shape[0]
         if origin is None:
             origin = _typical_row(X)
-        scaled = shifted(X, origin) * np.sqrt(2 * gamma)
+        if _are_many(m, X):
+            scaled = None
+            radii = np.concatenate([squared_norms(_scaled(X[span], gamma, origin)) / 2 for span in tiles(m, TILE)])
+        else:
+            scaled = _scaled(X, gamma, origin)
+            radii = squared_norms(scaled) / 2
         is_small = m <= _FEW_ROWS and X.shape[1] <= _FEW_FEATURES and not sparse.issparse(X)
         max_radius = _SMALL_MAX_RADIUS if is_small else _MAX_RADIUS
-        return cls(X, np.arange(m), scaled, squared_norms(scaled) / 2, gamma, origin, max_radius)
+        return cls(X, np.arange(m), scaled, radii, gamma, origin, max_radius)
 
     def __len__(self) -> int:
         return len(self.rows)
 
     def take(self, indices: Indices | slice) -> Self:
-        taken = self.rows[indices], self.scaled[indices], self.radii[indices]
-        return type(self)(self.X, *taken, self.gamma, self.origin, self.max_radius)
+        return type(self)(self.X, *self._taken(indices), self.gamma, self.origin, self.max_radius)
+
+    def _taken(self, indices: Indices | slice) -> tuple[Indices, Matrix | None, Vector]:
+        rows = self.rows[indices]
+        stays_unscaled = self.scaled is None and _are_many(len(rows), self.X)
+        return rows, None if stays_unscaled else self._scaled_at(indices), self.radii[indices]
+
+    def _scaled_at(self, indices: Indices | slice) -> Matrix:
+        if self.scaled is not None:
+            return self.scaled[indices]
+        rows = np.asarray(self.X.take(self.rows[indices], axis=0), np.float64)
+        rows -= self.origin
+        rows *= np.sqrt(2 * self.gamma)
+        return rows.astype(self.dtype, copy=False)
+
+    def in_memory(self) -> Self:
+        if self.scaled is not None:
+            return self
+        scaled = np.empty((len(self), self.X.shape[1]), self.dtype)
+        for span in tiles(len(self), TILE):
+            scaled[span] = self._scaled_at(span)
+        return replace(self, scaled=scaled)
+
+    def reduce_tiles(self, centres: Self, shape: tuple[int, ...], reducer: Callable[[Vector, slice], Any]) -> Vector:
+        """Rows that are not scaled yet go in bands, so that each is scaled once, however many the centres are."""
+        if self.scaled is not None:
+            return super().reduce_tiles(centres, shape, reducer)
+        ready = centres.in_memory()
+        if centres is self:
+            return ready.reduce_tiles(ready, shape, reducer)
+        bands = even_tiles(len(self), max(_BAND // self.X.shape[1], TILE // 2))
+        sums = self.map_jobs(lambda band: self.take(band).reduce_tiles(ready, shape, reducer), bands)
+        return np.concatenate(list(sums), axis=-1)
 
     def alike(self, X: Matrix) -> Self:
         return self.of(
@@ -69,31 +110,35 @@ class GaussianRows(Embedding):
         return sparse.csr_array(X) if sparse.issparse(self.X) else dense(X)
 
     def in_float32(self) -> Self:
-        if not self.radii.mean() < _FLOAT32_MAX_RADIUS:
-            return self
-        return replace(self, scaled=self.scaled.astype(np.float32), radii=self.radii.astype(np.float32))
+        scaled = None if self.scaled is None else self.scaled.astype(np.float32)
+        return replace(self, scaled=scaled, radii=self.radii.astype(np.float32))
+
+    @property
+    def float32_error(self) -> float:
+        radius = float(self.radii.mean())
+        return max(radius / _FLOAT32_RADIUS, 1.0) if radius < _FLOAT32_MAX_RADIUS else math.inf
 
     @property
     def dtype(self) -> Any:
-        return self.scaled.dtype
+        return self.radii.dtype
 
     @cached_property
     def diagonal(self) -> Vector:
         return np.ones(len(self))
 
     def tiler(self, centres: Self) -> Tiler:
-        return lambda rows: self._values(centres._products(self.scaled[rows]), rows, centres)
+        return lambda rows: self._values(centres._products(self._scaled_at(rows)), rows, centres)
 
     def write(self, rows: Indices | slice, centres: Self, out: Vector) -> None:
         if sparse.issparse(self.X):
             super().write(rows, centres, out)
         else:
-            self._values(np.matmul(self.scaled[rows], centres.scaled.T, out=out), rows, centres)
+            self._values(np.matmul(self._scaled_at(rows), centres._scaled_at(_ALL).T, out=out), rows, centres)
 
     def grams_of(self, groups: Indices) -> Vector:
         if sparse.issparse(self.X):
             return super().grams_of(groups)
-        stack = self.scaled.take(groups, axis=0)
+        stack = self._scaled_at(groups)
         stack -= stack[:, -1:].copy()  # measured from one of its rows, a group of neighbours cancels nothing
         products = stack @ stack.transpose(0, 2, 1)
         radii = products.diagonal(axis1=1, axis2=2) / 2
@@ -103,7 +148,7 @@ class GaussianRows(Embedding):
 
     @cached_property
     def _products(self) -> Callable[[Matrix], Vector]:
-        return inner_products(self.scaled)
+        return inner_products(self._scaled_at(_ALL) if self.scaled is None else self.scaled)
 
     def _values(self, products: Vector, rows: Indices | slice, centres: Self) -> Vector:
         """Return the kernel values, overwriting the inner products that they are computed from."""
@@ -146,7 +191,8 @@ class GaussianRows(Embedding):
 
     def value_errors(self) -> tuple[Vector, Vector]:
         cancelled = np.where(self.radii > self.max_radius, 0.0, self.radii)
-        relative = product_roundoff(self.scaled, terms_per_row(self.X)) * (1 + 2 * cancelled)
+        some = self._scaled_at(slice(None, None, 1 + len(self) // PROBES)) if self.scaled is None else self.scaled
+        relative = product_roundoff(some, terms_per_row(self.X)) * (1 + 2 * cancelled)
         return relative, np.full(len(self), np.exp(_NEGLIGIBLE))
 
     def pair_errors(self) -> tuple[Vector, Vector]:
@@ -154,6 +200,15 @@ class GaussianRows(Embedding):
         relative, absolute = self.value_errors()
         of_exponent = _TERMS_OVER_RADIUS * self.radii * relative / (1 + 2 * np.minimum(self.radii, 1))
         return np.minimum(relative, _EXP_ERROR + of_exponent), absolute
+
+
+def _are_many(rows: int, X: Matrix) -> bool:
+    """Whether a scaled copy of so many rows of X would be large."""
+    return rows > 3 * TILE and rows * X.shape[1] > _MOST_COPIED and not sparse.issparse(X)
+
+
+def _scaled(X: Matrix, gamma: float, origin: Vector) -> Matrix:
+    return shifted(X, origin) * np.sqrt(2 * gamma)
 
 
 def _typical_row(X: Matrix) -> Vector:

@@ -46,7 +46,7 @@ class PartitionedRows(GaussianRows):
     partition: Partition
 
     def take(self, indices: Indices | slice) -> Self:
-        taken = self.rows[indices], self.scaled[indices], self.radii[indices]
+        taken = self._taken(indices)
         return type(self)(self.X, *taken, self.gamma, self.origin, self.max_radius, self.cells[indices], self.partition)
 
     def alike(self, X: Matrix) -> GaussianRows:  # type: ignore[override]
@@ -79,7 +79,7 @@ class PartitionedRows(GaussianRows):
 
     def _without_cells(self, indices: Indices, features: Indices) -> GaussianRows:
         """These rows, on those features only. One that is the same in rows and centres adds nothing to a distance."""
-        scaled = self.scaled.take(indices, axis=0)
+        scaled = self._scaled_at(indices)
         if 0 < len(features) < scaled.shape[1]:
             scaled = scaled.take(features, axis=1)
         radii = squared_norms(scaled) / 2

@@ -32,6 +32,10 @@ class RepeatedRows(Embedding):
     def in_memory(self) -> Self:
         return type(self)(self.distinct.in_memory(), self.owners)
 
+    @property
+    def float32_error(self) -> float:
+        return self.distinct.float32_error
+
     def in_float32(self) -> Self:
         return type(self)(self.distinct.in_float32(), self.owners)
 

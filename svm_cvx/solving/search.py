@@ -83,7 +83,7 @@ class _Checked:
 
 class _Search:
     def __init__(self, task: Task) -> None:
-        self.task = task  # its form follows the back end's preparation
+        self.task = task  # its form is that of the last candidate
         self.run = task.run
         self.best: _Checked | None = None
         self.notes: list[str] = []
@@ -102,7 +102,7 @@ class _Search:
         if self._is_certified():
             return self._result(first)
         for backend in chain([first], others):
-            self.task = replace(task, form=backend.prepared(task.form, self.run))
+            self.task = task
             try:
                 self._try(backend)
             except SolverFailure as failure:
@@ -143,6 +143,8 @@ class _Search:
         has_reached_accuracy = False
         unchecked = None  # its last candidate, if that was passed over
         for candidate in backend.candidates(self.task):
+            if candidate.form is not None:
+                self.task = replace(self.task, form=candidate.form)
             unchecked = None if self._take(candidate, unaided, may_polish) else candidate
             has_reached_accuracy = _is_within(candidate.estimated_gap, self.run.accuracy)
             if has_reached_accuracy or self._is_over():

@@ -1,5 +1,6 @@
 """The validated training sample."""
 
+import math
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, Self
@@ -84,9 +85,9 @@ class Sample:
         found = examine_kernel(self.single.embedding, self.is_vouched)
         return replace(self, repaired=found.repaired, notes=found.notes, is_semidefinite=found.is_semidefinite)
 
-    def with_cache(self) -> Self:
+    def with_cache(self, most_bytes: float = math.inf) -> Self:
         equal = self.single.equal_rows
-        cache = KernelCache(self.single.embedding.take(equal.leaders).in_memory(), entries(self.X) / self.X.shape[0])
+        cache = self._new_cache(equal.leaders, most_bytes)
         cached = replace(self, cached=CachedRows(cache, equal.groups, np.zeros(len(equal.groups), np.intp)))
         vars(cached)["equal_rows"] = self.equal_rows  # spares a second search
         return cached
@@ -97,8 +98,10 @@ class Sample:
         if self.cached is not None:
             return self.cached.take(rows)
         distinct, places = np.unique(rows, return_inverse=True)
-        cache = KernelCache(self.single.embedding.take(distinct).in_memory(), entries(self.X) / self.X.shape[0])
-        return CachedRows(cache, places, np.zeros(len(places), np.intp))
+        return CachedRows(self._new_cache(distinct), places, np.zeros(len(places), np.intp))
+
+    def _new_cache(self, rows: Indices, most_bytes: float = math.inf) -> KernelCache:
+        return KernelCache(self.single.embedding.take(rows), entries(self.X) / self.X.shape[0], most_bytes)
 
     def take(self, rows: Indices) -> Self:
         """The sample of these rows only. Each row must have one term."""

@@ -5,6 +5,7 @@ arrays, computes the kernel rows that it asks for, and keeps the time.
 """
 
 import math
+from functools import partial
 from typing import Self
 
 import numpy as np
@@ -25,11 +26,15 @@ from svm_cvx.standard.form import StandardForm
 from svm_cvx.standard.losses import Loss
 from svm_cvx.standard.merging import Merged
 
+MOST_TERMS = 2**15  # of a problem, since the core packs a term's index into 15 bits
+
 _FINEST = 1e-13  # of the targets' size: a smaller violation changes nothing that a report shows
 _BYTES_PER_ENTRY = 16  # the cache, and a working set's matrix that may be as large
 _MOST_ROWS = 8000  # beyond, computing a value again is quicker than reading it from memory
+_LEAST_SPARE_ENTRIES = 1e5  # for a working set's matrix and its factor, however small the cache is
 _FEW_FEATURES = 40  # with fewer, a kernel value is cheap to compute again
 _MOST_CHEAP_ROWS = 2500  # replaces `_MOST_ROWS` if values are cheap and the cache serves only one problem
+_MOST_EVICTIONS = 10  # after so many, the cache is too small to be of use
 _FILL_UP_TO = 320  # up to so many rows, computing the whole matrix is quicker than computing rows on demand
 _FILL_FROM = 5  # problems for each row: between them they will need most kernel rows
 # With many features, if nearly all kernel rows so far are those of support vectors, most will be needed. Then the whole
@@ -79,9 +84,12 @@ class DualBlock:
         self.progress = np.zeros((self.segments.count, 8))  # a row is the core's struct `Progress`
         self._goals, self._most_work, self.violations, self._is_solved, self.steps, self._work = self.progress.T[:6]
         self.violations[:] = np.inf  # until they are measured
-        self.is_out_of_cache = False
-        self._workspace = core.loops.Workspace()
+        self.is_out_of_cache = self._has_outgrown_workspace = False
+        self._evictions = 0
         cache = self.rows.cache
+        spare_entries = max(run.cache_bytes / 8 - cache.capacity * len(cache), _LEAST_SPARE_ENTRIES)
+        self._new_workspace = partial(core.loops.Workspace, spare_entries)
+        self._workspace = self._new_workspace()
         self.table[10] = cache.absolute_errors[self.rows.rows]
         self.table[11] = cache.embedding.error_norms[self.rows.rows]
         if len(cache) <= max(_FILL_UP_TO, len(places) / form.sample.multiplicity / _FILL_FROM):
@@ -118,6 +126,11 @@ class DualBlock:
         by_problem = self.progress.T[6 : 6 + self.form.offsets.count]
         return by_problem if self.segments.count > 1 else by_problem[:, 0]
 
+    @property
+    def lacks_memory(self) -> bool:
+        """Whether the last descent gave up because its kernel rows, its working set or its factor did not fit."""
+        return self.is_out_of_cache or self._has_outgrown_workspace
+
     def solve(self) -> Vector:
         """Descend to round-off. A linear problem gets about the time that `newton` would take, however it is scaled."""
         if not (self.form.sample.is_linear or isinstance(self.rows.cache.embedding, LinearRows)):
@@ -144,7 +157,7 @@ class DualBlock:
         self._work[:] = self._is_solved[:] = self.violations[:] = 0
 
         def work_on(problems: Indices) -> None:
-            workspace = self._workspace if self.segments.count == 1 else core.loops.Workspace()
+            workspace = self._workspace if self.segments.count == 1 else self._new_workspace()
             core.loops.advance(
                 workspace, problems, bounds, self.rows.rows, self.table, self.progress, *cache.arrays, is_wanted,
                 self.form.offsets.count, self.power, SAFETY_FACTOR, safety_fades, most_steps,
@@ -154,15 +167,31 @@ class DualBlock:
         while len(unsolved) and not self.run.expired:
             if self._needs_most_rows():
                 cache.fill()
-            if not cache.require(is_wanted.nonzero()[0]):
+            if not self._require(is_wanted.view(bool)):
                 self.is_out_of_cache = True
                 break
+            is_wanted[:] = False
             over_subsets(work_on, unsolved, _USUAL_EFFORT * (squares[unsolved] - _STEP_COST**2))
             may_go_on = (self._work < self._most_work) & (self.steps < most_steps) & np.isfinite(self.violations)
             [unsolved] = (may_go_on > self._is_solved).nonzero()
             self.run.show(SMO_NAME)
+        self._has_outgrown_workspace = bool((self._most_work < effort * squares).any())  # then the core lowers that
         self.run.count(SMO_NAME, int((self.steps - steps_before).sum()))
         return self._is_solved > 0
+
+    def _require(self, is_wanted: Vector) -> bool:
+        """Compute the wanted kernel rows, if need be in place of those whose α is 0. Return whether they fit."""
+        cache = self.rows.cache
+        [wanted] = is_wanted.nonzero()
+        if cache.require(wanted):
+            return True
+        if self._evictions == _MOST_EVICTIONS:
+            return False
+        self._evictions += 1
+        is_kept = is_wanted.copy()
+        is_kept[self.rows.rows[(self.alpha > 0) | (self.scored > 0)]] = True
+        cache.keep_only(is_kept)
+        return cache.require(wanted)
 
     def _needs_most_rows(self) -> bool:
         cache = self.rows.cache

@@ -14,7 +14,7 @@ from typing import Any
 import numpy as np
 
 from svm_cvx.backends.dual.active_set import ActiveSet
-from svm_cvx.backends.dual.block import DualBlock, ends_exactly
+from svm_cvx.backends.dual.block import DualBlock, ends_exactly, most_cached_rows
 from svm_cvx.backends.dual.pacing import SMO_NAME, estimated_gap, feasible, gain_of
 from svm_cvx.base.arrays import Indices, Vector, entries, smallest, tiles
 from svm_cvx.base.run import Run
@@ -23,10 +23,10 @@ from svm_cvx.standard.merging import Merged
 from svm_cvx.standard.points import Iterate
 
 _BLOCK = 1024  # rows; their Gram matrix takes 8 MB, and stays in the cache
-_WHOLE = 3000  # the most active rows that are all one block
+_CROWDED_WHOLE = 3000  # active rows that are all one block if many are free, however cheap their kernel values are
 _WHOLE_PER_FEATURE = 4  # beyond a usual block: the more a kernel value costs, the sooner it pays to keep them all
 _BYTES_PER_ENTRY = 32  # of a block's matrix: with its working set's copy, that copy's factor, and the last block's
-_FLOAT32_UP_TO = 100  # C·K(x, x) over the residual scale: up to here float32 cannot hide the free rows
+_FLOAT32_UP_TO = 100  # millionths of the residual scale: an error of C·K(x, x) that cannot hide the free rows
 # A guess at the rows that a warm start will move: one of so many support vectors, and some. The rest catch up later.
 _ONE_MOVES_IN, _SPARE = 6, 100
 _TRUSTED_GAP = 1e-10  # for a smaller goal, scores are summed afresh rather than updated
@@ -66,12 +66,14 @@ class Decomposition:
         self.exact = self.embedding = form.sample.embedding.take(rows)
         self.y, self.targets = merged.terms.signs.astype(np.float64), merged.terms.targets
         self.form, self.loss, self.offsets = form, merged.loss, form.offsets
-        most = max(2, math.isqrt(int(run.cache_bytes / _BYTES_PER_ENTRY)))
-        self.block_size = min(_BLOCK, most)
+        self.block_size = min(_BLOCK, max(2, math.isqrt(int(run.cache_bytes / _BYTES_PER_ENTRY))))
         # So many active rows are all one block. The larger limit holds if many of them are free.
-        self.most_crowded = len(rows) if form.sample.cached else min(_WHOLE, most)
-        features = entries(form.sample.X) // form.sample.X.shape[0]
-        self.most_whole = len(rows) if form.sample.cached else min(_BLOCK + _WHOLE_PER_FEATURE * features, _WHOLE, most)
+        self.most_whole = self.most_crowded = len(rows)
+        if form.sample.cached is None:
+            most = max(most_cached_rows(run.cache_bytes, form.sample.X, is_shared=True), 2)
+            features = entries(form.sample.X) // form.sample.X.shape[0]
+            self.most_whole = min(_BLOCK + _WHOLE_PER_FEATURE * features, most)
+            self.most_crowded = min(_CROWDED_WHOLE + _WHOLE_PER_FEATURE * features, most)
         self.merged = merged
         self.can_use_active_set = ends_exactly(form.loss) and form.sample.cached is None
         # Blocks get a first stage to themselves, unless the kernel is so narrow that a block's rows hardly interact.
@@ -101,7 +103,8 @@ class Decomposition:
     def suits_float32(self) -> bool:
         if self.is_time_for_active_set:  # that method goes to round-off
             return False
-        return bool(self.loss.rescaled(self.residual_scale).costs.mean() * self.exact.diagonal.max() <= _FLOAT32_UP_TO)
+        largest_term = self.loss.rescaled(self.residual_scale).costs.mean() * self.exact.diagonal.max()
+        return bool(largest_term * self.exact.float32_error <= _FLOAT32_UP_TO)
 
     def _begin_at(self, alpha: Vector, scores: Vector | None) -> None:
         """Known scores save a pass, and tell where the work lies: near the intercept of the free rows."""
@@ -124,9 +127,10 @@ class Decomposition:
         self._catch_up(_Aside(everyone, self.scored))
         rows, self.first_rows, self.scored, self.rounds_left = self.first_rows, everyone, None, rounds
         aside, gap = [_Aside(np.delete(everyone, rows), self.alpha.copy())], 1.0
+        is_last = len(everyone) <= self.most_whole
         while True:
             # Rows that were set aside too soon come back before the slow tail, not after it.
-            interim = goal if len(everyone) <= self.most_whole else max(goal, min(gap, 1) / _INTERIM)
+            interim = goal if is_last else max(goal, min(gap, 1) / _INTERIM)
             for group in aside + self._descend_shrinking(rows, interim):
                 self._catch_up(group)
             gap = _Active(self, everyone).assess()
@@ -138,6 +142,7 @@ class Decomposition:
                 self.is_time_for_active_set = True
                 return gap
             rows, aside = everyone, []
+            is_last |= gap <= interim  # none was set aside too soon
 
     def _suits_active_set(self, active: "_Active") -> bool:
         if active.is_whole or not (self.can_use_active_set and self.is_time_for_active_set):

@@ -14,7 +14,7 @@ import numpy as np
 from scipy import sparse
 
 from svm_cvx import core
-from svm_cvx.backends.dual.block import DualBlock, ends_exactly, most_cached_rows
+from svm_cvx.backends.dual.block import MOST_TERMS, DualBlock, ends_exactly, most_cached_rows
 from svm_cvx.backends.dual.decomposition import Decomposition
 from svm_cvx.backends.dual.pacing import SMO_NAME, estimated_gap, gain_of, stages
 from svm_cvx.backends.newton.representation import is_narrow
@@ -29,13 +29,16 @@ from svm_cvx.backends.protocol import (
     Priority,
     Task,
 )
-from svm_cvx.base.arrays import Vector
+from svm_cvx.base.arrays import Vector, entries
 from svm_cvx.base.run import Run
 from svm_cvx.standard.form import StandardForm
 from svm_cvx.standard.merging import Merged
 from svm_cvx.standard.points import Iterate
 
 _HANDOVER_GAP = 1e-4  # by then the free rows are known, and the polish is quicker than SMO's tail
+_FOR_KERNEL_ROWS = 0.7  # of the cache's size, in one block. The rest is for its working set and its factor
+_COSTLY_FEATURES = 100  # with so many, one block is tried even if the cache cannot hold all kernel rows,
+_LEAST_CACHED = 0.2  # provided that it can hold this fraction
 # The sizes of the linear problems for which it may be chosen.
 _LEAST_TERMS = 200
 _MOST_TERMS_WITHOUT_TARGETS = 800
@@ -70,28 +73,59 @@ class SMO(Backend):
             return Priority.USUAL
         return Priority.SPECIALIST if _beats_newton(form) else Priority.NEVER
 
-    def prepared(self, form: StandardForm, run: Run) -> StandardForm:
-        sample = form.sample
-        if len(sample.single.equal_rows) <= most_cached_rows(run.cache_bytes, sample.X, False):
-            return replace(form, sample=sample.with_cache())
-        return form
-
     def candidates(self, task: Task) -> Iterator[Candidate]:
-        form, run = task.form, task.run
-        merged = Merged.of(form)
-        if form.sample.cached is not None and ends_exactly(form.loss) and form.loss.allows_slack and not run.raw:
-            yield _as_one_block(merged, task.start, run)
-            return
-        method = Decomposition(merged, task.start, run)
-        count = len(merged.terms)
-        in_float32 = method.suits_float32 and not run.raw and count > max(2 * method.block_size, method.most_whole)
-        effort = _LEAST_ROUNDS + count // (_ROWS_A_ROUND if form.loss.allows_slack else _ROWS_A_ROUND_IF_INFEASIBLE)
-        for stage, (goal, rounds) in enumerate(stages(run, _HANDOVER_GAP, effort)):
-            is_rough = in_float32 and stage == 0
-            gap = method.descend(goal, rounds, is_rough)
-            run.finished(self.name, gap)
-            iterate = _iterate(merged, method.alpha, method.scores, *method.b_and_epsilon)
-            yield Candidate(iterate, gap, method.is_at_roundoff or (gap <= EXACT and not is_rough))
+        form, run, start = task.form, task.run, task.start
+        is_whole = len(form.sample.single.equal_rows) <= most_cached_rows(run.cache_bytes, form.sample.X, False)
+        if ends_exactly(form.loss) and form.loss.allows_slack and not run.raw and (is_whole or _may_fit(form, run)):
+            candidate, lacks_memory = _as_one_block(form, start, run)
+            if candidate.is_exact or not lacks_memory or run.expired:
+                yield candidate
+                return
+            start = candidate.iterate
+            del candidate  # frees its cache
+        elif is_whole:
+            form = replace(form, sample=form.sample.with_cache())
+        yield from _in_blocks(form, start, run)
+
+
+def _may_fit(form: StandardForm, run: Run) -> bool:
+    """Whether kernel values are costly, and the cache may well hold the kernel rows of all support vectors."""
+    sample = form.sample.single
+    rows = len(sample.equal_rows)
+    if sample.is_streamed or len(form.sample) > MOST_TERMS or entries(sample.X) < _COSTLY_FEATURES * len(sample):
+        return False
+    return _FOR_KERNEL_ROWS * run.cache_bytes >= _LEAST_CACHED * 8 * rows**2 and not sample.embedding.skips_values
+
+
+def _as_one_block(form: StandardForm, start: Iterate | None, run: Run) -> tuple[Candidate, bool]:
+    """Go straight to round-off, which needs no polish. Also return whether the block has lacked memory."""
+    form = replace(form, sample=form.sample.with_cache(_FOR_KERNEL_ROWS * run.cache_bytes))
+    merged = Merged.of(form)
+    block = DualBlock.of_all(merged, None if start is None else start.alpha, run)
+    [is_solved] = block.solve()
+    alpha = block.alpha
+    b, epsilon = form.offsets.b_and_epsilon(block.intercepts)
+    margin_residuals = block.targets - epsilon - block.signs * (block.scores + b)
+    gap = estimated_gap(merged.loss, alpha, margin_residuals, gain_of(form, alpha, block.targets, b, epsilon))
+    run.finished(SMO_NAME, gap)
+    iterate = _iterate(merged, alpha, block.scores, b, epsilon)
+    if block.lacks_memory and (block.scored != alpha).any():  # not even the start's kernel rows fitted
+        iterate = replace(iterate, margins=None)
+    return Candidate(iterate, gap, is_solved, form=form), block.lacks_memory
+
+
+def _in_blocks(form: StandardForm, start: Iterate | None, run: Run) -> Iterator[Candidate]:
+    merged = Merged.of(form)
+    method = Decomposition(merged, start, run)
+    count = len(merged.terms)
+    in_float32 = method.suits_float32 and not run.raw and count > max(2 * method.block_size, method.most_whole)
+    effort = _LEAST_ROUNDS + count // (_ROWS_A_ROUND if form.loss.allows_slack else _ROWS_A_ROUND_IF_INFEASIBLE)
+    for stage, (goal, rounds) in enumerate(stages(run, _HANDOVER_GAP, effort)):
+        is_rough = in_float32 and stage == 0
+        gap = method.descend(goal, rounds, is_rough)
+        run.finished(SMO_NAME, gap)
+        iterate = _iterate(merged, method.alpha, method.scores, *method.b_and_epsilon)
+        yield Candidate(iterate, gap, method.is_at_roundoff or (gap <= EXACT and not is_rough), form=form)
 
 
 def _beats_newton(form: StandardForm) -> bool:
@@ -106,19 +140,6 @@ def _beats_newton(form: StandardForm) -> bool:
     # steps, where `newton` factors one in each.
     is_wide = features >= _LEAST_WIDE_FEATURES and terms <= min(2 * features, _MOST_WIDE_TERMS)
     return is_wide and not sparse.issparse(sample.X)
-
-
-def _as_one_block(merged: Merged, start: Iterate | None, run: Run) -> Candidate:
-    """Go straight to round-off. The gap need not be watched on the way, and no polish is needed."""
-    form = merged.form
-    block = DualBlock.of_all(merged, None if start is None else start.alpha, run)
-    [is_solved] = block.solve()
-    b, epsilon = form.offsets.b_and_epsilon(block.intercepts)
-    margin_residuals = block.targets - epsilon - block.signs * (block.scores + b)
-    gain = gain_of(form, block.alpha, block.targets, b, epsilon)
-    gap = estimated_gap(merged.loss, block.alpha, margin_residuals, gain)
-    run.finished(SMO_NAME, gap)
-    return Candidate(_iterate(merged, block.alpha, block.scores, b, epsilon), gap, is_solved)
 
 
 def _iterate(merged: Merged, merged_alpha: Vector, scores: Vector, offset: float, epsilon: float) -> Iterate:
