@@ -44,7 +44,11 @@ class Comparison(Tabular):
         def numbers(row: Trial) -> tuple[str, ...]:
             if math.isnan(row.gap):
                 return ("",) * len(names)
-            work = f"{row.compile_seconds:.3f}", f"{row.solve_seconds:.3f}", str(row.iterations or "")
+            work = (
+                f"{row.compile_seconds:.3f}",
+                f"{row.solve_seconds:.3f}",
+                "" if row.iterations is None else str(row.iterations),
+            )
             gaps = [f"{gap:.1e}" for gap in (row.backend_gap, row.gap)[-len(gap_names) :]]
             return (
                 *work,

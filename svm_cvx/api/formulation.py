@@ -26,7 +26,7 @@ from svm_cvx.solving.routes import check_by_route, solve_by_route
 from svm_cvx.solving.warm_start import WarmStart, start_from_neighbour, starting_point, warn_if_unused
 from svm_cvx.standard.points import Iterate, Point
 
-Choice: TypeAlias = str | Callable[["Formulation"], Point]  # "auto", a back end's name, or the user's function
+Choice: TypeAlias = str | Callable[..., Point]  # "auto", a back end's name, or the user's function
 
 
 @final
