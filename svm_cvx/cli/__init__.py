@@ -1,4 +1,7 @@
-"""The `svm-cvx` command."""
+"""The `svm-cvx` command. Each subcommand is the `run` function of the module that has its name.
+
+This module imports nothing slow, so that Ctrl-C is caught from the start.
+"""
 
 import json
 import os
@@ -12,14 +15,18 @@ from importlib import import_module
 from pathlib import Path
 from typing import TextIO
 
-CERTIFIED, NOT_CERTIFIED, BAD_INPUT, INTERRUPTED = 0, 1, 2, 130
+# Exit statuses.
+CERTIFIED = 0
+NOT_CERTIFIED = 1
+BAD_INPUT = 2
+INTERRUPTED = 130  # as shells report SIGINT
 
 
 def main(argv: Sequence[str] | None = None) -> int:
-    """Run the command, and return its exit status. This module imports nothing slow, so Ctrl-C is caught at once."""
+    """Run the command with the arguments `argv`, by default those of the process, and return its exit status."""
     interrupts: list[int] = []
     try:
-        with _noting_interrupts(interrupts), _console():
+        with _recording_interrupts(interrupts), _console():
             status = _run(argv)
     except BaseException as error:
         if not (interrupts or isinstance(error, KeyboardInterrupt)):
@@ -29,8 +36,11 @@ def main(argv: Sequence[str] | None = None) -> int:
 
 
 @contextmanager
-def _noting_interrupts(interrupts: list[int]) -> Iterator[None]:
-    """A library that is interrupted while it loads may raise another error in place of `KeyboardInterrupt`, or none."""
+def _recording_interrupts(interrupts: list[int]) -> Iterator[None]:
+    """Record each Ctrl-C in `interrupts`.
+
+    A library that is interrupted while it loads may swallow the `KeyboardInterrupt`, or raise another error instead.
+    """
 
     def interrupt(number: int, _: object) -> None:
         interrupts.append(number)
@@ -39,13 +49,14 @@ def _noting_interrupts(interrupts: list[int]) -> Iterator[None]:
     is_main = threading.current_thread() is threading.main_thread()
     with ExitStack() as undo:
         if is_main and signal.getsignal(signal.SIGINT) is signal.default_int_handler:
-            undo.callback(signal.signal, signal.SIGINT, signal.signal(signal.SIGINT, interrupt))
+            previous_handler = signal.signal(signal.SIGINT, interrupt)
+            undo.callback(signal.signal, signal.SIGINT, previous_handler)
         yield
 
 
 @contextmanager
 def _console() -> Iterator[None]:
-    """UTF-8 for files and pipes, escapes for what a terminal lacks, and one-line warnings. All is put back."""
+    """Temporarily write UTF-8 to files and pipes, escape what a terminal cannot show, and print one-line warnings."""
     with warnings.catch_warnings(), ExitStack() as undo:
         warnings.showwarning = lambda message, *_: print(f"warning: {message}", file=sys.stderr)
         for stream in (sys.stdout, sys.stderr):
@@ -66,11 +77,12 @@ def _run(argv: Sequence[str] | None) -> int:
         return BAD_INPUT
     arguments = parser().parse_args(words)
     try:
-        output = import_module(f"{__name__}.{arguments.command}").run(arguments)  # slow to load, so after --help
+        # A subcommand is slow to import, so --help and usage errors come first.
+        output = import_module(f"{__name__}.{arguments.command}").run(arguments)
         files = {str(getattr(arguments, name, None)) for name in ("output", "certificate")}
-        file_is_output = bool(files & {"/dev/stdout", "/dev/fd/1"})
+        saves_to_stdout = bool(files & {"/dev/stdout", "/dev/fd/1"})
         text = json.dumps(output.record) if arguments.json else output.text
-        if not _printed(text, sys.stderr if file_is_output else sys.stdout):
+        if not _printed(text, sys.stderr if saves_to_stdout else sys.stdout):
             return BAD_INPUT
         return CERTIFIED if output.ok else NOT_CERTIFIED
     except SVMError as error:
@@ -82,11 +94,11 @@ def _run(argv: Sequence[str] | None) -> int:
 
 
 def _printed(text: str, stream: TextIO) -> bool:
-    """False if the text could not be written. A reader that has had enough, as `| head` has, is no failure."""
+    """Print the text, and return False if that fails. A pipe that is closed early, as by `head`, is not a failure."""
     try:
         print(text, file=stream, flush=True)
     except OSError as error:
-        with Path(os.devnull).open("w") as nowhere:  # the next flush would fail again
+        with Path(os.devnull).open("w") as nowhere:  # Otherwise the flush at exit would fail again.
             os.dup2(nowhere.fileno(), stream.fileno())
         if not isinstance(error, BrokenPipeError):
             print(f"svm-cvx: the result cannot be written: {error.strerror}.", file=sys.stderr)

@@ -1,4 +1,4 @@
-"""The `check` command."""
+"""The `check` command, which tests whether a saved model is optimal for its training data."""
 
 import math
 from argparse import Namespace
@@ -18,7 +18,9 @@ from svm_cvx.prediction.model import Model, Training
 from svm_cvx.prediction.predictors import Classifier, Regressor
 from svm_cvx.recipes import BUILDERS
 
-_CLEAR_SLACK = 0.01  # ten times svm-train's default tolerance, which is all that a row below its bound may have
+# A row with more slack than this has α at its bound. Other rows can have slack only up to svm-train's tolerance,
+# which by default is a tenth of this.
+_CLEAR_SLACK = 0.01
 _SAME_ALPHA = 1e-6  # relative; older versions of LIBSVM save α with fewer digits
 
 
@@ -29,7 +31,8 @@ def run(arguments: Namespace) -> CommandOutput:
             "The model is the mean of several, each trained on a fold that it does not name. Their reports are saved "
             "with it. To check one on all rows, calibrate with ensemble=False."
         )
-    training, data = _training(model, arguments), read_for_model(arguments, model, needs_labels=True)
+    training = _training(model, arguments)
+    data = read_for_model(arguments, model, needs_labels=True)
     model, X = model.prepared(data.X)
     y = _targets(model, data.y, X.shape[0])
     bounds = _class_bounds(model, X, y)
@@ -37,7 +40,8 @@ def run(arguments: Namespace) -> CommandOutput:
     if bounds is not None and arguments.C is None:
         training = replace(training, class_weights=tuple(bound / training.C for bound in bounds.values()))
     weights = validation.row_weights(None, len(y))
-    names, reports = zip(*judge_model(replace(model, training=training), X, y, weights, arguments.tol), strict=True)
+    named_reports = judge_model(replace(model, training=training), X, y, weights, arguments.tol)
+    names, reports = zip(*named_reports, strict=True)
     record = {
         "status": "optimal" if all(reports) else "not_certified",
         "objective": sum(report.primal_objective for report in reports),
@@ -53,9 +57,10 @@ def run(arguments: Namespace) -> CommandOutput:
 
 
 def _training(model: Model, arguments: Namespace) -> Training:
+    """Return the problem that the model claims to solve, with -C applied. Raise if the file does not define it."""
     if model.training is None and not isinstance(model.predictor, Classifier):
-        raise UnsupportedError("LIBSVM's file does not tell this model's ε or ν. Use check_kkt in Python.")
-    training = model.training or Training(math.nan, 1.0, True, True)
+        raise UnsupportedError("LIBSVM's file does not record this model's ε or ν. Use check_kkt in Python.")
+    training = model.training or Training(C=math.nan, p=1.0, fit_intercept=True, is_fully_specified=True)
     if not training.is_fully_specified:
         raise UnsupportedError("The model was trained with row weights or constraints. Use check_kkt in Python.")
     if training.builder not in BUILDERS:
@@ -65,30 +70,34 @@ def _training(model: Model, arguments: Namespace) -> Training:
     elif arguments.C is not None:
         return replace(training, C=arguments.C)
     elif training.C is not None and math.isnan(training.C):
-        raise InputError(f"{arguments.model} does not tell its C. Give it with -C.")
+        raise InputError(f"{arguments.model} does not record its C. Give it with -C.")
     return training
 
 
 def _targets(model: Model, y: Any, rows: int) -> Vector:
     if not isinstance(model.predictor, Classifier):
         return validation.targets(y, rows) if isinstance(model.predictor, Regressor) else np.ones(rows)
-    if (y := validation.label_array(y)).shape != (rows,):
+    y = validation.label_array(y)
+    if y.shape != (rows,):
         raise InputError(f"The data have {rows} rows, but labels of shape {y.shape}. Give one label for each row.")
-    if (is_unknown := ~np.isin(y, model.classes)).any():
+    is_unknown = ~np.isin(y, model.classes)
+    if is_unknown.any():
         raise InputError(f"The data have the label {y[is_unknown][0]}, and the model {model.classes.tolist()}.")
-    if (is_absent := ~np.isin(model.classes, y)).any():
+    is_absent = ~np.isin(model.classes, y)
+    if is_absent.any():
         raise InputError(f"The data have no row of class {model.classes[is_absent][0]}. Give the training data.")
     return y
 
 
 def _class_bounds(model: Model, X: Matrix, y: Vector) -> dict[Any, float] | None:
-    """Each class's bound on α in a model of LIBSVM's, if they differ, as they do after svm-train -w.
+    """Return each class's bound on α in a LIBSVM model if they differ, as after svm-train -w, and otherwise None.
 
     A row with slack has α at its bound, so the largest α of a class with such a row is that class's bound.
     """
     if model.largest_alphas is None:
         return None
-    C, with_slack = max(model.largest_alphas), set()
+    C = max(model.largest_alphas)
+    with_slack = set()
     for part in functions_of(model, y):
         margins = part.y * part.predictor.decision_function(X[part.rows])
         with_slack.update(y[part.rows][margins < 1 - _CLEAR_SLACK].tolist())

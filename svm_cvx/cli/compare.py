@@ -1,4 +1,4 @@
-"""The `compare` command."""
+"""The `compare` command, which times the back ends on the primal and the dual of one problem."""
 
 from argparse import Namespace
 from dataclasses import asdict
@@ -9,12 +9,14 @@ from svm_cvx.cli.recipe import Recipe
 
 
 def run(arguments: Namespace) -> CommandOutput:
-    if not (recipe := Recipe.of(arguments)).is_one_problem:
+    recipe = Recipe.of(arguments)
+    if not recipe.is_one_problem:
         raise sc.InputError(
             f"The labels have {len(recipe.classes)} classes, such as {recipe.classes[:8].tolist()}, but compare takes "
-            "one problem, and so two. Keep the rows of one pair, or choose other labels with --label."
+            "one problem, which has two classes. Keep the rows of one pair, or choose other labels with --label."
         )
-    form, _ = recipe.formulation(recipe.prepared()[1])
+    _, X = recipe.prepared()
+    form, _ = recipe.formulation(X)
     table = sc.compare([form, form.dual()], arguments.backend, raw=not arguments.assisted, **solve_options(arguments))
     results = [without_infinities(asdict(row)) for row in table.rows]
     best = min(results, key=lambda row: (row["status"] != "optimal", row["gap"] is None, row["gap"]))

@@ -1,4 +1,4 @@
-"""The `demo` command."""
+"""The `demo` command, which cross-checks several solvers on a bundled data set."""
 
 from argparse import Namespace
 
@@ -8,25 +8,27 @@ from svm_cvx.cli.verify import record_of_verification
 
 
 def run(arguments: Namespace) -> CommandOutput:
-    from sklearn.datasets import load_breast_cancer  # slow to load, for the other commands
+    from sklearn.datasets import load_breast_cancer  # imported late, because it is slow to load
     from sklearn.preprocessing import scale
 
     X, y = load_breast_cancer(return_X_y=True)
     general = [name for name in ("osqp", "ecos", "clarabel") if name in sc.available_backends()]
-    primal, unscaled = sc.soft_margin_primal(scale(X), y), sc.soft_margin_dual(X, y)
+    primal = sc.soft_margin_primal(scale(X), y)
+    unscaled = sc.soft_margin_dual(X, y)
     solutions = [form.solve(name, raw=True, strict=False) for form in (primal, primal.dual()) for name in general]
     agreement = sc.cross_check(*solutions)
-    alone, assisted = (sc.compare(unscaled, general, raw=raw) for raw in (True, False))
+    alone = sc.compare(unscaled, general, raw=True)
+    assisted = sc.compare(unscaled, general, raw=False)
     verification = sc.verify(unscaled.solve(strict=False))
     parts = [
         f"Wisconsin breast-cancer data: {X.shape[0]} rows, {X.shape[1]} features",
-        "1. Standardised. Each solver answers the primal and the dual by itself.",
+        "1. Standardised. Each solver solves the primal and the dual without assistance.",
         agreement,
-        f"The last of them, condition by condition:\n{solutions[-1].report}",
-        "2. Unscaled, which is harder. What assistance adds:",
+        f"The KKT conditions of the last of these solutions:\n{solutions[-1].report}",
+        "2. Unscaled, which is harder. The solvers alone, and then assisted by svm_cvx:",
         alone,
         assisted,
-        "3. The unscaled problem's optimum, enclosed by the verifier, which shares no code with the rest:",
+        "3. Bounds on the unscaled problem's optimum from the verifier, which shares no code with the solvers:",
         verification,
     ]
     is_solved = all(row.status == "optimal" for row in assisted.rows)

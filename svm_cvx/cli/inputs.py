@@ -1,4 +1,4 @@
-"""From arguments to data and models."""
+"""Reading the data and the model that the arguments name."""
 
 from argparse import Namespace
 from dataclasses import fields, replace
@@ -16,6 +16,7 @@ from svm_cvx.prediction.predictors import Detector
 
 
 def any_model(path: Path) -> Model | Calibrated:
+    """Load a model in the package's format or in LIBSVM's, according to the file's content."""
     with reading(path, "a model"):
         is_archive = start_of(path).startswith(ZIP)
     return load_model(path) if is_archive else read_libsvm_model(path)
@@ -26,10 +27,11 @@ def read_for_model(arguments: Namespace, model: Model | Calibrated, needs_labels
 
 
 def read_for_training(arguments: Namespace, task: str) -> Dataset:
-    data = datasets.read(arguments.data, replace(_request(arguments), task=task, needs_labels=task != Detector.task))
+    request = replace(_request(arguments), task=task, needs_labels=task != Detector.task)
+    data = datasets.read(arguments.data, request)
     return data._replace(X=dense_if_cheaper(data.X)) if sparse.issparse(data.X) else data
 
 
 def _request(arguments: Namespace) -> Request:
-    names = {field.name for field in fields(Request)} - {"model"}  # the argument of that name is a path
+    names = {field.name for field in fields(Request)} - {"model"}  # `arguments.model` is a path, and not a model.
     return Request(**{name: value for name, value in vars(arguments).items() if name in names})

@@ -1,6 +1,6 @@
-"""LIBSVM's options, in our spelling.
+"""Recognising a command line that uses LIBSVM's options, and suggesting the equivalent one.
 
-They are translated for the user, and not obeyed: the defaults differ, and -p means something else here.
+The options are only translated, never obeyed, because the defaults differ and -p has another meaning here.
 """
 
 import re
@@ -8,7 +8,8 @@ import shlex
 from collections.abc import Sequence
 from itertools import pairwise
 
-_THEIRS = re.compile(r"-([bcdegmnqrstv]|w[-+]?\d+)")  # those that we do not have. -h and -p we have
+# LIBSVM's options, except -h and -p, which this command also has.
+_LIBSVM_OPTION = re.compile(r"-([bcdegmnqrstv]|w[-+]?\d+)")
 _RENAMED = {
     "-c": "-C",
     "-g": "--gamma",
@@ -28,24 +29,30 @@ _LEFT_OUT = {
     "-m": "-m is left out: the cache's size cannot change a certified answer.",
     "-q": "-q is left out: for a short result, use --json.",
 }
-_UNKNOWN = {
+_UNSUPPORTED = {
     ("-t", "3"): "-t 3 has no counterpart: the sigmoid kernel is not positive semidefinite. Use --kernel rbf.",
     ("-t", "4"): "-t 4 has no counterpart: give a precomputed kernel in Python, as kernel='precomputed'.",
 }
 
 
 def advice_on(words: Sequence[str]) -> str | None:
-    """What to type instead. None if the words hold no option of LIBSVM's."""
-    if words[:1] not in (["train"], ["predict"], ["check"], ["compare"]) or not _is_libsvms(words):
+    """Return a message with the command to type instead, or None if the words are not a call in LIBSVM's style."""
+    if words[:1] not in (["train"], ["predict"], ["check"], ["compare"]) or not _is_libsvm_call(words):
         return None
-    command, (theirs, others) = words[0], _parted(words[1:])
+    command = words[0]
+    libsvm_options, others = _split_options(words[1:])
     if command == "predict":
-        return _for_prediction(others, wants_probabilities=("-b", "1") in theirs)
-    options = [word for flag, value in theirs for word in _ours(flag, value)]
-    notes = [note for flag, value in theirs if (note := _LEFT_OUT.get(flag) or _UNKNOWN.get((flag, value)))]
+        return _for_prediction(others, wants_probabilities=("-b", "1") in libsvm_options)
+    options = [word for flag, value in libsvm_options for word in _translated(flag, value)]
+    notes = []
+    for flag, value in libsvm_options:
+        note = _LEFT_OUT.get(flag) or _UNSUPPORTED.get((flag, value))
+        if note:
+            notes.append(note)
     if command != "check":
-        options += _their_defaults([*options, *others])
-    if command == "train" and len(others) > 1 and not any(word.startswith("-") for word in others[-3:]):
+        options += _libsvm_defaults([*options, *others])
+    ends_in_model_file = len(others) > 1 and not any(word.startswith("-") for word in others[-3:])
+    if command == "train" and ends_in_model_file:
         others.insert(-1, "-o")
         if "--probability" in options:
             notes.append("svm-predict cannot read this model: LIBSVM's format does not hold these probabilities.")
@@ -63,28 +70,33 @@ def _for_prediction(files: list[str], wants_probabilities: bool) -> str:
     return f"{start} --csv > {output}\n--csv prints the probabilities of a model that was trained with --probability."
 
 
-def _is_libsvms(words: Sequence[str]) -> bool:
-    """By an option that we lack, a value after -h, or svm-predict's three files."""
+def _is_libsvm_call(words: Sequence[str]) -> bool:
+    """Return whether the words have an option that only LIBSVM has, a value after -h, or svm-predict's three files."""
     sets_shrinking = any(flag == "-h" and value in ("0", "1") for flag, value in pairwise(words))
     has_three_files = words[0] == "predict" and len(words) == 4 and not any(word.startswith("-") for word in words)
-    return sets_shrinking or has_three_files or any(map(_THEIRS.fullmatch, words))
+    return sets_shrinking or has_three_files or any(map(_LIBSVM_OPTION.fullmatch, words))
 
 
-def _parted(words: Sequence[str]) -> tuple[list[tuple[str, str]], list[str]]:
-    """Its options with their values, and the other words."""
-    theirs, others, rest = [], [], iter(words)
+def _split_options(words: Sequence[str]) -> tuple[list[tuple[str, str]], list[str]]:
+    """Return LIBSVM's options with their values, and the other words."""
+    libsvm_options = []
+    others = []
+    rest = iter(words)
     for word in rest:
-        if _THEIRS.fullmatch(word) or word in ("-h", "-p"):
-            theirs.append((word, "" if word == "-q" else next(rest, "VALUE")))
+        if _LIBSVM_OPTION.fullmatch(word) or word in ("-h", "-p"):
+            libsvm_options.append((word, "" if word == "-q" else next(rest, "VALUE")))
         else:
             others.append(word)
-    return theirs, others
+    return libsvm_options, others
 
 
-def _ours(flag: str, value: str) -> list[str]:
+def _translated(flag: str, value: str) -> list[str]:
+    """Return this command's words for one of LIBSVM's options."""
     if flag in _NUMBERED:
         name, values = _NUMBERED[flag]
-        return [name, {str(k): each for k, each in enumerate(values)}.get(value, name[2:].upper())]
+        by_number = {str(k): each for k, each in enumerate(values)}
+        placeholder = name.removeprefix("--").upper()
+        return [name, by_number.get(value, placeholder)]
     if flag.startswith("-w"):
         return [f"--class-weight={flag[2:]}={value}"]  # in one word, since a label may start with a minus
     if flag == "-g" and re.fullmatch(r"0*\.?0*", value):
@@ -94,6 +106,11 @@ def _ours(flag: str, value: str) -> list[str]:
     return [_RENAMED[flag], value] if flag in _RENAMED else []
 
 
-def _their_defaults(words: list[str]) -> list[str]:
-    kernel = [] if "--kernel" in words else ["--kernel", "rbf"]
-    return kernel + ([] if "--gamma" in words or "linear" in words else ["--gamma", "auto"])
+def _libsvm_defaults(words: list[str]) -> list[str]:
+    """Return the options that reproduce LIBSVM's default kernel and γ, unless the words set them."""
+    defaults = []
+    if "--kernel" not in words:
+        defaults += ["--kernel", "rbf"]
+    if "--gamma" not in words and "linear" not in words:
+        defaults += ["--gamma", "auto"]
+    return defaults

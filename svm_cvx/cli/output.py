@@ -1,4 +1,4 @@
-"""What a command gives back: text, and a record for JSON."""
+"""The result of a subcommand, as text and as a record for JSON."""
 
 import math
 import sys
@@ -22,6 +22,7 @@ def solve_options(arguments: Namespace) -> dict[str, Any]:
 
 
 def shortfall_of(reports: Sequence[sc.KKTReport]) -> str:
+    """Return a clause that compares the worst report's gap with its tolerance."""
     worst = max(reports, key=lambda report: (not report.ok, report.gap))
     return f"its relative gap is {worst.gap:.2g}, and tol is {worst.tol:g}"
 
@@ -48,5 +49,5 @@ def record_of(solution: sc.Solution) -> dict[str, Any]:
 
 
 def without_infinities(record: dict[str, Any]) -> dict[str, Any]:
-    """JSON has neither inf nor NaN."""
+    """Return the record with None in place of inf and NaN, which JSON cannot hold."""
     return {k: None if isinstance(v, float) and not math.isfinite(v) else v for k, v in record.items()}

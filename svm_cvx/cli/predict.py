@@ -1,4 +1,4 @@
-"""The `predict` command."""
+"""The `predict` command, which prints one label or value for each row."""
 
 import csv
 import io
@@ -31,9 +31,10 @@ def run(arguments: Namespace) -> CommandOutput:
     record = {"labels": labels.tolist()}
     if not arguments.csv:
         return CommandOutput("\n".join(map(_on_one_line, record["labels"])), record)
-    columns = [(name, list(map(_inert, cells))) for name, cells in data.kept]
-    columns.append(("label", list(map(_inert, record["labels"]))))
-    columns.append(("score", (scores if scores.ndim == 1 else scores.max(axis=1)).tolist()))
+    columns = [(name, list(map(_escape_formula, cells))) for name, cells in data.kept]
+    columns.append(("label", list(map(_escape_formula, record["labels"]))))
+    best_scores = scores if scores.ndim == 1 else scores.max(axis=1)
+    columns.append(("score", best_scores.tolist()))
     if probabilities is not None:
         columns += zip((f"probability_{label}" for label in model.classes), probabilities.T.tolist(), strict=True)
     names, cells = zip(*columns, strict=True)
@@ -42,24 +43,27 @@ def run(arguments: Namespace) -> CommandOutput:
 
 
 def _on_one_line(label: Any) -> str:
-    """A line break within a label would shift every later answer."""
+    """Return the label with its line breaks escaped, since they would misalign all later predictions."""
     return re.sub(_LINE_BREAK, lambda found: ascii(found[0])[1:-1], label) if isinstance(label, str) else str(label)
 
 
 def _as_csv(row: Sequence[Any]) -> str:
-    """The writer quotes a cell with a line break only if that character is in its own line end."""
+    """Return one line of CSV, without a line break at its end."""
     text = io.StringIO()
+    # The writer quotes a cell with \r or \n only if its own line terminator contains that character.
     csv.writer(text, lineterminator="\r\n").writerow(row)
     return text.getvalue().removesuffix("\r\n")
 
 
 def _header(names: tuple[str, ...], kept: int) -> list[str]:
-    """A kept column gives way, if one of ours has its name."""
-    return [f"input_{name}" if name in names[kept:] else _inert(name) for name in names[:kept]] + list(names[kept:])
+    """Return the CSV header. The first `kept` names come from the input, and get a prefix if they clash with others."""
+    output_names = list(names[kept:])
+    input_names = [f"input_{name}" if name in output_names else _escape_formula(name) for name in names[:kept]]
+    return input_names + output_names
 
 
-def _inert(cell: Any) -> Any:
-    """A spreadsheet would run text that starts like a formula. A number is none, and neither are signs alone."""
+def _escape_formula(cell: Any) -> Any:
+    """Put a ' before text that a spreadsheet would run as a formula. Numbers and lone signs are left as they are."""
     is_formula = (
         isinstance(cell, str) and cell.startswith(tuple("=+-@\t\r")) and cell.strip("+-") and not is_number(cell)
     )

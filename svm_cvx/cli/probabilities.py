@@ -23,13 +23,14 @@ from svm_cvx.prediction.pairs import pairs
 _FOLDS = 5  # as in LIBSVM
 
 
-class _Aligned(ClassifierMixin, BaseEstimator):
-    """The estimator, with its offsets moved so that `_midpoints` gives the values of the model on all rows.
+class _WithAlignedIntercepts(ClassifierMixin, BaseEstimator):
+    """An estimator whose intercepts are shifted after each fit, so that its `_midpoints` are those of the full model.
 
-    At a small C, a fold that trains on one row more of a class shifts all its scores towards that class, by more than
-    they vary. Its held-out rows have one fewer of that class, so unaligned scores would seem to point the wrong way.
+    At a small C, a fold that trains on one more row of a class shifts all its scores towards that class, by more than
+    the scores vary. The held-out rows then have one fewer of that class, so without the alignment their scores would
+    seem to point the wrong way.
 
-    y holds indices into `labels`, since scikit-learn recodes it so, and class weights and messages need the labels.
+    y holds indices into `labels`, because scikit-learn recodes it that way. Class weights and messages need the labels.
     """
 
     def __init__(self, estimator: Any, labels: Vector, midpoints: Vector) -> None:
@@ -52,7 +53,7 @@ class _Aligned(ClassifierMixin, BaseEstimator):
 
 
 def _midpoints(model: Model, X: Matrix, y: Vector) -> Vector:
-    """For each pair of classes, halfway between their mean scores. It has the shape of the offsets."""
+    """Return, for each pair of classes, the midpoint of the two classes' mean scores, in the shape of b."""
     by_class = [model.predictor.decision_function(X[np.flatnonzero(y == label)]).mean(axis=0) for label in np.unique(y)]
     means = np.reshape(by_class, (len(by_class), -1))  # classes × pairs
     firsts, seconds = pairs(len(means))
@@ -61,28 +62,31 @@ def _midpoints(model: Model, X: Matrix, y: Vector) -> Vector:
 
 
 def calibration(recipe: Recipe, model: Model, X: Matrix) -> Calibration:
-    """For a model that was trained on the prepared rows X."""
+    """Return Platt's curves for a model that was trained on the preprocessed rows X."""
     labels, y, counts = np.unique(targets_of(recipe), return_inverse=True, return_counts=True)
     if counts.min() < 2:
         raise InputError(
             f"--probability holds rows out in folds, and class {recipe.classes[counts.argmin()]} has only one. "
             "Add rows of that class, or delete it."
         )
-    pipeline = pipeline_of(recipe, _Aligned(estimator_of(recipe), labels, _midpoints(model, X, y)))
-    splits = Folds(min(_FOLDS, counts.min()), by_class=True).split(None, y)
+    aligned = _WithAlignedIntercepts(estimator_of(recipe), labels, _midpoints(model, X, y))
+    pipeline = pipeline_of(recipe, aligned)
+    splits = Folds(min(_FOLDS, counts.min()), stratified=True).split(None, y)
     with in_folds_of("--probability"):
         fitted = CalibratedClassifierCV(pipeline, cv=splits, ensemble=False).fit(recipe.rows, y)
     [(_, curves)] = calibrated_members(fitted)
-    return _never_falling(curves, recipe.classes, counts)
+    return _non_decreasing(curves, recipe.classes, counts)
 
 
-def _never_falling(fitted: Calibration, classes: Vector, counts: Vector) -> Calibration:
-    """Where scores tell nothing, a curve may slope the wrong way. The class's frequency then takes its place."""
-    curves, flat = [], []
+def _non_decreasing(fitted: Calibration, classes: Vector, counts: Vector) -> Calibration:
+    """Replace each decreasing curve by its class's frequency. Uninformative scores can give such a curve by chance."""
+    curves = []
+    flat = []
     scored = slice(1, None) if len(classes) == 2 else slice(None)  # two classes have one curve, for the second
     for (A, B), label, count in zip(fitted.curves, classes[scored].tolist(), counts[scored], strict=True):
         if A > 0:  # the curve is 1/(1 + exp(A·f + B))
-            A, B = 0.0, math.log((counts.sum() - count) / count)
+            A = 0.0
+            B = math.log((counts.sum() - count) / count)
             flat.append(label)
         curves.append((A, B))
     if flat:

@@ -1,11 +1,11 @@
-"""What the options ask to be fitted: the problem, and what is done to the rows before."""
+"""Turning the options of `train` and `compare` into a problem and the preprocessing of its rows."""
 
 import math
 import re
 from argparse import Namespace
 from contextlib import suppress
 from dataclasses import dataclass, replace
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
@@ -22,14 +22,23 @@ from svm_cvx.prediction.model import MARGIN, Training
 from svm_cvx.prediction.predictors import Classifier, Detector, Regressor
 from svm_cvx.recipes import penalty_of, problem_of
 
-# Each type's builder and task, and the options that it has a use for.
-_CLASSES, _SLACKS = ("class_weight", "probability"), ("C", "p", "l1", "l2", "no_intercept")
+
+class _SvmType(NamedTuple):
+    """A value of --type."""
+
+    builder: str
+    task: str
+    options: tuple[str, ...]  # those that apply to it
+
+
+_CLASS_OPTIONS = ("class_weight", "probability")
+_LOSS_OPTIONS = ("C", "p", "l1", "l2", "no_intercept")
 _TYPES = {
-    "svc": (MARGIN, Classifier.task, (*_SLACKS, *_CLASSES, "hard")),
-    "nu-svc": ("nu_svc", Classifier.task, ("nu", *_CLASSES)),
-    "svr": ("svr", Regressor.task, (*_SLACKS, "epsilon")),
-    "nu-svr": ("nu_svr", Regressor.task, ("C", "nu")),
-    "one-class": ("one_class", Detector.task, ("nu",)),
+    "svc": _SvmType(MARGIN, Classifier.task, (*_LOSS_OPTIONS, *_CLASS_OPTIONS, "hard")),
+    "nu-svc": _SvmType("nu_svc", Classifier.task, ("nu", *_CLASS_OPTIONS)),
+    "svr": _SvmType("svr", Regressor.task, (*_LOSS_OPTIONS, "epsilon")),
+    "nu-svr": _SvmType("nu_svr", Regressor.task, ("C", "nu")),
+    "one-class": _SvmType("one_class", Detector.task, ("nu",)),
 }
 _KERNELS_WITH = {"gamma": ("rbf", "poly"), "degree": ("poly",), "coef0": ("poly",)}
 _CLASS_WEIGHT = r"(.+?)=(\d*\.?\d+(?:[eE][-+]?\d+)?)(?:,|$)"
@@ -37,7 +46,7 @@ _CLASS_WEIGHT = r"(.+?)=(\d*\.?\d+(?:[eE][-+]?\d+)?)(?:,|$)"
 
 @dataclass(frozen=True, eq=False)
 class Recipe:
-    """With the data that it is for."""
+    """The problem that the options ask for, together with its data."""
 
     arguments: Namespace
     data: Dataset
@@ -49,7 +58,9 @@ class Recipe:
     @classmethod
     def of(cls, arguments: Namespace) -> Self:
         _warn_of_unused(arguments)
-        training, task, gamma = _training(arguments), _TYPES[arguments.type][1], arguments.gamma
+        training = _training(arguments)
+        task = _TYPES[arguments.type].task
+        gamma = arguments.gamma
         with suppress(ValueError):
             gamma = float(gamma)
         data = read_for_training(arguments, task)
@@ -63,7 +74,7 @@ class Recipe:
 
     @property
     def task(self) -> str:
-        return _TYPES[self.arguments.type][1]
+        return _TYPES[self.arguments.type].task
 
     @property
     def is_one_problem(self) -> bool:
@@ -71,12 +82,13 @@ class Recipe:
 
     @property
     def rows(self) -> Any:
-        """X without its names."""
+        """X without its column names."""
         return self.data.X if validation.column_names(self.data.X) is None else self.data.X.to_numpy()
 
     def transformer(self) -> Any:
-        """scikit-learn's, not yet fitted. None if the rows are used as they are."""
-        arguments, X = self.arguments, self.rows
+        """Return the unfitted scikit-learn transformer for the preprocessing, or None if there is none."""
+        arguments = self.arguments
+        X = self.rows
         imputes = arguments.impute and self.data.layout.index_base is None and not validation.is_streamed(X)
         if not (imputes or arguments.standardise or X.dtype == object):
             return None
@@ -85,31 +97,43 @@ class Recipe:
         return transformer_for(X, arguments.impute if imputes else None, arguments.standardise)
 
     def prepared(self) -> tuple[dict[str, Any], Matrix]:
-        """The model's fields for the transformer, fitted to all rows; and the rows, as that model will read them."""
-        X, names = self.rows, validation.column_names(self.data.X)
-        if (transformer := self.transformer()) is None:
+        """Fit the preprocessing to all rows. Return it as fields of a `Model`, and return the preprocessed rows."""
+        X = self.rows
+        names = validation.column_names(self.data.X)
+        transformer = self.transformer()
+        if transformer is None:
             return {"feature_names": names}, X
         from svm_cvx.io.transformers import preprocessing_of
 
         preprocessing: dict[str, Any] = preprocessing_of([transformer.fit(X)]) | {"feature_names": names}
-        X = validation.matrix(X) if preprocessing["encoding"] is None else preprocessing["encoding"].apply(X, names)
-        return preprocessing, X if preprocessing["scaling"] is None else preprocessing["scaling"].apply(X)
+        encoding = preprocessing["encoding"]
+        scaling = preprocessing["scaling"]
+        X = validation.matrix(X) if encoding is None else encoding.apply(X, names)
+        if scaling is not None:
+            X = scaling.apply(X)
+        return preprocessing, X
 
     def formulation(self, X: Matrix) -> tuple[Formulation, Training]:
-        """Of one problem on the prepared rows, and its record."""
-        arguments, training, y, weights = self.arguments, self.training, self.data.y, None
+        """Return the single problem on the preprocessed rows X, and its description for the saved model."""
+        arguments = self.arguments
+        training = self.training
+        y = self.data.y
+        weights = None
         if self.class_weight is not None:
-            places = self.classes.searchsorted(np.ravel(y))
-            counts = np.bincount(places)
-            factors = len(places) / (2 * counts) if self.class_weight == "balanced" else np.array(self.class_weight)
-            training, weights = replace(training, class_weights=tuple(factors.tolist())), factors[places]
+            class_indices = self.classes.searchsorted(np.ravel(y))
+            counts = np.bincount(class_indices)
+            factors = (
+                len(class_indices) / (2 * counts) if self.class_weight == "balanced" else np.array(self.class_weight)
+            )
+            training = replace(training, class_weights=tuple(factors.tolist()))
+            weights = factors[class_indices]
         kernel = named.from_parameters(arguments.kernel, self.gamma, arguments.degree, arguments.coef0, X)
         return Formulation(problem_of(training, X, y, kernel, weights)), training
 
 
 def is_asked(arguments: Namespace, name: str) -> bool:
-    """Whether an option was given, and the type of model has a use for it."""
-    return _is_given(arguments, name) and name in _TYPES[arguments.type][2]
+    """Return whether an option was given and applies to the chosen type of model."""
+    return _is_given(arguments, name) and name in _TYPES[arguments.type].options
 
 
 def _is_given(arguments: Namespace, name: str) -> bool:
@@ -118,9 +142,9 @@ def _is_given(arguments: Namespace, name: str) -> bool:
 
 
 def _warn_of_unused(arguments: Namespace) -> None:
-    for name in dict.fromkeys(name for _, _, names in _TYPES.values() for name in names):
+    for name in dict.fromkeys(name for svm_type in _TYPES.values() for name in svm_type.options):
         if _is_given(arguments, name) and not is_asked(arguments, name):
-            users = " or ".join(kind for kind, (_, _, names) in _TYPES.items() if name in names)
+            users = " or ".join(kind for kind, svm_type in _TYPES.items() if name in svm_type.options)
             flag = f"-{name}" if len(name) == 1 else f"--{name.replace('_', '-')}"
             warn_ignored(flag, f"the type is {arguments.type}. It is for --type {users}")
     for name, kernels in _KERNELS_WITH.items():
@@ -136,14 +160,21 @@ def _training(arguments: Namespace) -> Training:
     if "epsilon" in names and arguments.p < 1:
         raise InputError(f"-p is the exponent of slack, which is 1 or more. LIBSVM's -p is --epsilon {arguments.p:g}.")
     others: dict[str, float] = {name: getattr(arguments, name) for name in ("nu", "epsilon") if name in names}
-    others |= penalty_of(arguments.l1, arguments.l2) if "l1" in names else {}
-    C = math.inf if is_hard else arguments.C if "C" in names else None
+    if "l1" in names:
+        others |= penalty_of(arguments.l1, arguments.l2)
+    C = arguments.C if "C" in names else None
     return Training(
-        C, arguments.p if "p" in names else 1.0, not is_asked(arguments, "no_intercept"), True, builder, others
+        C=math.inf if is_hard else C,
+        p=arguments.p if "p" in names else 1.0,
+        fit_intercept=not is_asked(arguments, "no_intercept"),
+        is_fully_specified=True,
+        builder=builder,
+        parameters=others,
     )
 
 
 def _classes(data: Dataset) -> Vector:
+    """Return the sorted classes. Raise if the labels look like measurements or ids."""
     y = validation.label_array(data.y)
     try:
         classes = np.unique(y)
@@ -164,6 +195,7 @@ def _classes(data: Dataset) -> Vector:
 
 
 def _class_weight(given: list[str], classes: Vector) -> list[float] | str | None:
+    """Return the values of --class-weight as a weight for each class, as "balanced", or as None if there are none."""
     if given in ([], ["balanced"]):
         return given[0] if given else None
     weights = dict.fromkeys(classes.tolist(), 1.0)

@@ -1,4 +1,4 @@
-"""How well a model of each task does."""
+"""The score that `train` reports for each task: accuracy, R², or the fraction of rows inside."""
 
 import math
 
@@ -11,9 +11,11 @@ NAMES = {Classifier.task: "accuracy", Regressor.task: "R²", Detector.task: "fra
 
 
 def score_of(task: str, y: Vector | None, predicted: Vector) -> float:
-    """R² is NaN for targets that do not vary."""
+    """Return the task's score. R² is NaN if the targets do not vary."""
     if task == Detector.task or y is None:
         return float(np.mean(predicted == 1))
     if task == Classifier.task:
         return float(np.mean(predicted == np.ravel(y)))
-    return 1 - float(np.mean((np.ravel(y) - predicted) ** 2)) / (float(np.var(y)) or math.nan)
+    squared_error = float(np.mean((np.ravel(y) - predicted) ** 2))
+    variance = float(np.var(y))
+    return 1 - squared_error / variance if variance else math.nan

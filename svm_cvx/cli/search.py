@@ -14,18 +14,19 @@ from svm_cvx.estimator.folds import Grid
 from svm_cvx.estimator.posing import class_factors
 from svm_cvx.estimator.svc import largest_nu
 
-_EPSILONS = 4.0 ** np.arange(-3, 2)  # times the first guess
-_FIRST_EPSILON = 1 / 8  # of the targets' standard deviation
-_NUS = np.array([1, 3 / 4, 1 / 2, 1 / 4])  # times the largest that is chosen
-_SAME_SCORE = 1e-12
-_FRACTION_OF_LARGEST_NU = 0.8  # the most that is chosen, since a fold's classes may be less even than all rows'
+_FIRST_EPSILON = 1 / 8  # the value of ε while C and γ are chosen, relative to the targets' standard deviation
+_EPSILONS = 4.0 ** np.arange(-3, 2)  # the candidates for ε, relative to that first value
+# ν is kept below this fraction of its feasible maximum, since a fold's classes may be less balanced than the data's.
+_FRACTION_OF_LARGEST_NU = 0.8
+_NUS = np.array([1, 3 / 4, 1 / 2, 1 / 4])  # the candidates for ν, relative to that limit
+_SAME_SCORE = 1e-12  # Scores that differ by less count as equal.
 
 
 class Tuned(BaseEstimator):
-    """The estimator, with its `free` parameters chosen by the search of `SVCCV` and `SVRCV`.
+    """An estimator whose `free` parameters are chosen by the grid search of `SVCCV` and `SVRCV`.
 
-    It differs from those in three ways. Class weights count in the scores. Of equally good cells, the one nearest to
-    the defaults wins. And it can choose ν and ε.
+    It differs from those two in three ways. Class weights count in the scores. Of equally good grid points, the one
+    nearest to the defaults wins. And it can also choose ν and ε.
     """
 
     def __init__(self, estimator: Any, free: tuple[str, ...], cv: Any) -> None:
@@ -42,33 +43,35 @@ class Tuned(BaseEstimator):
         return self.best_estimator_.predict(X)
 
     def search(self, X: Matrix, y: Vector) -> tuple[dict[str, float], float]:
-        """The best values, and their score."""
+        """Return the best parameters and their score. ν is chosen through C; see `_nu_of`."""
         model = self._as_svc() if "nu" in self.free else clone(self.estimator)
         grid = Grid(model, X, y)
-        defaults, axes = grid.defaults(), grid.axes(None, None)
+        defaults = grid.defaults()
+        axes = grid.axes(None, None)
         axes = {name: axes[name] for name in axes if name in self.free or (name == "C" and "nu" in self.free)}
         if "epsilon" in self.free:
             defaults["epsilon"] = _FIRST_EPSILON * float(np.std(y))
             axes["epsilon"] = [defaults["epsilon"]]
         best, score = self._best_of(grid, axes, defaults)
-        held = {name: [value] for name, value in best.items()}
-        if "epsilon" in self.free:  # it matters least, so it is chosen last, and the grid stays small
-            return self._best_of(grid, held | {"epsilon": (defaults["epsilon"] * _EPSILONS).tolist()}, defaults)
+        fixed = {name: [value] for name, value in best.items()}
+        if "epsilon" in self.free:  # ε matters least, so it is chosen last, which keeps the grid small.
+            return self._best_of(grid, fixed | {"epsilon": (defaults["epsilon"] * _EPSILONS).tolist()}, defaults)
         if "nu" not in self.free:
             return best, score
         defaults["nu"], largest = _nu_of(model.set_params(**best), X, y)
-        del best["C"], held["C"]
+        del best["C"], fixed["C"]
         if len(model.classes_) == 2:
             return {"nu": defaults["nu"], **best}, score
-        # No one ν gives every pair of classes its C-SVC, so the ν-SVC's own scores must decide.
+        # No single ν reproduces the C-SVC of every pair of classes, so several values are scored as ν-SVCs.
         values = [defaults["nu"], NuSVC.nu, *(largest * _NUS).tolist()]
-        return self._best_of(Grid(clone(self.estimator), X, y), held | {"nu": values}, defaults)
+        return self._best_of(Grid(clone(self.estimator), X, y), fixed | {"nu": values}, defaults)
 
     def _as_svc(self) -> SVC:
         shared = SVC().get_params().keys() & self.estimator.get_params().keys()
         return SVC(**{name: getattr(self.estimator, name) for name in shared})
 
     def _best_of(self, grid: Grid, axes: dict[str, Any], defaults: dict[str, float]) -> tuple[dict[str, float], float]:
+        """Return the best point of the grid with these axes, and its score."""
         scoring = _weighted_accuracy(getattr(self.estimator, "class_weight", None), grid.y)
         results = grid.results(axes, self.cv, scoring=scoring, bar=sys.stderr.isatty())
         scores = results["mean_test_score"]
@@ -82,7 +85,7 @@ class Tuned(BaseEstimator):
 
 
 def _weighted_accuracy(class_weight: Any, y: Vector) -> Callable[[Any, Matrix, Vector], float] | None:
-    """A scorer in which a row counts as it does in the fit. None without class weights."""
+    """Return a scorer that weights each row as the fit does, or None if there are no class weights."""
     if class_weight is None:
         return None
     classes, counts = np.unique(y, return_counts=True)
@@ -95,12 +98,13 @@ def _weighted_accuracy(class_weight: Any, y: Vector) -> Callable[[Any, Matrix, V
 
 
 def _nu_of(estimator: SVC, X: Matrix, y: Vector) -> tuple[float, float]:
-    """The ν that goes with this C, and the largest that may be chosen.
+    """Return the ν that is equivalent to the estimator's C, and the largest ν that may be chosen.
 
     A C-SVC is the ν-SVC with ν = Σα/(C·Σ row weights) (Chang and Lin, "Training ν-support vector classifiers").
-    So ν is found through C. A grid over ν would have small values that need a C too large to certify in float64.
+    Searching over C avoids small values of ν, whose equivalent C would be too large to certify in float64.
     """
     fits = fits_of(estimator, X, y)
     nu = np.abs(fits.coefficients).sum() / (estimator.C * fits.problems.weights.sum())
-    largest = _FRACTION_OF_LARGEST_NU * largest_nu(np.unique(y, return_counts=True)[1] * estimator.class_weight_)
+    _, counts = np.unique(y, return_counts=True)
+    largest = _FRACTION_OF_LARGEST_NU * largest_nu(counts * estimator.class_weight_)
     return min(float(nu), largest), largest

@@ -1,4 +1,4 @@
-"""The options as a scikit-learn `Pipeline`, for several classes, cross-validation and tuning."""
+"""Turning the options into a scikit-learn `Pipeline`, for several classes, cross-validation and tuning."""
 
 from dataclasses import replace
 from typing import Any, NamedTuple
@@ -23,12 +23,15 @@ _SEARCH_FOLDS = 5
 
 
 class Choice(NamedTuple):
+    """The result of --tune."""
+
     recipe: Recipe  # with the chosen values
     values: dict[str, float]
     score: float | None  # the best in the search
 
 
 def estimator_of(recipe: Recipe) -> Any:
+    """Return the unfitted estimator that the options describe."""
     arguments = recipe.arguments
     training = recipe.training
     class_weight: Any = recipe.class_weight
@@ -44,7 +47,7 @@ def estimator_of(recipe: Recipe) -> Any:
 
 
 def targets_of(recipe: Recipe) -> Vector:
-    """y as scikit-learn takes it, to which labels with fractions are no classes."""
+    """Return y for scikit-learn. It refuses fractional class labels, so those become class indices."""
     if recipe.task == Detector.task:
         return np.ones(recipe.rows.shape[0])
     y = np.ravel(recipe.data.y)
@@ -57,8 +60,9 @@ def pipeline_of(recipe: Recipe, estimator: Any) -> Pipeline:
 
 
 def tuned(recipe: Recipe, X: Matrix) -> Choice:
-    """X is the prepared rows."""
-    if (search := _search_of(recipe)) is None:
+    """Choose the parameters that no option gives, on the preprocessed rows X."""
+    search = _search_of(recipe)
+    if search is None:
         warn_ignored("--tune", "the options leave nothing to choose")
         return Choice(recipe, {}, None)
     with in_folds_of("--tune"):
@@ -70,28 +74,31 @@ def tuned(recipe: Recipe, X: Matrix) -> Choice:
 
 
 def cross_validated(recipe: Recipe, folds: int) -> tuple[float, Vector]:
-    """The mean of the folds' scores, and each row's prediction by the fold that held it out.
+    """Return the mean of the folds' scores, and each row's prediction from the fold that held it out.
 
-    The preparation and any search are repeated in each fold, so the held-out rows have no part in either.
+    The preprocessing and any search are repeated in each fold, so the held-out rows influence neither.
     """
     y = targets_of(recipe)
     search = _search_of(recipe) if recipe.arguments.tune else None
     pipeline = pipeline_of(recipe, search or estimator_of(recipe))
-    splits = Folds(folds, by_class=recipe.task == Classifier.task).split(None, y)
+    splits = Folds(folds, stratified=recipe.task == Classifier.task).split(None, y)
     with in_folds_of("--cv"):
         predicted = cross_val_predict(pipeline, recipe.rows, y, cv=splits)
     mean = float(np.mean([score_of(recipe.task, y[test], predicted[test]) for _, test in splits]))
     # R² is undefined on a fold of one row, or of equal targets. Then all held-out predictions are scored together.
-    return score_of(recipe.task, y, predicted) if np.isnan(mean) else mean, predicted
+    score = score_of(recipe.task, y, predicted) if np.isnan(mean) else mean
+    return score, predicted
 
 
 def _search_of(recipe: Recipe) -> Tuned | None:
-    """For the parameters that no option gives. None if there are none."""
+    """Return the search over the parameters that no option gives, or None if all are given."""
     arguments = recipe.arguments
     if recipe.task == Detector.task:
         raise InputError("--tune needs labels to score by, and one class has none. Choose --nu and --gamma yourself.")
     names = _TUNABLE[arguments.type] + (() if arguments.kernel == "linear" else ("gamma",))
-    held = {*arguments.given, "C"} if is_asked(arguments, "hard") else arguments.given
-    if not (free := tuple(name for name in names if name not in held)):
+    fixed = {*arguments.given, "C"} if is_asked(arguments, "hard") else arguments.given
+    free = tuple(name for name in names if name not in fixed)
+    if not free:
         return None
-    return Tuned(estimator_of(recipe), free, Folds(_SEARCH_FOLDS, recipe.task == Classifier.task, may_be_fewer=True))
+    folds = Folds(_SEARCH_FOLDS, stratified=recipe.task == Classifier.task, may_be_fewer=True)
+    return Tuned(estimator_of(recipe), free, folds)

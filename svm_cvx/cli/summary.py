@@ -1,4 +1,4 @@
-"""What `train` says of a model beside its certificate: how the rows were prepared, what was chosen, and its scores."""
+"""The part of `train`'s output that follows the KKT report: the preprocessing, the tuned parameters and the scores."""
 
 import warnings
 from typing import Any
@@ -14,7 +14,7 @@ from svm_cvx.prediction.encoding import Encoding
 
 
 class Summary:
-    """Each step adds its lines of text, and its entries to the record for JSON."""
+    """Collects lines of text and entries of the JSON record from each step of `train`."""
 
     def __init__(self, recipe: Recipe) -> None:
         self.recipe = recipe
@@ -24,7 +24,7 @@ class Summary:
         self.record |= {"tuned": {}, "categories": {}, "gaps_filled": {}}
 
     def add_preparation(self, encoding: Encoding | None) -> None:
-        """What was encoded and filled, so that neither happens unseen."""
+        """Report which columns were one-hot encoded and how many missing values were filled in."""
         if encoding is None:
             return
         import pandas as pd  # slow to load, for data that need no preparation
@@ -32,9 +32,9 @@ class Summary:
         rows = self.recipe.rows
         names = self.recipe.data.layout.features or [str(k + 1) for k in range(encoding.width)]
         categories = {names[each.source]: len(each.categories) for each in encoding.columns if each.categories}
-        gaps = {name: int(count) for name, count in zip(names, pd.isna(rows).sum(axis=0), strict=True) if count}
-        self.record |= {"categories": categories, "gaps_filled": gaps}
-        for title, counts in (("categories", categories), ("gaps filled", gaps)):
+        missing = {name: int(count) for name, count in zip(names, pd.isna(rows).sum(axis=0), strict=True) if count}
+        self.record |= {"categories": categories, "gaps_filled": missing}
+        for title, counts in (("categories", categories), ("missing values filled", missing)):
             if counts:
                 self.lines.append((title, ", ".join(f"{count:,} in {name}" for name, count in counts.items())))
         for name, count in categories.items():
@@ -68,10 +68,10 @@ class Summary:
         return "\n\n".join(table.text() for table in tables)
 
     def _recall(self, y: Vector, predicted: Vector) -> dict[str, float] | None:
-        """For each class, the fraction of its rows that get its label. y may hold class indices."""
+        """Return, for each class, the fraction of its rows that are predicted correctly. y may hold class indices."""
         if self.recipe.classes is None:
             return None
         y = np.ravel(y)
-        _, places, counts = np.unique(y, return_inverse=True, return_counts=True)
-        recalls = np.bincount(places, predicted == y) / counts
+        _, class_indices, counts = np.unique(y, return_inverse=True, return_counts=True)
+        recalls = np.bincount(class_indices, predicted == y) / counts
         return dict(zip(map(str, self.recipe.classes.tolist()), recalls.tolist(), strict=True))

@@ -1,4 +1,4 @@
-"""The `train` command. scikit-learn is slow to load, so what uses it is imported only where it is needed."""
+"""The `train` command. scikit-learn is slow to load, so the modules that use it are imported only when needed."""
 
 import sys
 import warnings
@@ -28,12 +28,12 @@ from svm_cvx.prediction.predictors import Classifier
 from svm_cvx.recipes import score_factor
 from svm_cvx.solving.result import Status
 
-_SAVED = (Status.OPTIMAL, Status.PRECISION_LIMIT)
+_SAVED = (Status.OPTIMAL, Status.PRECISION_LIMIT)  # the statuses with which a model is saved
 
 
 @dataclass(frozen=True, eq=False)
 class _Fit:
-    model: Model  # of the prepared rows
+    model: Model  # without the preprocessing
     status: Status
     text: str
     record: dict[str, Any]
@@ -42,7 +42,8 @@ class _Fit:
 
 def run(arguments: Namespace) -> CommandOutput:
     _check_outputs(arguments)
-    given = recipe = Recipe.of(arguments)
+    untuned = Recipe.of(arguments)
+    recipe = untuned
     preprocessing, X = recipe.prepared()
     summary = Summary(recipe)
     summary.add_preparation(preprocessing.get("encoding"))
@@ -63,7 +64,8 @@ def run(arguments: Namespace) -> CommandOutput:
     if arguments.cv is not None:
         from svm_cvx.cli.selection import cross_validated, targets_of
 
-        summary.add_cross_validation(*cross_validated(given, arguments.cv), targets_of(given))
+        cv_score, predicted = cross_validated(untuned, arguments.cv)
+        summary.add_cross_validation(cv_score, predicted, targets_of(untuned))
     if arguments.output is not None:
         _save(model, fit.status, arguments)
     if arguments.certificate is not None:
@@ -73,6 +75,7 @@ def run(arguments: Namespace) -> CommandOutput:
 
 
 def _one_problem(recipe: Recipe, X: Matrix) -> _Fit:
+    """Solve a regression, a one-class problem or a classification with two classes, without scikit-learn."""
     form, training = recipe.formulation(X)
     solution = form.solve(recipe.arguments.backend, strict=False, **solve_options(recipe.arguments))
     model = model_of_solution(solution)
@@ -85,6 +88,7 @@ def _one_problem(recipe: Recipe, X: Matrix) -> _Fit:
 
 
 def _by_pairs(recipe: Recipe, X: Matrix) -> _Fit:
+    """Solve a classification with more than two classes, as one problem for each pair."""
     from svm_cvx.cli.selection import estimator_of, targets_of
     from svm_cvx.estimator.base import fits_of, fitted_model, solutions_of
 
@@ -111,7 +115,7 @@ def _by_pairs(recipe: Recipe, X: Matrix) -> _Fit:
         ("support vectors", f"{len(estimator.support_):,} of {X.shape[0]:,} rows"),
     ]
     table = Table(f"Solutions for {len(recipe.classes)} classes, one against one", (), lines).text()
-    text = f"{table}\n\nOf the pair with the largest gap:\n{reports[worst]}"
+    text = f"{table}\n\nThe report of the pair with the largest gap:\n{reports[worst]}"
     return _Fit(fitted_model(estimator), credits[worst].status, text, record, solutions_of(estimator, X, fits))
 
 
@@ -124,7 +128,7 @@ def _with_probabilities(recipe: Recipe, model: Model, X: Matrix) -> Model | Cali
 
 
 def _check_outputs(arguments: Namespace) -> None:
-    """Before the solve, which may be long."""
+    """Raise if an output file cannot be written. This runs before the solve, which may take long."""
     output, certificate = arguments.output, arguments.certificate
     inputs = [path for path in (arguments.data, arguments.labels) if path is not None and path.exists()]
     if certificate is not None:
@@ -141,7 +145,7 @@ def _check_outputs(arguments: Namespace) -> None:
 
 
 def _require_replaceable(path: Path, kind: str, is_of_kind: Callable[[Path], bool], inputs: list[Path]) -> None:
-    """A file is replaced only by one of its own kind, so that a mistyped name loses nothing."""
+    """Raise unless the file is new, empty or of the same kind, so that a mistyped name destroys nothing."""
     require_writable(path)
     if path.is_file() and any(map(path.samefile, inputs)):
         raise InputError(f"{path} holds the data. Give the {kind} another name.")

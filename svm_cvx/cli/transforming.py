@@ -15,10 +15,11 @@ from svm_cvx.data import validation
 
 
 def transformer_for(X: Any, impute: str | None, standardise: bool) -> Any:
-    """A gap among categories gets the commonest. Their columns of 0 and 1 are not scaled."""
+    """Return an unfitted transformer. A missing category becomes the most frequent; one-hot columns are not scaled."""
     is_text = text_columns(X)
-    numbers = validation.matrix(X[:, ~is_text] if is_text.any() else X) if not is_text.all() else np.zeros((1, 1))
-    validation.require_finite(np.where(np.isnan(numbers), 0, numbers) if impute else numbers)
+    if not is_text.all():
+        numbers = validation.matrix(X[:, ~is_text] if is_text.any() else X)
+        validation.require_finite(np.where(np.isnan(numbers), 0, numbers) if impute else numbers)
     for_numbers = []
     for_texts = []
     if impute:

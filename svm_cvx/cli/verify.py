@@ -1,4 +1,4 @@
-"""The `verify` command."""
+"""The `verify` command, which runs the independent verifier on a certificate file."""
 
 import sys
 from argparse import Namespace
@@ -16,7 +16,7 @@ def run(arguments: Namespace) -> CommandOutput:
         results = verifier.verify_file(arguments.certificate, checked_tol(arguments.tol), sys.stderr.isatty())
     except verifier.CertificateError as error:
         raise InputError(f"{arguments.certificate}: {error}.") from None
-    # The record's own fields are those of the only problem, or of the worst one.
+    # The record's top-level fields describe the problem with the largest gap.
     worst = max(results, key=lambda result: result.gap)
     record = record_of_verification(worst) | {"problems": list(map(record_of_verification, results))}
     return CommandOutput("\n\n".join(map(str, results)), record, all(results))

@@ -1,4 +1,4 @@
-"""Data files, saved models and certificates."""
+"""Reading data files, and saving and loading models and certificates."""
 
 from svm_cvx.io.certificates import save_certificate
 from svm_cvx.io.datasets import read_dataset

@@ -15,52 +15,59 @@ from svm_cvx.base.errors import InputError, SVMError
 from svm_cvx.base.limits import require_memory
 from svm_cvx.io.files import NPY, ZIP, reading, require_start, start_of
 
-_PER_OBJECT = 100  # bytes for a short string in a list, and for its place in the array
-_END_RECORD, _END_SIGNATURE = struct.Struct("<4s6xH10x"), b"PK\x05\x06"  # its signature, and its count of entries
-_MOST_COUNTED = 0xFFFF
+_BYTES_PER_OBJECT = 100  # for a short string in a list, and for its entry in the array
+_END_RECORD = struct.Struct("<4s6xH10x")  # the record that ends a ZIP archive: its signature and its count of entries
+_END_SIGNATURE = b"PK\x05\x06"
+_MAX_ENTRY_COUNT = 0xFFFF  # that count has 16 bits
 
 
 def read_npz(path: Path, kind: str) -> dict[str, Vector]:
-    """What the arrays claim to need is checked before any memory is taken."""
+    """Return the arrays of an .npz file by name. `kind` describes the expected file, for messages.
+
+    The sizes in the arrays' headers are checked against the memory limit before any array is allocated.
+    """
     require_start(path, ZIP, kind)
     try:
         with zipfile.ZipFile(path) as archive:
             _require_all_listed(path, archive)
-            claimed, arrays = 0, {}
+            claimed_bytes = 0
             for name in archive.namelist():
                 with archive.open(name) as member:
                     if not name.endswith(".npy"):
                         raise InputError(f"it is not {kind}. It is a ZIP archive of other files, such as {name}.")
                     shape, dtype = _header(member)
-                    claimed += abs(math.prod(shape)) * dtype.itemsize
-                    claimed += dtype.hasobject * (archive.getinfo(name).file_size + _PER_OBJECT * abs(math.prod(shape)))
-            require_memory(claimed, "The arrays that it claims to hold", "Large data can go in an .npy file.")
+                    cells = abs(math.prod(shape))
+                    claimed_bytes += cells * dtype.itemsize
+                    if dtype.hasobject:
+                        claimed_bytes += archive.getinfo(name).file_size + _BYTES_PER_OBJECT * cells
+            require_memory(claimed_bytes, "The arrays that it claims to hold", "Large data can go in an .npy file.")
             if failed := archive.testzip():
                 raise InputError(f"it is damaged: {failed} fails its checksum. Get a new copy.")
+            arrays = {}
             for name in archive.namelist():
                 with archive.open(name) as member:
                     arrays[name.removesuffix(".npy")] = _array(member, name)
             return arrays
     except (SVMError, MemoryError):
         raise
-    except Exception as error:  # one wrong bit can name any method of compression, and each has errors of its own
+    except Exception as error:  # A damaged header can select any decompressor, and each raises its own errors.
         raise InputError("it is damaged: the archive is cut short, or does not unpack. Get a new copy.") from error
 
 
 def _require_all_listed(path: Path, archive: zipfile.ZipFile) -> None:
-    """No checksum covers a ZIP's directory, and one wrong length there hides the entries after it.
+    """Raise if the archive's directory lists fewer entries than its end record counts.
 
-    `zipfile` does not notice, but the record that ends the archive counts the entries.
+    No checksum covers the directory, and `zipfile` does not notice when a wrong length there hides the later entries.
     """
     with path.open("rb") as file:
         file.seek(-_END_RECORD.size - len(archive.comment), os.SEEK_END)
         signature, count = _END_RECORD.unpack(file.read(_END_RECORD.size))
-    if signature == _END_SIGNATURE and count != min(len(archive.namelist()), _MOST_COUNTED):
+    if signature == _END_SIGNATURE and count != min(len(archive.namelist()), _MAX_ENTRY_COUNT):
         raise InputError("it is damaged: its directory does not list all its arrays. Get a new copy.")
 
 
 def names_in(path: Path) -> set[str]:
-    """The names of an archive's members, without their folders. Any other kind of file has none."""
+    """Return the names of a ZIP archive's members without their folders, or an empty set for any other file."""
     with reading(path, "an archive"):
         if not (start_of(path).startswith(ZIP) and zipfile.is_zipfile(path)):
             return set()
@@ -69,13 +76,14 @@ def names_in(path: Path) -> set[str]:
 
 
 def read_npy(path: Path) -> Vector:
-    """A memory map, unless the file holds Python objects."""
+    """Return the array of an .npy file, as a memory map unless it holds Python objects."""
     require_start(path, NPY, "an .npy file")
     with path.open("rb") as file:
         shape, dtype = _header(file)
-        size, cells = path.stat().st_size - file.tell(), abs(math.prod(shape))
+        size = path.stat().st_size - file.tell()
+        cells = abs(math.prod(shape))
         if dtype.hasobject:
-            require_memory(size + _PER_OBJECT * cells, "Its Python objects", "Save an array of numbers.")
+            require_memory(size + _BYTES_PER_OBJECT * cells, "Its Python objects", "Save an array of numbers.")
             return _objects(file, shape, "it")
     if size < cells * dtype.itemsize:
         raise InputError(f"it is damaged: it ends before its array of shape {shape} does. Get a new copy.")
@@ -83,8 +91,8 @@ def read_npy(path: Path) -> Vector:
 
 
 def _header(file: IO[bytes]) -> tuple[tuple[int, ...], np.dtype]:
-    is_first = np.lib.format.read_magic(file) == (1, 0)
-    read = np.lib.format.read_array_header_1_0 if is_first else np.lib.format.read_array_header_2_0
+    is_version_1 = np.lib.format.read_magic(file) == (1, 0)
+    read = np.lib.format.read_array_header_1_0 if is_version_1 else np.lib.format.read_array_header_2_0
     shape, _, dtype = read(file)
     return shape, dtype
 
@@ -98,7 +106,7 @@ def _array(file: IO[bytes], name: str) -> Vector:
 
 
 class _PickledCall:
-    """Stands in for every class and function that a pickle names, and only notes what it is given."""
+    """A substitute for every class and function that a pickle names. It only records its arguments and state."""
 
     arguments: tuple[Any, ...] = ()
     state: Any = None
@@ -111,14 +119,19 @@ class _PickledCall:
 
 
 class _InertUnpickler(pickle.Unpickler):
+    """An unpickler that imports and runs nothing."""
+
     def find_class(self, module: str, name: str) -> type:
         return _PickledCall
 
 
 def _objects(file: IO[bytes], shape: tuple[int, ...], name: str) -> Vector:
-    """NumPy pickles an array of objects, such as a pandas column of text. The last of its state is the items."""
+    """Return an array of objects, such as a pandas column of text, which NumPy stores as a pickle.
+
+    The last entry of the pickled array's state is the list of its items.
+    """
     try:
-        items = [_plain(item) for item in _InertUnpickler(file).load().state[-1]]
+        items = [_python_scalar(item) for item in _InertUnpickler(file).load().state[-1]]
     except (pickle.UnpicklingError, AttributeError, TypeError, ValueError, LookupError):
         raise InputError(
             f"{name} holds Python objects other than text and numbers, such as None or a sparse matrix. "
@@ -127,8 +140,11 @@ def _objects(file: IO[bytes], shape: tuple[int, ...], name: str) -> Vector:
     return np.array(items, dtype=object).reshape(shape)
 
 
-def _plain(item: Any) -> str | bytes | int | float:
+def _python_scalar(item: Any) -> str | bytes | int | float:
     if isinstance(item, str | bytes | int | float):
         return item
-    dtype, content = item.arguments  # a NumPy scalar; the state of its type has the byte order
-    return np.frombuffer(content, dtype.state[1] + dtype.arguments[0]).item()
+    # Any other acceptable item is a NumPy scalar, which is pickled as its dtype and its bytes.
+    dtype, content = item.arguments
+    byte_order = dtype.state[1]
+    type_code = dtype.arguments[0]
+    return np.frombuffer(content, byte_order + type_code).item()

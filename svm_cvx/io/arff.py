@@ -1,4 +1,4 @@
-"""Weka's ARFF: quotes and escapes, comments, sparse rows, and weights in braces."""
+"""Reading Weka's ARFF format, with its quotes, escapes, comments, sparse rows, and weights in braces."""
 
 import re
 import unicodedata
@@ -12,11 +12,11 @@ from svm_cvx.base.limits import require_memory
 from svm_cvx.io.tables import DataTable
 
 _QUOTED = r"""'(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*\""""
-_TOKEN = re.compile(rf"""{_QUOTED}|%.*|[^\s,{{}}%'"]+|[{{}}'"]""")  # commas and spaces both part tokens
+_TOKEN = re.compile(rf"""{_QUOTED}|%.*|[^\s,{{}}%'"]+|[{{}}'"]""")  # Commas and spaces both separate tokens.
 _SPECIAL = re.compile(r"""[{}%'"]""")
 _ESCAPES = {"n": "\n", "r": "\r", "t": "\t"}
 _NUMERIC = ("numeric", "real", "integer")
-_PER_CELL = 32  # bytes for a cell that a sparse row leaves out: in its row, its column, and twice as a number
+_PER_CELL = 32  # bytes, even for a cell that a sparse row omits: two references (row and column) and two floats
 
 
 @dataclass(frozen=True)
@@ -27,16 +27,21 @@ class _Attribute:
 
     @property
     def omitted(self) -> str:
-        """What a sparse row means by leaving it out."""
-        return "0" if self.is_numeric else self.values[0] if self.values else ""
+        """The value that a sparse row means by omitting this attribute."""
+        if self.is_numeric:
+            return "0"
+        return self.values[0] if self.values else ""
 
     def objection(self, cell: str) -> str | None:
+        """Return how the cell contradicts the attribute's declaration, or None if it does not."""
         if self.is_numeric:
             try:
                 float(cell)
             except ValueError:
                 return "is declared numeric"
-        return f"is declared as one of {list(self.values[:10])}" if self.values and cell not in self.values else None
+        if self.values and cell not in self.values:
+            return f"is declared as one of {list(self.values[:10])}"
+        return None
 
 
 def from_arff(lines: list[str]) -> DataTable:
@@ -46,12 +51,13 @@ def from_arff(lines: list[str]) -> DataTable:
     what = f"A table of {len(lines):,} × {len(attributes):,} cells"
     require_memory(_PER_CELL * len(lines) * len(attributes), what, "Sparse rows stay sparse in LIBSVM text.")
     omitted = [attribute.omitted for attribute in attributes]
-    rows, weighted = {}, None
+    rows = {}
+    note_on_weights = None
     for number, line in content:
         place = f"line {number}"
         tokens, weight = _without_weight(_tokens(line, place))
         if weight != 1:
-            weighted = weighted or f"{place} has the row weight {weight:g}"
+            note_on_weights = note_on_weights or f"{place} has the row weight {weight:g}"
         rows[number] = _row(tokens, omitted, place)
     if not rows:
         raise InputError("it has no rows.")
@@ -60,7 +66,7 @@ def from_arff(lines: list[str]) -> DataTable:
         frame=pd.DataFrame(list(rows.values()), list(rows), dtype=object),
         row_word="line",
         nominal={k for k, attribute in enumerate(attributes) if attribute.values},
-        note_on_weights=weighted,
+        note_on_weights=note_on_weights,
     )
     for k, attribute in enumerate(attributes):
         for cell in table.cells(k).distinct:
@@ -70,7 +76,7 @@ def from_arff(lines: list[str]) -> DataTable:
 
 
 def _attributes(content: Iterator[tuple[int, str]]) -> list[_Attribute]:
-    """Reads as far as @data."""
+    """Return the declared attributes, consuming the lines up to and including @data."""
     attributes: list[_Attribute] = []
     for number, line in content:
         place = f"line {number}"
@@ -88,7 +94,8 @@ def _attribute(line: str, place: str) -> _Attribute:
     tokens = _tokens(line, place, by_commas=False)
     if len(tokens) < 3:
         raise InputError(f"{place} needs an attribute's name and its type.")
-    name, kind = _text(tokens[1]), tokens[2].lower()
+    name = _text(tokens[1])
+    kind = tokens[2].lower()
     if kind != "{" or tokens.count("{") > 1:
         tokens, weight = _without_weight(tokens)
         if weight != 1:
@@ -96,13 +103,15 @@ def _attribute(line: str, place: str) -> _Attribute:
     if kind in (*_NUMERIC, "string", "date"):
         return _Attribute(name, kind in _NUMERIC)
     if kind == "{" and tokens[-1] == "}":
-        bare = re.search(r"""\{([^{}%'"]*)\}$""", line) if line.count("{") == 1 else None
-        return _Attribute(name, False, tuple(map(_text, _tokens(bare[1], place) if bare else tokens[3:-1])))
+        unquoted = re.search(r"""\{([^{}%'"]*)\}$""", line) if line.count("{") == 1 else None
+        # A list without quotes is split again by its commas, so that its values may hold spaces.
+        values = _tokens(unquoted[1], place) if unquoted else tokens[3:-1]
+        return _Attribute(name, False, tuple(map(_text, values)))
     raise InputError(f"{place}: {name!r} has the type {kind!r}. Numeric, string, date and {{a,b,…}} can be read.")
 
 
 def _tokens(line: str, place: str, by_commas: bool = True) -> list[str]:
-    """With their quotes. In a plain list with commas, a value may hold spaces."""
+    """Return the line's tokens, with their quotes. In a list with commas and no quotes, a value may hold spaces."""
     if by_commas and "," in line and not _SPECIAL.search(line):
         return [cell.strip() for cell in line.rstrip(", ").split(",")]
     tokens = [token for token in _TOKEN.findall(line) if not token.startswith("%")]
@@ -112,23 +121,26 @@ def _tokens(line: str, place: str, by_commas: bool = True) -> list[str]:
 
 
 def _text(token: str) -> str:
+    """Return a token without its quotes and escapes."""
     if not token.startswith(("'", '"')):
         return token
     return re.sub(r"\\(.)", lambda match: _ESCAPES.get(match[1], match[1]), token[1:-1])
 
 
 def _cell(token: str) -> str:
-    """A bare ? is the only gap, and becomes an empty cell. In quotes it is a value like any other."""
+    """Return a token's text, or "" for an unquoted ?, which is ARFF's only missing value."""
     return "" if token == "?" else _text(token)
 
 
 def _without_weight(tokens: list[str]) -> tuple[list[str], float]:
+    """Return the tokens without a final {weight}, and that weight, which is 1 by default."""
     if len(tokens) > 3 and tokens[-3::2] == ["{", "}"]:
         return tokens[:-3], float(tokens[-2])
     return tokens, 1.0
 
 
 def _row(tokens: list[str], omitted: list[str], place: str) -> list[str]:
+    """Return the cells of a dense or a sparse row. `omitted` has the default value of each attribute."""
     if tokens[:1] != ["{"]:
         if len(tokens) != len(omitted):
             raise InputError(
@@ -136,9 +148,11 @@ def _row(tokens: list[str], omitted: list[str], place: str) -> list[str]:
                 "Put quotes round values that hold spaces or commas."
             )
         return list(map(_cell, tokens))
-    row, indices, values = omitted.copy(), tokens[1:-1:2], tokens[2:-1:2]
-    known = {int(index) for index in indices if index.isdecimal() and int(index) < len(row)}
-    if tokens[-1] != "}" or not len(known) == len(indices) == len(values):
+    row = omitted.copy()
+    indices = tokens[1:-1:2]
+    values = tokens[2:-1:2]
+    valid_indices = {int(index) for index in indices if index.isdecimal() and int(index) < len(row)}
+    if tokens[-1] != "}" or not len(valid_indices) == len(indices) == len(values):
         raise InputError(f"{place} is not a sparse row, {{index value, …}} with distinct indices below {len(row)}.")
     for index, value in zip(indices, values, strict=True):
         row[int(index)] = _cell(value)

@@ -16,14 +16,15 @@ from svm_cvx.io.request import Request
 from svm_cvx.io.tables import DataTable
 from svm_cvx.io.text_files import TextFile
 
-_PER_PARQUET_CELL = 24  # bytes: in Arrow's table, in the frame and in X
-_PER_WORKBOOK_CELL = 16  # even an empty one, in pandas' list and frame
-_PER_WORKBOOK_BYTE = 3  # of the XML that it unpacks to
+# Estimates of memory, in bytes.
+_PER_PARQUET_CELL = 24  # A cell is held in Arrow's table, in the frame and in X.
+_PER_WORKBOOK_CELL = 16  # Even an empty cell is held in pandas' list and in its frame.
+_PER_WORKBOOK_BYTE = 3  # for each byte of the unpacked XML
 _TOO_LARGE = "Raise the limit, or put the numbers in an .npy file, which is read in chunks."
 
 
 def from_parquet(path: Path) -> DataTable:
-    """A frame's index is no feature. If it has a name, it can be kept, or be the label."""
+    """Return a Parquet file's table. A pandas index is not a feature, but a named one can be kept or be the label."""
     parquet = _engine("pyarrow.parquet", "Parquet")
     require_start(path, PARQUET, "a Parquet file")
     try:
@@ -46,7 +47,7 @@ def from_parquet(path: Path) -> DataTable:
 
 
 def from_workbook(path: Path, request: Request) -> DataTable:
-    """The first sheet. It is written as CSV in memory, so that titles and headers are found as they are there."""
+    """Return the first sheet's table. It is converted to CSV in memory, so that the rules for CSV files apply."""
     _engine("openpyxl", "an Excel workbook")
     require_start(path, ZIP, "an .xlsx workbook")
     with zipfile.ZipFile(path) as archive:
@@ -55,14 +56,15 @@ def from_workbook(path: Path, request: Request) -> DataTable:
         size = sum(member.file_size for member in archive.infolist())
     require_memory(_PER_WORKBOOK_BYTE * size, f"A workbook that unpacks to {size / 1e6:,.0f} MB", _TOO_LARGE)
     with warnings.catch_warnings():
-        warnings.filterwarnings("ignore", module="openpyxl")  # of styles and extensions that it would not save again
+        # openpyxl warns of styles and extensions that it could not save again, which do not matter for reading.
+        warnings.filterwarnings("ignore", module="openpyxl")
         with pd.ExcelFile(path.absolute(), engine="openpyxl") as workbook:
             sheet, *others = workbook.book.worksheets
             what = f"A sheet that reaches to row {sheet.max_row} and column {sheet.max_column}"
             memory = _PER_WORKBOOK_CELL * (sheet.max_row or 0) * (sheet.max_column or 0)
             require_memory(memory, what, "Copy the table into a new workbook.")
             cells = pd.read_excel(workbook, sheet.title, header=None, dtype=object, na_filter=False)
-    if any(other.max_row != 1 for other in others):  # an empty sheet claims one row
+    if any(other.max_row != 1 for other in others):  # An empty sheet reports one row.
         warnings.warn(f"Only the first sheet, {sheet.title!r}, is read. To use another, move it first.", stacklevel=2)
     # With na_filter=False, NaN stands only for a formula's error.
     text = cells.to_csv(header=False, index=False, na_rep="#ERROR!", lineterminator="\r\n")
@@ -70,6 +72,7 @@ def from_workbook(path: Path, request: Request) -> DataTable:
 
 
 def _engine(module: str, kind: str) -> Any:
+    """Return an optional module, or raise an error that says how to install it."""
     try:
         return import_module(module)
     except ImportError:

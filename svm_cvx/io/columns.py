@@ -1,4 +1,4 @@
-"""Which of a table's columns are the features, and which the label."""
+"""Choosing the feature columns and the label column of a table, for training or for a trained model."""
 
 import unicodedata
 import warnings
@@ -20,11 +20,12 @@ from svm_cvx.io.totals import row_of_totals
 from svm_cvx.prediction.model import Layout, Model
 from svm_cvx.prediction.predictors import Classifier, Regressor
 
-_MANY = 20  # rows or values, too many for a coincidence
-_NAMES_OF_AN_INDEX = ("Unnamed: 0", "index", "X", "...1")  # as pandas and R call one that they have read back
+_MANY = 20  # A pattern in more rows or values than this is unlikely to be a coincidence.
+_NAMES_OF_AN_INDEX = ("Unnamed: 0", "index", "X", "...1")  # what pandas and R call an index that they have read back
 
 
 def for_training(table: DataTable, request: Request) -> Dataset:
+    """Return the table's features and labels, with the layout that a model needs to read later files alike."""
     table = table.without(table.empty_rows)
     names = _names(table)
     unused = {_find(table, column) for column in request.drop} | _empty_columns(table) | set(table.row_names)
@@ -42,26 +43,32 @@ def for_training(table: DataTable, request: Request) -> Dataset:
     _warn_of_row_numbers(table, features)
     if request.label is None and target is not None and not names[target] and table.missing_labels(target).any():
         raise InputError(
-            f"{table.describe(target)} is the last, but has gaps and no name. --drop it if it holds notes."
+            f"{table.describe(target)} is the last, but has missing values and no name. --drop it if it holds notes."
         )
     if request.label is None and request.task == Classifier.task:
         _require_classes(table, kept[-1])
     texts = {k: None for k in features if request.one_hot and table.holds_categories(k)}
     for column in sorted(set(table.nominal).intersection(features).difference(texts)):
         table.require_numbers_as_declared(column, IN_TRAINING)
-    X, y = _features_and_labels(table, features, texts, set(features if request.impute else ()), target, request)
+    may_be_missing = set(features) if request.impute else set()
+    X, y = _features_and_labels(table, features, texts, may_be_missing, target, request)
     for column in texts:
         _warn_of_two_spellings(table, column)
         _warn_of_word_among_numbers(table, column)
     if target is not None and y is not None and y.dtype.kind == "U":
         _warn_of_two_spellings(table, target)
-    layout = Layout(None, tuple(names), tuple(names[k] for k in features), None if target is None else names[target])
+    layout = Layout(
+        columns=tuple(names),
+        features=tuple(names[k] for k in features),
+        label=None if target is None else names[target],
+    )
     if table.names is not None:
         X = pd.DataFrame(X, columns=layout.features, dtype=X.dtype, copy=False)
     return Dataset(X, y, layout)
 
 
 def for_model(table: DataTable, model: Model, request: Request) -> Dataset:
+    """Return the table's features in the order that the model expects, and its labels if it has any."""
     features, others = _matched(table.without(table.empty_rows), model, request)
     target = others[-1] if others else None
     if request.label is not None:
@@ -75,30 +82,33 @@ def for_model(table: DataTable, model: Model, request: Request) -> Dataset:
         raise InputError("it has no column of labels. Choose one with --label.")
 
     encoded = model.encoding.columns if model.encoding else ()
-    places = dict(zip(model.sources, features, strict=False))
-    texts = {places[each.source]: set(each.categories or ()) for each in encoded if each.takes_text}
-    with_gaps = {places[each.source] for each in encoded if each.takes_gaps}
-    table = table.without(_rows_to_skip(table, features, with_gaps, request))
+    in_table = dict(zip(model.sources, features, strict=False))  # from the model's columns to the table's
+    texts = {in_table[each.source]: set(each.categories or ()) for each in encoded if each.takes_text}
+    may_be_missing = {in_table[each.source] for each in encoded if each.takes_gaps}
+    table = table.without(_rows_to_skip(table, features, may_be_missing, request))
     if target is not None and not request.needs_labels and table.missing_labels(target, _classes(model)).any():
         target = None  # rows that await a prediction may have an empty label
-    X, y = _features_and_labels(table, features, texts, with_gaps, target, request)
-    if model.encoding is not None:  # a column that it does not read is left empty
-        cells, X = X, np.full((len(X), model.features), np.nan, X.dtype)
+    X, y = _features_and_labels(table, features, texts, may_be_missing, target, request)
+    if model.encoding is not None:  # The model expects all training columns. Those that it ignores are left as NaN.
+        cells = X
+        X = np.full((len(cells), model.features), np.nan, cells.dtype)
         X[:, model.sources] = cells
     copied = [_find(table, column) for column in request.keep]
-    return Dataset(X, y, model.layout, tuple((_names(table)[k], table.cells(k).each(str, object)) for k in copied))
+    kept = tuple((_names(table)[k], table.cells(k).each(str, object)) for k in copied)
+    return Dataset(X, y, model.layout, kept)
 
 
-def _rows_to_skip(table: DataTable, features: list[int], with_gaps: set[int], request: Request) -> Sequence[int]:
-    """The empty rows that get no prediction. Any other empty row is a row of gaps, which the model fills or refuses.
+def _rows_to_skip(table: DataTable, features: list[int], may_be_missing: set[int], request: Request) -> Sequence[int]:
+    """Return the empty rows that get no prediction. In any other empty row, all values count as missing.
 
-    A row of data would at least have an id or a label, if the table has those. And spreadsheets write empty rows
-    after the last one, where skipping them shifts no answer.
+    A model that fills in every feature predicts every empty row. Otherwise, if the table has an id or a label, a real
+    row would show at least that, so all empty rows are skipped. If it has neither, only the empty rows at the end are
+    skipped: spreadsheets often write those, and skipping them misaligns no prediction.
     """
     empty = table.empty_rows
-    if not (request.answers_each_row and empty):
+    if not (request.is_for_prediction and empty):
         return empty
-    if with_gaps >= set(features):
+    if may_be_missing >= set(features):
         return ()
     if len(empty) == len(table.frame):
         raise InputError("it has no rows.")
@@ -109,22 +119,26 @@ def _rows_to_skip(table: DataTable, features: list[int], with_gaps: set[int], re
 
 
 def _matched(table: DataTable, model: Model, request: Request) -> tuple[list[int], list[int]]:
-    """The columns that the model reads, and those that may hold its labels.
+    """Return the columns that the model reads, and the columns that may hold its labels.
 
-    They go by name where both the table and the model have names, and otherwise by position.
+    Columns are matched by name if both the table and the model have names, and otherwise by position.
     """
-    ignored = {_find(table, column) for column in [*request.drop, *([] if request.label is None else [request.label])]}
+    ignored = {_find(table, column) for column in request.drop}
+    if request.label is not None:
+        ignored.add(_find(table, request.label))
     kept = [k for k in range(table.width) if k not in ignored]
     if table.names is not None and model.feature_names is not None and model.needed_names:
         return _by_name(table, table.names, model, kept)
     kept = [k for k in kept if k not in table.row_names]
-    layout, surplus = model.layout, len(kept) - model.features
+    layout = model.layout
+    surplus = len(kept) - model.features
     if surplus > 0 and layout.index_base is not None:
         return _of_unknown_width(table, model, request, kept)
-    as_in_training = len(layout.columns or ()) - len(kept) in ((0,) if layout.label is None else (0, 1))
+    absent_columns = len(layout.columns or ()) - len(kept)
+    as_in_training = absent_columns == 0 or (absent_columns == 1 and layout.label is not None)
     if surplus == 0:
         features, others = kept, []
-    elif layout.columns and layout.features and as_in_training:  # perhaps without the label
+    elif layout.columns and layout.features and as_in_training:  # The label column may be absent.
         present = [name for name in layout.columns if name != layout.label or len(kept) == len(layout.columns)]
         features = [kept[present.index(name)] for name in layout.features]
         others = [kept[present.index(layout.label)]] if layout.label in present else []
@@ -137,12 +151,13 @@ def _matched(table: DataTable, model: Model, request: Request) -> tuple[list[int
 
 
 def _by_name(table: DataTable, names: list[str], model: Model, kept: list[int]) -> tuple[list[int], list[int]]:
-    places = {cleaned(name): k for k, name in enumerate(names)} | {name: k for k, name in enumerate(names)}
-    found = {name: places.get(name, places.get(cleaned(name))) for name in model.needed_names or ()}
-    if missing := [name for name, place in found.items() if place is None]:
+    """Return what `_matched` does, for a table and a model that both have column names."""
+    positions = {cleaned(name): k for k, name in enumerate(names)} | {name: k for k, name in enumerate(names)}
+    found = {name: positions.get(name, positions.get(cleaned(name))) for name in model.needed_names or ()}
+    if missing := [name for name, position in found.items() if position is None]:
         advice = " If its first row is data, use --no-header." if len(missing) == len(found) else ""
         raise InputError(f"it lacks the columns {missing}, which the model was trained on. It has {names}.{advice}")
-    features = [place for place in found.values() if place is not None]
+    features = [position for position in found.values() if position is not None]
     _require_named(table, features)
     if model.layout.columns:
         return features, [k for k in kept if names[k] == model.layout.label]
@@ -151,7 +166,10 @@ def _by_name(table: DataTable, names: list[str], model: Model, kept: list[int]) 
 
 
 def _of_unknown_width(table: DataTable, model: Model, request: Request, kept: list[int]) -> tuple[list[int], list[int]]:
-    """For a model from LIBSVM text, which does not know of last features that were 0 in all of its rows."""
+    """Return what `_matched` does, for a table that is wider than a model trained on LIBSVM text.
+
+    Such a model does not know of trailing features that were 0 in all its training rows.
+    """
     if request.label is not None:
         return kept, []
     last = kept[-1]
@@ -165,13 +183,16 @@ def _features_and_labels(
     table: DataTable,
     features: list[int],
     texts: Mapping[int, Collection[Any] | None],
-    with_gaps: set[int],
+    may_be_missing: set[int],
     target: int | None,
     request: Request,
 ) -> tuple[Vector, Vector | None]:
-    """X is an array of objects if some columns are `texts`. Those map to the categories that a model has for them."""
+    """Return X and y. X is an array of objects if there are text columns.
+
+    `texts` maps each text column to the categories that the model has for it, or in training to None.
+    """
     remedies: Remedies = IN_TRAINING if request.model is None else FOR_MODEL
-    numbers = table.numbers([k for k in features if k not in texts], with_gaps, remedies)
+    numbers = table.numbers([k for k in features if k not in texts], may_be_missing, remedies)
     if target is None or (request.model is None and not request.needs_labels):
         y = None
     elif request.task == Regressor.task:
@@ -190,7 +211,7 @@ def _features_and_labels(
     X[:, [k not in texts for k in features]] = numbers
     for position, column in enumerate(features):
         if column in texts:
-            X[:, position] = table.categories(column, column in with_gaps, remedies, texts[column])
+            X[:, position] = table.categories(column, column in may_be_missing, remedies, texts[column])
     return X, y
 
 
@@ -203,11 +224,12 @@ def _names(table: DataTable) -> list[str]:
 
 
 def _empty_columns(table: DataTable) -> set[int]:
-    """The columns with neither a name nor a cell."""
+    """Return the columns that have neither a name nor any content."""
     return {k for k, name in enumerate(table.names or ()) if not name and table.is_empty(k)}
 
 
 def _find(table: DataTable, column: str | int) -> int:
+    """Return the position of a column that is given by its name, or by its number counted from 1."""
     if table.names and column in table.names:
         return table.names.index(str(column))
     if str(column).isdecimal() and 1 <= int(column) <= table.width:
@@ -217,16 +239,19 @@ def _find(table: DataTable, column: str | int) -> int:
 
 
 def _require_named(table: DataTable, features: list[int]) -> None:
+    """Raise if a feature's name is empty or is shared with another column."""
     names = _names(table)
     counts = Counter(names)
     for k in features:
         if not names[k] or counts[names[k]] > 1:
-            key = repr(names[k]) if str(k + 1) in counts else k + 1  # a name goes before a number
+            # If some column is named like this one's number, --drop would take the number for that name.
+            key = repr(names[k]) if str(k + 1) in counts else k + 1
             hint = ", as pandas' index and R's row names have none" if k == 0 and not names[k] else ""
             raise InputError(f"{table.describe(k)} has no name of its own{hint}. Give it one, or use --drop {key}.")
 
 
 def _require_classes(table: DataTable, last: int) -> None:
+    """Raise if the last column, which is the default label, looks like measurements or ids."""
     if is_mostly_distinct(table.count_values(last), len(table.frame)):
         binary = [table.describe(k) for k in range(table.width) if table.count_values(k) == 2]
         hint = f" With two values: {', '.join(binary[:5])}." if binary else ""
@@ -243,7 +268,7 @@ def _warn_if_used(table: DataTable, drop: Sequence[str | int], used: Sequence[in
 
 
 def _warn_of_row_numbers(table: DataTable, features: list[int]) -> None:
-    """In a table that is sorted by its labels, they would give those away."""
+    """Warn if the first feature only numbers the rows. In a table sorted by label, it would leak the labels."""
     if features[:1] != [0] or len(features) == 1 or (table.names and table.names[0] not in _NAMES_OF_AN_INDEX):
         return
     values = table.frame[0].to_numpy()
@@ -252,7 +277,7 @@ def _warn_of_row_numbers(table: DataTable, features: list[int]) -> None:
 
 
 def _warn_of_two_spellings(table: DataTable, column: int) -> None:
-    """A mistake such as "Yes" for "yes" makes a class or a category of its own."""
+    """Warn of values that differ only in spelling, such as "Yes" and "yes", since each is a separate category."""
     first: dict[str, str] = {}
     for cell in filter(is_word, table.cells(column).distinct):
         simplified = "".join(unicodedata.normalize("NFKC", cell).casefold().split()).removesuffix(".")
@@ -266,11 +291,12 @@ def _warn_of_two_spellings(table: DataTable, column: int) -> None:
 
 
 def _warn_of_word_among_numbers(table: DataTable, column: int) -> None:
+    """Warn if a single word turns a column of many numbers into categories."""
     cells = table.cells(column).distinct
     words = list(filter(is_word, cells))
     if len(words) == 1 and sum(map(is_number, cells)) > _MANY and column not in table.nominal:
         warnings.warn(
             f"{table.place_of(words[0], column)}: because of {words[0]!r}, each number in the column is a category. "
-            "If the column holds amounts, mend that cell.",
+            "If the column holds amounts, correct that cell.",
             stacklevel=2,
         )

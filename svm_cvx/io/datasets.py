@@ -1,4 +1,4 @@
-"""Data files, told apart by their suffix."""
+"""Reading a data set: choosing the format, checking the options, and the formats that are not tables."""
 
 import re
 import warnings
@@ -33,7 +33,7 @@ _SUFFIXES = {
     ".npz": "npz",
     ".npy": "npy",
 }
-_ANY_TEXT = (".txt", ".dat")  # tables and LIBSVM text both have these suffixes
+_AMBIGUOUS_SUFFIXES = (".txt", ".dat")  # tables and LIBSVM text both have these suffixes
 _LIBSVM_ROW = re.compile(rb"(?m)^(\S+[ \t]+)?(\d+|qid):[-+.\deE]+(\s|$)")
 _COMPRESSED = (".gz", ".bz2", ".xz", ".zip")
 _TABLES = ("csv", "arff", "parquet", "xlsx")
@@ -67,22 +67,72 @@ def read_dataset(
     header: bool | None = None,
     model: Model | Calibrated | None = None,
 ) -> tuple[Any, Vector | None]:
-    """X and y from LIBSVM text, a table (CSV, ARFF, Parquet, .xlsx), .npz, or .npy, which is memory-mapped.
+    """Read the features and labels of a data file.
 
-    Columns go by name, or by number from 1; the `label` is the last unless given, and must be given if it holds
-    measurements. `header` says whether a
-    CSV file or a workbook has one, where that is unclear. With a loaded `model`, the file is read as that model's
-    training file was, and y is None if it has no labels.
+    A column is given by its name, or by its number counted from 1. An option that does not apply to the file's format
+    gives a warning, or an error if it is `label`, `drop` or `labels`.
+
+    Parameters
+    ----------
+    path : str or Path
+        LIBSVM text, a table (CSV, ARFF, Parquet or .xlsx), an .npz file with the arrays X and y, or an .npy file.
+        Text may be compressed.
+    label : str or int, optional
+        The column of labels. The default is the last, unless that holds measurements: a regression's target column
+        must be given. In an .npy file it must be the first or the last column.
+    drop : sequence of str or int, optional
+        Columns of a table to leave out.
+    labels : str or Path, optional
+        For an .npy file, a second .npy file that holds the labels.
+    format : {"libsvm", "csv", "arff", "parquet", "xlsx", "npz", "npy"}, optional
+        By default the suffix decides, and an unknown suffix means "libsvm".
+    index_base : {0, 1}, optional
+        The index of the first feature in LIBSVM text. The default is 1, unless the index 0 occurs.
+    decimal : {".", ","}, optional
+        The decimal mark of a CSV file or a workbook. By default it is detected.
+    encoding : str, optional
+        The encoding of a text file. The default is UTF-8.
+    header : bool, optional
+        Whether a CSV file or a workbook has a header. By default this is detected.
+    model : loaded model, optional
+        A result of `load_model` or `read_libsvm_model`. The file is then read as that model's training file was, and
+        it need not have labels.
+
+    Returns
+    -------
+    X : array, sparse array or DataFrame
+        The features: sparse for LIBSVM text, a memory map for an .npy file, a DataFrame for a table that has column
+        names and is read without a model, and otherwise an array.
+    y : array or None
+        The labels. None if `model` is given and the file has no labels.
+
+    Raises
+    ------
+    InputError
+        If the file cannot be read, is ambiguous, or has a missing or non-numeric feature. The message says where.
+
+    Examples
+    --------
+    >>> from pathlib import Path
+    >>> from svm_cvx import io
+    >>> with Path("trial.csv").open("w") as file:
+    ...     print("id,dose,outcome", "A1,0.5,ill", "A2,3.5,well", sep="\\n", file=file)
+    >>> X, y = io.read_dataset("trial.csv", label="outcome", drop=["id"])
+    >>> X["dose"].tolist(), y.tolist()
+    ([0.5, 3.5], ['ill', 'well'])
     """
     drop = [drop] if isinstance(drop, str | int) else list(drop)
     request = Request(label, drop, labels, format, index_base, decimal, encoding, header)
-    return read(Path(path), request if model is None else for_model(request, model, needs_labels=False))[:2]
+    if model is not None:
+        request = for_model(request, model, needs_labels=False)
+    dataset = read(Path(path), request)
+    return dataset.X, dataset.y
 
 
 def for_model(request: Request, model: Model | Calibrated, needs_labels: bool) -> Request:
-    """A request that needs no labels is one for predictions."""
+    """Return the request adapted to a trained model. If it needs no labels, its rows are to be predicted."""
     task = model.members[0].predictor.task
-    request = replace(request, model=model.members[0], task=task, answers_each_row=not needs_labels)
+    request = replace(request, model=model.members[0], task=task, is_for_prediction=not needs_labels)
     return replace(request, needs_labels=needs_labels and task != Detector.task)
 
 
@@ -99,32 +149,41 @@ def read(path: Path, request: Request) -> Dataset:
 
 def _format_of(path: Path) -> str:
     suffix = (path.with_suffix("") if path.suffix.lower() in _COMPRESSED else path).suffix.lower()
-    if suffix in _SUFFIXES or not path.is_file():  # a pipe can be read only once
+    if suffix in _SUFFIXES or not path.is_file():  # A pipe can be read only once, so it is not inspected.
         return _SUFFIXES.get(suffix, "libsvm")
     with reading(path, "text"):
-        refuse_other_kinds(start := start_of_text(path))
-    is_table = suffix in _ANY_TEXT and not _LIBSVM_ROW.search(start.replace(b"\0", b""))  # UTF-16 has zero bytes
+        start = start_of_text(path)
+        refuse_other_kinds(start)
+    start = start.replace(b"\0", b"")  # UTF-16 puts a zero byte beside each ASCII character.
+    is_table = suffix in _AMBIGUOUS_SUFFIXES and not _LIBSVM_ROW.search(start)
     return "csv" if is_table else "libsvm"
 
 
 def _check_options(request: Request, kind: str) -> None:
+    """Raise or warn for each given option that does not apply to the format `kind`."""
     for name, kinds in _OPTIONS.items():
-        if kind in kinds or (value := getattr(request, name)) in (None, (), []) or (name, value) == ("one_hot", False):
+        if kind in kinds:
             continue
-        if name in ("label", "drop", "labels", "keep"):  # to go on would be to use other columns than were meant
+        value = getattr(request, name)
+        is_default = value in (None, (), []) or (name == "one_hot" and value is False)
+        if is_default:
+            continue
+        if name in ("label", "drop", "labels", "keep"):  # Ignoring one of these would use the wrong columns.
             raise InputError(f"--{name} does not apply to the {kind} format. Leave it out, or set --format.")
-        flag = f"--{'no-' * (value is False)}{name.replace('_', '-')}"
+        prefix = "--no-" if value is False else "--"
+        flag = prefix + name.replace("_", "-")
         warn_ignored(f"{flag} ({name}={value!r})", f"it does not apply to the {kind} format")
 
 
 def _refuse_weights(found: str, request: Request) -> None:
+    """Raise for row weights in training data, or only warn if the rows are to be predicted."""
     if request.needs_labels or request.model is None:
         raise InputError(f"{found}, and weights are not read. Remove them, and give sample_weight in Python.")
     warnings.warn(f"{found}. Weights have no part in prediction.", stacklevel=2)
 
 
 def _table(kind: str, path: Path, request: Request) -> Dataset:
-    from svm_cvx.io import arff, binary_tables, columns, delimited  # they load pandas, which other formats do without
+    from svm_cvx.io import arff, binary_tables, columns, delimited  # imported late, because they load pandas
 
     if kind == "csv":
         table = delimited.from_delimited(TextFile.checked(path, request.encoding, _CSV_COSTS), request)
@@ -149,11 +208,11 @@ def _libsvm(path: Path, request: Request) -> Dataset:
 
 
 def _index_base(found: int, given: int | None, model: Model | None) -> int:
-    """The index of the first feature. Where a model was trained on indices, an index means itself."""
+    """Return the index of the first feature. If the model was trained on LIBSVM text, its base is the default."""
     trained = None if model is None else model.layout.index_base
     if model is not None and trained is not None and model.is_from_libsvm:
         if given is not None:
-            warn_ignored(f"--index-base (index_base={given})", "to a model of LIBSVM's, an index means itself")
+            warn_ignored(f"--index-base (index_base={given})", "a LIBSVM model uses the indices as they are written")
         return trained
     if given is not None:
         if given > found:
@@ -177,20 +236,25 @@ def _npz(path: Path, request: Request) -> Dataset:
             _refuse_weights(f"it holds the array {name!r}", request)
         else:
             warn_ignored(f"The array {name!r}", "only X and y are read")
-    return Dataset(validation.matrix(arrays["X"]), _plain_labels(arrays["y"]) if "y" in arrays else None, Layout())
+    return Dataset(validation.matrix(arrays["X"]), _decoded_labels(arrays["y"]) if "y" in arrays else None, Layout())
 
 
 def _npy(path: Path, request: Request) -> Dataset:
-    X, label, model = validation.matrix(read_npy(path)), request.label, request.model
-    is_bare = not request.needs_labels and (label is None if model is None else X.shape[1] == model.features)
-    if model is not None and model.layout.index_base is not None and X.shape[1] > model.features:
-        is_bare = label is None and request.labels is None and not ends_in_labels(X, model, request.needs_labels)
-    if label is not None and (is_bare or request.labels is not None):
+    X = validation.matrix(read_npy(path))
+    label = request.label
+    model = request.model
+    if model is None:
+        is_unlabelled = not request.needs_labels and label is None
+    elif model.layout.index_base is not None and X.shape[1] > model.features:
+        is_unlabelled = label is None and request.labels is None and not ends_in_labels(X, model, request.needs_labels)
+    else:
+        is_unlabelled = not request.needs_labels and X.shape[1] == model.features
+    if label is not None and (is_unlabelled or request.labels is not None):
         warn_ignored("--label", "every column of the file is a feature")
     if request.labels is not None:
         with reading(Path(request.labels), "an .npy file of labels"):
-            return Dataset(X, _plain_labels(read_npy(Path(request.labels))), Layout())
-    if is_bare:
+            return Dataset(X, _decoded_labels(read_npy(Path(request.labels))), Layout())
+    if is_unlabelled:
         return Dataset(X, None, Layout())
     if label is None and model is not None:
         label = model.layout.label
@@ -201,8 +265,11 @@ def _npy(path: Path, request: Request) -> Dataset:
     raise InputError("the labels must be its first or last column, or in an .npy file of their own (--labels).")
 
 
-def _plain_labels(y: Vector) -> Vector:
-    """Text as str, whether it was saved as bytes or as objects. A mixture stays, for validation to name."""
+def _decoded_labels(y: Vector) -> Vector:
+    """Return the labels with text as str, whether it was saved as bytes or as objects.
+
+    Labels of mixed types are left as they are, so that validation can report them.
+    """
     if y.dtype.kind == "O" and len(set(map(type, y.flat))) == 1:
         y = np.array(y.tolist())
     return np.strings.decode(y, "utf-8") if y.dtype.kind == "S" else np.asarray(y)

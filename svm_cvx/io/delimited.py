@@ -1,4 +1,4 @@
-"""The layout of CSV and its kin, found from the first lines: titles, the header, row names and the decimal mark."""
+"""Detecting the layout of a delimited file from its first lines: titles, header, row names and decimal mark."""
 
 import re
 from collections import Counter
@@ -15,14 +15,16 @@ from svm_cvx.io.splitting import Record, records, separator_of
 from svm_cvx.io.tables import CODE_OF_DIGITS, MAYBE_THOUSANDS, DataTable
 from svm_cvx.io.text_files import TextFile
 
-_FEWEST_LINES, _MOST_LINES, _ENOUGH_TEXT = 8, 100, 2**13  # lines that are not blank, and their characters
-_WIDE = 500  # columns
+_MAX_LINES = 100  # The layout is detected from this many lines that are not blank,
+_MIN_LINES = 8  # or from as few as this,
+_ENOUGH_TEXT = 2**13  # once they have more than this many characters.
+_WIDE = 500  # the number of columns from which a table counts as wide
 _POINT_FOR_THOUSANDS = re.compile(r"-?[1-9]\d{0,2}\.\d{3}")
 
 
 @dataclass(frozen=True)
 class _FirstRecords:
-    """A file, with its first records."""
+    """A file with its first records, from which its layout is detected."""
 
     file: TextFile
     separator: str
@@ -36,25 +38,25 @@ class _FirstRecords:
 
     @cached_property
     def filled(self) -> list[Record]:
-        """The records that have more than separators."""
+        """The records that hold more than separators."""
         return [record for record in self.records if any(record.cells)]
 
     @cached_property
     def length(self) -> int:
-        """The usual number of cells. In a tie the later records count, since titles come first."""
+        """The most common number of cells. A tie goes to the later records, since titles come first."""
         return Counter(len(record.cells) for record in reversed(self.filled or self.records)).most_common(1)[0][0]
 
     def table(self, first_row: int, header: Record | None = None, row_names: int = 0) -> DataTable:
-        """The whole file from this row on."""
+        """Parse the whole file from `first_row` on. `row_names` is 1 if each row starts with its name, and else 0."""
         request = self.request
         first_records = [record for record in self.records if record.row >= first_row]
-        if not any(any(record.cells) or request.answers_each_row for record in first_records):
+        if not any(any(record.cells) or request.is_for_prediction for record in first_records):
             raise InputError("it has no rows." if header is None else "it has a header, but no rows.")
-        # In the lines that it skips, pandas mistakes where a quoted cell with any of these ends.
+        # When pandas skips lines, it misjudges the end of a cell that holds a quote, a line break or a final separator.
         above = [cell for record in self.as_written if record.row < first_row for cell in record.cells]
         can_skip = not any(re.search(rf'["\r\n]|{self.separator}$', cell) for cell in above)
         body = Body(self.file, self.separator, first_records[0].line, self.length, row_names, can_skip)
-        if self.length == 1 and request.answers_each_row:
+        if self.length == 1 and request.is_for_prediction:
             _refuse_blank_lines(body, header)
         rows = [_padded(record.cells, self.length)[row_names:] for record in first_records]
         return parse(
@@ -70,53 +72,55 @@ class _FirstRecords:
 
 
 def from_delimited(file: TextFile, request: Request, separator: str | None = None, row_word: str = "line") -> DataTable:
+    """Return the table of a delimited file. The separator is detected unless it is given."""
     if next(file.lines(""), "").endswith("\r"):  # pandas misreads lines that end in a lone \r
         file = TextFile("".join(file.lines()).encode())
     lines = _first_lines(file)
     separator = separator or separator_of(lines, request.decimal)
-    sample = _FirstRecords(
-        file, separator, list(islice(records(file.lines(""), separator), len(lines))), request, row_word
-    )
+    first_records = list(islice(records(file.lines(""), separator), len(lines)))
+    sample = _FirstRecords(file, separator, first_records, request, row_word)
     if request.header is False or not sample.filled:
         return sample.table(first_row=1)
 
-    # The first row under any titles is R's header, a clear header, or ambiguous.
-    known = headers.Known.of(request.model)
-    titles = _count_titles(sample, known)
+    # The first row below any titles is a header as R writes it, another clear header, or ambiguous.
+    expected = headers.Expected.of(request.model)
+    titles = _count_titles(sample, expected)
     top, *rows = sample.filled[titles:]
     if _lacks_cell_for_row_names(top, rows, rows_start_quoted=lines[-1].startswith('"')):
         return sample.table(top.row + 1, top, row_names=1)
-    if top.cells[0] == "#" and len(top.cells) == sample.length + 1:  # as numpy.savetxt marks its header
+    if top.cells[0] == "#" and len(top.cells) == sample.length + 1:  # numpy.savetxt starts its header with #.
         top = top._replace(cells=top.cells[1:])
     names = _padded(top.cells, sample.length)
     others = [_padded(row.cells, sample.length) for row in rows if row.cells != top.cells]  # a header may be repeated
     below = list(zip(*others, strict=True)) or [()] * sample.length
-    if request.header or headers.is_clearly_header(names, below, known):
+    if request.header or headers.is_clearly_header(names, below, expected):
         return sample.table(top.row + 1, top)
 
     # Only whole columns can decide an ambiguous row, so it is read as data first.
     first_row = top.row if titles else 1
     table = sample.table(first_row)
     names, below = names[: table.width], below[: table.width]
-    if headers.is_header(names, below, table.without(table.empty_rows), known):
+    if headers.is_header(names, below, table.without(table.empty_rows), expected):
         if not rows:
             raise InputError("it has a header, but no rows.")
         up_to_header = sum(first_row <= record.row <= top.row for record in sample.records)
         return replace(table.without(range(up_to_header)), names=names)
 
-    # There is no header. A lone word is surely a title only if it is above a number, and lacks two cells or more.
+    # There is no header, so the supposed titles may be incomplete rows of data. They are skipped only if they stand
+    # above a number and lack at least two cells.
     are_surely_titles = is_number(names[0]) and table.width > 2
     return sample.table(first_row=1) if titles and not are_surely_titles else table
 
 
 def _first_lines(file: TextFile) -> list[str]:
-    lines, size = [], 0
+    lines = []
+    size = 0
     for line in file.lines(""):
         if not line.strip(" \r\n"):
             continue
         lines.append(line)
         size += len(line)
-        if len(lines) >= (_FEWEST_LINES if size > _ENOUGH_TEXT else _MOST_LINES):
+        if len(lines) >= (_MIN_LINES if size > _ENOUGH_TEXT else _MAX_LINES):
             break
     return lines
 
@@ -125,14 +129,14 @@ def _padded(cells: list[str], length: int) -> list[str]:
     return cells[:length] + [""] * (length - len(cells))
 
 
-def _count_titles(sample: _FirstRecords, known: headers.Known) -> int:
-    """A title is a lone word in the first column that is used, above a table of several columns."""
+def _count_titles(sample: _FirstRecords, expected: headers.Expected) -> int:
+    """Return how many titles precede a table of several columns. A title is a lone word in the first used column."""
     filled = sample.filled
     used = [k for k in range(sample.length) if any(any(record.cells[k : k + 1]) for record in filled)]
 
     def is_title(cells: list[str]) -> bool:
         text, *others = filter(None, cells)
-        return not others and cells.index(text) <= used[0] and is_word(text) and text not in known.names
+        return not others and cells.index(text) <= used[0] and is_word(text) and text not in expected.names
 
     count = 0
     while len(used) > 1 and count < len(filled) - 2 and is_title(filled[count].cells):
@@ -141,7 +145,10 @@ def _count_titles(sample: _FirstRecords, known: headers.Known) -> int:
 
 
 def _lacks_cell_for_row_names(top: Record, rows: list[Record], rows_start_quoted: bool) -> bool:
-    """As R's write.table does. Its row names are distinct, and are quoted, or words, or count from 1."""
+    """Return whether the header has no cell above a column of row names, as in the output of R's write.table.
+
+    R's row names are distinct, and they are quoted, or are words, or count from 1.
+    """
     if not rows or any(len(row.cells) != len(top.cells) + 1 for row in rows):
         return False
     if not (all(map(is_word, top.cells)) and any(row.cells[-1] for row in rows)):
@@ -152,31 +159,39 @@ def _lacks_cell_for_row_names(top: Record, rows: list[Record], rows_start_quoted
 
 
 def _refuse_blank_lines(body: Body, header: Record | None) -> None:
-    """In a single column, that is how a spreadsheet writes a gap. To skip it would shift the later answers."""
+    """Raise for a blank line within a table of one column.
+
+    A spreadsheet writes a missing value that way, and skipping the line would misalign all later predictions.
+    """
     rows = [record.row for record in body.records()]
     for row, next_row in pairwise([header.row, *rows] if header else rows):
         if next_row > row + 1:
-            raise InputError(f"line {row + 1} is blank. Write NA if it is a row with a gap, and otherwise delete it.")
+            raise InputError(
+                f"line {row + 1} is blank. Write NA if it is a row with a missing value, and otherwise delete it."
+            )
 
 
 def _labels_to_read_as_text(header: Record | None, rows: list[list[str]], request: Request) -> list[int]:
-    """Classes that are numbers are needed as written: 007, 3.10. Asking for that at once saves a second pass.
+    """Return the label column in a list if it should be read as text, and otherwise an empty list.
 
-    In a wide table the second pass is the cheaper way, since any request for a type slows pandas in every column.
+    Numeric classes such as 007 and 3.10 are needed as they are written, and reading them as text at once saves a
+    second pass. In a wide table the second pass is cheaper, because requesting a dtype slows pandas in all columns.
     """
     width = len(rows[0])
     label = request.label or (request.model.layout.label if request.model else None)
     if header and label in header.cells[:width]:
         column = header.cells.index(str(label))
+    elif str(label).isdecimal() and 1 <= int(str(label)) <= width:
+        column = int(str(label)) - 1
     else:
-        column = int(str(label)) - 1 if str(label).isdecimal() and 1 <= int(str(label)) <= width else width - 1
+        column = width - 1
     cells = {row[column] for row in rows}
     are_classes = width < _WIDE and all(map(is_number, cells)) and not is_mostly_distinct(len(cells), len(rows))
     return [column] if are_classes or any(map(CODE_OF_DIGITS.match, cells)) else []
 
 
 def _decimal_mark(rows: list[list[str]], separator: str) -> str:
-    """A comma, if some number has one that cannot separate thousands."""
+    """Return "," if some number has a comma that cannot be a thousands separator, and otherwise "."."""
     with_commas = (cell for row in rows for cell in row if "," in cell and is_number(cell))
     if not all(map(MAYBE_THOUSANDS.fullmatch, with_commas)):
         return ","
@@ -186,7 +201,7 @@ def _decimal_mark(rows: list[list[str]], separator: str) -> str:
 
 
 def _refuse_points_for_thousands(rows: list[list[str]]) -> None:
-    """Where semicolons separate the columns, 980 above 1.250 is likelier to mean 1250 than 1¼."""
+    """Raise if every point could separate thousands. Between semicolons, 1.250 below 980 probably means 1250."""
     with_points = (cell for row in rows for cell in row if "." in cell and is_number(cell))
     if not all(map(_POINT_FOR_THOUSANDS.fullmatch, with_points)):
         return

@@ -1,4 +1,4 @@
-"""The model within a fitted estimator, and within what scikit-learn wraps round it."""
+"""Extracting a savable model from a fitted estimator, which may be inside a pipeline, a search or a calibration."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -19,53 +19,58 @@ from svm_cvx.io.transformers import USE_SKOPS, preprocessing_of
 from svm_cvx.prediction.calibration import Calibrated
 from svm_cvx.prediction.model import Model, Scaling
 
-_PROBES = 32  # support vectors
-_SAFETY = 4  # times the largest change that they show
-_MOST_GROWTH = 1e-4  # relative to |b|, which is how far below 0 a far row scores
+# For estimating how much the rounding errors of a scaler change the scores of a one-class model:
+_PROBES = 32  # how many support vectors are perturbed
+_SAFETY_FACTOR = 4  # multiplies the largest change in their scores
+_MAX_GROWTH = 1e-4  # the limit on the estimate, relative to |b|; a row far from the data scores −|b|
 
 
 def model_of_estimator(trained: Any) -> Model | Calibrated:
-    steps, core = _unwrapped(trained)
-    if not hasattr(core, "calibrated_classifiers_"):
-        return _model_behind(steps, core)
+    steps, final = _unwrapped(trained)
+    if not hasattr(final, "calibrated_classifiers_"):
+        return _model_with_steps(steps, final)
     members = []
     calibrations = []
-    for classifier, calibration in calibrated_members(core):
-        own_steps, own = _unwrapped(classifier)
-        members.append(_model_behind([*steps, *own_steps], own))
+    for classifier, calibration in calibrated_members(final):
+        member_steps, member = _unwrapped(classifier)
+        members.append(_model_with_steps([*steps, *member_steps], member))
         calibrations.append(calibration)
-        is_by_pair = len(core.classes_) > 2 and getattr(own, "decision_function_shape", None) == "ovo"
-        if is_by_pair or len(own.classes_) != len(core.classes_):
+        is_by_pair = len(final.classes_) > 2 and getattr(member, "decision_function_shape", None) == "ovo"
+        if is_by_pair or len(member.classes_) != len(final.classes_):
             raise InputError(f"A calibration can be saved only if each fold has a score for each class. {USE_SKOPS}")
     return Calibrated(tuple(members), tuple(calibrations))
 
 
 def _unwrapped(trained: Any) -> tuple[list[Any], Any]:
-    """The transformers in front, and what is behind them."""
+    """Return the transformers that precede the final estimator, and that estimator."""
     if isinstance(trained, FrozenEstimator):
         return _unwrapped(trained.estimator)
     if isinstance(trained, Pipeline):
-        steps, core = _unwrapped(trained.steps[-1][1])
-        return [*(step for _, step in trained.steps[:-1]), *steps], core
-    return _unwrapped(trained.best_estimator_) if hasattr(trained, "best_estimator_") else ([], trained)
+        steps, final = _unwrapped(trained.steps[-1][1])
+        return [*(step for _, step in trained.steps[:-1]), *steps], final
+    if hasattr(trained, "best_estimator_"):
+        return _unwrapped(trained.best_estimator_)
+    return [], trained
 
 
-def _model_behind(steps: Sequence[Any], core: Any) -> Model:
-    if isinstance(core, CvxpyEstimator) and core.__sklearn_is_fitted__():
-        return replace(linear_model(core), **preprocessing_of(steps))
-    if not (isinstance(core, Estimator) and core.__sklearn_is_fitted__()):
-        raise InputError(_why_no_model(core))
-    model = replace(fitted_model(core), **preprocessing_of(steps))
-    if isinstance(core, estimator.OneClassSVM) and model.scaling is not None:
-        model = _with_scaling_error(model, model.scaling, core.support_vectors_)
+def _model_with_steps(steps: Sequence[Any], final: Any) -> Model:
+    """Return the model of the estimator `final`, with the transformers `steps` as its preprocessing."""
+    if isinstance(final, CvxpyEstimator) and final.__sklearn_is_fitted__():
+        return replace(linear_model(final), **preprocessing_of(steps))
+    if not (isinstance(final, Estimator) and final.__sklearn_is_fitted__()):
+        raise InputError(_why_no_model(final))
+    model = replace(fitted_model(final), **preprocessing_of(steps))
+    if isinstance(final, estimator.OneClassSVM) and model.scaling is not None:
+        model = _with_scaling_error(model, model.scaling, final.support_vectors_)
     return model
 
 
 def _with_scaling_error(model: Model, scaling: Scaling, support_vectors: Matrix) -> Model:
-    """scikit-learn's scalers round otherwise than ours, above all in float32, and rows on the boundary must stay in.
+    """Return a one-class model whose resolution also covers the rounding errors of its scaler.
 
-    So the resolution grows by what such errors do to the scores of some support vectors, but never so far that it
-    could hide a row that is clearly outside.
+    scikit-learn's scalers round differently from `Scaling`, especially in float32, yet rows on the boundary must stay
+    inside. So some support vectors are perturbed by such errors, and the resolution grows by the change in their
+    scores. The growth is limited, so that it cannot hide a row that is clearly outside.
     """
     predictor = model.predictor
     if predictor.resolution is None or support_vectors.shape[0] == 0:
@@ -73,15 +78,18 @@ def _with_scaling_error(model: Model, scaling: Scaling, support_vectors: Matrix)
     rng = np.random.default_rng(0)
     rows = dense(support_vectors[rng.integers(support_vectors.shape[0], size=_PROBES)])
     errors = np.finfo(rows.dtype).eps * (np.abs(rows) + np.abs(scaling.mean / scaling.scale))
-    errors *= np.ptp(rows, axis=0) > 0  # both subtract a constant column exactly
+    errors *= np.ptp(rows, axis=0) > 0  # Both scalers centre a constant column exactly.
     scores_of = replace(predictor, resolution=None).decision_function
-    change = np.abs(scores_of(rows + errors * rng.choice([-1, 1], rows.shape)) - scores_of(rows)).max()
-    growth = min(_SAFETY * change, _MOST_GROWTH * abs(predictor.b))
+    perturbed = rows + errors * rng.choice([-1, 1], rows.shape)
+    change = np.abs(scores_of(perturbed) - scores_of(rows)).max()
+    growth = min(_SAFETY_FACTOR * change, _MAX_GROWTH * abs(predictor.b))
     return replace(model, predictor=replace(predictor, resolution=predictor.resolution + growth))
 
 
 def _why_no_model(given: Any) -> str:
-    name, package = type(given).__name__, type(given).__module__.partition(".")[0]
+    """Return the message that explains why `given` cannot be saved."""
+    name = type(given).__name__
+    package = type(given).__module__.partition(".")[0]
     if getattr(given, "refit", True) is False:
         return f"This {name} has refit=False, so it keeps no best estimator. Fit one with its best_params_."
     if "Threshold" in name:
@@ -90,7 +98,7 @@ def _why_no_model(given: Any) -> str:
     if is_savable and hasattr(given, "fit") and not any(key.endswith("_") for key in vars(given)):
         return f"This {name} is not fitted. Call fit first."
     if package == "svm_cvx" and hasattr(given, "solve"):
-        return f"A {name} is a problem, and no model. Give the result of its solve()."
+        return f"A {name} is a problem, not a model. Give the result of its solve()."
     if package == "sklearn" and name in estimator.__all__:
         return f"This is scikit-learn's {name}, which has no certificate. Fit svm_cvx.estimator.{name} in its place."
     return (

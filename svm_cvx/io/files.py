@@ -1,4 +1,4 @@
-"""Reading that ends in a message with the true cause, rather than in a traceback."""
+"""Recognising kinds of file, and turning any failure to read one into a message that names the cause."""
 
 import os
 import warnings
@@ -13,9 +13,14 @@ from svm_cvx.base.errors import InputError, SVMError
 
 PathLike: TypeAlias = str | os.PathLike[str]
 
-ZIP, NPY, PARQUET = b"PK\x03\x04", b"\x93NUMPY", b"PAR1"
-GZIP, BZIP2, XZ = b"\x1f\x8b", b"BZh", b"\xfd7zXZ"
-# How files begin that are given in error.
+# The bytes that files of each kind start with.
+ZIP = b"PK\x03\x04"
+NPY = b"\x93NUMPY"
+PARQUET = b"PAR1"
+GZIP = b"\x1f\x8b"
+BZIP2 = b"BZh"
+XZ = b"\xfd7zXZ"
+# Kinds of file that users may give by mistake, with their descriptions for messages.
 _SIGNATURES: dict[bytes | tuple[bytes, ...], str] = {
     ZIP: "a ZIP archive, as Excel workbooks, .npz files and svm-cvx's own models are",
     NPY: "an .npy file",
@@ -27,13 +32,17 @@ _SIGNATURES: dict[bytes | tuple[bytes, ...], str] = {
     (b"X\n\0\0\0", b"RDX"): "a file of R objects",
     b"\x89HDF": "an HDF5 file",
     b"MATLAB 5.0 MAT": "a MATLAB file",
-    b"svm_type ": "a model of LIBSVM's",
-    b"solver_type ": "a model of LIBLINEAR's",
+    b"svm_type ": "a LIBSVM model",
+    b"solver_type ": "a LIBLINEAR model",
 }
 
 
 @contextmanager
 def reading(path: Path, kind: str) -> Iterator[None]:
+    """Convert the errors of reading a file to the package's own, with the path in front.
+
+    `kind` describes the expected file, as in "an .npy file". A message follows the path, so it calls the file "it".
+    """
     try:
         yield
     except SVMError as error:
@@ -51,6 +60,7 @@ def reading(path: Path, kind: str) -> Iterator[None]:
 
 
 def not_text(encoding: str) -> str:
+    """Return the message for a file that cannot be decoded."""
     return (
         f"it is not text in the encoding {encoding}. If it is text, save it as UTF-8, "
         "or name its encoding, as in --encoding cp1252 or --encoding utf-16."
@@ -67,15 +77,22 @@ def start_of(path: Path) -> bytes:
 
 
 def require_start(path: Path, signature: bytes, kind: str) -> None:
-    if not (start := start_of(path)).startswith(signature):
-        found = _recognised(start) if start else "empty"
-        raise InputError(f"it is not {kind}." + (f" It is {found}." if found else ""))
+    """Raise unless the file starts with `signature`. The message names the file's real kind, if that is known."""
+    start = start_of(path)
+    if start.startswith(signature):
+        return
+    found = _recognised(start) if start else "empty"
+    detail = f" It is {found}." if found else ""
+    raise InputError(f"it is not {kind}.{detail}")
 
 
 def refuse_other_kinds(start: bytes, expected: bytes = b"") -> None:
-    """For a file that should be text, and may start as `expected`."""
-    if (found := _recognised(start)) and not (expected and start.startswith(expected)):
-        raise InputError(f"it is {found}." + ("" if expected else " Save it as CSV, or if that applies, set --format."))
+    """Raise if a file that should be text starts with a known signature other than `expected`."""
+    found = _recognised(start)
+    if found is None or (expected and start.startswith(expected)):
+        return
+    advice = "" if expected else " Save it as CSV, or if that applies, set --format."
+    raise InputError(f"it is {found}.{advice}")
 
 
 def _recognised(start: bytes) -> str | None:

@@ -1,4 +1,4 @@
-"""The package's own model files: an .npz archive of a record's arrays, with its header in JSON."""
+"""The package's own model files. Each is an .npz archive of a model's arrays, with a header in JSON."""
 
 import json
 from pathlib import Path
@@ -21,20 +21,21 @@ _KIND = "a model saved by svm-cvx"
 
 
 def model_of(trained: Any) -> Model | Calibrated:
+    """Return the model of a solution, a fitted estimator or a loaded model."""
     if isinstance(trained, Model | Calibrated):
         return trained
     if isinstance(trained, Solution):
         return model_of_solution(trained)
-    from svm_cvx.io.estimators import model_of_estimator  # loads scikit-learn
+    from svm_cvx.io.estimators import model_of_estimator  # imported late, because it loads scikit-learn
 
     return model_of_estimator(trained)
 
 
 def model_of_solution(solution: Solution) -> Model:
     result = result_of(solution)
-    predictor = result.values.savable_predictor()  # refuses a model that does not say how rows are scored
+    predictor = result.values.savable_predictor()  # raises if a user's model does not define a row's score
     problem = result.reduction.like
-    if problem is None or predictor is not result.values.predictor:  # it is the user's own score
+    if problem is None or predictor is not result.values.predictor:  # The user has defined the score.
         return Model(predictor.classes, predictor, (solution.report,), against_rest=np.ndim(predictor.b) > 0)
     is_unconstrained = problem is result.reduction and not problem.user_constraints.shapes
     is_fully_specified = is_unconstrained and bool((problem.sample_weight == 1).all())
@@ -44,17 +45,38 @@ def model_of_solution(solution: Solution) -> Model:
 
 
 def holds_a_model(path: Path) -> bool:
-    """One of ours, of any version, or of LIBSVM's. It is not read, and may be damaged."""
+    """Return whether the file looks like an svm_cvx model of any version, or a LIBSVM model. It is not validated."""
     with reading(path, _KIND):
         is_of_libsvm = start_of(path).startswith(b"svm_type ")
     return is_of_libsvm or {"header.npy", "offsets.npy"} <= names_in(path)
 
 
 def save_model(model: Any, path: PathLike) -> None:
-    """Write what prediction needs, with the certificate. An existing file is replaced only on success.
+    """Save a trained model with its KKT reports, in a file that `load_model` reads without running any code.
 
-    `model` is a `Solution`, or a fitted estimator. That may be behind the usual scalers, imputer and encoder, in a
-    search, and calibrated.
+    Parameters
+    ----------
+    model : Solution, fitted estimator, or loaded model
+        An estimator of `svm_cvx.estimator` may be inside a fitted search, a `CalibratedClassifierCV` or a `Pipeline`.
+        The pipeline's other steps may be `StandardScaler`, `MinMaxScaler`, `MaxAbsScaler`, `RobustScaler`,
+        `SimpleImputer` and `OneHotEncoder`, also within a `ColumnTransformer`.
+    path : str or Path
+        The file to write, in NumPy's .npz format. An existing file is replaced only once the new one is complete.
+
+    Raises
+    ------
+    InputError
+        If the model is not fitted, a pipeline has another kind of step, or the file cannot be written.
+    UnsupportedError
+        If the kernel is a Python function, or the labels are not text, numbers or booleans.
+
+    Examples
+    --------
+    >>> from svm_cvx import io
+    >>> from svm_cvx.estimator import SVC
+    >>> io.save_model(SVC().fit([[0.0], [2.0]], ["low", "high"]), "model.npz")
+    >>> io.load_model("model.npz").predict([[1.5]]).tolist()
+    ['high']
     """
     model = model_of(model)
     labels = [] if model.classes is None else model.classes.tolist()
@@ -69,9 +91,40 @@ def save_model(model: Any, path: PathLike) -> None:
 
 
 def load_model(path: PathLike) -> Model | Calibrated:
-    """A model with `predict`, `decision_function`, `classes`, `feature_names` and `reports`. No code is run.
+    """Load a model that `save_model` or `svm-cvx train` wrote. No code from the file is run.
 
-    A calibrated one also has `predict_proba`.
+    Parameters
+    ----------
+    path : str or Path
+        A model file of this release or of any earlier one.
+
+    Returns
+    -------
+    model
+        An object that applies any saved preprocessing itself, and has these members:
+
+        - `predict(X)`: the label of each row, or in regression its value.
+        - `decision_function(X)`: the score of each row, with a column for each class if there are more than two.
+        - `predict_proba(X)`: the probability of each class. Only a calibrated model has this method.
+        - `classes`: the labels, or None in regression.
+        - `feature_names`: the names of the training columns, or None if they had none.
+        - `reports`: the `KKTReport` of each problem that was solved in training.
+
+    Raises
+    ------
+    InputError
+        If the file cannot be read, is damaged, or is not a model.
+
+    Examples
+    --------
+    >>> import svm_cvx as sc
+    >>> from svm_cvx import io
+    >>> io.save_model(sc.soft_margin_primal([[0.0], [2.0]], [-1, 1]).solve(), "model.npz")
+    >>> model = io.load_model("model.npz")
+    >>> model.predict([[-1.0], [3.0]]).tolist()
+    [-1, 1]
+    >>> model.reports[0].ok
+    True
     """
     with reading(Path(path), _KIND):
         arrays = read_npz(Path(path), _KIND)
@@ -80,10 +133,11 @@ def load_model(path: PathLike) -> Model | Calibrated:
         if "header" not in arrays:
             raise InputError(f"it is not {_KIND}. It holds the arrays {list(arrays)}.")
         header = json.loads(arrays.pop("header").tobytes())
-        if header["version"] in range(1, VERSION + 1):  # a newer version may have other types, and gets its own error
+        # A newer version may have other types. `from_record` refuses it with a more helpful message.
+        if header["version"] in range(1, VERSION + 1):
             require_types(header)
         if header["version"] in range(1, VERSION):
-            from svm_cvx.migrations import upgraded_record  # only an old file loads it
+            from svm_cvx.migrations import upgraded_record  # imported late, because only old files need it
 
             header, arrays = upgraded_record(header, arrays)
         return from_record(header, arrays)

@@ -1,4 +1,7 @@
-"""The rows of a delimited file, parsed by pandas in one pass. What only a message needs is read again on demand."""
+"""Parsing the rows of a delimited file with pandas, in one pass.
+
+Details that are rarely needed, such as a row's line number or the exact text of a number, are read again on demand.
+"""
 
 import io
 import warnings
@@ -18,13 +21,14 @@ from svm_cvx.io.splitting import SPACES, Record, records
 from svm_cvx.io.tables import DataTable, is_parsed
 from svm_cvx.io.text_files import TextFile
 
-_COMMON_GAPS = ["", "?", "NA", "na", "N/A", "n/a", "#N/A", "NaN", "nan", "NULL", "null"]  # others are found later
-_OF_UNEVEN_ROWS = "Delete titles and notes, and put double quotes round cells that hold the separator."
-_OF_A_LACKING_NAME = "Give each column a name, and --drop the first if it holds row names; or delete a title."
+# pandas reads these as NaN. Rarer spellings leave a column as text, and `cells` recognises them later.
+_COMMON_MISSING = ["", "?", "NA", "na", "N/A", "n/a", "#N/A", "NaN", "nan", "NULL", "null"]
+_UNEVEN_ROWS_ADVICE = "Delete titles and notes, and put double quotes round cells that hold the separator."
+_MISSING_NAME_ADVICE = "Give each column a name, and --drop the first if it holds row names; or delete a title."
 _PER_TEXT = 100  # bytes for a cell that is read as text
 # Before 3.1, pandas rounds numbers inexactly unless told, and overlooks a long record at the start of a chunk.
 _IS_OLD_PANDAS = tuple(map(int, pd.__version__.split(".")[:2])) < (3, 1)
-_EXACTLY = {"float_precision": "round_trip", "low_memory": False} if _IS_OLD_PANDAS else {}
+_EXACT_PARSING = {"float_precision": "round_trip", "low_memory": False} if _IS_OLD_PANDAS else {}
 
 
 @dataclass(frozen=True)
@@ -34,15 +38,18 @@ class Body:
     file: TextFile
     separator: str
     first_line: int
-    length: int  # the usual number of cells in a record. The table's width leaves out row names and empty ends
-    row_names: int = 0  # how many cells at the start of a record are no columns: 0 or 1
+    length: int  # the most common number of cells in a record, including a row name and empty trailing cells
+    row_names: int = 0  # 1 if each record starts with a row name, which is not a column, and otherwise 0
     can_skip: bool = True  # whether pandas can be trusted to skip the lines above
 
     def records(self) -> Iterator[Record]:
         return (record for record in records(self.file.lines(""), self.separator) if record.line >= self.first_line)
 
     def records_at(self, rows: list[int], count: int) -> Iterable[tuple[int, Record]]:
-        """Pairs of a row and its record: for `rows` if the body's `count` rows are one line each, and else for all."""
+        """Return pairs of a row's position and its record, at least for `rows`. The body has `count` rows.
+
+        If each row is one line, only the requested rows are split into cells. Otherwise all rows are returned.
+        """
         lines = enumerate(islice(self.file.lines(), self.first_line - 1, None))
         wanted = set(rows)
         found = {row: line for row, line in lines if row in wanted or row >= count}
@@ -55,16 +62,16 @@ class Body:
         return "".join(islice(self.file.lines(""), self.first_line - 1, None))
 
     def parsed(self, as_text: list[int], decimal: str, cut_long_records: bool) -> pd.DataFrame:
-        """Columns of numbers are parsed, unless they are wanted `as_text`. Common gaps are NaN."""
+        """Return the rows, with numeric columns parsed except for those `as_text`. Common missing values are NaN."""
         return self._read(
             usecols=range(self.length) if cut_long_records else None,
             dtype={k + self.row_names: str for k in as_text} or None,
-            na_values=_COMMON_GAPS,
+            na_values=_COMMON_MISSING,
             decimal=decimal,
         )
 
     def texts(self, columns: Sequence[int], text: str | None = None) -> pd.DataFrame:
-        """As they are written in the body, or in another `text` of the same layout."""
+        """Return these columns as they are written in the body, or in another `text` with the same layout."""
         return self._read(text, usecols=[k + self.row_names for k in columns], dtype=str)
 
     def _read(self, text: str | None = None, **options: Any) -> pd.DataFrame:
@@ -78,11 +85,11 @@ class Body:
                 index_col=False,
                 names=range(self.length),
                 skiprows=self.first_line - 1 if text is None else 0,
-                skipinitialspace=self.file.has_spaces and self.separator != SPACES,  # which slows pandas
+                skipinitialspace=self.file.has_spaces and self.separator != SPACES,  # slow, so only if needed
                 keep_default_na=False,
                 encoding=self.file.encoding,
                 compression=None,
-                **_EXACTLY,
+                **_EXACT_PARSING,
                 **options,
             )
         frame.columns -= self.row_names
@@ -91,7 +98,7 @@ class Body:
 
 @dataclass(eq=False, kw_only=True)
 class DelimitedTable(DataTable):
-    """The frame's index counts the records of the body."""
+    """A table that can read its file again. The frame's index counts the records of the body."""
 
     body: Body
     texts: dict[int, pd.Series] = field(default_factory=dict)  # the columns that have been read again, as written
@@ -100,14 +107,14 @@ class DelimitedTable(DataTable):
         record = next(islice(self.body.records(), self.frame.index[row], None))
         return f"{self.row_word} {record.line if self.row_word == 'line' else record.row}"
 
-    def _written(self, column: int) -> Cells:
+    def _read_cells(self, column: int) -> Cells:
         values = self.frame[column]
         codes, written = pd.factorize(values if _is_as_written(values) else self._read_again(column))
         merged, distinct = pd.factorize(np.array([cleaned(cell) for cell in written.tolist()], object))
         return Cells(distinct.tolist(), merged[codes])
 
     def _read_again(self, column: int) -> pd.Series:
-        if column not in self.texts:  # other columns of text are likely to be needed too, and one pass serves all
+        if column not in self.texts:  # The other text columns will probably be needed too, so one pass reads them all.
             others = {k for k, dtype in enumerate(self.frame.dtypes) if not is_parsed(dtype)} - self.texts.keys()
             wanted = sorted({column} | others)
             what = f"Reading {len(wanted):,} columns as text, since they are not plain numbers,"
@@ -116,7 +123,10 @@ class DelimitedTable(DataTable):
         return self._own_rows(self.texts[column])
 
     def _is_marked_as_text(self, cell: str, column: int) -> bool | Vector:
-        """R quotes the text NA, and writes a gap bare. pandas drops quotes, so we find them by replacing such cells."""
+        """Return in which rows the cell is quoted. R quotes the text NA, and writes a missing value without quotes.
+
+        pandas drops the quotes, so the quoted cells are replaced by a marker and the column is parsed again.
+        """
         text = self.body.text()
         if f'"{cell}"' not in text:
             return False
@@ -124,26 +134,28 @@ class DelimitedTable(DataTable):
         return (self._own_rows(changed) == "quoted").to_numpy()
 
     def _own_rows(self, whole: pd.Series) -> pd.Series:
+        """Return the entries of a whole column of the body for the rows that this table still has."""
         return whole if len(whole) == len(self.frame) else whole.take(self.frame.index)
 
 
 def _is_as_written(column: pd.Series) -> bool:
-    """Not if pandas has turned any cell into a number, a truth value or NaN."""
+    """Return whether the column is still all text, with no cell turned into a number, a boolean or NaN."""
     return pd.api.types.infer_dtype(column) == "string" and not column.hasnans
 
 
 class _Survey(NamedTuple):
-    short: list[Record]  # the first of each length below the usual one
+    short: list[Record]  # the first record of each length below the most common one
     empty_rows: list[int]
 
 
 def parse(
     body: Body, header: Record | None, sample: list[Record], as_text: list[int], least_width: int, **settings: Any
 ) -> DataTable:
-    """`sample` has the first records of the body, and `settings` are fields of the table.
+    """Return the table of the body. `sample` has its first records, and `settings` are fields of the table.
 
-    pandas refuses a long record, but fills a short one with gaps. To tell those from true gaps, the records must be
-    split again. That is slow, so it is done only for those that end in a gap, unless some are known to be uneven.
+    pandas refuses a long record, but pads a short one with NaN. Telling that padding from missing values means
+    splitting the records again, which is slow. So only the records that end in NaN are split, unless the records are
+    already known to differ in length.
     """
     decimal = settings["parsed_decimal"]
     frame = _parsed_if_even(body, sample, as_text, decimal)
@@ -152,7 +164,7 @@ def parse(
         survey = _survey(enumerate(body.records()), body.length)
         frame = body.parsed(as_text, decimal, cut_long_records=True)
 
-    # Spreadsheets write separators as far as any cell was ever used.
+    # Drop empty trailing columns. Spreadsheets write separators up to the last column that was ever used.
     names = [] if header is None else header.cells
     in_use = max(1, least_width, _used_length(names), *(_used_length(each.cells) - body.row_names for each in sample))
     width = frame.shape[1]
@@ -163,16 +175,16 @@ def parse(
         suspects = np.flatnonzero(frame[width - 1].isna()).tolist()
         survey = _survey(body.records_at(suspects, len(frame)) if suspects else (), body.length)
     if header is not None and not _used_length(names) <= width <= len(names):
-        raise _wrong_length(header, width, _OF_A_LACKING_NAME if len(names) == width - 1 else _OF_UNEVEN_ROWS)
+        raise _wrong_length(header, width, _MISSING_NAME_ADVICE if len(names) == width - 1 else _UNEVEN_ROWS_ADVICE)
     for record in survey.short:
         if len(record.cells) < width + body.row_names:
-            raise _wrong_length(record, width + body.row_names, _OF_UNEVEN_ROWS)
+            raise _wrong_length(record, width + body.row_names, _UNEVEN_ROWS_ADVICE)
     frame = frame.iloc[:, :width]
     return DelimitedTable(names=names[:width] or None, frame=frame, body=body, empty_rows=survey.empty_rows, **settings)
 
 
 def _parsed_if_even(body: Body, sample: list[Record], as_text: list[int], decimal: str) -> pd.DataFrame | None:
-    """None if a record of the sample has an unusual length, or if any is too long."""
+    """Return the parsed rows, or None if a record of the sample has an unusual length or any record is too long."""
     if any(len(record.cells) != body.length for record in sample):
         return None
     try:
@@ -182,12 +194,12 @@ def _parsed_if_even(body: Body, sample: list[Record], as_text: list[int], decima
 
 
 def _used_length(cells: list[str]) -> int:
-    """Without the empty ones at the end."""
+    """Return the number of cells, not counting empty ones at the end."""
     return next((k for k in range(len(cells), 0, -1) if cells[k - 1]), 0)
 
 
 def _survey(numbered: Iterable[tuple[int, Record]], length: int) -> _Survey:
-    """Sort pairs of a row and its record into the short and the empty. A long record is an error."""
+    """Find the short records and the empty rows, from pairs of a position and a record. A long record is an error."""
     short: dict[int, Record] = {}
     empty_rows = []
     for position, record in numbered:
@@ -197,7 +209,7 @@ def _survey(numbered: Iterable[tuple[int, Record]], length: int) -> _Survey:
         elif len(cells) < length:
             short.setdefault(len(cells), record)
         elif len(cells) > length and any(map(str.strip, cells[length:])):
-            raise _wrong_length(record, length, _OF_UNEVEN_ROWS)
+            raise _wrong_length(record, length, _UNEVEN_ROWS_ADVICE)
     return _Survey(list(short.values()), empty_rows)
 
 

@@ -1,4 +1,4 @@
-"""What the user has said about a data file."""
+"""The options for reading a data file, and the result of reading it."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -10,7 +10,7 @@ from svm_cvx.prediction.model import Layout, Model
 
 @dataclass(frozen=True)
 class Request:
-    """With a `model`, the file is read as that model's training file was."""
+    """How to read a data file. The fields up to `model` are the arguments of `read_dataset`."""
 
     label: str | int | None = None
     drop: Sequence[str | int] = ()
@@ -22,11 +22,11 @@ class Request:
     header: bool | None = None
     model: Model | None = None
     needs_labels: bool = True
-    answers_each_row: bool = False  # whether the rows are read to be predicted
-    task: str = "classification"  # as a predictor names it
+    is_for_prediction: bool = False  # if so, skipping a row would misalign the predictions
+    task: str = "classification"  # a value of `Predictor.task`
     one_hot: bool = False  # whether features may be text
-    impute: str | None = None  # if given, they may have gaps
-    keep: Sequence[str | int] = ()  # columns to hand back as they are
+    impute: str | None = None  # if given, features may have missing values
+    keep: Sequence[str | int] = ()  # columns to return unchanged, in `Dataset.kept`
 
 
 class Dataset(NamedTuple):

@@ -1,4 +1,4 @@
-"""Writing that is all or nothing: a complete new file takes the old one's name and permissions."""
+"""Atomic writing: a file is replaced only by a complete new one, which takes over its name and permissions."""
 
 import io
 import os
@@ -11,7 +11,8 @@ from typing import IO
 
 from svm_cvx.base.errors import InputError
 
-_STREAM_FOLDERS = (Path("/dev"), Path("/dev/fd"), Path("/proc/self/fd"))  # their entries may lead to regular files
+# A path in these folders, such as /dev/stdout, counts as a stream even if it is redirected to a regular file.
+_STREAM_FOLDERS = (Path("/dev"), Path("/dev/fd"), Path("/proc/self/fd"))
 
 
 @contextmanager
@@ -37,28 +38,30 @@ def require_writable(path: Path) -> None:
 
 
 def is_stream(path: Path) -> bool:
+    """Return whether the path is a pipe or a device, which must be written to and not replaced."""
     return path.parent in _STREAM_FOLDERS or (path.exists() and not path.is_file())
 
 
 @contextmanager
 def replacing(path: Path) -> Iterator[IO[bytes]]:
-    """A buffer whose content goes to `path` only once it is complete."""
+    """Yield a buffer, and write its content to `path` only if the block ends without an error."""
     require_writable(path)
     with _writing(path):
-        yield (content := io.BytesIO())
+        content = io.BytesIO()
+        yield content
         if is_stream(path):
             with path.open("ab") as stream:
                 stream.write(content.getbuffer())
         else:
-            _swap(Path(os.path.realpath(path)), content)
+            _replace_atomically(Path(os.path.realpath(path)), content)
 
 
-def _swap(target: Path, content: io.BytesIO) -> None:
+def _replace_atomically(target: Path, content: io.BytesIO) -> None:
     draft = target.with_name(f".{uuid.uuid4().hex}.part")
     try:
         with draft.open("xb") as file:
             if target.exists():
-                _inherit(target, draft)  # first, so that private content is never open to others
+                _copy_permissions(target, draft)  # before writing, so that others never see private content
             file.write(content.getbuffer())
             file.flush()
             os.fsync(file.fileno())
@@ -68,8 +71,8 @@ def _swap(target: Path, content: io.BytesIO) -> None:
             draft.unlink()
 
 
-def _inherit(old: Path, new: Path) -> None:
-    """Permissions, and the group and owner as far as this user may give them."""
+def _copy_permissions(old: Path, new: Path) -> None:
+    """Give the new file the old one's permissions, and also its group and owner if this user is allowed to."""
     if hasattr(os, "chown"):
         with suppress(OSError):
             os.chown(new, -1, old.stat().st_gid)

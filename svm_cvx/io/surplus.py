@@ -1,4 +1,8 @@
-"""Dense rows for a model from LIBSVM text, which leaves zeros out and so does not tell how many features there are."""
+"""Interpreting dense rows that have more columns than a model trained on LIBSVM text has features.
+
+LIBSVM text omits zeros, so such a model does not know the true number of features. An extra column may therefore be
+either a label or a feature.
+"""
 
 import warnings
 
@@ -9,18 +13,18 @@ from svm_cvx.base.errors import InputError
 from svm_cvx.kernels.named import RBF
 from svm_cvx.prediction.model import Model
 
-_SAMPLE = 1000  # rows
-_ENOUGH_ROWS = 10
+_SAMPLE = 1000  # the number of rows that are inspected
+_ENOUGH_ROWS = 10  # With fewer rows, a pattern may be a coincidence.
 
 
 def ends_in_labels(X: Vector, model: Model, needs_labels: bool) -> bool:
-    """Whether the last column holds labels, or else a feature. X has more columns than the model knows of.
+    """Return whether the last column holds labels rather than a feature. X has more columns than the model knows.
 
-    Surplus features get a warning, or an error if the first column looks like an id.
+    Any remaining extra features give a warning, or an error if the first column looks like an id.
     """
     X = np.asarray(X[:_SAMPLE])
     last = X[:, -1]
-    if needs_labels or not last.any():  # a feature that is 0 changes no score, so leaving it out is harmless
+    if needs_labels or not last.any():  # An all-zero feature changes no score, so dropping it is harmless.
         has_labels = True
     elif model.classes is not None:
         has_labels = bool(np.isin(last, model.classes).all())
@@ -31,12 +35,16 @@ def ends_in_labels(X: Vector, model: Model, needs_labels: bool) -> bool:
                 "the model does not know of, give the rows as LIBSVM text, or add a column of labels.",
                 stacklevel=2,
             )
-    else:  # the model predicts its own targets better than their mean does. In a few rows, a 0 suggests a feature
+    else:
+        # A regression predicts its own targets better than their mean does. With few rows that test is weak, so a 0
+        # in the column is then taken as the sign of a sparse feature.
         is_predicted = np.mean((model.predict(X[:, :-1]) - last) ** 2) < np.var(last)
         has_labels = bool(is_predicted and (len(X) >= _ENOUGH_ROWS or last.all()))
-    features = X.shape[1] - has_labels
+    features = X.shape[1] - 1 if has_labels else X.shape[1]
     if features > model.features:
-        if len(X) >= _ENOUGH_ROWS and not (X[:, 0] % 1).any() and len(np.unique(X[:, 0])) == len(X):
+        first = X[:, 0]
+        looks_like_id = len(X) >= _ENOUGH_ROWS and not (first % 1).any() and len(np.unique(first)) == len(X)
+        if looks_like_id:
             raise InputError(
                 f"it has {X.shape[1]} columns, and the model knows of {model.features} features. "
                 "If column 1 is an id, --drop it. Otherwise give the rows as LIBSVM text."

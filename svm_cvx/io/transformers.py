@@ -1,7 +1,8 @@
-"""scikit-learn's usual transformers, as a model holds them: an encoding, and then a scaling.
+"""Converting scikit-learn's common transformers to a model's own preprocessing: an encoding, and then a scaling.
 
-Whatever their order, each feature ends as one column with its gaps filled, or one of its categories, times a number
-plus a number. Nothing else is kept of them, so a saved model does not depend on scikit-learn's version.
+In whatever order these transformers come, each output feature is an affine function of one input column, with its
+missing values filled in, or of the indicator of one of that column's categories. Only those functions are kept, so a
+saved model does not depend on scikit-learn's version.
 """
 
 from collections.abc import Callable, Sequence
@@ -34,9 +35,9 @@ USE_SKOPS = "skops.io.dump stores any pipeline around our estimators, and its fi
 
 @dataclass(frozen=True, eq=False)
 class Features:
-    """What some steps have made of a table."""
+    """The features that some transformers make from a table: the `encoded` columns, then (x − mean)/scale."""
 
-    encoded: tuple[Column, ...] | None  # None for as long as each feature is the table's column of the same place
+    encoded: tuple[Column, ...] | None  # None while feature k is still column k of the table
     mean: Vector
     scale: Vector
 
@@ -62,22 +63,24 @@ class Features:
     def has_categories(self) -> bool:
         return any(column.categories is not None for column in self.encoded or ())
 
-    def take(self, places: Vector) -> Self:
+    def take(self, positions: Vector) -> Self:
         columns = self.columns
-        return type(self)(tuple(columns[k] for k in places), self.mean[places], self.scale[places])
+        return type(self)(tuple(columns[k] for k in positions), self.mean[positions], self.scale[positions])
 
     def scaled(self, mean: Any, scale: Any) -> Self:
+        """Return these features after the further scaling (x − mean)/scale."""
         return replace(self, mean=self.mean + mean * self.scale, scale=self.scale * scale)
 
 
 def preprocessing_of(steps: Sequence[Any]) -> dict[str, Any]:
-    """The fields of a `Model` that stand for these fitted steps."""
-    if not (steps := [step for step in steps if not _does_nothing(step)]):
+    """Return the fields of a `Model` that are equivalent to these fitted transformers."""
+    steps = [step for step in steps if not _does_nothing(step)]
+    if not steps:
         return {}
     if not hasattr(steps[0], "n_features_in_"):
         raise InputError(f"This {type(steps[0]).__name__} is not fitted. Call fit first.")
     width = steps[0].n_features_in_
-    features = reduce(_through, steps, Features(None, np.zeros(width), np.ones(width)))
+    features = reduce(_after_step, steps, Features(None, np.zeros(width), np.ones(width)))
     return {
         "feature_names": validation.fitted_names(steps[0]),
         "encoding": None if features.encoded is None else Encoding(width, features.encoded),
@@ -89,65 +92,79 @@ def _does_nothing(step: Any) -> bool:
     return step in (None, "passthrough") or (type(step) is FunctionTransformer and step.func is None)
 
 
-def _through(features: Features, step: Any) -> Features:
+def _after_step(features: Features, step: Any) -> Features:
     if _does_nothing(step):
         return features
-    if type(step) not in _STEPS:  # a subclass may do anything
+    if type(step) not in _STEPS:  # A subclass is refused too, because it may behave differently.
         raise _refusal(step)
     return _STEPS[type(step)](features, step)
 
 
-def _refusal(step: Any, how: str = "") -> InputError:
+def _refusal(step: Any, detail: str = "") -> InputError:
+    subject = f"{type(step).__name__} {detail}".rstrip()
     return InputError(
-        f"A {' '.join(filter(None, [type(step).__name__, how]))} cannot be saved: a model holds the usual scalers, "
+        f"A {subject} cannot be saved: a model holds the usual scalers, "
         f"SimpleImputer and OneHotEncoder, also in a ColumnTransformer. {USE_SKOPS}"
     )
 
 
 def _require_defaults(step: Any, *names: str) -> None:
+    """Raise if any of the named options, which a model cannot represent, is turned on."""
     for name in names:
         if value := getattr(step, name, None):
             raise _refusal(step, f"with {name}={value!r}")
 
 
 def _scaler(mean_and_scale: Callable[[Any], tuple[Any, Any]]) -> Callable[[Features, Any], Features]:
-    def through(features: Features, scaler: Any) -> Features:
+    """Return the conversion of a type of scaler, given a function that reads a fitted scaler's mean and scale."""
+
+    def convert(features: Features, scaler: Any) -> Features:
         _require_defaults(scaler, "clip")
         return features.scaled(*mean_and_scale(scaler))
 
-    return through
+    return convert
 
 
 def _imputer(features: Features, imputer: Any) -> Features:
-    """A column that had nothing but gaps is dropped."""
+    """Return the features after a `SimpleImputer`, which drops a column that had only missing values."""
     _require_defaults(imputer, "add_indicator")
     if not pd.isna(imputer.missing_values):
         raise _refusal(imputer, f"with missing_values={imputer.missing_values!r}")
-    if features.has_categories:  # whose features have no gaps
-        firsts = np.cumsum([0, *(column.width for column in features.columns[:-1])])
+    # A one-hot column makes several features, so find the first feature of each column.
+    if features.has_categories:
+        first_features = np.cumsum([0, *(column.width for column in features.columns[:-1])])
     else:
-        firsts = np.arange(len(features.mean))
-    fills, columns = imputer.statistics_.tolist(), []
-    for column, k in zip(features.columns, firsts, strict=True):
-        if column.fill is None and column.categories is None and not pd.isna(fills[k]):
-            is_scaled = (features.mean[k], features.scale[k]) != (0, 1)
-            column = replace(column, fill=features.mean[k] + features.scale[k] * fills[k] if is_scaled else fills[k])
+        first_features = np.arange(len(features.mean))
+    fills = imputer.statistics_.tolist()
+    columns = []
+    for column, k in zip(features.columns, first_features, strict=True):
+        may_have_missing = column.fill is None and column.categories is None
+        if may_have_missing and not pd.isna(fills[k]):
+            fill = fills[k]
+            if (features.mean[k], features.scale[k]) != (0, 1):  # A model fills before it scales, so undo the scaling.
+                fill = features.mean[k] + features.scale[k] * fill
+            column = replace(column, fill=fill)
         columns.append(column)
-    filled, is_empty = replace(features, encoded=tuple(columns)), pd.isna(imputer.statistics_)
-    if is_empty.any() and features.has_categories:
+    filled = replace(features, encoded=tuple(columns))
+    is_empty = pd.isna(imputer.statistics_)
+    if not is_empty.any():
+        return filled
+    if features.has_categories:
         raise _refusal(imputer, "that drops an empty column, behind an encoder,")
-    return filled.take(np.flatnonzero(~is_empty)) if is_empty.any() else filled
+    return filled.take(np.flatnonzero(~is_empty))
 
 
 def _encoder(features: Features, encoder: Any) -> Features:
+    """Return the features after a `OneHotEncoder`."""
     _require_defaults(encoder, "min_frequency", "max_categories")
     if features.is_scaled or features.has_categories:
         raise _refusal(encoder, "behind a scaler or another encoder")
     columns = []
     for k, (column, seen) in enumerate(zip(features.columns, encoder.categories_, strict=True)):
         categories = tuple(None if pd.isna(category) else category for category in seen.tolist())
-        if categories.count(None) > (column.fill is None):
-            raise _refusal(encoder, "that has seen two kinds of gap, such as None and NaN,")
+        allowed_missing = 1 if column.fill is None else 0
+        if categories.count(None) > allowed_missing:
+            raise _refusal(encoder, "that has seen two kinds of missing value, such as None and NaN,")
         if not all(isinstance(category, str | int | float | np.integer | np.bool_ | None) for category in categories):
             raise _refusal(encoder, "whose categories are not text, numbers or truth values")
         dropped = None if encoder.drop_idx_ is None else encoder.drop_idx_[k]
@@ -156,24 +173,28 @@ def _encoder(features: Features, encoder: Any) -> Features:
     return Features.of(columns)
 
 
-def _by_columns(features: Features, transformer: Any) -> Features:
+def _column_transformer(features: Features, transformer: Any) -> Features:
+    """Return the features after a `ColumnTransformer`."""
     _require_defaults(transformer, "transformer_weights")
     if features.has_categories:
         raise _refusal(transformer, "behind an encoder")
-    places: Any = np.arange(len(features.mean))[None]
+    positions: Any = np.arange(len(features.mean))[None]
     if names := validation.fitted_names(transformer):
-        places = pd.DataFrame(places, columns=names)
+        positions = pd.DataFrame(positions, columns=names)
     parts = []
     for _, step, chosen in transformer.transformers_:
-        if step != "drop" and len(taken := _selected(places, chosen)):
-            parts.append(_through(features.take(taken), step))
+        if step == "drop":
+            continue
+        taken = _selected(positions, chosen)
+        if len(taken):
+            parts.append(_after_step(features.take(taken), step))
     return Features.joined(parts)
 
 
-def _selected(places: Any, chosen: Any) -> Vector:
+def _selected(positions: Any, chosen: Any) -> Vector:
     """Return the positions of the chosen columns, by having scikit-learn select them from a row of positions."""
     selector = make_column_transformer(("passthrough", [chosen] if np.isscalar(chosen) else chosen))
-    return np.ravel(selector.set_output(transform="default").fit_transform(places))
+    return np.ravel(selector.set_output(transform="default").fit_transform(positions))
 
 
 _STEPS: dict[type, Callable[[Features, Any], Features]] = {
@@ -183,6 +204,6 @@ _STEPS: dict[type, Callable[[Features, Any], Features]] = {
     MaxAbsScaler: _scaler(lambda s: (0, s.scale_)),
     SimpleImputer: _imputer,
     OneHotEncoder: _encoder,
-    ColumnTransformer: _by_columns,
-    Pipeline: lambda features, pipeline: reduce(_through, [step for _, step in pipeline.steps], features),
+    ColumnTransformer: _column_transformer,
+    Pipeline: lambda features, pipeline: reduce(_after_step, [step for _, step in pipeline.steps], features),
 }
