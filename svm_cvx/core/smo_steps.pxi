@@ -81,6 +81,8 @@ cdef Index pair_steps(
             floor = -highest(size, -1, gradient, no_fall)
             i = updated_argmax(size, gradient, 0, raised, lowered, no_rise, floor)
         top = gradient[i] - no_rise[i]
+        if not top > floor:  # no pair violates, so i is any term, and its kernel row may be missing
+            return count
         raised = row_of(K, i)
         least_curvature = FLAT * fabs(K.diagonal[i]) + TINY
         j = best_partner(size, gradient, no_fall, top, goal, raised, curvatures, curvatures[i], least_curvature)

@@ -30,6 +30,7 @@ from svm_cvx.data.validation import real_array
 TILE = 512  # 2 MB of float64: enough for quick matrix products, and little enough to stay in the cache
 _ONE_TILE = TILE**2 // 4  # values: so few are not worth dividing
 _FEW_TERMS = 16  # up to here the usual rounding-error bound of a sum covers repeated terms too
+FLOAT32_ERROR = 1e-6  # of a kernel value in single precision, relative and typical
 PROBES = 8  # rows whose repeats stand for those of all
 _ALIKE = 1e-7  # values this near to each other are rounded alike in a long sum
 _GROUPS_AT_ONCE = 8  # in one kernel matrix, most of whose entries go unused
@@ -79,8 +80,8 @@ class Embedding(ABC):
 
     @property
     def float32_error(self) -> float:
-        """The typical relative error of the values of `in_float32`, in millionths; inf if they are of no use."""
-        return 1.0
+        """The typical relative error of the values of `in_float32`; inf if they are of no use."""
+        return FLOAT32_ERROR
 
     @property
     def dtype(self) -> Any:

@@ -14,7 +14,7 @@ from svm_cvx import core
 from svm_cvx.base.arrays import Indices, Matrix, Vector, dense, even_tiles, squared_norms, terms_per_row, tiles
 from svm_cvx.base.roundoff import EPS
 from svm_cvx.data.rows import far_origin, shifted
-from svm_cvx.kernels.embedding import PROBES, TILE, Embedding, Tiler, inner_products, product_roundoff
+from svm_cvx.kernels.embedding import FLOAT32_ERROR, PROBES, TILE, Embedding, Tiler, inner_products, product_roundoff
 
 # The product's exponent is off by eps times the radius γ‖x − origin‖². Rows with a larger radius use differences.
 _MAX_RADIUS = 256.0
@@ -96,7 +96,7 @@ class GaussianRows(Embedding):
         if centres is self:
             return ready.reduce_tiles(ready, shape, reducer)
         bands = even_tiles(len(self), max(_BAND // self.X.shape[1], TILE // 2))
-        sums = self.map_jobs(lambda band: self.take(band).reduce_tiles(ready, shape, reducer), bands)
+        sums = self.map_jobs(lambda band: self.take(band).in_memory().reduce_tiles(ready, shape, reducer), bands)
         return np.concatenate(list(sums), axis=-1)
 
     def alike(self, X: Matrix) -> Self:
@@ -116,7 +116,7 @@ class GaussianRows(Embedding):
     @property
     def float32_error(self) -> float:
         radius = float(self.radii.mean())
-        return max(radius / _FLOAT32_RADIUS, 1.0) if radius < _FLOAT32_MAX_RADIUS else math.inf
+        return FLOAT32_ERROR * max(radius / _FLOAT32_RADIUS, 1.0) if radius < _FLOAT32_MAX_RADIUS else math.inf
 
     @property
     def dtype(self) -> Any:

@@ -30,9 +30,13 @@ class _Source:
         self._last = np.zeros(0, np.intp), np.zeros((0, rows.shape[1]))
         self.space = embed(kernel, self.fetch(np.arange(0, rows.shape[0], 1 + rows.shape[0] // _PROBES)))
 
+    def holds(self, indices: Indices) -> bool:
+        """Whether these rows are among the last ones fetched."""
+        return bool(np.isin(indices, self._last[0]).all())
+
     def fetch(self, indices: Indices) -> Vector:
         known, X = self._last
-        if not np.isin(indices, known).all():
+        if not self.holds(indices):
             known = np.unique(indices)
             X = self.rows.take(known)
             self._last = known, X
@@ -82,13 +86,18 @@ class StreamedRows(Embedding):
         rows = self.in_memory()
         return rows.gram(rows if centres is self else centres.in_memory())
 
+    @property
+    def _sums_in_memory(self) -> bool:
+        """Whether a sum needs no pass, because these rows are few or have been fetched already."""
+        return len(self) <= _FEW_ROWS or self.source.holds(self.indices)
+
     def sums(self, centres: Self, coefficients: Matrix) -> Vector:
-        if len(self) <= _FEW_ROWS:
+        if self._sums_in_memory:
             return self.in_memory().sums(centres.in_memory(), coefficients)
         return sum(self._passes(centres, coefficients, False), np.zeros((len(self), *coefficients.shape[1:])))
 
     def sums_with_errors(self, centres: Self, coefficients: Vector) -> tuple[Vector, Vector]:
-        if len(self) <= _FEW_ROWS:
+        if self._sums_in_memory:
             return self.in_memory().sums_with_errors(centres.in_memory(), coefficients)
         sums, errors = np.zeros((2, len(self)))
         for results in self._passes(centres, coefficients, True):

@@ -10,6 +10,7 @@ from dask.distributed import Client, LocalCluster
 
 import svm_cvx as sc
 from svm_cvx import io
+from svm_cvx.api.formulation import reduction_of
 from svm_cvx.backends.dual import decomposition
 from svm_cvx.data.rows import Rows
 from svm_cvx.kernels import named, streamed
@@ -73,12 +74,14 @@ def test_the_active_set_method_works_on_chunks(tmp_path):
     assert_same(*solutions)
 
 
-def test_only_blocks_and_support_vectors_are_fetched(tmp_path, monkeypatch):
-    rows, labels = blobs(6000, 3, distance=5)
+def test_few_rows_are_fetched_at_a_time_and_few_passes_are_made(tmp_path, monkeypatch):
+    rows, labels = blobs(6000, 3, distance=4)
     fetched, take = [], Rows.take
     monkeypatch.setattr(Rows, "take", lambda self, indices: fetched.append(len(indices)) or take(self, indices))
-    solution = sc.soft_margin_dual(mapped(tmp_path, rows), labels, kernel=RBF).solve(**IN_BLOCKS)
-    assert 0 < max(fetched) <= 2 * len(solution.support) < 1000
+    form = sc.soft_margin_dual(mapped(tmp_path, rows), labels, kernel=RBF)
+    form.solve(**IN_BLOCKS)
+    assert 0 < max(fetched) <= 6000 / 8
+    assert reduction_of(form).sample.embedding.source.rows.passes <= 20
 
 
 def test_the_checker_finds_a_wrong_alpha_on_chunks(chunks):

@@ -15,7 +15,7 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from svm_cvx.backends.dual.kernel_system import KernelSystem
-from svm_cvx.backends.dual.pacing import SMO_NAME, estimated_gap, gain_of
+from svm_cvx.backends.dual.pacing import SMO_NAME, estimated_gap, gap_scale
 from svm_cvx.base.arrays import Indices, Vector
 from svm_cvx.base.run import Run
 from svm_cvx.kernels.embedding import Embedding
@@ -175,7 +175,7 @@ class ActiveSet:
 
     def _estimated_gap(self, gradient: Vector) -> float:
         alpha = np.clip(self.alpha, 0, self.loss.upper)
-        gain = gain_of(self.form, alpha, self.targets, *self.form.offsets.b_and_epsilon(self.intercepts))
+        gain = gap_scale(self.form, alpha, self.targets, *self.form.offsets.b_and_epsilon(self.intercepts))
         return estimated_gap(self.loss, alpha, gradient + self.curvatures * self.alpha, gain)
 
     def _step(self, free: Indices, gradient: Vector, weight: float, reduction: float) -> None:

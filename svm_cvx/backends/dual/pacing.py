@@ -34,7 +34,7 @@ def estimated_gap(loss: Loss, alpha: Vector, margin_residual: Vector, gain: floa
     return float(gap / gain)
 
 
-def gain_of(form: StandardForm, alpha: Vector, targets: Vector, b: float, epsilon: float) -> float:
+def gap_scale(form: StandardForm, alpha: Vector, targets: Vector, b: float, epsilon: float) -> float:
     """Σαᵢrᵢ. Where all targets are 0, the offsets' linear term takes its place."""
     return float((alpha * targets).sum()) if form.target_size else abs(form.offsets.cost(b, epsilon))
 

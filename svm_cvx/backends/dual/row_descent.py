@@ -18,7 +18,7 @@ from scipy import sparse
 
 from svm_cvx import core
 from svm_cvx.backends.dual.face import Face
-from svm_cvx.backends.dual.pacing import FIRST_ORDER, estimated_gap, feasible, gain_of
+from svm_cvx.backends.dual.pacing import FIRST_ORDER, estimated_gap, feasible, gap_scale
 from svm_cvx.backends.line_search import minimise_along
 from svm_cvx.backends.newton.constraint_rows import ConstraintRows
 from svm_cvx.backends.newton.representation import is_narrow
@@ -187,7 +187,7 @@ class RowDescent:
         terms, residual_scale = slice(self.terms), self.form.residual_scale(self.offset, self.epsilon)
         margin_residual, broken = np.split(self.targets - self.y * (self.X @ self.w), [self.terms])
         margin_residual -= self.epsilon + self.y[terms] * self.offset
-        gain = gain_of(self.form, self.alpha, self.targets, self.offset, self.epsilon)
+        gain = gap_scale(self.form, self.alpha, self.targets, self.offset, self.epsilon)
         imbalance = np.abs(self._excess()).sum() / (self.alpha.sum() or 1.0)
         infeasibility = np.where(self.alpha[self.terms :] > 0, np.abs(broken), broken).max(initial=0) / residual_scale
         return float(

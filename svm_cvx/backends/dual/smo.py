@@ -16,7 +16,7 @@ from scipy import sparse
 from svm_cvx import core
 from svm_cvx.backends.dual.block import MOST_TERMS, DualBlock, ends_exactly, most_cached_rows
 from svm_cvx.backends.dual.decomposition import Decomposition
-from svm_cvx.backends.dual.pacing import SMO_NAME, estimated_gap, gain_of, stages
+from svm_cvx.backends.dual.pacing import SMO_NAME, estimated_gap, gap_scale, stages
 from svm_cvx.backends.newton.representation import is_narrow
 from svm_cvx.backends.protocol import (
     EXACT,
@@ -106,7 +106,7 @@ def _as_one_block(form: StandardForm, start: Iterate | None, run: Run) -> tuple[
     alpha = block.alpha
     b, epsilon = form.offsets.b_and_epsilon(block.intercepts)
     margin_residuals = block.targets - epsilon - block.signs * (block.scores + b)
-    gap = estimated_gap(merged.loss, alpha, margin_residuals, gain_of(form, alpha, block.targets, b, epsilon))
+    gap = estimated_gap(merged.loss, alpha, margin_residuals, gap_scale(form, alpha, block.targets, b, epsilon))
     run.finished(SMO_NAME, gap)
     iterate = _iterate(merged, alpha, block.scores, b, epsilon)
     if block.lacks_memory and (block.scored != alpha).any():  # not even the start's kernel rows fitted
@@ -118,7 +118,7 @@ def _in_blocks(form: StandardForm, start: Iterate | None, run: Run) -> Iterator[
     merged = Merged.of(form)
     method = Decomposition(merged, start, run)
     count = len(merged.terms)
-    in_float32 = method.suits_float32 and not run.raw and count > max(2 * method.block_size, method.most_whole)
+    in_float32 = method.suits_float32 and not run.raw and count > max(2 * method.block_size, method.most_in_one_block)
     effort = _LEAST_ROUNDS + count // (_ROWS_A_ROUND if form.loss.allows_slack else _ROWS_A_ROUND_IF_INFEASIBLE)
     for stage, (goal, rounds) in enumerate(stages(run, _HANDOVER_GAP, effort)):
         is_rough = in_float32 and stage == 0
