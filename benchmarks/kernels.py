@@ -6,6 +6,8 @@ from itertools import product
 from pathlib import Path
 
 import numpy as np
+from scipy import ndimage
+from sklearn.preprocessing import minmax_scale, scale
 from sklearn.svm import SVC
 
 import svm_cvx as sc
@@ -23,7 +25,8 @@ from benchmarks.common import (
 )
 from svm_cvx import estimator
 
-SETS = {"magic": 10, "cod-rna": 10, "htru2": 10, "ijcnn1.val": 10, "madelon": 10, "a9a": 1}
+SETS = {"magic": 10, "cod-rna": 10, "htru2": 10, "ijcnn1.val": 10, "madelon": 10, "a9a": 1}  # with their C
+PEER_COLUMNS = ["SVC, s", "gap", "Intel, s", "gap", "× the faster", "Intel with 2,000 MB, s"]
 
 
 def fit(X, y, gamma, C):
@@ -36,26 +39,59 @@ def excess(optimum: sc.Solution, peer) -> str:
     return f"{1 - optimum.report.dual_objective / primal:.0e}"
 
 
-def rbf(folder: Path) -> None:
-    """`smo` against scikit-learn's SVC and Intel's, each at its default tolerance with a cache of 2,000 MB."""
+def against_peers(X, y, gamma, C, with_scikit_learn: bool = True) -> tuple[sc.Solution, list, list]:
+    """Return our solution, the fitted peers, and a table's cells: our time and gap, and then `PEER_COLUMNS`.
+
+    The ratio is to the faster peer at its defaults. The last column shows what a larger cache does for Intel's.
+    """
     from sklearnex.svm import SVC as IntelSVC
 
-    fits, predictions = [], []
+    peers = [IntelSVC(C=C, gamma=gamma), IntelSVC(C=C, gamma=gamma, cache_size=2000)]
+    if with_scikit_learn:
+        peers.append(SVC(C=C, gamma=gamma))
+    (ours, best), *fits = race(partial(fit, X, y, gamma, C), *(partial(peer.fit, X, y) for peer in peers), rounds=9)
+    intel, with_large_cache, *libsvm = (seconds for seconds, _ in fits)
+    of_libsvm = [*libsvm, excess(best, peers[2])] if libsvm else ["not run", ""]
+    of_peers = [*of_libsvm, intel, excess(best, peers[0]), min([intel, *libsvm]) / ours, with_large_cache]
+    return best, peers, [ours, f"{best.report.gap:.0e}", *of_peers]
+
+
+def _large_cases(folder: Path):
     for name in present(folder, SETS):
-        (X, y, gamma), C = standardised(folder, name), SETS[name]
-        peers = [kind(C=C, gamma=gamma, cache_size=2000) for kind in (SVC, IntelSVC)]
-        (ours, best), (libsvm, _), (intel, _) = race(
-            partial(fit, X, y, gamma, C), *(partial(p.fit, X, y) for p in peers), rounds=9
-        )
-        gaps = [excess(best, peer) for peer in peers]
-        fits.append([name, ours, f"{best.report.gap:.0e}", libsvm, gaps[0], intel, gaps[1], min(libsvm, intel) / ours])
-        seconds = [
-            t for t, _ in race(*(partial(each.decision_function, X[:10_000]) for each in (best, *peers)), rounds=9)
-        ]
+        yield name, *standardised(folder, name), SETS[name]
+    arrays = np.load(folder / "large" / "ijcnn1.npz")
+    X = scale(arrays["X"].astype(np.float64))
+    yield "ijcnn1", X, arrays["y"], 1 / X.shape[1], 10
+    X, y = _enlarged_digits(folder, 12_000)
+    yield "usps at 28 × 28", X, y, 1 / (X.shape[1] * X.var()), 10
+    X, y = gaussian_rows(8000, 600)
+    yield "Gaussian", X, y, 1 / X.shape[1], 10
+
+
+def _enlarged_digits(folder: Path, count: int) -> tuple[np.ndarray, np.ndarray]:
+    """Digits drawn from usps, each enlarged to 24 × 24 pixels and put at random into 28 × 28. Odd against even."""
+    X, y = load(folder / "multiclass", "usps")
+    rng = np.random.default_rng(0)
+    drawn = rng.integers(len(y), size=count)
+    digits = ndimage.zoom(minmax_scale(X).reshape(-1, 16, 16), (1, 1.5, 1.5), order=1)
+    images = np.zeros((count, 28, 28))
+    for image, row, (top, left) in zip(images, drawn, rng.integers(5, size=(count, 2)), strict=True):
+        image[top : top + 24, left : left + 24] = digits[row]
+    return images.reshape(count, -1), y[drawn] % 2
+
+
+def rbf(folder: Path) -> None:
+    """`smo` against scikit-learn's SVC and Intel's, on large sets and on wide ones."""
+    fits, predictions = [], []
+    for name, X, y, gamma, C in _large_cases(folder):
+        best, (intel, _, libsvm), cells = against_peers(X, y, gamma, C)
+        fits.append([name, f"{X.shape[0]:,} × {X.shape[1]}", *cells])
+        tasks = (partial(model.decision_function, X[:2000]) for model in (best, libsvm, intel))
+        seconds = [each for each, _ in race(*tasks, rounds=9, patience=1)]
         predictions.append([name, *seconds, min(seconds[1:]) / seconds[0]])
-    fits.append(["geometric mean", *[""] * 6, geometric_mean([row[-1] for row in fits])])
-    print_table(["fit", "ours, s", "gap", "SVC, s", "gap", "Intel, s", "gap", "× the faster"], fits)
-    print_table(["predict ≤ 10,000 rows", "ours, s", "SVC, s", "Intel, s", "× the faster"], predictions)
+    fits.append(["geometric mean", *[""] * 7, geometric_mean([row[-2] for row in fits]), ""])
+    print_table(["set", "size", "ours, s", "gap", *PEER_COLUMNS], fits)
+    print_table(["predicting 2,000 rows", "ours, s", "SVC, s", "Intel, s", "× the faster"], predictions)
 
 
 def grid(folder: Path) -> None:

@@ -2,15 +2,14 @@
 
 import time
 import tracemalloc
-from functools import partial
 from pathlib import Path
 
 import numpy as np
 from sklearn.preprocessing import minmax_scale
 
 import svm_cvx as sc
-from benchmarks.common import in_fresh_process, peak_resident_gb, print_table, race, standardised
-from benchmarks.kernels import excess, fit
+from benchmarks.common import in_fresh_process, peak_resident_gb, print_table, standardised
+from benchmarks.kernels import PEER_COLUMNS, against_peers
 
 COVTYPE = 32, 32  # γ and C, as tuning picks them
 
@@ -36,17 +35,13 @@ def _cases(folder: Path):
 
 
 def narrow(folder: Path) -> None:
-    """`smo` against Intel's SVC at its default tolerance with a cache of 2,000 MB. scikit-learn's is slower still."""
-    from sklearnex.svm import SVC as IntelSVC
-
+    """`smo` against Intel's SVC, and on up to 20,000 rows against scikit-learn's too."""
     rows = []
     for name, X, y, gamma, C in _cases(folder):
-        peer = IntelSVC(C=C, gamma=gamma, cache_size=2000)
-        (ours, best), (theirs, _) = race(partial(fit, X, y, gamma, C), partial(peer.fit, X, y), rounds=3)
+        best, _, cells = against_peers(X, y, gamma, C, with_scikit_learn=len(y) <= 20_000)
         free = np.count_nonzero((best.alpha > 0) & (best.alpha < C))
-        results = ours, f"{best.report.gap:.0e}", theirs, excess(best, peer), theirs / ours
-        rows.append([name, f"{len(y):,}", f"{gamma:.3g}, {C}", f"{free:,}", *results])
-    print_table(["set", "rows", "γ, C", "free", "ours, s", "gap", "Intel, s", "gap", "×"], rows)
+        rows.append([name, f"{len(y):,}", f"{gamma:.3g}, {C}", f"{free:,}", *cells])
+    print_table(["set", "rows", "γ, C", "free", "ours, s", "gap", *PEER_COLUMNS], rows)
 
 
 def all_of_covtype(folder: Path) -> None:
