@@ -1,4 +1,4 @@
-"""The examples in the manual, and the notebooks, run."""
+"""The manual's examples run and print what the pages show, its links lead somewhere, and the notebooks run."""
 
 import inspect
 import re
@@ -15,15 +15,86 @@ matplotlib.use("Agg")
 
 from tests.helpers import ROOT
 
-PAGES = [ROOT / "README.md", ROOT / "problems" / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+README = ROOT / "README.md"
+DOCS = sorted((ROOT / "docs").glob("*.md"))
+PAGES = [README, ROOT / "problems" / "README.md", *DOCS]
+
+# A Python block, and the text block that directly follows it, if any. That text block must be the code's output.
+# To show output that varies from run to run, a page puts a sentence between the two blocks.
+EXAMPLE = re.compile(r"```python\n(.*?)```\n(?:\n```text\n(.*?)```)?", re.DOTALL)
+FENCED_BLOCK = re.compile(r"^```.*?^```", re.DOTALL | re.MULTILINE)
+LOCAL_LINK = re.compile(r"\]\(([\w./-]*)(?:#([^)\s]*))?\)")  # the path, and the anchor
 
 
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: str(page.relative_to(ROOT)))
-def test_examples_run_and_links_lead_somewhere(page, tmp_path, monkeypatch):
+def page_id(page):
+    return str(page.relative_to(ROOT))
+
+
+def prose_of(page):
+    return FENCED_BLOCK.sub("", page.read_text("utf-8"))
+
+
+def anchors_of(page):
+    """Return the anchors that GitHub gives the page's headings. A repeated heading gets -1, -2 and so on."""
+    anchors = set()
+    for heading in re.findall(r"^#+ (.*)", prose_of(page), re.MULTILINE):
+        without_links = re.sub(r"\]\([^)]*\)", "", heading)
+        stem = re.sub(r"[^\w -]", "", without_links.strip().lower()).replace(" ", "-")
+        anchor = stem
+        repeats = 0
+        while anchor in anchors:
+            repeats += 1
+            anchor = f"{stem}-{repeats}"
+        anchors.add(anchor)
+    return anchors
+
+
+def broken_links(page):
+    """Return the page's links to a file that does not exist, or to a heading that the target page lacks."""
+    broken = []
+    for path, anchor in LOCAL_LINK.findall(prose_of(page)):
+        target = page.parent / path if path else page
+        if not target.exists():
+            broken.append(path)
+        elif anchor and target.suffix == ".md" and anchor not in anchors_of(target):
+            broken.append(f"{path}#{anchor}")
+    return broken
+
+
+def without_residuals(output):
+    """Hide numbers such as 2.3e-14, which are often rounding errors and so depend on the machine."""
+    return re.sub(r"\d\.\de[-+]\d\d", "a residual", output)
+
+
+@pytest.mark.parametrize("page", PAGES, ids=page_id)
+def test_examples_run_and_print_what_the_page_shows(page, capsys, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    text = page.read_text("utf-8")
-    exec("\n".join(re.findall(r"```python\n(.*?)```", text, re.DOTALL)), {"__name__": "example"})
-    assert [link for link in re.findall(r"\]\(([\w./-]+)[#)]", text) if not (page.parent / link).exists()] == []
+    namespace = {"__name__": "example"}
+    for code, shown in EXAMPLE.findall(page.read_text("utf-8")):
+        exec(code, namespace)
+        printed = capsys.readouterr().out
+        if shown:
+            assert without_residuals(printed) == without_residuals(shown)
+
+
+@pytest.mark.parametrize("page", [*PAGES, ROOT / "CHANGELOG.md"], ids=page_id)
+def test_links_lead_to_files_and_headings_that_exist(page):
+    assert broken_links(page) == []
+
+
+def test_a_broken_link_is_found(tmp_path):
+    (tmp_path / "other.md").write_text("# The `tol`, and C\n## Twice\n## Twice\n```sh\n# comment\n```\n", "utf-8")
+    good = ["#here", "other.md", "other.md#the-tol-and-c", "other.md#twice-1", "https://example.org/a.md#b"]
+    bad = ["#twice", "missing.md", "other.md#here", "other.md#comment", "other.md#twice-2"]
+    page = tmp_path / "page.md"
+    page.write_text("# Here\n" + " ".join(f"[a link]({link})" for link in good + bad), "utf-8")
+    assert broken_links(page) == bad
+
+
+def test_the_readme_lists_every_page_of_the_manual():
+    contents = prose_of(README).partition("\n## Manual\n")[2]
+    listed = {ROOT / path for path, _ in LOCAL_LINK.findall(contents)}
+    assert [page.name for page in DOCS if page not in listed] == []
 
 
 def test_the_reference_names_everything_public():
@@ -41,14 +112,3 @@ def test_notebooks_are_committed_with_pictures_and_still_run(path, monkeypatch):
     monkeypatch.delenv("MPLBACKEND", raising=False)
     committed = pictures(nbformat.read(path, 4))
     assert pictures(NotebookClient(nbformat.read(path, 4), timeout=300).execute()) == committed > 0
-
-
-@pytest.mark.parametrize("name", ["certificate.md", "testing.md", "verifier.md"])
-def test_the_output_that_a_page_shows_is_what_it_prints(name, capsys, tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-    code, shown = re.search(
-        r"```python\n(.*?)```\n\n```text\n(.*?)```", (ROOT / "docs" / name).read_text("utf-8"), re.S
-    ).groups()
-    exec(code, {"__name__": "example"})
-    printed, shown = (re.sub(r"\d\.\de[-+]\d\d", "a residual", text) for text in (capsys.readouterr().out, shown))
-    assert printed == shown
