@@ -1,1 +1,1 @@
-"""The solvers. Each proposes points; none judges its own."""
+"""The solvers, called back ends. Each proposes points, and leaves it to the checker to judge them."""

@@ -1,7 +1,7 @@
 """Preconditioned conjugate gradients, which minimise ½xᵀAx − bᵀx for a positive semidefinite A.
 
-It is algorithm 5.3 of Nocedal and Wright ("Numerical optimization", 2006). The caller sums the steps, so that it can
-refuse one that would leave its bounds.
+This is algorithm 5.3 of Nocedal and Wright ("Numerical optimization", 2006). The steps are yielded and the caller adds
+them to x, so that the caller can refuse a step that would violate a bound on x.
 """
 
 import math
@@ -11,7 +11,8 @@ import numpy as np
 
 from svm_cvx.base.arrays import Vector
 
-_LEAST_CURVATURE = 1e-20  # relative to the preconditioner's: a step along a flat direction is then long but finite
+# A floor on the curvature dᵀAd, relative to rᵀM⁻¹r. It makes a step along a flat direction d long but finite.
+_MIN_CURVATURE = 1e-20
 
 
 def conjugate_steps(
@@ -20,10 +21,13 @@ def conjugate_steps(
     residual: Vector,
     is_solved: Callable[[float], bool],
 ) -> Iterator[Vector]:
-    """The steps in x from a point with this residual b − Ax, until `is_solved` accepts its preconditioned square.
+    """Yield the steps in x, starting from a point whose residual r = b − Ax is `residual`.
 
-    `times` multiplies by A. The residual is updated in place, once the step after it is asked for. A preconditioner
-    that projects onto equalities may take their multipliers' part out of the residual, also in place.
+    `times` multiplies by A, and `precondition` by the preconditioner's inverse M⁻¹. The steps end when `is_solved`
+    accepts rᵀM⁻¹r.
+
+    `residual` is updated in place for each step when the next step is requested. A preconditioner that projects onto
+    equality constraints may subtract their multipliers' contribution from `residual`, also in place.
     """
     direction = np.zeros(len(residual))
     last_square = math.inf
@@ -34,7 +38,7 @@ def conjugate_steps(
             return
         direction = preconditioned + square / last_square * direction
         image = times(direction)
-        length = square / np.maximum(direction @ image, _LEAST_CURVATURE * square)
+        length = square / np.maximum(direction @ image, _MIN_CURVATURE * square)
         yield length * direction
         residual -= length * image
         last_square = square

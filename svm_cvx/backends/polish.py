@@ -1,4 +1,4 @@
-"""The polish: from any back end's point to the optimum, with exact zeros in α."""
+"""The polish, which takes any back end's approximate point to the optimum, so that α has the optimum's exact zeros."""
 
 from dataclasses import replace
 
@@ -18,54 +18,67 @@ from svm_cvx.kkt.measure import with_target_errors
 from svm_cvx.standard.form import StandardForm
 from svm_cvx.standard.points import Iterate
 
-_OVERLAP = 1e-6  # of Σα: more than an unfinished solve leaves
-_SMO_EFFORT = 300  # as in `DualBlock.descend`. By then Newton's method is the quicker
-_FAR_GAP = 1e-4  # beyond this, many rows are still on the wrong side
+# The fraction of Σα that the two terms of rows may have in common just because a solve is unfinished.
+_OVERLAP_TOLERANCE = 1e-6
+# The work that SMO may do, in the units of `DualBlock.descend`. Beyond this limit Newton's method is quicker.
+_SMO_EFFORT = 300
+# At a larger relative gap than this, many rows are still on the wrong side of the margin.
+_FAR_GAP = 1e-4
 
 
 def polish(
     form: StandardForm, start: Iterate, run: Run, backend: str, gap: float | None = None, precise: bool = False
 ) -> Candidate | None:
-    """None if too many rows of a kernel problem are free. `gap` is that of the start, if it is known.
+    """Return the point `start`, solved to round-off, or None if a kernel problem has too many free rows for that.
 
-    `smo` ends its own point with one more block. Newton's method ends that of any other `backend`, which so stays an
-    independent check on `smo`. It also takes over where a block cannot end exactly, and with `precise`, which sums
-    kernel values in extended precision.
+    `backend` names the back end that found `start`, and `gap` is the relative gap of `start`, if known.
+
+    A point of `smo` is polished by one more block of SMO. A point of any other back end is polished by Newton's method,
+    so that the result stays an independent check on `smo`. Newton's method also takes over where SMO cannot finish
+    exactly, and when `precise` asks for sums of kernel values in extended precision.
     """
     if form.sample.is_linear:
-        return polished(solve_linear(form, run, start, gap is not None and gap > _FAR_GAP), NEWTON, start)
+        is_far = gap is not None and gap > _FAR_GAP
+        return polished(solve_linear(form, run, start, is_far), NEWTON, start)
     upper = form.loss_of().upper
     by_smo = backend == SMO_NAME and ends_exactly(form.loss) and not precise
     alpha = feasible(start.alpha, form.signs, upper, form.offsets) if by_smo else np.clip(start.alpha, 0, upper)
-    if (subproblem := KernelSubproblem.near_margin(form, replace(start, alpha=alpha), run)) is None:
+    subproblem = KernelSubproblem.near_margin(form, replace(start, alpha=alpha), run)
+    if subproblem is None:
         return None
     if by_smo:
         block = DualBlock.of_subproblem(subproblem, run)
         [is_solved] = block.descend(effort=_SMO_EFFORT)
         iterate = subproblem.iterate(block.alpha, block.intercepts)
-        if (is_solved and block.steps[0] > 0) or run.expired:  # with no step, the point is one that has failed already
+        # If SMO took no step, its point is the one that has already failed the check, so Newton's method must try.
+        if (is_solved and block.steps[0] > 0) or run.expired:
             return polished(iterate, SMO_NAME, start)
     return polished(solve_kernel_dual(subproblem, run, precise), NEWTON, start)
 
 
 def polished(iterate: Iterate, method: str, start: Iterate | None) -> Candidate:
-    """The candidate for a point that `method` has brought to round-off from `start`."""
+    """Return the candidate for a point that `method` has solved to round-off, starting from `start`."""
     return Candidate(iterate, is_exact=True, step="polish", finished_by=method, start=start)
 
 
 def polish_again(
     form: StandardForm, start: Iterate, run: Run, backend: str, gap: float, precise: bool
 ) -> Candidate | None:
-    """For a polished point that is still `gap` from the optimum."""
+    """Polish a point that was checked and still has the relative gap `gap`. The arguments are those of `polish`."""
     form, point = _without_overlap(form, start)
-    if form.sample.is_linear and not form.sample.is_streamed:  # the working set has had its chance
+    # The point may come from a working set that fell short, so use all rows if they are in memory.
+    if form.sample.is_linear and not form.sample.is_streamed:
         form = _with_tightened_tube(form, point)
-        return polished(solve_whole(form, point, run, is_far=gap > _FAR_GAP)[0], NEWTON, start)
+        iterate, _ = solve_whole(form, point, run, is_far=gap > _FAR_GAP)
+        return polished(iterate, NEWTON, start)
     return polish(form, point, run, backend, gap, precise)
 
 
 def _with_tightened_tube(form: StandardForm, start: Iterate) -> StandardForm:
-    """The problem with a tube of fixed width narrowed by the safety margin. For others, `rounded` provides that."""
+    """Return the problem with its regression tube narrowed by the safety margin, if the tube's width is fixed.
+
+    Where ε is a variable, and in classification, `solving.rounding.rounded` provides the safety margin instead.
+    """
     if not form.has_tube or form.offsets.has_epsilon or start.w is None:
         return form
     terms = np.arange(len(form.sample))
@@ -75,13 +88,17 @@ def _with_tightened_tube(form: StandardForm, start: Iterate) -> StandardForm:
 
 
 def _without_overlap(form: StandardForm, start: Iterate) -> tuple[StandardForm, Iterate]:
-    """Where a tube has no width, both terms of a row may have an α, and their difference loses its digits.
+    """Return the problem and the start, after subtracting min(α⁺, α⁻) from both multipliers of each regression row.
 
-    If that is how α reaches its mass, ε is 0 at the optimum, and the problem without an ε has the same one.
+    In a tube of zero width both multipliers of a row can be positive, and α⁺ − α⁻ then loses digits to cancellation. If
+    Σα meets its equality only through this overlap, then ε = 0 at the optimum. The problem without the variable ε has
+    the same optimum, and is returned instead.
     """
     if not form.has_tube:
         return form, start
-    alpha = start.alpha - start.alpha.reshape(-1, 2).min(axis=1).repeat(2)
-    if form.offsets.has_epsilon and alpha.sum() < (1 - _OVERLAP) * start.alpha.sum():
-        return replace(form, offsets=replace(form.offsets, mass=None)), replace(start, alpha=alpha, epsilon=0.0)
+    overlap = start.alpha.reshape(-1, 2).min(axis=1).repeat(2)
+    alpha = start.alpha - overlap
+    if form.offsets.has_epsilon and alpha.sum() < (1 - _OVERLAP_TOLERANCE) * start.alpha.sum():
+        without_epsilon = replace(form, offsets=replace(form.offsets, mass=None))
+        return without_epsilon, replace(start, alpha=alpha, epsilon=0.0)
     return form, replace(start, alpha=alpha)

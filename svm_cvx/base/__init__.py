@@ -1,1 +1,1 @@
-"""What every layer needs: errors, array types, round-off, memory limits, threads, tables."""
+"""Utilities that every layer needs: errors, array types, rounding-error bounds, memory limits, threads and tables."""

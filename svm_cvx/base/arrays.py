@@ -1,4 +1,4 @@
-"""Array types, and the few operations that must not care whether a matrix is dense or sparse."""
+"""Array types, and operations that work on dense and sparse matrices alike."""
 
 from collections.abc import Iterator
 from typing import Any, TypeAlias
@@ -14,30 +14,37 @@ Indices: TypeAlias = NDArray[np.intp]
 Matrix: TypeAlias = Any  # a 2-D ndarray or a CSR array
 Compressed: TypeAlias = tuple[Vector, Vector, Vector]  # the pointers, indices and values of a CSR array
 
+# A dense copy is cheaper to compute with if it has at most this many cells, plus a few for each stored entry.
+_SMALL_DENSE_CELLS = 50_000
+_CELLS_PER_ENTRY = 4
+# To reduce over the rows of a matrix with fewer than `_SHORT_ROW` columns, `_FOLD` rows are first joined into one.
+_SHORT_ROW = 512
+_FOLD = 64
+
 
 def dense(matrix: Matrix) -> Vector:
     return matrix.toarray() if sparse.issparse(matrix) else matrix
 
 
 def entries(matrix: Matrix) -> int:
-    """How many numbers the matrix stores."""
+    """Return how many numbers the matrix stores."""
     return int(matrix.nnz if sparse.issparse(matrix) else matrix.shape[0] * matrix.shape[1])
 
 
 def row_lengths(matrix: Matrix) -> Indices:
-    """How many numbers each row of a CSR array stores."""
+    """Return how many numbers each row of a CSR array stores."""
     return matrix.indptr[1:] - matrix.indptr[:-1]
 
 
 def terms_per_row(matrix: Matrix) -> int:
-    """The length of the longest sum in `matrix @ vector`."""
+    """Return the number of summands in the longest sum of `matrix @ vector`."""
     return int(row_lengths(matrix).max(initial=0) if sparse.issparse(matrix) else matrix.shape[1])
 
 
 def dense_if_cheaper(matrix: Matrix) -> Matrix:
-    """A tile or working set as a dense array, where it is too small or too full to gain from sparsity."""
+    """Return the matrix as a dense array if it is too small or too full to gain from sparsity, and else unchanged."""
     cells = matrix.shape[0] * matrix.shape[1]
-    return dense(matrix) if cells <= 50_000 + 4 * entries(matrix) else matrix
+    return dense(matrix) if cells <= _SMALL_DENSE_CELLS + _CELLS_PER_ENTRY * entries(matrix) else matrix
 
 
 def scale_rows(matrix: Matrix, factors: Vector) -> Matrix:
@@ -52,18 +59,19 @@ def scale_columns(matrix: Matrix, factors: Vector) -> Matrix:
 
 
 def squared_norms(matrix: Matrix) -> Vector:
-    """‖row‖² for each row."""
+    """Return ‖row‖² for each row."""
     if not sparse.issparse(matrix):
         return np.einsum("ij,ij->i", matrix, matrix)
     if not (core.loops and matrix.format == "csr" and matrix.dtype == np.float64):
-        return type(matrix)((matrix.data**2, matrix.indices, matrix.indptr), matrix.shape) @ np.ones(matrix.shape[1])
+        squares = type(matrix)((matrix.data**2, matrix.indices, matrix.indptr), matrix.shape)
+        return squares @ np.ones(matrix.shape[1])
     norms = np.empty(matrix.shape[0])
     core.loops.sum_squares(np.ascontiguousarray(matrix.indptr, np.intp), np.ascontiguousarray(matrix.data), norms)
     return norms
 
 
 def max_norms_of_columns(matrix: Matrix) -> Vector:
-    """The largest magnitude in each column; not finite where the column is not."""
+    """Return the largest magnitude in each column. A column that holds NaN or inf gets a result that is not finite."""
     m, n = matrix.shape
     if sparse.issparse(matrix):
         norms = np.zeros(n)
@@ -71,12 +79,12 @@ def max_norms_of_columns(matrix: Matrix) -> Vector:
             core.loops.raise_to_magnitudes(*compressed(matrix)[1:], norms)
             return norms
         with np.errstate(invalid="ignore"):
-            # The view matters: with the dtype object of an unpickled array, `at` is thirty times slower.
+            # The view restores NumPy's own dtype object. With that of an unpickled array, `at` is thirty times slower.
             np.maximum.at(norms, matrix.indices, np.abs(matrix.data).view(np.float64))
         return norms
     # NumPy reduces long rows many times faster than short ones, so fold several rows into one.
-    fold = 64 if matrix.flags.c_contiguous and 0 < n < 512 else 1
-    whole = m - m % fold
+    fold = _FOLD if matrix.flags.c_contiguous and 0 < n < _SHORT_ROW else 1
+    whole = m - m % fold  # the rows that fold evenly
     folded = matrix[:whole].reshape(whole // fold, fold * n)
     norms = np.maximum(folded.max(axis=0, initial=0), -folded.min(axis=0, initial=0))
     return np.vstack([norms.reshape(fold, n), np.abs(matrix[whole:])]).max(axis=0)
@@ -103,19 +111,19 @@ def append_columns(matrix: Matrix, columns: Vector) -> Matrix:
 
 
 def with_columns(matrix: Matrix, count: int) -> Matrix:
-    """The matrix, with columns of zeros added up to `count`."""
+    """Return the matrix, padded with columns of zeros until it has `count` columns."""
     if sparse.issparse(matrix):
         return sparse.csr_array((matrix.data, matrix.indices, matrix.indptr), shape=(matrix.shape[0], count))
     return np.pad(matrix, [(0, 0), (0, count - matrix.shape[1])])
 
 
 def triangle_of(matrix: Vector) -> Vector:
-    """Return the R of the matrix's QR factorisation. It has the same Gram matrix, and no more rows than columns."""
+    """Return the R of the matrix's QR factorisation. R has the same Gram matrix, and no more rows than columns."""
     return linalg.qr(matrix, mode="r", check_finite=False)[0][: matrix.shape[1]]
 
 
 def smallest(values: Vector, count: int) -> Indices:
-    """The positions of the `count` smallest values, in no order."""
+    """Return the positions of the `count` smallest values, in no particular order."""
     return np.arange(len(values)) if count >= len(values) else np.argpartition(values, count)[:count]
 
 
@@ -126,12 +134,17 @@ def ranges(starts: Indices, lengths: Indices) -> Indices:
 
 
 def tiles(length: int, size: int) -> Iterator[slice]:
+    """Return consecutive slices of `size` entries that cover range(length). The last slice may be shorter."""
     return (slice(start, min(start + size, length)) for start in range(0, length, size))
 
 
 def even_tiles(length: int, most: int) -> list[slice]:
-    """Split a range into the fewest tiles of at most `most` entries, with no thin one at the end."""
-    return list(tiles(length, -(-length // -(-length // most)))) if length else []
+    """Split range(length) into the fewest slices of at most `most` entries, and make their sizes about equal."""
+    if length == 0:
+        return []
+    count = -(-length // most)  # this division rounds up, and so does the next
+    size = -(-length // count)
+    return list(tiles(length, size))
 
 
 def compressed(matrix: Matrix) -> Compressed:
@@ -152,6 +165,7 @@ def constant(value: float, length: int, dtype: type = np.float64) -> Vector:
 
 
 def read_only(array: Vector) -> Vector:
+    """Return a view of the array that cannot be written to."""
     view = array.view()
     view.flags.writeable = False
     return view

@@ -15,18 +15,23 @@ _SCRIPT_MARKS = {"<sub>": "_", "<super>": "^"}
 
 
 def legible(text: str) -> str:
-    """The text, with what standard output cannot encode spelled out: Σαᵢ ≤ C becomes sum alpha_i <= C."""
+    """Return the text, spelling out what standard output cannot encode: Σαᵢ ≤ C becomes sum alpha_i <= C."""
     encoding = getattr(sys.stdout, "encoding", None) or "utf-8"
     if _can_encode(text, encoding):
         return text
-    result, after_word = "", False
-    for mark, run in groupby(text, _script_mark):
-        for piece in ["".join(run)] if mark else run:
+    result = ""
+    follows_spelled = False
+    for mark, characters in groupby(text, _script_mark):
+        run = "".join(characters)
+        pieces = [run] if mark else list(run)  # a run of subscripts or superscripts shares one mark
+        for piece in pieces:
             shown = piece if _can_encode(piece, encoding) else _spelled(piece, mark)
-            is_word = shown != piece and not shown.startswith("\\")
-            if (is_word or after_word) and re.fullmatch(r"[a-zA-Z0-9]{2}", result[-1:] + shown[0]):
+            is_spelled = shown != piece and not shown.startswith("\\")
+            # A space keeps a spelled-out symbol from running into a neighbouring letter or digit.
+            if (is_spelled or follows_spelled) and re.fullmatch(r"[a-zA-Z0-9]{2}", result[-1:] + shown[0]):
                 result += " "
-            result, after_word = result + shown, is_word
+            result += shown
+            follows_spelled = is_spelled
     return result
 
 
@@ -35,15 +40,17 @@ def _can_encode(text: str, encoding: str) -> bool:
 
 
 def _script_mark(character: str) -> str:
+    """Return "_" for a subscript, "^" for a superscript, and "" for any other character."""
     return _SCRIPT_MARKS.get(unicodedata.decomposition(character).partition(" ")[0], "")
 
 
 def _spelled(piece: str, mark: str = "") -> str:
-    """A character, or a run of subscripts or superscripts, in ASCII. What has no spelling keeps its code."""
+    """Return a character, or a run of subscripts or superscripts, in ASCII. An unknown character is escaped."""
     if mark:
         return mark + "".join(map(_spelled, unicodedata.normalize("NFKC", piece)))
     if piece in _SYMBOLS:
         return _SYMBOLS[piece]
-    if greek := re.fullmatch(r"GREEK (SMALL|CAPITAL) LETTER (\w+)", unicodedata.name(piece, "")):
+    greek = re.fullmatch(r"GREEK (SMALL|CAPITAL) LETTER (\w+)", unicodedata.name(piece, ""))
+    if greek:
         return greek[2].lower() if greek[1] == "SMALL" else greek[2].title()
     return piece.encode("ascii", "backslashreplace").decode()

@@ -1,6 +1,6 @@
-"""Every name of CVXPY's that its documentation does not promise. A new release can break only this file.
+"""Every use of a CVXPY name that CVXPY's documentation does not promise, so that a release can break only this file.
 
-Importing it loads CVXPY.
+Importing this module loads CVXPY.
 """
 
 from collections.abc import Mapping
@@ -37,18 +37,18 @@ ATOM = Atom
 AFFINE_ATOM = AffAtom
 NEGATION = NegExpression
 DIVISION = DivExpression
-PROMOTION = Promote  # of a scalar to a shape
+PROMOTION = Promote  # broadcasts a scalar to a shape
 SLICING = index
-INDEXING = special_index  # by an array
+INDEXING = special_index  # indexes by an array
 HUBER = type(cp.huber(0))
-NO_CHANGE = Promote | Wrap | cp.reshape  # they change no number
-# Their entries are those of their arguments, in another order or number.
+NO_CHANGE = Promote | Wrap | cp.reshape  # these change the shape or the attributes, but no number
+# The entries of these atoms are those of their arguments, possibly reordered, selected or repeated.
 REARRANGING = (
     index | special_index | cp.reshape | cp.transpose | Promote | broadcast_to | Hstack | Vstack | Concatenate | cp.conj
 )
 INDICATOR = indicator
 PARTIAL_PROBLEM = PartialProblem
-# CVXPY has no formula for these. Each stands for further variables and constraints.
+# CVXPY has no formula for these nodes. Each stands for further variables and constraints.
 IMPLICIT = indicator | PartialProblem | SuppFuncAtom | cp.RelEntrConeQuad | cp.OpRelEntrConeQuad
 
 
@@ -57,16 +57,16 @@ def is_perspective(part: Any) -> bool:
 
 
 def rounded_exponent(power: cp.Power) -> Any:
-    """The fraction that CVXPY solves with, which may differ from the p that was written."""
+    """Return the rational exponent that CVXPY solves with, which may differ from the p that was written."""
     return power.p_used
 
 
 def domain_of(atom: Any) -> list[cp.Constraint]:
-    """The constraints of this atom alone, without those of its arguments."""
+    """Return the constraints that define this atom's domain, without those of its arguments."""
     return atom._domain() if isinstance(atom, Atom) else []  # noqa: SLF001
 
 
-# Copies.
+# Copies of variables, expressions and constraints.
 
 
 def hold(variable: cp.Variable, value: Vector) -> None:
@@ -75,13 +75,13 @@ def hold(variable: cp.Variable, value: Vector) -> None:
 
 
 def with_leaves_replaced(expressions: list[cp.Expression], leaves: Mapping[Any, cp.Expression]) -> list[cp.Expression]:
-    """Copies of the whole trees, made by CVXPY itself."""
+    """Return CVXPY's own copies of the expressions, in which each key of `leaves` is replaced by its value."""
     by_identity = {id(leaf): other for leaf, other in leaves.items()}
     return [expression.tree_copy(by_identity) for expression in expressions]
 
 
 def with_new_id(constraint: cp.Constraint) -> cp.Constraint:
-    *settings, _ = constraint.get_data()  # the last is its id
+    *settings, _ = constraint.get_data()  # the last item is the constraint's id
     return type(constraint)(*constraint.args, *settings)
 
 
@@ -89,7 +89,7 @@ def with_new_id(constraint: cp.Constraint) -> cp.Constraint:
 
 
 def as_cones(part: Any, args: list[Any]) -> tuple[Any, list[cp.Constraint]]:
-    """What replaces a support function or a cone given by a quadrature, and the constraints that this adds."""
+    """Return the conic replacement of a support function or a relative-entropy cone, and the constraints it adds."""
     if not isinstance(part, SuppFuncAtom):
         return ApproxCone2Cone.CANON_METHODS[type(part)](part.copy(args), args)
     cones = frozenset([cp.Zero, cp.NonNeg, cp.SOC, cp.PSD, cp.ExpCone, cp.PowCone3D])
@@ -104,7 +104,8 @@ def has_complex_leaves(problem: cp.Problem) -> bool:
 class RealProblem:
     """A problem with complex numbers, split into real and imaginary parts.
 
-    `problem` begins with one constraint for each that was given. The other parts of those follow.
+    The constraints of `problem` begin with one for each given constraint, in the same order. The remaining parts of the
+    given constraints follow.
     """
 
     def __init__(self, objective: Any, constraints: list[cp.Constraint]) -> None:
@@ -112,12 +113,13 @@ class RealProblem:
         self._reduction = Complex2Real()
         split, self._inverse = self._reduction.apply(self._given)
         by_id = {each.id: each for each in split.constraints}
+        # A purely imaginary constraint has no real part, and is found under the id of its imaginary part.
         ids = [each.id if each.id in by_id else self._inverse.real2imag[each.id] for each in self._given.constraints]
         first = [by_id.pop(each) for each in ids]
         self.problem = cp.Problem(split.objective, [*first, *by_id.values()])
 
     def inverted(self, values: Mapping[cp.Variable, Any], duals: list[Any]) -> tuple[dict[cp.Variable, Any], list[Any]]:
-        """The given problem's values and dual values, from those of `problem`. A complex cone has no dual value."""
+        """Return the given problem's values and dual values, from those of `problem`. A complex cone has no dual."""
         values_by_id = {variable.id: value for variable, value in values.items()}
         duals_by_id = {each.id: dual for each, dual in zip(self.problem.constraints, duals, strict=False)}
         split = cp.reductions.Solution(cp.OPTIMAL, 0.0, values_by_id, duals_by_id, {})
@@ -130,7 +132,7 @@ class RealProblem:
 
 
 def takes_quadratic_programs(solver: str) -> bool:
-    """Directly, and not as cone programs."""
+    """Return whether the solver takes quadratic programs directly, and not only as cone programs."""
     return solver.upper() in SOLVER_MAP_QP
 
 
@@ -142,7 +144,7 @@ def has_cone(solver: str, cone: type) -> bool:
 
 
 def iterations_of(outcome: Any) -> int | None:
-    """From a solver's result, once the solving chain has inverted it."""
+    """Return the iteration count in a solver's result, after CVXPY's solving chain has inverted that result."""
     return outcome.attr.get(cp.settings.NUM_ITERS)
 
 
@@ -151,7 +153,7 @@ def has_point(outcome: Any) -> bool:
 
 
 def first_column(data: Mapping[str, Any], variable: cp.Variable) -> int:
-    """Where a variable's entries begin among the unknowns of `get_problem_data`."""
+    """Return the position of a variable's first entry among the unknowns of `get_problem_data`."""
     return data["param_prob"].var_id_to_col[variable.id]
 
 
@@ -171,13 +173,14 @@ class ConeData:
         dims = data["dims"]
         self.equalities: int = dims.zero
         self.inequalities: int = dims.nonneg
-        self.second_order: list[int] = dims.soc  # the rows of each
-        self.semidefinite: list[int] = dims.psd  # the side of each
+        self.second_order: list[int] = dims.soc  # the number of rows of each cone
+        self.semidefinite: list[int] = dims.psd  # the order of each matrix
         self.exponential: int = dims.exp
-        self.powers: list[Any] = [*((alpha, 1 - alpha) for alpha in dims.p3d), *dims.pnd]  # the exponents of each
+        # The exponents of each power cone.
+        self.powers: list[Any] = [*((alpha, 1 - alpha) for alpha in dims.p3d), *dims.pnd]
 
     def inverted(self, x: Vector, z: Vector) -> tuple[Mapping[int, Any], Mapping[int, Any]]:
-        """The values of the problem's variables and the dual values of its constraints, by their ids."""
+        """Return the values of the problem's variables and the dual values of its constraints, keyed by their ids."""
         result = SimpleNamespace(x=x, z=z, status="Solved", obj_val=0.0, solve_time=0.0, iterations=0)
         outcome = self._chain.invert(result, self._inverse)
         return outcome.primal_vars, outcome.dual_vars
@@ -186,11 +189,12 @@ class ConeData:
 def write_solution(
     problem: cp.Problem, status: str, values: Mapping[int, Vector], dual_values: Mapping[cp.Constraint, Any]
 ) -> None:
-    """Leave the problem as its own `solve` would, but with no solver to take the credit.
+    """Store a solution in the problem as its own `solve` would, but without naming any solver.
 
-    `values` are by the variables' ids. A constraint that is left out has no dual value afterwards.
+    `values` is keyed by the variables' ids. A constraint that `dual_values` leaves out has no dual value afterwards.
     """
-    # CVXPY would match the dual values by id, which a constraint from another process can share with a later one.
+    # The dual values are set here and not by `unpack`, which would match them by id. A constraint that was unpickled
+    # from another process can have the same id as one that is made later.
     problem.unpack(cp.reductions.Solution(status, None, dict(values), {}, {}))
     for constraint in problem.constraints:
         for part in constraint.dual_variables:

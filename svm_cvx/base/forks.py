@@ -1,4 +1,7 @@
-"""Keeping a forked child from inheriting a lock of Python's that a solving thread held."""
+"""Hooks that keep a forked child from inheriting one of Python's locks while another thread holds it.
+
+The child has only the thread that forked, so nothing would ever release such a lock.
+"""
 
 import importlib
 import os
@@ -15,20 +18,29 @@ def guard_forks() -> None:
 
 
 def _wait_for_imports() -> None:
-    """CVXPY and the modules that need it are imported on first use. Importing one again waits until it is whole."""
-    # Not `sys.modules`, which lists a module only some time after its lock is taken.
+    """Wait until other threads have finished importing any module of this package or of CVXPY.
+
+    These modules are imported on first use, possibly by a solving thread. Importing a module again blocks until the
+    first import is complete.
+    """
+    # `sys.modules` would not do, since it lists a module only some time after the module's lock is taken.
     locks = getattr(sys.modules["importlib._bootstrap"], "_module_locks", {})
     awaited: set[str] = set()
-    while names := {name for name in locks.copy() if name.startswith((_PREFIX, "cvxpy"))} - awaited:
+    while True:
+        names = {name for name in locks.copy() if name.startswith((_PREFIX, "cvxpy"))} - awaited
+        if not names:
+            return
         for name in names:
             importlib.import_module(name)
         awaited |= names
 
 
 def _in_child() -> None:
-    if sys.version_info < (3, 12):  # there a cached property has one lock for all instances
+    """Give the package's cached properties new locks. Before Python 3.12, each has one lock for all instances."""
+    if sys.version_info < (3, 12):
         modules = [module for name, module in sys.modules.items() if name.startswith(_PREFIX)]
         classes = {value for module in modules for value in vars(module).values() if isinstance(value, type)}
-        for member in (member for class_ in classes for member in vars(class_).values()):
-            if isinstance(member, cached_property):
-                vars(member)["lock"] = threading.RLock()
+        for class_ in classes:
+            for member in vars(class_).values():
+                if isinstance(member, cached_property):
+                    vars(member)["lock"] = threading.RLock()

@@ -1,4 +1,4 @@
-"""Gram matrices, the costliest products of the linear solvers. Large ones use every core."""
+"""Gram matrices, which are the costliest products in the linear solvers. Large ones are computed on every core."""
 
 from collections import deque
 from functools import reduce
@@ -22,14 +22,16 @@ from svm_cvx.base.arrays import (
 )
 from svm_cvx.base.threads import in_parallel
 
-_TILED_FROM, _TILE = 1e9, 512  # multiplications; columns
-_ENTRIES_PER_THREAD = 500_000  # matrix entries for each thread
-_MOST_COLUMN_GROUPS = 4  # a thread takes one group of columns, and returns a whole vector for it
+_TILED_FROM = 1e9  # a dense product with this many multiplications is split into tiles for the threads
+_TILE = 512  # the most columns in a tile
+_ENTRIES_PER_THREAD = 500_000  # a sparse product gets about one thread for this many stored entries
+_MAX_COLUMN_GROUPS = 4  # each group of columns goes to one thread, and costs a whole vector for its result
 
 
 def weighted_gram(matrix: Matrix, weights: Vector) -> Vector:
-    """Σ weightᵢ xᵢxᵢᵀ, for weights ≥ 0."""
-    # For each term, a compiled sparse product costs about twenty times as much as a dense one, and SciPy's a hundred.
+    """Return Σ weightᵢ·xᵢxᵢᵀ over the rows xᵢ, for weights ≥ 0."""
+    # Per multiplication, the compiled sparse product costs about twenty times as much as a dense product, and SciPy's
+    # about a hundred times. The thresholds on sparsity below follow from that.
     cells = matrix.shape[0] * matrix.shape[1]
     if sparse.issparse(matrix) and cells >= 4 * entries(matrix) and core.loops:
         half = np.zeros((matrix.shape[1],) * 2)
@@ -40,7 +42,7 @@ def weighted_gram(matrix: Matrix, weights: Vector) -> Vector:
 
 
 def gram_of_columns(matrix: Matrix) -> Vector:
-    """XᵀX."""
+    """Return XᵀX as a dense array."""
     if sparse.issparse(matrix):
         return dense(matrix.T.tocsr() @ matrix)
     m, n = matrix.shape
@@ -49,33 +51,41 @@ def gram_of_columns(matrix: Matrix) -> Vector:
     gram = np.empty((n, n))
 
     def compute(spans: tuple[slice, ...]) -> None:
-        gram[spans] = tile = matrix[:, spans[0]].T @ matrix[:, spans[1]]
+        tile = matrix[:, spans[0]].T @ matrix[:, spans[1]]
+        gram[spans] = tile
         gram[spans[::-1]] = tile.T
 
-    deque(in_parallel(compute, combinations_with_replacement(even_tiles(n, _TILE), 2)), maxlen=0)
+    tile_pairs = combinations_with_replacement(even_tiles(n, _TILE), 2)
+    deque(in_parallel(compute, tile_pairs), maxlen=0)  # runs the tasks, and discards their results
     return gram
 
 
 class SparseGram:
-    """XXᵀ as an operator, for many products. It is a sum over the columns, each of which is read once."""
+    """The matrix XXᵀ of a sparse X, as an operator that is prepared for many products.
+
+    XXᵀu is the sum of c·(cᵀu) over the columns c of X, so a product reads each column once.
+    """
 
     def __init__(self, X: Matrix) -> None:
-        # A column that one row alone uses, as most words are, adds to the diagonal only.
+        # A column that only one row uses, like most words in a text corpus, adds only to the diagonal.
         counts = np.zeros(X.shape[1], np.intp)
         core.loops.count_entries(compressed(X)[1], counts)
         self.X = X
         self.squares = sparse.csr_array((X.data**2, X.indices, X.indptr), X.shape)
         self.diagonal = squared_norms(X)
         self.diagonal_part = self.squares @ (1.0 * (counts == 1))
-        # Sorting the columns by length lets the processor predict where each ends.
+        # Sorting the columns by length lets the processor's branch predictor guess where each column ends.
         shared = np.flatnonzero(counts > 1)
         shared = shared[np.minimum(counts[shared], 255).astype(np.uint8).argsort(kind="stable")]
         ends = counts[shared].cumsum()
-        count = min(2 ** int(np.log2(1 + X.nnz // _ENTRIES_PER_THREAD)), _MOST_COLUMN_GROUPS)
+        # Split the columns into groups with about equally many entries.
+        count = min(2 ** int(np.log2(1 + X.nnz // _ENTRIES_PER_THREAD)), _MAX_COLUMN_GROUPS)
         groups = np.split(shared, ends.searchsorted(np.arange(1, count) * ends.max(initial=0) / count))
         self.column_groups = list(in_parallel(lambda columns: _by_columns(X, columns, counts[columns]), groups))
 
     def times(self, u: Vector) -> Vector:
+        """Return XXᵀu."""
+
         def product(columns: Compressed) -> Vector:
             total = np.zeros(len(u))
             core.loops.add_projections(*columns, u, total)
@@ -85,7 +95,11 @@ class SparseGram:
 
 
 def _by_columns(X: Matrix, columns: Indices, counts: Indices) -> Compressed:
-    pointers, slots = np.append(0, counts.cumsum()), np.full(X.shape[1], -1)
-    slots[columns], places, values = pointers[:-1], np.empty(pointers[-1], np.int32), np.empty(pointers[-1])
-    core.loops.transpose_into(*compressed(X), slots, places, values)
-    return pointers, places, values
+    """Return these columns of X as the rows of a CSR array. `counts` holds the number of entries in each."""
+    pointers = np.append(0, counts.cumsum())
+    slots = np.full(X.shape[1], -1)  # where each column's next entry goes; −1 skips the column
+    slots[columns] = pointers[:-1]
+    row_indices = np.empty(pointers[-1], np.int32)
+    values = np.empty(pointers[-1])
+    core.loops.transpose_into(*compressed(X), slots, row_indices, values)
+    return pointers, row_indices, values

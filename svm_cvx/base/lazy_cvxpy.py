@@ -4,7 +4,7 @@ from typing import Any
 
 
 def __getattr__(name: str) -> Any:
-    if name.startswith("__"):  # as tools ask of every module
+    if name.startswith("__"):  # tools probe every module for such names, which must not load CVXPY
         raise AttributeError(name)
     import cvxpy
 

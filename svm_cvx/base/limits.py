@@ -1,4 +1,4 @@
-"""Refusing work that would not fit, before the memory is taken."""
+"""The memory limit, by which work that would not fit is refused before any memory is taken."""
 
 import os
 import sys
@@ -13,7 +13,7 @@ if sys.platform != "win32":
 
 
 def memory_limit() -> float:
-    """The bytes that one piece of work may take beyond the data."""
+    """Return the number of bytes that one piece of work may allocate, in addition to the data."""
     setting = os.environ.get(_VARIABLE, _DEFAULT_GB)
     try:
         limit = 1e9 * float(setting)
@@ -28,7 +28,8 @@ def memory_limit() -> float:
 
 def require_memory(size: float, what: str, alternative: str, error: type[SVMError] = InputError) -> None:
     """Raise `error` if `what`, which needs `size` bytes, is over the limit."""
-    if size > (limit := memory_limit()):
+    limit = memory_limit()
+    if size > limit:
         raise error(
             f"{what} would need about {size / 1e9:,.1f} GB of memory, and the limit is {limit / 1e9:,.3g} GB "
             f"(set by {_VARIABLE}). {alternative}"

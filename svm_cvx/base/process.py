@@ -1,4 +1,4 @@
-"""Borrowing what the whole process shares, and giving it back whatever other threads or a fork do meanwhile."""
+"""Temporary changes to process-wide state, which are undone correctly despite other threads and forks."""
 
 import ctypes
 import os
@@ -13,12 +13,16 @@ Undo: TypeAlias = Callable[[], object]
 
 
 class SharedChange:
-    """A change to the process that the first thread in makes, and the last one out undoes."""
+    """A change to the process that several threads can hold at once.
+
+    The first thread to enter `held` calls `make`, which applies the change and returns a function that undoes it. The
+    last thread to leave calls that function.
+    """
 
     def __init__(self, make: Callable[[], Undo]) -> None:
         self._make = make
         self._lock = threading.RLock()
-        self._holders: list[int] = []  # a thread for each entry
+        self._holders: list[int] = []  # a thread's id, once for each `held` block that the thread is in
         if hasattr(os, "register_at_fork"):
             os.register_at_fork(
                 before=self._lock.acquire, after_in_parent=self._lock.release, after_in_child=self._drop_other_threads
@@ -46,22 +50,35 @@ class SharedChange:
                 self._undo()
 
     def _drop_other_threads(self) -> None:
-        """A child has only the thread that forked, so the others will never leave."""
+        """In a forked child, release the holds of the other threads, which do not exist there and will never leave."""
         self._lock.release()
         for thread in [thread for thread in self._holders if thread != threading.get_ident()]:
             self._drop(thread)
 
 
 def _filter_stdout() -> Undo:
-    """Shadow the stream's `write`. Replacing `sys.stdout` would race with any other thread that redirects it."""
+    """Make standard output drop what muted threads write, and return the function that undoes this.
+
+    The stream's `write` is shadowed, since replacing `sys.stdout` would race with any other thread that redirects it.
+    """
     attributes = getattr(sys.stdout, "__dict__", {})
-    write, was_shadowed = getattr(sys.stdout, "write", len), "write" in attributes
+    write = getattr(sys.stdout, "write", len)
+    was_shadowed = "write" in attributes
     attributes["write"] = lambda text: len(text) if _MUTE.is_held_by_this_thread else write(text)
-    return lambda: attributes.update(write=write) if was_shadowed else attributes.pop("write", None)
+
+    def undo() -> None:
+        if was_shadowed:
+            attributes["write"] = write
+        else:
+            attributes.pop("write", None)
+
+    return undo
 
 
 def _note_interrupt_handler() -> Undo:
-    # The `signal` module sees no handler that C code sets, and works only on the main thread.
+    """Return a function that restores the current handler of Ctrl-C."""
+    # Python's C API is used because the `signal` module cannot see a handler that C code has set, and works only on the
+    # main thread.
     pointer: Any = ctypes.c_void_p
     get_handler = ctypes.PYFUNCTYPE(pointer, ctypes.c_int)(("PyOS_getsig", ctypes.pythonapi))
     set_handler = ctypes.PYFUNCTYPE(pointer, ctypes.c_int, pointer)(("PyOS_setsig", ctypes.pythonapi))
@@ -71,7 +88,8 @@ def _note_interrupt_handler() -> Undo:
 
 _MUTE = SharedChange(_filter_stdout)
 
-# Drops what this thread prints, and passes on what others print.
+# A context manager that drops what this thread prints, and passes on what other threads print.
 muted = _MUTE.held
-# For C code that keeps the handler of Ctrl-C in one global, where a second thread overwrites it.
+# A context manager that restores the handler of Ctrl-C. It guards C code that saves the old handler in one global
+# variable, which a second thread would overwrite.
 keeping_interrupt_handler = SharedChange(_note_interrupt_handler).held

@@ -1,4 +1,8 @@
-"""Sums over the terms of one problem, or of each problem in a batch. Code that goes through these serves both."""
+"""Sums over the terms of one problem, or over the terms of each problem in a batch.
+
+A batch stores its problems' terms one after the other, so each problem is a *segment* of every array. Code that does
+its sums through `Segments` serves a single problem and a batch alike.
+"""
 
 from dataclasses import dataclass
 from functools import cached_property
@@ -18,7 +22,10 @@ def _is_array(per_problem: PerProblem) -> bool:
 
 
 class Segments:
-    """The terms are one problem. Where `values` are of some terms only, `terms` says which, in order."""
+    """The segments of a single problem: one segment that holds every term.
+
+    If `values` covers only some of the terms, the argument `terms` says which, in increasing order.
+    """
 
     count: int = 1
 
@@ -53,7 +60,7 @@ ONE_PROBLEM = Segments()
 
 @dataclass(frozen=True, eq=False)
 class ManySegments(Segments):
-    """Problem k has the terms from bounds[k] to bounds[k + 1]."""
+    """The segments of a batch. Problem k has the terms from bounds[k] up to, but not including, bounds[k + 1]."""
 
     bounds: Indices
 
@@ -70,6 +77,7 @@ class ManySegments(Segments):
 
     @cached_property
     def owners(self) -> Indices:
+        """The problem that each term belongs to."""
         return np.arange(self.count).repeat(self.bounds[1:] - self.bounds[:-1])
 
     def sum(self, values: Vector, terms: Indices | slice = _ALL) -> PerProblem:
@@ -91,7 +99,8 @@ class ManySegments(Segments):
         return slice(self.bounds[problem], self.bounds[problem + 1])
 
     def _reduce(self, operation: np.ufunc, values: Vector, terms: Indices | slice) -> Vector:
-        """`reduceat` sums in pairs, as `sum` does, but takes no empty segment."""
+        """Reduce each problem's values by this operation. A problem that has no values gets 0."""
+        # `reduceat` sums pairwise, as accurately as `sum`, but it cannot handle an empty segment.
         if len(values) == self._terms and self._has_no_empty:
             return operation.reduceat(values, self.bounds[:-1], dtype=np.float64)
         if isinstance(terms, slice):

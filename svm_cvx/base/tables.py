@@ -16,7 +16,8 @@ class Table:
     notes: Sequence[str] = ()
 
     def text(self) -> str:
-        lines = [list(map(legible, line)) for line in ([self.header, *self.rows] if self.header else self.rows)]
+        rows = [self.header, *self.rows] if self.header else self.rows
+        lines = [list(map(legible, row)) for row in rows]
         widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
         body = ["  " + "  ".join(map(str.ljust, line, widths)).rstrip() for line in lines]
         return "\n".join([legible(self.title), *body, *map(legible, self.notes)])
@@ -28,13 +29,16 @@ class Table:
 
         body = line(self.header, "th") + "".join(line(row, "td") for row in self.rows)
         notes = "".join(f"<p>{escape(note)}</p>" for note in self.notes)
-        # These classes keep Jupyter from reading what lies between dollar signs as a formula.
         whole = f"<p><b>{escape(self.title)}</b></p><table>{body}</table>{notes}"
+        # These CSS classes keep Jupyter from reading the text between two dollar signs as a formula.
         return f'<div class="tex2jax_ignore mathjax_ignore">{whole}</div>'
 
 
 class Tabular(ABC):
-    """Gives a result its text and HTML from one `_table`. Dataclasses need `repr=False` to inherit it."""
+    """A base class that derives a result's text and HTML from its `_table`.
+
+    A dataclass needs `repr=False` in order to inherit the text.
+    """
 
     @abstractmethod
     def _table(self) -> Table: ...

@@ -1,7 +1,7 @@
-"""Using every core, a tile to a thread.
+"""Thread pools that spread tasks over the cores.
 
-BLAS is held to one thread meanwhile. Its own threads slow the many small products here several times
-over, and without them a result does not depend on the number of cores.
+BLAS is limited to one thread meanwhile. Its own threads would make the many small products here several times slower,
+and without them a result does not depend on the number of cores.
 """
 
 import os
@@ -24,22 +24,25 @@ Item = TypeVar("Item")
 Result = TypeVar("Result")
 
 _THREAD_VARIABLES = ("OMP_NUM_THREADS", "VECLIB_MAXIMUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS")
-_WORTH_A_THREAD = 4_000_000  # nanoseconds: several times what it takes to wake a thread on a busy machine
-_TASKS_PER_CORE = 3  # several, since the costs are only estimates
+# The least work, in nanoseconds, that gets a thread of its own. It is several times what it takes to wake a thread on a
+# busy machine.
+_WORTH_A_THREAD = 4_000_000
+_TASKS_PER_CORE = 3  # several tasks balance the load better, since their costs are only estimates
 
 
 class _Blas:
-    """The BLAS libraries that are loaded: those with a limit for each thread, and those with one for the process."""
+    """The loaded BLAS libraries, split by whether a limit on their threads applies per thread or to the process."""
 
     def __init__(self) -> None:
         self.all = ThreadpoolController().select(user_api="blas")
-        self.per_thread = self.all.select(internal_api="mkl", threading_layer="openmp")  # either
+        self.per_thread = self.all.select(internal_api="mkl", threading_layer="openmp")  # matches either condition
         shared = [library for library in self.all.lib_controllers if library not in self.per_thread.lib_controllers]
         self.shared = self.all.select(filepath=[library.filepath for library in shared])
-        self.none = self.all.select(filepath=[])  # no library: a `with` block on it is cheap, and serves `_release`
+        self.none = self.all.select(filepath=[])  # selects no library, so that `_release` is cheap
         self.cores = 1
 
     def limit_shared(self) -> Undo:
+        """Limit the process-wide libraries to one thread, and return the function that lifts the limit."""
         self.cores = _allowed_cores([library.num_threads for library in self.all.lib_controllers])
         limit = self.shared.limit(limits=1)
         self._release()
@@ -51,13 +54,17 @@ class _Blas:
         return lift
 
     def _release(self) -> None:
-        """threadpoolctl ignores other threads until the one that set a limit has left a `with` block."""
+        """Enter and leave an empty limit. Until a `with` block has been left, threadpoolctl ignores other threads."""
         with self.none.limit():
             pass
 
 
 def _allowed_cores(blas_counts: list[int]) -> int:
-    """Obey whoever has limited BLAS, as joblib does in its workers; with no BLAS in sight, the usual variables."""
+    """Return how many cores may be used, given the BLAS libraries' thread counts.
+
+    A limit on BLAS, such as joblib sets in its workers, applies here too. If no BLAS library was found, the usual
+    environment variables set the limit.
+    """
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
     if blas_counts:
         return min(cores, max(blas_counts))
@@ -65,14 +72,15 @@ def _allowed_cores(blas_counts: list[int]) -> int:
     return min([cores, *(int(setting) for setting in settings if setting.isdecimal() and int(setting) > 0)])
 
 
-guard_forks()  # first, so that its wait comes last: a fork runs such hooks in reverse
+# A fork runs its hooks in reverse order. This one is registered first, so that its wait comes last.
+guard_forks()
 _blas = cache(_Blas)
 _SHARED_LIMIT = SharedChange(lambda: _blas().limit_shared())
 
 
 @contextmanager
 def serial_blas() -> Iterator[int]:
-    """Hold BLAS to one thread, and give the number of cores that are ours to use instead."""
+    """Limit BLAS to one thread, and yield the number of cores that the package's own threads may use instead."""
     per_thread = _blas().per_thread
     with _SHARED_LIMIT.held(), per_thread.limit(limits=1) if per_thread.lib_controllers else nullcontext():
         yield _blas().cores
@@ -85,9 +93,10 @@ def _pool(cores: int, process: int) -> futures.Executor:
 
 
 def _started(task: Callable[[Item], Result], item: Item, cores: int) -> Callable[[], Result]:
-    """Hand the task to a pool, and return what waits for its result.
+    """Submit the task to a pool, and return a function that waits for the task's result.
 
-    Once the main thread has ended, Python lets no pool start or take work. A thread that lives on then does its own.
+    Once the main thread has ended, Python lets no pool start or accept work. The returned function then runs the task
+    itself.
     """
     try:
         return _pool(cores, os.getpid()).submit(task, item).result
@@ -98,17 +107,20 @@ def _started(task: Callable[[Item], Result], item: Item, cores: int) -> Callable
 
 
 def in_parallel(task: Callable[[Item], Result], items: Iterable[Item], most: int | None = None) -> Iterator[Result]:
-    """`map`, in order. Only a few tasks run ahead, which bounds memory and lets Ctrl-C act at once.
+    """Yield task(item) for each item, in order, using at most `most` threads.
 
-    `most` is a limit on the threads.
+    Only a few tasks run ahead of the consumer, which bounds the memory and lets Ctrl-C act at once.
     """
     items = list(items)
+    # A worker of the pool runs nested tasks itself, since waiting for other workers could deadlock.
     if len(items) == 1 or threading.current_thread().name.startswith(__name__):
         yield from map(task, items)
         return
-    # Each task holds the limit itself: a generator that an error leaves unfinished would never lift it.
+    # Each task holds the BLAS limit itself, because a generator that an error leaves unfinished would never lift it.
+    # Each task also takes over the caller's handling of floating-point errors, which NumPy keeps per thread.
     with serial_blas() as cores:
-        guarded = serial_blas()(np.errstate(**np.geterr())(task))
+        with_error_state = np.errstate(**np.geterr())(task)
+        guarded = serial_blas()(with_error_state)
     if cores == 1:
         yield from map(guarded, items)
         return
@@ -122,17 +134,24 @@ def in_parallel(task: Callable[[Item], Result], items: Iterable[Item], most: int
 
 
 def side_by_side(task: Callable[[Item], object], items: list[Item], most: int) -> None:
-    """Run tasks that can use the cores themselves: each on one core if there are enough tasks, and else in turn."""
+    """Run tasks that can each use several cores themselves, on at most `most` threads.
+
+    If there are enough tasks to fill most of the cores, each task gets one core. Otherwise they run one after another.
+    """
     with serial_blas() as cores:
-        deque(in_parallel(task, items, most) if min(len(items), most) >= cores / 2 + 1 else map(task, items), maxlen=0)
+        fills_cores = min(len(items), most) >= cores / 2 + 1
+        results = in_parallel(task, items, most) if fills_cores else map(task, items)
+        deque(results, maxlen=0)  # runs the tasks, and discards their results
 
 
 def over_subsets(task: Callable[[Indices], object], items: Indices, costs: Vector) -> None:
-    """Run a task that releases the GIL on subsets of the items, in parallel. The costs are roughly nanoseconds."""
-    if len(items) < 2 or (total := costs.sum()) < _WORTH_A_THREAD:
+    """Run a task that releases the GIL on subsets of the items, in parallel. `costs` are roughly in nanoseconds."""
+    total = costs.sum() if len(items) > 1 else 0
+    if total < _WORTH_A_THREAD:
         task(items)
         return
     with serial_blas() as cores:
         count = int(min(_TASKS_PER_CORE * cores, len(items), 1 + total // _WORTH_A_THREAD))
+        # Dealing the items out in order of falling cost gives the subsets about equal totals.
         order = items[np.argsort(-costs)]
         deque(in_parallel(task, [order[k::count].copy() for k in range(count)]), maxlen=0)

@@ -1,1 +1,1 @@
-"""The rows: validated, and read in blocks."""
+"""The user's data: its validation, and the reading of its rows in blocks."""

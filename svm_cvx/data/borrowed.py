@@ -1,4 +1,4 @@
-"""Noticing a change in an array that a sample uses in place, because a copy would double the memory."""
+"""The detection of changes in a user's array that a sample uses in place, because a copy would double the memory."""
 
 from dataclasses import dataclass
 from typing import Self
@@ -6,12 +6,13 @@ from typing import Self
 from svm_cvx.base.arrays import Vector
 from svm_cvx.base.errors import InputError
 
-_ENTRIES_KEPT = 50_000  # reading all entries twice more would add a tenth or more to a linear solve
+# About this many entries are compared. Comparing all would add a tenth or more to the time of a linear solve.
+_ENTRIES_KEPT = 50_000
 
 
 @dataclass(frozen=True, eq=False)
 class Borrowed:
-    """The user's array, and a copy of every so many of its rows. They show if it is scaled, shuffled or filled anew."""
+    """The user's array, and a copy of every `step`th row, which reveals any scaling, shuffling or refilling."""
 
     X: Vector
     step: int

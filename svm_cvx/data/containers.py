@@ -1,4 +1,4 @@
-"""Other libraries' arrays and tables: their cells, and their columns' names. None of them is imported."""
+"""The values and column names of other libraries' arrays and tables, which are recognised without importing them."""
 
 from typing import Any
 
@@ -8,12 +8,15 @@ from svm_cvx.base.errors import InputError
 
 
 def _offers(X: Any, *attributes: str) -> bool:
-    """Whether X's type has these attributes. A DataFrame itself also has an attribute for each of its columns."""
+    """Return whether the type of X has these attributes.
+
+    The type is asked and not X itself, because a DataFrame has an attribute for each of its columns.
+    """
     return type(X) is not np.ndarray and all(hasattr(type(X), attribute) for attribute in attributes)
 
 
 def is_dask(X: Any) -> bool:
-    """Whether X is a Dask array. Dask's tables and xarray's arrays have a graph too."""
+    """Return whether X is a Dask array. A task graph alone does not tell: Dask's tables and xarray have one too."""
     return _offers(X, "__dask_graph__", "chunks", "to_delayed")
 
 
@@ -26,24 +29,31 @@ def _is_arrow(X: Any) -> bool:
 
 
 def _fields(X: Any) -> tuple[str, ...]:
-    """Return the field names of a structured array with one record a row, and () for anything else."""
+    """Return the field names of a structured array with one record for each row, and () for anything else."""
     return (X.dtype.names or ()) if isinstance(X, np.ndarray) and X.ndim == 1 else ()
 
 
 def column_names(X: Any) -> tuple[str, ...] | None:
+    """Return the names of the columns of X, or None unless every column has a string as its name."""
     if _is_xarray(X):
         names = tuple(X.indexes.get(X.dims[1], ())) if X.ndim == 2 else ()
+    elif _is_arrow(X):
+        names = tuple(X.column_names)
     else:
-        names = _fields(X) or tuple(X.column_names if _is_arrow(X) else getattr(X, "columns", ()))
+        names = _fields(X) or tuple(getattr(X, "columns", ()))
     return tuple(map(str, names)) if names and all(isinstance(name, str) for name in names) else None
 
 
 def in_order(X: Any, names: tuple[str, ...] | None) -> Any:
-    """A table's columns of these names. Where either side has no names, columns go by position."""
+    """Return the columns of X that have these names, in this order.
+
+    If X has no names, or `names` is None, X is returned unchanged, so that its columns are matched by position.
+    """
     given = column_names(X)
     if given is None or names is None or given == names:
         return X
-    if missing := [name for name in names if name not in given]:
+    missing = [name for name in names if name not in given]
+    if missing:
         raise InputError(f"X lacks the columns {missing}, which the model was trained on. Add them.")
     try:
         if _is_xarray(X):
@@ -56,7 +66,10 @@ def in_order(X: Any, names: tuple[str, ...] | None) -> Any:
 
 
 def cells(values: Any, name: str) -> Any:
-    """The values out of their wrapping, for NumPy to read. It would drop a mask, so masked entries are refused."""
+    """Return the values of a container in a form that NumPy can read.
+
+    Masked entries are refused, since NumPy would silently drop the mask. `name` names the argument in errors.
+    """
     if _is_xarray(values):
         values = values.data
     if is_dask(values):
@@ -65,13 +78,15 @@ def cells(values: Any, name: str) -> Any:
         empty_chunk = meta_from_array(values)
         is_masked = np.ma.isMaskedArray(empty_chunk)
         return values.map_blocks(cells, name, meta=np.asarray(empty_chunk)) if is_masked else values
-    if fields := _fields(values):
+    fields = _fields(values)
+    if fields:
         columns = [cells(values[field], name) for field in fields]
         if any(column.ndim > 1 for column in columns):
             raise InputError(f"{name} is a structured array with nested fields. Give one field for each column.")
         is_numeric = all(column.dtype.kind in "biuf" for column in columns)
         return np.stack(columns if is_numeric else [column.astype(object) for column in columns], axis=1)
-    if any(map(_has_masked_entries, values if isinstance(values, list | tuple) else [values])):
+    parts = values if isinstance(values, list | tuple) else [values]
+    if any(map(_has_masked_entries, parts)):
         raise InputError(f"{name} has masked entries. Fill them in or drop those rows.")
     return values.data if np.ma.isMaskedArray(values) else values
 

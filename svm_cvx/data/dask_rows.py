@@ -1,4 +1,4 @@
-"""Rows in a Dask array. Passes run where the chunks are: on the active Client's workers, if there is one."""
+"""Rows in a Dask array. A pass runs where the chunks are, which is on the workers of the active Client, if any."""
 
 from collections.abc import Callable, Iterator
 from functools import cached_property
@@ -13,18 +13,22 @@ from svm_cvx.base.arrays import Indices, Matrix, Vector, stack_rows, tiles
 from svm_cvx.data.rows import Result, Rows, run_on, shifted, split, summed
 from svm_cvx.data.terms import Terms
 
-_MESSAGE_ROWS = 2**19  # 4 MB of numbers; Dask warns of a graph above 10 MB
+_MESSAGE_ROWS = 2**19  # this many numbers take 4 MB, and Dask warns of a graph above 10 MB
 
 
 class DaskRows(Rows):
     def __init__(self, X: Any, terms: Terms, origin: Vector, centre: Vector | None = None) -> None:
         super().__init__(X.rechunk({1: -1}), terms, origin, centre)
-        self._sizes = tuple(self._multiplicity * rows for rows in X.chunks[0])  # in terms
+        self._sizes = tuple(self._multiplicity * rows for rows in X.chunks[0])  # the number of terms in each chunk
         self._spans = [slice(*ends) for ends in pairwise(np.cumsum([0, *self._sizes]).tolist())]
 
     @cached_property
     def _chunked_terms(self) -> list[Any]:
-        """Sent once, and a broadcast as one number. Unlike scattered data, persisted tasks survive a lost worker."""
+        """The columns of `Terms` for each chunk, which are sent to the workers only once.
+
+        A column whose entries are all the same is sent as one number. The results are persisted and not scattered,
+        because persisted tasks survive the loss of a worker.
+        """
         columns = (
             [values[0]] * len(self._spans) if values.strides == (0,) else self._sent(values)
             for values in self._terms.columns
@@ -32,7 +36,7 @@ class DaskRows(Rows):
         return list(dask.persist(*map(dask.delayed(_together), *columns)))
 
     def _sent(self, values: Vector) -> list[Any]:
-        """A number for each term, in the chunks of the rows. It travels in messages of a modest size."""
+        """Send a number for each term to the workers, in small messages. Return the numbers, chunked like the rows."""
         messages = [da.from_array(values[span], -1, name=False).persist() for span in tiles(len(values), _MESSAGE_ROWS)]
         # Optimising would drop the references that keep the messages on the workers.
         return list(da.concatenate(messages).rechunk((self._sizes,)).to_delayed(optimize_graph=False))
@@ -44,6 +48,7 @@ class DaskRows(Rows):
         return summed(self._on_chunks(task, summed, ()))
 
     def _on_chunks(self, task: Callable[..., Any], merge: Callable[[Any], Any], per_row: tuple[Vector, ...]) -> Any:
+        """Run the task on every block, and return a result for each chunk: `merge` of its blocks' results."""
         self.passes += 1
         shared = dask.delayed(_Pass(task, merge, self._subtracted), traverse=False)
         chunks = self._X.to_delayed().ravel()
@@ -65,7 +70,9 @@ class _Pass:
     """What all chunks of a pass share, in one object, so that it is sent once."""
 
     def __init__(self, task: Callable[..., Any], merge: Callable[[Any], Any], origin: Vector) -> None:
-        self.task, self.merge, self.origin = task, merge, origin
+        self.task = task
+        self.merge = merge
+        self.origin = origin
 
 
 def _together(*columns: Any) -> tuple[Any, ...]:
@@ -73,6 +80,8 @@ def _together(*columns: Any) -> tuple[Any, ...]:
 
 
 def _scan_chunk(shared: _Pass, X: Matrix, columns: tuple[Any, ...], start: int, stop: int, *per_row: Vector) -> Any:
-    blocks = split(X, Terms(*(np.broadcast_to(values, stop - start) for values in columns)), shared.origin, start)
+    """Run a pass on the chunk X, which holds the terms from `start` to `stop`. This runs on a worker."""
+    terms = Terms(*(np.broadcast_to(values, stop - start) for values in columns))
+    blocks = split(X, terms, shared.origin, start)
     with np.errstate(all="ignore"):
         return shared.merge(run_on(block, shared.task, per_row, start) for block in blocks)

@@ -1,4 +1,4 @@
-"""Finding rows that repeat."""
+"""The detection of equal rows, by hashing."""
 
 from dataclasses import dataclass
 from functools import lru_cache
@@ -11,18 +11,18 @@ from svm_cvx.base.arrays import Indices, Matrix, Vector, tiles
 from svm_cvx.data.own_rows import OwnRows
 from svm_cvx.data.rows import Block, Rows
 
-_MIXER = np.uint64(0x9E3779B97F4A7C15)
-_AT_ONCE = 2**15  # entries, so that the temporary arrays stay in the cache
+_MIXER = np.uint64(0x9E3779B97F4A7C15)  # 2⁶⁴ divided by the golden ratio, the usual multiplier of Fibonacci hashing
+_ENTRIES_AT_ONCE = 2**15  # so few entries are hashed at a time that the temporary arrays stay in the processor's cache
 
 
 def fingerprints(X: Matrix) -> Vector:
-    """A 64-bit hash of each row. Rows that only a kernel function can read all count as different."""
+    """Return a 64-bit hash of each row. Rows that only a kernel function can read all count as different."""
     if isinstance(X, OwnRows):
         return np.arange(X.shape[0], dtype=np.uint64)
     keys = _keys_of_columns(X.shape[1])
     if sparse.issparse(X):
         return sparse.csr_array((_mixed(X.data), X.indices, X.indptr), shape=X.shape) @ keys
-    spans = tiles(max(len(X), 1), 1 + _AT_ONCE // X.shape[1])
+    spans = tiles(max(len(X), 1), 1 + _ENTRIES_AT_ONCE // X.shape[1])
     return np.concatenate([_mixed(X[span]) @ keys for span in spans])
 
 
@@ -32,10 +32,12 @@ def _fingerprints_of(block: Block) -> Vector:
 
 @lru_cache(maxsize=4)
 def _keys_of_columns(count: int) -> Vector:
+    """Return an odd pseudo-random multiplier for each column."""
     return _mixed(np.arange(1.0, count + 1)) | 1
 
 
 def _mixed(values: Vector) -> Vector:
+    """Return a hash of each value. 0 is mapped to 0, so a row has the same hash whether it is dense or sparse."""
     bits = np.add(values, 0.0, dtype=np.float64).view(np.uint64)  # the sum turns −0 into 0
     bits ^= bits >> 32
     bits *= _MIXER
@@ -47,9 +49,9 @@ def _mixed(values: Vector) -> Vector:
 class EqualRows:
     """Rows, sorted into groups of equal ones."""
 
-    members: Indices
-    groups: Indices  # of each member
-    leaders: Indices  # a row for each group
+    members: Indices  # the rows that are grouped, which may be only some of all rows
+    groups: Indices  # the group of each member
+    leaders: Indices  # a representative row for each group
 
     @classmethod
     def of(cls, X: Matrix, *columns: Vector) -> Self:
@@ -60,6 +62,7 @@ class EqualRows:
             parts.append(np.column_stack(columns))
             keys += _MIXER * fingerprints(parts[1])
         equal = cls.by_keys(keys)
+        # Compare each row with its group's leader. If two different rows share a hash, give up on grouping.
         [repeats] = (equal.leaders[equal.groups] != equal.members).nonzero()
         originals = equal.leaders[equal.groups[repeats]]
         have_collided = len(repeats) and any((part[repeats] != part[originals]).sum() for part in parts)
@@ -67,7 +70,10 @@ class EqualRows:
 
     @classmethod
     def of_streamed(cls, rows: Rows, *columns: Vector) -> Self:
-        """As `of`, but by the hashes alone, since comparing would move the rows. So no proof may rest on it."""
+        """Group rows in chunks as `of` does, but by their hashes alone, since comparing rows would mean moving them.
+
+        A collision of hashes would go unnoticed, so no certificate may depend on this grouping.
+        """
         keys = np.concatenate(list(rows.scan(_fingerprints_of)))
         return cls.by_keys(keys + _MIXER * fingerprints(np.column_stack(columns)))
 
@@ -80,7 +86,8 @@ class EqualRows:
         if is_first.all():
             return cls.all_different(len(keys))
         leader_of = np.empty(len(keys), np.intp)
-        leader_of[order] = np.maximum.reduceat(order, is_first.nonzero()[0])[is_first.cumsum() - 1]
+        last_row_of_group = np.maximum.reduceat(order, is_first.nonzero()[0])
+        leader_of[order] = last_row_of_group[is_first.cumsum() - 1]
         rows = np.arange(len(keys))
         is_leader = leader_of == rows
         return cls(rows, (is_leader.cumsum() - 1)[leader_of], rows[is_leader])
@@ -99,22 +106,24 @@ class EqualRows:
         return EqualRows(*((times * indices[:, None] + np.arange(times)).ravel() for indices in fields))
 
     def among(self, is_kept: Vector) -> "EqualRows":
-        """The groups of some members only."""
+        """Return the groups of only those members that `is_kept` marks. A leader need not be among the kept members."""
         if is_kept.all():
             return self
         used, groups = np.unique(self.groups[is_kept], return_inverse=True)
         return EqualRows(self.members[is_kept], groups, self.leaders[used])
 
     def sum(self, values: Vector) -> Vector:
-        """Sum the values over each group. They are given for all rows, members or not."""
+        """Sum the values over each group. `values` has an entry for every row, whether it is a member or not."""
         return np.bincount(self.groups, values[self.members], len(self))
 
     def distribute(self, totals: Vector, sizes: Vector, scale: float = 1.0) -> Vector:
-        """Divide each group's total among its rows, in proportion to their `sizes`. Other rows get 0.
+        """Divide each group's total among its members, in proportion to their `sizes`. Other rows get 0.
 
-        A total of exactly scale·Σsizes gives each row exactly scale·size.
+        If a total is exactly scale·Σsizes, each member gets exactly scale·size. So an α at its bound stays at its
+        bound.
         """
         values = np.zeros(len(sizes))
         wholes = scale * self.sum(sizes)
-        values[self.members] = (totals / np.where(wholes > 0, wholes, 1))[self.groups] * (scale * sizes[self.members])
+        fractions = totals / np.where(wholes > 0, wholes, 1)
+        values[self.members] = fractions[self.groups] * (scale * sizes[self.members])
         return values

@@ -18,11 +18,11 @@ class OwnRows:
     """The user's container, with the `shape` and the row indexing of a matrix. Its contents are never compared."""
 
     rows: Any
-    width: int  # 1 where the rows have no columns
+    width: int  # the number of columns, or 1 if the rows have no columns
 
     @classmethod
     def of(cls, X: Any) -> Self:
-        """A copy of X."""
+        """Wrap a copy of X. If X is already wrapped, return it as it is."""
         if isinstance(X, cls):
             return X
         cells(X, "X")  # refuses masked entries
@@ -30,12 +30,16 @@ class OwnRows:
             X = list(X)
         elif sparse.issparse(X):
             X = X.tocsr()
-        elif is_dask(X) or not (hasattr(X, "__getitem__") and (hasattr(X, "take") or len(_shape(X)) > 0)):
-            raise InputError(f"X is a {type(X).__name__}, whose rows cannot be picked. Give a list, array or table.")
+        else:
+            can_pick_rows = hasattr(X, "__getitem__") and (hasattr(X, "take") or len(_shape(X)) > 0)
+            if is_dask(X) or not can_pick_rows:
+                raise InputError(
+                    f"X is a {type(X).__name__}, whose rows cannot be picked. Give a list, array or table."
+                )
         return cls(_copied(X), _columns(X) or 1)
 
     def alike(self, X: Any) -> Self:
-        """Wrap X as other rows for the same kernel function."""
+        """Wrap X as other rows for the same kernel function, such as the rows to predict."""
         other = self.of(X)
         if column_names(self.rows) and not column_names(other.rows):
             raise InputError(
@@ -46,10 +50,12 @@ class OwnRows:
 
     @property
     def shape(self) -> tuple[int, int]:
-        return self.rows.shape[0] if sparse.issparse(self.rows) else len(self.rows), self.width
+        count = self.rows.shape[0] if sparse.issparse(self.rows) else len(self.rows)
+        return count, self.width
 
     def __getitem__(self, indices: Indices | slice) -> Self:
-        rows, positions = self.rows, np.arange(self.shape[0])[indices]
+        rows = self.rows
+        positions = np.arange(self.shape[0])[indices]
         if isinstance(rows, list):
             return replace(self, rows=[rows[position] for position in positions])
         by_method = hasattr(type(rows), "take") and not isinstance(rows, np.ndarray)  # pandas and Arrow
@@ -60,7 +66,7 @@ class OwnRows:
 
 
 def copy_for_user(X: Any) -> Any:
-    """A sample's rows in the type that its kernel function takes. Writing into them harms nothing."""
+    """Return a copy of a sample's rows, in the type that the user's kernel function takes."""
     return _copied(X.rows) if isinstance(X, OwnRows) else X.copy()
 
 
@@ -73,13 +79,14 @@ def _columns(X: Any) -> int | None:
 
 
 def _copied(X: Any) -> Any:
+    """Return a copy of the container, in which any mutable items are copied too."""
     if isinstance(X, list):
         return [_copied_item(item) for item in X]
     if isinstance(X, np.ndarray):
         return np.frompyfunc(_copied_item, 1, 1)(X) if X.dtype == object else X.copy()
     if not hasattr(type(X), "iloc"):
         return deepcopy(X)
-    # pandas copies no cell's contents, even in a deep copy.
+    # Even a deep copy in pandas shares the objects in its cells, so these are copied here.
     X = X.copy()
     if X.ndim == 1:
         return type(X)(_copied(X.to_numpy()), X.index, object, X.name) if X.dtype == object else X
@@ -89,7 +96,10 @@ def _copied(X: Any) -> Any:
 
 
 def _copied_item(item: Any) -> Any:
-    """What has a hash is shared: either it cannot change, or it is known by its identity, which a copy would lose."""
+    """Return a deep copy of an unhashable item, and a hashable item itself.
+
+    A hashable item either cannot change, or is compared by its identity, which a copy would lose.
+    """
     try:
         hash(item)
     except TypeError:

@@ -1,6 +1,6 @@
-"""The rows of a linear problem, behind one operation: run a task on each block and collect the results.
+"""Access to the rows of a linear problem through one operation, a *pass*, which runs a task on each block of rows.
 
-Arrays, memory maps and Dask arrays differ only in how that is done, so they share one solver and checker.
+Arrays, memory maps and Dask arrays differ only in how a pass is run, so they share one solver and one checker.
 """
 
 from collections.abc import Callable, Iterable, Iterator
@@ -30,16 +30,18 @@ from svm_cvx.data.validation import LARGEST_VALUE, is_dask, is_streamed, require
 
 Result = TypeVar("Result")
 
-BLOCK_ENTRIES = 2**20  # a block is read from memory once, and then stays in the cache for the whole task
-_ROWS_A_SUM = 16  # each block returns sums as long as a row, so it must hold many rows
-_PROBES = 41  # rows: enough for a column's median, and for its spread without the outer tenths
-_FAR = 16  # spreads from zero: nearer columns cancel under four bits
+BLOCK_ENTRIES = 2**20  # a block of this size is read from memory once, and stays in the cache for the whole task
+_MIN_BLOCK_ROWS = 16  # each block returns sums as long as a row, so it must hold many rows to be worth that
+_PROBES = 41  # this many rows suffice to estimate a column's median and its spread
+_FAR = 16  # a column that lies within this many spreads of zero loses under four bits to cancellation
 
 
 def far_origin(X: Matrix, spreads: float = _FAR) -> Vector:
-    """A typical value for each column that lies more than so many spreads from zero, and 0 for the others.
+    """Return an origin for the rows: the median of each column that lies far from zero, and 0 for the other columns.
 
-    Subtracting it saves the digits that such columns would cancel. They are full, so sparsity survives.
+    A column is far if its median is more than `spreads` times its spread, the range from its 10th to its 90th
+    percentile. Subtracting the origin saves the digits that such columns would lose to cancellation. These columns have
+    few zeros, so a sparse matrix stays sparse.
     """
     probe = X[np.linspace(0, X.shape[0] - 1, min(X.shape[0], _PROBES)).astype(np.intp)]
     probe = probe.compute() if is_dask(probe) else probe
@@ -47,7 +49,8 @@ def far_origin(X: Matrix, spreads: float = _FAR) -> Vector:
     columns: Indices | slice = slice(None)
     if sparse.issparse(probe):
         used, counts = np.unique(probe.indices, return_counts=True)
-        if len(columns := used[2 * counts >= probe.shape[0]]) == 0:
+        columns = used[2 * counts >= probe.shape[0]]  # any other column has the median 0
+        if len(columns) == 0:
             return origin
         probe = probe[:, columns]
     values = np.sort(np.asarray(dense(probe), dtype=np.float64), axis=0)
@@ -55,14 +58,16 @@ def far_origin(X: Matrix, spreads: float = _FAR) -> Vector:
     middle = values[len(values) // 2]
     with np.errstate(invalid="ignore"):
         spread = values[-1 - trim] - values[trim]
-        # Indicator columns have no spread, but cancel nothing either.
-        far = (np.abs(middle) > spreads * spread) & ((spread > 0) | (np.abs(middle) > bool(spreads)))
+        # An indicator column of ones has no spread, but loses no digits either. It is shifted only if `spreads` is 0.
+        largest_unshifted_constant = 1.0 if spreads else 0.0
+        is_worth_shifting = (spread > 0) | (np.abs(middle) > largest_unshifted_constant)
+        far = (np.abs(middle) > spreads * spread) & is_worth_shifting
     origin[columns] = np.where(far, middle, 0.0)
     return origin
 
 
 def shifted(X: Matrix, origin: Vector) -> Matrix:
-    """X − origin, in float64."""
+    """Return X − origin, in float64."""
     if not origin.any():
         return X if sparse.issparse(X) else np.asarray(X, dtype=np.float64)
     if sparse.issparse(X):
@@ -72,7 +77,7 @@ def shifted(X: Matrix, origin: Vector) -> Matrix:
 
 @dataclass(frozen=True)
 class Block:
-    """Consecutive rows as they are stored. `start` and all indices count terms."""
+    """Consecutive rows as they are stored, with their terms. `start` and all indices count terms, not rows of X."""
 
     stored: Matrix
     terms: Terms
@@ -80,7 +85,10 @@ class Block:
     origin: Vector
 
     def load(self, rows: Indices | None = None) -> Matrix:
-        """A row for each term, in float64, measured from the origin. For all terms, that is an operator."""
+        """Return a row for each of the terms `rows`, or for all terms, in float64 and measured from the origin.
+
+        If all terms are requested and each row has several, the result is a `Repeated` operator and not an array.
+        """
         times = multiplicity(self.stored, self.terms)
         if rows is not None:
             return shifted(self.stored[rows // times], self.origin)
@@ -88,37 +96,45 @@ class Block:
         return X if times == 1 else Repeated(X, times)
 
     def within(self, indices: Indices) -> Indices:
-        """Those of the sample's sorted `indices` that lie in this block, counted from its start."""
+        """Return those of the sample's sorted `indices` that lie in this block, counted from the block's start."""
         first, last = np.searchsorted(indices, [self.start, self.start + len(self.terms)])
         return indices[first:last] - self.start
 
 
 def split(X: Matrix, terms: Terms, origin: Vector, start: int = 0) -> list[Block]:
+    """Split the rows into blocks of about `BLOCK_ENTRIES` entries. `start` is the index of the first term."""
     m, n = X.shape
-    count = entries(X) // max(BLOCK_ENTRIES, _ROWS_A_SUM * n)
+    count = entries(X) // max(BLOCK_ENTRIES, _MIN_BLOCK_ROWS * n)
     if count <= 1:
         return [Block(X, terms, start, origin)]
-    k = multiplicity(X, terms)
-    return [
-        Block(X[t], terms.take(slice(k * t.start, k * t.stop)), start + k * t.start, origin)
-        for t in tiles(m, -(-m // count))
-    ]
+    times = multiplicity(X, terms)
+    rows_per_block = -(-m // count)  # rounded up
+    blocks = []
+    for span in tiles(m, rows_per_block):
+        first_term = times * span.start
+        block_terms = terms.take(slice(first_term, times * span.stop))
+        blocks.append(Block(X[span], block_terms, start + first_term, origin))
+    return blocks
 
 
 def run_on(block: Block, task: Callable[..., Result], per_row: tuple[Vector, ...], first: int = 0) -> Result:
+    """Run the task on a block and on its slices of the arrays `per_row`, which begin at the term `first`."""
     span = slice(block.start - first, block.start - first + len(block.terms))
     return task(block, *(values[span] for values in per_row))
 
 
 def summed(results: Iterable[tuple[Any, ...]]) -> tuple[Any, ...]:
+    """Return the entrywise sum of the tuples."""
     return reduce(lambda sums, result: tuple(map(add, sums, result)), results)
 
 
 class Rows:
-    """Rows in an array, sparse array or memory map, measured from `origin`.
+    """Rows in an array, a sparse array or a memory map, measured from `origin`. Indices count terms.
 
-    Solvers work with the offset at that origin, b + w·origin; `local_offset` and `user_offset` convert.
-    Where there is a `centre`, the problem itself is posed on X − centre. Indices count terms.
+    Solvers work with the *local offset* b + w·origin, which is the score at that origin. `local_offset` and
+    `user_offset` convert between it and b.
+
+    If there is a `centre`, the problem itself is posed on X − centre, and `origin` is relative to the centre.
     """
 
     def __init__(self, X: Matrix, terms: Terms, origin: Vector, centre: Vector | None = None) -> None:
@@ -132,41 +148,49 @@ class Rows:
 
     @cached_property
     def _blocks(self) -> list[Block]:
-        X, origin = self._X, self._subtracted
-        # Shift once, rather than on each pass, where that is slow to repeat or cheap to keep.
+        X = self._X
+        origin = self._subtracted
+        # Shift X once, and not in every pass, if it is sparse and so slow to shift, or small and so cheap to keep.
         if sparse.issparse(X) or (entries(X) <= 2 * BLOCK_ENTRIES and not is_streamed(X)):
-            X, origin = shifted(X, origin), np.zeros_like(origin)
+            X = shifted(X, origin)
+            origin = np.zeros_like(origin)
         return split(X, self._terms, origin)
 
     def scan(self, task: Callable[..., Result], *per_row: Vector) -> Iterator[Result]:
-        """One pass: `task(block, *its slices of per_row)` for each block, in order."""
+        """Run one pass, and yield `task(block, *its slices of per_row)` for each block, in order."""
         self.passes += 1
         return in_parallel(lambda block: run_on(block, task, per_row), self._blocks)
 
     def total(self, task: Callable[..., tuple[Any, ...]]) -> tuple[Any, ...]:
-        """One pass whose task returns terms to be summed over the blocks."""
+        """Run one pass whose task returns a tuple, and return the entrywise sum of the tuples over the blocks."""
         return summed(self.scan(task))
 
     def gather(self, task: Callable[..., tuple[Vector, Vector | float]], *per_row: Vector) -> tuple[Vector, Any]:
-        """One pass whose task returns a number for each row, and a term to be summed over the blocks."""
+        """Run one pass whose task returns a number for each term, and a summand.
+
+        Return the numbers of all terms as one vector, and the sum of the summands.
+        """
         total: Any = 0.0
-        values, start = np.empty(self.shape[0]), 0
-        for part, term in self.scan(task, *per_row):
+        values = np.empty(self.shape[0])
+        start = 0
+        for part, summand in self.scan(task, *per_row):
             values[start : start + len(part)] = part
-            total, start = total + term, start + len(part)
+            total = total + summand
+            start += len(part)
         return values, total
 
     def take(self, indices: Indices) -> Matrix:
-        """The rows of the terms at the sorted `indices`, in memory."""
+        """Return the rows of the terms at the sorted `indices`, in memory and measured from the origin."""
         if len(indices) == self.shape[0] and self._multiplicity == 1:
             return shifted(self._X, self._subtracted)
         return shifted(self._X[indices // self._multiplicity], self._subtracted)
 
     def scores(self, w: Vector) -> Vector:
+        """Return w·xᵢ for each term."""
         return self.gather(lambda block: (block.load() @ w, 0.0))[0]
 
     def margins_and_sum(self, w: Vector, offset: float, coefficients: Vector) -> tuple[Vector, Vector]:
-        """yᵢf(xᵢ) and Σ coefficientᵢ xᵢ, from one reading of the rows."""
+        """Return the margins yᵢf(xᵢ) and the sum Σ coefficientᵢ·xᵢ, from one pass."""
 
         def both(block: Block, part: Vector) -> tuple[Vector, Vector]:
             X = block.load()
@@ -175,20 +199,21 @@ class Rows:
         return self.gather(both, coefficients)
 
     def combine(self, coefficients: Vector) -> Vector:
-        """Σ coefficientᵢ xᵢ."""
+        """Return Σ coefficientᵢ·xᵢ."""
         return reduce(np.add, self.scan(lambda block, c: block.load().T @ c, coefficients))
 
     def magnitudes(self, coefficients: Vector) -> Vector:
-        """Σ coefficientᵢ|xᵢ|."""
+        """Return Σ coefficientᵢ·|xᵢ|, with the absolute value taken entry by entry."""
         return reduce(np.add, self.scan(lambda block, c: abs(block.load()).T @ c, coefficients))
 
     @cached_property
     def column_norms(self) -> Vector:
-        """The largest magnitude in each column. The pass that finds it refuses NaN and inf."""
+        """The largest magnitude in each column. Computing it raises `InputError` if X holds NaN or inf."""
         return reduce(np.maximum, self.scan(_checked_column_norms))
 
     @cached_property
     def _score_roundoff(self) -> float:
+        """The rounding error of a score, relative to the magnitudes of its summands."""
         return roundoff(terms_per_row(self._X) + int(np.count_nonzero(self._subtracted)) + 1)
 
     def score_error(self, w: Vector, local_offset: float, column_norms: Vector | None = None) -> float:
@@ -197,9 +222,11 @@ class Rows:
         return self._score_roundoff * float(column_norms @ np.abs(w) + abs(local_offset)) if w.any() else 0.0
 
     def local_offset(self, w: Vector, b: float) -> float:
+        """Return b + w·origin, rounded only once."""
         return add_dot(b, w, self.origin)
 
     def user_offset(self, w: Vector, local_offset: float) -> float:
+        """Return b = local_offset − w·origin, rounded only once."""
         return add_dot(local_offset, -w, self.origin)
 
 

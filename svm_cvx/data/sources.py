@@ -1,4 +1,4 @@
-"""Which kind of `Rows` reads an array."""
+"""The choice of the class that reads an array's rows: `DaskRows` for a Dask array, and `Rows` for any other."""
 
 from svm_cvx.base.arrays import Matrix, Vector
 from svm_cvx.data.containers import is_dask

@@ -1,4 +1,4 @@
-"""What each row contributes to a problem, beside its features."""
+"""The terms of a problem's loss: each row's sign, target and weight."""
 
 from dataclasses import dataclass
 from typing import Self
@@ -10,18 +10,20 @@ from svm_cvx.base.arrays import Indices, Matrix, Vector, constant
 
 @dataclass(frozen=True, eq=False)
 class Terms:
-    """Term i costs weightᵢ·loss(targetᵢ − signᵢ·f(xᵢ)). A value that all share is stored once, as a broadcast.
+    """Term i costs weightᵢ·loss(targetᵢ − signᵢ·f(xᵢ)).
 
-    A row has one term, or in regression two, which then follow each other.
+    A row has one term, or in regression two consecutive terms. A value that all terms share is stored once, as a
+    broadcast array.
     """
 
-    signs: Vector  # ±1, one byte a term
+    signs: Vector  # ±1, as int8
     targets: Vector
     weights: Vector
-    shapes: Vector | None = None  # terms × 2, under a loss that differs from term to term: see `Mixed`
+    shapes: Vector | None = None  # of shape (terms, 2), if each term has its own loss: see `Mixed`
 
     @classmethod
     def uniform(cls, rows: int) -> Self:
+        """Return terms whose signs, targets and weights are all 1."""
         return cls(constant(1, rows, np.int8), constant(1.0, rows), constant(1.0, rows))
 
     def __len__(self) -> int:
@@ -38,7 +40,7 @@ class Terms:
 
     @property
     def traits(self) -> tuple[Vector, ...]:
-        """All but the weights: terms that share these and their features act as one."""
+        """Every column but the weights. Terms that agree in these and in their features can be merged into one."""
         return self.signs, self.targets, *self.columns[3:]
 
     def take(self, rows: Indices | slice) -> "Terms":
@@ -46,32 +48,32 @@ class Terms:
         return Terms(self.signs[rows], self.targets[rows], self.weights[rows], shapes)
 
     def margin_residuals(self, scores: Vector, epsilon: float = 0.0) -> Vector:
-        """How far each margin yᵢf(xᵢ) falls short of its target, less ε."""
+        """Return targetᵢ − ε − yᵢf(xᵢ), from the scores f(xᵢ)."""
         margins = self.signs * scores
         margin_residuals = np.subtract(self.targets, margins, out=margins)
         return margin_residuals - epsilon if epsilon else margin_residuals
 
 
 def multiplicity(X: Matrix, terms: Terms) -> int:
-    """How many terms each row has."""
+    """Return how many terms each row has."""
     return len(terms) // X.shape[0] if X.shape[0] else 1
 
 
 def by_row(values: Vector, multiplicity: int) -> Vector:
-    """The sum over each row's terms."""
+    """Return the sum of the values over each row's terms."""
     if multiplicity == 1:
         return values
     return sum((values[k::multiplicity] for k in range(1, multiplicity)), values[::multiplicity])
 
 
 def by_term(values: Vector, multiplicity: int) -> Vector:
-    """Each row's value, for each of its terms. `repeat` takes several times as long."""
+    """Return each row's value once for each of its terms. `np.repeat` takes several times as long."""
     return np.column_stack([values] * multiplicity).ravel()
 
 
 @dataclass(frozen=True, eq=False)
 class Repeated:
-    """A matrix with each row once for each of its terms. Only `[]` makes the copies."""
+    """The matrix X with each row repeated `times` times, as an operator. Only indexing makes copies of rows."""
 
     X: Matrix
     times: int

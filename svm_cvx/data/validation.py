@@ -1,4 +1,4 @@
-"""Turning what users pass into arrays and numbers, or into an error that names the cause."""
+"""The conversion of users' arguments into arrays and numbers, with errors that name the cause of a failure."""
 
 import math
 from numbers import Real
@@ -14,25 +14,32 @@ from svm_cvx.data import containers
 from svm_cvx.data.own_rows import OwnRows
 
 LARGEST_VALUE = 1e100  # squares of larger values, summed and scaled by C, would overflow
-_FEW_FEATURES = 10_000  # their weight vectors take under a megabyte, so the memory limit need not be looked up
+_FEW_FEATURES = 10_000  # weight vectors this short take under a megabyte, so the memory limit is not looked up
 
-is_dask, column_names, in_order = containers.is_dask, containers.column_names, containers.in_order
+is_dask = containers.is_dask
+column_names = containers.column_names
+in_order = containers.in_order
 
 
 def number(value: Any, name: str, *, at_least: float = -math.inf, above: float = -math.inf, remedy: str = "") -> float:
-    """A finite real number within its range."""
+    """Return the value as a float, or raise `InputError` unless it is a finite real number within the given bounds."""
     if isinstance(value, (float, int, Real)) and math.isfinite(value) and at_least <= float(value) > above:
         return float(value)
-    bound = f" > {above:g}" if above > -math.inf else f" ≥ {at_least:g}" if at_least > -math.inf else ""
+    if above > -math.inf:
+        bound = f" > {above:g}"
+    elif at_least > -math.inf:
+        bound = f" ≥ {at_least:g}"
+    else:
+        bound = ""
     raise InputError(f"{name} is {value!r}, but it must be a finite number{bound}. {remedy}".strip())
 
 
 def fraction(value: Any, name: str, may_be_1: bool = True) -> float:
+    """Return the value as a float, or raise `InputError` unless it lies in (0, 1], or in (0, 1) if 1 is excluded."""
     if isinstance(value, Real) and (0 < float(value) < 1 or (may_be_1 and value == 1)):
         return float(value)
-    raise InputError(
-        f"{name} is {value!r}, but it is a share of the rows, and must be in (0, 1{']' if may_be_1 else ')'}."
-    )
+    interval = "(0, 1]" if may_be_1 else "(0, 1)"
+    raise InputError(f"{name} is {value!r}, but it is a fraction of the rows, and must be in {interval}.")
 
 
 def whole_number(value: Any, name: str, *, at_least: int) -> int:
@@ -42,17 +49,17 @@ def whole_number(value: Any, name: str, *, at_least: int) -> int:
 
 
 def is_streamed(X: Any) -> bool:
-    """Whether the rows stay where they are, to be read a chunk at a time."""
+    """Return whether X is a memory map or a Dask array, whose rows stay where they are and are read in chunks."""
     return isinstance(X, np.memmap) or is_dask(X)
 
 
 def fitted_names(estimator: Any) -> tuple[str, ...] | None:
-    """The columns that a scikit-learn estimator was fitted on, if they had names."""
+    """Return the names of the columns that a scikit-learn estimator was fitted on, or None if they had no names."""
     return tuple(getattr(estimator, "feature_names_in_", ())) or None
 
 
 def real_array(values: Any, name: str) -> Vector:
-    """An array of real numbers no wider than float64. Streamed values stay where they are."""
+    """Return the values as an array of real numbers no wider than float64, without loading a streamed array."""
     if type(values) is np.ndarray and values.dtype == np.float64:
         return values
     try:
@@ -73,19 +80,20 @@ def real_array(values: Any, name: str) -> Vector:
         return array
     if not is_dask(array):
         require_memory(8 * array.size, f"{name} in float64", f"Store it as float64, not as {array.dtype}.")
-    with np.errstate(over="ignore"):  # the inf is refused later, with its place
+    with np.errstate(over="ignore"):  # a resulting inf is refused later, by an error that names its position
         return array.astype(np.float64) if is_dask(array) else np.asarray(array, dtype=np.float64)
 
 
 def matrix(X: Any) -> Matrix:
-    """X as a 2-D array, CSR array, memory map or Dask array. Its values are not looked at."""
+    """Return X as a 2-D array, CSR array, memory map or Dask array. Its values are not checked for NaN or inf."""
     if isinstance(X, OwnRows):
         return X
     is_sparse = sparse.issparse(X)
     X = X if is_sparse else real_array(X, "X")
     if X.ndim != 2:
         raise InputError(
-            f"X has shape {X.shape}, but it must be 2-D, one row an example. For a single feature use X.reshape(-1, 1)."
+            f"X has shape {X.shape}, but it must be 2-D, with a row for each example. "
+            "For a single feature use X.reshape(-1, 1)."
         )
     if is_dask(X) and np.isnan(X.shape).any():
         raise InputError("The chunks of X have unknown sizes. Call X.compute_chunk_sizes() first.")
@@ -95,13 +103,14 @@ def matrix(X: Any) -> Matrix:
         require_features(X.shape[1])
     if not is_sparse:
         return X
-    real_array(np.empty(0, X.dtype), "X")
+    real_array(np.empty(0, X.dtype), "X")  # refuses a dtype that is not real
     X = sparse.csr_array(X, dtype=np.float64, copy=True)
     X.sum_duplicates()
     return X
 
 
 def require_features(count: int) -> None:
+    """Raise `InputError` if eight float64 vectors with `count` entries would exceed the memory limit."""
     require_memory(
         8 * 8 * count,
         f"The weight vectors for {count:,} features",
@@ -110,7 +119,7 @@ def require_features(count: int) -> None:
 
 
 def require_finite(X: Matrix, first_row: int = 0) -> None:
-    """Name the first cell that cannot be computed with."""
+    """Raise `InputError` at the first entry that is NaN, infinite or too large. Rows are numbered from `first_row`."""
     values = X.data if sparse.issparse(X) else X
     limit = np.float64(LARGEST_VALUE)
     if -limit <= values.min(initial=0) and values.max(initial=0) <= limit:
@@ -129,7 +138,7 @@ def require_finite(X: Matrix, first_row: int = 0) -> None:
 
 
 def vector(values: Any, name: str, length: int | None = None) -> Vector:
-    """A float64 copy of `length` numbers, or of any count, which need not be finite."""
+    """Return a float64 copy of a vector, which must have this `length` if one is given. NaN and inf are allowed."""
     array = _flat(np.array(real_array(values, name), dtype=np.float64))
     if array.ndim != 1 or length not in (None, len(array)):
         expected = "a vector" if length is None else f"a vector of length {length}"
@@ -138,7 +147,7 @@ def vector(values: Any, name: str, length: int | None = None) -> Vector:
 
 
 def _flat(array: Vector) -> Vector:
-    """A single column or row as a vector."""
+    """Return a matrix that has a single column or row as a vector, and any other array unchanged."""
     return array.ravel() if array.ndim == 2 and 1 in array.shape else array
 
 
@@ -154,7 +163,7 @@ def label_array(y: Any) -> Vector:
 
 
 def labels(y: Any, rows: int) -> tuple[Vector, Vector]:
-    """The two classes in order, and each row's sign: +1 for the class that sorts last."""
+    """Return the two classes in sorted order, and each row's sign, which is +1 for the class that sorts last."""
     given = label_array(y)
     if given.shape != (rows,):
         raise InputError(f"X has {rows} rows, but y has shape {given.shape}. Give one label for each row.")
@@ -170,9 +179,11 @@ def labels(y: Any, rows: int) -> tuple[Vector, Vector]:
     try:
         if not (like_first | (given == given[other])).all():
             found = np.unique(given)
+            listing = ", ".join(map(str, found[:5]))
+            if len(found) > 5:
+                listing += ", …"
             raise InputError(
-                f"y has {len(found)} classes ({', '.join(map(str, found[:5]))}"
-                f"{', …' if len(found) > 5 else ''}), but a formulation takes two. "
+                f"y has {len(found)} classes ({listing}), but a formulation takes two. "
                 "For more, use svm_cvx.estimator.SVC."
             )
         classes = np.sort(given[[0, other]])
@@ -183,15 +194,16 @@ def labels(y: Any, rows: int) -> tuple[Vector, Vector]:
 
 
 def targets(y: Any, rows: int) -> Vector:
-    """A finite number for each row."""
+    """Return the regression targets y as a read-only vector, with a finite number for each row."""
     given = label_array(y)
     if given.shape != (rows,):
         raise InputError(f"X has {rows} rows, but y has shape {given.shape}. Give one target for each row.")
     if given.dtype.kind in "OUS":
         given = np.array([_target(value, row) for row, value in enumerate(given.tolist())])
     values = vector(given, "y")
-    if not (is_fine := np.abs(values) <= LARGEST_VALUE).all():
-        row = int(is_fine.argmin())
+    is_valid = np.abs(values) <= LARGEST_VALUE
+    if not is_valid.all():
+        row = int(is_valid.argmin())
         raise InputError(
             f"y has {'NaN' if np.isnan(values[row]) else values[row]} at row {row}, but a target must be a finite "
             f"number below {LARGEST_VALUE:g}. Correct it or drop the row."
@@ -209,6 +221,7 @@ def _target(value: Any, row: int) -> float:
 
 
 def _require_present(y: Vector) -> None:
+    """Raise `InputError` at the first label that is missing."""
     if y.dtype.kind in "fmM":
         missing = ~np.isfinite(y)
     elif y.dtype.kind == "O":
@@ -222,6 +235,7 @@ def _require_present(y: Vector) -> None:
 
 
 def row_weights(sample_weight: Any, rows: int) -> Vector:
+    """Return a finite, nonnegative weight for each row. If `sample_weight` is None, every weight is 1."""
     if sample_weight is None:
         return constant(1.0, rows)
     given = vector(sample_weight, "sample_weight", rows)
@@ -236,7 +250,7 @@ def row_weights(sample_weight: Any, rows: int) -> Vector:
 
 
 def some_weights(sample_weight: Any, rows: int) -> Vector:
-    """Row weights that leave some row in."""
+    """Return `row_weights`, and require that some row has a positive weight."""
     if rows == 0:
         raise InputError("X has no rows. Give at least one.")
     given = row_weights(sample_weight, rows)
@@ -246,7 +260,7 @@ def some_weights(sample_weight: Any, rows: int) -> Vector:
 
 
 def weights(sample_weight: Any, signs: Vector, classes: Vector) -> Vector:
-    """Row weights that leave both classes in."""
+    """Return `row_weights`, and require that each class has a row with a positive weight."""
     given = row_weights(sample_weight, len(signs))
     if sample_weight is None or given.all():
         return given

@@ -1,1 +1,1 @@
-"""From a standard form to a checked point."""
+"""From a problem to a checked point: the searches, warm starts, batches, and the judging of given numbers."""

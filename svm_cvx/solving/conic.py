@@ -1,6 +1,7 @@
 """The search on the conic route: a general solver proposes points, and the conic checker bounds the optimum.
 
-The upper and the lower bound are independent, so the best of each may come from different tries.
+The upper bound comes from a primal point, and the lower bound from multipliers. The two are independent, so the best of
+each may come from different tries.
 """
 
 import math
@@ -27,23 +28,25 @@ from svm_cvx.solving.advice import CONIC_ADVICE, UNBOUNDED
 from svm_cvx.solving.options import new_run
 from svm_cvx.solving.result import Provenance, Result, Status
 
-_SAFETY = 1000  # a solver that is asked for tol divided by this is nearly always certified at the first try
-# Clarabel's settings for each try. Shorter steps than its own keep it from stalling on exponential and second-order
-# cones. Which of the others reaches the last digits varies.
-_TRIES: list[dict[str, Any]] = [
+_SAFETY = 1000  # a solver that is asked for the accuracy tol/_SAFETY is nearly always certified at the first try
+# Clarabel's settings for each try. Steps shorter than its default keep it from stalling on exponential and second-order
+# cones. Which of the other settings reaches the last digits varies from problem to problem.
+_CLARABEL_SETTINGS: list[dict[str, Any]] = [
     {"max_step_fraction": 0.9, "dynamic_regularization_enable": False},
     {},
     {"equilibrate_enable": False, "max_step_fraction": 0.8},
     {"static_regularization_constant": 1e-11, "max_step_fraction": 0.9},
 ]
-_NEGLIGIBLE = 1e-3  # of an unknown's typical size: a slack under a third power stays about this far above 0
-_USELESS_GAP = 0.1  # from here up, a gap says next to nothing about a point
+# An unknown below this fraction of its typical size is also tried at exactly 0. A solver leaves a slack whose loss is a
+# third power about this far above 0.
+_NEGLIGIBLE = 1e-3
+_USELESS_GAP = 0.1  # a relative gap of this size or more says next to nothing about a point
 INFEASIBLE = (cp.INFEASIBLE, cp.INFEASIBLE_INACCURATE)
 _UNBOUNDED = (cp.UNBOUNDED, cp.UNBOUNDED_INACCURATE)
 
 
 def solve_conic(model: CvxpyModel, backend: Backend | None, run: Run) -> Result:
-    """The best checked point, certified or not, of a model whose parameters are fixed."""
+    """Return the best checked point, certified or not, of a model whose parameters are fixed."""
     try:
         with np.errstate(all="ignore"):  # solvers may overflow; the checker decides
             return _ConicSearch(model, run).through(backend)
@@ -52,7 +55,7 @@ def solve_conic(model: CvxpyModel, backend: Backend | None, run: Run) -> Result:
 
 
 def check_given_on_cones(model: CvxpyModel, z: Any, solver: str | None, tol: float) -> Result:
-    """Judge these values of the variables, by the bound that a solve gives."""
+    """Judge the values `z` of the model's variables, against the lower bound that a new solve gives."""
     optimum = solve_conic(model, None, new_run(tol))
     assert isinstance(optimum.checked, ConicVerdict)
     form = model.fixed_model.cone_form
@@ -72,12 +75,13 @@ class _ConicSearch:
         self.form = model.fixed_model.cone_form
         self.compile_seconds = time.perf_counter() - start
         self.program = self.form.program
-        self.primals: list[tuple[PrimalValue, str]] = []  # each with the solver that found it
-        self.bound: DualBound | None = None
-        self.best: tuple[ConicVerdict, str] | None = None
+        self.primals: list[tuple[PrimalValue, str]] = []  # each point, with the name of the solver that found it
+        self.bound: DualBound | None = None  # the best lower bound so far
+        self.best: tuple[ConicVerdict, str] | None = None  # the best verdict so far, with the solver's name
         self.notes: list[str] = []
 
     def through(self, backend: Backend | None) -> Result:
+        """Run the search with this back end, or with those of "auto" if it is None, and return the result."""
         for solver in self._plan(backend):
             try:
                 self._try(solver)
@@ -89,7 +93,7 @@ class _ConicSearch:
         return self._result(solver)
 
     def _plan(self, backend: Backend | None) -> list[GeneralSolver]:
-        """The solvers to try, in order. One that the user chose stands alone."""
+        """Return the solvers to try, in order: only `backend` if the user chose one."""
         able = [name for name in solver_names() if not missing_cone(GeneralSolver(name), self.program)]
         if backend is None:
             if self.run.options:
@@ -97,10 +101,11 @@ class _ConicSearch:
             return [GeneralSolver(name) for name in (CLARABEL, "ecos") if name in able]
         if not isinstance(backend, GeneralSolver):
             obstacle = f"solve this model: {self.model.fixed_model.why_conic}"
-        elif cone := missing_cone(backend, self.program):
-            obstacle = f"take this model's {cone}"
         else:
-            return [backend]
+            cone = missing_cone(backend, self.program)
+            if not cone:
+                return [backend]
+            obstacle = f"take this model's {cone}"
         raise UnsupportedError(f"{backend.name} cannot {obstacle}. These can: {', '.join(able)}.")
 
     def _try(self, solver: GeneralSolver) -> None:
@@ -111,37 +116,47 @@ class _ConicSearch:
                 return
 
     def _answers(self, solver: GeneralSolver) -> Iterator[tuple[str, ConicAnswer]]:
-        """Raw, at ever finer accuracies. Otherwise at a fine one, and then in the units of what was found."""
+        """Yield the solver's answers, each with the name of its step.
+
+        A raw run asks for ever finer accuracies. Any other run asks for a fine accuracy at once, and then tries again
+        with the program rescaled to the units of the best point found.
+        """
         run = self.run
         if run.raw:
             for answer in at_finer_accuracies(lambda at: solve_cones(solver, self.program, at, {}), run, run.tol):
                 yield solver.name, answer
             return
         rescaling = Rescaling.of_objective(self.program)
-        for tries, settings in enumerate(_TRIES if solver.name == CLARABEL else [{}, {}]):
+        settings_of_tries = _CLARABEL_SETTINGS if solver.name == CLARABEL else [{}, {}]
+        for attempt, settings in enumerate(settings_of_tries):
             point, status = solve_cones(solver, rescaling.program, run.at(run.tol / _SAFETY), settings)
             point = rescaling.restored(point)
-            yield f"{solver.name} (rescaled)" if tries else solver.name, ConicAnswer(point, status)
+            step = solver.name if attempt == 0 else f"{solver.name} (rescaled)"
+            yield step, ConicAnswer(point, status)
             rescaling = Rescaling.at(self.program, point.x if self.bound is None else self.bound.point.x)
 
     def _take(self, answer: ConicAnswer, name: str) -> None:
+        """Check an answer of the solver `name`, and update the best bound and the best point."""
         if answer.status in INFEASIBLE:
             self._refute(answer.point)
         if answer.status in (*INFEASIBLE, *_UNBOUNDED) or not answer.point.is_finite:
             self.notes.append(f"{name} gave no point; its own status was {answer.status!r}")
-            self.notes += [UNBOUNDED] if answer.status in _UNBOUNDED else []
+            if answer.status in _UNBOUNDED:
+                self.notes.append(UNBOUNDED)
             return
         bound = lower_bound(self.program, answer.point)
         if self.bound is None or bound.value - bound.error >= self.bound.value - self.bound.error:
             self.bound = bound
         x = answer.point.x
         verdict = self._check(x, bound, name)
-        if not (verdict.report.ok or self.run.raw):  # an optimum of 0 has a relative gap only if it is reached exactly
-            verdict = self._check(np.where(np.abs(x) < _NEGLIGIBLE * self.program.typical(x), 0.0, x), bound, name)
+        if not (verdict.report.ok or self.run.raw):
+            # An optimum of 0 has a finite relative gap only if it is reached exactly, so try tiny unknowns at 0.
+            is_negligible = np.abs(x) < _NEGLIGIBLE * self.program.typical(x)
+            verdict = self._check(np.where(is_negligible, 0.0, x), bound, name)
         self.run.finished("check", verdict.report.gap)
 
     def _check(self, x: Vector, near: DualBound, name: str) -> ConicVerdict:
-        """Add a point, and return the verdict on the best one by the best bound."""
+        """Record the point x, judge all recorded points against the best lower bound, and return the best verdict."""
         assert self.bound is not None
         tol = self.run.tol
         self.primals.append((self.form.primal_value(self.form.variables_at(x), near.point, tol), name))
@@ -150,12 +165,13 @@ class _ConicSearch:
         return self.best[0]
 
     def _refute(self, ray: ConicPoint) -> None:
-        """Raise if the ray proves that no point is feasible."""
-        if (z := contradiction(self.program, ray.z)) is None:
+        """Raise `InfeasibleError` if the solver's ray proves that no point is feasible."""
+        z = contradiction(self.program, ray.z)
+        if z is None:
             return
         dual_value = self.form.dual_values(ConicPoint(np.zeros(len(ray.x)), z))
-        users = self.form.constraints[: len(self.model.problem.constraints)]
-        numbers = [str(k) for k, constraint in enumerate(users) if np.any(dual_value(constraint))]
+        users_constraints = self.form.constraints[: len(self.model.problem.constraints)]
+        numbers = [str(k) for k, constraint in enumerate(users_constraints) if np.any(dual_value(constraint))]
         raise InfeasibleError.of(numbers)
 
     def _is_over(self) -> bool:
@@ -167,23 +183,29 @@ class _ConicSearch:
         status = Status.OPTIMAL
         notes = []
         if not verdict.report.ok:
-            status = Status.SOLVER_FAILED if self.best is None else Status.NOT_CERTIFIED
-            status = Status.TIME_LIMIT if run.expired else status
-            notes = [*dict.fromkeys(self.notes), CONIC_ADVICE[status]]
-        calls = [replace(call, compile_seconds=call.compile_seconds + self.compile_seconds) for call in run.calls[:1]]
-        record = tuple(run.steps), run.iterations, (*calls, *run.calls[1:])
-        return Result(
-            self.model, status, verdict, verdict.report.with_notes(*notes), Provenance(name, name, "primal"), *record
-        )
+            if run.expired:
+                status = Status.TIME_LIMIT
+            elif self.best is None:
+                status = Status.SOLVER_FAILED
+            else:
+                status = Status.NOT_CERTIFIED
+            notes = [*dict.fromkeys(self.notes), CONIC_ADVICE[status]]  # each note once, in order
+        calls = list(run.calls)
+        if calls:  # CVXPY compiled the problem once for all calls, so the first call is charged with that time
+            calls[0] = replace(calls[0], compile_seconds=calls[0].compile_seconds + self.compile_seconds)
+        report = verdict.report.with_notes(*notes)
+        provenance = Provenance(name, name, "primal")
+        return Result(self.model, status, verdict, report, provenance, tuple(run.steps), run.iterations, tuple(calls))
 
     def _at_zero(self) -> ConicVerdict:
+        """Return the verdict on the point 0, which is reported if no solver gave a point."""
         zero = ConicPoint(np.zeros(len(self.program.c)), np.zeros(len(self.program.b)))
         primal = self.form.primal_value(self.form.variables_at(zero.x), zero, self.run.tol)
         return check_conic(self.program, primal, lower_bound(self.program, zero), self.run.tol)
 
 
 def _rank(verdict: ConicVerdict) -> tuple[bool, float, float]:
-    """The least is the best. Where the gaps are useless, the lower cost wins."""
+    """Return a sort key that puts the best verdict first. Among verdicts with useless gaps, the lower cost wins."""
     report = verdict.report
     shortfall = max(report.gap, *(condition.residual for condition in report.conditions.values()))
     return not report.ok, min(shortfall, _USELESS_GAP), np.nan_to_num(verdict.primal.cost, nan=math.inf)

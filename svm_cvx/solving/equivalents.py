@@ -1,4 +1,4 @@
-"""Points with the same w as a checked one, which may be easier to certify or better to return."""
+"""Points that have the same w as a checked point, and may be easier to certify or better to return."""
 
 from dataclasses import replace
 
@@ -12,7 +12,10 @@ from svm_cvx.standard.points import Answer
 
 
 def with_zero_multipliers(verdict: Verdict) -> Answer | None:
-    """The relative gap is undefined at P = 0, so there it tries α = 0 and μ = 0, which give D = 0 exactly."""
+    """Return the point with α = 0 and μ = 0 if it is uncertified and has P = 0, and otherwise None.
+
+    The relative gap is undefined at P = 0 unless D = 0 exactly, which zero multipliers give.
+    """
     answer = verdict.answer
     if verdict.report.ok or verdict.report.primal_objective != 0 or not (answer.alpha.any() or answer.mu.any()):
         return None
@@ -20,10 +23,11 @@ def with_zero_multipliers(verdict: Verdict) -> Answer | None:
 
 
 def with_centred_offsets(form: StandardForm, verdict: Verdict, run: Run) -> Answer | None:
-    """Where b or ε is not unique, the point with it in the middle of its interval.
+    """Return the point with b and ε in the middle of their optimal intervals, or None if there is nothing to centre.
 
-    If it is in the objective, that interval can be unbounded, and a solver may have gone so far along it that
-    round-off fails the check. So then an uncertified point is centred too.
+    Normally only a certified point is centred. But if b or ε appears in the objective, its interval can be unbounded,
+    and a solver may have gone so far along it that rounding error fails the check. So in that case an uncertified point
+    is centred too.
     """
     is_worth_trying = verdict.report.ok or (form.offsets.has_cost and not (run.raw or run.expired))
     if form.loss.is_zero or not is_worth_trying:

@@ -1,4 +1,4 @@
-"""Judging numbers from anywhere. They are completed if need be, and never polished."""
+"""The judging of numbers that the user supplies. Missing parts are derived, but the numbers are never polished."""
 
 from dataclasses import replace
 from typing import Any
@@ -17,7 +17,10 @@ from svm_cvx.standard.points import Point
 
 
 def check_given(reduction: Reduction, point: Point | None, tol: float, xi: Any = None, beta: Any = None) -> Result:
-    """The point is in the user's terms. With none, it is what the variables of the reduction's `problem` hold."""
+    """Check a point that is given in the user's row order and units, and return the result.
+
+    If `point` is None, the values held by the variables of the reduction's CVXPY `problem` are checked.
+    """
     reduction.sample.require_unchanged()
     given = reduction.given(point, xi, beta)
     reduction = reduction.fixed()
@@ -28,7 +31,8 @@ def check_given(reduction: Reduction, point: Point | None, tol: float, xi: Any =
         notes.append(note)
     form = reduction.standard_form
     with serial_blas(), np.errstate(all="ignore"):
-        verdict = check_point(form, point, tol, given.xi, given.beta, given.evaluator or reduction.evaluator)
+        evaluator = given.evaluator or reduction.evaluator
+        verdict = check_point(form, point, tol, given.xi, given.beta, evaluator)
         verdict = with_premises(form, verdict)
         if verdict.breaks_kkt:
             notes += reduction.explain_failure(point, verdict)
@@ -37,7 +41,7 @@ def check_given(reduction: Reduction, point: Point | None, tol: float, xi: Any =
 
 
 def _with_other_side(reduction: Reduction, point: Point, tol: float) -> tuple[Point, str]:
-    """The point with what it lacks taken from an optimum, and a note on that."""
+    """Solve the problem, and return the point with its missing side taken from the optimum, and a note saying so."""
     optimum = solve(reduction, run=new_run(tol))
     answer = optimum.verdict.answer
     if point.w is None:

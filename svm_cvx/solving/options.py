@@ -1,4 +1,4 @@
-"""The options of `solve`, checked."""
+"""The validation of the options of `solve`."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -24,14 +24,16 @@ def new_run(
     progress: bool = False,
     solver_options: Mapping[str, Any] | None = None,
 ) -> Run:
+    """Validate the options of `Formulation.solve`, and return a `Run` whose clock starts now."""
     if time_limit is not None and time_limit != np.inf:
         validation.number(time_limit, "time_limit", at_least=0)
     if not isinstance(solver_options, Mapping | None):
         raise InputError(f"solver_options is {solver_options!r}, but it must be a dictionary.")
     options = dict(solver_options or {})
     cache_mb = validation.number(options.pop("cache_size", DEFAULT_CACHE_MB), "cache_size", above=0)
-    if (accuracy := options.pop("accuracy", None)) is not None:
+    accuracy = options.pop("accuracy", None)
+    if accuracy is not None:
         accuracy = validation.number(accuracy, "accuracy", above=0)
         if not raw:
-            raise InputError("The option 'accuracy' is for a back end that runs alone. Add raw=True, or use tol.")
+            raise InputError("The option 'accuracy' applies only without the polish. Add raw=True, or use tol.")
     return Run(checked_tol(tol), time_limit, raw, progress, options, cache_mb, accuracy)

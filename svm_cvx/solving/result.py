@@ -1,4 +1,4 @@
-"""How a solve ends: its best point, who reached it, and its status."""
+"""The outcome of a solve: its best point, the methods that reached that point, and its status."""
 
 import math
 from collections.abc import Mapping
@@ -25,34 +25,65 @@ from svm_cvx.standard.declaration import Side
 from svm_cvx.standard.form import StandardForm
 from svm_cvx.standard.points import Answer
 
-_MUCH_OF_TOL = 1 / 4  # round-off is to blame only if it takes this fraction of it
-_AT_FLOOR = 10  # and the gap is within this many times the round-off, so the point is as good as can be shown
-_BEYOND_PROOF = 20  # times tol: where the last bits of α move ‖w‖² by this fraction of it, no certificate can follow
+# Rounding error is blamed for a failure only if it exceeds this fraction of tol.
+_FRACTION_OF_TOL = 1 / 4
+# The gap must also be within this many times the rounding error, so that the point is as good as can be shown.
+_NEAR_ROUNDOFF = 10
+# No certificate is possible if the relative rounding error of ‖w‖² exceeds this many times tol.
+_BEYOND_PROOF = 20
 
 
 class Status(StrEnum):
-    """How a solve ended. Only the checker gives "optimal"."""
+    """How a solve or a check ended. Each member is also a string, and equals its value.
+
+    Only the checker can give the status "optimal", whatever a solver reports about itself.
+
+    Attributes
+    ----------
+    OPTIMAL : "optimal"
+        The point is certified: the checker has proved that its relative duality gap is at most `tol`.
+    NOT_CERTIFIED : "not_certified"
+        The back end stopped before reaching `tol`, or the given numbers do not pass the check.
+    TIME_LIMIT : "time_limit"
+        The time limit was reached before a certificate.
+    PRECISION_LIMIT : "precision_limit"
+        Rounding error in float64 is too large to prove `tol` for this problem.
+    SOLVER_FAILED : "solver_failed"
+        The back end returned no point.
+
+    Examples
+    --------
+    >>> import svm_cvx as sc
+    >>> solution = sc.soft_margin_primal([[0.0], [2.0]], [-1, 1], C=1).solve()
+    >>> solution.status is sc.Status.OPTIMAL
+    True
+    >>> solution.status == "optimal"
+    True
+    """
 
     OPTIMAL = "optimal"
-    NOT_CERTIFIED = "not_certified"  # the back end stopped, or the numbers fall, short of tol
+    NOT_CERTIFIED = "not_certified"
     TIME_LIMIT = "time_limit"
-    PRECISION_LIMIT = "precision_limit"  # float64 cannot prove tol for this problem
-    SOLVER_FAILED = "solver_failed"  # the back end gave no point
+    PRECISION_LIMIT = "precision_limit"
+    SOLVER_FAILED = "solver_failed"
 
 
 @dataclass(frozen=True, eq=False)
 class Provenance:
-    """Who did what."""
+    """Which methods produced a point."""
 
-    backend: str
-    method: str | None  # what reached the numbers by itself; None if that is unknown, or it had another's start
-    side: Side | None = None  # the one that it solved; None for our methods, which work on both at once
-    finished_by: str | None = None
-    # What the back end handed over to be finished: its gap, or the answer where a check of it is costly.
+    backend: str  # the back end that was run
+    # The method that reached the numbers unaided. It is None if that is unknown, or if the method had a warm start.
+    method: str | None
+    side: Side | None = None  # the side that was solved; None for native methods, which work on both at once
+    finished_by: str | None = None  # the method that took over from the back end, if any
+    # The gap of the back end's own point when `finished_by` took over. Where a check is costly, this is the point
+    # itself, to be checked on request.
     handover: float | Answer = math.inf
 
     @property
     def has_exact_zeros(self) -> bool:
+        """Whether a native method produced α, so that its zeros are exact and not merely small."""
         return self.side is None
 
 
@@ -63,10 +94,10 @@ class Result:
     reduction: Reduction  # with its parameters fixed
     status: Status
     checked: Verdict | ConicVerdict  # as the checker of its route gave it
-    explained: KKTReport  # the verdict's report, with the blame and the advice for a failure
+    explained: KKTReport  # the verdict's report; after a failure it also names the rows at fault, and gives advice
     provenance: Provenance
     steps: tuple[Step, ...] = ()
-    iterations: Mapping[str, int] = field(default_factory=dict)  # by method
+    iterations: Mapping[str, int] = field(default_factory=dict)  # the count for each method
     calls: tuple[Call, ...] = ()
 
     @property
@@ -81,21 +112,22 @@ class Result:
 
     @property
     def can_start_next(self) -> bool:
-        """Whether it is a start for a neighbouring problem. w = 0 tells nothing about that one's optimum."""
+        """Whether this is a useful start for a neighbouring problem. w = 0 says nothing about that problem."""
         return not (self.is_conic or self.verdict.is_constant)
 
     @cached_property
     def values(self) -> Values:
+        """The point, converted to the user's row order and units."""
         return self.reduction.user_values(self.checked, self.provenance.has_exact_zeros)
 
     @property
     def standard_values(self) -> UserValues:
-        """A builder's `values`. For a user's model on the native route, those of the standard form."""
+        """The same as `values` for a textbook problem. For a user's own model, the values of its standard form."""
         return self.values.standard
 
     @cached_property
     def report(self) -> KKTReport:
-        """The one that the user sees."""
+        """The report in the user's units."""
         return self.values.in_user_units(self.explained)
 
     @property
@@ -114,13 +146,16 @@ class Result:
             return check(self.reduction.standard_form, handover, self.verdict.report.tol).report.gap
 
     def warn_if_misleading(self, where: str = "", rows: Indices | None = None) -> None:
-        """`where` names the problem among several, and `rows` has the user's numbers for its rows."""
+        """Issue the reduction's warnings about a certified point.
+
+        `where` names the problem among several, and `rows` holds the user's numbers for the problem's rows.
+        """
         if self.status == Status.OPTIMAL:
             for message in self.reduction.warnings(self.values, where, rows):
                 warn(message)
 
     def require_certified(self, solution: Any = None) -> None:
-        """The error carries `solution`, if the user asked for this very solve."""
+        """Raise `NotCertifiedError` unless the status is optimal. The error carries `solution`, if that is given."""
         if self.status == Status.OPTIMAL:
             return
         message = f"{self.credit}: the status is '{self.status}', with a gap of {self.report.gap:.2g}."
@@ -130,25 +165,30 @@ class Result:
 
 
 def credit(backend: str, finished_by: str | None) -> str:
-    """Who reached an answer, for a table."""
+    """Return the words that name the methods behind an answer, for tables and messages."""
     return backend if finished_by is None else f"{backend}, finished by {finished_by}"
 
 
 def has_cancelled(form: StandardForm, verdict: Verdict) -> bool:
-    """With a kernel and no targets, whether α shows that the optimal w is too small a part of its terms to certify."""
+    """Return whether w = Σαᵢyᵢφ(xᵢ) has cancelled so far that rounding error rules out a certificate.
+
+    This applies only to a kernel problem whose targets are all 0, such as ν-SVC with too small a ν.
+    """
+    if form.sample.is_linear or form.target_size:
+        return False
     measured = verdict.measured
-    return not (
-        form.sample.is_linear or form.target_size
-    ) and _BEYOND_PROOF * verdict.report.tol * measured.v_squared < EPS * square(measured.sum_of_norms)
+    return _BEYOND_PROOF * verdict.report.tol * measured.v_squared < EPS * square(measured.sum_of_norms)
 
 
 def status_of(verdict: Verdict) -> Status:
+    """Return the status that follows from a verdict alone: optimal, limited by precision, or not certified."""
     report = verdict.report
     if report.ok:
         return Status.OPTIMAL
     answer = verdict.answer
+    # Rounding b to a float moves every score, which can add this much to the relative gap.
     last_bit_of_b = EPS * abs(answer.b) * np.abs(answer.alpha).sum() / (verdict.scale or math.inf)
     floor = verdict.float64_roundoff + (last_bit_of_b if answer.is_finite else 0)
-    if _MUCH_OF_TOL * report.tol < floor < math.inf and min(report.gap, 1) <= _AT_FLOOR * floor:
+    if _FRACTION_OF_TOL * report.tol < floor < math.inf and min(report.gap, 1) <= _NEAR_ROUNDOFF * floor:
         return Status.PRECISION_LIMIT
     return Status.NOT_CERTIFIED

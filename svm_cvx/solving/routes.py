@@ -1,4 +1,7 @@
-"""Which search a problem gets. A builder's has only the native route; a user's model may take the conic one."""
+"""The choice between the native route, through the standard form, and the conic route.
+
+A textbook problem always takes the native route. A user's own CVXPY model may take either.
+"""
 
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
@@ -23,7 +26,7 @@ if TYPE_CHECKING:
 def solve_by_route(
     reduction: Reduction, backend: Backend | None, run: Run, start: Iterate | None, declare: Declare | None = None
 ) -> Result:
-    """As `search.solve`, for any problem whose parameters are fixed."""
+    """Solve any problem whose parameters are fixed, by the route that suits it. See `search.solve`."""
     if isinstance(reduction, Textbook):
         return solve(reduction, backend, run, start, declare)
     from svm_cvx.solving.conic import INFEASIBLE  # loads CVXPY
@@ -40,8 +43,12 @@ def solve_by_route(
 
 
 def _require_separable(model: "CvxpyModel", run: Run) -> None:
-    """If the model has a hard margin that no w reaches, the native route has the proof, and raises."""
-    if (hard_margin := model.as_hard_margin()) is not None:
+    """Raise `NotSeparableError` if the model is a hard margin on classes that cannot be separated.
+
+    That error says more than `InfeasibleError`, and only the native route can find its proof.
+    """
+    hard_margin = model.as_hard_margin()
+    if hard_margin is not None:
         solve(hard_margin, run=new_run(time_limit=max(run.seconds_left, 0)))
 
 
@@ -53,7 +60,8 @@ def _solve_model(model: "CvxpyModel", backend: Backend | None, run: Run, start: 
     native = solve(model, backend, run, start)
     if native.status == Status.OPTIMAL or backend is not None or run.raw or run.expired:
         return native
-    if not (is_small(sample := model.standard_form.sample) and sample.is_semidefinite):
+    sample = model.standard_form.sample
+    if not (is_small(sample) and sample.is_semidefinite):
         return native
     conic = solve_conic(model, None, run)  # the last resort of `auto`
     return conic if conic.status == Status.OPTIMAL else replace(native, steps=conic.steps)
@@ -61,15 +69,17 @@ def _solve_model(model: "CvxpyModel", backend: Backend | None, run: Run, start: 
 
 def _takes_conic_route(model: "CvxpyModel", backend: Backend | None, run: Run) -> bool:
     fixed = model.fixed_model
-    if fixed.translation is None:
+    if fixed.translation is None:  # the model has no standard form
         return True
+    # A raw run returns the solver's values of the user's variables, which only the conic checker may be able to judge.
     if isinstance(backend, GeneralSolver) and run.raw and not fixed.translation.can_judge_variables:
         return True
+    # `why_conic` can also say that the native methods would be slower. They still run if the user has named one.
     return fixed.why_conic is not None and isinstance(backend, GeneralSolver | None)
 
 
 def check_by_route(reduction: Reduction, point: Point | None, tol: float, xi: Any = None, beta: Any = None) -> Result:
-    """As `given.check_given`, for any problem."""
+    """Judge given numbers for any problem, by the route that suits it. See `given.check_given`."""
     if isinstance(reduction, Textbook):
         return check_given(reduction, point, tol, xi, beta)
     model = _as_model(reduction).fixed()
@@ -78,7 +88,7 @@ def check_by_route(reduction: Reduction, point: Point | None, tol: float, xi: An
         raise UnsupportedError("For your own model, put the slacks in its variables and call solution_from().")
     if not fixed.has_variables_of(model.problem):
         raise UnsupportedError(
-            "Your numbers cannot be judged, since CVXPY solves this problem in variables that it keeps to itself. "
+            "Your numbers cannot be judged, since CVXPY solves this problem in internal variables of its own. "
             "Compare your objective with that of solve()."
         )
     if fixed.why_conic is None and fixed.require_translation().can_judge_variables:

@@ -1,4 +1,8 @@
-"""The search for a certified point: take a back end's candidates, polish and check them, and keep the best."""
+"""The search for a certified point: take each back end's candidates, polish and check them, and keep the best.
+
+The search ends at a certificate, at a limit on time or iterations, when float64 is known to be too coarse for a
+certificate, or when no back end is left.
+"""
 
 import math
 from collections.abc import Iterator
@@ -32,12 +36,13 @@ from svm_cvx.standard.declaration import Declare
 from svm_cvx.standard.form import StandardForm
 from svm_cvx.standard.points import Answer, Iterate, Point
 
-_POLISH_ROUNDS = 8  # each must halve the gap
-_FORMULA = "a formula"  # what gets the credit where w = 0 costs nothing, and no back end runs
-_CHECK = "check"
-_HUGE_GAP = 1e300  # replaces the infinite gap of a point whose P is lost in round-off, which another polish may mend
-_USELESS_GAP = 0.1  # from here up, a gap says next to nothing about a point
-# A gap is at round-off if it is within this many times its rounding-error bound, and this much more.
+_MAX_POLISH_ROUNDS = 8  # each round must also halve the gap
+_FORMULA = "a formula"  # the method that is credited where w = 0 is optimal by inspection, so that no back end runs
+_CHECK = "check"  # the name of the checker's step
+# Where rounding error swamps P, the gap is infinite. This value replaces it, so that the point still gets a polish.
+_HUGE_GAP = 1e300
+_USELESS_GAP = 0.1  # a relative gap of this size or more says next to nothing about a point
+# A gap is at round-off if it is at most `_EXACT_ROUNDOFFS` times its rounding-error bound, plus `_EXACT_GAP`.
 _EXACT_ROUNDOFFS = 10
 _EXACT_GAP = 1e-13
 
@@ -49,9 +54,10 @@ def solve(
     start: Iterate | None = None,
     declare: Declare | None = None,
 ) -> Result:
-    """The best checked point, certified or not, of a problem whose parameters are fixed.
+    """Return the best checked point, certified or not, of a problem whose parameters are fixed.
 
-    With no back end, `auto` chooses. `run` has the options and the clock. `declare` replaces the reduction's own.
+    If `backend` is None, the back ends of "auto" are tried. `run` holds the options and the clock. `declare`, if given,
+    replaces the reduction's own way to build its CVXPY problem.
     """
     run = run or new_run()
     try:
@@ -61,7 +67,8 @@ def solve(
         with serial_blas(), np.errstate(all="ignore"):  # solvers may overflow; the checker decides
             result = _Search(task).through(next(backends), backends)
         if reduction.sample.is_streamed and not reduction.sample.is_linear:
-            _ = result.standard_values.predictor  # fetches the support vectors, so that it outlives a cluster or a file
+            # Fetch the support vectors now, so that the result outlives the cluster or the file that holds the rows.
+            _ = result.standard_values.predictor
         return result
     finally:
         run.close()
@@ -69,26 +76,28 @@ def solve(
 
 @dataclass(frozen=True, eq=False)
 class _Checked:
-    task: Task  # with the problem that the point was checked against
+    task: Task  # holds the form that the point was checked against
     verdict: Verdict
     provenance: Provenance
 
     @property
     def rank(self) -> tuple[bool, float, float]:
-        """The least is the best. Where the gaps are useless, the lower objective wins."""
+        """A sort key that puts the best point first. Among points with useless gaps, the lower objective wins."""
         report = self.verdict.report
         objective = np.nan_to_num(report.primal_objective + self.verdict.objective_error, nan=math.inf)
         return not report.ok, min(report.gap, _USELESS_GAP), objective
 
 
 class _Search:
+    """The state of one search."""
+
     def __init__(self, task: Task) -> None:
-        self.task = task  # its form is that of the last candidate
+        self.task = task  # its form gains a back end's kernel cache when a candidate brings one
         self.run = task.run
         self.best: _Checked | None = None
         self.notes: list[str] = []
         self.is_beyond_float64 = False  # whether the margin, or w, is known to be too small to certify
-        self.own_gap = math.inf  # of the last point that a back end reached by itself
+        self.own_gap = math.inf  # the gap of the last point that a back end reached unaided
 
     @property
     def form(self) -> StandardForm:
@@ -97,6 +106,7 @@ class _Search:
     # The loop.
 
     def through(self, first: Backend, others: Iterator[Backend]) -> Result:
+        """Try the back end `first`, and then the `others` for as long as needed. Return the result."""
         task = self.task
         self._try_shortcuts(first)
         if self._is_certified():
@@ -108,6 +118,7 @@ class _Search:
             except SolverFailure as failure:
                 self.run.finished(backend.name)
                 self.notes.append(str(failure))
+            # The costly test for contradictory constraints waits until the first back end has failed.
             if backend is first and not (self._is_certified() or is_cheap_to_refute(self.form)):
                 require_consistent(self.form, self.run.seconds_left)
             if self._is_over() or (self.best is not None and self.run.has_stopped_as_asked):
@@ -116,18 +127,21 @@ class _Search:
         return self._result(backend)
 
     def _try_shortcuts(self, first: Backend) -> None:
-        """Look for cheap proofs that there is no solution, which raise, or that the optimum is w = 0."""
+        """Try cheap proofs that there is no solution, which raise an error, or that the optimum is w = 0."""
         if self.form.sample.is_streamed and self.form.sample.is_linear:
-            _ = self.form.sample.rows.column_norms  # refuses NaN and inf
+            _ = self.form.sample.rows.column_norms  # computing these refuses NaN and inf
         if is_cheap_to_refute(self.form):
             require_consistent(self.form, self.run.seconds_left)
         refute_early(self.form, self.run)
-        if not self.run.raw and (zero := zero_optimum(self.form, self.run, self.task.start)):
+        if self.run.raw:
+            return
+        zero = zero_optimum(self.form, self.run, self.task.start)
+        if zero is not None:
             finished_by = None if first.name == NEWTON else NEWTON
             self._check(zero, Provenance(first.name, NEWTON, finished_by=finished_by), NEWTON)
 
     def _try(self, backend: Backend) -> None:
-        """Take the back end's candidates until one is certified, or it has no more."""
+        """Take the back end's candidates until the search is over, or the back end has no more."""
         if self.form.is_trivial:
             zero = Iterate.zero(self.form)
             point = Point(zero.w, None, zero.alpha, self.form.constraints.unflatten(zero.mu))
@@ -137,15 +151,16 @@ class _Search:
             unaided = Provenance(backend.name, self._if_cold(backend.identity))
         else:
             unaided = Provenance(backend.name, backend.identity, self.task.reduction.side)
-        # A raw run has no polish, but Newton's method is the polish, and may go on by itself.
+        # A raw run has no polish. The exception is `newton`, for which the polish is just more of its own method.
         may_polish = not self.run.raw or backend.name == NEWTON
         first_step = len(self.run.steps)
         has_reached_accuracy = False
-        unchecked = None  # its last candidate, if that was passed over
+        unchecked = None  # the last candidate, if its check was skipped
         for candidate in backend.candidates(self.task):
             if candidate.form is not None:
                 self.task = replace(self.task, form=candidate.form)
-            unchecked = None if self._take(candidate, unaided, may_polish) else candidate
+            was_checked = self._take(candidate, unaided, may_polish)
+            unchecked = None if was_checked else candidate
             has_reached_accuracy = _is_within(candidate.estimated_gap, self.run.accuracy)
             if has_reached_accuracy or self._is_over():
                 break
@@ -155,20 +170,25 @@ class _Search:
             self._record_call(first_step, has_reached_accuracy)
 
     def _take(self, candidate: Candidate, unaided: Provenance, may_polish: bool) -> bool:
-        """Polish a back end's candidate if that is allowed, and check it. Returns whether any point was checked."""
+        """Polish a candidate if that is allowed, and check it. Return whether any point was checked.
+
+        `unaided` is the provenance of a point that the back end reached without a polish.
+        """
         form, run = self.form, self.run
-        if candidate.estimated_gap is not None and not candidate.estimated_gap < 1:  # no margin is in sight
+        if candidate.estimated_gap is not None and not candidate.estimated_gap < 1:  # perhaps no hard margin exists
             self._refute(candidate.iterate.alpha)
         may_polish = may_polish and candidate.may_polish and not self._is_over()
         if may_polish and not candidate.is_exact:
-            if polished := polish(form, candidate.iterate, run, unaided.backend, candidate.estimated_gap):
+            polished = polish(form, candidate.iterate, run, unaided.backend, candidate.estimated_gap)
+            if polished is not None:
                 candidate = polished
             elif _is_within(candidate.estimated_gap, run.tol) or run.expired:
                 may_polish = False
             else:
-                return False  # the problem is too large for the polish, so its check is costly, and would fail
+                # The problem is too large for the polish. A check would be costly, and would fail at this gap.
+                return False
         self._check_and_refine(candidate, unaided, may_polish)
-        # Neither polishing nor rounding may do harm, so the back end's own point counts too, exactly as it was.
+        # Polishing and rounding must do no harm, so the back end's own point is checked too, unchanged.
         own = candidate.iterate if may_polish and candidate.finished_by is None else candidate.start
         if own is not None and not self._is_certified():
             self._check(own.answer(form), unaided)
@@ -180,7 +200,7 @@ class _Search:
         handover = None if candidate.start is None else self._handover(candidate.start)
         gap_to_beat = math.inf
         precise = False  # whether the polish sums kernel values in extended precision
-        for _ in range(_POLISH_ROUNDS):
+        for _ in range(_MAX_POLISH_ROUNDS):
             provenance = self._credited(candidate, provenance, handover)
             answer = rounded(form, candidate.iterate) if candidate.is_exact else candidate.iterate.answer(form)
             verdict = self._check(answer, provenance, candidate.step)
@@ -190,28 +210,32 @@ class _Search:
             is_noisy = candidate.is_exact and self._is_too_noisy(verdict)
             if not (precise or form.sample.is_linear) and (is_noisy or status_of(verdict) == Status.PRECISION_LIMIT):
                 precise = True
-                gap_to_beat = math.inf  # more exact sums deserve a round, whatever the last one gained
+                gap_to_beat = math.inf  # the precise sums get a round, however little the last round gained
             if self.run.expired:
                 return
             if not (may_polish and gap < gap_to_beat):
+                # If `smo` and its polish have stalled on noisy scores, no other back end would do better.
                 self.is_beyond_float64 |= is_noisy and may_polish and provenance.backend == SMO_NAME
                 return
             start = Iterate.of(form, verdict.answer, verdict.margins)
-            if (again := polish_again(form, start, self.run, provenance.backend, gap, precise)) is None:
+            again = polish_again(form, start, self.run, provenance.backend, gap, precise)
+            if again is None:
                 return
-            if candidate.finished_by is not None:  # only a polish is expected to improve on the last polish
+            # A round must halve the gap only if the point before it was itself the result of a polish.
+            if candidate.finished_by is not None:
                 gap_to_beat = gap / 2
             candidate = again
 
     def _is_too_noisy(self, verdict: Verdict) -> bool:
-        """Whether a kernel's scores are too noisy for tol. At an optimum, no other back end would fare better."""
+        """Return whether the rounding error of a soft-margin kernel problem's scores exceeds what tol allows."""
         is_noisy = verdict.float64_roundoff > self.run.tol
         return is_noisy and self.form.loss.allows_slack and not self.form.sample.is_linear
 
     def _shows_support(self, candidate: Candidate, verdict: Verdict) -> bool:
-        """Whether no further polish is needed for the zeros of a certified α to be the optimum's.
+        """Return whether a certified α needs no further polish in order to have the optimum's zeros.
 
-        The polish of a kernel problem moves only some α, so it must go on to round-off. Any other point is final.
+        The polish of a kernel problem moves only some α, so it must be repeated until the gap is at round-off. Any
+        other certified point is final.
         """
         if self.form.sample.is_linear or candidate.finished_by is None:
             return True
@@ -221,6 +245,7 @@ class _Search:
         return self.best is not None and self.best.verdict.report.ok
 
     def _is_over(self) -> bool:
+        """Return whether further candidates or back ends would be of no use."""
         if self.run.expired or self.is_beyond_float64 or self._is_certified():
             return True
         if self.best is None:
@@ -229,25 +254,35 @@ class _Search:
         return status_of(verdict) == Status.PRECISION_LIMIT and verdict.report.gap < _USELESS_GAP
 
     def _refute(self, alpha: Vector | None) -> None:
-        """Look near this α for a proof that no hard margin exists, which raises, or that it is too thin to certify."""
-        if not self.is_beyond_float64 and (bound := refute_from(self.form, alpha, self.run)) is not None:
+        """Look near this α for a proof that no hard margin exists, and raise `NotSeparableError` if there is one.
+
+        If the margin turns out to be too thin to certify, record that instead.
+        """
+        if self.is_beyond_float64:
+            return
+        bound = refute_from(self.form, alpha, self.run)
+        if bound is not None:
             self.is_beyond_float64 = True
-            self.notes.append(f"The classes all but overlap: no margin exceeds {bound:.1e}. Use a soft margin.")
+            self.notes.append(f"The classes nearly overlap: no margin exceeds {bound:.1e}. Use a soft margin.")
 
     # Checking a point.
 
     def _check(self, answer: Answer, provenance: Provenance, step: str | None = None) -> Verdict:
-        """Check the point, or an equivalent one that is easier to certify, and keep it if it is the best so far."""
+        """Check the point, or an equivalent one that is easier to certify, and keep it if it is the best so far.
+
+        `step` names the work that produced the point, for the run's record.
+        """
         run = self.run
         if step:
             run.finished(step)
+        # After the time limit, the checker skips its slow sums in extended precision.
         verdict = self._verdict_on(answer, run.expired)
         verdict = self._better_of(verdict, with_zero_multipliers(verdict), run.expired)
         if step:
             run.measured(verdict.report.gap)
         verdict = self._better_of(verdict, with_centred_offsets(self.form, verdict, run))
         if not verdict.report.ok and has_cancelled(self.form, verdict):
-            verdict = self._as_zero(verdict)
+            verdict = self._verdict_as_zero(verdict)
         run.finished(_CHECK, verdict.report.gap)
         if provenance.finished_by is None:
             self.own_gap = verdict.report.gap
@@ -261,27 +296,27 @@ class _Search:
         return check(self.form, answer, self.run.tol, evaluator=evaluator, float64_only=float64_only)
 
     def _better_of(self, verdict: Verdict, other: Answer | None, float64_only: bool = False) -> Verdict:
-        """The verdict on the other point, if there is one and it is certified."""
+        """Return the verdict on the point `other` if that point is certified, and otherwise `verdict`."""
         if other is None:
             return verdict
         found = self._verdict_on(other, float64_only)
         return found if found.report.ok else verdict
 
-    def _as_zero(self, verdict: Verdict) -> Verdict:
-        """An α that has all but cancelled either proves w = 0, or shows that nothing can be proved."""
+    def _verdict_as_zero(self, verdict: Verdict) -> Verdict:
+        """Handle an α whose w has nearly cancelled: either it proves the optimum w = 0, or no proof is possible."""
         if not self.is_beyond_float64:
             self.notes.append(NEARLY_ZERO)
         self.is_beyond_float64 = True
         return self._better_of(verdict, replace(verdict.answer, b=0.0), float64_only=True)
 
-    # The record of who did what.
+    # The record of which methods did the work.
 
     def _if_cold(self, method: str) -> str | None:
-        """From another's start, a method does not reach the answer by itself."""
+        """Return `method`, or None after a warm start, since the method then has not reached the answer unaided."""
         return method if self.task.start is None else None
 
     def _credited(self, candidate: Candidate, so_far: Provenance, handover: float | Answer | None) -> Provenance:
-        """With the method that made this candidate, if it has taken over from the back end."""
+        """Return the provenance, updated if another method has taken over from the back end to make this candidate."""
         method = candidate.finished_by
         if method is None or method in (so_far.backend, so_far.finished_by):
             return so_far
@@ -289,13 +324,13 @@ class _Search:
         return Provenance(so_far.backend, self._if_cold(method), finished_by=method, handover=handover)
 
     def _handover(self, start: Iterate) -> float | Answer:
-        """What tells the gap of the back end's own point: that gap, or the point, to be checked on request."""
-        if self.form.sample.is_linear:  # a linear sample may borrow the caller's array, so its check cannot wait
+        """Return the gap of the back end's own point, or the point itself, so that it can be checked on request."""
+        if self.form.sample.is_linear:  # the caller may change a borrowed array later, so the check cannot wait
             return quick_gap(self.form, start, self.run.tol)
         return start.answer(self.form)
 
     def _record_call(self, first_step: int, has_reached_accuracy: bool) -> None:
-        """The account of a try by a native method. `has_reached_accuracy` tells whether it ended at `run.accuracy`."""
+        """Record a native method's try as a `Call`. `has_reached_accuracy` says that it stopped at `run.accuracy`."""
         run = self.run
         status = "time_limit" if run.expired else "stalled"
         if has_reached_accuracy or self._is_certified():
@@ -305,7 +340,7 @@ class _Search:
         can_tighten = has_reached_accuracy and (run.accuracy or 0) > ACCURACIES[-1]
         run.calls.append(Call(EITHER_SIDE, status, seconds, 0.0, options, can_tighten))
 
-    # The end.
+    # The result.
 
     def _result(self, last_tried: Backend) -> Result:
         run, best = self.run, self.best
@@ -316,17 +351,25 @@ class _Search:
         status = Status.SOLVER_FAILED if self.best is None else status_of(best.verdict)
         notes = []
         if status != Status.OPTIMAL:
-            status, advice = self._shortfall(status)
+            status, advice = self._diagnosis(status)
             notes = [*self.notes, advice]
         verdict = with_premises(form, best.verdict)
         if status == Status.OPTIMAL and not verdict.report.ok:
             status = Status.NOT_CERTIFIED
         report = restated(form, verdict).with_notes(*notes, *form.sample.notes)
-        record = tuple(run.steps), run.iterations, tuple(run.calls)
-        return Result(best.task.reduction, status, verdict, report, best.provenance, *record)
+        return Result(
+            best.task.reduction,
+            status,
+            verdict,
+            report,
+            best.provenance,
+            tuple(run.steps),
+            run.iterations,
+            tuple(run.calls),
+        )
 
-    def _shortfall(self, status: Status) -> tuple[Status, str]:
-        """Why the search has ended without a certificate, from the best point's own status; and what to do."""
+    def _diagnosis(self, status: Status) -> tuple[Status, str]:
+        """Return the final status of a search without a certificate, and advice. `status` is the best point's own."""
         if self.is_beyond_float64:
             status = Status.PRECISION_LIMIT
         elif self.run.iterations_left <= 0:

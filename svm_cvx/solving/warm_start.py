@@ -1,4 +1,4 @@
-"""Where a solve starts: from the user's point, or from the optimum of a neighbouring problem."""
+"""Warm starts: from a point of the user's, or from the optimum of a neighbouring problem."""
 
 from contextlib import suppress
 
@@ -18,22 +18,26 @@ from svm_cvx.standard.points import Answer, Iterate, Point
 
 WarmStart = Result | Point | None
 
-_AT_BOUND = 1e-6  # relative: a general solver's α stays this far within its bound
+_AT_BOUND = 1e-6  # a general solver may leave an α that belongs on its bound this far below it, relatively
 
 
 def starting_point(reduction: Reduction, warm_start: WarmStart) -> Iterate | None:
-    """A result for a problem on the same rows, or anyone's point, as a start. The conic route has none."""
+    """Convert a point, or the result of a problem on the same rows, into a start.
+
+    Return None if there is no warm start, or if either problem takes the conic route.
+    """
     is_conic = isinstance(warm_start, Result) and warm_start.is_conic
     if warm_start is None or is_conic or not reduction.has_standard_form:
         return None
     form = reduction.standard_form
     if isinstance(warm_start, Point):
-        return Iterate.of(form, _finite(check_point(form, reduction.standard_point(warm_start), DEFAULT_TOL).answer))
+        completed = check_point(form, reduction.standard_point(warm_start), DEFAULT_TOL).answer
+        return Iterate.of(form, _finite(completed))
     return _carried_over(form, warm_start)
 
 
 def start_from_neighbour(reduction: Reduction, neighbour: Result) -> Iterate | None:
-    """A start from the same model at other values of its CVXPY parameters."""
+    """Return a start from the result of the same model at other values of its CVXPY parameters, or None."""
     with suppress(InputError):  # a parameter of 0 can change the problem's shape
         return starting_point(reduction, neighbour if neighbour.can_start_next else None)
     return None
@@ -41,20 +45,20 @@ def start_from_neighbour(reduction: Reduction, neighbour: Result) -> Iterate | N
 
 def warn_if_unused(warm_start: WarmStart, backend: Backend | None) -> None:
     if warm_start is not None and backend is not None and not backend.is_native:
-        warn(f"{backend.name} always starts cold: warm_start does not reach it.")
+        warn(f"{backend.name} always starts cold, so warm_start has no effect.")
 
 
 def growth(form: StandardForm, earlier: StandardForm, alpha: Vector) -> PerProblem:
-    """By what an optimal α of the earlier form is best multiplied, for each problem in it.
+    """Return the factor that turns an optimal α of the form `earlier` into a start for `form`, for each problem.
 
-    An α at its bound grows with C, and most are. If none is, the optimum stays as it is, unless Σα must grow too.
-    A ball's α sum to 1 whatever their bound is.
+    An α at its upper bound grows with C, and most nonzero α are at that bound. If none is, the optimum stays as it is,
+    unless the prescribed Σα grows too. The α of the enclosing ball sum to 1 whatever their bound is.
     """
     if not (form.loss.has_box and 0 < earlier.loss.costs < np.inf) or form.offsets.balance:
         return 1.0
     is_at_bound = (alpha > 0) & (alpha >= (1 - _AT_BOUND) * earlier.loss_of().upper)
     grows = form.offsets.has_cost | (earlier.sample.segments.sum(1.0 * is_at_bound) > 0)
-    return np.where(grows, form.loss.costs / earlier.loss.costs, 1.0)[()]
+    return np.where(grows, form.loss.costs / earlier.loss.costs, 1.0)[()]  # `[()]` turns a 0-d array into a scalar
 
 
 def _finite(answer: Answer) -> Answer:
@@ -64,7 +68,10 @@ def _finite(answer: Answer) -> Answer:
 
 
 def _carried_over(form: StandardForm, result: Result) -> Iterate:
-    sample, earlier, answer = form.sample, result.reduction.standard_form, result.verdict.answer
+    """Return a start for `form` from the result of a neighbouring problem, with α scaled to the new bound."""
+    sample = form.sample
+    earlier = result.reduction.standard_form
+    answer = result.verdict.answer
     if _shape_of(form) != _shape_of(earlier):
         raise InputError(
             f"warm_start solves a problem of another shape or kind ({result.reduction.title} on "
@@ -78,12 +85,13 @@ def _carried_over(form: StandardForm, result: Result) -> Iterate:
     epsilon = answer.epsilon if form.offsets.has_epsilon else 0.0
     if sample.is_linear:
         return Iterate.of(form, _finite(Answer(answer.w, b, alpha, mu, epsilon)))
+    # With a kernel, w is defined by α, so the margins and b scale with α.
     margins = factor * result.verdict.margins if earlier.sample is sample else None
     return Iterate.of(form, _finite(Answer(None, factor * b, alpha, mu, epsilon)), margins)
 
 
 def _shape_of(form: StandardForm) -> tuple[object, ...]:
-    """What two forms must share for a point of one to be a point of the other."""
+    """Return what two forms must have in common for a point of one to be a point of the other."""
     sample = form.sample
     features = sample.shape[1] if sample.is_linear else None
     return len(sample), features, sample.multiplicity, sample.centre is None

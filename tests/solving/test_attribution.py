@@ -131,7 +131,7 @@ def test_a_cross_check_knows_whether_it_is_a_second_opinion(solutions, why_not):
 
 
 def test_what_a_solver_cannot_use_is_not_ignored_in_silence():
-    with pytest.warns(UserWarning, match="warm_start does not reach"):
+    with pytest.warns(UserWarning, match="warm_start has no effect"):
         FORM.solve("clarabel", warm_start=FORM.solve())
     with pytest.warns(UserWarning, match="strict has no effect"):
         sc.compare(FORM, "newton", strict=True)

@@ -1,1 +1,1 @@
-"""Newton's method: the back end `newton`, and the polish of every other."""
+"""Newton-type methods: the back end `newton`, which also polishes other back ends' points. Start at `backend`."""

@@ -1,8 +1,8 @@
-"""Finishing a wide problem most of whose weights are held at their bounds, such as w ≥ 0.
+"""An active-set method that refines the solution of a wide problem whose weights mostly sit at bounds, such as w ≥ 0.
 
-Solved in its rows, w is a sum that may cancel most of its digits. The few weights that are not held can be solved
-for directly. As in an active-set method, a held weight whose multiplier then has the wrong sign is released, until
-none has.
+A wide problem is solved through the Gram matrix of its rows. Then w is a combination of rows, which may lose most of
+its digits to cancellation. Here the weights at active bounds are fixed, and the few free weights are solved for
+directly. A fixed weight is released if its bound's multiplier then has the wrong sign, until none has.
 """
 
 from collections.abc import Callable
@@ -14,11 +14,11 @@ from svm_cvx.base.arrays import Matrix, Vector, smallest
 from svm_cvx.base.run import Run
 from svm_cvx.standard.form import StandardForm
 
-_MOST_FREE = 600  # weights; up to here their Newton system is cheap
-_RELEASED_AT_ONCE = 30  # the worst; releasing all would undo the saving
-# From a close start this takes a round or two, of two or three Newton steps. Beyond these limits it is given up.
-_ROUNDS = 5
-_STEPS = 50
+_MAX_FREE_WEIGHTS = 600  # up to this many free weights, their Newton system is cheap
+_RELEASED_AT_ONCE = 30  # only the worst violators are released, since releasing all would undo the saving
+# From a close start the method takes a round or two, each of two or three Newton steps. It gives up at these limits.
+_MAX_ROUNDS = 5
+_MAX_STEPS = 50  # Newton steps in one round
 
 
 def solve_free_weights(
@@ -29,36 +29,44 @@ def solve_free_weights(
     solve: Callable[[Matrix, Vector, State, int], tuple[State, bool]],
     run: Run,
 ) -> tuple[State, bool]:
-    """The optimum and True, where few weights are not held. Otherwise the last point reached, and False.
+    """Return the optimum and True if few weights are free. Otherwise return the last point reached and False.
 
-    θ is w, followed by the intercepts. `solve` takes columns of Z, targets, a start, and the most steps.
+    Z holds the signed rows of the terms and then the constraint rows, and the penalty is ½‖w‖². In a `State`, θ is w
+    followed by the intercepts. `solve` takes some columns of Z, the targets, a start, and a limit on its steps.
     """
     if len(form.constraints) == 0 or form.penalty.is_sparse:
         return start, False
-    m, n = len(form.sample), Z.shape[1]
+    m = len(form.sample)
+    n = Z.shape[1]
     point = start
-    bounds = m + np.flatnonzero((np.diff(form.constraints.A.indptr) == 1) & (point.alpha[m:] != 0))
-    bounds = bounds[np.unique(Z[bounds].indices, return_index=True)[1]]  # one for each weight
-    for _ in range(_ROUNDS):
-        if not (len(bounds) and 0 < n - len(bounds) <= _MOST_FREE) or run.expired:
+    is_bound = np.diff(form.constraints.A.indptr) == 1  # a bound is a constraint on a single weight
+    active = m + np.flatnonzero(is_bound & (point.alpha[m:] != 0))  # as rows of Z
+    _, first_of_each_weight = np.unique(Z[active].indices, return_index=True)
+    active = active[first_of_each_weight]
+    for _ in range(_MAX_ROUNDS):
+        if not (len(active) and 0 < n - len(active) <= _MAX_FREE_WEIGHTS) or run.expired:
             break
-        held, values = Z[bounds].indices, Z[bounds].data
-        theta, alpha = point.theta.copy(), point.alpha.copy()
-        theta[held] = targets[bounds] / values
-        alpha[bounds] = 0
-        rest = targets - Z[:, held] @ theta[held]
-        rest[bounds] = 0
-        free = np.delete(np.arange(len(theta)), held)
-        found, converged = solve(Z[:, free[free < n]], rest, State.at(theta[free], alpha), _STEPS)
+        # Fix the weights at their bounds, and move their part of the margins into the targets.
+        fixed = Z[active].indices
+        coefficients = Z[active].data
+        theta = point.theta.copy()
+        alpha = point.alpha.copy()
+        theta[fixed] = targets[active] / coefficients
+        alpha[active] = 0
+        reduced_targets = targets - Z[:, fixed] @ theta[fixed]
+        reduced_targets[active] = 0
+        free = np.delete(np.arange(len(theta)), fixed)
+        found, converged = solve(Z[:, free[free < n]], reduced_targets, State.at(theta[free], alpha), _MAX_STEPS)
         if not converged:
             break
         theta[free] = found.theta
         alpha = found.alpha
-        multipliers = (theta[:n] - Z.T @ alpha)[held] / values
-        alpha[bounds] = np.maximum(multipliers, form.constraints.lower[bounds - m])
+        # The stationarity condition w = Zᵀα gives the multipliers of the active bounds.
+        multipliers = (theta[:n] - Z.T @ alpha)[fixed] / coefficients
+        alpha[active] = np.maximum(multipliers, form.constraints.lower[active - m])
         point = State.at(theta, alpha)
-        wrong = np.flatnonzero(multipliers < alpha[bounds])
-        if len(wrong) == 0:
+        wrong_sign = np.flatnonzero(multipliers < alpha[active])
+        if len(wrong_sign) == 0:
             return point, True
-        bounds = np.delete(bounds, wrong[smallest(multipliers[wrong], _RELEASED_AT_ONCE)])
+        active = np.delete(active, wrong_sign[smallest(multipliers[wrong_sign], _RELEASED_AT_ONCE)])
     return point, False

@@ -1,7 +1,14 @@
 """The back end `newton`, for linear problems and small kernel problems.
 
-`proximal` is the method, and `whole` lays a problem out for it. For a tall problem, `locate` finds the rows near the
-margin, and `working_set` solves through them. With the squared hinge, `finite` does without both.
+A guide to this package:
+
+- `program` defines the problem that is solved, and `proximal` solves it by the method of multipliers with Newton steps.
+  `directions` and `grams` solve the Newton equations, and `interior` supplies a close start.
+- `whole` turns a linear problem into a `Program` on all its rows, and `kernel_dual` does so for a kernel problem.
+- For a tall problem, with many more rows than features, `locate` finds the rows near the margin, and `working_set`
+  solves a `Program` on those rows only.
+- `finite` solves a tall problem with the squared hinge directly, and `degenerate` detects the optimum w = 0. Like
+  `locate`, both use the damped Newton method in `damped`.
 """
 
 import math
@@ -38,16 +45,19 @@ class Newton(Backend):
         if not form.sample.is_linear:
             start = task.start or Iterate.zero(form)
             start = replace(start, alpha=np.clip(start.alpha, 0, form.loss_of().upper))
-            yield Candidate(
-                solve_kernel_dual(KernelSubproblem(Merged.of(form), start), run), is_exact=True, step=NEWTON
-            )
+            subproblem = KernelSubproblem(Merged.of(form), start)
+            yield Candidate(solve_kernel_dual(subproblem, run), is_exact=True, step=NEWTON)
             return
-        if not run.raw and suits_finite_newton(form) and (exact := finite_newton(form, run, task.start)):
-            run.finished(NEWTON)
-            yield Candidate(exact, 0.0, is_exact=True)
+        if not run.raw and suits_finite_newton(form):
+            optimum = finite_newton(form, run, task.start)
+            if optimum is not None:
+                run.finished(NEWTON)
+                yield Candidate(optimum, 0.0, is_exact=True)
         if not run.raw or form.sample.is_streamed:
             yield Candidate(solve_linear(form, run, task.start), is_exact=True, step=NEWTON)
             return
+        # A raw run works on all rows. It stops at the requested accuracy first, and goes on to round-off only if asked
+        # for another point.
         start = task.start or Iterate.zero(form)
         accuracy = run.accuracy or run.tol / 2
         if accuracy >= CLOSE:

@@ -1,13 +1,13 @@
-"""The damped Newton method for a linear primal whose loss is smooth:
+"""The damped Newton method, for a linear primal whose loss is smooth:
 
     min  Ω(w) + c·θ + Σ lossᵢ(margin residualᵢ(θ))   subject to  Aw ≤ h,   over θ = (w, offset, ε).
 
-It is Newton's method with a line search (Boyd and Vandenberghe, "Convex optimization", 2004, section 9.5). A line
-search costs a pass over the rows, so full steps are taken until the first one overshoots. Under constraints each step
+This is Newton's method with a line search (Boyd and Vandenberghe, "Convex optimization", 2004, section 9.5). A line
+search costs a pass over the rows, so full steps are taken until one of them overshoots. Under constraints, each step
 minimises the quadratic model over the feasible set.
 
-Each use supplies its `Objective` and its stopping rule: `locate` a smoothed loss, `finite` the squared hinge, and
-`degenerate` a logistic loss.
+The caller supplies an `Objective` and a stopping rule. `locate` uses a smoothed loss, `finite` the squared hinge, and
+`degenerate` a logistic loss. The module `primal` defines θ and the rows zᵢ.
 """
 
 from abc import ABC, abstractmethod
@@ -29,23 +29,24 @@ from svm_cvx.data.rows import Block
 from svm_cvx.data.terms import Terms
 from svm_cvx.standard.form import StandardForm
 
-_LENGTHS = np.array([1e-3, 0.01, 0.05, 0.15, 0.3, 0.6, 1])  # of a step, at which one pass tabulates the slope
-_OVERSHOOT = 0.5  # relative to the descent: a full step that ends on a steeper rise is too long
-_HUGE = 1e300  # replaces a slope that overflows, so that it can be interpolated
+# The step lengths at which one pass evaluates the slope.
+_TRIAL_LENGTHS = np.array([1e-3, 0.01, 0.05, 0.15, 0.3, 0.6, 1])
+_OVERSHOOT = 0.5  # a full step is too long if it ends on a slope above this fraction of the initial slope's magnitude
+_HUGE = 1e300  # replaces a slope that overflows, so that the slope can be interpolated
 
-# It takes the terms, their margin residuals, some lengths of a step and that step's change of the margins.
-# It gives the loss's slope at each length.
+# A function of the terms, their margin residuals, some step lengths, and the change in the margins over a full step.
+# It returns the slope of the loss along the step, at each of the lengths.
 Slopes = Callable[[Terms, Vector, Vector, Vector], Vector]
 
 
 @dataclass(frozen=True, eq=False)
 class NewtonStep:
-    """A full step that is proposed, and not yet taken."""
+    """A proposed step from `theta` to `theta + direction`."""
 
     theta: Vector
     gradient: Vector
     direction: Vector
-    curvature: float  # the sum of the rows' second derivatives
+    curvature: float  # the sum over the rows of the loss's second derivative
 
     @property
     def end(self) -> Vector:
@@ -53,16 +54,16 @@ class NewtonStep:
 
     @property
     def descent(self) -> float:
-        """Minus the slope along the step: the square of the Newton decrement."""
+        """The negative of the slope along the step. Without constraints, this is the squared Newton decrement."""
         return float(-self.gradient @ self.direction)
 
     def is_shorter_than(self, distance: float) -> bool:
-        """Whether the margins move less than this, in the root mean square that their curvatures weight."""
+        """Return whether the margins change by at most `distance`, in the root mean square weighted by curvature."""
         return 0 <= self.descent <= distance**2 * self.curvature
 
 
 class Objective(ABC):
-    """The problem's penalty and linear term, with the loss that a subclass gives."""
+    """The penalty and the linear term of a problem, plus a smooth loss that a subclass defines."""
 
     most_steps: ClassVar[int]
     tries_full_steps: ClassVar[bool] = True
@@ -75,51 +76,65 @@ class Objective(ABC):
 
     @abstractmethod
     def loss_derivatives(self, theta: Vector) -> tuple[Vector, Vector]:
-        """The loss's `bordered_sum` and `bordered_gram`, from one pass."""
+        """Return the loss's negative gradient Σαᵢzᵢ and its Hessian, from one pass over the rows."""
 
     @abstractmethod
     def line_search(self, step: NewtonStep) -> float:
-        """The length of the step, which is then taken."""
+        """Return the length to take of this step. The method always takes it, so a subclass may update its state."""
 
     def penalty_curvature(self, theta: Vector) -> Vector | float:
-        """The diagonal of a quadratic form in w that has the penalty's gradient at θ, or at each row of it."""
+        """Return d such that d·w, entry by entry, is the gradient of the penalty's norms at θ.
+
+        diag(d) serves as the penalty's Hessian. `theta` may also be a matrix with a point in each row.
+        """
         return self.form.penalty.l2
 
     def regularised(self, gradient: Vector, hessian: Vector) -> Vector:
-        """The matrix of the Newton equations. It is asked for once at each point that the method moves to."""
+        """Return the matrix of the Newton equations. This is called exactly once for each iteration."""
         return hessian
 
     def derivatives(self, theta: Vector) -> tuple[Vector, Vector]:
-        """The gradient and the Hessian."""
+        """Return the gradient and the Hessian of the whole objective."""
         combination, hessian = self.loss_derivatives(theta)
         curvature = self._padded_curvature(theta)
         return curvature * theta + self.linear_term - combination, hessian + np.diag(curvature)
 
     def tabulated_search(self, step: NewtonStep, loss_slopes: Slopes) -> float:
-        """A line search that takes one pass and holds nothing for each row. It interpolates the slope."""
+        """Return a step length, found by interpolating the slope between a few fixed lengths.
+
+        This line search takes one pass, and stores nothing for each row.
+        """
         (slopes,) = self.form.sample.rows.total(partial(_block_slopes, step=step, loss_slopes=loss_slopes))
-        trials = step.theta + np.outer(_LENGTHS, step.direction)
+        trials = step.theta + np.outer(_TRIAL_LENGTHS, step.direction)
         slopes += (self._padded_curvature(trials) * trials + self.linear_term) @ step.direction
-        slopes = np.maximum.accumulate(np.append(-step.descent, np.nan_to_num(slopes, nan=_HUGE, posinf=_HUGE)))
-        return minimise_along(partial(np.interp, xp=np.append(0, _LENGTHS), fp=slopes), step.descent)
+        slopes = np.nan_to_num(slopes, nan=_HUGE, posinf=_HUGE)
+        # Add the slope at length 0. The running maximum keeps the table nondecreasing despite rounding errors.
+        slopes = np.maximum.accumulate(np.append(-step.descent, slopes))
+        interpolated_slope = partial(np.interp, xp=np.append(0, _TRIAL_LENGTHS), fp=slopes)
+        return minimise_along(interpolated_slope, step.descent)
 
     def _padded_curvature(self, theta: Vector) -> Vector:
+        """Return `penalty_curvature`, followed by zeros for the offset and ε."""
         curvature = np.zeros(theta.shape)
         curvature[..., :-2] = self.penalty_curvature(theta)
         return curvature
 
 
 def _block_slopes(block: Block, step: NewtonStep, loss_slopes: Slopes) -> tuple[Vector]:
+    """Return one block's contribution to the loss's slope at each trial length."""
     X = block.load()
     margin_residuals = margin_residuals_at(X, block.terms, step.theta)
-    rises = margins_at(X, block.terms.signs, step.direction)
-    return (loss_slopes(block.terms, margin_residuals, _LENGTHS, rises),)
+    margin_changes = margins_at(X, block.terms.signs, step.direction)
+    return (loss_slopes(block.terms, margin_residuals, _TRIAL_LENGTHS, margin_changes),)
 
 
 def damped_newton(
     objective: Objective, theta: Vector, is_last: Callable[[NewtonStep], bool], run: Run
 ) -> tuple[Vector, NewtonStep | None]:
-    """The θ reached, and the step from it that `is_last` accepted. That is None if the method gave up before."""
+    """Iterate from `theta` until `is_last` accepts a step. Return the last θ, and that step, which is not taken.
+
+    The step is None if the method gave up first: at a limit on time or steps, or for lack of a descent direction.
+    """
     takes_full_steps = objective.tries_full_steps
     gradient, hessian = objective.derivatives(theta)
     for _ in range(run.allowed(objective.most_steps)):
@@ -133,6 +148,7 @@ def damped_newton(
             theta = step.end
             gradient, hessian = objective.derivatives(theta)
             takes_full_steps = bool(gradient @ step.direction <= _OVERSHOOT * step.descent)
+        # This also redoes a full step that has just overshot.
         if not takes_full_steps:
             theta = step.theta + objective.line_search(step) * step.direction
             gradient, hessian = objective.derivatives(theta)
@@ -141,6 +157,7 @@ def damped_newton(
 
 
 def _newton_step(objective: Objective, theta: Vector, gradient: Vector, hessian: Vector) -> NewtonStep:
+    """Return the step that minimises the quadratic model at θ, subject to the constraints on w."""
     form = objective.form
     variables = variables_of(form)
     matrix = objective.regularised(gradient, hessian)

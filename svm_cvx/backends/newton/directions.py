@@ -1,4 +1,13 @@
-"""Newton directions for a `Program`, given each row's curvature."""
+"""The Newton equations of a `Program`, and their solution.
+
+Write R for `program.rows`, and D for the diagonal matrix of the rows' curvatures. The *free* rows are those with Dᵢ >
+0. A step (Δθ, Δγ) changes the margins by Δm = RΔθ + QΔγ, and to first order α by −DΔm. The equations ask that the
+gradient in θ vanishes after the step, and that γ then equals α:
+
+    HΔθ + RᵀDΔm = −gradient,   Δγ + DΔm = α − γ,
+
+where H is the Hessian of the penalty and the background. Without a Gram matrix Q, the first equation stands alone.
+"""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -12,94 +21,115 @@ from svm_cvx.base.grams import weighted_gram
 from svm_cvx.base.run import Run
 from svm_cvx.kernels.definiteness import factor
 
-_SMALL_PIVOT = 1e-6  # a smaller pivot of the scaled Cholesky factor leaves only four digits
-_ROOT_RIDGE, _RIDGE = 1e-15, 1e-12  # the least that make a singular root, or matrix (for each row), solvable
-_NO_CURVATURE = 1e-100  # its reciprocal would overflow in the products that follow
+_SMALL_PIVOT = 1e-6  # a smaller pivot of the equilibrated Cholesky factor leaves only four correct digits
+_ROOT_RIDGE = 1e-15  # the smallest ridge that makes a singular square root of a matrix solvable
+_RIDGE = 1e-12  # times the number of rows: the smallest ridge that makes a singular matrix solvable
+_MIN_CURVATURE = 1e-100  # a row with less curvature is not free, since products with its reciprocal would overflow
 
 
 @dataclass(frozen=True, eq=False)
 class Direction:
-    theta: Vector
-    gamma: Vector
-    margins: Vector  # their change along it
-    descent: float  # minus the objective's slope along it
-    stiffness: float  # the curvature along it, without the rows' losses
+    """A Newton direction, and what a line search needs to know about it."""
+
+    theta: Vector  # Δθ
+    gamma: Vector  # Δγ
+    margins: Vector  # the change in the margins over a full step
+    descent: float  # the negative of the objective's slope along the direction
+    smooth_curvature: float  # the objective's second derivative along the direction, without the rows' losses
 
 
-# From the gradient in θ, the residual α − γ and the length of a flat step to the direction.
+# Factored Newton equations. The arguments are the gradient in θ, the residual α − γ, and `flat_step` as in `inverse`.
 System = Callable[[Vector, Vector, Vector | float], Direction]
 
 
 def newton_system(program: Program, curvature: Vector, run: Run) -> System:
-    return _explicit(program, curvature) if program.gram is None else _bordered(program, curvature, run)
+    """Factor the Newton equations for these curvatures of the rows, and return a function that solves them."""
+    return _explicit_system(program, curvature) if program.gram is None else _bordered_system(program, curvature, run)
 
 
 def inverse(hessian: Vector, root: Callable[[], Vector] | None = None) -> Callable[..., Vector]:
-    """Solving with a positive semidefinite matrix. `root` gives R with RᵀR = hessian, for twice the digits.
+    """Factor a positive semidefinite matrix, and return `solve(gradient, flat_step)`, which applies its inverse.
 
-    With no row on the margin an intercept has no curvature. It gets `flat_step`, a long step that a line search cuts.
+    `root` returns a matrix R with RᵀR = hessian. If the Cholesky factor is inaccurate, a QR factorisation of R takes
+    its place, which keeps twice as many digits.
+
+    A variable may have no curvature at all, as an intercept does when no row is on the margin. Its entry of the
+    solution is then ±`flat_step`, a long step that the line search shortens.
     """
     if len(hessian) == 0:
         return lambda gradient, flat_step: gradient
     diagonal = hessian.diagonal()
     flat = ~(diagonal > 0)
+    # Equilibrate the matrix to a unit diagonal.
     scale = 1 / np.sqrt(np.where(flat, 1.0, diagonal))
     scaled = hessian * scale
     scaled *= scale[:, None]
     scaled.flat[:: len(scaled) + 1] = 1.0
-    has_flat = np.count_nonzero(flat)
+    flat_count = np.count_nonzero(flat)
     triangle, failed = lapack.dpotrf(scaled.T, lower=True, clean=False)
     if root is not None and (failed or triangle.diagonal().min() < _SMALL_PIVOT):
-        triangle = triangle_of(np.vstack([root() * scale, np.diag(flat + _ROOT_RIDGE)])).T
+        regularised_root = np.vstack([root() * scale, np.diag(flat + _ROOT_RIDGE)])
+        triangle = triangle_of(regularised_root).T
     elif failed:
         triangle, _ = lapack.dpotrf(scaled + _RIDGE * len(scaled) * np.eye(len(scaled)), lower=True)
 
     def solve(gradient: Vector, flat_step: Vector | float) -> Vector:
         step = scale * lapack.dpotrs(triangle, scale * gradient, lower=True)[0]
-        return np.where(flat, flat_step * np.sign(gradient), step) if has_flat else step
+        return np.where(flat, flat_step * np.sign(gradient), step) if flat_count else step
 
     return solve
 
 
-def _explicit(program: Program, curvature: Vector) -> System:
+def _explicit_system(program: Program, curvature: Vector) -> System:
+    """Return the Newton equations of a program that has no Gram matrix: (H + RᵀDR)Δθ = −gradient."""
     free = np.flatnonzero(curvature)
-    rows, rest = program.rows[free], program.background
+    rows = program.rows[free]
+    background = program.background
     hessian = weighted_gram(rows, curvature[free]) + program.smooth_hessian
 
     def root() -> Vector:
         parts = [dense(scale_rows(rows, np.sqrt(curvature[free]))), np.diag(np.sqrt(program.penalty))]
-        return np.vstack(parts if rest is None else [*parts, factor(rest.hessian).T])
+        if background is not None:
+            parts.append(factor(background.hessian).T)
+        return np.vstack(parts)
 
     solve = inverse(hessian, root)
 
     def direction(gradient: Vector, residual: Vector, flat_step: Vector | float) -> Direction:
         step = solve(-gradient, flat_step)
-        return Direction(step, residual, program.rows @ step, float(-gradient @ step), program.stiffness(step))
+        descent = float(-gradient @ step)
+        return Direction(step, residual, program.rows @ step, descent, program.smooth_curvature(step))
 
     return direction
 
 
-def _bordered(program: Program, curvature: Vector, run: Run) -> System:
-    """Eliminates γ on the free rows, which leaves a small system in θ."""
+def _bordered_system(program: Program, curvature: Vector, run: Run) -> System:
+    """Return the Newton equations of a program that has a Gram matrix Q.
+
+    On the free rows, Δγ solves a system with the matrix Q + D⁻¹, bordered by those rows of R. Eliminating Δγ leaves a
+    small system in Δθ, whose matrix is the Schur complement.
+    """
     gram = program.gram
     assert gram is not None
-    free = np.flatnonzero(curvature > _NO_CURVATURE)
-    ridge, border = 1 / curvature[free], program.rows[free]
+    free = np.flatnonzero(curvature > _MIN_CURVATURE)
+    ridge = 1 / curvature[free]
+    border = program.rows[free]
     solve_free = gram.solver(free, ridge, run) if len(free) else lambda columns: columns
     response = solve_free(border) if border.size else border
     schur = border.T @ response
     solve_border = inverse((schur + schur.T) / 2 + np.diag(program.penalty))
 
     def direction(gradient: Vector, residual: Vector, flat_step: Vector | float) -> Direction:
+        # The α of a row that is not free stays as it is, so the row's Δγ is simply α − γ.
         gamma = residual.copy()
         gamma[free] = 0
         right_side = ridge * residual[free] - gram.times(gamma)[free]
-        partial = solve_free(right_side[:, None])[:, 0]
-        theta = solve_border(border.T @ (partial - residual[free]) - gradient, flat_step)
-        gamma[free] = partial - response @ theta
+        gamma_at_fixed_theta = solve_free(right_side[:, None])[:, 0]
+        theta = solve_border(border.T @ (gamma_at_fixed_theta - residual[free]) - gradient, flat_step)
+        gamma[free] = gamma_at_fixed_theta - response @ theta
         image = gram.times(gamma)
         descent = float(residual @ image - gradient @ theta)
-        stiffness = program.stiffness(theta) + max(float(gamma @ image), 0.0)
-        return Direction(theta, gamma, image + program.rows @ theta, descent, stiffness)
+        smooth_curvature = program.smooth_curvature(theta) + max(float(gamma @ image), 0.0)
+        return Direction(theta, gamma, image + program.rows @ theta, descent, smooth_curvature)
 
     return direction

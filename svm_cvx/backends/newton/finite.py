@@ -1,8 +1,8 @@
-"""The squared hinge on a tall problem, which needs neither smoothing nor a working set.
+"""The finite Newton method, for a tall problem with the squared hinge. It needs neither smoothing nor a working set.
 
-Its primal is piecewise quadratic, so Newton's method ends exactly once no row changes sides (Keerthi and DeCoste, "A
-modified finite Newton method for fast solution of large scale linear SVMs", 2005). Here it starts on subsamples, and
-the Hessian is updated by the rows that did change.
+The primal is piecewise quadratic, so Newton's method ends at the exact optimum once no row crosses the margin (Keerthi
+and DeCoste, "A modified finite Newton method for fast solution of large scale linear SVMs", 2005). Here the method
+starts on subsamples, and each step updates the Hessian by only the rows that have crossed.
 """
 
 from typing import Any
@@ -21,37 +21,40 @@ from svm_cvx.standard.form import StandardForm
 from svm_cvx.standard.losses import Squared
 from svm_cvx.standard.points import Iterate
 
-_LEAST_ROWS = 1000  # fewer are quickly solved whole
-_ROUGH = 0.1  # of a typical margin residual: after a step that moves the margins less, the next sample takes over
-_LONGEST = 1.5  # the best length can exceed 1, since rows that leave take their curvature with them
-_NEGLIGIBLE = 1e-9  # a step that changes the scores and θ by a smaller fraction is the last
+_MIN_ROWS = 1000  # with fewer rows, `solve_whole` is quick enough
+# A subsample is done with when a step moves its margins by less than this fraction of a typical margin residual.
+_SUBSAMPLE_TOLERANCE = 0.1
+_MAX_LENGTH = 1.5  # the best step length can exceed 1, since rows that pass beyond the margin stop adding curvature
+_NEGLIGIBLE = 1e-9  # the last step is the one that changes the margins and θ by less than this, relatively
 
 
 def suits_finite_newton(form: StandardForm) -> bool:
+    """Return whether `finite_newton` can solve this linear problem, and is likely to be the quickest method."""
     sample, offsets = form.sample, form.offsets
     is_smooth = isinstance(form.loss, Squared) and form.penalty.is_strongly_convex and not form.penalty.is_sparse
     has_only_w_and_free_b = not (len(form.constraints) or offsets.has_cost or offsets.has_epsilon)
-    is_tall = len(sample) >= max(_LEAST_ROWS, 2 * sample.shape[1]) and not sample.is_streamed and is_narrow(sample)
+    is_tall = len(sample) >= max(_MIN_ROWS, 2 * sample.shape[1]) and not sample.is_streamed and is_narrow(sample)
     return is_smooth and has_only_w_and_free_b and is_tall
 
 
 def finite_newton(form: StandardForm, run: Run, start: Iterate | None) -> Iterate | None:
-    """The optimum, or the last point if time ran out. None if the steps did not end."""
+    """Return the optimum, or the last point if the run expired. Return None if the method did not converge."""
     theta = _rough_optimum(form, run) if start is None else np.append(theta_of(start)[:-1], 0.0)
     objective = _SquaredHinge(form, theta)
     theta, last = damped_newton(objective, theta, objective.is_negligible, run)
     margin_residuals = objective.margin_residuals
     if last is not None:
         theta = last.end
-        margin_residuals = margin_residuals - objective.rises(last)
+        margin_residuals = margin_residuals - objective.margin_changes(last)
     elif not run.expired:
         return None
     return iterate_at(theta, form.loss_of().slope(margin_residuals), np.zeros(0))
 
 
 def _rough_optimum(form: StandardForm, run: Run) -> Vector:
+    """Return a starting θ, from rough solves on ever larger subsamples."""
     theta = np.zeros(form.sample.shape[1] + 2)
-    distance = _ROUGH * form.residual_scale()
+    distance = _SUBSAMPLE_TOLERANCE * form.residual_scale()
     for smaller in subsamples(form, 0):
         objective = _SquaredHinge(smaller, theta)
         theta, last = damped_newton(objective, theta, lambda step: step.is_shorter_than(distance), run)
@@ -61,18 +64,23 @@ def _rough_optimum(form: StandardForm, run: Run) -> Vector:
 
 
 class _SquaredHinge(Objective):
-    """It updates the margin residuals step by step. Computed anew, their round-off would pass into α."""
+    """The objective with the squared hinge.
 
-    most_steps = 40  # then C is so large that the method of multipliers does better
-    tries_full_steps = False  # the pass that updates the margin residuals also serves the line search
+    The margin residuals are updated step by step. If they were recomputed from θ, their rounding error would pass into
+    α, which is proportional to them.
+    """
+
+    most_steps = 40  # more are needed only if C is so large that the method of multipliers does better
+    tries_full_steps = False  # a line search is free here, since it shares the pass that updates the residuals
 
     def __init__(self, form: StandardForm, theta: Vector) -> None:
         super().__init__(form, form.residual_scale())
         self.curvatures = 2 * form.loss.costs * form.weights
         self.margin_residuals = form.targets - self._margins(theta)
-        self.is_inside = np.zeros(len(form.sample), bool)  # the rows that the Hessian holds
+        # Marks the rows inside the margin, which the Hessian includes.
+        self.is_inside = np.zeros(len(form.sample), bool)
         self.hessian = np.zeros((len(theta), len(theta)))
-        self._rises: tuple[NewtonStep, Vector] | None = None
+        self._last_margin_changes: tuple[NewtonStep, Vector] | None = None
 
     def loss_derivatives(self, theta: Vector) -> tuple[Vector, Vector]:
         parts = self.form.sample.rows.scan(_block_derivatives, self.margin_residuals, self.curvatures, self.is_inside)
@@ -81,24 +89,25 @@ class _SquaredHinge(Objective):
         return combination, self.hessian
 
     def line_search(self, step: NewtonStep) -> float:
-        rises = self.rises(step)
-        [crossing] = ((self.margin_residuals > _LONGEST * rises) != self.is_inside).nonzero()
-        kinks = self.margin_residuals[crossing] / rises[crossing]
-        jumps = -self.curvatures[crossing] * rises[crossing] * np.abs(rises[crossing])
-        # Along a Newton step the first curvature equals the descent.
-        length = minimise_through_kinks(step.descent, step.descent, kinks, jumps, _LONGEST)
-        self.margin_residuals -= length * rises
+        changes = self.margin_changes(step)
+        ends_inside = self.margin_residuals > _MAX_LENGTH * changes
+        [crossing] = (ends_inside != self.is_inside).nonzero()
+        kinks = self.margin_residuals[crossing] / changes[crossing]
+        jumps = -self.curvatures[crossing] * changes[crossing] * np.abs(changes[crossing])
+        # Along a Newton direction d, the initial curvature dᵀHd equals the descent −gradient·d.
+        length = minimise_through_kinks(step.descent, step.descent, kinks, jumps, _MAX_LENGTH)
+        self.margin_residuals -= length * changes
         return length
 
     def is_negligible(self, step: NewtonStep) -> bool:
         keeps_theta = np.abs(step.direction).max() <= _NEGLIGIBLE * np.abs(step.theta).max()
-        return bool(keeps_theta and np.abs(self.rises(step)).max() <= _NEGLIGIBLE * self.residual_scale)
+        return bool(keeps_theta and np.abs(self.margin_changes(step)).max() <= _NEGLIGIBLE * self.residual_scale)
 
-    def rises(self, step: NewtonStep) -> Vector:
-        """What the full step adds to each margin. That takes a pass, so the last answer is kept."""
-        if self._rises is None or self._rises[0] is not step:
-            self._rises = step, self._margins(step.direction)
-        return self._rises[1]
+    def margin_changes(self, step: NewtonStep) -> Vector:
+        """Return what the full step adds to each margin. That takes a pass, so the last result is cached."""
+        if self._last_margin_changes is None or self._last_margin_changes[0] is not step:
+            self._last_margin_changes = step, self._margins(step.direction)
+        return self._last_margin_changes[1]
 
     def _margins(self, theta: Vector) -> Vector:
         return self.form.signs * (self.form.sample.rows.scores(theta[:-2]) + theta[-2])
@@ -107,12 +116,14 @@ class _SquaredHinge(Objective):
 def _block_derivatives(
     block: Block, margin_residuals: Vector, curvatures: Vector, was_inside: Vector
 ) -> tuple[Vector, Any]:
-    """Σαᵢzᵢ, and the Hessian's change by the rows that have changed sides. It brings `was_inside` up to date."""
+    """Return Σαᵢzᵢ, and the change in the Hessian due to rows that crossed the margin. Update `was_inside` in place."""
     X, signs = block.load(), block.terms.signs
     is_inside = margin_residuals > 0
     [changed] = (is_inside != was_inside).nonzero()
+    entered = changed[is_inside[changed]]
+    left = changed[was_inside[changed]]
     change: Any = 0.0
-    for sign, rows in ((1, changed[is_inside[changed]]), (-1, changed[was_inside[changed]])):
+    for sign, rows in ((1, entered), (-1, left)):
         if len(rows):
             change = change + sign * bordered_gram(X[rows], signs[rows], curvatures[rows])
     was_inside[:] = is_inside

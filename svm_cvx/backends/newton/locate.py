@@ -1,8 +1,10 @@
-"""A first look at a tall linear problem, which only has to tell the rows near the margin from the rest.
+"""A rough solve of a tall linear problem, which only has to tell the rows near the margin from the rest.
 
-It takes Newton steps on the primal with its loss smoothed at the kink (Chapelle, "Training a support vector machine
-in the primal", 2007). Here the smoothing narrows from stage to stage while the subsample grows, the Hessian comes from
-a sample of the curved rows, and no stage is solved to more than a small part of its smoothing.
+It takes Newton steps on the primal, with the loss smoothed at its kink (Chapelle, "Training a support vector machine in
+the primal", 2007). A *curved* row is one at which the smoothed loss has a positive second derivative.
+
+Here the method runs in stages, in which the smoothing narrows while the subsample grows. The Hessian is estimated from
+a sample of the curved rows, and each stage is solved only to a small fraction of its smoothing's width.
 """
 
 from functools import cached_property, partial
@@ -20,38 +22,47 @@ from svm_cvx.data.terms import Terms
 from svm_cvx.standard.form import StandardForm
 from svm_cvx.standard.losses import Loss
 
-# Widths of the smoothing, relative to a typical margin residual.
-_FIRST_WIDTHS = (3.0, 0.7)  # the first covers every row at θ = 0
+# The widths of the smoothing are relative to a typical margin residual.
+_FIRST_WIDTHS = (3.0, 0.7)  # the two stages of a cold start; under the first, every row is curved at θ = 0
 _MIDDLE_WIDTH = 0.3
-_LAST_WIDTHS = (0.02, 0.1)  # the range of the last, which follows the fraction of rows in the working set
-_WIDTH_OVER_BAND = 10  # so the last stage has many more curved rows than the working set will have members
-_WIDE_BAND = 0.02  # a larger fraction of the rows means a small sample, which can afford one more stage
-# Where w is small, most of a class crowds at its margin. More stages then follow, with these parts of the last width.
+_LAST_WIDTHS = (0.02, 0.1)  # the lower and upper limits on the last stage's width
+# Within those limits, the last width is this many times the fraction of rows that the working set will keep. So the
+# last stage has many more curved rows than the working set will have members.
+_WIDTH_PER_BAND_FRACTION = 10
+# If the working set keeps a larger fraction of the rows, the problem is small and can afford a further stage.
+_WIDE_BAND = 0.02
+
+# Where w is small, most rows of a class crowd near the margin. Further stages then follow, with these fractions of the
+# last width, for as long as the curved rows exceed both of the limits below.
 _NARROWINGS = (1 / 5, 1 / 25, 1 / 125)
-_CROWD = 0.1  # the fraction of curved rows that counts as a crowd,
-_CROWD_OVER_BAND = 4  # if it is also this many times the working set
-_MEMORY = 0.4  # the weight of the earlier Hessians, which keep some curvature for rare features that have left the band
-_SMALL_STEP = 0.12  # of the width: a stage ends with a step that moves the curved rows' margins less
-_CURVED_PER_WIDTH = 1 / 8  # of the rows: a low guess, until the first pass has counted them
-_KINK_WIDTH = 0.1  # of the width: a weight that moves no score by more than this has its L1 kink smoothed
-_RIDGE = 1e-6  # of the largest curvature
-_HESSIAN_STRIDE = 200  # a good Hessian has one row in this many, and twice those of the smallest subsample
+_CROWD = 0.1  # as a fraction of all rows
+_CROWD_OVER_BAND = 4  # as a multiple of the working set's size
+
+# The weight of earlier Hessians in a moving average. They keep some curvature for features that no curved row has.
+_HESSIAN_MEMORY = 0.4
+_SMALL_STEP = 0.12  # a stage ends when a step moves the curved rows' margins by less than this fraction of the width
+# A low guess of the fraction of rows that are curved, per unit of width. It serves until the first pass counts them.
+_CURVED_PER_WIDTH = 1 / 8
+_KINK_WIDTH = 0.1  # the L1 penalty is smoothed where a weight moves no score by more than this fraction of the width
+_RIDGE = 1e-6  # the curvature given to a weight that has none, relative to the largest curvature
+_HESSIAN_STRIDE = 200  # the Hessian uses at least one in this many of all rows, if enough rows are curved
 
 
 def locate(
-    form: StandardForm, band_fraction: float, residual_scale: float, theta: Vector, known: float, run: Run
+    form: StandardForm, band_fraction: float, residual_scale: float, theta: Vector, known_terms: float, run: Run
 ) -> Vector:
-    """A near-optimal θ, from one that is good for a sample of `known` terms.
+    """Return a nearly optimal θ, starting from `theta`.
 
-    `band_fraction` is the fraction of terms that the working set will keep.
-    `residual_scale` is a typical margin residual.
+    `band_fraction` is the fraction of the terms that the working set will keep, and `residual_scale` is the size of a
+    typical margin residual. `known_terms` is the size of the sample that `theta` was fitted to, or 0 for a cold start.
     """
-    if len(form.constraints):  # the steps keep θ feasible, once it is
+    # Start from the nearest feasible point. The Newton steps then keep θ feasible.
+    if len(form.constraints):
         squares = np.append(form.sample.rows.column_norms, (1, 1)) ** 2
         squares[squares == 0] = 1
         theta = theta + kept_feasible(np.zeros(len(theta)), theta[:-2], form.constraints, lambda a: a / squares)
     hessian = None
-    for sample, width in _stages(form, band_fraction, known):
+    for sample, width in _stages(form, band_fraction, known_terms):
         stage = _Smoothed(sample, residual_scale, residual_scale * width, hessian)
         theta = stage.descend(theta, run)
         hessian = stage.mean_hessian
@@ -63,43 +74,44 @@ def locate(
     return theta
 
 
-def _stages(form: StandardForm, band_fraction: float, known: float) -> list[tuple[StandardForm, float]]:
-    """For each stage, its sample and the relative width of its smoothing."""
-    last = form, float(np.clip(_WIDTH_OVER_BAND * band_fraction, *_LAST_WIDTHS))
-    if known >= len(form.sample):
+def _stages(form: StandardForm, band_fraction: float, known_terms: float) -> list[tuple[StandardForm, float]]:
+    """Return the problem and the relative width of the smoothing for each stage."""
+    last = form, float(np.clip(_WIDTH_PER_BAND_FRACTION * band_fraction, *_LAST_WIDTHS))
+    if known_terms >= len(form.sample):
         return [last]
-    samples = list(subsamples(form, known))
-    if not (samples or known):
+    samples = list(subsamples(form, known_terms))
+    if not (samples or known_terms):
         samples.append(form)
     if band_fraction > _WIDE_BAND or not samples:
         samples.append(form)
-    first = []
-    if not known:
+    stages = []
+    if not known_terms:
         smallest = samples.pop(0)
-        first = [(smallest, width) for width in _FIRST_WIDTHS]
-    return [*first, *((sample, _MIDDLE_WIDTH) for sample in samples), last]
+        stages = [(smallest, width) for width in _FIRST_WIDTHS]
+    stages += [(sample, _MIDDLE_WIDTH) for sample in samples]
+    return [*stages, last]
 
 
 class _Smoothed(Objective):
-    """One stage: the problem with the kinks of its loss spread over `width`, and those of its L1 penalty likewise."""
+    """The objective of one stage: the kinks of the loss are smoothed over `width`, and those of an L1 penalty too."""
 
-    most_steps = 20  # a stage that needs more is left to the working set
+    most_steps = 20  # if a stage needs more, the working set does the remaining work
 
     def __init__(self, form: StandardForm, residual_scale: float, width: float, mean_hessian: Vector | None) -> None:
         super().__init__(form, residual_scale)
         self.width = width
-        self.mean_hessian = mean_hessian  # a moving average, which goes on from stage to stage
-        self.curved = int(
-            len(form.sample) * min(width / residual_scale, 1) * _CURVED_PER_WIDTH
-        )  # rows, at the last pass
+        self.mean_hessian = mean_hessian  # a moving average, which is carried from stage to stage
+        # The number of curved rows in the last pass, or a guess before the first.
+        self.curved = int(len(form.sample) * min(width / residual_scale, 1) * _CURVED_PER_WIDTH)
 
     def descend(self, theta: Vector, run: Run) -> Vector:
+        """Return the θ that this stage reaches from `theta`."""
         theta, last = damped_newton(self, theta, lambda step: step.is_shorter_than(_SMALL_STEP * self.width), run)
         return theta if last is None else last.end
 
     def loss_derivatives(self, theta: Vector) -> tuple[Vector, Vector]:
-        enough = max(2 * least_rows(self.form), len(self.form.sample) // _HESSIAN_STRIDE)
-        stride = max(1, self.curved // enough)
+        hessian_rows = max(2 * least_rows(self.form), len(self.form.sample) // _HESSIAN_STRIDE)
+        stride = max(1, self.curved // hessian_rows)
         task = partial(_block_derivatives, theta=theta, loss=self.form.loss, width=self.width, stride=stride)
         combination, hessian, self.curved = self.form.sample.rows.total(task)
         return combination, hessian
@@ -113,17 +125,19 @@ class _Smoothed(Objective):
 
     def regularised(self, gradient: Vector, hessian: Vector) -> Vector:
         if self.mean_hessian is not None:
-            hessian = (1 - _MEMORY) * hessian + _MEMORY * self.mean_hessian
+            hessian = (1 - _HESSIAN_MEMORY) * hessian + _HESSIAN_MEMORY * self.mean_hessian
         self.mean_hessian = hessian
         if len(self.form.constraints) == 0:
             return hessian
-        # A weight that occurs in constraints alone has no curvature, and needs a little for them to move it.
+        # A weight that occurs only in constraints has no curvature. It needs a little, or the projection onto the
+        # constraints could not move it.
         curvatures = hessian.diagonal()[:-2]
         ridge = np.where(curvatures == 0, _RIDGE * curvatures.max(), 0.0)
         return hessian + np.diag(np.append(ridge, (0, 0)))
 
     @cached_property
     def _kink_widths(self) -> Vector:
+        """For each weight, the width over which the kink of its L1 penalty is smoothed."""
         column_norms = self.form.sample.rows.column_norms
         return _KINK_WIDTH * self.width / np.where(column_norms > 0, column_norms, column_norms.max() or 1.0)
 
@@ -131,7 +145,7 @@ class _Smoothed(Objective):
 def _block_derivatives(
     block: Block, theta: Vector, loss: Loss, width: float, stride: int
 ) -> tuple[Vector, Vector, int]:
-    """Σαᵢzᵢ; the loss's Hessian, from every `stride`th curved row; and the number of curved rows."""
+    """Return Σαᵢzᵢ, the loss's Hessian as estimated from every `stride`th curved row, and the number of curved rows."""
     X, terms = block.load(), block.terms
     loss = loss.weighted(terms)
     margin_residuals = margin_residuals_at(X, terms, theta)
@@ -142,9 +156,13 @@ def _block_derivatives(
     return combination, bordered_gram(X[chosen], terms.signs[chosen], curvature), len(curved)
 
 
-def _slopes(loss: Loss, width: float, terms: Terms, margin_residuals: Vector, lengths: Vector, rises: Vector) -> Vector:
-    """The smoothed loss's slope at each length. Rows that have no loss at either end of the step are skipped."""
-    rows = np.flatnonzero(np.maximum(margin_residuals, margin_residuals - rises) > -width / 2)
-    margin_residuals, rises = margin_residuals[rows], rises[rows]
+def _slopes(
+    loss: Loss, width: float, terms: Terms, margin_residuals: Vector, lengths: Vector, margin_changes: Vector
+) -> Vector:
+    """Return the smoothed loss's slope at each length, skipping rows that have no loss at either end of the step."""
+    rows = np.flatnonzero(np.maximum(margin_residuals, margin_residuals - margin_changes) > -width / 2)
+    margin_residuals, margin_changes = margin_residuals[rows], margin_changes[rows]
     loss = loss.weighted(terms).take(rows)
-    return np.array([-loss.smoothed_slope(margin_residuals - length * rises, width) @ rises for length in lengths])
+    return np.array(
+        [-loss.smoothed_slope(margin_residuals - length * margin_changes, width) @ margin_changes for length in lengths]
+    )

@@ -1,6 +1,7 @@
-"""The linear primal as a function of one vector, θ = (w, offset, ε). The entries that a problem lacks stay 0.
+"""The linear primal as a function of one vector, θ = (w, offset, ε). An entry that the problem lacks stays 0.
 
-Term i has the margin residual rᵢ − zᵢ·θ, where zᵢ = (yᵢxᵢ, yᵢ, 1).
+Term i has the margin residual rᵢ − zᵢ·θ, where zᵢ = (yᵢxᵢ, yᵢ, 1) is its signed row, *bordered* by two entries for the
+offset and ε.
 """
 
 import numpy as np
@@ -22,37 +23,38 @@ def iterate_at(theta: Vector, alpha: Vector, mu: Vector) -> Iterate:
 
 
 def variables_of(form: StandardForm) -> Indices:
-    """The entries of θ that the problem has."""
-    is_there = np.ones(form.sample.shape[1] + 2, bool)
-    is_there[-2:] = form.offsets.has_b, form.offsets.has_epsilon
-    return is_there.nonzero()[0]
+    """Return the indices of the entries of θ that are variables of this problem."""
+    is_present = np.ones(form.sample.shape[1] + 2, bool)
+    is_present[-2:] = form.offsets.has_b, form.offsets.has_epsilon
+    return is_present.nonzero()[0]
 
 
 def linear_term_of(form: StandardForm) -> Vector:
-    """The objective's coefficients of θ."""
+    """Return the vector c of the objective's linear term c·θ."""
     of_weights = np.broadcast_to(form.penalty.linear, form.sample.shape[1])
     return np.append(of_weights, (form.offsets.balance or 0.0, form.offsets.mass or 0.0))
 
 
 def margins_at(X: Matrix, signs: Vector, theta: Vector) -> Vector:
-    """zᵢ·θ for each term."""
+    """Return zᵢ·θ for each term."""
     return signs * (X @ theta[:-2] + theta[-2]) + theta[-1]
 
 
 def margin_residuals_at(X: Matrix, terms: Terms, theta: Vector) -> Vector:
+    """Return rᵢ − zᵢ·θ for each term."""
     scores = X @ theta[:-2]
     scores += theta[-2]
     return terms.margin_residuals(scores, theta[-1])
 
 
 def bordered_sum(X: Matrix, signs: Vector, alpha: Vector) -> Vector:
-    """Σαᵢzᵢ, which is minus the loss's gradient if α holds its slopes."""
+    """Return Σαᵢzᵢ. If α holds the loss's derivatives, this is the negative of its gradient in θ."""
     coefficients = alpha * signs
     return np.concatenate([X.T @ coefficients, [coefficients.sum(), alpha.sum()]])
 
 
 def bordered_gram(X: Matrix, signs: Vector, curvature: Vector) -> Vector:
-    """Σ curvatureᵢ·zᵢzᵢᵀ, which is the loss's Hessian."""
+    """Return Σ curvatureᵢ·zᵢzᵢᵀ. If `curvature` holds the loss's second derivatives, this is its Hessian in θ."""
     signed = curvature * signs
     hessian = np.empty((X.shape[1] + 2, X.shape[1] + 2))
     hessian[:-2, :-2] = weighted_gram(X, curvature)

@@ -1,4 +1,4 @@
-"""The form of problem that Newton's method solves."""
+"""`Program`: the form in which `proximal` and `interior` take a problem, linear or with a kernel."""
 
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -10,13 +10,16 @@ from svm_cvx.backends.newton.grams import Gram
 from svm_cvx.base.arrays import Matrix, Vector, max_norms_of_columns
 from svm_cvx.standard.losses import Loss
 
-NEWTON = "newton"  # the name under which the method gets its credit and counts its steps
-FLAT_STEP = 10  # the least length, in typical margin residuals, of a step in an intercept without curvature
+NEWTON = "newton"  # the name under which the method is credited and its iterations are counted
+FLAT_STEP = 10  # the minimum step, in typical margin residuals, for an intercept that has no curvature
 
 
 @dataclass(frozen=True, eq=False)
 class Background:
-    """The loss of the rows that were left out, to second order about `centre`."""
+    """A quadratic term in θ, given by its gradient and Hessian at `centre`.
+
+    It is either the second-order model of the loss of the rows outside a working set, or a proximal term.
+    """
 
     centre: Vector
     gradient: Vector
@@ -25,11 +28,16 @@ class Background:
 
 @dataclass(frozen=True, eq=False)
 class Program:
-    """min ½Σ penaltyⱼθⱼ² + linear·θ + ½γᵀQγ + Σ lossᵢ(targetᵢ − marginᵢ) + background,  with margins = rows·θ + Qγ.
+    """A convex problem in the variables θ and γ:
 
-    θ holds the weights that are kept explicitly, and then the intercepts. γ stands for the other weights, through their
-    Gram matrix Q. Rows beyond those of `loss` have multipliers between `lower` and `upper`. Such a row is a
-    constraint, or if both bounds are finite, a term l1·|wⱼ|.
+        min  ½Σ penaltyⱼθⱼ² + linear·θ + ½γᵀQγ + Σ lossᵢ(targetᵢ − marginᵢ) + background(θ),
+        where  margins = rows·θ + Qγ.
+
+    θ holds the weights that are kept explicitly, and then the intercepts. Any other weights are a combination of the
+    rows, with the coefficients γ, and enter only through the rows' Gram matrix Q, which is `gram`.
+
+    The first rows are the terms of `loss`. Each remaining row has a multiplier between `lower` and `upper`. Such a row
+    is a constraint, or, if both bounds are finite, an L1 term l1·|wⱼ|: see `constraint_rows`.
     """
 
     rows: Matrix
@@ -37,14 +45,14 @@ class Program:
     linear: Vector
     targets: Vector
     loss: Loss
-    weights: Vector  # how many rows of the sample each represents
+    weights: Vector  # how many rows of the sample each row represents
     residual_scale: float  # the size of a typical margin residual
     lower: Vector = field(default_factory=lambda: np.zeros(0))
     upper: Vector = field(default_factory=lambda: np.zeros(0))
-    is_damped: bool = False  # whether some weights have no curvature but that of their kinks
+    is_damped: bool = False  # whether some weights have no l2, so that L1 rows must keep the Hessian regular
     gram: Gram | None = None
     background: Background | None = None
-    noise: float = 0.0  # in the margins, beyond the round-off of rows·θ
+    noise: float = 0.0  # the rounding error of the margins, beyond that of rows·θ
 
     @cached_property
     def columns(self) -> Matrix:
@@ -52,34 +60,41 @@ class Program:
 
     @cached_property
     def column_norms(self) -> Vector:
+        """The largest magnitude in each column of `rows`."""
         return max_norms_of_columns(self.rows)
 
     @cached_property
     def bounds(self) -> tuple[Vector, Vector]:
+        """The lower and the upper bound on the multiplier of every row."""
         upper = self.loss.upper
         return np.r_[np.zeros(len(upper)), self.lower], np.r_[upper, self.upper]
 
     @cached_property
     def smooth_hessian(self) -> Vector:
-        """Of the penalty and the background."""
+        """The Hessian in θ of the penalty and the background."""
         return np.diag(self.penalty) + (0.0 if self.background is None else self.background.hessian)
 
     def margins(self, theta: Vector, gamma: Vector) -> Vector:
         return self.rows @ theta if self.gram is None else self.rows @ theta + self.gram.times(gamma)
 
     def gradient(self, theta: Vector, alpha: Vector) -> Vector:
+        """Return the gradient in θ of the Lagrangian with the multipliers α."""
         gradient = self.penalty * theta + self.linear - self.columns @ alpha
-        if (rest := self.background) is not None:
-            gradient += rest.hessian @ (theta - rest.centre) + rest.gradient
+        background = self.background
+        if background is not None:
+            gradient += background.hessian @ (theta - background.centre) + background.gradient
         return gradient
 
-    def stiffness(self, step: Vector) -> float:
-        """The curvature of the smooth terms along a step in θ."""
-        rest = 0.0 if self.background is None else step @ self.background.hessian @ step
-        return float(step @ (self.penalty * step) + rest)
+    def smooth_curvature(self, step: Vector) -> float:
+        """Return the second derivative of the penalty and the background along a step in θ."""
+        of_background = 0.0 if self.background is None else step @ self.background.hessian @ step
+        return float(step @ (self.penalty * step) + of_background)
 
     def prox(self, t: Vector, sigma: Vector) -> tuple[Vector, Vector]:
-        """`Loss.prox`, for the constraint rows and L1 rows too."""
+        """Return α = prox(t) and dα/dt for every row.
+
+        For the terms this is `Loss.prox`. For the other rows it clips t to the multiplier's bounds.
+        """
         if len(self.lower) == 0:
             return self.loss.prox(t, sigma)
         k = len(self.loss.costs)
@@ -90,7 +105,7 @@ class Program:
 
 @dataclass(frozen=True, eq=False)
 class State:
-    """A point of a `Program`. At the optimum γ equals α."""
+    """A primal point (θ, γ) of a `Program`, with multipliers α. At the optimum γ equals α."""
 
     theta: Vector
     gamma: Vector
@@ -98,5 +113,5 @@ class State:
 
     @classmethod
     def at(cls, theta: Vector, alpha: Vector) -> Self:
-        """The point whose γ equals its α."""
+        """Return the point whose γ equals its α."""
         return cls(theta, alpha, alpha)
