@@ -1,7 +1,8 @@
-"""Weights under which rows add up to zero: the form of every proof that a problem has no solution.
+"""Finding weights under which some rows add up to zero. Every proof of infeasibility has that form.
 
-Each column's sum must be round-off for that column's own terms, so that no other row or column has a say.
-The proof is then exact for rows that differ from the given ones in their last bits.
+In floating point the sum is not exactly zero. A sum is accepted if, in each column, it is within the rounding error of
+that column's own terms, so a large row or column elsewhere cannot loosen the test. The proof is then exact for rows
+that differ from the given ones only in their last bits.
 """
 
 import numpy as np
@@ -9,21 +10,22 @@ import numpy as np
 from svm_cvx.base.arrays import Matrix, Vector, dense
 from svm_cvx.base.roundoff import roundoff
 
-_REFINEMENTS = 3  # each gains about as many digits as the search had
-_SPURIOUS = 1e-6  # a weight that one refinement shrinks to this fraction was the search's round-off
-_MOST_CELLS = 2e7  # for dense least squares
-_SAFETY_FACTOR = 8  # on a sum's rounding-error bound, since the weights are rounded too
+_REFINEMENTS = 3  # least-squares corrections; each gains about as many digits as the first weights had
+_SPURIOUS_FACTOR = 1e-6  # a weight that one correction shrinks to this fraction was only rounding error, and becomes 0
+_MOST_ENTRIES = 2e7  # in the dense least-squares system
+_SAFETY_FACTOR = 8  # multiplies a sum's rounding-error bound, since the weights are rounded too
 
 
 def tolerance(terms: int) -> float:
-    """The fraction of its terms' total size within which a sum counts as zero."""
+    """Return how large a sum of this many terms may be and still count as zero, relative to Σ|term|."""
     return _SAFETY_FACTOR * roundoff(terms)
 
 
 def cancelling(rows: Matrix, weights: Vector, sizes: Matrix | None = None) -> Vector | None:
-    """Weights near these and of the same signs, with Σ weightᵢ·rowᵢ = 0. None, if there are none.
+    """Return weights with Σ weightᵢ·rowᵢ = 0 that are near the given ones, or None if none are found.
 
-    `sizes` are what the entries' rounding errors are relative to: by default their magnitudes.
+    A weight keeps its sign or becomes 0. `sizes` holds, for each entry of the rows, the number that its rounding error
+    is relative to. By default that is the entry's magnitude.
     """
     sizes = abs(rows) if sizes is None else sizes
     weights = weights.copy()
@@ -34,12 +36,13 @@ def cancelling(rows: Matrix, weights: Vector, sizes: Matrix | None = None) -> Ve
         if len(used) and np.isfinite(scales).all() and (np.abs(sums) <= tolerance(len(used)) * scales).all():
             return weights
         columns = np.flatnonzero(scales)
-        if not (refinements_left and len(used) > 1 and len(used) * len(columns) <= _MOST_CELLS):
+        if not (refinements_left and len(used) > 1 and len(used) * len(columns) <= _MOST_ENTRIES):
             break
         terms = dense(rows[used][:, columns]) * weights[used, None] / scales[columns]
         if not np.isfinite(terms).all():
             break
-        free = np.delete(np.arange(len(used)), np.abs(terms).sum(axis=1).argmax())  # one weight fixes the scale
+        # The weight of the largest term is held fixed. Otherwise least squares would shrink every weight to 0.
+        free = np.delete(np.arange(len(used)), np.abs(terms).sum(axis=1).argmax())
         factors = 1 + np.linalg.lstsq(terms[free].T, -sums[columns] / scales[columns])[0]
-        weights[used[free]] *= np.where(factors > _SPURIOUS, factors, 0.0)
+        weights[used[free]] *= np.where(factors > _SPURIOUS_FACTOR, factors, 0.0)
     return None

@@ -14,10 +14,12 @@ from svm_cvx.kkt.report import Condition
 
 @dataclass(frozen=True, eq=False)
 class ConditionTable:
+    """The residual of each condition in each problem. A condition holds if its residual is at most `tol`."""
+
     tol: float
     requirements: dict[str, str]  # each condition's formula, by its name
     residuals: Vector  # conditions × problems
-    worst_rows: dict[str, dict[int, tuple[int, ...]]]  # by name and by problem, where there are any
+    worst_rows: dict[str, dict[int, tuple[int, ...]]]  # by condition and then by problem; empty entries are left out
 
     @property
     def all_hold(self) -> Vector:
@@ -31,15 +33,18 @@ class ConditionTable:
         return Condition(residual, residual <= self.tol, worst_rows, requirement)
 
     def of(self, problem: int) -> dict[str, Condition]:
+        """Return the conditions of one problem, by name."""
         return {name: self.condition(name, problem) for name in self.requirements}
 
     def views(self) -> list[Mapping[str, Condition]]:
-        """Return the conditions of each problem."""
+        """Return the conditions of each problem, as mappings that read this table on demand."""
         return [_View(self, problem) for problem in range(self.residuals.shape[1])]
 
 
 @dataclass(slots=True, eq=False, repr=False)
 class _View(Mapping[str, Condition]):
+    """One problem's conditions, by name."""
+
     table: ConditionTable
     problem: int
 
@@ -56,5 +61,5 @@ class _View(Mapping[str, Condition]):
         return repr(dict(self))
 
     def __reduce__(self) -> tuple[Any, ...]:
-        """A copy or a pickle is a plain dict, without the other problems."""
+        """Copy and pickle the view as a dict, so that the other problems of the table are left behind."""
         return dict, (dict(self),)

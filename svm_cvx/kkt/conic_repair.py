@@ -1,15 +1,18 @@
-"""Making a conic solver's multipliers exactly feasible, so that they prove a bound.
+"""Making a conic solver's multipliers feasible to within rounding error, so that they prove a lower bound.
 
-A solver's z lies in K*, but misses Qx + c + Aᵀz = 0 by its tolerance. The nearest point on that equality would leave
-the cone, since many multipliers are all but on its boundary. So distance is measured by the cone's own ellipsoid at z
-(Dikin, 1967), in which a multiplier near the boundary hardly moves. With the moves Δz = Lu and B = LᵀA, the step is
+A solver's z lies in K*, but misses Qx + c + Aᵀz = 0 by the solver's tolerance. The nearest point on that equality
+would be outside the cone, since many multipliers are very close to its boundary. So distance is measured by Dikin's
+ellipsoid at z (Dikin, 1967), in which a multiplier near the boundary can hardly move. Let the columns of L be the
+ellipsoid's axes, Δz = Lu and B = LᵀA, and let κ be the size of the dual objective. The step solves
 
     min  ‖u‖² + ΔxᵀQΔx/κ   subject to  QΔx + Bᵀu = −(Qx + c + Aᵀz),
 
 which costs about as much as one iteration of an interior-point method.
 
-An unknown that is only in inactive constraints has multipliers that are all noise, and no small step reconciles those.
-They are set to 0, as they are at the optimum.
+If an unknown occurs only in inactive constraints, their multipliers are only the solver's noise, and no small step
+makes them cancel. They are set to 0, as they are at the optimum.
+
+No proof rests on this file: `conic_checker` tests the result.
 """
 
 import math
@@ -23,34 +26,34 @@ from scipy import linalg, sparse
 from svm_cvx.base.arrays import Matrix, Vector
 from svm_cvx.conic.program import ConeProgram, ConicPoint
 
-# A repair is good enough if it lowers D by no more than this many of the solver's own gaps, and this fraction of it.
+# A repair is good enough if it lowers D by at most _GAPS_LOST times the solver's own gap, plus _RELATIVE_LOSS of D.
 _GAPS_LOST = 10
-_LOSS = 1e-9
-_FACTORISATIONS = 4
-_REFINEMENTS = 12  # for each factorisation; each must halve the residual
-_NOISE = 1e-3  # an entry of the gradient that is this fraction of its terms shows that those are noise
-_SMALL = 1e-8  # a multiplier that is no larger a fraction of any entry's terms is probably 0 at the optimum
-_NOISE_PASSES = 20  # each may uncover more noise
-# No move's radius changes an entry of the gradient by more than this fraction of its terms. Larger radii are not
-# needed, and beside them the small ones would be lost in round-off.
+_RELATIVE_LOSS = 1e-9
+_FACTORISATIONS = 4  # the most for each strategy
+_REFINEMENTS = 12  # the most steps with one factorisation; each must halve the residual
+_NOISE = 1e-3  # if an entry of the gradient exceeds this fraction of its terms, those terms are taken to be noise
+_SMALL = 1e-8  # a multiplier that adds less than this fraction to every entry of the gradient is probably 0
+_NOISE_PASSES = 20  # the most rounds of setting noise to 0; each can uncover more
+# Each axis of the ellipsoid is shortened until it changes no entry of the gradient by more than this fraction of the
+# entry's terms. Longer axes are not needed, and beside them the short ones would be lost in rounding error.
 _LARGEST_MOVE = 1e-7
-_MOVES_PER_RESIDUAL = 100  # for a rough point, the limit is this many times its largest relative residual
-_LEAST_TERMS = 1e-2  # for that, an entry's terms count as at least this fraction of an average entry's
-_REGULARISATION = 1e-14  # beside a diagonal of 1
-_CANCELLED = 1e-4  # a multiplier that ends at this fraction of its step is on its way to exactly 0
-_DENSE = 0.05  # from this fraction of nonzeros on, a matrix counts as dense
+_MOVES_PER_RESIDUAL = 100  # for an inaccurate point, that fraction is this many times the largest relative residual
+_LEAST_TERMS = 1e-2  # in those fractions, an entry's terms count as at least this much of an average entry's
+_REGULARISATION = 1e-14  # added to the diagonal of the step's equations, which is scaled to 1
+_CANCELLED = 1e-4  # a multiplier that a step leaves at this fraction of the step's size is set to exactly 0
+_DENSE = 0.05  # a matrix with at least this fraction of nonzeros counts as dense
 
 _Solve = Callable[[Vector], Vector]
 
 
 def made_stationary(program: ConeProgram, point: ConicPoint) -> ConicPoint:
-    """A nearby point with z ∈ K*, whose gradient is no more than its own round-off if that can be reached."""
+    """Return a nearby point with z ∈ K*, whose gradient is within rounding error of 0 if that can be reached."""
     start = ConicPoint(point.x, program.in_dual_cone(point.z))
-    own_value = program.dual_value(start)
-    own_gap = abs(program.primal_value(start.x) - own_value)
-    enough = own_value - _GAPS_LOST * own_gap - _LOSS * _dual_value_size(program, start)
+    solver_value = program.dual_value(start)
+    solver_gap = abs(program.primal_value(start.x) - solver_value)
+    enough = solver_value - _GAPS_LOST * solver_gap - _RELATIVE_LOSS * _dual_value_size(program, start)
     best = None
-    for found in _tries(program, start):
+    for found in _stationary_points(program, start):
         if best is None or program.dual_value(found) > program.dual_value(best):
             best = found
         if program.dual_value(best) >= enough:
@@ -58,8 +61,11 @@ def made_stationary(program: ConeProgram, point: ConicPoint) -> ConicPoint:
     return best or start
 
 
-def _tries(program: ConeProgram, start: ConicPoint) -> Iterator[ConicPoint]:
-    """Stationary points, by several rules for setting small multipliers to 0. No one rule suits every problem."""
+def _stationary_points(program: ConeProgram, start: ConicPoint) -> Iterator[ConicPoint]:
+    """Yield the stationary point that each of three strategies finds, if it finds one.
+
+    The strategies differ in when they set small multipliers to 0, since no one rule suits every problem.
+    """
     for drops_small, steps_with_noise in ((True, 0), (False, 0), (False, 2)):
         point = _without_small(program, start) if drops_small else start
         for steps in range(_FACTORISATIONS + 1):
@@ -74,24 +80,28 @@ def _tries(program: ConeProgram, start: ConicPoint) -> Iterator[ConicPoint]:
 
 
 def _without_small(program: ConeProgram, point: ConicPoint) -> ConicPoint:
-    """If the optimal set is unbounded, a constraint that grows slack along it needs a multiplier of exactly 0."""
+    """Return the point with its negligible multipliers set to 0.
+
+    If the optimal set is unbounded, a constraint whose slack grows along it needs a multiplier of exactly 0.
+    """
     effects = (program.magnitudes.A * _relative_units(program, point)).max(axis=1).toarray()
     is_small = (effects > 0) & (effects * np.abs(point.z) < _SMALL)
     return ConicPoint(point.x, program.in_dual_cone(np.where(is_small, 0.0, point.z)))
 
 
 def _relative_units(program: ConeProgram, point: ConicPoint) -> Vector:
-    """For each entry of the gradient, 1 over the size of its terms."""
+    """Return, for each entry of the gradient, the reciprocal of the size of its terms."""
     average = _dual_value_size(program, point) / len(point.x) * _inverse(program.typical(point.x))
     return _inverse(program.gradient_sizes(point) + _LEAST_TERMS * average)
 
 
 def _dual_value_size(program: ConeProgram, point: ConicPoint) -> float:
-    """The size of the two terms of D, xᵀQx and bᵀz."""
+    """Return xᵀQx + |bᵀz|, the size of the two terms of D."""
     return float(point.x @ (program.Q @ point.x) + abs(program.b @ point.z))
 
 
 def _without_noise(program: ConeProgram, point: ConicPoint) -> ConicPoint:
+    """Return the point with zeros for the terms of each entry of the gradient that is far from cancelling."""
     for _ in range(_NOISE_PASSES):
         is_noise = (np.abs(program.gradient(point)) > _NOISE * program.gradient_sizes(point)) & (program.c == 0)
         if not is_noise.any():
@@ -102,7 +112,7 @@ def _without_noise(program: ConeProgram, point: ConicPoint) -> ConicPoint:
 
 
 class _Correction:
-    """The equations of the step from one point."""
+    """The equations of the step from one point, scaled so that their diagonal is 1."""
 
     def __init__(self, program: ConeProgram, point: ConicPoint) -> None:
         self.program = program
@@ -113,20 +123,20 @@ class _Correction:
         units = _relative_units(program, point)
         effects = abs(B * units).max(axis=1).toarray()
         largest_move = max(_LARGEST_MOVE, _MOVES_PER_RESIDUAL * np.abs(units * program.gradient(point)).max())
-        # A free multiplier must stay 0 where the other terms are exactly 0, and its radius does not see to that.
+        # Where all terms of an entry are exactly 0, a free multiplier in it must stay 0, despite its infinite radius.
         is_held = np.isinf(radii) & (abs(B) @ (sizes == 0) > 0)
         radii = np.where(is_held, 0.0, np.minimum(radii / largest_move, _inverse(effects)))
         self.L = directions * radii
         B = B * radii[:, None]
         self.scales = _inverse(np.sqrt(self.kappa * program.Q.diagonal() + (B * B).sum(axis=0)))
         self.B = sparse.csr_array(B * self.scales)
-        self.corner = self.kappa * program.Q * self.scales * self.scales[:, None]
-        self.corner += _REGULARISATION * sparse.eye_array(len(sizes))
+        self.curvature = self.kappa * program.Q * self.scales * self.scales[:, None]
+        self.curvature += _REGULARISATION * sparse.eye_array(len(sizes))
 
     def refined(self, point: ConicPoint) -> ConicPoint:
-        """Step again and again, since the regularisation and the return to the cone each leave a residual."""
+        """Return the point after several steps. One is not enough: the regularisation and the cone leave a residual."""
         try:
-            solve = _solver(self.corner, self.B)
+            solve = _solver(self.curvature, self.B)
         except (RuntimeError, ValueError):  # a pivot is 0
             return point
         last = math.inf
@@ -139,6 +149,7 @@ class _Correction:
         return point
 
     def _stepped(self, point: ConicPoint, solve: _Solve) -> ConicPoint:
+        """Return the point after one step, with its z put back into K*."""
         program = self.program
         y = solve(-self.scales * program.gradient(point))
         u = self.B @ y
@@ -147,22 +158,25 @@ class _Correction:
         return ConicPoint(point.x + self.kappa * self.scales * y * program.is_curved, program.in_dual_cone(z))
 
 
-def _solver(corner: Matrix, B: Matrix) -> _Solve:
-    """A function that solves (corner + BᵀB)y = r. With a kernel's matrix in it, a dense factor is far faster."""
+def _solver(curvature: Matrix, B: Matrix) -> _Solve:
+    """Return a function that solves (curvature + BᵀB)y = r.
+
+    A system that holds a kernel matrix is dense, and a dense factorisation is then far faster than a sparse one.
+    """
     count = B.shape[1]
-    if corner.nnz + B.nnz < _DENSE * count**2:
-        # One long row of B would make BᵀB dense, so the product is not formed.
+    if curvature.nnz + B.nnz < _DENSE * count**2:
+        # One row of B with many entries would make BᵀB dense, so the augmented system is factored instead.
         equations = sparse.block_array(
-            [[sparse.triu(corner), B.T], [None, -sparse.eye_array(B.shape[0])]], format="csc"
+            [[sparse.triu(curvature), B.T], [None, -sparse.eye_array(B.shape[0])]], format="csc"
         )
         factors = qdldl.Solver(equations, upper=True)
         return lambda r: factors.solve(np.r_[r, np.zeros(B.shape[0])])[:count]
     is_long = np.diff(B.indptr) > _DENSE * count
     long_rows = B[is_long].toarray()
-    matrix = (corner + B[~is_long].T @ B[~is_long]).toarray() + long_rows.T @ long_rows
+    matrix = (curvature + B[~is_long].T @ B[~is_long]).toarray() + long_rows.T @ long_rows
     return partial(linalg.cho_solve, linalg.cho_factor(matrix, overwrite_a=True))
 
 
 def _inverse(values: Vector) -> Vector:
-    """0 where a value is 0."""
+    """Return 1/value for each positive value, and 0 for the others."""
     return np.divide(1.0, values, out=np.zeros(len(values)), where=values > 0)

@@ -1,6 +1,11 @@
-"""Where a weight has no l2, D is a bound only if its entry of v is within l1 of the linear term. This brings it there.
+"""Bringing v = Σαᵢyᵢxᵢ − Aᵀμ into the domain of Ω*, outside which the dual objective is −inf.
 
-For a free weight that is an equality, as Σαᵢyᵢ = 0 is for b, and like that one it is held to its own round-off.
+Only weights without an l2 term restrict that domain: each requires |vⱼ − linearⱼ| ≤ l1ⱼ. There are two remedies.
+
+- If l1ⱼ > 0 and the penalty has no linear term, vⱼ = 0 is strictly inside the domain. `scaled_down` then multiplies
+  all multipliers by one factor below 1.
+- Otherwise scaling does not help, and `repaired` moves the multipliers by least squares. For an unpenalised weight the
+  requirement is an equality, as Σαᵢyᵢ = 0 is for b, and it is accepted if it holds to within its own rounding error.
 """
 
 from dataclasses import replace
@@ -17,22 +22,25 @@ from svm_cvx.standard.form import StandardForm
 from svm_cvx.standard.penalty import Penalty
 from svm_cvx.standard.points import Answer
 
-_ROUNDINGS = 4  # errors of v: that of the check, and those of the solve that made it
-_REPAIRS = 4  # each starts from what the last has left
-_AT_KINK = 1e-4  # of l1: an entry this near to it is held still by a repair
-_GONE = 1e-6  # a multiplier that a repair cuts to this fraction should be 0
+_ROUNDINGS = 4  # v may miss the domain by this many error bounds, which covers the solver's errors and the checker's
+_REPAIRS = 4  # the most least-squares steps
+_AT_KINK = 1e-4  # an entry of v within this fraction of l1 from the domain's edge is held fixed by a repair
+_VANISHED = 1e-6  # a multiplier that a repair shrinks to this fraction is set to 0
 _LEAST_SQUARES = {"atol": 1e-12, "btol": 1e-12, "conlim": 1e14, "maxiter": 1000}
 
 
 def is_in_domain(penalty: Penalty, v: Vector, v_errors: Vector) -> Vector:
-    """Whether each entry of v lies in the domain of Ω*, to within round-off."""
+    """Return whether each entry of v lies in the domain of Ω*, to within rounding error."""
     return np.abs(penalty.excess(v)) <= _ROUNDINGS * (v_errors + EPS * (penalty.l1 + np.abs(penalty.linear)))
 
 
 def repaired(
     form: StandardForm, answer: Answer, multipliers: Multipliers, measured: Measurements
 ) -> tuple[Multipliers, Measurements]:
-    """Bring the entries of v that no scaling can mend into the domain, if a small change of α and μ does that."""
+    """Return the multipliers and measurements after repairing the entries of v that scaling cannot fix.
+
+    The repair can fail. `stationarity` tests the result, and makes the gap infinite if v is still outside the domain.
+    """
     penalty = form.penalty
     if not np.any(penalty.is_equality_constrained):
         return multipliers, measured
@@ -41,31 +49,37 @@ def repaired(
         needs_no_repair = is_in_domain(penalty, measured.v, measured.v_errors) | ~penalty.is_equality_constrained
         if needs_no_repair.all() or not np.isfinite(measured.v).all():
             break
-        multipliers = _moved(form, multipliers, measured.v)
+        multipliers = _least_squares_step(form, multipliers, measured.v)
         measured = measure(form, answer, multipliers)
     return multipliers, measured
 
 
-def _moved(form: StandardForm, multipliers: Multipliers, v: Vector) -> Multipliers:
-    """The multipliers after a least-squares repair, in which each change is relative to the distance to a bound."""
+def _least_squares_step(form: StandardForm, multipliers: Multipliers, v: Vector) -> Multipliers:
+    """Return the multipliers after the least change that puts v in the domain and meets the equalities on α.
+
+    Each change is measured relative to the multiplier's distance from its nearest bound, so one at a bound stays there.
+    """
     penalty = form.penalty
     upper = form.loss_of().upper
-    alpha, mu = np.abs(multipliers.coefficients), multipliers.mu
-    columns = np.flatnonzero(
-        penalty.is_equality_constrained & (np.abs(v - penalty.linear) >= (1 - _AT_KINK) * penalty.l1)
-    )
+    alpha = np.abs(multipliers.coefficients)
+    mu = multipliers.mu
+    is_near_edge_or_outside = np.abs(v - penalty.linear) >= (1 - _AT_KINK) * penalty.l1
+    columns = np.flatnonzero(penalty.is_equality_constrained & is_near_edge_or_outside)
     terms = np.flatnonzero((alpha > 0) & (alpha < upper))
     signs = form.signs[terms]
     distances = np.r_[np.minimum(alpha, upper - alpha)[terms], np.abs(mu)]
+
+    # Z has a row for each free α and each μ, and a column for each equation: the entries of v, then the sums of α.
     Z = stack_rows([scale_rows(form.sample.rows.take(terms)[:, columns], signs), -form.constraints.A[:, columns]])
     Z = scale_rows(append_columns(Z, form.offsets.columns(np.r_[signs, np.zeros(len(mu))])), distances)
-    misses = np.r_[penalty.excess(v)[columns], form.offsets.excess(alpha, form.signs)]
+    residuals = np.r_[penalty.excess(v)[columns], form.offsets.excess(alpha, form.signs)]
     sizes = squared_norms(Z.T) ** 0.5
-    sizes[sizes == 0] = np.inf
-    relative_steps = lsmr(scale_rows(sparse.csr_array(Z.T), 1 / sizes), -misses / sizes, **_LEAST_SQUARES)[0]
+    sizes[sizes == 0] = np.inf  # drops an equation that no free multiplier can change
+    relative_steps = lsmr(scale_rows(sparse.csr_array(Z.T), 1 / sizes), -residuals / sizes, **_LEAST_SQUARES)[0]
+
     before = np.r_[alpha[terms], mu]
     after = np.maximum(before + distances * relative_steps, np.r_[np.zeros(len(terms)), form.constraints.lower])
-    after[np.abs(after) < _GONE * np.abs(before)] = 0
+    after[np.abs(after) < _VANISHED * np.abs(before)] = 0
     alpha[terms] = np.minimum(after[: len(terms)], upper[terms])
     form.offsets.repair(alpha, form.signs, upper, EPS)
     return replace(multipliers, coefficients=alpha * form.signs, mu=after[len(terms) :], total=float(alpha.sum()))
@@ -74,7 +88,11 @@ def _moved(form: StandardForm, multipliers: Multipliers, v: Vector) -> Multiplie
 def scaled_down(
     form: StandardForm, multipliers: Multipliers, measured: Measurements
 ) -> tuple[Multipliers, Measurements]:
-    """Scale all multipliers down until |v| ≤ l1 for the other weights without l2. They stay feasible."""
+    """Return the multipliers and measurements, scaled so that |vⱼ| ≤ l1ⱼ for each weight that has l1 but no l2.
+
+    A common factor below 1 keeps the multipliers feasible, because their bounds admit 0, and the right side of any
+    equality on α is 0. The factor takes each |vⱼ| at the top of its rounding error.
+    """
     penalty = form.penalty
     if penalty.is_strongly_convex or penalty.has_linear_term:
         return multipliers, measured
@@ -83,6 +101,8 @@ def scaled_down(
     factor = float((limits / (np.abs(measured.v) + measured.v_errors)).min())
     if not factor < 1:
         return multipliers, measured
-    scaling_error = min(1.0, float((limits / np.maximum(np.abs(measured.v) - measured.v_errors, 0)).min())) - factor
+    # The part of the scaling that the exact v might not have needed is reported as rounding error.
+    largest_factor = min(1.0, float((limits / np.maximum(np.abs(measured.v) - measured.v_errors, 0)).min()))
+    scaling_error = largest_factor - factor
     scaled = replace(measured, v=factor * measured.v, v_errors=factor * measured.v_errors, scaling_error=scaling_error)
     return multipliers.scaled(factor), scaled

@@ -1,6 +1,6 @@
-"""A user's own problem, evaluated at a point by code that knows nothing of the standard form.
+"""A user's own problem, evaluated at a point by CVXPY, which knows nothing of the standard form.
 
-The checker holds its own objective to that value, so a problem that was misread gets no certificate.
+The checker requires its own objective to agree with CVXPY's, so a problem that was misread gets no certificate.
 """
 
 import math
@@ -13,26 +13,30 @@ from svm_cvx.kkt.report import Condition
 from svm_cvx.kkt.residuals import safe_ratio
 from svm_cvx.standard.points import Answer
 
-_CONSTANT_ERROR = 8 * EPS  # relative: the objective's constant is a sum of many
+_CONSTANT_ERROR = 8 * EPS  # the relative rounding error of the objective's constant, which is a sum of many numbers
 
 
 @dataclass(frozen=True, eq=False)
 class Evaluation:
-    """If the problem was read rightly, `cost` is constant + factor·P, or for a dual constant − factor·D."""
+    """CVXPY's values of the user's problem at a point.
 
-    variables: Vector  # their values, laid end to end
-    cost: float  # what the user minimises
+    If the problem was read correctly, `cost` is constant + factor·P. If the user wrote a dual, it is
+    constant − factor·D.
+    """
+
+    variables: Vector  # the values of the user's variables, concatenated
+    cost: float  # the objective, negated if the user maximises it
     constant: float
     factor: float
     is_dual: bool
-    feasibility: Condition | None  # of the user's constraints, if there are any
+    feasibility: Condition | None  # whether the user's constraints hold; None if there are none
 
     def compared(
         self, primal: float, dual: float, error: float, scale: float, tol: float
     ) -> tuple[float, dict[str, Condition]]:
-        """By how much the cost exceeds the checker's, relative to `scale`; and the conditions that the two agree.
+        """Return how far CVXPY's cost exceeds the checker's, relative to `scale`, and the conditions that they agree.
 
-        P, D, their rounding error and the scale are in the standard form's units.
+        The arguments are P, D, their rounding error and the gap's denominator, in the standard form's units.
         """
         expected = self.constant + self.factor * (-dual if self.is_dual else primal)
         noise = self.factor * error + _CONSTANT_ERROR * abs(self.constant)
@@ -44,7 +48,8 @@ class Evaluation:
         conditions = {"cvxpy_objective": Condition(difference, agrees, (), "CVXPY's objective agrees", evidence)}
         if self.feasibility is not None:
             conditions["cvxpy_feasibility"] = self.feasibility
-        return 0.0 if self.cost <= expected else difference, conditions
+        excess = 0.0 if self.cost <= expected else difference
+        return excess, conditions
 
 
-Evaluator = Callable[[Answer, float], Evaluation]  # from a point and the tolerance
+Evaluator = Callable[[Answer, float], Evaluation]  # it takes a point, and the tolerance for the user's constraints

@@ -1,4 +1,4 @@
-"""The KKT conditions that a problem has, in its own words."""
+"""Which KKT conditions a problem has, and the formula that its report shows for each."""
 
 import numpy as np
 
@@ -8,31 +8,39 @@ from svm_cvx.standard.penalty import Penalty
 
 
 def requirements(form: StandardForm, has_beta: bool) -> dict[str, str]:
-    """Each condition's formula, by name. β ≥ 0 is stated only if the user gave a β: otherwise the box implies it."""
-    constraints, offsets = form.constraints, form.offsets
-    words = {"stationarity": "w = Σαᵢyᵢxᵢ", "balance": REQUIREMENTS["balance"], "mass": REQUIREMENTS["mass"]}
-    words |= form.loss.conditions() | dict(form.notation.conditions)
+    """Return each condition's formula, by name.
+
+    β ≥ 0 is stated only if the user gave a β. Otherwise β is derived, and the bounds on α imply its sign.
+    """
+    constraints = form.constraints
+    offsets = form.offsets
+    formulas = {"stationarity": "w = Σαᵢyᵢxᵢ", "balance": REQUIREMENTS["balance"], "mass": REQUIREMENTS["mass"]}
+    formulas |= form.loss.conditions() | dict(form.notation.conditions)
     if not form.penalty.is_half_squared_norm:
-        words["stationarity"] = words["stationarity"].replace("w =", _gradient(form.penalty))
+        formulas["stationarity"] = formulas["stationarity"].replace("w =", _subgradient(form.penalty))
     if not form.sample.is_linear:
-        words["stationarity"] = words["stationarity"].replace("xᵢ", "φ(xᵢ)")
+        formulas["stationarity"] = formulas["stationarity"].replace("xᵢ", "φ(xᵢ)")
     if has_beta and form.loss.allows_slack:
-        words["dual_feasibility"] += ", β ≥ 0"
+        formulas["dual_feasibility"] += ", β ≥ 0"
     if not offsets.has_epsilon:
-        del words["mass"]
+        del formulas["mass"]
     if not offsets.has_b:
-        del words["balance"]
-        words["primal_feasibility"] += ", b = 0"
+        del formulas["balance"]
+        formulas["primal_feasibility"] += ", b = 0"
     if len(constraints):
-        words |= {name: REQUIREMENTS[name] for name in ("constraint_feasibility", "constraint_slackness")}
-        words["stationarity"] += " − Aᵀμ"
-        words["dual_feasibility"] += "" if constraints.equality.all() else ", μ ≥ 0"
-        if constraints.equality.any():
-            words["constraint_feasibility"] = "Aw = h" if constraints.equality.all() else "Aw ≤ h, or = h"
-    return words
+        formulas |= {name: REQUIREMENTS[name] for name in ("constraint_feasibility", "constraint_slackness")}
+        formulas["stationarity"] += " − Aᵀμ"
+        if constraints.equality.all():
+            formulas["constraint_feasibility"] = "Aw = h"
+        else:
+            formulas["dual_feasibility"] += ", μ ≥ 0"
+            if constraints.equality.any():
+                formulas["constraint_feasibility"] = "Aw ≤ h, or = h"
+    return formulas
 
 
-def _gradient(penalty: Penalty) -> str:
+def _subgradient(penalty: Penalty) -> str:
+    """Return the left side of the stationarity condition with its relation, such as "l2·w + l1·∂‖w‖₁ ∋"."""
     summands = {"l2·w": np.any(penalty.l2), "l1·∂‖w‖₁": penalty.is_sparse, "c": penalty.has_linear_term}
-    gradient = " + ".join(summand for summand, is_there in summands.items() if is_there) or "0"
-    return gradient + (" ∋" if penalty.is_sparse else " =")
+    left_side = " + ".join(summand for summand, is_present in summands.items() if is_present) or "0"
+    return left_side + (" ∋" if penalty.is_sparse else " =")
