@@ -1,9 +1,8 @@
 """Prove that the optimum of a support vector machine lies between two numbers:  python verifier.py FILE
 
-FILE is a certificate: a problem's data and parameters, a primal point, and multipliers. The proof is weak duality:
-P ≥ optimum ≥ D, where P is the objective of any feasible point, and D the dual objective of any feasible multipliers.
-So neither needs to be trusted, and poor ones only give a wide interval. docs/verifier.md describes the file.
-
+FILE is a certificate (see docs/verifier.md): a problem's data and parameters, a primal point, and multipliers. The
+proof is weak duality: P ≥ optimum ≥ D, where P is the objective of any feasible point, and D is the dual objective of
+any feasible multipliers. So neither the point nor the multipliers are trusted, and poor ones only widen the interval.
 Each float is read as the exact number that it is. The multipliers are made feasible in rational arithmetic (`fmpq`).
 P and D are then computed in ball arithmetic (`arb`), where each result is an interval that holds the true value.
 """
@@ -23,19 +22,18 @@ from typing import Any
 import numpy as np
 from flint import arb, arb_mat, ctx, fmpq
 
-VERSION = 1
-BITS = 256  # of each ball. Fewer would only widen the interval
-BLOCK = 2**17  # entries of a matrix that are read at a time
-TILE = 256  # rows and columns of the kernel matrix that are computed at a time
-BYTES_A_ROW = 700  # for the vectors of exact numbers. A column or a constraint counts as a row
+VERSION = 1  # of the certificate's format
+BITS = 256  # the precision of each ball. Fewer bits would widen the interval, but never make it false
+BLOCK = 2**17  # about this many entries of a matrix are read at a time
+TILE = 256  # at most this many rows and columns of the kernel matrix are computed at a time
+BYTES_PER_ROW = 700  # the memory for the vectors of exact numbers. Each column and constraint counts as a row too
 CLASSIFIERS = ("hard_margin", "soft_margin", "nu_svc")
 BUILDERS = (*CLASSIFIERS, "svr", "nu_svr", "quantile_regression", "one_class", "svdd")
 RANGES = {"p": (1, math.inf), "nu": (math.ulp(0), 1), "quantile": (0, 1), "coef0": (-math.inf, math.inf)}  # others: ≥ 0
-NUMBERS = np.typecodes["AllInteger"] + "?efd"  # the NumPy types that become Python's numbers exactly
-LOCK = threading.Lock()  # flint has one precision for the whole process
-
-balls = np.frompyfunc(arb, 1, 1)
-slack = np.frompyfunc(lambda u: arb(u).upper().max(0), 1, 1)  # (u)₊ = max(u, 0), rounded up
+NUMBERS = np.typecodes["AllInteger"] + "?efd"  # the NumPy types that convert to Python's numbers without rounding
+LOCK = threading.Lock()  # flint has one precision for the whole process, so threads must take turns
+balls = np.frompyfunc(arb, 1, 1)  # turns each entry of an array into a ball
+slack = np.frompyfunc(lambda u: arb(u).upper().max(0), 1, 1)  # an upper bound on (u)₊ = max(u, 0), for each entry
 
 
 class CertificateError(ValueError):
@@ -53,7 +51,7 @@ def require_memory(size: int) -> None:
 
 
 def read(arrays: dict[str, Any], name: str, shape: tuple[int, ...] = (), types: str = NUMBERS) -> np.ndarray:
-    """The array of this name. It must have this shape, and one of these NumPy types."""
+    """Return the array of this name. It must be finite, have this shape, and have one of these NumPy type codes."""
     require(name in arrays, f"it has no array {name}")
     array = np.asarray(arrays[name])
     require(array.shape == shape, f"{name} has the shape {array.shape}, where {shape} is needed")
@@ -63,13 +61,13 @@ def read(arrays: dict[str, Any], name: str, shape: tuple[int, ...] = (), types: 
 
 
 def exact(numbers: np.ndarray) -> Any:
-    """The same numbers as rationals. Equal ones share an object, which saves memory."""
+    """Return the same numbers as exact rationals. Equal numbers share one object, which saves memory."""
     distinct, places = np.unique(numbers, return_inverse=True)
     return np.array([fmpq(*value.as_integer_ratio()) for value in distinct.tolist()], object)[places]
 
 
 def round_up(ball: arb) -> float:
-    """A float that is at least every number in the ball."""
+    """Return a float that is at least every number in the ball. The loop proves that, however `float` has rounded."""
     value = float(ball.upper()) if ball.is_finite() else math.inf
     while value < math.inf and not arb(value) >= ball:
         value = math.nextafter(value, math.inf)
@@ -81,7 +79,7 @@ def split(indices: np.ndarray, size: int) -> list[np.ndarray]:
 
 
 def submatrix(rows: np.ndarray, columns: np.ndarray, i: np.ndarray, j: np.ndarray, values: np.ndarray) -> arb_mat:
-    """The dense matrix of these sorted rows and columns, from the rows' entries Xᵢⱼ."""
+    """Return the dense block of these sorted rows and columns. Row i[k] has the entry values[k] in column j[k]."""
     is_kept = np.isin(j, columns)
     block = np.zeros((len(rows), len(columns)), values.dtype)
     block[rows.searchsorted(i[is_kept]), columns.searchsorted(j[is_kept])] = values[is_kept]
@@ -89,7 +87,7 @@ def submatrix(rows: np.ndarray, columns: np.ndarray, i: np.ndarray, j: np.ndarra
 
 
 class Matrix:
-    """A dense matrix, or one in compressed sparse rows, which is read in blocks. It is only multiplied by balls."""
+    """An m × n matrix, dense or in compressed sparse rows. It is read in blocks, and only multiplied by balls."""
 
     def __init__(self, arrays: dict[str, Any], name: str, progress: bool) -> None:
         self.name, self.progress = name, progress
@@ -105,12 +103,12 @@ class Matrix:
         self.values = read(arrays, f"{name}_data", self.columns.shape)
         require(self.starts[0] == 0 and (self.starts[1:] >= self.starts[:-1]).all(), f"{name}_indptr must rise from 0")
         require(((self.columns >= 0) & (self.columns < self.n)).all(), f"{name}_indices has a column out of range")
-        falls = 1 + np.flatnonzero(self.columns[1:] <= self.columns[:-1])  # these must be the starts of rows
-        require(np.isin(falls, self.starts).all(), f"{name}_indices must rise within each row")
+        restarts = 1 + np.flatnonzero(self.columns[1:] <= self.columns[:-1])  # each must be the start of a row
+        require(np.isin(restarts, self.starts).all(), f"{name}_indices must rise within each row")
         self.longest_row = int(np.diff(self.starts).max(initial=0))
 
     def entries(self, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        """The row, the column and the value of each entry of these rows that is not 0."""
+        """Return the row indices, the column indices and the values of these rows' nonzero entries."""
         if self.dense is None:
             stored = np.concatenate([np.arange(self.starts[row], self.starts[row + 1]) for row in rows])
             lengths = self.starts[rows + 1] - self.starts[rows]
@@ -133,7 +131,7 @@ class Matrix:
         return map(self.entries, self.with_progress(split(rows, 1 + BLOCK // (1 + self.longest_row)), task))
 
     def row_sums(self, term: Callable[[np.ndarray, np.ndarray], np.ndarray]) -> np.ndarray:
-        """Σⱼ term(j, Xᵢⱼ) for each row i, over its entries that are not 0."""
+        """Return Σⱼ term(j, Xᵢⱼ) for each row i, where j runs over the row's nonzero entries."""
         sums = np.full(self.m, arb(0))
         for rows, columns, values in self.blocks(np.arange(self.m), "row sums"):
             np.add.at(sums, rows, term(columns, values))
@@ -155,7 +153,7 @@ class Matrix:
         return self.row_sums(lambda _, values: balls(values) * values)
 
     def inner_products(self, left: np.ndarray, right: np.ndarray) -> np.ndarray:
-        """xᵢ·xⱼ for each row i of `left` and each row j of `right`. Only columns that both sides use can add to it."""
+        """Return xᵢ·xⱼ for each row i of `left` and j of `right`. Only the columns that both use need be multiplied."""
         of_left, of_right = self.entries(left), self.entries(right)
         products = arb_mat(len(left), len(right))
         for columns in split(np.intersect1d(of_left[1], of_right[1]), 2 * BLOCK // max(len(left), len(right))):
@@ -170,8 +168,8 @@ class Claim:
     """
 
     def __init__(self, arrays: dict[str, Any], folder: str, progress: bool) -> None:
-        self.arrays, self.folder = arrays, folder
-        self.settings: dict[str, Any] = {}  # as they are read, so that the result says which problem it is about
+        self.arrays, self.folder = arrays, folder  # the names of this problem's arrays start with `folder`
+        self.settings: dict[str, Any] = {}  # each is recorded when read, so that the result states what was proved
         self.assumptions: list[str] = []
         self.builder = self.choice("builder", BUILDERS)
         self.kernel = self.choice("kernel", ("linear", "rbf", "polynomial", "precomputed"))
@@ -181,7 +179,7 @@ class Claim:
         self.l1, self.l2 = (self.parameter("l1"), self.parameter("l2")) if has_l1 else (fmpq(0), fmpq(1))
         X = self.X = Matrix(arrays, folder + "X", progress)
         A = self.A = Matrix(arrays, folder + "A", progress)
-        require_memory(BYTES_A_ROW * (X.m + X.n + A.m))
+        require_memory(BYTES_PER_ROW * (X.m + X.n + A.m))
         require(A.m == 0 or (self.is_linear and A.n == X.n), "A needs the linear kernel, and the columns of X")
         self.y = self.numbers("y", X.m)
         require(self.builder not in CLASSIFIERS or (np.abs(self.y) == 1).all(), "y must hold only -1 and +1")
@@ -191,7 +189,7 @@ class Claim:
         self.is_equality = self.numbers("equality", A.m).astype(bool)
         self.alpha = self.numbers("alpha", X.m)
         self.mu = self.numbers("mu", A.m)
-        self.mu[~self.is_equality & (self.mu < 0)] = fmpq(0)
+        self.mu[~self.is_equality & (self.mu < 0)] = fmpq(0)  # weak duality needs μ ≥ 0 on the inequalities
         self.b = self.numbers("b")
         if self.is_linear:
             self.w = balls(self.numbers("w", X.n))
@@ -201,10 +199,10 @@ class Claim:
             self.read_kernel()
             self.coefficients = self.numbers("coefficients", X.m)
             self.scores = self.kernel_sums(np.arange(X.m), self.coefficients)
-            self.w_squared = self.coefficients @ self.scores
+            self.w_squared = self.coefficients @ self.scores  # ‖w‖² = Σ coefficientsᵢ·(w·xᵢ)
         self.f = self.scores + self.b
         self.penalty = self.l2 * self.w_squared / 2 + (self.l1 * np.abs(self.w).sum() if has_l1 else 0)  # Ω(w)
-        self.least_margin = arb(1)  # the hard margin sets it to a lower bound on min(1, least yf)
+        self.least_margin = arb(1)  # `hard_margin` sets this to a lower bound on min(1, min yf)
 
     def numbers(self, name: str, *shape: int) -> Any:
         return exact(read(self.arrays, self.folder + name, shape))
@@ -235,17 +233,17 @@ class Claim:
             self.assumptions.append("The kernel matrix, averaged with its transpose, is positive semidefinite.")
 
     def kernel_values(self, products: np.ndarray, left: np.ndarray, right: np.ndarray) -> np.ndarray:
-        """The RBF or polynomial kernel of pairs of rows, from their inner products and their two squared norms."""
+        """Return the RBF or polynomial kernel's values, from the pairs' inner products and their squared norms."""
         if self.kernel == "rbf":
             return np.exp(arb(2 * self.gamma) * (products - left / 2 - right / 2))  # exp(−γ‖x − x′‖²)
         return (arb(self.gamma) * products + arb(self.coef0)) ** int(self.degree)
 
     def kernel_sums(self, rows: np.ndarray, c: np.ndarray) -> np.ndarray:
-        """Σⱼ Kᵢⱼcⱼ for each i of the `rows`, which must include all those where c is not 0."""
+        """Return Σⱼ Kᵢⱼcⱼ for each i in `rows`, which must include every i with cᵢ ≠ 0. K includes the ridge."""
         X, factors = self.X, balls(c)
         sums = self.ridge * factors
         if self.kernel == "precomputed":
-            return (sums + (X.times(c) + X.transposed_times(c)) / 2)[rows]
+            return (sums + (X.times(c) + X.transposed_times(c)) / 2)[rows]  # K is X averaged with its transpose
         size = min(TILE, 1 + 8 * BLOCK // (1 + X.longest_row))
         support, others = split(np.flatnonzero(c), size), split(rows[c[rows] == 0], size)
         for place, i in enumerate(X.with_progress(support + others, "kernel sums")):
@@ -258,57 +256,60 @@ class Claim:
         return sums[rows]
 
     def diagonal(self) -> np.ndarray:
-        """Each ‖xᵢ‖², which with a kernel is Kᵢᵢ."""
+        """Return each ‖xᵢ‖², which with a kernel is Kᵢᵢ."""
         if self.kernel == "precomputed":
             return self.ridge + balls(exact(self.X.dense.diagonal()))
         norms = self.X.squared_norms
         return norms if self.is_linear else self.ridge + self.kernel_values(norms, norms, norms)
 
     def v(self, c: np.ndarray, mu: np.ndarray) -> np.ndarray:
-        """Σcᵢxᵢ − Aᵀμ, for the linear kernel."""
+        """Return v = Σcᵢxᵢ − Aᵀμ, for the linear kernel. Here and below c is αy for classes, and otherwise α."""
         return self.X.transposed_times(c) - (self.A.transposed_times(mu) if self.A.m else 0)
 
     def conjugate(self, c: np.ndarray, mu: np.ndarray) -> arb:
-        """Ω*(v) + hᵀμ. c is αy, or without classes α. Ω's conjugate Ω*(v) is ‖(|v| − l1)₊‖²/(2·l2), usually ½‖v‖²."""
-        if not self.is_linear:  # v = w + Σδᵢxᵢ, so ‖v‖² = ‖w‖² + Σδᵢ(2w·xᵢ + ΣⱼKᵢⱼδⱼ). That reuses the scores
+        """Return Ω*(v) + hᵀμ. Ω*(v) is the largest w·v − Ω(w), which is ‖(|v| − l1)₊‖²/(2·l2), and usually ½‖v‖²."""
+        if not self.is_linear:  # v = w + Σδᵢxᵢ, so ‖v‖² = ‖w‖² + Σδᵢ(2w·xᵢ + ΣⱼKᵢⱼδⱼ), which reuses the scores
             delta = c - self.coefficients
             rows = np.flatnonzero(delta)
             return (self.w_squared + delta[rows] @ (2 * self.scores[rows] + self.kernel_sums(rows, delta))) / 2
         if self.l2 == 0:  # Ω*(v) = 0, since `scaled_down` has made every |vⱼ| ≤ l1
             return arb(self.h @ mu)
-        excess = slack(np.abs(self.v(c, mu)) - self.l1)
+        excess = slack(np.abs(self.v(c, mu)) - self.l1)  # rounding this up can only lower D
         return arb(excess @ excess) / (2 * self.l2) + self.h @ mu
 
     def scaled_down(self, c: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """c and μ, made feasible: Σcᵢ = 0 if there is an offset, and every |vⱼ| ≤ l1 if l2 is 0. No |cᵢ| grows."""
+        """Return c and μ with Σcᵢ = 0 if there is a b, and all |vⱼ| ≤ l1 if l2 = 0. No |cᵢ| grows, so bounds hold."""
         imbalance = c.sum()
-        if self.has_b and imbalance:
+        if self.has_b and imbalance:  # the side with the larger sum is scaled down to the other's, in exact arithmetic
             is_heavier = c > 0 if imbalance > 0 else c < 0
             c = np.where(is_heavier, c * (1 - imbalance / c[is_heavier].sum()), c)
-        if self.l2 == 0:
+        if self.l2 == 0:  # one factor on both c and μ scales v, and keeps Σcᵢ = 0
             largest = reduce(arb.max, np.abs(self.v(c, self.mu)), arb(0)).upper()
             factor = 1 if largest <= self.l1 else exact(np.array(-round_up(-self.l1 / largest)))  # rounded down
             return factor * c, factor * self.mu
         return c, self.mu
 
     def set_sum(self, rows: np.ndarray, upper: np.ndarray, total: fmpq, residuals: np.ndarray) -> None:
-        """Make the α of these rows feasible: between 0 and `upper`, and with this total."""
+        """Make the α of these rows feasible, in exact arithmetic: between 0 and `upper`, and with this sum."""
         self.alpha[rows] = np.clip(self.alpha[rows], fmpq(0), upper[rows])
         missing = total - self.alpha[rows].sum()
-        # Rows take up the difference in turn. Any order is sound; `residuals` put first those that lower D least.
+        # The rows take up the difference in turn. Any order gives a true bound. This one tends to lower D least.
         for i in rows[np.argsort((np.abs(residuals) + abs(missing) / 2 * self.diagonal())[rows].astype(float))]:
             change = min(max(missing, -self.alpha[i]), upper[i] - self.alpha[i])
             self.alpha[i] += change
             missing -= change
         require(missing == 0, "nu is too large for these classes")
 
-    # One method for each builder gives P and D. Sums are over the rows; f is w·x + b; s is a row's weight, and S is Σs.
-    # The penalty Ω(w) is l1·‖w‖₁ + l2·½‖w‖². Any primal may also have Aw ≤ h, which `conjugate` adds to its dual.
-    # Without an offset, b is 0, and the dual does not have Σαy = 0, or in regression Σα = 0.
+    # Each builder's method returns P and D. Sums are over the rows, f is w·x + b, s is a row's weight, and S is Σs.
+    # Ω(w) is l1·‖w‖₁ + l2·½‖w‖². Any primal may also have Aw ≤ h. Without an offset, b = 0 and Σc = 0 is not required.
+    # D is a lower bound because three inequalities hold at every feasible primal point, for all feasible α and μ:
+    #     loss(r) ≥ αr − φ(α) for each row's residual r,     Ω(w) ≥ w·v − Ω*(v),     0 ≥ μᵀ(Aw − h).
+    # Add them up, and add the objective's terms in b, ρ, ε or R². The left side is the objective. On the right, w
+    # cancels by the definition of v, and the dual's conditions on the sums of α remove b, ρ, ε and R², which leaves D.
 
     def hard_margin(self) -> tuple[arb, arb]:
         """min ½‖w‖² subject to yf ≥ 1.  max Σα − ½‖Σαyx‖² subject to α ≥ 0 and Σαy = 0."""
-        least = self.least_margin = 1 - reduce(arb.max, slack(1 - self.y * self.f))
+        least = self.least_margin = 1 - reduce(arb.max, slack(1 - self.y * self.f))  # at most 1, and at most every yf
         primal = self.penalty / (least * least) if least > 0 else arb(math.inf)  # (w, b)/least is feasible
         c, mu = self.scaled_down(self.y * np.maximum(self.alpha, fmpq(0)))
         return primal, np.abs(c).sum() - self.conjugate(c, mu)
@@ -335,7 +336,7 @@ class Claim:
         total = self.parameter("nu") * costs.sum()
         primal = self.penalty + total * epsilon + costs @ slack(np.abs(self.y - self.f) - epsilon)
         alpha, mu = self.scaled_down(np.clip(self.alpha, -costs, costs))
-        if np.abs(alpha).sum() > total:
+        if np.abs(alpha).sum() > total:  # scaling α down keeps its bounds and Σα = 0
             alpha = alpha * (total / np.abs(alpha).sum())
         return primal, self.y @ alpha - self.conjugate(alpha, mu)
 
@@ -349,10 +350,10 @@ class Claim:
     def nu_svc(self) -> tuple[arb, arb]:
         """min ½‖w‖² − νSρ + Σs(ρ − yf)₊.  max −½‖Σαyx‖² subject to 0 ≤ α ≤ s, Σαy = 0 and Σα = νS."""
         y, rho, total = self.y, self.numbers("rho"), self.parameter("nu") * self.s.sum()
-        groups = [y > 0, y < 0] if self.has_b else [y != 0]  # each has an equal part of Σα
+        groups = [y > 0, y < 0] if self.has_b else [y != 0]  # Σαy = 0 means that each class has half of Σα
         most = len(groups) * min(self.s[group].sum() for group in groups)
-        if most < total < most * (1 + fmpq(1, 10**9)):
-            self.assumptions.append("nu is a hair above the largest value that the classes allow, which is used.")
+        if most < total < most * (1 + fmpq(1, 10**9)):  # the largest feasible ν is seldom exactly a float
+            self.assumptions.append("nu is just above the largest value that the classes allow, so that one is used.")
             total = most
         residuals = rho - y * self.f
         for group in groups:
@@ -368,72 +369,70 @@ class Claim:
     def svdd(self) -> tuple[arb, arb]:
         """min R² + Σs(‖x − w‖² − R²)₊/νS, where b holds R².  max Σα‖x‖² − ‖Σαx‖² subject to 0 ≤ α ≤ s/νS and Σα = 1."""
         costs = self.s / (self.parameter("nu") * self.s.sum())
-        residuals = self.diagonal() - 2 * self.scores + self.w_squared - self.b
+        residuals = self.diagonal() - 2 * self.scores + self.w_squared - self.b  # ‖x − w‖² − R²
         self.set_sum(np.arange(self.X.m), costs, fmpq(1), residuals / 2)
         conjugate = 2 * self.conjugate(self.alpha, self.mu / 2)  # ‖Σαx − Aᵀμ/2‖² + hᵀμ
         return self.b + costs @ slack(residuals), self.alpha @ self.diagonal() - conjugate
 
+    def constraint_violation(self, tol: float) -> tuple[float, arb]:
+        """Return w's largest violation of Aw ≤ h, and what to add to P for it: Σ(μ(Aw − h))₊, or inf beyond `tol`."""
+        X, A = self.X, self.A
+        w = self.w / self.least_margin if self.least_margin > 0 else self.w  # the point that P was computed for
+        excess = A.times(w) - self.h
+        violations = slack(np.where(self.is_equality, np.abs(excess), excess))
+        # A row may be violated by tol·(Σ|Aⱼwⱼ| + |h|). That can be 0, as in wⱼ ≥ 0, so the row's least |Aⱼ|uⱼ replaces
+        # an h of 0. Here uⱼ is the weight at which column j matters to the scores. No bound rests on this tolerance.
+        sizes, column_sizes, least = np.abs(w).astype(float), np.zeros(A.n), np.full(A.m, np.finfo(float).max)
+        for _, columns, values in X.blocks(np.arange(X.m), "column sizes"):
+            np.maximum.at(column_sizes, columns, np.abs(values * 1.0))
+        u = np.fmin((column_sizes @ sizes + abs(float(self.b))) / column_sizes, math.hypot(*sizes))
+        for rows, columns, values in A.blocks(np.arange(A.m), "constraints"):
+            np.minimum.at(least, rows, np.abs(values * u[columns]))
+        terms = A.row_sums(lambda j, values: np.abs(w[j] * values)) + np.where(self.h == 0, least, np.abs(self.h))
+        is_small = (violations <= arb(tol) * terms).all()
+        return round_up(reduce(arb.max, violations)), slack(self.mu * excess).sum() if is_small else arb(math.inf)
+
+    def gap_scale(self, lower: float, upper: float) -> arb:
+        """Return the gap's denominator: |P|, unless P has terms of both signs. See "The gap" in docs/verifier.md."""
+        if self.builder not in ("nu_svc", "one_class", "svdd"):
+            return arb(abs(upper))
+        size = (self.alpha @ slack(self.diagonal()) ** 0.5) ** 2 / 2  # what ½‖Σαx‖² would be if nothing cancelled
+        least, most = (-1e-22, 1e-28 * (self.X.m + 20)) if self.is_linear else (-2e-12, 2e-12)  # float64's noise
+        zero_is_feasible = np.where(self.is_equality, self.h == 0, self.h >= 0).all()
+        if zero_is_feasible and least * size <= lower and upper <= most * size:  # both bounds could be rounding error
+            self.assumptions.append(f"The optimum counts as 0, and the gap is relative to {float(size):.3g}.")
+            return size
+        return arb(abs(upper)).max(0 if self.builder == "svdd" else self.penalty)
+
 
 def within_costs(alpha: np.ndarray, costs: np.ndarray, p: fmpq) -> np.ndarray:
-    """α with |α| ≤ Cs if p = 1. For a larger p, only a row without cost has a bound, which is 0."""
+    """Return α clipped to where φ is finite. For p = 1 that is |α| ≤ Cs, and for p > 1 it is α = 0 wherever Cs = 0."""
     return np.clip(alpha, -costs, costs) if p == 1 else np.where(costs > 0, alpha, fmpq(0))
 
 
 def phi(alpha: np.ndarray, costs: np.ndarray, p: fmpq) -> arb:
-    """Σφ(α), where φ(α) = (p − 1)·Cs·(α/pCs)^(p/(p − 1)) is the conjugate of the loss. For p = 1 it is 0."""
+    """Return Σφ(α), where φ(α) = (p − 1)·Cs·(α/pCs)^(p/(p − 1)) is the largest αξ − Cs·ξᵖ. For p = 1 it is 0."""
     alpha, costs = alpha[alpha > 0], costs[alpha > 0]
     return arb(0) if p == 1 else arb(p - 1) * (costs @ balls(alpha / (p * costs)) ** arb(p / (p - 1)))
 
 
-def constraint_violation(problem: Claim, tol: float) -> tuple[float, arb]:
-    """The most by which w breaks a row of Aw ≤ h; and what P gains for that: Σ(μ(Aw − h))₊, or inf beyond `tol`."""
-    X, A = problem.X, problem.A
-    w = problem.w / problem.least_margin if problem.least_margin > 0 else problem.w
-    excess = A.times(w) - problem.h
-    violations = slack(np.where(problem.is_equality, np.abs(excess), excess))
-    # A row may be broken by tol·(Σ|Aⱼwⱼ| + |h|). In wⱼ ≥ 0 that vanishes, so where h is 0 the least |Aⱼ|uⱼ takes its
-    # place, with uⱼ the weight at which column j matters to the scores. No bound rests on this tolerance.
-    sizes, column_sizes, least = np.abs(w).astype(float), np.zeros(A.n), np.full(A.m, np.finfo(float).max)
-    for _, columns, values in X.blocks(np.arange(X.m), "column sizes"):
-        np.maximum.at(column_sizes, columns, np.abs(values * 1.0))
-    u = np.fmin((column_sizes @ sizes + abs(float(problem.b))) / column_sizes, math.hypot(*sizes))
-    for rows, columns, values in A.blocks(np.arange(A.m), "constraints"):
-        np.minimum.at(least, rows, np.abs(values * u[columns]))
-    terms = A.row_sums(lambda j, values: np.abs(w[j] * values)) + np.where(problem.h == 0, least, np.abs(problem.h))
-    is_small = (violations <= arb(tol) * terms).all()
-    return round_up(reduce(arb.max, violations)), slack(problem.mu * excess).sum() if is_small else arb(math.inf)
-
-
-def gap_scale(problem: Claim, lower: float, upper: float) -> arb:
-    """The gap's denominator: |P|, unless P has terms of both signs. "The gap" in docs/verifier.md gives the reasons."""
-    if problem.builder not in ("nu_svc", "one_class", "svdd"):
-        return arb(abs(upper))
-    size = (problem.alpha @ slack(problem.diagonal()) ** 0.5) ** 2 / 2  # what ½‖Σαx‖² would be if nothing cancelled
-    least, most = (-1e-22, 1e-28 * (problem.X.m + 20)) if problem.is_linear else (-2e-12, 2e-12)
-    zero_is_feasible = np.where(problem.is_equality, problem.h == 0, problem.h >= 0).all()
-    if zero_is_feasible and least * size <= lower and upper <= most * size:  # both bounds could be rounding error
-        problem.assumptions.append(f"The optimum counts as 0, and the gap is relative to {float(size):.3g}.")
-        return size
-    return arb(abs(upper)).max(0 if problem.builder == "svdd" else problem.penalty)
-
-
 @dataclass(frozen=True, repr=False)
 class Verification:
-    """The optimum is in [`lower`, `upper`] if the `assumptions` hold. `ok` says that the relative `gap` is ≤ tol."""
+    """The result of `verify`: the optimum is in [`lower`, `upper`] if the `assumptions` hold. It is true if `ok`."""
 
-    problem: str
-    lower: float
-    upper: float
-    gap: float
-    ok: bool
-    violation: float  # the most by which w breaks a row of Aw ≤ h
-    assumptions: tuple[str, ...]
+    problem: str  # a line that states which problem this is about
+    lower: float  # D, rounded down
+    upper: float  # P, rounded up; inf if the point is not feasible
+    gap: float  # (upper − lower)/|upper|, except as `gap_scale` says
+    ok: bool  # whether the gap is at most tol
+    violation: float  # the most by which w violates a row of Aw ≤ h
+    assumptions: tuple[str, ...]  # sentences on what the proof takes on trust
 
     def __bool__(self) -> bool:
         return self.ok
 
     def __repr__(self) -> str:
-        lower = Context(17, ROUND_FLOOR).create_decimal(self.lower)
+        lower = Context(17, ROUND_FLOOR).create_decimal(self.lower)  # the printed digits are rounded outward too
         upper = Context(17, ROUND_CEILING).create_decimal(self.upper)
         verdict = f"{'Proved' if self.ok else 'NOT proved'}{' under assumptions' if self.assumptions else ''}"
         lines = [self.problem, f"{verdict}: the gap is {self.gap:.1e}, and the optimum is in [{lower:g}, {upper:g}]."]
@@ -441,16 +440,16 @@ class Verification:
 
 
 def verify(arrays: dict[str, Any], tol: float = 1e-8, progress: bool = False, folder: str = "") -> Verification:
-    """Enclose the optimum of the problem whose arrays have names that start with `folder`."""
+    """Return an interval that holds the optimum of the problem whose arrays have names that start with `folder`."""
     with LOCK, ctx.workprec(BITS), np.errstate(all="ignore"):
         problem = Claim(arrays, folder, progress)
         primal, dual = getattr(problem, problem.builder)()
-        violation, addition = constraint_violation(problem, tol) if problem.A.m else (0.0, 0)
-        upper = round_up(primal + addition) if problem.has_b or problem.b == 0 else math.inf
+        violation, addition = problem.constraint_violation(tol) if problem.A.m else (0.0, 0)
+        upper = round_up(primal + addition) if problem.has_b or problem.b == 0 else math.inf  # else b is infeasible
         lower = 0.0 - round_up(-dual)  # rounded down, and never −0.0
         lower, upper = sorted((lower, upper))  # they cross only under a kernel that is not quite semidefinite
-        gap = 0.0 if lower == upper else round_up((arb(upper) - lower) / gap_scale(problem, lower, upper))
-        gap = max(gap, round_up(1 - problem.least_margin))  # a point that misses a hard margin is not proved either
+        gap = 0.0 if lower == upper else round_up((arb(upper) - lower) / problem.gap_scale(lower, upper))
+        gap = max(gap, round_up(1 - problem.least_margin))  # a point that falls short of a hard margin must fail too
     if violation and upper < math.inf:
         problem.assumptions.append(f"For the upper bound, h may be moved by up to {violation!r}.")
     settings = ", ".join(f"{name}={value}" for name, value in problem.settings.items())
@@ -459,11 +458,11 @@ def verify(arrays: dict[str, Any], tol: float = 1e-8, progress: bool = False, fo
 
 
 def verify_file(path: str | os.PathLike[str], tol: float = 1e-8, progress: bool = False) -> list[Verification]:
-    """Enclose the optimum of each problem in a certificate. No code in the file is run."""
+    """Return the result of `verify` for each problem in a certificate file. No code in the file is run."""
     try:
         with zipfile.ZipFile(path) as archive:
             require_memory(sum(member.file_size for member in archive.infolist()))
-            methods = {member.compress_type for member in archive.infolist()}  # others unpack in unbounded memory
+            methods = {member.compress_type for member in archive.infolist()}  # other methods need unbounded memory
             require(methods <= {zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED}, "it is damaged, or not packed as an .npz is")
             require(archive.testzip() is None, "it is damaged: a checksum fails")
         with np.load(path, allow_pickle=False) as file:

@@ -174,7 +174,7 @@ HARMLESS = {
     "Claim.nu_svr": ("max(self.numbers('epsilon')",),  # since ν ≤ 1, a negative ε only raises P
     "Claim.one_class": ("-self.f",),
     "Claim.svdd": ("residuals / 2",),
-    "Claim.__init__": ("BYTES_A_ROW", "X.m + X.n"),
+    "Claim.__init__": ("BYTES_PER_ROW", "X.m + X.n"),
     "Claim.kernel_sums": ("min(TILE", "1 + 8 * BLOCK", "8 * BLOCK", "1 + X.longest_row"),
     "Claim.set_sum": ("np.abs(residuals)", "abs(missing) / 2"),
 }
