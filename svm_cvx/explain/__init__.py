@@ -1,1 +1,4 @@
-"""What a checked point tells: blame, common mistakes and missing numbers. Nothing here changes a verdict."""
+"""Explaining a checked point: the rows to blame, common mistakes, and the numbers that its user left out.
+
+Nothing here changes a verdict, so no certificate rests on this package.
+"""

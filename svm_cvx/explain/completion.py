@@ -1,4 +1,9 @@
-"""Checking a point from elsewhere: deriving what it leaves out, and changing nothing that it gives."""
+"""Checking a point that a user gives. What the point leaves out is derived, and what it gives is never changed.
+
+A missing w follows from α, and a missing b or ε minimises the objective at that w. Missing multipliers are bounded by
+complementary slackness, and then fitted to stationarity by least squares. The result goes to the checker like any other
+point, so a poor guess here can fail a good point, but cannot pass a bad one.
+"""
 
 from collections.abc import Iterator
 
@@ -17,17 +22,18 @@ from svm_cvx.standard.form import StandardForm
 from svm_cvx.standard.offsets import Offsets, middles
 from svm_cvx.standard.points import Answer, Point
 
-Bounds = tuple[Vector, Vector]
+Bounds = tuple[Vector, Vector]  # lower and upper
 
-_WIDTHS = (1e-9, 1e-7, 1e-5, 1e-3, 1e-2, 1e-1)  # relative: how near its margin a row must be to count as on it
-_KNOWN = 1e-3  # an α that its margin fixes to this relative accuracy is taken from the margin, and not fitted
-_DENSE_CELLS = 4_000_000  # beyond this, least squares is iterative
-_DENSE_RANK = 400  # so it is for a sparse system of higher rank
-_DENSE_WORK = 1e10  # operations in all: a few seconds
-_FULL = 10  # a system counts as dense if one entry in this many is stored
-_STEPS_AN_UNKNOWN = 5  # each may change its bound a few times
-_TO_ROUNDOFF = 1e-15  # least squares goes as far as it can: the checker decides what is enough
-_ITERATIVE = {"lsmr_tol": 1e-14, "lsmr_maxiter": 1000, "max_iter": 50}  # bounds the time too
+# The relative distances within which a row counts as on its margin. They are tried in turn.
+_WIDTHS = (1e-9, 1e-7, 1e-5, 1e-3, 1e-2, 1e-1)
+_KNOWN = 1e-3  # an α that its margin determines to this relative accuracy is taken from the margin, and not fitted
+_DENSE_ENTRIES = 4_000_000  # a larger least-squares system is solved iteratively
+_DENSE_RANK = 400  # a sparse system is also solved iteratively if both of its dimensions exceed this
+_DENSE_WORK = 1e10  # the most operations for a dense solve, which take a few seconds
+_ENTRIES_PER_NONZERO = 10  # a system with fewer entries than this for each nonzero counts as dense
+_STEPS_PER_UNKNOWN = 5  # each unknown may enter and leave its bounds a few times
+_TO_ROUNDOFF = 1e-15  # least squares goes as far as it can, and the checker decides whether that is enough
+_ITERATIVE = {"lsmr_tol": 1e-14, "lsmr_maxiter": 1000, "max_iter": 50}  # the iteration limits also bound the time
 
 
 def check_point(
@@ -38,6 +44,7 @@ def check_point(
     beta: Vector | None = None,
     evaluator: Evaluator | None = None,
 ) -> Verdict:
+    """Return the verdict on the first completion of the point that is certified, or else on the one with least gap."""
     best = None
     with serial_blas(), np.errstate(all="ignore"):
         for answer in _completions(form, point):
@@ -51,14 +58,15 @@ def check_point(
 
 
 def completed(form: StandardForm, point: Point) -> Answer:
-    """The complete answer, for a point that lacks only numbers with one best value."""
+    """Return the first completion of the point. It is the only one unless multipliers have to be fitted."""
     with serial_blas(), np.errstate(all="ignore"):
         return next(_completions(form, point))
 
 
 def _completions(form: StandardForm, point: Point) -> Iterator[Answer]:
-    """The point with its blanks filled in: in several ways, where it is unclear which rows are marginal."""
-    sample, constraints = form.sample, form.constraints
+    """Yield the point with its missing parts filled in. If multipliers are fitted, yield one for each of `_WIDTHS`."""
+    sample = form.sample
+    constraints = form.constraints
     m, n = sample.shape
     if point.w is not None and not sample.is_linear:
         raise InputError("With a kernel there is no w to give. Give alpha, and b if you have it.")
@@ -67,14 +75,14 @@ def _completions(form: StandardForm, point: Point) -> Iterator[Answer]:
     w = None if point.w is None else validation.vector(point.w, "w", n)
     b = None if point.b is None else float(validation.vector(np.ravel(point.b), "b", 1)[0])
     alpha = None if point.alpha is None else validation.vector(point.alpha, "alpha", m)
-    mu = (
-        constraints.flatten([] if point.multipliers is None else point.multipliers)
-        if (point.multipliers is not None or not constraints.shapes)
-        else None
-    )
-    filled = Answer(
-        w, b or 0.0, np.zeros(m) if alpha is None else alpha, np.zeros(len(constraints)) if mu is None else mu
-    )
+    mu = None
+    if point.multipliers is not None:
+        mu = constraints.flatten(point.multipliers)
+    elif not constraints.shapes:
+        mu = np.zeros(0)
+    alpha_or_zero = np.zeros(m) if alpha is None else alpha
+    mu_or_zero = np.zeros(len(constraints)) if mu is None else mu
+    filled = Answer(w, b or 0.0, alpha_or_zero, mu_or_zero)
     if not filled.is_finite:
         yield filled
         return
@@ -98,8 +106,9 @@ def _completions(form: StandardForm, point: Point) -> Iterator[Answer]:
 
 
 def _best_offsets(form: StandardForm, w: Vector | None, alpha: Vector, b: float | None) -> tuple[float, float]:
-    """b, unless it is given, and ε."""
-    sample, offsets = form.sample, form.offsets if b is None else Offsets(mass=form.offsets.mass)
+    """Return the b and ε that minimise the objective at this w. A b that is given is kept."""
+    sample = form.sample
+    offsets = form.offsets if b is None else Offsets(mass=form.offsets.mass)
     if offsets.count == 0 or form.loss.is_zero:
         return b or 0.0, 0.0
     if w is None:
@@ -117,22 +126,28 @@ def _best_offsets(form: StandardForm, w: Vector | None, alpha: Vector, b: float 
 
 
 def _alpha_bounds(form: StandardForm, margin_residual: Vector, width: float) -> Bounds:
-    """The α that each row could ask for, were its margin off by `width`."""
+    """Return the range of α that is optimal for each term, if its margin residual is uncertain by ±width."""
     loss = form.loss_of()
-    if not loss.allows_slack:  # a row that falls short asks for no α in particular
+    if not loss.allows_slack:  # a violated hard margin has an infinite slope, which is useless as a lower bound
         return np.zeros(len(margin_residual)), loss.slope(margin_residual + width)
-    low, high = loss.slope(margin_residual - width), loss.slope(margin_residual + width)
+    low = loss.slope(margin_residual - width)
+    high = loss.slope(margin_residual + width)
     known = high - low <= _KNOWN * high
     return np.where(known, loss.slope(margin_residual), low), np.where(known, loss.slope(margin_residual), high)
 
 
 def _u_bounds(form: StandardForm, w: Vector, width: float) -> Bounds:
-    """The bounds on l1 times a subgradient of ‖w‖₁, where a weight that moves no score by `width` may be 0."""
-    l1, is_zero = form.penalty.l1, np.abs(w) * form.sample.rows.column_norms <= width
+    """Return the bounds on u, which is l1 times a subgradient of ‖w‖₁.
+
+    A weight that changes no score by more than `width` counts as 0, so its entry of u may be anywhere within ±l1.
+    """
+    l1 = form.penalty.l1
+    is_zero = np.abs(w) * form.sample.rows.column_norms <= width
     return np.where(is_zero, -l1, l1 * np.sign(w)), np.where(is_zero, l1, l1 * np.sign(w))
 
 
 def _mu_bounds(form: StandardForm, w: Vector, width: float) -> Bounds:
+    """Return the bounds on μ, which must be 0 for an inequality whose relative slack exceeds `width`."""
     constraints = form.constraints
     sizes = np.sqrt(squared_norms(constraints.A)) * np.linalg.norm(w) + np.abs(constraints.h)
     is_active = constraints.equality | (constraints.h - constraints.A @ w <= width * sizes)
@@ -140,15 +155,23 @@ def _mu_bounds(form: StandardForm, w: Vector, width: float) -> Bounds:
 
 
 def _fit_multipliers(form: StandardForm, w: Vector, *bounds: Bounds) -> tuple[Vector, Vector]:
-    """The α, μ and u within their bounds that come nearest to l2·w = Σαᵢyᵢxᵢ − Aᵀμ − u, and to the sums of α."""
-    sample, (m, n) = form.sample, form.sample.shape
-    A = stack_rows([form.constraints.A, sparse.eye_array(n, format="csr")])
+    """Return the α and μ that come nearest to l2·w + linear = Σαᵢyᵢxᵢ − Aᵀμ − u, and to the equalities on α.
+
+    `bounds` are those of α, μ and u, in that order.
+    """
+    sample = form.sample
+    m, n = sample.shape
+    A = stack_rows([form.constraints.A, sparse.eye_array(n, format="csr")])  # u acts as the multiplier of these rows
     low, high = (np.concatenate(ends) for ends in zip(*bounds, strict=True))
     values = np.where(np.isfinite(low), low, 0.0)
-    if len(unknown := np.flatnonzero(low < high)):
-        rows, others = unknown[unknown < m], unknown[unknown >= m] - m
-        X = scale_rows(stack_rows([sample.rows.take(rows), A[others]]), np.r_[form.signs[rows], -np.ones(len(others))])
-        Z = append_columns(X, form.offsets.columns(np.r_[form.signs[rows], np.zeros(len(others))]))
+    unknown = np.flatnonzero(low < high)
+    if len(unknown):
+        terms = unknown[unknown < m]
+        rows_of_A = unknown[unknown >= m] - m
+        # Z has a row for each unknown, and a column for each equation: the entries of w, then the sums of α.
+        signs = form.signs[terms]
+        X = scale_rows(stack_rows([sample.rows.take(terms), A[rows_of_A]]), np.r_[signs, -np.ones(len(rows_of_A))])
+        Z = append_columns(X, form.offsets.columns(np.r_[signs, np.zeros(len(rows_of_A))]))
         v = sample.rows.combine(values[:m] * form.signs) - A.T @ values[m:]
         residual = np.r_[form.penalty.l2 * w + form.penalty.linear - v, -form.offsets.excess(values[:m], form.signs)]
         values[unknown] += _bounded_least_squares(Z, residual, (low - values)[unknown], (high - values)[unknown])
@@ -156,7 +179,10 @@ def _fit_multipliers(form: StandardForm, w: Vector, *bounds: Bounds) -> tuple[Ve
 
 
 def _bounded_least_squares(Z: Matrix, residual: Vector, low: Vector, high: Vector) -> Vector:
-    """The x within its bounds with Zᵀx nearest to `residual`, each equation measured by its own size."""
+    """Return the x within its bounds that brings Zᵀx nearest to `residual`, with each equation scaled to norm 1.
+
+    Equal rows of Z are merged into one unknown, whose value is then split among them.
+    """
     equal = EqualRows.of(Z, np.isinf(high - low))
     leaders = equal.leaders
     sizes = np.sqrt(squared_norms(Z[leaders].T))
@@ -167,10 +193,11 @@ def _bounded_least_squares(Z: Matrix, residual: Vector, low: Vector, high: Vecto
     scale = np.abs(residual[used] / sizes[used]).max() or 1.0
     bounds = equal.sum(low) / scale, equal.sum(high) / scale
     target = residual[used] / sizes[used] / scale
-    cells, rank = len(leaders) * len(used), min(system.shape)
-    if cells <= _DENSE_CELLS and (rank <= _DENSE_RANK or _FULL * system.nnz > cells):
-        # Each step is a dense factorisation.
-        steps = min(_STEPS_AN_UNKNOWN * len(leaders), 1 + int(_DENSE_WORK / (cells * rank)))
+    rank = min(system.shape)
+    entries = len(leaders) * len(used)
+    if entries <= _DENSE_ENTRIES and (rank <= _DENSE_RANK or _ENTRIES_PER_NONZERO * system.nnz > entries):
+        # Each step is a dense factorisation, of about entries·rank operations.
+        steps = min(_STEPS_PER_UNKNOWN * len(leaders), 1 + int(_DENSE_WORK / (entries * rank)))
         totals = lsq_linear(dense(system), target, bounds, method="bvls", tol=_TO_ROUNDOFF, max_iter=steps).x
     else:
         totals = lsq_linear(system, target, bounds, tol=_TO_ROUNDOFF, **_ITERATIVE).x

@@ -1,6 +1,7 @@
-"""A failed verdict, restated for the numbers as they were given, with those of each broken condition's worst row.
+"""Restating a failed verdict for the numbers as they were given, with the evidence against each failed condition.
 
-The gap needs feasible numbers, so the checker repairs them first. Its repairs must not be blamed on the user.
+The gap needs feasible numbers, so the checker repairs them first. A repair can break other conditions, and the report
+must not blame those on the user.
 """
 
 from dataclasses import dataclass, replace
@@ -16,28 +17,31 @@ from svm_cvx.standard.points import Answer
 
 
 def restated(form: StandardForm, verdict: Verdict, xi: Vector | None = None, beta: Vector | None = None) -> KKTReport:
-    """The report to show. It has the verdict's gap, and fails if the verdict does."""
-    answer, report = verdict.answer, verdict.report
+    """Return the report to show. It has the verdict's gap, and it fails whenever the verdict does."""
+    answer = verdict.answer
+    report = verdict.report
     if not verdict.breaks_kkt:
         return report
     with np.errstate(all="ignore"):
         given = unrepaired(form, answer)
-        v = _combination(form, answer, given.coefficients)
-        measured = replace(
-            verdict.measured, stationarity_residual=0.0 if v is None else float(np.linalg.norm(answer.w - v)), v=v
-        )
+        v = _v_as_given(form, answer, given.coefficients)
+        distance = 0.0 if v is None else float(np.linalg.norm(answer.w - v))
+        measured = replace(verdict.measured, stationarity_residual=distance, v=v)
         examination = Examination(form, answer, given, measured, report.tol, xi, beta, as_given=True)
-        numbers = _Numbers(form, answer, verdict.margins, v, xi, beta)
+        evidence = _Evidence(form, answer, verdict.margins, v, xi, beta)
         conditions = {
-            name: found if found.ok else replace(found, evidence=numbers.against(name, found))
+            name: found if found.ok else replace(found, evidence=evidence.against(name, found))
             for name, found in examination.verdict().report.conditions.items()
         }
     shown = replace(report, conditions={**report.conditions, **conditions})
     return report if shown.ok else shown
 
 
-def _combination(form: StandardForm, answer: Answer, coefficients: Vector) -> Vector | None:
-    """Σαᵢyᵢxᵢ − Aᵀμ. Where Σαᵢyᵢ ≠ 0 that depends on the origin, and the one that suits w is taken."""
+def _v_as_given(form: StandardForm, answer: Answer, coefficients: Vector) -> Vector | None:
+    """Return Σαᵢyᵢxᵢ − Aᵀμ for the unrepaired multipliers, or None with a kernel.
+
+    If Σαᵢyᵢ ≠ 0, the sum depends on whether the rows are shifted. The result that fits w better is returned.
+    """
     if answer.w is None:
         return None
     rows = form.sample.rows
@@ -47,7 +51,9 @@ def _combination(form: StandardForm, answer: Answer, coefficients: Vector) -> Ve
 
 
 @dataclass(frozen=True, eq=False)
-class _Numbers:
+class _Evidence:
+    """The writer of the sentence that shows, in the user's own numbers, why a condition fails."""
+
     form: StandardForm
     answer: Answer
     margins: Vector
@@ -56,9 +62,11 @@ class _Numbers:
     beta: Vector | None
 
     def against(self, name: str, condition: Condition) -> str:
-        form, answer = self.form, self.answer
+        """Return the evidence against this failed condition."""
+        form = self.form
+        answer = self.answer
         if name == "stationarity":
-            return self._weight()
+            return self._worst_weight()
         if name == "mass" or (name == "balance" and form.offsets.balance):
             right_side = form.offsets.mass or form.offsets.balance
             return f"the left side is {answer.alpha.sum():.10g}, and the right {right_side:.10g}"
@@ -78,78 +86,98 @@ class _Numbers:
 
     @property
     def _centre(self) -> Vector:
-        """The user's w minus the standard form's."""
+        """What must be added to the standard form's w to give the user's. It is 0 except for a ball."""
         sample = self.form.sample
         return np.zeros(sample.shape[1]) if sample.centre is None else sample.centre
 
-    def _weight(self) -> str:
-        w, v, penalty = self.answer.w, self.v, self.form.penalty
+    def _worst_weight(self) -> str:
+        """Describe the entry of w that is farthest from stationarity."""
+        w, v = self.answer.w, self.v
+        penalty = self.form.penalty
         if w is None or v is None:
             return "α is too far from feasible to give w"
         if penalty.is_strongly_convex:
             j = int(np.abs(w - penalty.w_of(v)).argmax())
-            given, derived = w[j] + self._centre[j], penalty.w_of(v)[j] + self._centre[j]
+            given = w[j] + self._centre[j]
+            derived = penalty.w_of(v)[j] + self._centre[j]
             return f"w[{j}] = {given:.10g}, but the right side gives {derived:.10g}"
         excess = np.abs(penalty.excess(v))
         j = int((excess if excess.any() else penalty.fenchel_young(w, v)).argmax())
-        l1, pull = np.broadcast_to(penalty.l1, len(w))[j], (v - penalty.linear)[j]
-        return f"w[{j}] = {w[j]:.10g} and l1 = {l1:.10g}, but the right side is {pull:.10g} there"
+        l1 = np.broadcast_to(penalty.l1, len(w))[j]
+        right_side = (v - penalty.linear)[j]
+        return f"w[{j}] = {w[j]:.10g} and l1 = {l1:.10g}, but the right side is {right_side:.10g} there"
 
     def _constraint(self, row: int) -> str:
-        constraints, a = self.form.constraints, self.form.constraints.A[[row]]
-        number, span = next((k, span) for k, span in enumerate(constraints.spans()) if row < span.stop)
+        """Describe this row of Aw ≤ h, as an entry of the constraint that the user wrote."""
+        constraints = self.form.constraints
+        a = constraints.A[[row]]
+        index, span = next((k, span) for k, span in enumerate(constraints.spans()) if row < span.stop)
         entry = f", entry {row - span.start}," if span.stop - span.start > 1 else ""
-        moved, mu = (a @ self._centre)[0], self.form.notation.factor * self.answer.mu[row]
-        values = {"a·w": (a @ self.answer.w)[0] + moved, "h": constraints.h[row] + moved, "μ": mu}
-        return f"constraint {constraints.label(number)}{entry} has {_listed(values)}"
+        shift = (a @ self._centre)[0]
+        mu = self.form.notation.factor * self.answer.mu[row]
+        values = {"a·w": (a @ self.answer.w)[0] + shift, "h": constraints.h[row] + shift, "μ": mu}
+        return f"constraint {constraints.label(index)}{entry} has {_listed(values)}"
 
     def _row(self, name: str, row: int) -> str:
-        form, notation, times = self.form, self.form.notation, self.form.sample.multiplicity
-        terms = np.arange(times * row, times * (row + 1))
+        """Describe this row of X, by the numbers that occur in the named condition."""
+        form = self.form
+        notation = form.notation
+        multiplicity = form.sample.multiplicity
+        terms = np.arange(multiplicity * row, multiplicity * (row + 1))
         margin_residuals = form.margin_residuals(self.margins[terms], self.answer.epsilon, terms)
         alphas = self.answer.alpha[terms]
-        # Of a row's two terms, the one that has its α, or the one that has its slack.
-        place = int((alphas if name in ("dual_feasibility", "margin_slackness") else margin_residuals).argmax())
-        term, alpha, margin_residual = terms[place], alphas[place], margin_residuals[place]
-        loss = form.loss_of(terms[[place]])
-        if not loss.allows_slack and (strays := self._strays(row)) and name.endswith("feasibility"):
-            return f"row {row} has {_listed(strays)}, but a hard margin has no slack"
+        # Of a row's two terms, a condition on α concerns the one with the larger α, and any other the one with slack.
+        side = int((alphas if name in ("dual_feasibility", "margin_slackness") else margin_residuals).argmax())
+        term = terms[side]
+        alpha = alphas[side]
+        loss = form.loss_of(terms[[side]])
+        if not loss.allows_slack and name.endswith("feasibility"):
+            given = self._nonzero_xi_and_beta(row)
+            if given:
+                return f"row {row} has {_listed(given)}, but a hard margin has no slack"
         cost = loss.costs[0]
-        xi = max(margin_residual, 0.0) if self.xi is None else self.xi[term]
-        beta = loss.beta(alphas[[place]])[0] if self.beta is None else self.beta[term]
+        xi = max(margin_residuals[side], 0.0) if self.xi is None else self.xi[term]
+        beta = loss.beta(alphas[[side]])[0] if self.beta is None else self.beta[term]
         if name == "dual_feasibility":
-            return f"row {row} " + self._outside(alpha, beta, cost)
-        fit, value = (
-            ("yf(x)", self.margins[term])
-            if notation.margin_residual is None
-            else (notation.margin_residual, margin_residuals.max())
-        )
-        values = {"α": alpha if times == 1 else alphas @ form.signs[terms], "β": beta, notation.cost: cost}
-        values |= {fit: notation.factor * value, "ξ": notation.factor * xi}
+            return f"row {row} " + self._broken_bound(alpha, beta, cost)
+        if notation.margin_residual is None:
+            margin_symbol, margin_value = "yf(x)", self.margins[term]
+        else:
+            margin_symbol, margin_value = notation.margin_residual, margin_residuals.max()
+        values = {
+            "α": alpha if multiplicity == 1 else alphas @ form.signs[terms],
+            "β": beta,
+            notation.cost: cost,
+            margin_symbol: notation.factor * margin_value,
+            "ξ": notation.factor * xi,
+        }
         shown = {
-            "primal_feasibility": (fit, "ξ"),
-            "margin_slackness": ("α", fit, "ξ"),
+            "primal_feasibility": (margin_symbol, "ξ"),
+            "margin_slackness": ("α", margin_symbol, "ξ"),
             "slack_slackness": ("α", "β", notation.cost, "ξ"),
             "slack_stationarity": ("α", "β", notation.cost) if loss.has_box else ("α", "C", "ξ"),
         }[name]
         return f"row {row} has " + _listed({key: values[key] for key in shown if loss.allows_slack or key != "ξ"})
 
-    def _strays(self, row: int) -> dict[str, float]:
+    def _nonzero_xi_and_beta(self, row: int) -> dict[str, float]:
         given = {"ξ": self.xi, "β": self.beta}
         return {symbol: values[row] for symbol, values in given.items() if values is not None and values[row]}
 
-    def _outside(self, alpha: float, beta: float, cost: float) -> str:
+    def _broken_bound(self, alpha: float, beta: float, cost: float) -> str:
+        """Say which bound on its multipliers a term breaks."""
         if alpha < 0:
             return f"breaks α ≥ 0, with α = {alpha:.10g}"
         if alpha > cost and self.form.loss.has_box:
-            size, bound = "α" if self.form.sample.multiplicity == 1 else "|α|", self.form.notation.cost
-            return f"breaks {size} ≤ {bound}, with {size} = {alpha:.10g} and {bound} = {cost:.10g}"
+            symbol = "α" if self.form.sample.multiplicity == 1 else "|α|"
+            bound = self.form.notation.cost
+            return f"breaks {symbol} ≤ {bound}, with {symbol} = {alpha:.10g} and {bound} = {cost:.10g}"
         if alpha > cost > 0 and self.form.loss.is_mixed:
             return f"has α = {alpha:.10g}, which is above its loss's steepest slope"
-        if alpha > 0 == cost:
+        if alpha > 0 and cost == 0:
             return f"costs nothing and must have α = 0, but has α = {alpha:.10g}"
         return f"breaks β ≥ 0, with β = {beta:.10g}"
 
 
 def _listed(values: dict[str, float]) -> str:
+    """Return the values as "α = 0.5, ξ = 0". Adding 0.0 keeps −0 from being printed."""
     return ", ".join(f"{symbol} = {value + 0.0:.10g}" for symbol, value in values.items())

@@ -1,1 +1,1 @@
-"""The textbook problems, one to a file. Each states its primal and dual, and its standard form."""
+"""The textbook problems, one to a file. Each states its primal, its dual, and its parts of the standard form."""

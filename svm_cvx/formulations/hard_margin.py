@@ -1,4 +1,7 @@
-"""The hard margin, for classes that a hyperplane separates."""
+"""The hard margin, for classes that a hyperplane separates (Boser, Guyon and Vapnik, 1992).
+
+With the scale of (w, b) fixed by min yᵢf(xᵢ) = 1, the geometric margin is 1/‖w‖. So the problem is to minimise ‖w‖.
+"""
 
 import math
 from typing import Any
@@ -22,7 +25,8 @@ class HardMargin(Classification):
 
     def _primal(self, t: Symbols) -> Declaration:
         """min ½‖w‖²  subject to  yᵢ(w·xᵢ + b) ≥ 1."""
-        w, b = t.w(), t.b()
+        w = t.w()
+        b = t.b()
         return Declaration.of(
             cp.Minimize(cp.sum_squares(w) / 2),
             margin=cp.multiply(t.y, t.X @ w + b) >= 1,
@@ -36,13 +40,13 @@ class HardMargin(Classification):
         return Declaration.of(cp.Maximize(cp.sum(alpha) - half_squared_norm), **constraints, nonnegative=alpha >= 0)
 
     def _statement(self, t: Letters) -> Statement:
-        of_w, constraints = t.dual_of(r"\alpha_i y_i")
+        penalty_term, constraints = t.dual_of(r"\alpha_i y_i")
         return Statement(
-            t.w_b,
-            t.Omega,
-            [Constraint(r"\alpha_i", rf"y_i {t.f} \ge 1", f"y_i {t.f} - 1"), *t.own],
-            t.stationarity(r"\alpha_i y_i"),
-            DualStatement(r"\alpha", rf"\sum_i \alpha_i{of_w}", [r"0 \le \alpha_i", *constraints]),
+            variables=t.w_b,
+            objective=t.Omega,
+            constraints=[Constraint(r"\alpha_i", rf"y_i {t.f} \ge 1", f"y_i {t.f} - 1"), *t.own],
+            stationarity=t.stationarity(r"\alpha_i y_i"),
+            dual=DualStatement(r"\alpha", rf"\sum_i \alpha_i{penalty_term}", [r"0 \le \alpha_i", *constraints]),
         )
 
     def _loss(self) -> Loss:

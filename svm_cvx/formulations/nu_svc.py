@@ -1,7 +1,8 @@
-"""ν-SVC, in which the margin ρ is a variable (Schölkopf, Smola, Williamson and Bartlett, "New support vector
+"""ν-SVC, in which the functional margin ρ is a variable (Schölkopf, Smola, Williamson and Bartlett, "New support vector
 algorithms", 2000).
 
-ν is at least the fraction of rows inside the margin, and at most that of support vectors. S is the sum of the weights.
+At most a fraction ν of the rows lies inside the margin, and at least a fraction ν are support vectors. Row i has the
+weight sᵢ, and S is Σsᵢ. In the standard form every target is 0, ε is −ρ, and the mass is νS.
 """
 
 from dataclasses import dataclass
@@ -26,11 +27,11 @@ from svm_cvx.standard.offsets import Offsets, offsets_for
 
 
 class NuValues(UserValues):
-    """Its scores are f(x), which is ±ρ on the margins. LIBSVM's are f(x)/ρ."""
+    """The values of ν-SVC. Its scores are f(x), which is ±ρ on the margins, whereas LIBSVM's are f(x)/ρ."""
 
     @property
     def rho(self) -> float:
-        return 0.0 - self.verdict.answer.epsilon
+        return 0.0 - self.verdict.answer.epsilon  # unlike negation, this never gives −0.0
 
     @property
     def target_margin(self) -> float:
@@ -52,16 +53,19 @@ class NuClassification(Classification):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        most = np.max(self._largest_mass / self._total_weights)
-        if self.nu > most * (1 + roundoff(len(self.sample))):
+        largest_nu = np.max(self._largest_mass / self._total_weights)
+        if self.nu > largest_nu * (1 + roundoff(len(self.sample))):
             raise InputError(
-                f"nu is {self.nu:g}, but for these classes it must be in (0, {most:.6g}]: each class must make up "
-                "half of νS, so ν is at most twice the smaller one's share. Lower nu, or weight that class up."
+                f"nu is {self.nu:g}, but for these classes it must be in (0, {largest_nu:.6g}]: ν can be at most twice "
+                "the smaller class's fraction of the total weight. Lower nu, or give that class more weight."
             )
 
     def _primal(self, t: Symbols) -> Declaration:
         """min ½‖w‖² − νSρ + Σ sᵢξᵢ  subject to  yᵢ(w·xᵢ + b) ≥ ρ − ξᵢ  and  ξ ≥ 0."""
-        w, b, rho, xi = t.w(), t.b(), cp.Variable(name="rho"), t.per_row("xi")
+        w = t.w()
+        b = t.b()
+        rho = cp.Variable(name="rho")
+        xi = t.per_row("xi")
         return Declaration.of(
             cp.Minimize(t.Omega(w) - self.nu * t.S * rho + t.s @ xi),
             margin=cp.multiply(t.y, t.X @ w + b) >= rho - xi,
@@ -82,20 +86,22 @@ class NuClassification(Classification):
         )
 
     def _statement(self, t: Letters) -> Statement:
-        (of_w, constraints), mass = t.dual_of(r"\alpha_i y_i"), rf"\sum_i \alpha_i = \nu {t.S}"
+        penalty_term, constraints = t.dual_of(r"\alpha_i y_i")
+        mass = rf"\sum_i \alpha_i = \nu {t.S}"
+        margin = Constraint(r"\alpha_i", rf"y_i {t.f} \ge \rho - \xi_i", rf"y_i {t.f} - \rho + \xi_i")
         return Statement(
-            rf"{t.w_b}, \rho, \xi",
-            rf"{t.Omega} - \nu {t.S} \rho + {t.sum} \xi_i",
-            [Constraint(r"\alpha_i", rf"y_i {t.f} \ge \rho - \xi_i", rf"y_i {t.f} - \rho + \xi_i"), SLACK, *t.own],
-            [*t.stationarity(r"\alpha_i y_i"), mass, rf"\alpha_i + \beta_i = {t.weighted()}"],
-            DualStatement(r"\alpha", of_w, [rf"0 \le \alpha_i \le {t.weighted()}", *constraints, mass]),
+            variables=rf"{t.w_b}, \rho, \xi",
+            objective=rf"{t.Omega} - \nu {t.S} \rho + {t.sum} \xi_i",
+            constraints=[margin, SLACK, *t.own],
+            stationarity=[*t.stationarity(r"\alpha_i y_i"), mass, rf"\alpha_i + \beta_i = {t.weighted()}"],
+            dual=DualStatement(r"\alpha", penalty_term, [rf"0 \le \alpha_i \le {t.weighted()}", *constraints, mass]),
         )
 
     def _loss(self) -> Loss:
         return Hinge(1.0)
 
     def _offsets(self) -> Offsets:
-        """The standard form's ε is −ρ. In a batch, a problem that is too uneven for ν gets its largest."""
+        """Return the offsets with the mass νS. In a batch, a problem too imbalanced for ν gets its largest mass."""
         mass = np.minimum(self.nu * self._total_weights, self._largest_mass)
         return offsets_for(self.fit_intercept, mass=mass if mass.ndim else float(mass))
 
@@ -123,5 +129,5 @@ class NuClassification(Classification):
 
 
 def largest_mass(signs: Vector, weights: Vector, segments: Segments = ONE_PROBLEM) -> PerProblem:
-    """The most that νS can be, since with an offset each class makes up half of it."""
+    """Return the largest feasible νS. With an offset, each class's α must sum to νS/2, and no αᵢ may exceed sᵢ."""
     return 2 * np.minimum(segments.sum(weights * (signs < 0)), segments.sum(weights * (signs > 0)))

@@ -1,7 +1,8 @@
-"""The one-class SVM: the hyperplane that keeps most rows furthest from the origin (Schölkopf, Platt, Shawe-Taylor,
+"""The one-class SVM, which separates most rows from the origin by the widest margin (Schölkopf, Platt, Shawe-Taylor,
 Smola and Williamson, "Estimating the support of a high-dimensional distribution", 2001).
 
-ν is at least the fraction of rows left outside. S is the sum of the weights, and b is minus the paper's ρ.
+At most a fraction ν of the rows is left outside. Row i has the weight sᵢ, S is Σsᵢ, and b is minus the paper's ρ.
+In the standard form every sign is +1, every target is 0, and the balance is νS.
 """
 
 from typing import Any, Self
@@ -22,7 +23,7 @@ from svm_cvx.standard.sample import Sample
 
 
 class OneClassValues(UserValues):
-    """Scores are ≥ 0 inside. The margin is the hyperplane's distance from the origin, |b|/‖w‖."""
+    """The values of a one-class SVM. Scores are ≥ 0 inside. The margin |b|/‖w‖ is measured from the origin."""
 
     predictor_type = Detector
     kinds = INSIDE_ON_OUTSIDE
@@ -50,7 +51,9 @@ class OneClass(Unlabelled):
 
     def _primal(self, t: Symbols) -> Declaration:
         """min ½‖w‖² + νSb + Σ sᵢξᵢ  subject to  w·xᵢ + b ≥ −ξᵢ  and  ξ ≥ 0."""
-        w, b, xi = t.w(), t.b(), t.per_row("xi")
+        w = t.w()
+        b = t.b()
+        xi = t.per_row("xi")
         return Declaration.of(
             cp.Minimize(t.Omega(w) + self.nu * t.S * b + t.s @ xi),
             margin=t.X @ w + b >= -xi,
@@ -71,13 +74,16 @@ class OneClass(Unlabelled):
         )
 
     def _statement(self, t: Letters) -> Statement:
-        alpha, mass = r"\alpha_i", rf"\sum_i \alpha_i = \nu {t.S}"
+        alpha = r"\alpha_i"
+        mass = rf"\sum_i \alpha_i = \nu {t.S}"
+        margin = Constraint(alpha, rf"w \cdot {t.x} + b \ge -\xi_i", rf"w \cdot {t.x} + b + \xi_i")
+        penalty_term, _ = t.dual_of(alpha)
         return Statement(
-            r"w, b, \xi",
-            rf"{t.Omega} + \nu {t.S} b + {t.sum} \xi_i",
-            [Constraint(alpha, rf"w \cdot {t.x} + b \ge -\xi_i", rf"w \cdot {t.x} + b + \xi_i"), SLACK, *t.own],
-            [f"w = {t.v(alpha)}", mass, rf"\alpha_i + \beta_i = {t.weighted()}"],
-            DualStatement(r"\alpha", t.dual_of(alpha)[0], [rf"0 \le \alpha_i \le {t.weighted()}", mass]),
+            variables=r"w, b, \xi",
+            objective=rf"{t.Omega} + \nu {t.S} b + {t.sum} \xi_i",
+            constraints=[margin, SLACK, *t.own],
+            stationarity=[f"w = {t.v(alpha)}", mass, rf"\alpha_i + \beta_i = {t.weighted()}"],
+            dual=DualStatement(r"\alpha", penalty_term, [rf"0 \le \alpha_i \le {t.weighted()}", mass]),
         )
 
     def _loss(self) -> Loss:
@@ -102,6 +108,6 @@ class OneClass(Unlabelled):
 
     def _why_constant(self, values: UserValues) -> str:
         return (
-            "The rows lie around the origin, as centred rows do, so no hyperplane keeps them from it. "
+            "The rows lie around the origin, as centred rows do, so no hyperplane separates them from it. "
             "Use the RBF kernel, or svdd."
         )

@@ -1,6 +1,7 @@
 """Quantile regression, by the pinball loss (Takeuchi, Le, Sears and Smola, "Nonparametric quantile estimation", 2006).
 
-About a fraction τ of the rows end below f. Cᵢ is C times the weight sᵢ.
+About a fraction τ of the rows ends below f. Cᵢ is C times the weight sᵢ. In the standard form, a row's term for lying
+above f has the weight τsᵢ, and its term for lying below has the weight (1 − τ)sᵢ.
 """
 
 from dataclasses import dataclass
@@ -26,7 +27,10 @@ class QuantileRegression(Regression):
 
     def _primal(self, t: Symbols) -> Declaration:
         """min ½‖w‖² + Σ Cᵢ(τξᵢ + (1 − τ)ξ*ᵢ)  subject to  −ξ*ᵢ ≤ yᵢ − f(xᵢ) ≤ ξᵢ  and  ξ, ξ* ≥ 0."""
-        w, xi, xi_star, tau = t.w(), t.per_row("xi"), t.per_row("xi_star"), self.quantile
+        tau = self.quantile
+        w = t.w()
+        xi = t.per_row("xi")
+        xi_star = t.per_row("xi_star")
         f = t.X @ w + t.b()
         return Declaration.of(
             cp.Minimize(t.Omega(w) + self.C * (t.s @ (tau * xi + (1 - tau) * xi_star))),
@@ -39,7 +43,8 @@ class QuantileRegression(Regression):
 
     def _dual(self, t: Symbols) -> Declaration:
         """max Σ yᵢαᵢ − ½‖Σαᵢxᵢ‖²  subject to  (τ − 1)Cᵢ ≤ αᵢ ≤ τCᵢ  and  Σαᵢ = 0."""
-        alpha, tau = t.per_row("alpha"), self.quantile
+        tau = self.quantile
+        alpha = t.per_row("alpha")
         conjugate, constraints = t.dual_of(alpha)
         return Declaration.of(
             cp.Maximize(t.y @ alpha - conjugate),
@@ -49,14 +54,16 @@ class QuantileRegression(Regression):
         )
 
     def _statement(self, t: Letters) -> Statement:
-        (of_w, constraints), C = t.dual_of(r"\alpha_i"), t.weighted("C")
+        C = t.weighted("C")
+        tube, stationarity = stated_tube(t, "", rf"\tau {C}", rf"(1 - \tau) {C}")
+        penalty_term, constraints = t.dual_of(r"\alpha_i")
+        box = rf"(\tau - 1) {C} \le \alpha_i \le \tau {C}"
         return Statement(
-            rf"{t.w_b}, \xi, \xi^*",
-            rf"{t.Omega} + C {t.sum} \left(\tau \xi_i + (1 - \tau) \xi^*_i\right)",
-            *stated_tube(t, "", rf"\tau {C}", rf"(1 - \tau) {C}"),
-            DualStatement(
-                r"\alpha", rf"\sum_i y_i \alpha_i{of_w}", [rf"(\tau - 1) {C} \le \alpha_i \le \tau {C}", *constraints]
-            ),
+            variables=rf"{t.w_b}, \xi, \xi^*",
+            objective=rf"{t.Omega} + C {t.sum} \left(\tau \xi_i + (1 - \tau) \xi^*_i\right)",
+            constraints=tube,
+            stationarity=stationarity,
+            dual=DualStatement(r"\alpha", rf"\sum_i y_i \alpha_i{penalty_term}", [box, *constraints]),
         )
 
     def _loss(self) -> Loss:

@@ -1,4 +1,7 @@
-"""The soft margin, in which row i may fall short by a slack ξᵢ, at the cost Cᵢξᵢᵖ. Cᵢ is C times its weight sᵢ."""
+"""The soft margin (Cortes and Vapnik, "Support-vector networks", 1995).
+
+Row i may fall short of its margin by a slack ξᵢ, at the cost Cᵢξᵢᵖ. Cᵢ is C times the row's weight sᵢ.
+"""
 
 from typing import Any
 
@@ -23,7 +26,9 @@ class SoftMargin(Classification):
 
     def _primal(self, t: Symbols) -> Declaration:
         """min Ω(w) + Σ Cᵢξᵢᵖ  subject to  yᵢ(w·xᵢ + b) ≥ 1 − ξᵢ  and  ξ ≥ 0."""
-        w, b, xi = t.w(), t.b(), t.per_row("xi")
+        w = t.w()
+        b = t.b()
+        xi = t.per_row("xi")
         return Declaration.of(
             cp.Minimize(t.Omega(w) + self.C * (t.s @ t.cones.power(xi, self.p))),
             margin=cp.multiply(t.y, t.X @ w + b) >= 1 - xi,
@@ -34,15 +39,18 @@ class SoftMargin(Classification):
     def _dual(self, t: Symbols) -> Declaration:
         """max Σαᵢ − Ω*(Σαᵢyᵢxᵢ)  subject to  α ≥ 0  and  Σαᵢyᵢ = 0.
 
-        p = 1 adds the box αᵢ ≤ Cᵢ, and p > 1 takes away the conjugate Σφᵢ(αᵢ).
+        For p = 1 there is also the box αᵢ ≤ Cᵢ. For p > 1 the loss's conjugate Σφᵢ(αᵢ) is subtracted instead.
         """
-        alpha, C, p = t.per_row("alpha"), self.C, self.p
+        C, p = self.C, self.p
+        alpha = t.per_row("alpha")
         conjugate, constraints = t.dual_of(alpha, t.y)
-        objective, constraints = cp.sum(alpha) - conjugate, constraints | {"nonnegative": alpha >= 0}
+        objective = cp.sum(alpha) - conjugate
+        constraints |= {"nonnegative": alpha >= 0}
         if p == 1:
             return Declaration.of(cp.Maximize(objective), **constraints, box=alpha <= C * t.s)
-        # φᵢ(α) = (p − 1)·Cᵢ·(α / pCᵢ)^q, where α = pCᵢ·ratio. For Cᵢ = 0 that leaves α = 0.
-        q, ratio = p / (p - 1), t.per_row("ratio")
+        # φᵢ(α) = (p − 1)·Cᵢ·ratio^q, where α = pCᵢ·ratio. This form needs no division, and Cᵢ = 0 forces α = 0.
+        q = p / (p - 1)
+        ratio = t.per_row("ratio")
         return Declaration.of(
             cp.Maximize(objective - (p - 1) * C * (t.s @ t.cones.power(ratio, q))),
             **constraints,
@@ -50,13 +58,17 @@ class SoftMargin(Classification):
         )
 
     def _statement(self, t: Letters) -> Statement:
-        (of_w, constraints), (of_xi, box), xi = t.dual_of(r"\alpha_i y_i"), t.conjugate(r"\alpha_i"), r"\xi_i"
+        xi = r"\xi_i"
+        margin = Constraint(r"\alpha_i", rf"y_i {t.f} \ge 1 - \xi_i", rf"y_i {t.f} - 1 + \xi_i")
+        penalty_term, constraints = t.dual_of(r"\alpha_i y_i")
+        loss_term, box = t.conjugate(r"\alpha_i")
+        dual_objective = rf"\sum_i \alpha_i{penalty_term}{loss_term}"
         return Statement(
-            rf"{t.w_b}, \xi",
-            f"{t.Omega} + C {t.sum} {t.power(xi)}",
-            [Constraint(r"\alpha_i", rf"y_i {t.f} \ge 1 - \xi_i", rf"y_i {t.f} - 1 + \xi_i"), SLACK, *t.own],
-            [*t.stationarity(r"\alpha_i y_i"), rf"\alpha_i + \beta_i = {t.slope(xi)}"],
-            DualStatement(r"\alpha", rf"\sum_i \alpha_i{of_w}{of_xi}", [r"0 \le \alpha_i", *box, *constraints]),
+            variables=rf"{t.w_b}, \xi",
+            objective=f"{t.Omega} + C {t.sum} {t.power(xi)}",
+            constraints=[margin, SLACK, *t.own],
+            stationarity=[*t.stationarity(r"\alpha_i y_i"), rf"\alpha_i + \beta_i = {t.slope(xi)}"],
+            dual=DualStatement(r"\alpha", dual_objective, [r"0 \le \alpha_i", *box, *constraints]),
         )
 
     def _loss(self) -> Loss:

@@ -1,4 +1,4 @@
-"""What the problems for two classes share."""
+"""The base class of the problems with two classes: the hard margin, the soft margin and ν-SVC."""
 
 from dataclasses import dataclass, replace
 from typing import Any, ClassVar, Self
@@ -12,9 +12,9 @@ from svm_cvx.standard.sample import Sample
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
 class Classification(Textbook):
-    """A row has one term, whose sign is its class."""
+    """A problem in which each row has one term, whose sign is the row's class."""
 
-    target: ClassVar[float] = 1.0  # of every row
+    target: ClassVar[float] = 1.0  # the rᵢ of every row
 
     @classmethod
     def _on_data(cls, sample: Sample, y: Any, sample_weight: Any, fit_intercept: bool, **fields: Any) -> Self:

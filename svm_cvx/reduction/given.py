@@ -1,4 +1,4 @@
-"""Numbers from anywhere, on their way to the checker."""
+"""A point that the user gives to be checked, with what is known of where it came from."""
 
 from dataclasses import dataclass
 
@@ -15,5 +15,5 @@ class Given:
     xi: Vector | None = None
     beta: Vector | None = None
     solver: str | None = None  # the CVXPY solver that they come from, if that is known
-    evaluator: Evaluator | None = None  # if it is not the reduction's own
-    needs_solve: bool = False  # whether the side that they lack can be had only by solving the problem
+    evaluator: Evaluator | None = None  # to use in place of the reduction's own
+    needs_solve: bool = False  # whether the missing side, primal or dual, can be found only by solving the problem

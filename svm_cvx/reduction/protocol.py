@@ -1,4 +1,8 @@
-"""What the rest of the package asks of a problem. `Textbook` and `CvxpyModel` both offer it."""
+"""The interfaces of a problem and of its solution's values.
+
+A *builder's problem* comes from a function such as `soft_margin_primal`, and is a `Textbook`. A user's own CVXPY
+problem is a `CvxpyModel`. Both are a `Reduction`, so the rest of the package treats them alike.
+"""
 
 from __future__ import annotations
 
@@ -25,7 +29,11 @@ from svm_cvx.standard.sample import Sample
 
 
 class Values(Protocol):
-    """A checked point in the user's terms. `Solution` explains the numbers. One that it lacks raises an error."""
+    """A checked point, in the user's row order and units.
+
+    `Solution` documents the properties that it shares with this class. Reading one that the problem lacks raises an
+    error.
+    """
 
     @property
     def w(self) -> Vector | None: ...
@@ -68,58 +76,58 @@ class Values(Protocol):
 
     @property
     def support_count(self) -> int | None:
-        """None where `support` would raise."""
+        """The number of support vectors, or None where `support` would raise an error."""
 
     @property
     def objective_scale(self) -> float:
-        """What the gap is relative to, in the objective's units."""
+        """The denominator of the relative gap, in the units of the user's objective."""
 
     @property
     def notes(self) -> tuple[str, ...]:
-        """On what was repaired in the kernel, or is assumed of it."""
+        """Sentences on how the kernel was repaired, or on what is assumed of it."""
 
     @property
     def standard(self) -> UserValues:
-        """The values of the standard form's point, which the conic route lacks."""
+        """The values of the standard form's point. A model that was solved as a cone program has none."""
 
     @property
     def scorer(self) -> UserValues:
-        """The values as those of a builder's problem: these, or for a user's model, those of its `like`."""
+        """The values as a solution of a builder's problem. For a user's own model, that problem is its `like`."""
 
     def quantity(self, name: str) -> float | None:
-        """`rho`, `epsilon` or `radius`; None if the problem has no such thing."""
+        """Return `rho`, `epsilon` or `radius` by name, or None if the problem has no such quantity."""
 
     def in_user_units(self, report: KKTReport) -> KKTReport:
-        """The report with P and D as the user's problem has them."""
+        """Return the report with P and D in the units of the user's objective."""
 
     def savable_predictor(self) -> Predictor: ...
 
     def scored_rows(self, X: Any = None, y: Any = None) -> ScoredRows:
-        """These rows, or else the training rows, with what scores them."""
+        """Return the given rows, or else the training rows, with the predictor that scores them."""
 
     def columns(self, gap: float) -> dict[str, Any]:
-        """The columns of `Solution.to_pandas`."""
+        """Return the columns of `Solution.to_pandas`."""
 
     def summary(self) -> Facts:
-        """The lines of a solution's table that tell of its numbers."""
+        """Return the lines of a printed solution that describe its numbers."""
 
 
 class Reduction(Protocol):
-    """A problem as its user posed it, its standard form, and the way between their points."""
+    """A problem as its user posed it, with its standard form and the conversions between their points."""
 
     # The problem and its data.
 
     @property
     def title(self) -> str:
-        """The name of its kind, such as "ν-SVC"."""
+        """The name of the kind of problem, such as "ν-SVC"."""
 
     @property
     def name(self) -> str:
-        """The title, with the side and the parameters."""
+        """The title, with "primal" or "dual" and the parameters."""
 
     @property
     def like(self) -> Textbook | None:
-        """The builder's problem whose rows and parameters it has. For a builder's problem, that is itself."""
+        """The builder's problem that supplies the rows and parameters. A builder's problem returns itself."""
 
     @property
     def sample(self) -> Sample: ...
@@ -150,7 +158,7 @@ class Reduction(Protocol):
     def latex(self, part: str) -> str: ...
 
     def description(self) -> Table | None:
-        """Its route and what was recognised in it, if it had to be read."""
+        """Return a table of how a user's model is solved and what was recognised in it. A builder's has none."""
 
     def to_qp(self, dense: bool) -> dict[str, Any]: ...
 
@@ -161,66 +169,67 @@ class Reduction(Protocol):
     def dual(self, lifted: bool) -> Reduction: ...
 
     def cvxpy_parameters(self) -> list[cp.Parameter]:
-        """Those that each solve reads anew."""
+        """Return the CVXPY parameters, whose values each solve reads anew."""
 
     def parameter_values(self) -> Mapping[cp.Parameter, Any]:
-        """Their values in a problem that `fixed` has made."""
+        """Return the values at which `fixed` fixed the parameters, if it made this problem."""
 
     def fixed(self) -> Reduction:
-        """The same problem, with its CVXPY parameters held at their present values."""
+        """Return the same problem with its CVXPY parameters fixed at their present values."""
 
     def with_value(self, value: float) -> Reduction:
-        """The same problem at another value of the parameter that a path varies: C, or else ν."""
+        """Return the same problem at another value of the parameter that a path varies: C, or else ν."""
 
     def on_rows_of(self, form: StandardForm) -> Reduction:
-        """The same kind of problem on the rows of a working set. Only a builder's problem can change its rows."""
+        """Return the same kind of problem on the rows of a working set. Only a builder's problem can do that."""
 
-    # The way to the standard form.
+    # The conversion to the standard form.
 
     @property
     def standard_form(self) -> StandardForm: ...
 
     @property
     def evaluator(self) -> Evaluator | None:
-        """What evaluates the user's own problem for the checker. A builder's problem needs none."""
+        """The function that evaluates a user's own problem for the checker. A builder's problem needs none."""
 
     @property
     def has_standard_form(self) -> bool:
-        """If not, it takes the conic route, and whatever needs the standard form raises `UnsupportedError`."""
+        """Whether the problem fits the standard form. If not, `standard_form` raises `UnsupportedError`."""
 
     def declare(self, cones: Cones) -> Declaration:
-        """A new CVXPY problem, for a solver that has these cones."""
+        """Return a new CVXPY problem, for a solver that supports these cones."""
 
     def declare_path(self) -> Callable[[float], Declare] | None:
-        """`declare` for each value on a path, if one CVXPY problem can serve them all."""
+        """Return a function from a path's value to a `declare`, or None if one CVXPY problem cannot serve them all."""
 
     def solved_point(self, declaration: Declaration) -> Point:
-        """The standard point that a solver has left in such a problem."""
+        """Return the point that a solver has left in this CVXPY problem, in the standard form's variables."""
 
     def standard_point(self, point: Point) -> Point:
-        """The user's numbers, as the standard form has them."""
+        """Convert the user's numbers to the standard form's variables."""
 
     def given(self, point: Point | None, xi: Any, beta: Any) -> Given:
-        """Numbers to be judged. With no point, those that the variables of `problem` hold."""
+        """Prepare numbers to be checked. With no point, take those that the variables of `problem` hold."""
 
-    # The way back.
+    # The conversion back.
 
     def user_values(self, verdict: Any, has_exact_zeros: bool) -> Values: ...
 
     def explain_failure(self, point: Point, verdict: Verdict) -> list[str]:
-        """Sentences on why this standard point, which was given, is not certified."""
+        """Return sentences on why a given point, in the standard form's variables, is not certified."""
 
     def warnings(self, values: Any, where: str, rows: Indices | None) -> list[str]:
-        """Sentences on why this optimum may not be what its user meant.
+        """Return sentences on why this optimum may not be what its user meant.
 
-        `where` names the problem among several, and `rows` has the user's numbers for its rows.
+        `where` names the problem among several, and `rows` holds the index of each of its rows in the user's data.
         """
 
     def write(self, values: Any, is_optimal: bool) -> None:
-        """Put its `user_values` into the variables and multipliers of `problem`."""
+        """Put the result of `user_values` into the variables and multipliers of `problem`."""
 
 
 def require_textbook(reduction: Reduction, what: str) -> Textbook:
+    """Return the reduction if it is a builder's problem. Otherwise raise an error that names `what` needed one."""
     if not isinstance(reduction, Textbook):
         raise UnsupportedError(
             f"{what} needs a builder's formulation, with affine constraints on w at most, and this is your own "

@@ -1,4 +1,4 @@
-"""A CVXPY problem as the matrices of a quadratic program, for tools that take those."""
+"""Exporting a CVXPY problem as the matrices of a quadratic program, for tools such as qpsolvers."""
 
 from __future__ import annotations
 
@@ -13,16 +13,23 @@ from svm_cvx.base.arrays import Matrix, Vector
 from svm_cvx.base.errors import UnsupportedError
 from svm_cvx.base.limits import require_memory
 
+# The order of a builder's variables in the exported program.
 TEXTBOOK_ORDER = ("alpha", "alpha_star", "w", "b", "offset", "rho", "epsilon", "xi", "xi_star")
 
 
 def as_qp(problem: cp.Problem, first: Sequence[cp.Variable], dense: bool) -> dict[str, Any]:
-    """The program's matrices. Its unknown starts with the entries of `first`, and auxiliary variables follow."""
+    """Return the matrices of  min ½xᵀPx + qᵀx  subject to  Gx ≤ h,  Ax = b  and  lb ≤ x ≤ ub.
+
+    x starts with the entries of the variables in `first`, and CVXPY's auxiliary variables follow.
+    """
     from svm_cvx.base.cvxpy_internals import first_column  # loads CVXPY
 
     if not problem.is_qp():
-        raise UnsupportedError("This is no quadratic program, as p = 1 and p = 2 give. Use its CVXPY problem.")
-    # CVXPY replaces a variable that has a sign, so a copy without one holds its place.
+        raise UnsupportedError(
+            "This problem is no quadratic program: of the losses ξᵖ, only p = 1 and p = 2 give one. "
+            "Use its CVXPY problem instead."
+        )
+    # CVXPY replaces a variable that is declared with a sign, so its columns are found through a copy without one.
     unsigned = [cp.Variable(each.shape) if each.is_nonneg() or each.is_nonpos() else each for each in first]
     copies = [copy == each for copy, each in zip(unsigned, first, strict=True) if copy is not each]
     data, _, _ = cp.Problem(problem.objective, problem.constraints + copies).get_problem_data(cp.OSQP)
@@ -51,11 +58,14 @@ def as_qp(problem: cp.Problem, first: Sequence[cp.Variable], dense: bool) -> dic
 
 
 def _with_bounds_apart(G: Matrix, h: Vector) -> tuple[Matrix, Vector, Vector, Vector]:
-    """The rows of Gx ≤ h that have several entries, and the lower and upper bounds that the others set."""
+    """Split Gx ≤ h into the rows with several entries and the bounds that the other rows set. Return G, h, lb, ub."""
     G.eliminate_zeros()
-    is_bound, lb, ub = np.diff(G.indptr) == 1, np.full(G.shape[1], -np.inf), np.full(G.shape[1], np.inf)
+    is_bound = np.diff(G.indptr) == 1
     bounds = G[is_bound]
-    values, is_upper = h[is_bound] / bounds.data + 0.0, bounds.data > 0
+    values = h[is_bound] / bounds.data + 0.0  # adding 0.0 turns −0.0 into 0.0
+    is_upper = bounds.data > 0
+    lb = np.full(G.shape[1], -np.inf)
+    ub = np.full(G.shape[1], np.inf)
     np.minimum.at(ub, bounds.indices[is_upper], values[is_upper])
     np.maximum.at(lb, bounds.indices[~is_upper], values[~is_upper])
     return G[~is_bound], h[~is_bound], lb, ub

@@ -1,4 +1,8 @@
-"""What the regressions share: a row has two terms, for lying above f and below it, and α is their difference."""
+"""The base class of the regressions, and their solutions' values.
+
+Row i has two terms. Term 2i has the sign +1, and has a loss where the target lies above f. Term 2i + 1 has the sign −1,
+and has a loss where the target lies below. Their multipliers are α⁺ and α⁻, and the user's α is α⁺ − α⁻.
+"""
 
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -22,8 +26,8 @@ from svm_cvx.standard.form import StandardForm
 from svm_cvx.standard.points import Point
 from svm_cvx.standard.sample import Sample
 
-_AT_ONCE = 2**13  # targets, so that the temporary arrays of an exact sum stay in the cache
-_PROBES = 1000  # targets, whose spread stands for that of all
+_TARGETS_AT_ONCE = 2**13  # few enough for the temporary arrays of an exact sum to stay in the processor's cache
+_PROBES = 1000  # about this many targets are used to estimate the spread of all
 
 CONDITIONS = {"stationarity": "w = Σαᵢxᵢ", "balance": "Σαᵢ = 0"}
 DIFFERENCE = r"\left(\alpha_i - \alpha^*_i\right)"
@@ -31,9 +35,9 @@ DIFFERENCE = r"\left(\alpha_i - \alpha^*_i\right)"
 
 @dataclass(frozen=True, eq=False)
 class RegressionValues(UserValues):
-    """α is positive on the rows above f, and negative on those below."""
+    """The values of a regression. α is positive on the rows above f, and negative on those below."""
 
-    given_epsilon: float | None = None  # if ε is a parameter
+    given_epsilon: float | None = None  # ε, if it is a parameter and not a variable
 
     predictor_type = Regressor
     kinds = TUBE_KINDS
@@ -66,17 +70,23 @@ class RegressionValues(UserValues):
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
 class Regression(Textbook):
+    """A problem that fits f to real targets. `targets` and `weights` have one entry for each row, not each term."""
+
     targets: Vector
     weights: Vector
 
     @classmethod
     def _on_data(cls, sample: Sample, y: Any, sample_weight: Any, fit_intercept: bool, **fields: Any) -> Self:
-        y, s = validation.targets(y, len(sample)), validation.some_weights(sample_weight, len(sample))
+        y = validation.targets(y, len(sample))
+        s = validation.some_weights(sample_weight, len(sample))
         signs = np.tile(np.array([1, -1], np.int8), len(y))
-        targets, errors = np.column_stack([y, -y]).ravel(), None
-        if epsilon := fields.get("epsilon"):
-            exact = [exact_sum(targets[span], -epsilon) for span in tiles(len(targets), _AT_ONCE)]
-            targets, errors = targets - epsilon, np.concatenate([np.abs(part.tail) for part in exact])
+        targets = np.column_stack([y, -y]).ravel()
+        errors = None
+        epsilon = fields.get("epsilon")
+        if epsilon:  # ±y − ε is rounded, and the checker must allow for that error
+            exact = [exact_sum(targets[span], -epsilon) for span in tiles(len(targets), _TARGETS_AT_ONCE)]
+            errors = np.concatenate([np.abs(part.tail) for part in exact])
+            targets = targets - epsilon
         tau = fields.get("quantile")
         fractions = (1.0, 1.0) if tau is None else (tau, 1 - tau)  # of a row's weight, for lying above f and below
         is_uniform = sample_weight is None and fractions == (1, 1)
@@ -94,10 +104,13 @@ class Regression(Textbook):
         return self.weights
 
     def _target_size(self) -> float:
-        """A typical residual of the best constant; or of 0, without an offset."""
+        """Return the targets' median absolute deviation: from their median, or without an offset, from 0.
+
+        If that is 0, the mean deviation is used, then the median itself, and then 1.
+        """
         used = self.targets if self.weights.all() else self.targets[self.weights > 0]
         y = used[:: 1 + len(used) // _PROBES]
-        middle = np.median(y) * self.fit_intercept
+        middle = np.median(y) if self.fit_intercept else 0.0
         return float(np.median(np.abs(y - middle)) or np.abs(used - middle).mean() or abs(middle) or 1.0)
 
     def standard_point(self, point: Point) -> Point:
@@ -107,17 +120,18 @@ class Regression(Textbook):
         return replace(point, alpha=_split(self.standard_form, alpha))
 
     def standard_slacks(self, point: Point, xi: Vector | None, beta: Vector | None) -> tuple[Any, Any]:
-        """The user's ξ and β go to the term on the side that each row lies on. The other term gets its best values."""
+        """Give each row's ξ and β to the term on the side that the row lies on. The other term gets its best values."""
         form = self.standard_form
         verdict = check_point(form, point, DEFAULT_TOL)
         active = _active_terms(verdict.answer.alpha, form.margin_residuals(verdict.margins, verdict.answer.epsilon))
 
-        def placed(given: Vector | None, others: Vector) -> Vector | None:
-            if given is not None:
-                others[active] = given
-            return None if given is None else others
+        def for_terms(given: Vector | None, defaults: Vector) -> Vector | None:
+            if given is None:
+                return None
+            defaults[active] = given
+            return defaults
 
-        return placed(xi, np.zeros(len(form.sample))), placed(beta, form.loss_of().beta(verdict.answer.alpha))
+        return for_terms(xi, np.zeros(len(form.sample))), for_terms(beta, form.loss_of().beta(verdict.answer.alpha))
 
     def _why_constant(self, values: UserValues) -> str | None:
         if self.C > 0 and values.objective == 0:
@@ -126,12 +140,22 @@ class Regression(Textbook):
         return super()._why_constant(values)
 
     def user_values(self, verdict: Verdict, has_exact_zeros: bool) -> UserValues:
-        shared = self.title, self.standard_form, self.y, None, verdict, has_exact_zeros
-        return RegressionValues(*shared, given_epsilon=self.parameters.get("epsilon"))
+        return RegressionValues(
+            self.title,
+            self.standard_form,
+            self.y,
+            None,
+            verdict,
+            has_exact_zeros,
+            given_epsilon=self.parameters.get("epsilon"),
+        )
 
 
 def stated_tube(t: Letters, width: str, slope: str, slope_star: str) -> tuple[list[Constraint], list[str]]:
-    """A regression's constraints, and its stationarity in w, b and slacks whose costs have these slopes."""
+    """Return a regression's constraints and its stationarity conditions, in LaTeX.
+
+    `width` is the tube's half-width with a trailing plus sign, or empty. The slopes are those of the costs of ξ and ξ*.
+    """
     above = Constraint(r"\alpha_i", rf"y_i - {t.f} \le {width}\xi_i", rf"{width}\xi_i - y_i + {t.f}")
     below = Constraint(r"\alpha^*_i", rf"{t.f} - y_i \le {width}\xi^*_i", rf"{width}\xi^*_i + y_i - {t.f}")
     in_slacks = [rf"\alpha_i + \beta_i = {slope}", rf"\alpha^*_i + \beta^*_i = {slope_star}"]
@@ -139,12 +163,12 @@ def stated_tube(t: Letters, width: str, slope: str, slope_star: str) -> tuple[li
 
 
 def _split(form: StandardForm, alpha: Vector) -> Vector:
-    """α⁺ and α⁻."""
+    """Return α⁺ and α⁻ in the order of the terms, from each row's α⁺ − α⁻."""
     return np.maximum(form.signs * alpha.repeat(2), 0)
 
 
 def _active_terms(alpha: Vector, margin_residuals: Vector) -> Indices:
-    """Of each row, the term with the larger α, or else with the larger margin residual."""
+    """Return the index of each row's term with the larger α, or if those are equal, with the larger margin residual."""
     is_below = np.where(
         alpha[::2] == alpha[1::2], margin_residuals[1::2] > margin_residuals[::2], alpha[1::2] > alpha[::2]
     )

@@ -1,4 +1,4 @@
-"""Rows, their labels and what scores them: all that a picture or a table of a solution's rows needs."""
+"""Rows with their labels and a predictor, which is all that a plot or a table of a solution's rows needs."""
 
 from dataclasses import dataclass
 from functools import cached_property
@@ -16,6 +16,8 @@ TUBE_KINDS = ("inside the tube", "on the tube", "outside the tube")
 
 
 class Predicting(Protocol):
+    """Anything that scores rows and predicts for them."""
+
     def decision_function(self, X: Any) -> Vector: ...
 
     def predict(self, X: Any) -> Vector: ...
@@ -23,25 +25,31 @@ class Predicting(Protocol):
 
 @dataclass(frozen=True, eq=False)
 class ScoredRows:
+    """The rows to show, which are the training rows or any others."""
+
     X: Matrix
-    y: Vector  # −1 and +1 for two classes; with more, the number of each row's class; in regression, the targets
+    y: Vector  # −1 and +1 for two classes; with more, the index of each row's class; in regression, the targets
     classes: Any  # None in regression
     predictor: Predicting
-    target_margin: float = 0.0  # the yf(x) that a row must reach, or in regression the tube's half-width; or 0
+    target_margin: float = 0.0  # the yf(x) that a row must reach, or in regression the tube's half-width; 0 if none
     feature_names: tuple[str, ...] | None = None
     is_labelled: bool = True  # if not, y is what the model predicts
     is_in_order_of_losses: bool = False  # whether these are the rows that a solution's α belong to
 
     @classmethod
     def given(cls, X: Any, y: Any, predictor: Predicting, classes: Any, target_margin: float) -> "ScoredRows":
-        """Anyone's rows. Their sorted labels stand for the model's classes, unless they are those classes."""
+        """Return the rows that a user gives. Without y, the model's predictions serve as labels.
+
+        If y has labels that the model does not know, its sorted labels are matched to the model's classes in order.
+        """
         rows = validation.matrix(X)
         labels = np.ravel(predictor.predict(rows) if y is None else y)
         if len(labels) != rows.shape[0]:
             raise InputError(f"X has {rows.shape[0]} rows, but y has {len(labels)} entries.")
         if classes is not None:
             if not set(labels.tolist()) <= set(classes.tolist()):
-                if len(found := np.unique(labels)) != len(classes):
+                found = np.unique(labels)
+                if len(found) != len(classes):
                     raise InputError(f"y has {len(found)} classes, but the model has {len(classes)}.")
                 classes = found
             labels = np.searchsorted(classes, labels)
@@ -53,7 +61,10 @@ class ScoredRows:
         return self.predictor.decision_function(self.X)
 
     def functional_margins(self, what: str) -> Vector:
-        """yᵢf(xᵢ); with many classes, by how much the row's own score exceeds the best of the others."""
+        """Return yᵢf(xᵢ), or with many classes, how far the score of each row's own class exceeds the best other.
+
+        `what` names the caller, for the error if there are no classes or no labels.
+        """
         if self.classes is None or isinstance(self.predictor, Detector):
             raise UnsupportedError(f"{what} is about classification, and this model has no classes to separate.")
         if not self.is_labelled:
@@ -66,10 +77,10 @@ class ScoredRows:
         return self.scores[is_own] - np.where(is_own, -np.inf, self.scores).max(axis=1)
 
     def placed(self, is_support: Vector, has_slack: Vector) -> dict[str, Any]:
-        """Each row's label, score and kind, for one score a row."""
+        """Return the columns "label", "score" and "kind" of a table, for a model that gives each row one score."""
         import pandas as pd
 
-        kinds = np.where(has_slack, 2, is_support)
+        kinds = np.where(has_slack, 2, is_support)  # an index into CLASS_KINDS or TUBE_KINDS
         if self.classes is None:
             return {"label": self.y, "score": self.scores, "kind": pd.Categorical.from_codes(kinds, TUBE_KINDS)}
         kinds[(self.scores > 0) != (self.y > 0)] = CLASS_KINDS.index("misclassified")

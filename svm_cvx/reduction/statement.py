@@ -1,4 +1,4 @@
-"""A problem in LaTeX. Its Lagrangian and most of its KKT conditions follow from its constraints."""
+"""Writing a problem in LaTeX. Its Lagrangian and most of its KKT conditions are derived from its constraints."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -15,11 +15,11 @@ class Latex(str):
 
 
 class Constraint(NamedTuple):
-    """It holds `surplus` to ≥ 0, or if it `is_equality` to 0. A multiplier with the index i is one for each row."""
+    """One constraint of a primal, in LaTeX. If the multiplier has the index i, there is one constraint for each row."""
 
     multiplier: str
-    written: str
-    surplus: str
+    written: str  # the constraint as it is shown
+    surplus: str  # the expression that must be ≥ 0, or for an equality 0
     is_equality: bool = False
 
     @property
@@ -27,12 +27,15 @@ class Constraint(NamedTuple):
         return self.multiplier.endswith("_i")
 
     def times(self, product: str) -> str:
-        """Its multiplier times its surplus; `product` stands between them if they are vectors."""
+        """Return the multiplier times the surplus. If they are vectors, the symbol `product` stands between them."""
         factor = grouped(self.surplus) if " " in self.surplus else self.surplus
-        return f"{self.multiplier}{'' if self.is_per_row else product} {factor}"
+        operator = "" if self.is_per_row else product
+        return f"{self.multiplier}{operator} {factor}"
 
 
 class DualStatement(NamedTuple):
+    """A dual problem, in LaTeX."""
+
     variables: str
     objective: str
     constraints: Sequence[str]
@@ -40,6 +43,8 @@ class DualStatement(NamedTuple):
 
 @dataclass(frozen=True)
 class Statement:
+    """A problem in LaTeX, with its stationarity conditions and its dual, which are not derived here."""
+
     variables: str
     objective: str
     constraints: Sequence[Constraint]
@@ -48,9 +53,10 @@ class Statement:
     is_maximum: bool = False
 
     def latex(self, part: str, given: Sequence[str], as_dual: bool = False) -> Latex:
-        """`given` says what the letters stand for."""
+        """Return the "problem", its "lagrangian" or its "kkt" conditions. `given` lists the values of the symbols."""
         if part == "problem":
-            return _aligned(self._problem(as_dual) | {r"\text{where}": [r",\quad ".join(given)] if given else []})
+            values = [r",\quad ".join(given)] if given else []
+            return _aligned(self._problem(as_dual) | {r"\text{where}": values})
         if part == "lagrangian":
             return self._lagrangian()
         if part == "kkt":
@@ -83,13 +89,14 @@ def grouped(formula: str) -> str:
 
 
 def number(value: float) -> str:
+    """Return the number in LaTeX, to six digits."""
     digits, _, exponent = f"{value:.6g}".partition("e")
     power = rf" \times 10^{{{int(exponent)}}}" if exponent else ""
     return (digits + power).replace("inf", r"\infty")
 
 
 def _aligned(groups: dict[str, Sequence[str]], gap: str = r"\quad") -> Latex:
-    """Each group's lines, with its heading beside the first."""
+    """Return an `aligned` environment with each group's lines, and the group's heading beside the first."""
     rows = [
         f"{heading}{gap} & {line}" if k == 0 else f"& {line}"
         for heading, lines in groups.items()

@@ -1,4 +1,4 @@
-"""The data, under the names that the textbook gives them."""
+"""The pieces of CVXPY that the formulations share, under the names that the textbook gives them."""
 
 from __future__ import annotations
 
@@ -16,18 +16,20 @@ from svm_cvx.standard.sample import Sample
 
 @dataclass(frozen=True, eq=False)
 class Symbols:
+    """One problem's data, and the variables and expressions that are built from it."""
+
     sample: Sample
     y: Vector
     s: Vector  # the rows' weights
     has_offset: bool
     penalty: Penalty
-    constraints: Constraints  # the user's
+    constraints: Constraints  # the user's own constraints on w
     cones: Cones
     is_lifted: bool  # whether a dual has w among its variables, in place of the matrix K
 
     @cached_property
     def X(self) -> Matrix:
-        """The rows; with a kernel, a factor of its matrix."""
+        """The rows, or with a kernel an F with FFᵀ = K."""
         return explicit_rows(self.sample)
 
     @cached_property
@@ -53,22 +55,25 @@ class Symbols:
         return cp.Variable(len(self.y), name=name)
 
     def Omega(self, w: cp.Variable) -> cp.Expression:
-        """½‖w‖², or l1·‖w‖₁ + l2·½‖w‖²."""
+        """Return the penalty: ½‖w‖², or l1·‖w‖₁ + l2·½‖w‖²."""
         return self.penalty.declared(w)
 
     def Omega_star(
         self, alpha: cp.Expression, y: Vector | None = None
     ) -> tuple[cp.Expression, dict[str, cp.Constraint]]:
-        """Ω*(Σαᵢyᵢxᵢ), and the constraints that define it. For ½‖w‖² it is ½‖w‖² with w = Σαᵢyᵢxᵢ, or else ½αᵀQα."""
+        """Return Ω*(Σαᵢyᵢxᵢ), and the constraints that define it. Without y, every yᵢ is 1.
+
+        For Ω = ½‖w‖², a lifted dual gets ½‖w‖² with the constraint w = Σαᵢyᵢxᵢ, and any other gets ½αᵀQα.
+        """
         if self.is_lifted:
             return self.penalty.declared_conjugate(self.X.T @ (alpha if y is None else cp.multiply(y, alpha)))
         Q = self.K if y is None else self.K * y * y[:, None]
-        # CVXPY's own test of Q fails on round-off.
+        # Q is semidefinite only to within rounding error, which CVXPY's own test would refuse.
         return cp.quad_form(alpha, cp.psd_wrap(Q)) / 2, {}
 
     def dual_of(self, alpha: cp.Expression, y: Vector | None = None) -> tuple[cp.Expression, dict[str, cp.Constraint]]:
-        """`Omega_star`, with Σαᵢyᵢ = 0 among the constraints if there is an offset."""
+        """Return `Omega_star`, with Σαᵢyᵢ = 0 added to the constraints if there is an offset."""
         conjugate, constraints = self.Omega_star(alpha, y)
-        # Written with "== 0", its multiplier is b.
+        # Writing the equality as "… == 0" makes its multiplier b, and not −b.
         balance = (cp.sum(alpha) if y is None else y @ alpha) == 0
         return conjugate, constraints | ({"balance": balance} if self.has_offset else {})

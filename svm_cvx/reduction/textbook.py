@@ -1,4 +1,4 @@
-"""What the textbook problems share. A subclass states its own problem, and this derives the rest."""
+"""The base class of the builders' problems. A subclass states one problem, and this class derives the rest."""
 
 from __future__ import annotations
 
@@ -37,64 +37,72 @@ from svm_cvx.standard.penalty import Penalty
 from svm_cvx.standard.points import Point
 from svm_cvx.standard.sample import Sample
 
-_penalty = lru_cache(Penalty)  # a small fit would spend time on finding its traits again
+_penalty = lru_cache(Penalty)  # shared between problems, so that a small fit need not compute its cached properties
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
 class Textbook(ABC):
-    """A builder's problem on a sample. It is a `Reduction`, and that protocol explains the methods of its last part."""
+    """A builder's problem on a sample. It implements `Reduction`, which documents the public methods."""
 
     sample: Sample
     classes: Any = None  # the labels that stand for −1 and +1; None in regression
     fit_intercept: bool = True
-    C: Any = None  # inf for the hard margin, and None where there is none
+    C: Any = None  # inf for the hard margin, and None for a problem without a C
     p: float = 1.0
     l1: float = 0.0
     l2: float = 1.0
     side: Side = "primal"
-    lifted: bool = True  # of a dual: whether w is among its variables
+    lifted: bool = True  # for a dual, whether w is among its variables
     added_constraints: Constraints | None = None
-    # The problem whose CVXPY parameters this one has fixed. Neither `replace` nor a pickle carries it over.
+    # If `fixed` made this problem: the original, and the values at which its CVXPY parameters were fixed. Neither
+    # `replace` nor a pickle carries these over.
     _unfixed: Textbook | None = field(default=None, init=False)
-    _parameter_values: Mapping[Any, Any] = field(default_factory=dict, init=False)  # at which it has fixed them
+    _parameter_values: Mapping[Any, Any] = field(default_factory=dict, init=False)
 
-    # What each problem states.
+    # What every subclass states.
 
     title: ClassVar[str]
-    builder: ClassVar[str] = MARGIN  # its name in a saved model
-    parameter_names: ClassVar[tuple[str, ...]]  # a path varies the first
+    builder: ClassVar[str] = MARGIN  # the builder's name in a saved model
+    parameter_names: ClassVar[tuple[str, ...]]  # a path varies the first of these
     values_type: ClassVar[type[UserValues]] = UserValues
 
     @classmethod
     @abstractmethod
     def _on_data(cls, sample: Sample, y: Any, sample_weight: Any, fit_intercept: bool, **fields: Any) -> Self:
-        """The primal, once the sample's rows have been given their terms and been validated."""
+        """Give the sample's rows their terms, validate the data, and return the primal."""
 
     @abstractmethod
-    def _primal(self, t: Symbols) -> Declaration: ...
+    def _primal(self, t: Symbols) -> Declaration:
+        """Return the primal in CVXPY."""
 
     @abstractmethod
-    def _dual(self, t: Symbols) -> Declaration: ...
+    def _dual(self, t: Symbols) -> Declaration:
+        """Return the dual in CVXPY."""
 
     @abstractmethod
-    def _statement(self, t: Letters) -> Statement: ...
+    def _statement(self, t: Letters) -> Statement:
+        """Return the primal, the dual and the stationarity conditions in LaTeX."""
 
     @abstractmethod
-    def _loss(self) -> Loss: ...
+    def _loss(self) -> Loss:
+        """Return the standard form's loss, for a term with weight 1."""
 
     @abstractmethod
-    def _target_size(self) -> float: ...
+    def _target_size(self) -> float:
+        """Return the size of a typical margin residual, or 0 if all targets are 0."""
 
-    # What it states only if it differs from the soft margin.
+    # What a subclass states only if it differs from the soft margin.
 
     @classmethod
     def _checked(cls, parameters: dict[str, Any]) -> dict[str, float]:
+        """Validate the builder's parameters, and return them as fields of this class."""
         return checked_parameters(parameters)
 
     def _offsets(self) -> Offsets:
         return offsets_for(self.fit_intercept)
 
     def _constraints(self) -> Constraints:
+        """Return the constraints on the standard form's w."""
         return self.user_constraints
 
     def _notation(self) -> Notation:
@@ -104,22 +112,25 @@ class Textbook(ABC):
         return point
 
     def standard_slacks(self, point: Point, xi: Vector | None, beta: Vector | None) -> tuple[Any, Any]:
-        """The user's ξ and β, as the standard form has them at this standard point."""
+        """Convert the user's ξ and β to the standard form's. The point is in the standard form's variables."""
         return xi, beta
 
     def weight_slopes(self, losses: Vector, of_offsets: float) -> Vector:
-        """The objective's derivative in each sᵢ, from each term's loss at weight 1 and the cost of the offsets."""
+        """Return the objective's derivative in each weight sᵢ.
+
+        `losses` holds each term's loss at weight 1. `of_offsets` is the offsets' cost, which is proportional to Σsᵢ.
+        """
         return by_row(losses, self.sample.multiplicity) + of_offsets / self.total_weight
 
     def row_slopes(self, alpha: Vector, w: Vector) -> Vector:
-        """The Lagrangian's gradient in each xᵢ."""
-        return 0.0 - np.outer(alpha * self.sample.single.terms.signs, w)
+        """Return the Lagrangian's gradient in each row xᵢ."""
+        return 0.0 - np.outer(alpha * self.sample.single.terms.signs, w)  # unlike negation, this leaves no −0.0
 
     def _why_constant(self, values: UserValues) -> str | None:
-        """The cause of an optimum with w = 0, as a sentence. None if that is no fault."""
+        """Return a sentence on why the optimum has w = 0, or None if that needs no warning."""
         if self.C == 0:
             return "C is 0."
-        if self.l1 == 1:  # as in `LinearSVC`, which has no parameter l1
+        if self.l1 == 1:  # `LinearSVC` has this value and no parameter l1, so the message does not name one
             return f"The L1 penalty outweighs what any feature gains at C = {self.C:g}. Raise C."
         if self.l1:
             return f"l1 = {self.l1:g} outweighs what any feature gains at C = {self.C:g}. Lower l1, or raise C."
@@ -131,10 +142,10 @@ class Textbook(ABC):
         cause = self._why_constant(values) if values.verdict.is_constant else None
         return [constant_score_warning(cause, where)] if cause else []
 
-    # What follows from that.
+    # What is derived from the subclass's statements.
 
     def __post_init__(self) -> None:
-        if "nu" in self.parameter_names:  # a path sets it without the builder
+        if "nu" in self.parameter_names:  # a path sets ν without going through the builder's validation
             validation.fraction(self.parameters["nu"], "nu")
 
     @classmethod
@@ -147,7 +158,7 @@ class Textbook(ABC):
         fit_intercept: Any = True,
         **parameters: Any,
     ) -> Self:
-        """The primal on the user's data. Everything is validated."""
+        """Validate the user's data and parameters, and return the primal on them."""
         fields = cls._checked(parameters)
         require_kernel_suits_penalty(kernel, fields)
         if fit_intercept not in (True, False):
@@ -170,13 +181,21 @@ class Textbook(ABC):
 
     @property
     def rows_in_problem(self) -> Matrix:
-        """What `problem` multiplies w by: X, or with a kernel a factor of its matrix."""
+        """The matrix that multiplies w in `problem`: X, or with a kernel an F with FFᵀ = K."""
         return self._users_symbols.X
 
     def _symbols(self, cones: Cones) -> Symbols:
         self.sample.require_unchanged()
-        data = self.sample, np.array(self.y), np.array(self.sample_weight)
-        return Symbols(*data, self.fit_intercept, Penalty(self.l1, self.l2), self.user_constraints, cones, self.lifted)
+        return Symbols(
+            sample=self.sample,
+            y=np.array(self.y),
+            s=np.array(self.sample_weight),
+            has_offset=self.fit_intercept,
+            penalty=Penalty(self.l1, self.l2),
+            constraints=self.user_constraints,
+            cones=cones,
+            is_lifted=self.lifted,
+        )
 
     def _declared(self, symbols: Symbols) -> Declaration:
         return self._primal(symbols) if self.side == "primal" else self._dual(symbols)
@@ -187,7 +206,7 @@ class Textbook(ABC):
 
     @cached_property
     def _users_declaration(self) -> Declaration:
-        """The CVXPY problem that the user sees. No solve touches it."""
+        """The CVXPY problem that the user sees. `solve` builds its own, and leaves this one untouched."""
         return self._declared(self._users_symbols)
 
     def __getstate__(self) -> dict[str, Any]:
@@ -229,9 +248,15 @@ class Textbook(ABC):
         return self._users_declaration.constraints
 
     def latex(self, part: str) -> str:
-        total = self.total_weight if (self.sample_weight != 1).any() else None
-        parts = self.fit_intercept, Penalty(self.l1, self.l2), self.user_constraints, self.parameters
-        letters = Letters(self.sample.kernel, self.sample.X.shape[0], total, *parts)
+        letters = Letters(
+            kernel=self.sample.kernel,
+            rows=self.sample.X.shape[0],
+            total_weight=self.total_weight if (self.sample_weight != 1).any() else None,
+            has_offset=self.fit_intercept,
+            penalty=Penalty(self.l1, self.l2),
+            constraints=self.user_constraints,
+            parameters=self.parameters,
+        )
         return self._statement(letters).latex(part, letters.given, as_dual=self.side == "dual")
 
     def description(self) -> None:
@@ -278,14 +303,21 @@ class Textbook(ABC):
 
     @cached_property
     def standard_form(self) -> StandardForm:
-        parts = self._loss(), self._offsets(), _penalty(self.l1, self.l2), self._constraints()
-        return StandardForm(self.sample, *parts, self._target_size(), self._notation())
+        return StandardForm(
+            self.sample,
+            self._loss(),
+            self._offsets(),
+            _penalty(self.l1, self.l2),
+            self._constraints(),
+            self._target_size(),
+            self._notation(),
+        )
 
     def declare(self, cones: Cones) -> Declaration:
         return self._declared(self._symbols(cones))
 
     def declare_path(self) -> Callable[[float], Declare] | None:
-        """With C as a CVXPY parameter, the problem is compiled once for the whole path."""
+        """Declare C as a CVXPY parameter, so that the problem is compiled only once for a whole path."""
         if self.parameter_names[:1] != ("C",):
             return None
 
@@ -318,7 +350,7 @@ class Textbook(ABC):
         return Given(point, xi, beta, solver)
 
     def _held_point(self) -> tuple[Point, str | None]:
-        """What the variables of `problem` hold, and the solver's name if they have it from `problem` itself."""
+        """Return the point that the variables of `problem` hold, and the solver's name if `problem` put it there."""
         declaration = self._users_declaration
         point = declaration.point(self.standard_form)
         solver = last_solver(declaration.problem)
@@ -335,10 +367,11 @@ class Textbook(ABC):
     def write(self, values: Any, is_optimal: bool) -> None:
         alpha = self.standard_point(Point(alpha=values.alpha)).alpha
         write_textbook(self._users_declaration, self.rows_in_problem, values, alpha, self.p, is_optimal)
-        if self._unfixed is not None:
+        if self._unfixed is not None:  # the user's own problem gets the values too, but its parameters may have changed
             is_stale = self._unfixed.user_constraints.at_present_values().differ_from(self.user_constraints)
             self._unfixed.write(values, is_optimal and not is_stale)
 
 
 def constant_score_warning(cause: str, where: str) -> str:
+    """Return the warning for an optimum with w = 0. `where` names the problem among several, or is empty."""
     return f"The optimum has w = 0{where}, so every row gets the same score. {cause}"

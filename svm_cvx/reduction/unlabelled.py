@@ -1,4 +1,4 @@
-"""What the problems for one class share: rows without labels, a fraction ν of outliers, and a boundary."""
+"""The base class of the one-class SVM and the ball, which fit a boundary around most of some unlabelled rows."""
 
 from dataclasses import dataclass, replace
 from typing import Any
@@ -11,13 +11,16 @@ from svm_cvx.explain.far_rows import far_rows_warning
 from svm_cvx.reduction.textbook import Textbook
 from svm_cvx.standard.sample import Sample
 
-OUTSIDE_AND_INSIDE = read_only(np.array([-1, 1]))
-INSIDE_ON_OUTSIDE = ("inside", "on the boundary", "outside")
+OUTSIDE_AND_INSIDE = read_only(np.array([-1, 1]))  # the labels that these models predict
+INSIDE_ON_OUTSIDE = ("inside", "on the boundary", "outside")  # the kinds of row in `Solution.to_pandas`
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
 class Unlabelled(Textbook):
-    """b is in the objective, so the rows are never shifted: that would change the problem."""
+    """A problem without labels, in which at most a fraction ν of the rows ends outside the boundary.
+
+    b is in the objective, so it cannot absorb a shift of the rows, and the sample's `may_shift` stays false.
+    """
 
     nu: float
 
@@ -30,6 +33,6 @@ class Unlabelled(Textbook):
 
 
 def without_labels(sample: Sample, sample_weight: Any) -> Sample:
-    """The sample with these weights, signs that are all +1, and targets of 0."""
+    """Return the sample with these weights and with targets of 0. Its signs stay +1."""
     weights = validation.some_weights(sample_weight, len(sample))
     return replace(sample, terms=replace(sample.terms, targets=constant(0.0, len(sample)), weights=weights))

@@ -1,6 +1,7 @@
 """Writing a solution into a CVXPY problem, as its own `solve` would.
 
-The multipliers have CVXPY's signs: the Lagrangian is the objective, negated for a maximum, plus each times its `expr`.
+The multipliers follow CVXPY's signs. Its Lagrangian is the objective, negated for a maximisation, plus each multiplier
+times its constraint's `expr`.
 """
 
 from __future__ import annotations
@@ -18,7 +19,7 @@ from svm_cvx.reduction.values import UserValues
 from svm_cvx.standard.declaration import Declaration
 from svm_cvx.standard.form import StandardForm
 
-Named = dict[str, Any]
+Named = dict[str, Any]  # arrays, by the name of their variable or constraint
 
 
 def write(
@@ -27,7 +28,7 @@ def write(
     multipliers: Mapping[cp.Constraint, Vector],
     is_optimal: bool,
 ) -> None:
-    """Set the variables, multipliers, status and value. Flat arrays go column by column.
+    """Set the problem's variables, multipliers, status and value. Flat arrays are read in column-major order.
 
     A value is projected onto its variable's sign or bounds. A constraint that is left out has no multiplier afterwards.
     """
@@ -37,7 +38,8 @@ def write(
     duals = {}
     for constraint, given in multipliers.items():
         parts = constraint.dual_variables
-        duals[constraint] = _shaped(given, parts[0])[()] if len(parts) == 1 else given  # a cone splits its own
+        # A cone with several dual variables splits the flat array itself. `[()]` turns a 0-d array into a scalar.
+        duals[constraint] = _shaped(given, parts[0])[()] if len(parts) == 1 else given
     write_solution(problem, cp.OPTIMAL if is_optimal else cp.USER_LIMIT, primal, duals)
 
 
@@ -48,16 +50,20 @@ def _shaped(numbers: Vector, variable: cp.Variable) -> Vector:
 def write_textbook(
     declaration: Declaration, X: Matrix, found: UserValues, alpha: Vector, p: float, is_optimal: bool
 ) -> None:
-    """X holds the declaration's rows: with a kernel, a factor of its matrix. `alpha` has an entry for each term."""
-    form, verdict = found.form, found.verdict
+    """Write a solution into a builder's primal or dual.
+
+    X is the matrix that multiplies w in the declaration. `alpha` has an entry for each term.
+    """
+    form = found.form
+    verdict = found.verdict
     alpha = with_whole_mass(form, alpha)
     margin_residuals = form.notation.factor * form.margin_residuals(verdict.margins, verdict.answer.epsilon)
     v = X.T @ by_row(alpha * form.signs, form.sample.multiplicity)
     w = v if found.w is None else found.w
     if "alpha" in declaration.variables:
-        values, multipliers = _of_dual(declaration, found, alpha, p, margin_residuals, w, v)
+        values, multipliers = _dual_values(declaration, found, alpha, p, margin_residuals, w, v)
     else:
-        values, multipliers = _of_primal(found, alpha, margin_residuals, w)
+        values, multipliers = _primal_values(found, alpha, margin_residuals, w)
     write(
         declaration.problem,
         {variable: values[name] for name, variable in declaration.variables.items()},
@@ -66,11 +72,19 @@ def write_textbook(
     )
 
 
-def _of_primal(found: UserValues, alpha: Vector, margin_residuals: Vector, w: Vector) -> tuple[Named, Named]:
-    """The values and multipliers, under every name that a primal may have."""
-    form, epsilon = found.form, found.verdict.answer.epsilon
-    offsets = {"b": found.b, "epsilon": epsilon, "rho": -epsilon, "offset": found.b - w @ w}
-    return {"w": w, **offsets, **_by_side(form, np.maximum(margin_residuals, 0), "xi", "xi_star")}, {
+def _primal_values(found: UserValues, alpha: Vector, margin_residuals: Vector, w: Vector) -> tuple[Named, Named]:
+    """Return the values of the variables and the multipliers, under every name that any builder's primal uses."""
+    form = found.form
+    epsilon = found.verdict.answer.epsilon
+    values = {
+        "w": w,
+        "b": found.b,
+        "epsilon": epsilon,
+        "rho": -epsilon,
+        "offset": found.b - w @ w,  # the ball's R² − ‖w‖²
+        **_by_side(form, np.maximum(margin_residuals, 0), "xi", "xi_star"),
+    }
+    return values, {
         "margin": alpha,
         **_by_side(form, alpha, "above", "below"),
         **_by_side(form, form.loss_of().beta(alpha), "slack", "slack_star"),
@@ -78,21 +92,24 @@ def _of_primal(found: UserValues, alpha: Vector, margin_residuals: Vector, w: Ve
     }
 
 
-def _of_dual(
+def _dual_values(
     declaration: Declaration, found: UserValues, alpha: Vector, p: float, margin_residuals: Vector, w: Vector, v: Vector
 ) -> tuple[Named, Named]:
-    """The values and multipliers, under every name that a dual may have. Its multipliers are the primal's variables."""
+    """Return the values of the variables and the multipliers, under every name that any builder's dual uses.
+
+    The dual's multipliers are the primal's variables.
+    """
     form = found.form
-    size = form.sample.multiplicity
+    multiplicity = form.sample.multiplicity
     xi = np.maximum(margin_residuals, 0)
-    if "box_star" not in declaration.constraints:  # a row's terms share one bound, and so one slack
-        xi = by_row(xi, size).repeat(size)
-    scales = p * form.loss_of().costs[::size]
+    if "box_star" not in declaration.constraints:  # a row's two terms share one bound, and so one slack
+        xi = by_row(xi, multiplicity).repeat(multiplicity)
+    scales = p * form.loss_of().costs[::multiplicity]
     values = {
-        # These follow from α, so that the equalities hold and the value is D.
+        # w, u and ratio are computed from α, so that the dual's equalities hold and its objective is D.
         "w": form.penalty.w_of(v),
         "u": form.penalty.u_of(v),
-        "ratio": np.divide(by_row(alpha, size), scales, out=np.zeros(len(scales)), where=scales > 0),
+        "ratio": np.divide(by_row(alpha, multiplicity), scales, out=np.zeros(len(scales)), where=scales > 0),
         **_by_side(form, alpha, "alpha", "alpha_star"),
     }
     if "alpha_star" not in declaration.variables:
@@ -104,27 +121,27 @@ def _of_dual(
         "balance": found.b,
         "total": found.b - w @ w,
         "mass": found.verdict.answer.epsilon,
-        "conjugate": xi[::size],
+        "conjugate": xi[::multiplicity],
         **_by_side(form, xi, "box", "box_star"),
         **_by_side(form, xi - margin_residuals, "nonnegative", "nonnegative_star"),
     }
 
 
 def _by_side(form: StandardForm, of_terms: Vector, first: str, second: str) -> Named:
+    """Return the array under the first name. In regression, return the terms above f and below f under the two."""
     return {first: of_terms[::2], second: of_terms[1::2]} if form.has_tube else {first: of_terms}
 
 
 def with_whole_mass(form: StandardForm, alpha: Vector) -> Vector:
-    """α with its full mass, of which it falls short where a tube has closed.
+    """Return α with Σα equal to the mass. In ν-SVR, the sum may be less where the tube has width 0.
 
-    The rest goes to both terms of the rows whose α is below its bound.
+    The shortfall is added equally to both terms of the rows whose α is below its bound, so α⁺ − α⁻ does not change.
     """
-    if not (form.has_tube and (mass := form.offsets.mass)):
+    mass = form.offsets.mass
+    if not (form.has_tube and mass):
         return alpha
-    rest = mass - alpha.sum()
+    shortfall = mass - alpha.sum()
     distances = np.maximum(form.loss_of().upper - by_row(alpha, 2).repeat(2), 0)
-    return (
-        alpha + distances * (rest / distances.sum())
-        if rest > roundoff(len(alpha)) * mass and distances.any()
-        else alpha
-    )
+    if shortfall > roundoff(len(alpha)) * mass and distances.any():
+        return alpha + distances * (shortfall / distances.sum())
+    return alpha

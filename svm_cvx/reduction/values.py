@@ -1,4 +1,4 @@
-"""The way back: a checked point of the standard form, in the user's row order and units."""
+"""Converting a checked point of the standard form back to the user's row order and units."""
 
 import math
 from dataclasses import dataclass
@@ -20,9 +20,10 @@ from svm_cvx.prediction.predictors import Classifier, Detector, Predictor
 from svm_cvx.reduction.scored_rows import CLASS_KINDS, ScoredRows
 from svm_cvx.standard.form import StandardForm
 
-Facts = list[tuple[str, str]]  # lines of a solution's table
+Facts = list[tuple[str, str]]  # the lines of a printed solution, each as a name and a value
 
-_FARTHEST_ON_MARGIN = 1e-3  # relative to the residuals' scale, however large the gap is
+# However large the gap is, a row counts as on the margin only within this fraction of a typical margin residual.
+_FARTHEST_ON_MARGIN = 1e-3
 
 
 @dataclass(frozen=True, eq=False)
@@ -34,11 +35,11 @@ class UserValues:
     y: Vector
     classes: Any
     verdict: Verdict
-    has_exact_zeros: bool  # in α. A general solver leaves none
-    is_for_prediction: bool = False  # if so, the point solves another problem, and α merely expands w in the rows
+    has_exact_zeros: bool  # whether α is exactly 0 off the support. A general solver leaves small values there
+    is_for_prediction: bool = False  # if so, the point solves another problem, and α only expands w in the rows
 
     predictor_type: ClassVar[type[Predictor]] = Classifier
-    kinds: ClassVar[tuple[str, ...]] = CLASS_KINDS
+    kinds: ClassVar[tuple[str, ...]] = CLASS_KINDS  # the kinds of row in `Solution.to_pandas`
 
     # The variables and multipliers.
 
@@ -83,18 +84,18 @@ class UserValues:
         return self
 
     def quantity(self, name: str) -> float | None:
-        """`rho`, `epsilon` or `radius`; None if the problem has no such thing."""
+        """Return `rho`, `epsilon` or `radius` by name, or None if the problem has no such quantity."""
         return getattr(self, name, None)
 
     def in_user_units(self, report: KKTReport) -> KKTReport:
-        """The report with P and D as the user's problem has them. The checker knows a builder's units already."""
+        """Return the report unchanged. For a builder's problem, the checker gives P and D in the user's units."""
         return report
 
     # The support vectors.
 
     @cached_property
     def support(self) -> Indices:
-        """The sorted rows with α ≠ 0."""
+        """The sorted indices of the support vectors."""
         return np.flatnonzero(self.alpha) if self.has_exact_zeros else self.supporting_rows()
 
     @property
@@ -102,11 +103,13 @@ class UserValues:
         return len(self.support)
 
     def supporting_rows(self) -> Indices:
-        """The rows that have a supporting term in the standard form."""
+        """Return the sorted rows that have a term in `supporting_terms`."""
         return np.unique(self.supporting_terms() // self.form.sample.multiplicity)
 
     def supporting_terms(self) -> Indices:
-        form, answer = self.form, self.verdict.answer
+        """Return the terms with α > 0. If α has no exact zeros, `outweighs` decides which α count as 0."""
+        form = self.form
+        answer = self.verdict.answer
         if self.has_exact_zeros:
             return np.flatnonzero(answer.alpha)
         beyond = np.maximum(-self.margin_residuals, 0) / form.residual_scale(answer.b, answer.epsilon)
@@ -120,8 +123,8 @@ class UserValues:
 
     @property
     def scores(self) -> Vector:
-        """f(xᵢ), as the checker found it."""
-        return (self.verdict.margins * self.form.signs)[:: self.form.sample.multiplicity] + 0.0
+        """Each f(xᵢ), as the checker computed it."""
+        return (self.verdict.margins * self.form.signs)[:: self.form.sample.multiplicity] + 0.0  # never −0.0
 
     @property
     def functional_margins(self) -> Vector:
@@ -130,18 +133,18 @@ class UserValues:
 
     @property
     def margin(self) -> float:
-        """The geometric margin. Where round-off leaves ‖w‖ uncertain, the least that it can be."""
+        """The geometric margin. Where rounding error leaves ‖w‖ uncertain, this is a lower bound."""
         self._require_hyperplane("margin")
         return math.inf if self.norm == 0 else self.target_margin / self.norm
 
     @property
     def target_margin(self) -> float:
-        """The functional margin that the geometric one is measured to."""
+        """The yf(x) of a row on the margin. The geometric margin is this divided by ‖w‖."""
         return 1.0
 
     @cached_property
     def norm(self) -> float:
-        """‖w‖. Where round-off leaves it uncertain, the most that it can be."""
+        """‖w‖. Where rounding error leaves it uncertain, this is an upper bound."""
         if self._objective_vanishes:
             return 0.0
         with serial_blas(), np.errstate(all="ignore"):
@@ -149,7 +152,7 @@ class UserValues:
 
     @property
     def only_proves_zero(self) -> bool:
-        """Whether a kernel solution has w = 0. Its α then cancels, and would predict only round-off."""
+        """Whether a kernel solution has w = 0. Its α then cancels, and would predict only rounding error."""
         return self._objective_vanishes and not (self.form.sample.is_linear or self.form.target_size > 0)
 
     @property
@@ -182,12 +185,14 @@ class UserValues:
         return self.predictor
 
     def scored_rows(self, X: Any = None, y: Any = None) -> ScoredRows:
-        target = self.target_margin if self.is_classifier else self.quantity("epsilon") or 0.0
+        target = self.target_margin if self.is_classifier else (self.quantity("epsilon") or 0.0)
         if X is not None:
             return ScoredRows.given(X, y, self.predictor, self.classes, target)
         sample = self.form.sample
         labels = self.y if self.is_classifier or self.classes is None else np.ones(len(self.y))
-        return ScoredRows(sample.X, labels, self.classes, self.predictor, target, sample.feature_names, True, True)
+        return ScoredRows(
+            sample.X, labels, self.classes, self.predictor, target, sample.feature_names, is_in_order_of_losses=True
+        )
 
     def _new_predictor(self) -> Predictor:
         sample = self.form.sample
@@ -199,7 +204,7 @@ class UserValues:
         return predictor.with_resolution(np.fmin(scale, np.abs(self.verdict.margins).max() or scale))
 
     def _kernel_expansion(self) -> tuple[Vector, Any]:
-        """The coefficients αᵢyᵢ, and the rows that they belong to. A precomputed kernel has no rows."""
+        """Return the nonzero αᵢyᵢ and their rows. For a precomputed kernel, return all αᵢyᵢ and None."""
         sample = self.form.sample
         coefficients = by_row(self.verdict.answer.alpha * self.form.signs, sample.multiplicity)
         if self.only_proves_zero:
@@ -212,17 +217,19 @@ class UserValues:
     # Tables.
 
     def columns(self, gap: float) -> dict[str, Any]:
-        """The columns of `Solution.to_pandas`."""
+        """Return the columns of `Solution.to_pandas`."""
         return self.placed_rows(gap) | {"alpha": self.alpha, "beta": self.beta, "xi": self.xi}
 
     def placed_rows(self, gap: float) -> dict[str, Any]:
-        """Each row's label, score and kind."""
+        """Return the columns "label", "score" and "kind". A one-class model has no labels."""
         import pandas as pd
 
-        answer, y, scores = self.verdict.answer, self.y, self.scores
-        scale = self.form.residual_scale(answer.b, answer.epsilon)
-        near = margin_width(gap) * scale
+        answer = self.verdict.answer
+        y = self.y
+        scores = self.scores
+        near = margin_width(gap) * self.form.residual_scale(answer.b, answer.epsilon)
         margin_residuals = self.margin_residuals.reshape(len(y), -1).max(axis=1)
+        # The index into `kinds` is 0 for a row beyond its margin, 1 for a row on it, and 2 for a row with slack.
         kinds = (margin_residuals >= -near).astype(np.int8) + (margin_residuals > near)
         columns: dict[str, Any] = {}
         if self.is_classifier:
@@ -246,7 +253,7 @@ class UserValues:
         return facts
 
     def facts(self) -> Facts:
-        """The lines of the summary that differ between problems."""
+        """Return the lines of the summary that differ between problems."""
         return [("margin", f"{self.margin:.6g}"), self._fact_of_b()]
 
     def _fact_of_b(self) -> tuple[str, str]:
@@ -254,18 +261,23 @@ class UserValues:
 
 
 def fact_of_b(b: float, interval: tuple[float, float]) -> tuple[str, str]:
+    """Return the summary's line for b, with the interval of optimal values if b is not unique."""
     low, high = interval
     return "b", f"{b:.6g} (any in [{low:.6g}, {high:.6g}])" if low < high else f"{b:.6g}"
 
 
 def outweighs(alpha: Vector, beyond: Vector) -> Vector:
-    """Which rows are support vectors, where α has no exact zeros.
+    """Return which rows are support vectors, for an α without exact zeros.
 
-    Their α, beside the largest, exceeds their relative distance beyond the margin. At the optimum one of the two is 0.
+    At the optimum, either a row's α is 0 or its distance beyond the margin is. So the smaller of the two counts as 0,
+    where α is relative to the largest α, and `beyond` is relative to a typical margin residual.
     """
     return alpha > alpha.max() * beyond
 
 
 def margin_width(gap: float) -> float:
-    """How near a row must be to count as on the margin, in relative terms. A certificate knows the scores to √gap."""
+    """Return the relative distance within which a row counts as on the margin.
+
+    A gap bounds ‖w − w*‖², so the scores are known only to about √gap.
+    """
     return float(np.fmin(math.sqrt(max(gap, EPS)), _FARTHEST_ON_MARGIN))

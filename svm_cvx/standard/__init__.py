@@ -1,1 +1,1 @@
-"""The standard form, which is all that back ends and the checker see of a problem."""
+"""The standard form, which is all that the back ends and the checker see of a problem. `form` states it."""

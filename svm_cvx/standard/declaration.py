@@ -1,4 +1,4 @@
-"""Problems in CVXPY: how any is held and read back, and the standard form's own primal and dual."""
+"""Problems written in CVXPY: reading their solutions back, and writing the standard form's primal and dual."""
 
 from __future__ import annotations
 
@@ -20,15 +20,24 @@ from svm_cvx.standard.sample import Sample
 
 Side = Literal["primal", "dual"]
 
-_BYTES_PER_ENTRY = 200  # CVXPY's copies of the data, and the solver's factorisation
-_ENTRIES_PER_VARIABLE = 8  # what a row or a feature costs, however sparse it is
+# The estimate of a CVXPY problem's memory.
+_BYTES_PER_ENTRY = 200  # for each entry of the data: CVXPY's copies of it, and the solver's factorisation
+_ENTRIES_PER_VARIABLE = 8  # each row and each feature counts as this many more entries, however sparse it is
 
 
 @dataclass(frozen=True)
 class Declaration:
-    """A primal has the variable w and the constraint "margin"; a dual has alpha, and if lifted "stationarity".
+    """A CVXPY problem with named variables and constraints. The names say how to read a solution back.
 
-    In regression α is the difference of two: of the constraints "above" and "below", or of alpha and alpha_star.
+    | Quantity | In a primal                 | In a dual                                         |
+    | w        | the variable w              | minus the multiplier of "stationarity", if lifted |
+    | b        | the variable b              | the multiplier of "balance"                       |
+    | ε        | the variable epsilon        | the multiplier of "mass"                          |
+    | α        | the multiplier of "margin"  | the variable alpha                                |
+    | μ        | the multipliers of "own_k"  |                                                   |
+
+    In regression α is a difference: of the multipliers of "above" and "below", or of alpha and alpha_star.
+    A *lifted* dual has w among its variables, in place of a quadratic form in α.
     """
 
     problem: cp.Problem
@@ -37,6 +46,7 @@ class Declaration:
 
     @classmethod
     def of(cls, objective: cp.Minimize | cp.Maximize, **constraints: cp.Constraint) -> Self:
+        """Return the declaration of this objective and these constraints. Variables keep their CVXPY names."""
         problem = cp.Problem(objective, list(constraints.values()))
         return cls(problem, {variable.name(): variable for variable in problem.variables()}, constraints)
 
@@ -47,35 +57,43 @@ class Declaration:
         return "lifted dual" if "stationarity" in self.constraints else "quad_form dual"
 
     def answer(self) -> Answer | None:
-        """The solved problem's variables, completed by its multipliers. None if the solver left no numbers."""
+        """Return the solved problem's point and multipliers, or None if the solver left no values."""
         values = {name: variable.value for name, variable in self.variables.items()}
         duals = {name: constraint.dual_value for name, constraint in self.constraints.items()}
         if any(value is None for value in (*values.values(), *duals.values())):
             return None
-        if "alpha" in values:  # the multiplier gives w far more accurately than Σαᵢyᵢxᵢ does
+        if "alpha" in values:
+            # The multiplier gives w far more accurately than Σαᵢyᵢxᵢ does.
             w = -np.array(duals["stationarity"], ndmin=1) if "stationarity" in duals else None
-            b, epsilon = duals.get("balance", 0.0), duals.get("mass", 0.0)
+            b = duals.get("balance", 0.0)
+            epsilon = duals.get("mass", 0.0)
             alpha = values["alpha"] - values.get("alpha_star", 0.0)
         else:
-            w, b, epsilon = np.array(values["w"], ndmin=1), values.get("b", 0.0), values.get("epsilon", 0.0)
+            w = np.array(values["w"], ndmin=1)
+            b = values.get("b", 0.0)
+            epsilon = values.get("epsilon", 0.0)
             alpha = duals["margin"] if "margin" in duals else duals["above"] - duals["below"]
         mu = np.hstack([np.zeros(0), *(value for name, value in duals.items() if name.startswith("own_"))])
         return Answer(w, float(b), np.array(alpha, ndmin=1), mu, float(epsilon))
 
     def point(self, form: StandardForm) -> Point:
-        """The `answer` of a textbook problem, as a point in that problem's own variables."""
-        if (answer := self.answer()) is None:
+        """Return the `answer` of a textbook problem as a `Point`, which is still in that problem's own variables."""
+        answer = self.answer()
+        if answer is None:
             raise InputError("The problem holds no solution. Call .problem.solve() first, or give w or alpha.")
         w = answer.w if form.sample.is_linear else None
         b = answer.b if "b" in self.variables or "balance" in self.constraints else None
         return Point(w, b, answer.alpha, form.constraints.unflatten(answer.mu))
 
 
-Declare = Callable[[Cones], Declaration]  # for a solver that has these cones
+Declare = Callable[[Cones], Declaration]  # it writes a problem for a solver that supports these cones
 
 
 def last_solver(problem: cp.Problem) -> str | None:
-    """The solver that the variables have their values from. None if another problem on them was solved since."""
+    """Return the name of the solver that gave the variables their values.
+
+    The result is None if the problem was never solved, or if the variables have been changed since.
+    """
     if problem.solver_stats is None:
         return None
     found = problem.solution.primal_vars
@@ -85,9 +103,12 @@ def last_solver(problem: cp.Problem) -> str | None:
 
 
 def standard_primal(form: StandardForm, cones: Cones) -> Declaration:
-    """The primal of a linear form that has a row for each term."""
-    X, y, r = form.sample.X, form.signs.astype(np.float64), np.array(form.targets)
-    w, (b, epsilon, offsets_cost) = cp.Variable(X.shape[1], name="w"), form.offsets.declared()
+    """Return the primal of a linear standard form. X must have one row for each term."""
+    X = form.sample.X
+    y = form.signs.astype(np.float64)
+    r = np.array(form.targets)
+    w = cp.Variable(X.shape[1], name="w")
+    b, epsilon, offsets_cost = form.offsets.declared()
     xi, slack_cost, domain = form.loss_of().declared(cones)
     return Declaration.of(
         cp.Minimize(form.penalty.declared(w) + offsets_cost + slack_cost),
@@ -98,13 +119,15 @@ def standard_primal(form: StandardForm, cones: Cones) -> Declaration:
 
 
 def standard_dual(form: StandardForm, cones: Cones) -> Declaration:
-    """The dual of a linear form that has a row for each term, and no constraints on w."""
-    X, y, r = form.sample.X, form.signs.astype(np.float64), np.array(form.targets)
+    """Return the dual of a linear standard form without constraints on w. X must have one row for each term."""
+    X = form.sample.X
+    y = form.signs.astype(np.float64)
+    r = np.array(form.targets)
     alpha = cp.Variable(len(y), name="alpha")
-    of_penalty, stationarity = form.penalty.declared_conjugate(X.T @ cp.multiply(y, alpha))
-    of_loss, domain = form.loss_of().declared_conjugate(alpha, cones)
+    penalty_conjugate, stationarity = form.penalty.declared_conjugate(X.T @ cp.multiply(y, alpha))
+    loss_conjugate, domain = form.loss_of().declared_conjugate(alpha, cones)
     return Declaration.of(
-        cp.Maximize(r @ alpha - of_penalty - of_loss),
+        cp.Maximize(r @ alpha - penalty_conjugate - loss_conjugate),
         **stationarity,
         nonnegative=alpha >= 0,
         **form.offsets.declared_equalities(y, alpha),
@@ -113,7 +136,7 @@ def standard_dual(form: StandardForm, cones: Cones) -> Declaration:
 
 
 def explicit_rows(sample: Sample) -> Matrix:
-    """Each row once, for CVXPY. With a kernel they are a factor of its matrix, which gives an equal linear problem."""
+    """Return the rows as a matrix for CVXPY. With a kernel it is an F with FFᵀ = K, which gives the same problem."""
     if not sample.is_linear:
         return factor(explicit_gram(sample))
     X = sample.X
@@ -122,16 +145,18 @@ def explicit_rows(sample: Sample) -> Matrix:
 
 
 def explicit_gram(sample: Sample) -> Vector:
-    """The matrix K of the rows' inner products, for CVXPY."""
-    m, single = sample.X.shape[0], sample.single
+    """Return the dense matrix K of the rows' inner products, for CVXPY."""
+    m = sample.X.shape[0]
     _require_fits_in_memory(sample, m * m, f"the dense {m:,} × {m:,} kernel matrix")
     if not sample.is_linear:
-        return single.embedding.gram(single.embedding)
+        embedding = sample.single.embedding
+        return embedding.gram(embedding)
     X = sample.X.astype(np.float64)
     return dense(X @ X.T)
 
 
 def _require_fits_in_memory(sample: Sample, numbers: int, what: str) -> None:
+    """Raise `UnsupportedError` if a CVXPY problem on this many numbers cannot be held in memory."""
     if sample.is_streamed:
         raise UnsupportedError(
             "A CVXPY problem needs all its rows in memory, and these are read in chunks. "

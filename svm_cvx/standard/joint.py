@@ -1,7 +1,8 @@
-"""Many small problems on rows of one sample, as one sample: the pairs of classes, or the folds of a search.
+"""Many small problems on the rows of one sample, joined into a single sample.
 
-They share their kernel values, and each step of the solver and of the checker serves them all. Rows of
-different problems have the kernel value 0, so the kernel matrix is block-diagonal.
+The problems are, for example, the pairs of classes or the folds of a search. They share one cache of kernel values,
+and each step of the solver and of the checker serves them all. Rows of different problems have the kernel value 0, so
+the joint kernel matrix is block-diagonal.
 """
 
 from dataclasses import dataclass
@@ -21,19 +22,22 @@ from svm_cvx.standard.sample import Sample
 
 @dataclass(frozen=True, eq=False)
 class JointSample(Sample):
-    """A builder takes it in place of X. A row of its own X names a problem and a row of the cache."""
+    """The sample of a batch, which a builder accepts in place of X.
 
-    has_equal_rows: bool = True
+    Its own X has two columns: the index of each row's problem, and the index of that row in the cache.
+    """
+
+    has_equal_rows: bool = True  # False if it is known that no problem has two equal rows
 
     @classmethod
     def on(cls, cache: KernelCache, kernel: Kernel, rows: Indices, sizes: Indices, has_equal_rows: bool) -> Self:
-        """The batch in which problem k has the next `sizes[k]` of these `rows` of the cache."""
+        """Return the batch in which problem k has the next `sizes[k]` of these `rows` of the cache."""
         cached = CachedRows(cache, rows, np.arange(len(sizes)).repeat(sizes))
         X = np.array([cached.problems, rows]).T
         return cls(X, Terms.uniform(len(rows)), kernel, cached=cached, has_equal_rows=has_equal_rows)
 
     def validated(self) -> Self:
-        """Nothing is left to check, since the sample that filled the cache was validated."""
+        """Return this sample. The sample that filled the cache was validated already."""
         return self
 
     @cached_property
@@ -47,7 +51,9 @@ class JointSample(Sample):
     def equal_rows(self) -> EqualRows:
         if not self.has_equal_rows:
             return EqualRows.all_different(len(self))
-        if self.multiplicity > 1 or self.terms.targets.strides != (0,):  # the targets tell terms apart too
+        has_one_target = self.terms.targets.strides == (0,)  # that is, they are one broadcast number
+        if self.multiplicity > 1 or not has_one_target:  # terms are then equal only if their targets are too
             return super().equal_rows
         problems, rows = self.X.T
-        return EqualRows.by_keys(2 * (problems * (rows.max() + 1) + rows) + (self.terms.signs > 0))
+        row_keys = problems * (rows.max() + 1) + rows
+        return EqualRows.by_keys(2 * row_keys + (self.terms.signs > 0))  # the lowest bit of a key is the sign

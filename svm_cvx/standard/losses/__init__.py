@@ -1,4 +1,4 @@
-"""The cost of falling short of a target. Only these files know the exponent p."""
+"""The losses, which give the cost of a term's slack. Solvers and checker use the exponent p only through these."""
 
 from svm_cvx.standard.losses.base import Loss
 from svm_cvx.standard.losses.hinge import Hard, Hinge

@@ -1,4 +1,4 @@
-"""The piecewise linear losses: C·ξ, and its limit for C → ∞."""
+"""The piecewise linear losses: the hinge C·ξ, and the hard margin, which is its limit as C → ∞."""
 
 from __future__ import annotations
 
@@ -16,7 +16,7 @@ from svm_cvx.standard.losses.base import Domain, Loss, ramp
 
 
 class Hinge(Loss):
-    """C·ξ. Its conjugate is 0 on the box 0 ≤ α ≤ C."""
+    """The loss C·ξ. Its conjugate is 0 on the box 0 ≤ α ≤ C, and infinite above it."""
 
     is_piecewise_linear = True
     is_piecewise_quadratic = True
@@ -39,12 +39,13 @@ class Hinge(Loss):
         return np.flatnonzero(np.abs(margin_residual) < width / 2)
 
     def least_between(self, low: float, high: float, signs: Vector, kinks: Vector) -> tuple[float, float]:
-        # The slope starts at minus the positive rows' costs, and each kink adds its row's.
+        # Left of all kinks, the slope in t is minus the sum of the positive terms' costs. Each kink adds its own term's
+        # cost, so the minimum is where the costs of the kinks passed reach that sum.
         order = np.argsort(kinks)
-        passed = np.cumsum(self.costs[order])
+        passed_costs = np.cumsum(self.costs[order])
         positive_costs = self.costs[signs > 0].sum()
-        tie = roundoff(len(order), repeats=len(order)) * positive_costs
-        ends = np.searchsorted(passed, [positive_costs - tie, positive_costs + tie])
+        tie = roundoff(len(order), repeats=len(order)) * positive_costs  # a slope this small counts as 0
+        ends = np.searchsorted(passed_costs, [positive_costs - tie, positive_costs + tie])
         low, high = kinks[order[np.minimum(ends, len(order) - 1)]]
         return float(low), float(high)
 
@@ -59,7 +60,7 @@ class Hinge(Loss):
 
     @property
     def parameters(self) -> tuple[Vector, Vector, float]:
-        return self.upper, np.full(len(self.costs), np.inf), 1.0
+        return self.upper, np.full(len(self.costs), np.inf), 1.0  # an infinite scale makes φ′ = 0
 
     def prox(self, t: Vector, sigma: Vector) -> tuple[Vector, Vector]:
         return np.minimum(np.maximum(t, 0), self.costs), ((t > 0) & (t < self.costs)).astype(float)
@@ -68,7 +69,8 @@ class Hinge(Loss):
         return self.costs - alpha
 
     def settled(self, alpha: Vector, margin_residual: Vector, errors: Vector) -> Vector:
-        return super().settled(alpha, margin_residual, errors) | ((alpha == self.costs) & (margin_residual >= errors))
+        is_clearly_at_upper = (alpha == self.costs) & (margin_residual >= errors)
+        return super().settled(alpha, margin_residual, errors) | is_clearly_at_upper
 
     def conditions(self) -> dict[str, str]:
         return {
@@ -92,7 +94,7 @@ class Hinge(Loss):
 
 @dataclass(frozen=True, eq=False)
 class Hard(Hinge):
-    """No slack is allowed, so α has no upper bound. Weights and targets must be positive."""
+    """The hard margin, which allows no slack, so that α has no upper bound. Weights and targets must be positive."""
 
     costs: Any = math.inf
 
@@ -111,7 +113,7 @@ class Hard(Hinge):
         return max(1.0, 1 / lowest) if lowest > 0 else math.inf
 
     def least_between(self, low: float, high: float, signs: Vector, kinks: Vector) -> tuple[float, float]:
-        """No t has a finite loss. The middle comes nearest."""
+        """Return the midpoint twice. No t has a finite loss, and the midpoint makes the largest violation least."""
         return (low + high) / 2, (low + high) / 2
 
     def beta(self, alpha: Vector) -> Vector:

@@ -20,26 +20,27 @@ from svm_cvx.standard.losses.base import Domain, Loss
 from svm_cvx.standard.losses.hinge import Hinge
 from svm_cvx.standard.losses.power import power_loss
 
-_BISECTIONS = 200  # enough to find a kink to its last bit
+_ROOT_STEPS = 200  # enough for bisection to find a kink to its last bit
 
 
 def mixed_loss(C: float, size: float, shapes: Vector) -> Mixed:
-    """The mixed loss for terms with these shapes."""
+    """Return the mixed loss for terms with these shapes. Each row of `shapes` is an exponent and a Huber threshold."""
     exponents = tuple(np.unique(shapes[:, 0]).tolist())
-    return (MixedQuadratic if set(exponents) <= {1, 2} else Mixed)(C, size, exponents)
+    loss_type = MixedQuadratic if set(exponents) <= {1, 2} else Mixed
+    return loss_type(C, size, exponents)
 
 
 @dataclass(frozen=True, eq=False)
 class Mixed(Loss):
-    """C·size·h(ξ/size), where h(t) is tᵖ up to a Huber threshold, and its tangent beyond.
+    """The loss C·size·h(ξ/size), where h(t) is tᵖ up to a Huber threshold, and follows its tangent beyond that.
 
-    A term's shape is its p and its threshold. Dividing by `size` gives C the same dimension for every p.
-    The conjugate is that of the power, with the tangent's slope as a bound on α.
+    Each term has its own *shape*: its p, and its threshold, which may be inf. `size` gives C the same units for every
+    p. The conjugate is that of the power, with the tangent's slope as an upper bound on α.
     """
 
-    size: float
-    exponents: tuple[float, ...]  # all that occur
-    shapes: Any = None  # once `weighted`
+    size: float  # a typical slack
+    exponents: tuple[float, ...]  # each p that occurs, in rising order
+    shapes: Any = None  # after `weighted`, a row (p, threshold) for each term
 
     is_mixed = True
     gap_conditions = ("margin_slackness", "slack_slackness", "slack_stationarity")
@@ -58,9 +59,11 @@ class Mixed(Loss):
 
     @cached_property
     def _powers(self) -> list[tuple[Any, Loss]]:
-        """For each exponent its terms, and their loss without the Huber thresholds."""
-        is_one = len(self.exponents) == 1
-        groups = {p: slice(None) if is_one else np.flatnonzero(self.shapes[:, 0] == p) for p in self.exponents}
+        """For each exponent, the terms that have it, and their loss without the Huber thresholds."""
+        has_one_exponent = len(self.exponents) == 1
+        groups = {
+            p: slice(None) if has_one_exponent else np.flatnonzero(self.shapes[:, 0] == p) for p in self.exponents
+        }
         return [(rows, power_loss(self.costs[rows] * self.size ** (1 - p), p)) for p, rows in groups.items()]
 
     @cached_property
@@ -68,14 +71,19 @@ class Mixed(Loss):
         return self.size * self.shapes[:, 1]
 
     def _by_power(self, method: Callable[..., Any], *arguments: Vector, results: tuple[int, ...] = ()) -> Vector:
+        """Call `method` on each exponent's loss with its terms' arguments, and return the results in term order.
+
+        `results` is the shape of one term's result, if that is more than a number.
+        """
         found = np.empty((*results, len(self.costs)))
         for rows, loss in self._powers:
             found[..., rows] = method(loss, *(argument[rows] for argument in arguments))
         return found
 
     def value(self, slack: Vector) -> Vector:
-        within = np.minimum(slack, self._huber_thresholds)
-        return self._by_power(lambda loss, x: loss.value(x), within) + self.slope(slack) * (slack - within)
+        up_to_threshold = np.minimum(slack, self._huber_thresholds)
+        curved_part = self._by_power(lambda loss, x: loss.value(x), up_to_threshold)
+        return curved_part + self.slope(slack) * (slack - up_to_threshold)
 
     def slope(self, margin_residual: Vector) -> Vector:
         return self._by_power(lambda loss, x: loss.slope(x), np.minimum(margin_residual, self._huber_thresholds))
@@ -95,14 +103,18 @@ class Mixed(Loss):
         return np.flatnonzero((margin_residual > -width / 2) & (margin_residual < ends))
 
     def least_between(self, low: float, high: float, signs: Vector, kinks: Vector) -> tuple[float, float]:
+        # The total loss may be flat at its minimum. Its slope is raised by its own rounding error to find the lower
+        # end of the flat part, and lowered by as much to find the upper end.
         def slope(t: float, tie: float) -> float:
             slopes = self.slope(signs * (kinks - t))
             return tie * slopes.sum() - signs @ slopes
 
         def end(tie: float) -> float:
-            if slope(low, tie) >= 0 or slope(high, tie) <= 0:
-                return low if slope(low, tie) >= 0 else high
-            return brentq(slope, low, high, (tie,), xtol=1e-16 * self.size, maxiter=_BISECTIONS, disp=False)
+            if slope(low, tie) >= 0:
+                return low
+            if slope(high, tie) <= 0:
+                return high
+            return brentq(slope, low, high, (tie,), xtol=1e-16 * self.size, maxiter=_ROOT_STEPS, disp=False)
 
         return end(roundoff(len(signs))), end(-roundoff(len(signs)))
 
@@ -126,7 +138,9 @@ class Mixed(Loss):
 
     @property
     def parameters(self) -> tuple[Vector, Vector, float]:
-        return self.upper, self._by_power(lambda loss: loss.parameters[1]), self._powers[-1][1].parameters[2]
+        scales = self._by_power(lambda loss: loss.parameters[1])
+        _, loss_of_largest_exponent = self._powers[-1]
+        return self.upper, scales, loss_of_largest_exponent.parameters[2]
 
     def prox(self, t: Vector, sigma: Vector) -> tuple[Vector, Vector]:
         alpha, rate = self._by_power(lambda loss, *x: loss.prox(*x), t, sigma, results=(2,))
@@ -138,7 +152,7 @@ class Mixed(Loss):
 
     @property
     def _components(self) -> list[tuple[Any, Loss]]:
-        """The simple losses that this is made of, each with its terms.
+        """The simple losses that this one is made of, each with its terms.
 
         A Huberised term has two slacks: one under the power, and one under a hinge with the tangent's slope.
         """
@@ -147,9 +161,9 @@ class Mixed(Loss):
         return [(rows, loss) for rows, loss in components if len(loss.costs)]
 
     def declared(self, cones: Cones) -> tuple[Any, Any, Domain]:
-        places = sparse.eye_array(len(self.costs), format="csc")
+        identity = sparse.eye_array(len(self.costs), format="csc")
         slacks, costs, domains = zip(*(loss.declared(cones) for _, loss in self._components), strict=True)
-        xi = sum(places[:, rows] @ slack for (rows, _), slack in zip(self._components, slacks, strict=True))
+        xi = sum(identity[:, rows] @ slack for (rows, _), slack in zip(self._components, slacks, strict=True))
         return xi, sum(costs), _joined(domains)
 
     def declared_conjugate(self, alpha: cp.Expression, cones: Cones) -> tuple[Any, Domain]:
@@ -168,4 +182,5 @@ class MixedQuadratic(Mixed):
 
 
 def _joined(domains: Sequence[Domain]) -> Domain:
+    """Return the constraints of all components, with each component's index added to their names."""
     return {f"{name}_{k}": constraint for k, domain in enumerate(domains) for name, constraint in domain.items()}

@@ -1,4 +1,4 @@
-"""The curved losses C·ξᵖ, for p > 1."""
+"""The losses C·ξᵖ, for p > 1."""
 
 from __future__ import annotations
 
@@ -14,19 +14,24 @@ from svm_cvx.standard.cones import Cones
 from svm_cvx.standard.losses.base import Domain, Loss
 from svm_cvx.standard.losses.hinge import Hinge
 
-LARGEST_SLACK = 1e300  # near p = 1, φ′ overflows just beyond α = C; a finite value keeps differences from being NaN
-_PROX_STEPS = 60  # a safeguard only: the convergence is quadratic
-_PROX_ACCURACY = 1e-9  # its last step squares this
+# Near p = 1, φ′ overflows just beyond α = C. Capping it at this value keeps differences from being NaN.
+LARGEST_SLACK = 1e300
+_PROX_STEPS = 60  # only a safeguard, since Newton's method converges quadratically
+_PROX_ACCURACY = 1e-9  # Newton's method stops at this relative step, and one further step then squares the error
 
 
 def power_loss(C: Any, p: float) -> Loss:
-    """C·ξᵖ, for any p ≥ 1."""
-    return Hinge(C) if p == 1 else Squared(C) if p == 2 else Power(C, p)
+    """Return the loss C·ξᵖ, for any p ≥ 1."""
+    if p == 1:
+        return Hinge(C)
+    if p == 2:
+        return Squared(C)
+    return Power(C, p)
 
 
 @dataclass(frozen=True, eq=False)
 class Power(Loss):
-    """Its conjugate is φ(α) = (p − 1)·C·(α/pC)^(p/(p − 1)), for all α ≥ 0."""
+    """The loss C·ξᵖ. Its conjugate is φ(α) = (p − 1)·C·(α/pC)^(p/(p − 1)), for all α ≥ 0."""
 
     p: float
 
@@ -69,6 +74,7 @@ class Power(Loss):
         return self.conjugate_slope(alpha) / (alpha * (self.p - 1))
 
     def _ratio(self, alpha: Vector) -> Vector:
+        """Return α/pC, or 0 for a term with no cost."""
         return np.divide(alpha, self.p * self.costs, out=np.zeros(len(alpha)), where=self.costs > 0)
 
     @property
@@ -76,9 +82,10 @@ class Power(Loss):
         return self.upper, self.p * self.costs, 1 / (self.p - 1)
 
     def prox(self, t: Vector, sigma: Vector) -> tuple[Vector, Vector]:
-        alpha, rate = np.zeros(len(t)), np.zeros(len(t))
-        live = np.flatnonzero((t > 0) & (self.costs > 0))
-        alpha[live], rate[live] = _solve_power(t[live], sigma[live], self.p * self.costs[live], self.p - 1)
+        alpha = np.zeros(len(t))
+        rate = np.zeros(len(t))
+        active = np.flatnonzero((t > 0) & (self.costs > 0))
+        alpha[active], rate[active] = _solve_power(t[active], sigma[active], self.p * self.costs[active], self.p - 1)
         return alpha, rate
 
     def conditions(self) -> dict[str, str]:
@@ -90,7 +97,8 @@ class Power(Loss):
         return xi, self.costs @ cones.power(xi, self.p), {"slack": xi >= 0}
 
     def declared_conjugate(self, alpha: cp.Expression, cones: Cones) -> tuple[Any, Domain]:
-        p, ratio = self.p, cp.Variable(len(self.costs), name="ratio")
+        p = self.p
+        ratio = cp.Variable(len(self.costs), name="ratio")  # α/pC, as a variable so that C = 0 needs no division
         total = (p - 1) * (self.costs @ cones.power(ratio, p / (p - 1)))
         return total, {"conjugate": alpha - cp.multiply(p * self.costs, ratio) == 0}
 
@@ -100,7 +108,7 @@ class Power(Loss):
 
 @dataclass(frozen=True, eq=False)
 class Squared(Power):
-    """p = 2, where φ is a ridge: α²/4C."""
+    """The loss C·ξ². Its conjugate α²/4C acts as a ridge on the diagonal of the kernel matrix."""
 
     p: float = 2.0
 
@@ -115,14 +123,17 @@ class Squared(Power):
 
 
 def _solve_power(t: Vector, sigma: Vector, scale: Vector, power: float) -> tuple[Vector, Vector]:
-    """Solve α + σξ = t with α = scale·ξ^power.
+    """Return the α that solves α + σξ = t with α = scale·ξ^power, and its derivative dα/dt.
 
-    The logarithm of the left side is convex in log ξ, so Newton's method falls to the root from above.
+    Newton's method is applied to log((α + σξ)/t) as a function of u = log ξ. That function is convex and increasing,
+    so from a start above the root the steps fall to it monotonically.
     """
-    log_alpha, log_slack = np.log(scale / t), np.log(sigma / t)
-    u = np.minimum(-log_slack, -log_alpha / power)
+    log_scale = np.log(scale / t)
+    log_sigma = np.log(sigma / t)
+    u = np.minimum(-log_sigma, -log_scale / power)  # here one of the two terms alone equals t
     for _ in range(_PROX_STEPS):
-        alpha, slack = np.exp(log_alpha + power * u), np.exp(log_slack + u)  # as fractions of t
+        alpha = np.exp(log_scale + power * u)  # α/t
+        slack = np.exp(log_sigma + u)  # σξ/t
         step = (alpha + slack) * np.log(alpha + slack) / (power * alpha + slack)
         if np.abs(step).max(initial=0) * max(power, 1) < _PROX_ACCURACY:
             break
