@@ -306,6 +306,7 @@ class Claim:
     #     loss(r) ≥ αr − φ(α) for each row's residual r,     Ω(w) ≥ w·v − Ω*(v),     0 ≥ μᵀ(Aw − h).
     # Add them up, and add the objective's terms in b, ρ, ε or R². The left side is the objective. On the right, w
     # cancels by the definition of v, and the dual's conditions on the sums of α remove b, ρ, ε and R², which leaves D.
+    # In regression the first inequality is for |α|, on α's side of f. For the ball, Ω(w) is the ‖w‖² within Σαr.
 
     def hard_margin(self) -> tuple[arb, arb]:
         """min ½‖w‖² subject to yf ≥ 1.  max Σα − ½‖Σαyx‖² subject to α ≥ 0 and Σαy = 0."""

@@ -109,7 +109,7 @@ class SVDD(Unlabelled):
         return cls(sample=sample, classes=OUTSIDE_AND_INSIDE, **fields)
 
     def _primal(self, t: Symbols) -> Declaration:
-        """The problem above, in the variable offset = R² − ‖w‖². That makes its constraints linear, so it is a QP."""
+        """Return the problem above in the variable offset = R² − ‖w‖², which makes its constraints linear."""
         w = t.w()
         offset = cp.Variable(name="offset")
         xi = t.per_row("xi")

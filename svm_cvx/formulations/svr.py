@@ -128,7 +128,7 @@ class NuRegression(Regression):
         )
 
     def _dual(self, t: Symbols) -> Declaration:
-        """The dual of ε-SVR, with Σ(αᵢ + α*ᵢ) = CνS in place of the term in ε."""
+        """Return the dual of ε-SVR, with Σ(αᵢ + α*ᵢ) = CνS in place of the term in ε."""
         alpha = t.per_row("alpha")
         alpha_star = t.per_row("alpha_star")
         conjugate, constraints = t.dual_of(alpha - alpha_star)

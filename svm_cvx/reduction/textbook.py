@@ -42,7 +42,10 @@ _penalty = lru_cache(Penalty)  # shared between problems, so that a small fit ne
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
 class Textbook(ABC):
-    """A builder's problem on a sample. It implements `Reduction`, which documents the public methods."""
+    """A builder's problem on a sample. It implements `Reduction`, which documents the public methods.
+
+    The methods that state a problem take its notation as `t`. The short name lets `t.X @ w` read as a formula.
+    """
 
     sample: Sample
     classes: Any = None  # the labels that stand for −1 and +1; None in regression

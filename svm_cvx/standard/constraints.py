@@ -119,4 +119,4 @@ class Constraints:
         for k, (part, shape) in enumerate(zip(parts, self.shapes, strict=True)):
             if len(part) != np.prod(shape):
                 raise InputError(f"multipliers[{k}] has {len(part)} entries, but its constraint has shape {shape}.")
-        return validation.vector(np.concatenate([np.zeros(0), *parts]), "multipliers, joined,", len(self))
+        return validation.vector(np.concatenate([np.zeros(0), *parts]), "multipliers", len(self))
