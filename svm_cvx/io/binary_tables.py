@@ -2,16 +2,14 @@
 
 import warnings
 import zipfile
-from importlib import import_module
 from pathlib import Path
-from typing import Any
 
 import pandas as pd
 
-from svm_cvx.base.errors import InputError, UnsupportedError
+from svm_cvx.base.errors import InputError
 from svm_cvx.base.limits import require_memory
 from svm_cvx.io.delimited import from_delimited
-from svm_cvx.io.files import PARQUET, ZIP, require_start
+from svm_cvx.io.files import PARQUET, ZIP, optional_module, require_start
 from svm_cvx.io.request import Request
 from svm_cvx.io.tables import DataTable
 from svm_cvx.io.text_files import TextFile
@@ -25,7 +23,7 @@ _TOO_LARGE = "Raise the limit, or put the numbers in an .npy file, which is read
 
 def from_parquet(path: Path) -> DataTable:
     """Return a Parquet file's table. A pandas index is not a feature, but a named one can be kept or be the label."""
-    parquet = _engine("pyarrow.parquet", "Parquet")
+    parquet = optional_module("pyarrow.parquet", "reading Parquet", extra="tables")
     require_start(path, PARQUET, "a Parquet file")
     try:
         metadata = parquet.read_metadata(path)
@@ -48,7 +46,7 @@ def from_parquet(path: Path) -> DataTable:
 
 def from_workbook(path: Path, request: Request) -> DataTable:
     """Return the first sheet's table. It is converted to CSV in memory, so that the rules for CSV files apply."""
-    _engine("openpyxl", "an Excel workbook")
+    optional_module("openpyxl", "reading an Excel workbook", extra="tables")
     require_start(path, ZIP, "an .xlsx workbook")
     with zipfile.ZipFile(path) as archive:
         if "[Content_Types].xml" not in archive.namelist():
@@ -69,15 +67,3 @@ def from_workbook(path: Path, request: Request) -> DataTable:
     # With na_filter=False, NaN stands only for a formula's error.
     text = cells.to_csv(header=False, index=False, na_rep="#ERROR!", lineterminator="\r\n")
     return from_delimited(TextFile(text.encode()), request, separator=",", row_word="row")
-
-
-def _engine(module: str, kind: str) -> Any:
-    """Return an optional module, or raise an error that says how to install it."""
-    try:
-        return import_module(module)
-    except ImportError:
-        package = module.partition(".")[0]
-        raise UnsupportedError(
-            f"reading {kind} needs {package}, which is in the extra 'tables': pip install '.[tables]' in a clone of "
-            f"svm-cvx, or pip install {package}."
-        ) from None

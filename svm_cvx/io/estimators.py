@@ -26,14 +26,14 @@ _MAX_GROWTH = 1e-4  # the limit on the estimate, relative to |b|; a row far from
 
 
 def model_of_estimator(trained: Any) -> Model | Calibrated:
-    steps, final = _unwrapped(trained)
+    steps, final = unwrapped(trained)
     if not hasattr(final, "calibrated_classifiers_"):
-        return _model_with_steps(steps, final)
+        return model_with_steps(steps, final)
     members = []
     calibrations = []
     for classifier, calibration in calibrated_members(final):
-        member_steps, member = _unwrapped(classifier)
-        members.append(_model_with_steps([*steps, *member_steps], member))
+        member_steps, member = unwrapped(classifier)
+        members.append(model_with_steps([*steps, *member_steps], member))
         calibrations.append(calibration)
         is_by_pair = len(final.classes_) > 2 and getattr(member, "decision_function_shape", None) == "ovo"
         if is_by_pair or len(member.classes_) != len(final.classes_):
@@ -41,19 +41,19 @@ def model_of_estimator(trained: Any) -> Model | Calibrated:
     return Calibrated(tuple(members), tuple(calibrations))
 
 
-def _unwrapped(trained: Any) -> tuple[list[Any], Any]:
+def unwrapped(trained: Any) -> tuple[list[Any], Any]:
     """Return the transformers that precede the final estimator, and that estimator."""
     if isinstance(trained, FrozenEstimator):
-        return _unwrapped(trained.estimator)
+        return unwrapped(trained.estimator)
     if isinstance(trained, Pipeline):
-        steps, final = _unwrapped(trained.steps[-1][1])
+        steps, final = unwrapped(trained.steps[-1][1])
         return [*(step for _, step in trained.steps[:-1]), *steps], final
     if hasattr(trained, "best_estimator_"):
-        return _unwrapped(trained.best_estimator_)
+        return unwrapped(trained.best_estimator_)
     return [], trained
 
 
-def _model_with_steps(steps: Sequence[Any], final: Any) -> Model:
+def model_with_steps(steps: Sequence[Any], final: Any) -> Model:
     """Return the model of the estimator `final`, with the transformers `steps` as its preprocessing."""
     if isinstance(final, CvxpyEstimator) and final.__sklearn_is_fitted__():
         return replace(linear_model(final), **preprocessing_of(steps))
@@ -86,6 +86,13 @@ def _with_scaling_error(model: Model, scaling: Scaling, support_vectors: Matrix)
     return replace(model, predictor=replace(predictor, resolution=predictor.resolution + growth))
 
 
+def is_unfitted(given: Any) -> bool:
+    """Return whether this is one of the package's estimators, a search or a calibration, and has not been fitted."""
+    is_ours = type(given).__module__.partition(".")[0] == "svm_cvx"
+    is_savable = is_ours or isinstance(given, CalibratedClassifierCV) or hasattr(given, "refit")
+    return is_savable and hasattr(given, "fit") and not any(key.endswith("_") for key in vars(given))
+
+
 def _why_no_model(given: Any) -> str:
     """Return the message that explains why `given` cannot be saved."""
     name = type(given).__name__
@@ -94,8 +101,7 @@ def _why_no_model(given: Any) -> str:
         return f"This {name} has refit=False, so it keeps no best estimator. Fit one with its best_params_."
     if "Threshold" in name:
         return f"A {name} cannot be saved: a model holds no threshold. Save its estimator_ without it. {USE_SKOPS}"
-    is_savable = package == "svm_cvx" or isinstance(given, CalibratedClassifierCV) or hasattr(given, "refit")
-    if is_savable and hasattr(given, "fit") and not any(key.endswith("_") for key in vars(given)):
+    if is_unfitted(given):
         return f"This {name} is not fitted. Call fit first."
     if package == "svm_cvx" and hasattr(given, "solve"):
         return f"A {name} is a problem, not a model. Give the result of its solve()."

@@ -6,10 +6,11 @@ import zipfile
 import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager
+from importlib import import_module
 from pathlib import Path
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
-from svm_cvx.base.errors import InputError, SVMError
+from svm_cvx.base.errors import InputError, SVMError, UnsupportedError
 
 PathLike: TypeAlias = str | os.PathLike[str]
 
@@ -69,6 +70,18 @@ def not_text(encoding: str) -> str:
 
 def warn_ignored(what: str, why: str) -> None:
     warnings.warn(f"{what} is ignored: {why}.", stacklevel=2)
+
+
+def optional_module(module: str, purpose: str, extra: str) -> Any:
+    """Import an optional dependency, or raise an error that says how to install it."""
+    try:
+        return import_module(module)
+    except ImportError:
+        package = module.partition(".")[0]
+        raise UnsupportedError(
+            f"{purpose} needs {package}, which is in the extra '{extra}': pip install '.[{extra}]' in a clone of "
+            f"svm-cvx, or pip install {package}."
+        ) from None
 
 
 def start_of(path: Path) -> bytes:

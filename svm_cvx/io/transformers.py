@@ -74,7 +74,7 @@ class Features:
 
 def preprocessing_of(steps: Sequence[Any]) -> dict[str, Any]:
     """Return the fields of a `Model` that are equivalent to these fitted transformers."""
-    steps = [step for step in steps if not _does_nothing(step)]
+    steps = [step for step in steps if not does_nothing(step)]
     if not steps:
         return {}
     if not hasattr(steps[0], "n_features_in_"):
@@ -88,12 +88,12 @@ def preprocessing_of(steps: Sequence[Any]) -> dict[str, Any]:
     }
 
 
-def _does_nothing(step: Any) -> bool:
+def does_nothing(step: Any) -> bool:
     return step in (None, "passthrough") or (type(step) is FunctionTransformer and step.func is None)
 
 
 def _after_step(features: Features, step: Any) -> Features:
-    if _does_nothing(step):
+    if does_nothing(step):
         return features
     if type(step) not in _STEPS:  # A subclass is refused too, because it may behave differently.
         raise _refusal(step)
@@ -178,17 +178,16 @@ def _column_transformer(features: Features, transformer: Any) -> Features:
     _require_defaults(transformer, "transformer_weights")
     if features.has_categories:
         raise _refusal(transformer, "behind an encoder")
-    positions: Any = np.arange(len(features.mean))[None]
+    return Features.joined([_after_step(features.take(chosen), step) for step, chosen in parts_of(transformer)])
+
+
+def parts_of(transformer: Any) -> list[tuple[Any, Vector]]:
+    """Return each step of a fitted `ColumnTransformer` that has an output, with the positions of its columns."""
+    positions: Any = np.arange(transformer.n_features_in_)[None]
     if names := validation.fitted_names(transformer):
         positions = pd.DataFrame(positions, columns=names)
-    parts = []
-    for _, step, chosen in transformer.transformers_:
-        if step == "drop":
-            continue
-        taken = _selected(positions, chosen)
-        if len(taken):
-            parts.append(_after_step(features.take(taken), step))
-    return Features.joined(parts)
+    parts = [(step, _selected(positions, chosen)) for _, step, chosen in transformer.transformers_ if step != "drop"]
+    return [(step, chosen) for step, chosen in parts if len(chosen)]
 
 
 def _selected(positions: Any, chosen: Any) -> Vector:

@@ -133,7 +133,7 @@ def test_libsvm_text_with_comments_qid_crlf_and_empty_rows(read, name, pack):
         ("1 cost:2 1:2\n", "row weight"),
         ("1 1:0,5\n", "decimal points"),
         (ARFF, "--format arff"),
-        ("svm_type c_svc\n", "a model of LIBSVM's"),
+        ("svm_type c_svc\n", "a LIBSVM model"),
     ],
 )
 def test_faulty_libsvm_text(read, text, message):

@@ -219,7 +219,7 @@ def test_parquets_bytes_are_text_and_its_lists_are_named():
 
 
 def test_a_note_beside_the_table_is_not_taken_for_the_labels():
-    with pytest.raises(sc.InputError, match="column 4 is the last, but has gaps and no name"):
+    with pytest.raises(sc.InputError, match="column 4 is the last, but has missing values and no name"):
         read_dataset(write("t.csv", "a,kind,,\n1,no,,check this\n2,yes,,\n"))
 
 
