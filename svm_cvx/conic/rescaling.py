@@ -1,6 +1,7 @@
-"""The same cone program in units in which a rough answer has numbers near 1.
+"""A change of a cone program's units, after which a rough answer to it has numbers near 1.
 
-A solver's tolerances and regularisation are partly absolute, so they suit such a program best.
+A solver's tolerances and regularisation are partly absolute, so it solves such a program most accurately. The new
+program has the unknowns x/x_units, the constraint T(b − Ax) ∈ K, and the objective divided by cost_unit.
 """
 
 from dataclasses import dataclass, replace
@@ -13,12 +14,16 @@ from svm_cvx.base.arrays import Matrix, Vector
 from svm_cvx.conic.cones import SecondOrderCone
 from svm_cvx.conic.program import ConeProgram, ConicPoint
 
-_LEAST_COST = 1e-6  # of the sizes of the objective's terms: the unit of an optimum that is all but 0
-_MOST_IMBALANCE = 1e3  # that is removed from a second-order cone. A larger one may be only an inactive constraint
+# The cost's unit is at least this fraction of the size of the objective's terms, in case the optimum is nearly 0.
+_LEAST_COST = 1e-6
+# The largest ratio u/v that `_balancing` removes, roughly. A larger one may only mean that the cone is inactive.
+_MOST_IMBALANCE = 1e3
 
 
 @dataclass(frozen=True, eq=False)
 class Rescaling:
+    """A rescaled program, and the units that convert its points back."""
+
     program: ConeProgram
     x_units: Vector
     T: Matrix  # it multiplies the rows, and maps each cone onto itself
@@ -26,7 +31,7 @@ class Rescaling:
 
     @classmethod
     def of_objective(cls, program: ConeProgram) -> Self:
-        """Before any answer, only the objective is rescaled, so that a mean of losses is as easy as their sum."""
+        """Rescale only the objective, which needs no answer. A mean of losses is then as easy as their sum."""
         coefficients = np.abs(np.r_[program.c, program.Q.diagonal()])
         unit = float(np.median(coefficients[coefficients > 0])) if coefficients.any() else 1.0
         rescaled = replace(program, Q=program.Q / unit, c=program.c / unit, constant=0.0)
@@ -34,10 +39,12 @@ class Rescaling:
 
     @classmethod
     def at(cls, program: ConeProgram, x: Vector) -> Self:
+        """Rescale the unknowns, the rows and the objective by their sizes at the rough answer x."""
         x = np.nan_to_num(x, nan=1.0, posinf=1.0, neginf=1.0)
         x_units = _positive(program.typical(x))
         T = _balancing(program, program.b - program.A @ x)
         row_sizes = abs(T @ program.A) @ x_units + np.abs(T @ program.b)
+        # All rows of a cone must be scaled alike, or it would no longer be the same cone.
         cone_sizes = np.bincount(program.owners, row_sizes) / np.bincount(program.owners)
         T = T / _positive(cone_sizes)[program.owners, None]
         cost = abs(program.primal_value(x))
@@ -48,16 +55,19 @@ class Rescaling:
         return cls(rescaled, x_units, T, cost_unit)
 
     def restored(self, point: ConicPoint) -> ConicPoint:
+        """Return a point of the rescaled program in the original units."""
         return ConicPoint(self.x_units * point.x, self.cost_unit * (self.T.T @ point.z))
 
 
 def _balancing(program: ConeProgram, s: Vector) -> Matrix:
-    """CVXPY writes x² ≤ uv as the cone (u + v, u − v, 2x), which loses the digits of whichever is far smaller.
+    """Return the map of the rows that balances each second-order cone at the slack s = b − Ax.
 
-    The result multiplies u and divides v by the factor that makes them equal at s.
+    CVXPY writes x² ≤ uv as the cone (u + v, u − v, 2x), which loses the digits of the smaller of u and v. The map
+    multiplies u and divides v by the factor that makes them equal. That is a hyperbolic rotation of the first two rows,
+    which keeps the cone.
     """
     diagonal = np.ones(len(s))
-    beside = np.zeros(len(s))
+    off_diagonal = np.zeros(len(s))
     for cone, span in program.spans():
         if isinstance(cone, SecondOrderCone):
             heads = span.start + cone.starts[cone.sizes > 2]
@@ -65,10 +75,12 @@ def _balancing(program: ConeProgram, s: Vector) -> Matrix:
             u = _positive(np.maximum(s[heads] + s[heads + 1], least))
             v = _positive(np.maximum(s[heads] - s[heads + 1], least))
             angles = np.log(v / u) / 2
-            diagonal[heads] = diagonal[heads + 1] = np.cosh(angles)
-            beside[heads] = np.sinh(angles)
-    return sparse.csr_array(sparse.diags_array([beside[:-1], diagonal, beside[:-1]], offsets=(-1, 0, 1)))
+            diagonal[heads] = np.cosh(angles)
+            diagonal[heads + 1] = diagonal[heads]
+            off_diagonal[heads] = np.sinh(angles)
+    return sparse.csr_array(sparse.diags_array([off_diagonal[:-1], diagonal, off_diagonal[:-1]], offsets=(-1, 0, 1)))
 
 
 def _positive(sizes: Vector) -> Vector:
+    """Return the sizes, with 1 in place of any that is not positive."""
     return np.where(sizes > 0, sizes, 1.0)

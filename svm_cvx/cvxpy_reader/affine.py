@@ -1,4 +1,16 @@
-"""A vector that is affine in z, the problem's unknowns laid end to end. A *column* is a place in z."""
+"""Vector expressions that are affine in z, the concatenation of a problem's unknowns.
+
+A *column* is an index into z. If w has the columns 0, …, n − 1 and b has the column n, then
+
+    1 - multiply(y, X @ w + b)
+
+is the `Affine` with a constant of ones and two linear parts:
+
+    LinearPart(factors=-y, matrix=X, columns=[0, …, n − 1])
+    LinearPart(factors=-y, matrix=None, columns=[n, n, …, n])
+
+The parts are not added up into one matrix until that is needed, so X is neither copied nor scaled.
+"""
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
@@ -11,13 +23,13 @@ from scipy import sparse
 
 from svm_cvx.base.arrays import Indices, Matrix, Vector, dense_if_cheaper, scale_rows
 
-_FIRST_ROWS = 64
+_FIRST_ROWS = 64  # the number of rows on which a cheap preliminary test is run
 
 
 class LinearPart(NamedTuple):
-    """factors·(matrix @ z[columns]), or without a matrix factors·z[columns].
+    """The linear expression factors·(matrix @ z[columns]), or factors·z[columns] if there is no matrix.
 
-    So the user's data are held as they came, and a variable or a sign costs one number a row.
+    `factors` has one number for each row. Without a matrix, `columns` has one entry for each row too.
     """
 
     factors: Vector
@@ -33,23 +45,28 @@ class LinearPart(NamedTuple):
         return LinearPart(self.factors[rows], self.matrix[rows], self.columns)
 
     def scaled_matrix(self) -> Matrix:
+        """Return the matrix that multiplies z[columns], with the factors included."""
         if self.matrix is None:
             return sparse.diags_array(self.factors, format="csr")
         return self.matrix if (self.factors == 1).all() else scale_rows(self.matrix, self.factors)
 
     def is_dense_among(self, width: int) -> bool:
-        """A few dense columns among very many others must not make those dense too."""
+        """Return whether this part is dense and has enough columns to justify a dense matrix of this width."""
         return isinstance(self.matrix, np.ndarray) and 4 * len(self.columns) >= width
 
     def sparse_in(self, is_used: Vector, columns: Indices) -> sparse.csr_array:
-        """The coefficients of these sorted columns, which must include each of its own that `is_used` marks."""
+        """Return this part's coefficients of the sorted `columns`, as a sparse matrix.
+
+        `is_used` marks the entries of `self.columns` that are among `columns`.
+        """
         places = np.searchsorted(columns, self.columns[is_used])
         values = self.factors[is_used] if self.matrix is None else np.ones(len(places))
-        moves = sparse.csr_array((values, places, np.r_[0, np.cumsum(is_used)]), (len(is_used), len(columns)))
-        return moves if self.matrix is None else sparse.csr_array(self.scaled_matrix()) @ moves
+        row_starts = np.r_[0, np.cumsum(is_used)]
+        selection = sparse.csr_array((values, places, row_starts), (len(is_used), len(columns)))
+        return selection if self.matrix is None else sparse.csr_array(self.scaled_matrix()) @ selection
 
     def add_to(self, total: Vector, is_used: Vector, columns: Indices) -> None:
-        """Add the same coefficients to a dense matrix."""
+        """Add the coefficients that `sparse_in` would return to the dense matrix `total`."""
         places = np.searchsorted(columns, self.columns[is_used])
         if self.matrix is None:
             total[np.flatnonzero(is_used), places] += self.factors[is_used]
@@ -59,6 +76,7 @@ class LinearPart(NamedTuple):
             total += self.sparse_in(is_used, columns).toarray()
 
     def triplets(self) -> tuple[Indices, Indices, Vector]:
+        """Return the row, the column of z and the value of each coefficient."""
         if self.matrix is None:
             return np.arange(len(self.columns)), self.columns, self.factors
         rows, places = self.matrix.nonzero()
@@ -68,11 +86,14 @@ class LinearPart(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class Affine:
+    """A constant vector plus a sum of linear parts. Its entries are called rows."""
+
     constant: Vector
     parts: tuple[LinearPart, ...] = ()
 
     @classmethod
     def of_columns(cls, columns: Indices) -> "Affine":
+        """Return the expression z[columns]."""
         return cls(np.zeros(len(columns)), (LinearPart(np.ones(len(columns)), None, columns),))
 
     @classmethod
@@ -82,15 +103,20 @@ class Affine:
 
     @classmethod
     def stack(cls, blocks: Sequence["Affine"]) -> "Affine":
+        """Return the expression that has the rows of all the blocks, in order."""
         if len(blocks) == 1:
             return blocks[0]
-        constant, start, found = np.concatenate([block.constant for block in blocks]), 0, []
+        constant = np.concatenate([block.constant for block in blocks])
+        triplets = []
+        start = 0
         for block in blocks:
-            found += [(start + rows, *rest) for rows, *rest in map(LinearPart.triplets, block.parts)]
+            for part in block.parts:
+                rows, columns, values = part.triplets()
+                triplets.append((start + rows, columns, values))
             start += len(block)
-        if not found:
+        if not triplets:
             return cls(constant)
-        rows, columns, values = map(np.concatenate, zip(*found, strict=True))
+        rows, columns, values = map(np.concatenate, zip(*triplets, strict=True))
         columns, places = np.unique(columns, return_inverse=True)
         matrix = sparse.csr_array((values, (rows, places)), (len(constant), len(columns)))
         return cls(constant, (LinearPart(np.ones(len(constant)), dense_if_cheaper(matrix), columns),))
@@ -105,6 +131,7 @@ class Affine:
         return self.times(-1.0)
 
     def times(self, factors: Vector | float) -> "Affine":
+        """Return the expression with each row multiplied by its factor."""
         parts = (LinearPart(factors * part.factors, part.matrix, part.columns) for part in self.parts)
         return Affine(factors * self.constant, tuple(parts))
 
@@ -113,65 +140,72 @@ class Affine:
             return self
         return Affine(self.constant[rows], tuple(part.take(rows) for part in self.parts))
 
-    def after(self, matrix: Matrix) -> "Affine":
-        """matrix @ self."""
+    def left_multiplied(self, matrix: Matrix) -> "Affine":
+        """Return the expression matrix @ self."""
 
         def product(part: LinearPart) -> LinearPart:
             is_variable = part.matrix is None and (part.factors == 1).all()
             result = matrix if is_variable else matrix @ part.scaled_matrix()
-            return LinearPart(
-                np.ones(matrix.shape[0]), result.tocsr() if sparse.issparse(result) else result, part.columns
-            )
+            if sparse.issparse(result):
+                result = result.tocsr()
+            return LinearPart(np.ones(matrix.shape[0]), result, part.columns)
 
         constant = matrix @ self.constant if self.constant.any() else np.zeros(matrix.shape[0])
         return Affine(constant, tuple(map(product, self.parts)))
 
     def without(self, columns: Indices) -> "Affine":
+        """Return the expression with the coefficients of these columns dropped."""
         parts = []
         for part in self.parts:
-            if (stays := ~among(part.columns, columns)).all():
+            stays = ~is_in(part.columns, columns)
+            if stays.all():
                 parts.append(part)
-            elif stays.any() and part.matrix is None:  # any other column will do for a row that has none left
-                parts.append(
-                    LinearPart(part.factors * stays, None, np.where(stays, part.columns, part.columns[stays][0]))
-                )
-            elif stays.any() and part.matrix is not None:
+            elif not stays.any():
+                continue
+            elif part.matrix is None:
+                # Every row must name a column. A row that has lost its column gets any other, with the factor 0.
+                remaining = np.where(stays, part.columns, part.columns[stays][0])
+                parts.append(LinearPart(part.factors * stays, None, remaining))
+            else:
                 parts.append(LinearPart(part.factors, part.matrix[:, stays], part.columns[stays]))
         return Affine(self.constant, tuple(parts))
 
     def pruned(self) -> "Affine":
-        """The same expression, with only the columns that it does depend on."""
+        """Return the same expression with only the columns that have a nonzero coefficient."""
         matrix = self.nonzeros(self.columns)
         used = union([matrix.indices])
         part = LinearPart(np.ones(len(self)), dense_if_cheaper(matrix[:, used]), self.columns[used])
         return Affine(self.constant, (part,) if len(used) else ())
 
     def substituted(self, columns: Indices, values: "Affine") -> "Affine":
-        """With `values` in place of these sorted columns."""
+        """Return the expression with `values` in place of z[columns]. The columns must be sorted."""
         if not self.uses(columns):
             return self
-        if (entries := self.one_a_row(columns)) is not None:  # picking rows is much cheaper than a product
-            return self.without(columns) + values.take(entries[0]).times(entries[1])
-        return self.without(columns) + values.after(self.matrix(columns))
+        sole = self.sole_coefficients(columns)
+        if sole is not None:  # picking rows is much cheaper than a matrix product
+            places, coefficients = sole
+            return self.without(columns) + values.take(places).times(coefficients)
+        return self.without(columns) + values.left_multiplied(self.matrix(columns))
 
     def uses(self, columns: Indices) -> bool:
-        return bool(among(self.columns, columns).any())
+        return bool(is_in(self.columns, columns).any())
 
     def at(self, z: Vector) -> Vector:
         return self.linear_at(z) + self.constant
 
     def linear_at(self, z: Vector) -> Vector:
+        """Return the value at z without the constant."""
         return sum((part.at(z) for part in self.parts), np.zeros(len(self)))
 
     def __abs__(self) -> "Affine":
-        """The expression with the magnitude of each coefficient. At |z| it gives the sum of its terms' magnitudes."""
+        """Return the expression with absolute coefficients. Its value at |z| is the sum of the terms' magnitudes."""
         parts = (
             LinearPart(np.abs(factors), None if M is None else abs(M), columns) for factors, M, columns in self.parts
         )
         return Affine(np.abs(self.constant), tuple(parts))
 
     def gradient(self, weights: Vector, width: int) -> Vector:
-        """The gradient of weights·self, for a z of this length."""
+        """Return the gradient of weights·self, for a z of length `width`."""
         gradient = np.zeros(width)
         for factors, matrix, columns in self.parts:
             np.add.at(gradient, columns, weights * factors if matrix is None else matrix.T @ (weights * factors))
@@ -179,78 +213,93 @@ class Affine:
 
     @cached_property
     def columns(self) -> Indices:
-        """The columns that it may depend on, sorted."""
+        """The sorted columns that the expression may depend on. Some may have only zero coefficients."""
         return union(part.columns for part in self.parts)
 
     def matrix(self, columns: Indices) -> Matrix:
-        """The coefficients of these sorted columns."""
+        """Return the coefficients of these sorted columns, as a dense or a sparse matrix."""
         marked = self._parts_in(columns)
-        if len(marked) == 1 and marked[0][0].matrix is not None and np.array_equal(marked[0][0].columns, columns):
-            return marked[0][0].scaled_matrix()
+        if len(marked) == 1:
+            [(part, _)] = marked
+            if part.matrix is not None and np.array_equal(part.columns, columns):
+                return part.scaled_matrix()
         if len(columns) == 1 or any(part.is_dense_among(len(columns)) for part, _ in marked):
             total = np.zeros((len(self), len(columns)))
             for part, is_used in marked:
                 part.add_to(total, is_used, columns)
             return total
-        found = [part.sparse_in(is_used, columns) for part, is_used in marked]
-        return reduce(add, found) if found else sparse.csr_array((len(self), len(columns)))
+        summands = [part.sparse_in(is_used, columns) for part, is_used in marked]
+        return reduce(add, summands) if summands else sparse.csr_array((len(self), len(columns)))
 
     def nonzeros(self, columns: Indices) -> sparse.csr_array:
-        """The coefficients of these sorted columns, as a sparse matrix that stores no zero."""
+        """Return the coefficients of these sorted columns, as a sparse matrix that stores no zero."""
         matrix = self.matrix(columns)
         if sparse.issparse(matrix):
             matrix = sparse.csr_array(matrix, copy=True)
             matrix.eliminate_zeros()
             return matrix
-        is_stored = matrix != 0  # SciPy's own conversion takes several times as long
+        # SciPy's own conversion from a dense matrix takes several times as long.
+        is_stored = matrix != 0
         places = np.broadcast_to(np.arange(len(columns)), matrix.shape)[is_stored]
-        return sparse.csr_array((matrix[is_stored], places, np.r_[0, np.cumsum(is_stored.sum(axis=1))]), matrix.shape)
+        row_starts = np.r_[0, np.cumsum(is_stored.sum(axis=1))]
+        return sparse.csr_array((matrix[is_stored], places, row_starts), matrix.shape)
 
-    def one_a_row(self, columns: Indices) -> tuple[Indices, Vector] | None:
-        """Each row's one coefficient among these sorted columns, and its place in them; 0 and 0 if it has none.
+    def sole_coefficients(self, columns: Indices) -> tuple[Indices, Vector] | None:
+        """Return, for each row, the index into the sorted `columns` and the value of its only coefficient there.
 
-        None if some row has more.
+        Both are 0 for a row that has no such coefficient. The result is None if any row has more than one.
         """
         marked = self._parts_in(columns)
         if len(marked) == 1 and marked[0][0].matrix is None:
             [(part, is_used)] = marked
             values = part.factors * is_used
-            return np.searchsorted(columns, part.columns) * (values != 0), values
-        if len(self) > _FIRST_ROWS and self.first_rows().one_a_row(columns) is None:
+            places = np.where(values != 0, np.searchsorted(columns, part.columns), 0)
+            return places, values
+        if len(self) > _FIRST_ROWS and self.first_rows().sole_coefficients(columns) is None:
             return None
-        return one_a_row(self.nonzeros(columns))
+        return sole_coefficients(self.nonzeros(columns))
 
     def _parts_in(self, columns: Indices) -> list[tuple[LinearPart, Vector]]:
-        """The parts that have any of these columns, each with a mask of those among its own."""
-        return [(part, is_used) for part in self.parts if (is_used := among(part.columns, columns)).any()]
+        """Return the parts that use any of these columns, each with the mask of its columns that are among them."""
+        masks = ((part, is_in(part.columns, columns)) for part in self.parts)
+        return [(part, is_used) for part, is_used in masks if is_used.any()]
 
     @cached_property
     def single(self) -> tuple[Indices, Vector] | None:
-        """Each row's one column and its coefficient, which may be 0. None if some row has more, or none has any."""
-        found = self.one_a_row(self.columns) if len(self.columns) else None
-        return None if found is None else (self.columns[found[0]], found[1])
+        """For each row, the only column that the row depends on and its coefficient, which may be 0.
+
+        It is None if a row depends on several columns, or if the expression is constant.
+        """
+        sole = self.sole_coefficients(self.columns) if len(self.columns) else None
+        if sole is None:
+            return None
+        places, coefficients = sole
+        return self.columns[places], coefficients
 
     def first_rows(self) -> "Affine":
-        """The first rows. They are cheap to test, and nearly always enough to tell a data matrix from a variable."""
+        """Return the first few rows, which are nearly always enough to tell a data matrix from a variable."""
         return self.take(np.arange(min(len(self), _FIRST_ROWS)))
 
 
-def one_a_row(matrix: sparse.csr_array) -> tuple[Indices, Vector] | None:
-    """The place and value of each row's entry; 0 and 0 if it has none. None if some row has more."""
+def sole_coefficients(matrix: sparse.csr_array) -> tuple[Indices, Vector] | None:
+    """Return the column and value of each row's only entry (0 and 0 if it is empty), or None if a row has more."""
     counts = np.diff(matrix.indptr)
     if counts.max(initial=0) > 1:
         return None
-    places, values = np.zeros(len(counts), np.intp), np.zeros(len(counts))
-    places[counts > 0], values[counts > 0] = matrix.indices, matrix.data
+    places = np.zeros(len(counts), np.intp)
+    places[counts > 0] = matrix.indices
+    values = np.zeros(len(counts))
+    values[counts > 0] = matrix.data
     return places, values
 
 
-def among(columns: Indices, others: Indices) -> Vector:
-    """As `np.isin`, which takes several times as long on short arrays."""
+def is_in(columns: Indices, others: Indices) -> Vector:
+    """Return `np.isin(columns, others)`, several times as fast on short arrays."""
     is_other = np.zeros(1 + max(columns.max(initial=0), others.max(initial=0)), bool)
     is_other[others] = True
     return is_other[columns]
 
 
 def union(columns: Iterable[Indices]) -> Indices:
+    """Return the sorted indices that occur in any of these arrays."""
     return np.flatnonzero(np.bincount(np.concatenate([np.zeros(0, np.intp), *columns])))

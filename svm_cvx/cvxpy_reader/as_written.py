@@ -1,4 +1,4 @@
-"""The user's CVXPY problem itself, for a solver that is run raw."""
+"""A copy of the user's CVXPY problem, which a general solver gets as it was written when `raw=True`."""
 
 from dataclasses import dataclass
 
@@ -15,7 +15,10 @@ from svm_cvx.standard.points import Answer, Point
 
 @dataclass(frozen=True)
 class AsWritten(Declaration):
-    """Only the variables are read back: a loss that is written inline has no constraint to carry its α."""
+    """The copy, and the way to read a solver's result from it.
+
+    Only the variables are read back, because a loss that is written inline has no constraint whose dual value is α.
+    """
 
     translation: Translation
 
@@ -29,13 +32,13 @@ class AsWritten(Declaration):
         return "as written"
 
     def answer(self) -> Answer:
-        """An answer whose w is z, the values of all the variables."""
+        """Return an `Answer` that carries z, the values of all the variables, in the place of w."""
         return Answer(self._z(), 0.0, np.zeros(0), np.zeros(0))
 
     def _z(self) -> Vector:
-        return self.translation.reading.held_by([*self.variables.values()])
+        return self.translation.reading.z_from_values([*self.variables.values()])
 
     def point(self, form: StandardForm) -> Point:
-        """The solver's values as a complete point of the standard form."""
+        """Return the solver's values as a point of the standard form, with the missing parts derived."""
         answer = check_point(form, self.translation.point_of(self._z()), DEFAULT_TOL).answer
         return Point(answer.w, answer.b, answer.alpha, form.constraints.unflatten(answer.mu))

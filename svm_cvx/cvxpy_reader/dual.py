@@ -1,9 +1,18 @@
-"""A parsed problem that is an SVM's dual:
+"""The recognition of a parsed problem as an SVM's dual, and its translation to the standard form.
+
+The problem must have the form
 
     min  ½αᵀQα + Σ (l2·α²/2 + l1·|α| + linear·α)   subject to  low ≤ α ≤ high,  and the sums of `dual_constraints`.
 
-Where Q comes as squares, they give the rows. Where it comes as a matrix, that is a precomputed kernel. An entry of α
-with low = 0 is one term, and with low < 0 two. In regression, α and α* may also be a row's two terms.
+If Q is written as a sum of squares, their coefficients are the training rows. If it is written as a matrix, it is a
+precomputed kernel. For example,
+
+    Maximize(sum(a) - sum_squares(X.T @ multiply(y, a)) / 2),  [a >= 0,  a <= C,  y @ a == 0]
+
+becomes the soft margin on the rows X, with the signs y, the targets 1 and the hinge loss.
+
+An entry of α with low = 0 is one term of the standard form, and an entry with low < 0 is two. In a regression that has
+the two vectors α and α*, the entries αᵢ and α*ᵢ become the two terms of row i.
 """
 
 from dataclasses import dataclass
@@ -33,7 +42,10 @@ from svm_cvx.standard.sample import Sample
 
 
 class _TermPlaces(NamedTuple):
-    """A term's α is its factor times one entry of the user's α. An entry with two terms gives each one of its signs."""
+    """Where each term is in the user's α: the term's α is `factors` times the user's α[entries].
+
+    If an entry has two terms, one takes its positive part and the other its negative part.
+    """
 
     entries: Indices
     factors: Vector
@@ -44,6 +56,8 @@ class _TermPlaces(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class DualTranslation(Translation):
+    """The translation of a dual. The user's unknowns are the standard form's α, up to scale and order."""
+
     low: BoxSide
     high: BoxSide
     sums: DualSums
@@ -53,16 +67,16 @@ class DualTranslation(Translation):
 
     @property
     def _is_signed(self) -> bool:
-        """Whether each entry of the user's α is the difference of two terms'."""
+        """Whether each entry of the user's α is the difference of the α of two terms."""
         return len(self.places.entries) > len(self.reading.unknowns)
 
     def z_of(self, answer: Answer) -> Vector:
         alpha = made_feasible(self.form, answer).coefficients * self.form.signs
-        if self.sums.direction == 0:
+        if self.sums.direction == 0:  # the user fixes Σα, whereas the standard form of a tube only bounds it
             alpha = with_whole_mass(self.form, alpha)
         z = np.zeros(self.reading.parsed.width)
         z[self.reading.unknowns] = np.bincount(self.places.entries, alpha / self.places.factors)
-        return self.reading.completed(z + 0.0)
+        return self.reading.completed(z + 0.0)  # adding 0.0 turns −0.0 into 0.0
 
     def point_of(self, z: Vector) -> Point:
         alpha = self.places.factors * z[self.reading.unknowns][self.places.entries]
@@ -82,56 +96,62 @@ class DualTranslation(Translation):
         form = self.form
         sample = form.sample
         alpha = self.point_of(z).alpha
-        c = alpha * form.signs
+        coefficients = alpha * form.signs
         if sample.is_linear:
-            squared = np.sum(sample.stored_rows.combine(c) ** 2)
+            squared_norm = np.sum(sample.stored_rows.combine(coefficients) ** 2)
         else:
-            squared = c @ sample.embedding.sums(sample.embedding, c)
-        dual = form.targets @ alpha - squared / 2 - form.loss_of().conjugate(alpha).sum()
+            squared_norm = coefficients @ sample.embedding.sums(sample.embedding, coefficients)
+        dual = form.targets @ alpha - squared_norm / 2 - form.loss_of().conjugate(alpha).sum()
         values = z[self.reading.unknowns]
         rows = [(side.numbers, side.factors * (values - side.values)) for side in (self.low, self.high)]
-        misses = np.array([c.sum() - (form.offsets.balance or 0), alpha.sum() - (form.offsets.mass or 0)])
-        rows.append((self.sums.numbers, self.sums.combinations @ misses[: form.offsets.count]))
+        balance_residual = coefficients.sum() - (form.offsets.balance or 0)
+        mass_residual = alpha.sum() - (form.offsets.mass or 0)
+        residuals = np.array([balance_residual, mass_residual])[: form.offsets.count]
+        rows.append((self.sums.numbers, self.sums.combinations @ residuals))
         numbers, excesses = map(np.concatenate, zip(*rows, strict=True))
-        return float(self.constant - self.factor * dual), numbers[numbers >= 0], excesses[numbers >= 0]
+        is_present = numbers >= 0
+        return float(self.constant - self.factor * dual), numbers[is_present], excesses[is_present]
 
-    def seeded(self, rng: np.random.Generator, scale: float) -> Vector:
-        z = super().seeded(rng, scale)
+    def random_point(self, rng: np.random.Generator, scale: float) -> Vector:
+        z = super().random_point(rng, scale)
         z[self.reading.unknowns] = np.clip(z[self.reading.unknowns], self.low.values, self.high.values)
         return z
 
     @cached_property
-    def typical(self) -> Vector:
+    def typical_sizes(self) -> Vector:
         """For each α, the size that moves its own row's score by the residual scale, or its upper bound if less."""
         largest = self.form.sample.single.embedding.diagonal.max() or 1.0
-        moving = self.form.residual_scale() / largest / np.abs(self.sums.e)
+        effective_sizes = self.form.residual_scale() / largest / np.abs(self.sums.e)
         sizes = np.zeros(self.reading.parsed.width)
-        sizes[self.reading.unknowns] = np.minimum(moving, self.high.values)
+        sizes[self.reading.unknowns] = np.minimum(effective_sizes, self.high.values)
         return sizes
 
     def _margin_residuals(self, verdict: Verdict) -> Vector:
         return self.form.margin_residuals(verdict.margins, verdict.answer.epsilon)
 
     def multipliers(self, verdict: Verdict, z: Vector) -> Vector:
-        """The multipliers of a dual's constraints, which are the primal's slacks and offsets."""
+        """Return the multipliers of the dual's constraints, which are the primal's slacks and offsets."""
         reading = self.reading
         answer = verdict.answer
-        gains = self._margin_residuals(verdict) - self.form.loss_of().conjugate_slope(answer.alpha)
-        gains *= np.abs(self.places.factors)
+        # The derivative of D in each α. Where it pushes α against a bound, it is that bound's multiplier.
+        derivatives = self._margin_residuals(verdict) - self.form.loss_of().conjugate_slope(answer.alpha)
+        derivatives *= np.abs(self.places.factors)
         if self._is_signed:
-            up, down = gains[::2], gains[1::2]
+            up = derivatives[::2]
+            down = derivatives[1::2]
         else:
-            up = np.bincount(self.places.entries, gains)
+            up = np.bincount(self.places.entries, derivatives)
             down = -up
-        of_rows = np.zeros(len(reading.entries) + 1)  # the last entry absorbs the absent bounds, numbered −1
-        for side, gain in ((self.high, up), (self.low, down)):
-            of_rows[side.numbers] = np.maximum(gain, 0) / np.abs(side.factors)
+        row_multipliers = np.zeros(len(reading.entries) + 1)  # the last entry absorbs the absent bounds, numbered −1
+        for side, derivative in ((self.high, up), (self.low, down)):
+            row_multipliers[side.numbers] = np.maximum(derivative, 0) / np.abs(side.factors)
         offsets = np.array([answer.b, answer.epsilon])[: self.form.offsets.count]
-        of_rows[self.sums.numbers] = np.linalg.solve(self.sums.combinations.T, offsets)
+        row_multipliers[self.sums.numbers] = np.linalg.solve(self.sums.combinations.T, offsets)
         if self.sums.direction:  # where w = 0, round-off can give an inequality's multiplier the wrong sign
-            of_rows[self.sums.numbers[-1]] = max(of_rows[self.sums.numbers[-1]], 0)
+            last = self.sums.numbers[-1]
+            row_multipliers[last] = max(row_multipliers[last], 0)
         slopes = np.concatenate([np.zeros(0), *(cost.slopes(z) for cost in reading.costs)])
-        return reading.multipliers(self.factor * of_rows[:-1], slopes, z)
+        return reading.multipliers(self.factor * row_multipliers[:-1], slopes, z)
 
     def user_point(self, verdict: Verdict, z: Vector, supporting_terms: Indices) -> UserPoint:
         answer = verdict.answer
@@ -145,13 +165,15 @@ class DualTranslation(Translation):
 
 
 def as_dual(reading: Reading) -> DualTranslation | None:
-    """The translation of a problem that has the shape of an SVM's dual, or else None."""
+    """Return the translation of a problem that has the form of an SVM's dual, or else None."""
     parsed = reading.parsed
     columns = reading.unknowns
-    if not parsed.rows or (constraints := dual_constraints(parsed.rows, columns)) is None:
+    constraints = dual_constraints(parsed.rows, columns) if parsed.rows else None
+    if constraints is None:
         return None
     split = Split.of(parsed)
     quadratics = [node for node in parsed.unrecognised_atoms if isinstance(node, QuadraticAtom)]
+    # Every loss must be a sum of squares ½‖root × argument‖², so that together with any `quad_form` they make ½αᵀQα.
     roots = [each for each in map(as_square, split.losses) if each is not None]
     if (
         not (roots or quadratics)
@@ -161,21 +183,27 @@ def as_dual(reading: Reading) -> DualTranslation | None:
     ):
         return None
     low, high, sums = constraints
-    # With this factor taken out, the rows or the kernel are as the user gave them, and so are w and b.
-    factor = float(2 * parsed.linear[quadratics[0].columns[0]] if quadratics else roots[0].max() ** 2) or 1.0
-    if (found := _terms(split, factor, columns, low.values, high.values, sums)) is None:
+    # With this factor taken out of the objective, the rows or the kernel are as the user gave them, and so are w and b.
+    leading_coefficient = 2 * parsed.linear[quadratics[0].columns[0]] if quadratics else roots[0].max() ** 2
+    factor = float(leading_coefficient) or 1.0
+    found = _terms(split, factor, columns, low.values, high.values, sums)
+    if found is None:
         return None
     loss, terms, places = found
+
+    # X holds the training rows, or the kernel matrix if the objective has a `quad_form`.
     pairs = zip(split.losses, roots, strict=True)
     squares = [cost.argument.times(root / np.sqrt(factor)).matrix(columns) for cost, root in pairs]
     X: Any = scale_rows(_transposed(stack_rows(squares)), 1 / sums.e) if squares else None
     if quadratics:
         K = sum(node.matrix(columns, 1 / sums.e) * (2 * parsed.linear[node.columns[0]] / factor) for node in quadratics)
         X = K if X is None else K + dense(X @ X.T)
-    if len(terms) == len(columns) and (order := _as_tube(X, terms)) is not None:
+    order = _tube_order(X, terms) if len(terms) == len(columns) else None
+    if order is not None:
         terms = terms.take(order)
         places = places.take(order)
-        X = X[np.ix_(order[::2], order[::2])] if quadratics else X[order[::2]]
+        rows = order[::2]
+        X = X[np.ix_(rows, rows)] if quadratics else X[rows]
     if not _suits_standard_form(loss, terms, sums, has_tube=len(terms) > X.shape[0]):
         return None
     offsets = sums.offsets
@@ -183,16 +211,20 @@ def as_dual(reading: Reading) -> DualTranslation | None:
         sample = kernel_sample(X, terms, quadratics[0].source, all(node.is_vouched for node in quadratics))
     else:
         sample = Sample(validation.matrix(dense_if_cheaper(X)), terms, may_shift=offsets.absorb_shift).validated()
-    none = Constraints.none(sample.X.shape[1])
+    no_constraints = Constraints.none(sample.X.shape[1])
     residual_scale = target_size(terms, offsets.absorb_shift)
-    form = StandardForm(sample, loss, offsets, Penalty(), none, residual_scale, notation(terms, loss))
+    form = StandardForm(sample, loss, offsets, Penalty(), no_constraints, residual_scale, notation(terms, loss))
     return DualTranslation(reading, form, factor, split.constant, split, low, high, sums, places)
 
 
 def _terms(
     split: Split, factor: float, columns: Indices, low: Vector, high: Vector, sums: DualSums
 ) -> tuple[Loss, Terms, _TermPlaces] | None:
-    """Each α's bound and ridge are the conjugate of a hinge, a square, or a Huberised hinge."""
+    """Return the primal's loss and terms, and where each term is in the user's α; or None if there is no such loss.
+
+    The bound on an α and its quadratic term are the conjugate of a loss: a bound alone gives a hinge, a quadratic term
+    alone a squared hinge, both a Huberised hinge, and neither a hard margin.
+    """
     e = sums.e
     if (low == 0).all() and (high >= 0).all():
         entries = np.arange(len(e))
@@ -209,7 +241,8 @@ def _terms(
     targets = (-directions * linear - l1) / sizes + 0.0
     ridges = l2 / sizes**2
     upper = bounds * sizes
-    if total := sums.offsets.mass or sums.offsets.balance:  # no α can reach a bound that is above their sum
+    total = sums.offsets.mass or sums.offsets.balance
+    if total:  # no α can exceed the sum of all, so a finite bound above that sum can replace a missing one
         upper = np.where(upper < np.inf, upper, 2 * total)
     is_curved = (ridges > 0) & (upper > 0)
     costs = np.divide(0.5, ridges, out=upper.copy(), where=is_curved)
@@ -217,12 +250,16 @@ def _terms(
         return None
     huber_thresholds = np.multiply(ridges, upper, out=np.full(len(entries), np.inf), where=is_curved)
     terms = Terms((directions * np.sign(e[entries])).astype(np.int8), targets, costs)
-    loss, terms = simplest_loss(terms, 1.0 + is_curved, huber_thresholds, target_size(terms, False) or 1.0)
+    exponents = np.where(is_curved, 2.0, 1.0)
+    loss, terms = simplest_loss(terms, exponents, huber_thresholds, target_size(terms, False) or 1.0)
     return loss, terms, _TermPlaces(entries, directions * sizes)
 
 
-def _as_tube(X: Matrix, terms: Terms) -> Indices | None:
-    """The order that pairs the terms, if the two signs have the same rows, and no score can violate both of a pair."""
+def _tube_order(X: Matrix, terms: Terms) -> Indices | None:
+    """Return the order that pairs the terms as the two sides of a regression's tube, or None if they form no tube.
+
+    They form one if both signs have the same rows, and no score can violate both terms of a pair.
+    """
     above, below = (np.flatnonzero(terms.signs == sign) for sign in (1, -1))
     if len(above) != len(below) or (terms.targets[above] + terms.targets[below] > 0).any():
         return None
@@ -230,6 +267,10 @@ def _as_tube(X: Matrix, terms: Terms) -> Indices | None:
 
 
 def _suits_standard_form(loss: Loss, terms: Terms, sums: DualSums, has_tube: bool) -> bool:
+    """Return whether the standard form, with its limits on the offsets, has this dual.
+
+    Where α has sums to reach, they must also be feasible within the bounds on α.
+    """
     offsets = sums.offsets
     upper = loss.weighted(terms).upper
     positive, negative = (np.sum(upper, where=terms.signs == sign) for sign in (1, -1))
@@ -237,9 +278,10 @@ def _suits_standard_form(loss: Loss, terms: Terms, sums: DualSums, has_tube: boo
         return bool(terms.targets.any() and (min(positive, negative) > 0 or not offsets.has_b))
     if not (loss.has_box and loss.is_piecewise_linear):
         return False
-    if has_tube:  # there Σα may fall short of the mass, so an upper bound is as good as an equality
-        is_closed = (terms.targets[::2] == -terms.targets[1::2]).all()
-        return bool(is_closed and sums.direction >= 0 and (offsets.mass or np.inf) <= min(positive, negative))
+    # With a tube, the standard form lets Σα fall short of the mass, so an upper bound does as well as an equality.
+    if has_tube:
+        has_zero_width = (terms.targets[::2] == -terms.targets[1::2]).all()
+        return bool(has_zero_width and sums.direction >= 0 and (offsets.mass or np.inf) <= min(positive, negative))
     # Without a linear term, scaling α down lowers the cost, so a lower bound on Σα holds with equality.
     if sums.direction > 0 or (sums.direction < 0 and terms.targets.any()):
         return False

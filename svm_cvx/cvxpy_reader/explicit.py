@@ -1,8 +1,13 @@
-"""A user's problem, written with real variables, atoms that have a formula, and exact cones.
+"""The rewriting of a user's problem with real variables, atoms that have a formula, and exact cones.
 
 CVXPY evaluates `partial_optimize` and `suppfunc` by a solver, and `indicator` by a tolerance, so no proof can rest on
-their values. Each is the optimum of an inner problem, whose variables and constraints join the outer one here. By the
-rules of convexity the outer problem then pushes the inner objective towards that optimum, so its own is unchanged.
+their values. Each of these atoms is the optimum of an inner problem, whose variables and constraints are moved into the
+outer problem here. For example,
+
+    Minimize(f + indicator([w >= 0]))   becomes   Minimize(f + 0),  [w >= 0].
+
+The optimum does not change: by the rules of disciplined convex programming (DCP), the outer problem pushes each inner
+objective towards its own optimum.
 """
 
 from dataclasses import dataclass
@@ -11,13 +16,15 @@ from typing import Any, Self
 import cvxpy as cp
 
 from svm_cvx.base.cvxpy_internals import IMPLICIT, INDICATOR, PARTIAL_PROBLEM, RealProblem, as_cones, has_complex_leaves
-from svm_cvx.cvxpy_reader.trees import rebuilt, refusal, within
+from svm_cvx.cvxpy_reader.trees import parts_of, rebuilt, refusal
 
 
 @dataclass(frozen=True, eq=False)
 class ExplicitProblem:
-    problem: cp.Problem  # it begins with one constraint for each of the user's
-    real: RealProblem | None  # the way back, if the user's problem has complex numbers
+    """The rewritten problem. Complex variables are split into their real and imaginary parts."""
+
+    problem: cp.Problem  # its first constraints correspond to the user's, in order
+    real: RealProblem | None  # converts a solution back to complex numbers; None if the user's problem is real
 
     @classmethod
     def of(cls, problem: cp.Problem) -> Self:
@@ -31,13 +38,14 @@ class ExplicitProblem:
 
 
 def without_inner_problems(problem: cp.Problem) -> cp.Problem:
-    """The problem, with the variables and constraints of its inner problems and quadratures as its own."""
-    kinds = {type(part) for each in (problem.objective, *problem.constraints) for part in within(each)}
+    """Return the problem with the variables and constraints of its inner problems and quadratures as its own."""
+    kinds = {type(part) for each in (problem.objective, *problem.constraints) for part in parts_of(each)}
     if not any(issubclass(kind, IMPLICIT) for kind in kinds):
         return problem
-    _require_dcp(problem)  # afterwards, a maximum that is minimised would pass as convex
+    _require_dcp(problem)  # the rewriting would hide a fault such as an inner maximum that is minimised
     added: list[cp.Constraint] = []
 
+    # This returns the replacement of a part, and appends the constraints that it needs to `added`.
     def explicit(part: Any) -> Any:
         if isinstance(part, INDICATOR):
             added.extend([explicit(constraint) for constraint in part.args])

@@ -1,4 +1,8 @@
-"""From CVXPY's expression trees to numbers: each expression becomes affine in the variables and the nodes."""
+"""The conversion of CVXPY's expression trees to coefficients, including the nonlinear atoms of an SVM.
+
+Each nonlinear atom becomes a `Node`, whose values get new columns of z. Every expression is then affine in z. For
+example, `C * sum(pos(1 - X @ w))` becomes C·Σtᵢ, where t is the columns of a `Maximum` of 1 − Xw and 0.
+"""
 
 from collections import defaultdict
 from collections.abc import Callable, Hashable
@@ -13,34 +17,37 @@ from svm_cvx.cvxpy_reader.affine import Affine
 from svm_cvx.cvxpy_reader.affine_reader import AffineReader, owners_of, summed
 from svm_cvx.cvxpy_reader.fixed_problem import FixedProblem
 from svm_cvx.cvxpy_reader.nodes import LossAtom, LowerBound, Maximum, Node, QuadraticAtom
-from svm_cvx.cvxpy_reader.trees import Unreadable, is_never_negative, numbers_of, spelled
+from svm_cvx.cvxpy_reader.trees import Unreadable, as_text, finite_value, is_never_negative
 
 
 class Reader(AffineReader):
-    """It knows the atoms that an SVM's losses and penalties are made of, and raises `Unreadable` at any other."""
+    """Reads the atoms that an SVM's losses and penalties are made of, and raises `Unreadable` at any other."""
 
     def __init__(self, fixed_problem: FixedProblem) -> None:
         super().__init__(fixed_problem)
-        self.width = fixed_problem.width  # of z, so far
+        self.width = fixed_problem.width  # the length of z, which grows with each node
         self._nodes: list[Node] = []
 
     def nodes(self) -> list[Node]:
-        """The nodes, inner ones first. Scalar atoms of one kind, as from a loop over the rows, become one node."""
+        """Return the nodes, inner ones first. Scalar atoms of one kind, as from a loop over the rows, are merged."""
         depths = np.zeros(self.width, int)
         groups = defaultdict(list)
         for node in self._nodes:
             parts = [part for argument in node.arguments for part in argument.parts]
-            depths[node.columns] = depth = 1 + max((depths[part.columns].max() for part in parts), default=0)
+            depth = 1 + max((depths[part.columns].max() for part in parts), default=0)
+            depths[node.columns] = depth
             groups[depth, _kind(node)].append(node)
         return [_joined(groups[key]) for key in sorted(groups, key=lambda key: key[0])]
 
     def _nonlinear(self, atom: cp.Expression) -> Affine:
         args = atom.args
-        if isinstance(atom, cp.maximum) and len(args) == 2 and _is_cut_at_zero_for_nothing(*args):
-            return self._spread(args[args[0].is_constant()], atom.shape)
+        if isinstance(atom, cp.maximum) and len(args) == 2 and _is_redundant_pos(*args):
+            nonnegative = args[1] if args[0].is_constant() else args[0]
+            return self._broadcast(nonnegative, atom.shape)
         if isinstance(atom, cp.maximum | cp.minimum):
-            sign, owners = 1 if isinstance(atom, cp.maximum) else -1, np.arange(atom.size)
-            return self._maximum(atom, [self._spread(a, atom.shape).times(sign) for a in args], owners).times(sign)
+            sign = 1 if isinstance(atom, cp.maximum) else -1  # min(u, v) = −max(−u, −v)
+            arguments = [self._broadcast(argument, atom.shape).times(sign) for argument in args]
+            return self._maximum(atom, arguments, np.arange(atom.size)).times(sign)
         if isinstance(atom, cp.Power) and atom.p.value >= 1:
             return self._power(atom, float(atom.p.value))
         if isinstance(atom, cp.quad_over_lin) and args[1].is_constant():
@@ -49,8 +56,10 @@ class Reader(AffineReader):
             raise not_of_an_svm(atom)
         u = self.read(args[0])
         if isinstance(atom, cp.max | cp.min):
+            if len(u) == atom.size:
+                return u
             sign = 1 if isinstance(atom, cp.max) else -1
-            return u if len(u) == atom.size else self._maximum(atom, [u.times(sign)], owners_of(atom)).times(sign)
+            return self._maximum(atom, [u.times(sign)], owners_of(atom)).times(sign)
         if isinstance(atom, cp.norm_inf):
             return self._absolute(atom, u, owners_of(atom))
         is_scalar_norm = isinstance(atom, cp.Pnorm) and atom.p >= 1 and len(u) == atom.size
@@ -59,59 +68,69 @@ class Reader(AffineReader):
         if isinstance(atom, HUBER):
             return self._loss(atom, u, 2.0, float(atom.M.value))
         if isinstance(atom, cp.QuadForm) and args[1].is_constant():
-            return self._quadratic(atom, u, numbers_of(args[1].args[0]))
+            wrapped_matrix = args[1]  # `FixedProblem` has put it in `psd_wrap`
+            return self._quadratic(atom, u, finite_value(wrapped_matrix.args[0]))
         raise not_of_an_svm(atom)
 
-    def _add(self, size: int, make: Callable[[Indices], Node]) -> Affine:
-        columns, self.width = np.arange(self.width, self.width + size), self.width + size
+    def _add_node(self, size: int, make: Callable[[Indices], Node]) -> Affine:
+        """Append `size` columns to z, record the node that `make` builds on them, and return them as an expression."""
+        columns = np.arange(self.width, self.width + size)
+        self.width += size
         self._nodes.append(make(columns))
         return Affine.of_columns(columns)
 
     def _maximum(self, source: cp.Expression, arguments: list[Affine], owners: Indices) -> Affine:
-        return self._add(owners.max() + 1, partial(Maximum, source, bounds=[LowerBound(u, owners) for u in arguments]))
+        """Return, for each owner, the largest of its rows in all the arguments. Row i belongs to owners[i]."""
+        bounds = [LowerBound(u, owners) for u in arguments]
+        return self._add_node(owners.max() + 1, partial(Maximum, source, bounds=bounds))
 
     def _absolute(self, source: cp.Expression, u: Affine, owners: Indices | None = None) -> Affine:
+        """Return |u|; or with `owners`, the largest |uᵢ| among the rows of each owner."""
         owners = np.arange(len(u)) if owners is None else owners
         bounds = [LowerBound(u, owners), LowerBound(-u, owners)]
-        return self._add(owners.max() + 1, partial(Maximum, source, bounds=bounds, is_even=True))
+        return self._add_node(owners.max() + 1, partial(Maximum, source, bounds=bounds, is_even=True))
 
     def _loss(self, source: cp.Expression, u: Affine, exponent: float, huber_threshold: float = np.inf) -> Affine:
-        return self._add(len(u), partial(LossAtom, source, u=u, exponent=exponent, huber_threshold=huber_threshold))
+        make = partial(LossAtom, source, u=u, exponent=exponent, huber_threshold=huber_threshold)
+        return self._add_node(len(u), make)
 
     def _power(self, source: cp.Expression, p: float) -> Affine:
-        """The pth power of the first argument. That of a p-norm is a sum of powers."""
+        """Return the pth power of the atom's first argument. The pth power of a p-norm is read as a sum of powers."""
         factor, base = _without_factor(source.args[0])
         if not (isinstance(base, cp.Pnorm) and float(base.p) == p):
             u = self.read(source.args[0])
             return u if p == 1 else self._loss(source, u, p)
         u = self.read(base.args[0])
-        return summed(self._loss(source, u if p == 2 else self._absolute(source, u), p), base).times(abs(factor) ** p)
+        powers = self._loss(source, u if p == 2 else self._absolute(source, u), p)
+        return summed(powers, base).times(abs(factor) ** p)
 
     def _quadratic(self, source: cp.Expression, u: Affine, Q: Matrix) -> Affine:
+        """Return uᵀQu. If Q is diagonal and nonnegative, it is read as a weighted sum of squares."""
         diagonal = Q.diagonal()
         if (diagonal >= 0).all() and np.count_nonzero(diagonal) == (Q != 0).sum():
-            return self._loss(source, u, 2.0).after(diagonal[None, :])
-        return self._add(1, partial(QuadraticAtom, source, u=u, Q=Q))
+            return self._loss(source, u, 2.0).left_multiplied(diagonal[None, :])
+        return self._add_node(1, partial(QuadraticAtom, source, u=u, Q=Q))
 
 
 def not_of_an_svm(term: cp.Expression) -> Unreadable:
-    return Unreadable(f"{spelled(term)} is no loss or penalty that the standard form has")
+    return Unreadable(f"{as_text(term)} is no loss or penalty that the standard form has")
 
 
 def _without_factor(expression: cp.Expression) -> tuple[float, cp.Expression]:
-    """A scalar as a number times another expression."""
+    """Split a scalar product into its constant factor and the rest. Any other expression has the factor 1."""
     if expression.size == 1 and isinstance(expression, cp.multiply):
         number, other = sorted(expression.args, key=lambda argument: not argument.is_constant())
         return float(np.sum(number.value)), other
     return 1.0, expression
 
 
-def _is_cut_at_zero_for_nothing(*pair: cp.Expression) -> bool:
+def _is_redundant_pos(*pair: cp.Expression) -> bool:
+    """Return whether the maximum of this pair is max(u, 0) for a u that is never negative."""
     return any(zero.is_constant() and zero.is_zero() and is_never_negative(other) for zero, other in (pair, pair[::-1]))
 
 
 def _kind(node: Node) -> Hashable:
-    """What the nodes that can be joined have in common."""
+    """Return a key that is equal for the nodes that can be merged into one."""
     if all(len(argument) == 1 for argument in node.arguments):
         if isinstance(node, Maximum):
             return node.is_even, *(bool(argument.parts) for argument in node.arguments)
@@ -121,14 +140,14 @@ def _kind(node: Node) -> Hashable:
 
 
 def _joined(nodes: list[Node]) -> Node:
+    """Return one vector-valued node for these scalar nodes of one kind."""
     first = nodes[0]
-    columns = np.concatenate([node.columns for node in nodes])
     if len(nodes) == 1:
         return first
+    columns = np.concatenate([node.columns for node in nodes])
     arguments = [Affine.stack(blocks) for blocks in zip(*(node.arguments for node in nodes), strict=True)]
     if isinstance(first, LossAtom):
         return LossAtom(first.source, columns, arguments[0], first.exponent, first.huber_threshold)
     assert isinstance(first, Maximum)
-    return Maximum(
-        first.source, columns, [LowerBound(rows, np.arange(len(nodes))) for rows in arguments], first.is_even
-    )
+    bounds = [LowerBound(rows, np.arange(len(nodes))) for rows in arguments]
+    return Maximum(first.source, columns, bounds, first.is_even)

@@ -1,7 +1,12 @@
-"""The nonlinear atoms of a problem. Each has columns of its own, for its values, so that all else is affine.
+"""The nonlinear atoms of a problem, as *nodes*.
 
-Every node is convex: a concave atom is minus one. Asking only that its columns be at least its values changes no
-optimum, since a convex problem gains nothing from larger ones.
+Each node has columns of its own in z, which stand for its values, so that the rest of the problem is affine in z. For
+example, `abs(u)` becomes new unknowns t, with a `Maximum` node whose lower bounds are u and −u.
+
+Every node is convex: a concave atom is read as the negative of a convex one. So it is enough to require that t be at
+least the node's value, as in an epigraph, because a convex problem gains nothing from a larger t.
+
+Each node keeps the CVXPY atom that it was read from as its `source`, for messages.
 """
 
 from dataclasses import dataclass, replace
@@ -15,14 +20,14 @@ from svm_cvx.base.arrays import Indices, Matrix, Vector, dense
 from svm_cvx.base.errors import InputError, UnsupportedError
 from svm_cvx.base.limits import require_memory
 from svm_cvx.cvxpy_reader.affine import Affine
-from svm_cvx.cvxpy_reader.trees import refusal, spelled
+from svm_cvx.cvxpy_reader.trees import as_text, refusal
 from svm_cvx.data.terms import Terms
 from svm_cvx.kernels.definiteness import factor
 from svm_cvx.kernels.repair import RepairedRows
 from svm_cvx.standard.sample import Sample
 
-_BYTES_PER_ENTRY = 40  # of a matrix that is factored and compared with the product
-SEMIDEFINITE_TOL = 1e-10  # of √(QᵢᵢQⱼⱼ): the error in a matrix that still counts as round-off
+_BYTES_PER_ENTRY = 40  # the memory for each entry of a matrix that is factored and then compared with LLᵀ
+SEMIDEFINITE_TOL = 1e-10  # an error in Qᵢⱼ of up to this fraction of √(QᵢᵢQⱼⱼ) counts as rounding error
 NOT_SEMIDEFINITE = (
     "it is not convex, since its matrix is not semidefinite. If float32 has rounded that matrix, compute it in float64 "
     "or add a small multiple of the identity"
@@ -30,7 +35,7 @@ NOT_SEMIDEFINITE = (
 
 
 class LowerBound(NamedTuple):
-    """Row i bounds the node's value number owners[i] from below."""
+    """Lower bounds on a node's values: value number owners[i] is at least rows[i]."""
 
     rows: Affine
     owners: Indices
@@ -38,12 +43,12 @@ class LowerBound(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class Maximum:
-    """The largest of its bounds: `pos`, `abs`, `maximum`, `max`, and their like."""
+    """A node each of whose values is the largest of its lower bounds, as for `pos`, `abs`, `maximum` and `max`."""
 
     source: cp.Expression
     columns: Indices
     bounds: list[LowerBound]
-    is_even: bool = False  # whether they are u and −u
+    is_even: bool = False  # whether the bounds are u and −u
 
     @property
     def arguments(self) -> list[Affine]:
@@ -56,13 +61,13 @@ class Maximum:
         return values
 
     def size_at(self, z: Vector, sizes: Vector) -> Vector:
-        """The sum of the magnitudes of its bounds' terms, which may cancel in its value."""
+        """Return each value's scale: the largest sum of term magnitudes among its bounds, at these sizes of z."""
         return replace(self, bounds=[LowerBound(abs(rows), owners) for rows, owners in self.bounds]).at(sizes)
 
 
 @dataclass(frozen=True, eq=False)
 class LossAtom:
-    """|u|ᵖ or max(u, 0)ᵖ for each entry; with a finite threshold, Huber's function."""
+    """A node whose values are |u|ᵖ or max(u, 0)ᵖ; or Huber's function of u, if the threshold is finite."""
 
     source: cp.Expression
     columns: Indices
@@ -76,7 +81,7 @@ class LossAtom:
 
     @property
     def is_even(self) -> bool:
-        """CVXPY defines a power for negative numbers only if its exponent is 2, 4, 8, …."""
+        """Whether the node is |u|ᵖ. CVXPY defines a power for negative u only if p is 2, 4, 8, …."""
         return np.log2(self.exponent) % 1 == 0
 
     def at(self, z: Vector) -> Vector:
@@ -91,7 +96,7 @@ class LossAtom:
 
 @dataclass(frozen=True, eq=False)
 class QuadraticAtom:
-    """uᵀQu."""
+    """A node whose one value is uᵀQu."""
 
     source: cp.Expression
     columns: Indices
@@ -104,11 +109,11 @@ class QuadraticAtom:
 
     @property
     def is_vouched(self) -> bool:
-        """Whether the user has put Q in `psd_wrap`. The outer wrap is added by `FixedProblem`."""
+        """Whether the user has put Q in `psd_wrap`. That is the inner wrap, since `FixedProblem` adds an outer one."""
         return isinstance(self.source.args[1].args[0], cp.psd_wrap)
 
     def matrix(self, columns: Indices, scales: Vector) -> Vector:
-        """The matrix of the same form in z[columns]/scales, if u has no constant."""
+        """Return the matrix of the same quadratic form in the variables z[columns]/scales. u must have no constant."""
         A = sparse.csr_array(self.u.matrix(columns)) @ sparse.diags_array(scales)
         return np.ascontiguousarray(dense(A.T @ (A.T @ self.Q).T))
 
@@ -116,9 +121,9 @@ class QuadraticAtom:
 Node = Maximum | LossAtom | QuadraticAtom
 
 
-def root_of(Q: Matrix, source: cp.Expression) -> Vector:
-    """R with RᵀR = Q. A matrix that has none is refused."""
-    what = f"Testing that the matrix of {spelled(source)} is semidefinite"
+def semidefinite_factor(Q: Matrix, source: cp.Expression) -> Vector:
+    """Return an R with RᵀR = Q, or raise `UnsupportedError` if Q is not semidefinite."""
+    what = f"Testing that the matrix of {as_text(source)} is semidefinite"
     require_memory(_BYTES_PER_ENTRY * Q.shape[0] ** 2, what, "Write it as sum_squares of a factor.", UnsupportedError)
     Q = np.asarray(dense(Q), np.float64)
     Q = (Q + Q.T) / 2
@@ -130,12 +135,12 @@ def root_of(Q: Matrix, source: cp.Expression) -> Vector:
 
 
 def kernel_sample(K: Vector, terms: Terms, source: cp.Expression, is_vouched: bool) -> Sample:
-    """The sample whose kernel matrix comes from this expression. One that is not semidefinite is refused."""
+    """Return the sample with the precomputed kernel K, or raise `UnsupportedError` if K is not semidefinite."""
     try:
         sample = Sample(K, terms, "precomputed", is_vouched=is_vouched).validated()
     except InputError as error:
         raise refusal(source, str(error).rstrip(".")) from error
     repaired = sample.repaired
     if isinstance(repaired, RepairedRows) and (repaired.ridge > SEMIDEFINITE_TOL * K.diagonal()).any():
-        raise refusal(source, NOT_SEMIDEFINITE)  # the ridge would change the user's problem
+        raise refusal(source, NOT_SEMIDEFINITE)  # repairing K with so large a ridge would change the user's problem
     return sample

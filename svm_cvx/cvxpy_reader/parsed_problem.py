@@ -1,4 +1,14 @@
-"""A problem as numbers:  min  linear·z + constant + Σ costs   subject to  rows,  and each node's columns ≥ the node."""
+"""A user's problem as arrays of coefficients:
+
+    min  linear·z + constant + Σ costs   subject to  the constraint rows,  and  z[node.columns] ≥ node  for each node.
+
+For example, the soft margin `sum_squares(w) / 2 + C * sum(pos(1 - multiply(y, X @ w + b)))` has no rows and two costs:
+u² of u = w with the weights ½, and max(u, 0) of u = 1 − y(Xw + b) with the weights C.
+
+Blocks of rows are split and merged during the reading, so each row carries a permanent *number*. A constraint row's
+number is its index in the vector of multipliers. A cost row's number is its index in the vector of *slopes*, where a
+slope is the row's weight times the derivative of its function.
+"""
 
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -14,7 +24,7 @@ from svm_cvx.cvxpy_reader.nodes import Node
 
 @dataclass(frozen=True, eq=False)
 class ConstraintBlock:
-    """excess ≤ 0, or = 0. A row's `number` is its place among all multipliers, and stays with it."""
+    """The constraint rows excess ≤ 0, or excess = 0."""
 
     excess: Affine
     numbers: Indices
@@ -24,6 +34,7 @@ class ConstraintBlock:
         return len(self.numbers)
 
     def where(self, mask: Vector) -> "ConstraintBlock":
+        """Return the block of the rows that the mask selects."""
         if mask.all():
             return self
         return replace(self, excess=self.excess.take(np.flatnonzero(mask)).pruned(), numbers=self.numbers[mask])
@@ -31,7 +42,7 @@ class ConstraintBlock:
 
 @dataclass(frozen=True, eq=False)
 class Cost:
-    """weights·function. A row's `number` is its place among all slopes: weight × the derivative in its argument."""
+    """A summand of the objective: the sum over its rows of weight × function."""
 
     source: Any  # the CVXPY expression or constraint that it was read from
     weights: Vector
@@ -46,6 +57,7 @@ class Cost:
         return self.function.argument
 
     def where(self, mask: Vector) -> "Cost":
+        """Return the cost of the rows that the mask selects."""
         if mask.all():
             return self
         function = self.function.take(np.flatnonzero(mask))
@@ -53,7 +65,7 @@ class Cost:
         return replace(self, weights=self.weights[mask], function=function, numbers=self.numbers[mask])
 
     def slopes(self, z: Vector) -> Vector:
-        """Each row's weight times the right derivative in its argument, at z."""
+        """Return each row's weight times the right derivative of its function, at z."""
         return self.weights * self.function.slope(self.argument.at(z))
 
 
@@ -63,7 +75,7 @@ class ParsedProblem:
     constant: float
     costs: list[Cost]
     rows: list[ConstraintBlock]
-    nodes: list[Node]  # inner ones first, and also those that the costs have resolved
+    nodes: list[Node]  # inner ones first, including those that have become costs
 
     @property
     def width(self) -> int:
@@ -73,8 +85,9 @@ class ParsedProblem:
     def unrecognised_atoms(self) -> list[Node]:
         """The nodes that have not become a loss or a penalty, so that their columns are still unknowns."""
         is_used = self.linear != 0
+        is_used[union(cost.argument.columns for cost in self.costs)] = True
+        is_used[union(block.excess.columns for block in self.rows)] = True
         found = []
-        is_used[union([*(cost.argument.columns for cost in self.costs), *(r.excess.columns for r in self.rows)])] = True
         for node in reversed(self.nodes):
             if is_used[node.columns].any():
                 found.append(node)
@@ -87,6 +100,7 @@ class ParsedProblem:
         return union(argument.columns for node in self.unrecognised_atoms for argument in node.arguments)
 
     def without_linear_term(self, columns: Indices) -> Self:
+        """Return the problem with the objective's coefficients of these columns set to 0."""
         linear = self.linear.copy()
         linear[columns] = 0
         return replace(self, linear=linear)

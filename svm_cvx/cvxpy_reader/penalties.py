@@ -1,4 +1,9 @@
-"""Telling the penalty from the losses: it is made of squares and absolute values of single unknowns."""
+"""The separation of the objective into a penalty and losses.
+
+A cost belongs to the penalty if it is made of squares and absolute values of single unknowns. Every other cost is a
+loss. For example, `sum_squares(w - w0) + 3 * norm1(w - w0)` is a penalty with l2 = 2, l1 = 3 and the centre w0, whereas
+`sum_squares(X @ w - y)` is a loss.
+"""
 
 from dataclasses import dataclass
 from typing import Self
@@ -11,7 +16,10 @@ from svm_cvx.cvxpy_reader.parsed_problem import Cost, ParsedProblem
 
 @dataclass(frozen=True, eq=False)
 class Split:
-    """Σ l1·|z − centre| + l2·(z − centre)²/2 + linear·z + constant + the pieces of the losses."""
+    """The objective as  Σ l1·|z − centre| + l2·(z − centre)²/2 + linear·z + constant + the pieces of the losses.
+
+    The four vectors have an entry for each column of z. `penalties` lists the costs that make up l1 and l2.
+    """
 
     l1: Vector
     l2: Vector
@@ -24,7 +32,7 @@ class Split:
     @classmethod
     def of(cls, parsed: ParsedProblem) -> Self:
         l1, l2 = np.zeros((2, parsed.width))
-        centre = np.full(parsed.width, np.nan)
+        centre = np.full(parsed.width, np.nan)  # NaN until a penalty sets it
         linear = parsed.linear.copy()
         constant = parsed.constant
         penalties = []
@@ -34,27 +42,37 @@ class Split:
             constant += float(cost.weights @ (intercept + slope * cost.argument.constant))
             if slope.any():
                 linear += cost.argument.gradient(cost.weights * slope, parsed.width)
-            if (even := as_even(cost)) is not None and (single := cost.argument.single) is not None:
-                is_used = single[1] != 0
-                columns, factors, offsets, ones, twos = (values[is_used] for values in (*single, *even))
-                trial = centre.copy()
-                trial[columns] = np.where(np.isnan(centre[columns]), 0.0 - offsets / factors, centre[columns])
-                if (trial[columns] == -offsets / factors).all():
-                    centre = trial
-                    l1 += np.bincount(columns, ones * np.abs(factors), parsed.width)
-                    l2 += np.bincount(columns, 2 * twos * factors**2, parsed.width)
-                    offsets, ones, twos = (values[~is_used] for values in even)
-                    constant += float(ones @ np.abs(offsets) + twos @ offsets**2)
-                    penalties.append(cost)
-                    continue
-            losses.append(cost)
+            even = as_l1_and_l2(cost)
+            single = None if even is None else cost.argument.single
+            if even is None or single is None:
+                losses.append(cost)
+                continue
+            is_used = single[1] != 0
+            columns, factors = (values[is_used] for values in single)
+            offsets, l1_weights, l2_weights = even[:, is_used]
+            own_centre = 0.0 - offsets / factors
+            new_centre = centre.copy()
+            new_centre[columns] = np.where(np.isnan(centre[columns]), own_centre, centre[columns])
+            if not (new_centre[columns] == own_centre).all():  # an unknown can have only one centre
+                losses.append(cost)
+                continue
+            centre = new_centre
+            l1 += np.bincount(columns, l1_weights * np.abs(factors), parsed.width)
+            l2 += np.bincount(columns, 2 * l2_weights * factors**2, parsed.width)
+            # The rows that have no unknown are constants.
+            offsets, l1_weights, l2_weights = even[:, ~is_used]
+            constant += float(l1_weights @ np.abs(offsets) + l2_weights @ offsets**2)
+            penalties.append(cost)
         return cls(l1, l2, np.nan_to_num(centre), linear, constant, penalties, losses)
 
 
-def as_even(cost: Cost) -> Vector | None:
-    """The offset, a and b, if the pieces sum to a·|v| + b·v², where v is the argument's linear part plus an offset."""
+def as_l1_and_l2(cost: Cost) -> Vector | None:
+    """Return the array [offset, a, b] if the pieces of each row sum to a·|v| + b·v², or else None.
+
+    Here v is the linear part of the cost's argument plus the offset. a and b include the row's weight.
+    """
     pieces = cost.function.decomposed.pieces
-    sums = np.zeros((2, 2, len(cost)))
+    sums = np.zeros((2, 2, len(cost)))  # by direction (left, right), by exponent (1, 2), and by row
     for piece in pieces:
         if (
             piece.exponent not in (1, 2)
@@ -69,6 +87,9 @@ def as_even(cost: Cost) -> Vector | None:
 
 
 def as_square(cost: Cost) -> Vector | None:
-    """The factors, if the cost is ½‖factors × the argument's linear part‖²."""
-    even = as_even(cost)
-    return None if even is None or even[:2].any() else np.sqrt(2 * even[2])
+    """Return the factors if the cost is ½‖factors × the linear part of its argument‖², or else None."""
+    even = as_l1_and_l2(cost)
+    if even is None:
+        return None
+    offsets, l1_weights, l2_weights = even
+    return None if offsets.any() or l1_weights.any() else np.sqrt(2 * l2_weights)

@@ -1,4 +1,12 @@
-"""From a `FixedProblem` to a `ParsedProblem` without auxiliary variables, and the way back to their values."""
+"""The reading of a `FixedProblem` as a `ParsedProblem` without auxiliary variables.
+
+An *auxiliary* variable is a slack, or a variable that an equality defines. For example,
+
+    Minimize(sum_squares(w) + sum(xi)),  [X @ w >= 1 - xi,  xi >= 0,  abs(w) <= 2]
+
+is read as the costs ‖w‖² and Σ max(1 − Xw, 0), with the constraint rows w − 2 ≤ 0 and −w − 2 ≤ 0. The `Reading` keeps
+what is needed to recover xi, and the multipliers of all three constraints, from a solution of that problem.
+"""
 
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -13,26 +21,29 @@ from svm_cvx.cvxpy_reader.affine import Affine
 from svm_cvx.cvxpy_reader.definitions import Definition, without_definitions
 from svm_cvx.cvxpy_reader.expressions import Reader, not_of_an_svm
 from svm_cvx.cvxpy_reader.fixed_problem import EQUALITY, LINEAR, FixedProblem
-from svm_cvx.cvxpy_reader.functions import MOST_BOUNDS, Function, Recogniser
+from svm_cvx.cvxpy_reader.functions import MAX_BOUNDS, Function, Recogniser
 from svm_cvx.cvxpy_reader.nodes import Maximum, QuadraticAtom
 from svm_cvx.cvxpy_reader.parsed_problem import ConstraintBlock, Cost, ParsedProblem
 from svm_cvx.cvxpy_reader.slacks import Slack, without_slacks
-from svm_cvx.cvxpy_reader.trees import Unreadable, spelled
+from svm_cvx.cvxpy_reader.trees import Unreadable, as_text
 
-_FEW_ROWS = 4  # constraints of up to so many rows come from a loop, and are joined into one block
+_FEW_ROWS = 4  # constraints with at most this many rows probably come from a loop, and are joined into one block
 
 
 @dataclass(frozen=True, eq=False)
 class Reading:
+    """A problem, its parsed form, and the record of what was eliminated on the way."""
+
     fixed_problem: FixedProblem
     parsed: ParsedProblem
-    auxiliaries: list[Definition | Slack]  # in the order in which their values can be found
-    as_written: list[ConstraintBlock]  # a row for each entry of the constraints
-    entries: Indices  # of each row, by its number
-    costs: list[Cost]  # all that there have been, in the order of their numbers
+    auxiliaries: list[Definition | Slack]  # in an order in which each one's value depends only on earlier ones
+    as_written: list[ConstraintBlock]  # the constraints before any rewriting, with one row for each entry
+    entries: Indices  # by row number, the entry of the user's constraints that the row comes from
+    costs: list[Cost]  # every cost that was made, including replaced ones, in the order of their row numbers
 
     @classmethod
     def of(cls, fixed_problem: FixedProblem) -> Self:
+        """Read the problem, or raise `Unreadable` if it has a part that the standard form cannot hold."""
         _require_vectors_and_linear_constraints(fixed_problem)
         reader = Reader(fixed_problem)
         for expression in (fixed_problem.cost, *fixed_problem.excesses):
@@ -43,6 +54,8 @@ class Reading:
         variables = list(fixed_problem.columns.values())
         numbering = _Numbering(fixed_problem)
         recogniser = Recogniser(nodes, reader.width)
+
+        # Constraints on a maximum become linear rows, and recognised atoms in the objective become costs.
         rows = as_written
         for node in reversed(nodes):
             if isinstance(node, Maximum):
@@ -52,13 +65,13 @@ class Reading:
             if cost.uses(node.columns):
                 loss = numbering.cost(node.source, parsed.linear[node.columns], function)
                 parsed = replace(parsed.without_linear_term(node.columns), costs=[*parsed.costs, loss])
+
         parsed, definitions = without_definitions(parsed, variables)
         variables = [columns for columns in variables if not any(columns is each.columns for each in definitions)]
         parsed, slacks = without_slacks(parsed, variables, recogniser, numbering.cost_of_row)
         _require_recognised(parsed)
-        return cls(
-            fixed_problem, parsed, [*slacks, *reversed(definitions)], as_written, numbering.entries, numbering.costs
-        )
+        auxiliaries: list[Definition | Slack] = [*slacks, *reversed(definitions)]
+        return cls(fixed_problem, parsed, auxiliaries, as_written, numbering.entries, numbering.costs)
 
     @cached_property
     def unknowns(self) -> Indices:
@@ -68,47 +81,54 @@ class Reading:
             is_left[auxiliary.columns] = False
         return np.flatnonzero(is_left)
 
-    def held_by(self, variables: list[cp.Variable]) -> Vector:
-        """The z that the CVXPY problem's variables hold, or their copies."""
-        values = self.fixed_problem.held_by(variables)
+    def z_from_values(self, variables: list[cp.Variable]) -> Vector:
+        """Return the z made of the present values of these variables, with zeros in the nodes' columns."""
+        values = self.fixed_problem.z_from_values(variables)
         return np.pad(values, (0, self.parsed.width - len(values)))
 
     def completed(self, z: Vector) -> Vector:
-        """A copy of z with the auxiliary variables at their optima."""
+        """Return a copy of z with the auxiliary variables at their optimal values."""
         z = z.copy()
         for auxiliary in self.auxiliaries:
             z[auxiliary.columns] = auxiliary.at(z)
         return z
 
     def sizes(self, z: Vector, least: Vector) -> Vector:
-        """For each entry of the constraints, the sum of its terms' magnitudes. No unknown counts below `least`."""
+        """Return, for each entry of the constraints, the sum of its terms' magnitudes at z.
+
+        `least` is added to the size of each unknown, so that an unknown of 0 still gives its constraints a scale.
+        """
         z = z.copy()
-        found = np.zeros(self.fixed_problem.starts[-1])
+        totals = np.zeros(self.fixed_problem.starts[-1])
         sizes = np.abs(z) + least
-        for node in ParsedProblem(0 * z, 0.0, [], self.as_written, self.parsed.nodes).unrecognised_atoms:
+        constraints_alone = ParsedProblem(0 * z, 0.0, [], self.as_written, self.parsed.nodes)
+        for node in constraints_alone.unrecognised_atoms:
             assert not isinstance(node, QuadraticAtom)
             z[node.columns] = node.at(z)
             sizes[node.columns] = least[node.columns] + node.size_at(z, sizes)
         for auxiliary in self.auxiliaries:
             sizes[auxiliary.columns] = auxiliary.size_at(sizes)
         for rows in self.as_written:
-            found[rows.numbers] = abs(rows.excess).at(sizes)
-        return found
+            totals[rows.numbers] = abs(rows.excess).at(sizes)
+        return totals
 
-    def multipliers(self, of_rows: Vector, slopes: Vector, z: Vector) -> Vector:
-        """The multiplier of each entry of the constraints, from the parsed rows' multipliers and the costs' slopes."""
-        of_rows = of_rows.copy()
+    def multipliers(self, row_multipliers: Vector, slopes: Vector, z: Vector) -> Vector:
+        """Return the multiplier of each entry of the user's constraints, from the parsed problem's.
+
+        `row_multipliers` and the costs' `slopes` are indexed by row number. `slopes` is overwritten.
+        """
+        row_multipliers = row_multipliers.copy()
         for auxiliary in self.auxiliaries:
-            auxiliary.fill_in(of_rows, slopes, z)
-        return np.bincount(self.entries, of_rows, self.fixed_problem.starts[-1])
+            auxiliary.recover_multipliers(row_multipliers, slopes, z)
+        return np.bincount(self.entries, row_multipliers, self.fixed_problem.starts[-1])
 
     def constraint_of(self, numbers: Indices) -> Indices:
-        """For each of these rows, the index of its constraint in the CVXPY problem."""
+        """Return, for each of these row numbers, the index of the row's constraint in the CVXPY problem."""
         return np.searchsorted(self.fixed_problem.starts, self.entries[numbers], side="right") - 1
 
 
 class _Numbering:
-    """It hands out the numbers of rows and costs."""
+    """Creates constraint rows and costs, and gives each new row the next number."""
 
     def __init__(self, fixed_problem: FixedProblem) -> None:
         self.fixed_problem = fixed_problem
@@ -116,14 +136,19 @@ class _Numbering:
         self.costs: list[Cost] = []
 
     def rows(self, excess: Affine, parents: Indices) -> ConstraintBlock:
-        numbers, self.entries = len(self.entries) + np.arange(len(excess)), np.r_[self.entries, self.entries[parents]]
+        """Return new inequalities, each of which belongs to the same entry as the row that `parents` names."""
+        numbers = len(self.entries) + np.arange(len(excess))
+        self.entries = np.r_[self.entries, self.entries[parents]]
         return ConstraintBlock(excess, numbers)
 
     def cost(self, source: Any, weights: Vector, function: Function) -> Cost:
-        self.costs.append(Cost(source, weights, function, sum(map(len, self.costs)) + np.arange(len(weights))))
-        return self.costs[-1]
+        numbers = sum(map(len, self.costs)) + np.arange(len(weights))
+        cost = Cost(source, weights, function, numbers)
+        self.costs.append(cost)
+        return cost
 
     def cost_of_row(self, number: int, weights: Vector, function: Function) -> Cost:
+        """Return a new cost whose source is the user's constraint that has the row with this number."""
         place = np.searchsorted(self.fixed_problem.starts, self.entries[number], side="right") - 1
         return self.cost(self.fixed_problem.constraints[place], weights, function)
 
@@ -136,11 +161,11 @@ def _require_vectors_and_linear_constraints(fixed_problem: FixedProblem) -> None
             raise Unreadable(f"the variable {variable.name()} is a matrix")
     for constraint in fixed_problem.constraints:
         if not isinstance(constraint, LINEAR):
-            raise Unreadable(f"{spelled(constraint)} is a cone")
+            raise Unreadable(f"{as_text(constraint)} is a cone")
 
 
 def _require_recognised(parsed: ParsedProblem) -> None:
-    """Every atom must have become a loss, a penalty or linear constraints. Only a uᵀQu may stay in the objective."""
+    """Raise `Unreadable` unless each atom has become a cost or linear rows, or is a uᵀQu in the objective."""
     arguments = [*(cost.argument for cost in parsed.costs), *(rows.excess for rows in parsed.rows)]
     for node in reversed(parsed.unrecognised_atoms):
         if not isinstance(node, QuadraticAtom) or any(argument.uses(node.columns) for argument in arguments):
@@ -149,13 +174,19 @@ def _require_recognised(parsed: ParsedProblem) -> None:
 
 
 def _blocks(fixed_problem: FixedProblem, excesses: list[Affine]) -> list[ConstraintBlock]:
+    """Return the constraints as blocks of rows, without the entries whose bound is infinite."""
     blocks: list[ConstraintBlock] = []
     small: dict[bool, list[ConstraintBlock]] = {False: [], True: []}
     for constraint, excess, start in zip(fixed_problem.constraints, excesses, fixed_problem.starts, strict=False):
         rows = ConstraintBlock(excess, start + np.arange(len(excess)), isinstance(constraint, EQUALITY))
-        if (is_bound := ~fixed_problem.is_vacuous[rows.numbers]).any():
-            rows = rows.where(is_bound)
-            (blocks if len(rows) > _FEW_ROWS else small[rows.is_equality]).append(rows)
+        is_finite = ~fixed_problem.is_vacuous[rows.numbers]
+        if not is_finite.any():
+            continue
+        rows = rows.where(is_finite)
+        if len(rows) > _FEW_ROWS:
+            blocks.append(rows)
+        else:
+            small[rows.is_equality].append(rows)
     for is_equality, group in small.items():
         if group:
             numbers = np.concatenate([rows.numbers for rows in group])
@@ -164,20 +195,24 @@ def _blocks(fixed_problem: FixedProblem, excesses: list[Affine]) -> list[Constra
 
 
 def _expanded(rows: ConstraintBlock, node: Maximum, numbering: _Numbering) -> list[ConstraintBlock]:
-    """A row that holds one value of the node becomes a row for each of that value's bounds."""
+    """Replace each row that uses exactly one value of the maximum by one row for each of that value's bounds.
+
+    For example, max(u, v) + c ≤ 0 becomes u + c ≤ 0 and v + c ≤ 0.
+    """
     if not rows.excess.uses(node.columns):
         return [rows]
     coefficients = rows.excess.nonzeros(node.columns)
-    holds_one = np.diff(coefficients.indptr) == 1
+    uses_one = np.diff(coefficients.indptr) == 1
     counts = np.sum([np.bincount(bound.owners) for bound in node.bounds], axis=0)
-    # A long maximum that is in many rows would multiply them.
-    if not 0 < counts[coefficients[holds_one].indices].sum() <= MOST_BOUNDS * len(rows) + counts.sum():
+    new_rows = counts[coefficients[uses_one].indices].sum()
+    # A long maximum that is used in many rows is left alone, since each of those rows would be repeated for each bound.
+    if not 0 < new_rows <= MAX_BOUNDS * len(rows) + counts.sum():
         return [rows]
-    own = rows.where(holds_one)
-    blocks = [] if holds_one.all() else [rows.where(~holds_one)]
+    own = rows.where(uses_one)
+    blocks = [] if uses_one.all() else [rows.where(~uses_one)]
     for bounds, owners in node.bounds:
         membership = sparse.csr_array((np.ones(len(owners)), (owners, np.arange(len(owners)))))
-        pairs = (coefficients[holds_one] @ membership).tocoo()
+        pairs = (coefficients[uses_one] @ membership).tocoo()
         excess = own.excess.without(node.columns).take(pairs.row) + bounds.take(pairs.col).times(pairs.data)
         blocks.append(numbering.rows(excess, own.numbers[pairs.row]))
     return blocks

@@ -1,4 +1,8 @@
-"""A CVXPY problem as a standard form, and the maps between their points."""
+"""The reader's result: a CVXPY problem's standard form, and the maps between the points of the two.
+
+`Translation` is the interface, which `primal`, `matrix_penalty` and `dual` implement. The functions below it are the
+steps that they share in building a standard form.
+"""
 
 from abc import ABC, abstractmethod
 from dataclasses import dataclass, replace
@@ -16,7 +20,8 @@ from svm_cvx.standard.form import Notation, StandardForm
 from svm_cvx.standard.losses import Hard, Loss, mixed_loss, power_loss
 from svm_cvx.standard.points import Answer, Point
 
-_PROBES = 1000  # targets, whose spread stands for that of all
+_SAMPLED_TARGETS = 1000  # roughly the number of targets from which their typical size is estimated
+# How a report writes these conditions when the targets rᵢ are not all 1.
 _ANY_TARGET = {"primal_feasibility": "yᵢf(xᵢ) ≥ rᵢ − ξᵢ, ξ ≥ 0", "margin_slackness": "αᵢ(yᵢf(xᵢ) − rᵢ + ξᵢ) = 0"}
 
 
@@ -28,12 +33,15 @@ class UserPoint(NamedTuple):
     xi: Vector
     is_support: Vector
     w: Vector | None
-    b: float | None  # None if there are several
+    b: float | None  # None if the problem has several offsets
 
 
 @dataclass(frozen=True, eq=False)
 class Translation(ABC):
-    """The CVXPY problem's cost is constant + factor·P, or for a dual constant − D."""
+    """A CVXPY problem as a standard form, whose primal and dual objectives are P and D.
+
+    The CVXPY problem's cost is constant + factor·P for a primal, and constant − factor·D for a dual.
+    """
 
     reading: Reading
     form: StandardForm
@@ -45,17 +53,17 @@ class Translation(ABC):
 
     @property
     def can_judge_variables(self) -> bool:
-        """Whether any values of the variables are a point of the standard form."""
+        """Whether given values of the user's variables can be checked as a point of the standard form."""
         return True
 
     @property
     def why_slow(self) -> str | None:
-        """Why a conic solver would be faster than the native ones, if it would."""
+        """The reason why a conic solver would be faster than the native ones, or None if it would not."""
         return None
 
     @property
     def has_training_rows(self) -> bool:
-        """Whether the terms stand for rows of data. If they are all of a penalty, nothing tells w from α."""
+        """Whether any terms stand for rows of data. If all come from a penalty, the unknowns could be w or α."""
         return True
 
     @property
@@ -64,57 +72,61 @@ class Translation(ABC):
 
     @property
     def offset_factor(self) -> float:
-        """The user's b over the standard form's; 0 if they are different things."""
+        """The user's b divided by the standard form's, or 0 if they are not the same unknown."""
         return 1.0
 
-    def seeded(self, rng: np.random.Generator, scale: float) -> Vector:
-        """A random z, about so many times as large as a typical one."""
-        return self.split.centre + scale * self.typical * rng.normal(size=len(self.typical))
+    def random_point(self, rng: np.random.Generator, scale: float) -> Vector:
+        """Return a random z whose distance from the penalty's centre is about `scale` times the typical size."""
+        return self.split.centre + scale * self.typical_sizes * rng.normal(size=len(self.typical_sizes))
 
     def dual_values(self, verdict: Verdict, z: Vector) -> list[Vector]:
-        """Each constraint's dual value, flattened, as CVXPY defines it."""
+        """Return each constraint's dual value, flattened, with CVXPY's signs."""
         return np.split(self.multipliers(verdict, z), self.reading.fixed_problem.starts[1:])[:-1]
 
     @abstractmethod
     def z_of(self, answer: Answer) -> Vector:
-        """The z of this answer, with every variable's value."""
+        """Return the z of this answer, including the values of the eliminated variables."""
 
     @abstractmethod
     def point_of(self, z: Vector) -> Point:
-        """The part of the standard form's point that z determines."""
+        """Return the parts of the standard form's point that z determines."""
 
     @abstractmethod
     def standard_point(self, point: Point) -> Point:
-        """The standard form's point, from w, b and α as a solution has them."""
+        """Return the standard form's point for w, b and α in the user's units, as a solution reports them."""
 
     @abstractmethod
     def evaluate(self, z: Vector) -> tuple[float, Indices, Vector]:
-        """The cost at z as the standard form computes it, the numbers of the rows that it has, and their excesses."""
+        """Return the cost at z as the standard form computes it, and its constraints' row numbers and excesses."""
 
     @property
     @abstractmethod
-    def typical(self) -> Vector:
-        """For each unknown, a size at which it matters."""
+    def typical_sizes(self) -> Vector:
+        """For each column of z, a typical size: one at which the unknown affects the losses noticeably."""
 
     @abstractmethod
     def multipliers(self, verdict: Verdict, z: Vector) -> Vector:
-        """The multiplier of each entry of the CVXPY problem's constraints."""
+        """Return the multiplier of each entry of the CVXPY problem's constraints."""
 
     @abstractmethod
     def user_point(self, verdict: Verdict, z: Vector, supporting_terms: Indices) -> UserPoint:
-        """The checked answer in the CVXPY problem's variables and units."""
+        """Return the checked answer in the CVXPY problem's variables and units."""
 
     @abstractmethod
     def objectives(self, verdict: Verdict, cost: float) -> tuple[float, float]:
-        """P ≥ D in the CVXPY problem's units, where CVXPY gives this cost."""
+        """Return P and D, with P ≥ D, in the CVXPY problem's units. `cost` is CVXPY's value at the answer."""
 
 
 def simplest_loss(terms: Terms, exponents: Vector, huber_thresholds: Vector, size: float) -> tuple[Loss, Terms]:
-    """The loss, and the terms under it, for terms whose weights are their costs. `size` is the residual scale."""
+    """Return the most specific loss that fits the terms, and the terms with their weights relative to its C.
+
+    On entry each term's weight is its whole cost, and inf stands for a hard margin. `size` is the residual scale.
+    """
     is_mixed = (exponents != exponents[0]).any() or (huber_thresholds < np.inf).any()
     costs = terms.weights * size ** (exponents - 1) if is_mixed else terms.weights
     C = float(costs.max())
-    terms = replace(terms, weights=np.broadcast_to(1.0, len(costs)) if (costs == C).all() else costs / C)
+    weights = np.broadcast_to(1.0, len(costs)) if (costs == C).all() else costs / C
+    terms = replace(terms, weights=weights)
     if np.inf == C:
         return Hard(), terms
     if not (is_mixed and C):
@@ -124,14 +136,20 @@ def simplest_loss(terms: Terms, exponents: Vector, huber_thresholds: Vector, siz
 
 
 def target_size(terms: Terms, has_offset: bool) -> float:
-    """The residual scale: a typical target if all are positive, and else a typical residual of the best constant."""
-    probes = terms.take(slice(None, None, 1 | len(terms) // _PROBES))
+    """Return the residual scale, which is 0 if all targets are.
+
+    It is the median target if all are positive, and else a typical residual of the best constant score.
+    """
+    step = (len(terms) // _SAMPLED_TARGETS) | 1  # an odd step meets both sides of a tube, whose terms alternate
+    sampled = terms.take(slice(None, None, step))
     if (terms.targets > 0).all():
-        return float(np.median(probes.targets))
-    scores = probes.signs * probes.targets
-    residuals = np.abs(scores - np.median(scores) * has_offset)
+        return float(np.median(sampled.targets))
+    scores = sampled.signs * sampled.targets
+    best_constant = np.median(scores) if has_offset else 0.0
+    residuals = np.abs(scores - best_constant)
     return float(np.median(residuals) or residuals.mean() or np.abs(terms.targets).max())
 
 
 def notation(terms: Terms, loss: Loss) -> Notation:
+    """Return the notation in which a report states the KKT conditions of these terms."""
     return Notation({} if (terms.targets == 1).all() or not loss.allows_slack else _ANY_TARGET)

@@ -1,7 +1,9 @@
-"""Walking, copying, evaluating and printing CVXPY's expression trees.
+"""Utilities that walk, copy, evaluate and print CVXPY's expression trees.
 
-Variables, atoms and constraints are told apart as Python objects, and never by CVXPY's `id`. That number is unique
-only within one process, so the parts of an unpickled problem can share it with anything that is made later.
+A *part* is any node of such a tree: a constraint, an atom, a variable, a parameter or a constant.
+
+Parts are told apart as Python objects, and never by CVXPY's `id`. That number is unique only within one process, so a
+part of an unpickled problem can have the same id as one that is made later.
 """
 
 import re
@@ -16,9 +18,10 @@ from svm_cvx.base.arrays import Vector, dense
 from svm_cvx.base.cvxpy_internals import PARTIAL_PROBLEM, hold, is_perspective, with_leaves_replaced
 from svm_cvx.base.errors import InputError, UnsupportedError
 
-_LONGEST_TEXT = 120  # letters of an expression
-_NUMBERS_SHOWN = 3  # a larger constant is shown by its shape
-_CLUTTER = {
+_LONGEST_TEXT = 120  # an expression in a message is cut to this many characters
+_NUMBERS_SHOWN = 3  # a constant with more entries is shown by its shape
+# Patterns in CVXPY's text of an expression, and the replacements that bring it closer to what the user typed.
+_TEXT_REPLACEMENTS = {
     r"Promote\(((?:[^(),]|\([^()]*\))+), \([\d, ]+\)\)": r"\1",
     r", None, False\)": ")",
     r"\+ -": "− ",
@@ -32,33 +35,34 @@ _CLUTTER = {
 
 
 def flat(value: Any) -> Vector:
-    """The entries column by column, which is CVXPY's order."""
+    """Return the entries as a vector, column by column, which is CVXPY's order."""
     return np.asarray(dense(value), complex if np.iscomplexobj(value) else float).ravel(order="F")
 
 
-def numbers_of(constant: cp.Expression) -> Any:
-    """The value of a constant, which must be finite."""
+def finite_value(constant: cp.Expression) -> Any:
+    """Return the value of a constant, or raise `InputError` if it is not finite."""
     value = constant.value if sparse.issparse(constant.value) else np.asarray(constant.value)
     stored: Any = value.data if sparse.issparse(value) else value
     if stored.size and not np.isfinite([stored.min(), stored.max()]).all():
-        raise InputError(f"The constant {spelled(constant)} holds NaN or inf. Drop or fill in those entries.")
+        raise InputError(f"The constant {as_text(constant)} holds NaN or inf. Drop or fill in those entries.")
     return value
 
 
-def within(expression: Any) -> Iterator[Any]:
-    """The expression and all its parts, outer ones first."""
+def parts_of(expression: Any) -> Iterator[Any]:
+    """Yield the expression and all its parts, outer ones first."""
     pending = [expression]
     while pending:
-        yield (part := pending.pop())
-        if type(part) is not PARTIAL_PROBLEM:  # its argument is a whole problem
+        part = pending.pop()
+        yield part
+        if type(part) is not PARTIAL_PROBLEM:  # the argument of `partial_optimize` is a whole problem
             pending += reversed(part.args)
 
 
 def rebuilt(expression: Any, change: Callable[[Any], Any]) -> Any:
-    """The expression with each part changed, inner ones first. What stays as it is, is not copied."""
+    """Return the expression with `change` applied to each part, inner ones first. Unchanged parts are not copied."""
     if type(expression) is PARTIAL_PROBLEM:
         return change(expression)
-    if is_perspective(expression):  # its function is none of its arguments
+    if is_perspective(expression):  # a perspective keeps its function outside its `args`
         parts = (expression.f, expression.args[0], expression.f_recession)
         return change(cp.perspective(*(None if part is None else rebuilt(part, change) for part in parts)))
     args = [rebuilt(argument, change) for argument in expression.args]
@@ -66,21 +70,21 @@ def rebuilt(expression: Any, change: Callable[[Any], Any]) -> Any:
     return change(expression if is_same else expression.copy(args))
 
 
-def on_variables(expression: Any, others: Mapping[cp.Variable, cp.Expression]) -> Any:
-    """The expression with each variable replaced."""
-    return rebuilt(expression, lambda part: others[part] if isinstance(part, cp.Variable) else part)
+def with_variables_replaced(expression: Any, replacements: Mapping[cp.Variable, cp.Expression]) -> Any:
+    """Return the expression with each variable replaced by its entry in `replacements`."""
+    return rebuilt(expression, lambda part: replacements[part] if isinstance(part, cp.Variable) else part)
 
 
 def values_at(expressions: list[cp.Expression], point: Mapping[Any, Any]) -> list[Vector]:
-    """CVXPY's own values of the expressions, flattened, where their variables and parameters are as in `point`."""
+    """Return CVXPY's own values of the expressions, flattened, for the variables and parameters in `point`."""
     return Evaluator(expressions, point)(point)
 
 
 class Evaluator:
-    """`values_at` for many points, with the parameters held as in `leaves`.
+    """Evaluates the same expressions at many points, with the parameters fixed at their values in `leaves`.
 
-    CVXPY evaluates copies, so nothing is written to the user's variables. Copying takes longer than evaluating, so
-    the copies are kept. A thread that finds none idle makes its own.
+    CVXPY evaluates copies, so nothing is written to the user's variables. Copying takes longer than evaluating, so the
+    copies are reused. A thread that finds no idle copy makes its own.
     """
 
     def __init__(self, expressions: list[cp.Expression], leaves: Mapping[Any, Any]) -> None:
@@ -107,7 +111,7 @@ class Evaluator:
 
 
 def _unconstrained(variable: cp.Variable) -> cp.Variable:
-    """A new variable that can hold any value of this one's shape and type, whatever its sign or bounds."""
+    """Return a new variable that can hold any value of this one's shape and type, whatever its sign or bounds."""
     if variable.is_complex():
         return cp.Variable(variable.shape, complex=True)
     return cp.Variable(variable.shape, symmetric=variable.ndim == 2 and variable.is_symmetric())
@@ -116,12 +120,15 @@ def _unconstrained(variable: cp.Variable) -> cp.Variable:
 def _value_of(expression: cp.Expression) -> Vector:
     try:
         return flat(expression.value)
-    except np.linalg.LinAlgError:  # an atom of a matrix, at one that is singular or not finite
+    except np.linalg.LinAlgError:  # an atom was evaluated at a matrix that is singular or not finite
         return np.full(expression.size, np.nan)
 
 
 def excess_of(constraint: cp.Constraint) -> cp.Expression:
-    """The expression that a user's constraint holds to ≤ 0, or to 0. That of a cone is for evaluation only."""
+    """Return the expression that must be ≤ 0, or = 0, for the constraint to hold.
+
+    For a cone, the expression is only meant to be evaluated, and need not follow CVXPY's rules of convexity.
+    """
     if isinstance(constraint, cp.SOC):
         bound, x = constraint.args
         return cp.pnorm(x, 2, axis=constraint.axis if x.ndim == 2 else None) - bound
@@ -130,9 +137,10 @@ def excess_of(constraint: cp.Constraint) -> cp.Expression:
     if isinstance(constraint, cp.ExpCone):
         x, y, z = constraint.args
         positive_y = cp.maximum(y, np.finfo(float).tiny)
-        # Near y = 0 only the second form is well conditioned, and near z = 0 only the first.
-        forms = cp.multiply(positive_y, cp.exp(x / positive_y)) - z, x + cp.rel_entr(positive_y, cp.pos(z))
-        return cp.maximum(cp.minimum(*forms), -y, -z)
+        # Near z = 0 only the direct form is well conditioned, and near y = 0 only the logarithmic one.
+        direct_form = cp.multiply(positive_y, cp.exp(x / positive_y)) - z
+        logarithmic_form = x + cp.rel_entr(positive_y, cp.pos(z))
+        return cp.maximum(cp.minimum(direct_form, logarithmic_form), -y, -z)
     if isinstance(constraint, cp.PowCone3D):
         x, y, z = constraint.args
         alpha = constraint.alpha.value
@@ -147,28 +155,29 @@ def excess_of(constraint: cp.Constraint) -> cp.Expression:
 
 
 def is_never_negative(expression: cp.Expression) -> bool:
-    """Whether it is ≥ 0 at every point. A variable's declared sign does not count, since a point may violate it."""
+    """Return whether the expression is ≥ 0 everywhere, even at a point that violates a variable's declared sign."""
     variables = expression.variables() if expression.is_nonneg() else []
     if any(v.is_nonneg() or v.is_nonpos() for v in variables):
-        expression = on_variables(expression, {v: cp.Variable(v.shape) for v in variables})
+        expression = with_variables_replaced(expression, {v: cp.Variable(v.shape) for v in variables})
     return bool(expression.is_nonneg())
 
 
-def spelled(expression: Any) -> str:
-    """The expression on one line, with arrays by their shapes."""
+def as_text(expression: Any) -> str:
+    """Return the expression as one line of text for a message, with each large array shown by its shape."""
 
     def by_shape(part: Any) -> Any:
         is_array = isinstance(part, cp.Constant) and part.size > _NUMBERS_SHOWN
         return cp.Constant(part.value, name=f"[{'×'.join(map(str, part.shape))}]") if is_array else part
 
     text = " ".join(str(rebuilt(expression, by_shape)).split())
-    for clutter, instead in _CLUTTER.items():
-        text = re.sub(clutter, instead, text)
+    for pattern, replacement in _TEXT_REPLACEMENTS.items():
+        text = re.sub(pattern, replacement, text)
     return text if len(text) <= _LONGEST_TEXT else text[: _LONGEST_TEXT - 1] + "…"
 
 
 def refusal(term: Any, reason: str) -> UnsupportedError:
-    return UnsupportedError(f"This problem cannot be certified: {reason}. The term at fault is {spelled(term)}")
+    """Return the error for a problem that neither route can certify because of this term."""
+    return UnsupportedError(f"This problem cannot be certified: {reason}. The term at fault is {as_text(term)}")
 
 
 class Unreadable(UnsupportedError):

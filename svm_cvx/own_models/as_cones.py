@@ -1,4 +1,11 @@
-"""A user's problem as a cone program, and the way back from that program's points."""
+"""A user's problem as a cone program, and the conversion of that program's points back to the user's variables.
+
+CVXPY does the reduction. For example, `Minimize(norm(w))` gets a new unknown t, and becomes min t with (t, w) in a
+second-order cone.
+
+Here x is the cone program's unknowns, and z is the concatenation of the user's variables. The program's multipliers,
+which `ConicPoint` also calls z, appear only inside such a point.
+"""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -21,19 +28,21 @@ from svm_cvx.cvxpy_reader.trees import flat
 from svm_cvx.kkt.conic_checker import PrimalValue
 from svm_cvx.own_models.solver_copy import Epigraphs, copy_for_solver
 
-_PROBES = 4  # random steps; that a constraint's terms all but cancel in every one is too unlikely to matter
-_PROBE_STEP = 1e-6  # relative to each unknown's typical size
-_MOST_CANCELLATION = 1e-3  # of its terms: the least size of a constraint, since a solver resolves no less
-_BYTES_PER_PAIR = 60  # of a semidefinite cone's rows: the solver and the checker each hold dense matrices of them
+_PROBES = 4  # the number of random steps that measure a constraint's size; its terms are unlikely to cancel in all
+_PROBE_STEP = 1e-6  # the length of such a step, relative to each unknown's typical size
+_LEAST_RELATIVE_SIZE = 1e-3  # a constraint's size is at least this fraction of its terms, since no solver resolves less
+_BYTES_PER_PAIR = 60  # the memory for each pair of a semidefinite cone's rows; solver and checker hold dense matrices
 
 
 @dataclass(frozen=True, eq=False)
 class ConeForm:
+    """The cone program of a user's problem, with what is needed to map its solution back."""
+
     fixed_problem: FixedProblem
     program: ConeProgram
-    data: ConeData
-    variables: list[cp.Variable]  # of the copy that CVXPY has reduced
-    constraints: list[cp.Constraint]  # of that copy; the user's come first
+    data: ConeData  # CVXPY's record of the reduction, which can invert it
+    variables: list[cp.Variable]  # the variables of the copy that CVXPY has reduced
+    constraints: list[cp.Constraint]  # the constraints of that copy; those that match the user's come first
     epigraphs: Epigraphs
 
     @classmethod
@@ -43,7 +52,7 @@ class ConeForm:
         return cls(fixed_problem, _program_of(data), data, variables, problem.constraints, epigraphs)
 
     def variables_at(self, x: Vector) -> Vector:
-        """The user's variables at a point of the program, laid end to end, and within their own signs and bounds."""
+        """Return the z of the program's point x, with each variable projected onto its declared sign and bounds."""
         pairs = zip(self.variables, self._values_at(x), strict=True)
         return np.concatenate([flat(variable.project(value)) for variable, value in pairs])
 
@@ -52,40 +61,51 @@ class ConeForm:
         return [values[variable.id] for variable in self.variables]
 
     def dual_values(self, point: ConicPoint) -> Callable[[cp.Constraint], Any]:
-        """A function that gives the dual value of each of `constraints`."""
+        """Return a function that gives the dual value of any of `self.constraints` at this point."""
         _, dual_values = self.data.inverted(*point)
         return lambda constraint: dual_values[constraint.id]
 
     def primal_value(self, z: Vector, optimum: ConicPoint, tol: float) -> PrimalValue:
-        """CVXPY's values of the user's problem at z. The program's `optimum` tells what a violation is worth."""
+        """Return CVXPY's values of the user's problem at z.
+
+        The multipliers of the program's `optimum` tell how much a violated constraint can have lowered the cost.
+        """
         fixed_problem = self.fixed_problem
         cost, excesses = fixed_problem.evaluate(z)
         violations = fixed_problem.violations(excesses)
         condition = feasibility(fixed_problem, violations, partial(self._sizes, z, excesses, optimum.x), tol)
-        return PrimalValue(z, cost, condition, self._saving(violations, optimum) if violations.any() else 0.0)
+        saving = self._saving(violations, optimum) if violations.any() else 0.0
+        return PrimalValue(z, cost, condition, saving)
 
     def _sizes(self, z: Vector, excesses: Vector, x: Vector) -> Vector:
-        """For each entry of the constraints, how much it changes when every variable moves by its own size.
+        """Return, for each entry of the constraints, the size that its violation is measured against.
 
-        Where large terms cancel, a fraction of them could hide a whole margin. There a constraint's constants count.
+        That starts from the size of its terms: how much the entry changes when every variable moves by its own size.
+        Where large terms cancel, even a small fraction of them could hide a whole margin. So if a constraint has
+        constants that are smaller than its terms, the constants give the size.
         """
         fixed_problem = self.fixed_problem
         least = np.concatenate([*map(flat, self._values_at(self.program.least_sizes(x)))])
         steps = _PROBE_STEP * (np.abs(z) + np.abs(least)) * np.random.default_rng(0).normal(size=(_PROBES, len(z)))
         changes = np.abs([fixed_problem.evaluate(z + step)[1] - excesses for step in steps])
         terms = _finite(changes).max(axis=0) / _PROBE_STEP
-        at_zero = np.split(np.abs(_finite(fixed_problem.evaluate(0 * z)[1])), fixed_problem.starts[1:-1])
-        constants = np.repeat([own.mean() for own in at_zero], np.diff(fixed_problem.starts))
-        return np.where(constants > 0, np.clip(constants, _MOST_CANCELLATION * terms, terms), terms)
+        _, at_zero = fixed_problem.evaluate(0 * z)
+        by_constraint = np.split(np.abs(_finite(at_zero)), fixed_problem.starts[1:-1])
+        constants = np.repeat([own.mean() for own in by_constraint], np.diff(fixed_problem.starts))
+        return np.where(constants > 0, np.clip(constants, _LEAST_RELATIVE_SIZE * terms, terms), terms)
 
     def _saving(self, violations: Vector, optimum: ConicPoint) -> float:
+        """Return Σ |multiplier|·violation over the user's constraints: to first order, what the violations gain."""
         dual_value = self.dual_values(optimum)
         by_constraint = np.split(violations, self.fixed_problem.starts[1:-1])
         saving = 0.0
         for constraint, own in zip(self.constraints[: self.fixed_problem.implied.start], by_constraint, strict=False):
             if own.any():
                 multipliers = np.abs(flat(dual_value(constraint)))
-                saving += multipliers @ own if isinstance(constraint, LINEAR) else multipliers.sum() * own.max()
+                if isinstance(constraint, LINEAR):
+                    saving += multipliers @ own
+                else:  # a cone's multipliers do not correspond to the entries of its violation
+                    saving += multipliers.sum() * own.max()
         return float(saving)
 
 
@@ -94,6 +114,7 @@ def _finite(values: Vector) -> Vector:
 
 
 def _program_of(data: ConeData) -> ConeProgram:
+    """Return the cone program in CVXPY's data. The kinds of cones come in the order of CVXPY's rows."""
     triangles = [side * (side + 1) // 2 for side in data.semidefinite]
     what = f"A semidefinite cone of side {max(data.semidefinite, default=0):,}"
     size = _BYTES_PER_PAIR * sum(rows**2 for rows in triangles)
@@ -107,8 +128,8 @@ def _program_of(data: ConeData) -> ConeProgram:
         cones.ExponentialCone(np.full(data.exponential, 3)),
         cones.PowerCone(np.array([len(each) + 1 for each in data.powers], np.intp), exponents),
     ]
-    is_bound = np.isfinite(data.b)  # an infinite bound becomes 0 ≤ 1
-    A = sparse.csc_array(data.A if is_bound.all() else data.A * is_bound[:, None])
-    b = np.where(is_bound, data.b, 1.0)
+    is_finite = np.isfinite(data.b)  # a row with an infinite bound is replaced by 0 ≤ 1
+    A = sparse.csc_array(data.A if is_finite.all() else data.A * is_finite[:, None])
+    b = np.where(is_finite, data.b, 1.0)
     Q = sparse.csc_array((data.Q + data.Q.T) / 2)
     return ConeProgram(Q, data.c, data.constant, A, b, [kind for kind in kinds if len(kind.sizes)])

@@ -1,4 +1,8 @@
-"""The route of a CVXPY problem, and what it was read as, as a table."""
+"""The table that `print(form)` shows for a user's model: its route, and what each part of it was read as.
+
+For example, the term `sum(pos(1 - multiply(y, X @ w + b)))` on 100 rows gives a line with the part "loss", the reading
+"hinge, on 100 rows", and the text of that expression.
+"""
 
 from collections import Counter
 from collections.abc import Iterator
@@ -11,19 +15,20 @@ from svm_cvx.conic.program import ConeProgram
 from svm_cvx.cvxpy_reader.curves import Piece
 from svm_cvx.cvxpy_reader.matrix_penalty import MatrixTranslation
 from svm_cvx.cvxpy_reader.parsed_problem import Cost
-from svm_cvx.cvxpy_reader.penalties import as_even
+from svm_cvx.cvxpy_reader.penalties import as_l1_and_l2
 from svm_cvx.cvxpy_reader.primal import PrimalTranslation
 from svm_cvx.cvxpy_reader.slacks import Slack
 from svm_cvx.cvxpy_reader.translation import Translation
-from svm_cvx.cvxpy_reader.trees import spelled
+from svm_cvx.cvxpy_reader.trees import as_text
 from svm_cvx.own_models.fixed_model import FixedModel
 
-Line = tuple[str, str, str]  # the part, what it was read as, and where the CVXPY problem has it
+Line = tuple[str, str, str]  # the kind of part, what it was read as, and its text in the CVXPY problem
 
-_MOST_ALIKE = 3  # lines; a loop can make thousands
+_MOST_ALIKE = 3  # the most lines, or names, of one kind that are shown; a loop can make thousands
 
 
 def described(title: str, model: FixedModel) -> Table:
+    """Return the table for this model: its parts on the native route, or its cones on the conic route."""
     if model.why_conic is None:
         route = "Route: native. All of it is recognised, so the package's own solvers take it."
         return Table(title, ("part", "read as", "in the problem"), _recognised(model.require_translation()), [route])
@@ -38,10 +43,11 @@ def _cone_program(program: ConeProgram) -> list[tuple[str, str]]:
 
 
 def _recognised(translation: Translation) -> list[Line]:
-    lines = [*(_of_primal(translation) if isinstance(translation, PrimalTranslation) else _of_dual(translation))]
+    """Return the lines for a problem on the native route. Repeats of one kind are summarised as "and n more"."""
+    lines = list(_of_primal(translation) if isinstance(translation, PrimalTranslation) else _of_dual(translation))
     for auxiliary in translation.reading.auxiliaries:
         meaning = "slack, folded into its loss" if isinstance(auxiliary, Slack) else "defined by an equality"
-        lines.append(("variable", meaning, _names(translation, auxiliary.columns)))
+        lines.append(("variable", meaning, _variable_names(translation, auxiliary.columns)))
     counts = Counter[tuple[str, str]]()
     shown = []
     for line in lines:
@@ -56,53 +62,63 @@ def _of_primal(primal: PrimalTranslation) -> Iterator[Line]:
     split = primal.split
     form = primal.form
     for cost in split.penalties:
-        even = as_even(cost)
+        even = as_l1_and_l2(cost)
         assert even is not None
         kinds = [name for name, sizes in zip(("L1", "ridge"), even[1:], strict=True) if sizes.any()]
         meaning = f"{' and '.join(kinds)}, on {_count(len(cost), 'weight')}"
         if isinstance(primal, MatrixTranslation):
             meaning = "a quadratic form" if form.sample.is_linear else "the squared norm in a kernel's space"
-        yield "penalty", meaning, spelled(cost.source)
+        yield "penalty", meaning, as_text(cost.source)
     for cost in split.losses:
-        yield "loss", f"{_shape(cost)}, on {_count(len(cost), 'row')}", spelled(cost.source)
+        yield "loss", f"{_loss_name(cost)}, on {_count(len(cost), 'row')}", as_text(cost.source)
     if not form.loss.allows_slack:
         yield "margin", f"hard, on {_count(len(form.sample), 'row')}", ""
-    if names := _names(primal, np.flatnonzero(split.linear)):
+    if names := _variable_names(primal, np.flatnonzero(split.linear)):
         yield "term", "linear", names
     if primal.coordinates.offset is not None:
-        yield "offset", "free", _names(primal, np.array([primal.coordinates.offset]))
+        yield "offset", "free", _variable_names(primal, np.array([primal.coordinates.offset]))
     fixed_problem = primal.reading.fixed_problem
     for place, rows in Counter(primal.reading.constraint_of(primal.row_numbers).tolist()).items():
-        yield "constraint", _count(rows, "row"), spelled(fixed_problem.constraints[place])
+        yield "constraint", _count(rows, "row"), as_text(fixed_problem.constraints[place])
 
 
 def _of_dual(dual: Translation) -> Iterator[Line]:
     form = dual.form
-    rows, features = dual.form.sample.X.shape
+    rows, features = form.sample.X.shape
     data = _count(features, "feature") if form.sample.is_linear else "their kernel matrix"
-    yield "dual", f"of {_count(rows, 'row')}, with {data}", _names(dual, dual.reading.unknowns)
-    kind = "a hard margin" if not form.loss.allows_slack else "a hinge" if form.loss.has_box else "a curved loss"
-    yield "bounds", f"the conjugate of {kind}" + (", on either side" if form.has_tube else ""), ""
+    yield "dual", f"of {_count(rows, 'row')}, with {data}", _variable_names(dual, dual.reading.unknowns)
+    if not form.loss.allows_slack:
+        loss = "a hard margin"
+    elif form.loss.has_box:
+        loss = "a hinge"
+    else:
+        loss = "a curved loss"
+    sides = ", on either side" if form.has_tube else ""
+    yield "bounds", f"the conjugate of {loss}{sides}", ""
     if form.offsets.has_b:
         yield "sum", "the offset", ""
     if form.offsets.has_epsilon:
         yield "sum", "the tube's width" if form.has_tube else "the margin ρ", ""
 
 
-def _shape(cost: Cost) -> str:
-    sides = [[_name(piece) for piece in cost.function.decomposed.pieces if piece.direction == side] for side in (1, -1)]
-    if sides[0] and sides[0] == sides[1]:
-        return " + ".join(sides[0]) + " on either side"
-    return " + ".join(sides[0] + sides[1]) or "a line"
+def _loss_name(cost: Cost) -> str:
+    """Return the loss in words, such as "squared hinge on either side"."""
+    pieces = cost.function.decomposed.pieces
+    rising = [_piece_name(piece) for piece in pieces if piece.direction == 1]
+    falling = [_piece_name(piece) for piece in pieces if piece.direction == -1]
+    if rising and rising == falling:
+        return " + ".join(rising) + " on either side"
+    return " + ".join(rising + falling) or "a line"
 
 
-def _name(piece: Piece) -> str:
+def _piece_name(piece: Piece) -> str:
     if np.any(piece.huber_threshold < np.inf):
         return "Huberised hinge"
     return {1.0: "hinge", 2.0: "squared hinge"}.get(piece.exponent, f"hinge to the power {piece.exponent:g}")
 
 
-def _names(translation: Translation, columns: Indices) -> str:
+def _variable_names(translation: Translation, columns: Indices) -> str:
+    """Return the names of the variables that have any of these columns."""
     fixed_problem = translation.reading.fixed_problem
     names = [
         variable.name()

@@ -1,4 +1,8 @@
-"""A user's problem at one set of values of its parameters, and the route that it takes there."""
+"""A user's problem at given values of its parameters, and the choice of its route.
+
+The native route is taken if the reader can translate the problem to the standard form, unless a conic solver would be
+faster. The choice is made again whenever a parameter changes, since the reader works on numbers.
+"""
 
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -8,7 +12,7 @@ import cvxpy as cp
 
 from svm_cvx.base.errors import UnsupportedError
 from svm_cvx.cvxpy_reader.as_primal import as_primal
-from svm_cvx.cvxpy_reader.confirmation import require_faithful, require_true_shapes
+from svm_cvx.cvxpy_reader.confirmation import require_consistent_shapes, require_faithful
 from svm_cvx.cvxpy_reader.dual import as_dual
 from svm_cvx.cvxpy_reader.fixed_problem import FixedProblem
 from svm_cvx.cvxpy_reader.matrix_penalty import as_matrix_penalty
@@ -22,7 +26,7 @@ from svm_cvx.own_models.data_term import DataTerm, Outline
 @dataclass(frozen=True, eq=False)
 class FixedModel:
     fixed_problem: FixedProblem
-    translation: Translation | None  # to the standard form, if there is one
+    translation: Translation | None  # None if the standard form cannot hold the problem
     why_conic: str | None  # why `auto` takes the conic route; None if it takes the native one
 
     @classmethod
@@ -45,7 +49,10 @@ class FixedModel:
         return self.translation
 
     def has_variables_of(self, problem: cp.Problem) -> bool:
-        """It has others if it splits complex variables, or adds those of a support function or a quadrature."""
+        """Return whether all of this model's variables are the user's own.
+
+        They are not if complex variables were split, or if a support function or a quadrature has added variables.
+        """
         return set(self.fixed_problem.variables) <= set(problem.variables())
 
     @cached_property
@@ -57,14 +64,14 @@ class FixedModel:
         return DataTerm.of(self.fixed_problem)
 
     def __getstate__(self) -> dict[str, Any]:
-        """What is cached is large, and can be made again."""
+        """Leave the cached properties out of a pickle, since they are large and can be computed again."""
         return vars(replace(self))
 
 
 def _require_sound_input(fixed_problem: FixedProblem) -> None:
-    """The checks that a reading would have made, had it gone on to the end."""
+    """Check the input's size, constants and shapes, as the reader would have done had it not stopped early."""
     outline = Outline(fixed_problem)
     for expression in (fixed_problem.cost, *fixed_problem.excesses):
         outline.require_memory_for(expression)
     fixed_problem.require_finite()
-    require_true_shapes(fixed_problem)
+    require_consistent_shapes(fixed_problem)

@@ -1,4 +1,8 @@
-"""A user's CVXPY problem as a `Reduction`."""
+"""A user's CVXPY problem as a `Reduction`, the interface through which every formulation is solved.
+
+`model_of` serves `from_cvxpy`, and `constrained` serves `subject_to` when a constraint is not affine in w alone. The
+work is done elsewhere: `fixed_model` reads the problem, and `route_values` converts its solution back.
+"""
 
 from __future__ import annotations
 
@@ -17,7 +21,7 @@ from svm_cvx.base.threads import serial_blas
 from svm_cvx.cvxpy_reader.as_written import AsWritten
 from svm_cvx.cvxpy_reader.confirmation import evaluated
 from svm_cvx.cvxpy_reader.translation import Translation
-from svm_cvx.cvxpy_reader.trees import on_variables
+from svm_cvx.cvxpy_reader.trees import with_variables_replaced
 from svm_cvx.kkt.checker import Verdict
 from svm_cvx.kkt.conic_checker import ConicVerdict
 from svm_cvx.kkt.evaluation import Evaluation
@@ -43,7 +47,7 @@ from svm_cvx.standard.sample import Sample
 
 
 def model_of(problem: cp.Problem, like: Textbook | None = None, score: Any = None, task: Any = None) -> CvxpyModel:
-    """The problem as a model. `like` is the builder's problem whose variables it was built on, if there is one."""
+    """Return the problem as a model. `like` is the builder's problem whose variables it was built on, if any."""
     if not isinstance(problem, cp.Problem):
         raise InputError(f"from_cvxpy takes a cvxpy.Problem, and this is a {type(problem).__name__}.")
     present = set(problem.variables())
@@ -59,11 +63,16 @@ def model_of(problem: cp.Problem, like: Textbook | None = None, score: Any = Non
 
 
 def constrained(like: Textbook, constraints: Sequence[cp.Constraint], proxies: Mapping[str, Any]) -> CvxpyModel:
-    """A builder's problem with constraints that are written on these proxies for its variables."""
+    """Return a builder's problem with added constraints, as a model.
+
+    The constraints are written on `proxies`: separate variables that have the names of the builder's own.
+    """
     used = {variable.name() for constraint in constraints for variable in constraint.variables()}
     if missing := used - set(like.variables):
         raise UnsupportedError(f"{like.title} has no variable {missing.pop()} to constrain.")
-    added = [on_variables(each, {proxies[name]: like.variables[name] for name in used}) for each in constraints]
+    added = [
+        with_variables_replaced(each, {proxies[name]: like.variables[name] for name in used}) for each in constraints
+    ]
     earlier = [(like.constraints[f"own_{k}"], shape) for k, shape in enumerate(like.user_constraints.shapes)]
     problem = cp.Problem(like.problem.objective, like.problem.constraints + added)
     rebuild = partial(constrained, constraints=constraints, proxies=proxies)
@@ -76,12 +85,15 @@ def _shapes(constraints: Sequence[cp.Constraint]) -> Shapes:
 
 @dataclass(eq=False, repr=False)
 class CvxpyModel:
-    """It is read at its parameters' present values, and again once those change. `Reduction` explains its methods."""
+    """A user's problem, read at its parameters' present values and again whenever they change.
+
+    The protocol `Reduction` documents most of the methods.
+    """
 
     parts: ModelParts
-    rebuild: Callable[[Textbook], CvxpyModel] | None = None  # on another `like`, if `subject_to` made it
+    rebuild: Callable[[Textbook], CvxpyModel] | None = None  # adds `subject_to`'s constraints to another `like`
     frozen: FixedModel | None = None  # if this is given, the parameters are never read again
-    _last_fixed: CvxpyModel | None = field(default=None, init=False)
+    _last_fixed: CvxpyModel | None = field(default=None, init=False)  # the latest result of `fixed`
 
     title: ClassVar[str] = "CVXPY model"
 
@@ -110,7 +122,7 @@ class CvxpyModel:
         return fixed.fixed_problem.has({each: each.value for each in self.cvxpy_parameters()})
 
     def fixed(self) -> CvxpyModel:
-        """The model at its parameters' present values. It is the same object for as long as those stay the same."""
+        """Return the model at its parameters' present values. It is the same object until they change."""
         if self.frozen is not None:
             return self
         if self._last_fixed is None or not self._is_current(self._last_fixed.fixed_model):
@@ -133,10 +145,12 @@ class CvxpyModel:
         return CvxpyModel(ModelParts(problem, parts.like, score, parts.reported + _shapes(added), parts.task))
 
     def as_hard_margin(self) -> CvxpyModel | None:
-        """min ‖w‖² under the constraints on the rows alone, if that is a hard margin."""
+        """Return the model min ‖w‖² under the constraints on the rows alone, or None if that is no hard margin."""
         problem = self.fixed_model.data_term.as_hard_margin()
-        model = None if problem is None else model_of(problem).fixed()
-        is_hard = model is not None and model.has_standard_form and not model.standard_form.loss.allows_slack
+        if problem is None:
+            return None
+        model = model_of(problem).fixed()
+        is_hard = model.has_standard_form and not model.standard_form.loss.allows_slack
         return model if is_hard else None
 
     def __getstate__(self) -> dict[str, Any]:
@@ -164,7 +178,9 @@ class CvxpyModel:
     def fit_intercept(self) -> bool:
         if self.like is not None:
             return self.like.fit_intercept
-        return self.translation.has_offset if self.has_standard_form else self.fixed_model.data_term.offset is not None
+        if self.has_standard_form:
+            return self.translation.has_offset
+        return self.fixed_model.data_term.offset is not None
 
     @property
     def side(self) -> Side:
@@ -205,7 +221,7 @@ class CvxpyModel:
         return self if self.side == "dual" and lifted else _refuse_other_side()
 
     def with_value(self, value: float) -> Reduction:
-        """C is a constant within the CVXPY problem, so that problem is built again."""
+        """Return the model at another C or ν. That is a constant in the CVXPY problem, so the problem is rebuilt."""
         assert self.rebuild is not None and self.like is not None
         return self.rebuild(self.like.with_value(value)).fixed()
 
@@ -240,8 +256,8 @@ class CvxpyModel:
     def given(self, point: Point | None, xi: Any, beta: Any) -> Given:
         translation = self.translation
         if point is None:
-            # The variables are judged as they stand, with slacks that need not be at their best.
-            z = translation.reading.held_by(translation.reading.fixed_problem.variables)
+            # The variables are checked as they stand, so their slacks may be larger than necessary.
+            z = translation.reading.z_from_values(translation.reading.fixed_problem.variables)
             given = Given(translation.point_of(z), solver=last_solver(self.problem))
             given = replace(given, evaluator=lambda _, tol: evaluated(translation, z, tol))
         elif point.w is None and point.alpha is None:
@@ -252,13 +268,13 @@ class CvxpyModel:
         return replace(given, needs_solve=lacks_side and translation.form.sample.is_linear)
 
     def variables_from(self, point: Point | None) -> Vector:
-        """As `given`, for the conic route: the values of all the variables, laid end to end."""
+        """Return the concatenated values of all the variables. This is the conic route's counterpart of `given`."""
         fixed_problem = self.fixed_model.fixed_problem
         if point is None:
-            return fixed_problem.held_by(fixed_problem.variables)
+            return fixed_problem.z_from_values(fixed_problem.variables)
         return variables_of(self.fixed_model.data_term, point)
 
-    # The way back.
+    # The conversion of a solution to the user's variables.
 
     def user_values(self, verdict: Verdict | ConicVerdict, has_exact_zeros: bool) -> NativeValues | ConicValues:
         shared = self.parts, self.fixed_model
@@ -285,4 +301,7 @@ class CvxpyModel:
 
 
 def _refuse_other_side() -> NoReturn:
-    raise UnsupportedError("Your own model has only the side that you wrote. Its solution has both.")
+    raise UnsupportedError(
+        "Your own model exists only as you wrote it, so it cannot be turned into its dual or primal. "
+        "Its solution has both the variables and the multipliers."
+    )

@@ -1,8 +1,11 @@
-"""What each route knows of a solution: its multipliers, and which of its numbers are w, b, α and ξ."""
+"""The parts of a model's solution that depend on its route: the multipliers, and which numbers are w, b, α and ξ.
+
+`ModelValues` documents the methods that both classes implement.
+"""
 
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -16,13 +19,22 @@ from svm_cvx.kkt.report import KKTReport
 from svm_cvx.own_models.data_term import Argument
 from svm_cvx.own_models.solver_copy import hinge_argument
 from svm_cvx.own_models.task import of_data_term
-from svm_cvx.own_models.values import ModelValues, RowValues, refuse_to_name
+from svm_cvx.own_models.values import ModelValues, RowValues, raise_unidentified
 from svm_cvx.reduction.values import UserValues, outweighs
+
+
+class _ArgumentRows(NamedTuple):
+    """The values of the rows of one argument of the data term."""
+
+    alpha: Vector
+    xi: Vector
+    beyond: Vector  # the distance beyond the margin, which is negative inside it
+    slack_columns: Indices  # empty if the rows have no slack variable
 
 
 @dataclass(frozen=True, eq=False)
 class NativeValues(ModelValues):
-    """The reading knows what each variable is."""
+    """A solution from the native route, where the translation knows the role of each variable."""
 
     translation: Translation
     standard: UserValues  # the point of the standard form
@@ -37,22 +49,23 @@ class NativeValues(ModelValues):
 
     def _own_w(self) -> Vector | None:
         if not self.translation.has_training_rows or self._has_split_weights():
-            refuse_to_name("w")
+            raise_unidentified("w")
         return self._point.w
 
     def _has_split_weights(self) -> bool:
-        """The data term is read only if w is no single variable, since that takes time."""
+        """Return whether w is written as several variables on the same features, as in w⁺ − w⁻."""
         w = self._point.w
+        # Finding the data term takes time, and is not needed if w is a single variable.
         if w is None or any(variable.size == len(w) for variable in self.by_variable):
             return False
         return self.model.data_term.has_split_weights
 
     def _own_b(self) -> float:
-        return refuse_to_name("b") if self._point.b is None else self._point.b
+        return raise_unidentified("b") if self._point.b is None else self._point.b
 
     @property
     def b_interval(self) -> tuple[float, float]:
-        """It is one point, unless b is in the losses alone."""
+        """The interval of optimal b if b is the standard form's offset, and otherwise just (b, b)."""
         factor = self.translation.offset_factor
         if not factor or self.b != self._point.b:
             return self.b, self.b
@@ -67,10 +80,10 @@ class NativeValues(ModelValues):
         return RowValues(point.alpha, point.beta, point.xi, support)
 
     def _support(self, alpha: Vector, beyond: Vector) -> Indices:
-        return np.flatnonzero(alpha) if self.standard.has_exact_zeros else _without_exact_zeros(alpha, beyond)
+        return np.flatnonzero(alpha) if self.standard.has_exact_zeros else _support_by_complementarity(alpha, beyond)
 
     def in_user_units(self, report: KKTReport) -> KKTReport:
-        """P ≥ D are the problem's value and its bound, each in its place: a dual's value is D."""
+        """Return the report with P ≥ D in the user's units. The user's objective is P in a primal, and D in a dual."""
         primal, dual = self.translation.objectives(self.standard.verdict, self.cost)
         return replace(report, primal_objective=primal, dual_objective=dual)
 
@@ -85,7 +98,7 @@ class NativeValues(ModelValues):
 
 @dataclass(frozen=True, eq=False)
 class ConicValues(ModelValues):
-    """Only the data term tells what a variable is."""
+    """A solution from the conic route, where only the data term tells the role of a variable."""
 
     verdict: ConicVerdict
 
@@ -95,6 +108,7 @@ class ConicValues(ModelValues):
 
     @cached_property
     def _dual_value(self) -> Any:
+        """The function that gives the dual value of a constraint of the solver's copy."""
         return self.model.cone_form.dual_values(self.verdict.bound.point)
 
     def _dual_values(self) -> list[Any]:
@@ -102,14 +116,14 @@ class ConicValues(ModelValues):
 
     def _own_w(self) -> Vector:
         w = self.model.data_term.w_at(self.z)
-        return refuse_to_name("w") if w is None else w
+        return raise_unidentified("w") if w is None else w
 
     def _own_b(self) -> float:
         b = self.model.data_term.b_at(self.z)
-        return refuse_to_name("b") if b is None else b
+        return raise_unidentified("b") if b is None else b
 
     def _own_rows(self) -> RowValues | None:
-        """They are known for a classifier whose rows are hinges, or inequalities with at most a slack each."""
+        """Return the rows' values for a classifier whose rows are hinges, or inequalities with one slack or none."""
         term = self.model.data_term
         if not (term.has_one_score and term.is_alone) or of_data_term(term) != "classification":
             return None
@@ -121,33 +135,37 @@ class ConicValues(ModelValues):
             _, firsts, rows = np.unique(slacks, return_index=True, return_inverse=True)
             nearest = np.full(len(firsts), np.inf)
             np.minimum.at(nearest, rows, beyond)
-            alpha, xi, beyond = np.bincount(rows, alpha), xi[firsts], nearest
+            alpha = np.bincount(rows, alpha)
+            xi = xi[firsts]
+            beyond = nearest
         margins = np.concatenate([argument.u.constant for argument in term.arguments])
         typical = np.abs(margins).mean() + np.abs(beyond).mean() + xi.mean()
         return RowValues(alpha, None, xi, self._support(alpha, beyond / (typical or 1.0)))
 
-    def _of_hinge(self, argument: Argument) -> tuple[Vector, Vector, Vector, Indices] | None:
-        """α, ξ, the distance beyond the margin, and the slacks' columns, of which a hinge has none."""
+    def _of_hinge(self, argument: Argument) -> _ArgumentRows | None:
+        """Return the rows' values if the argument is that of a hinge, or else None."""
         epigraphs = self.model.cone_form.epigraphs.get(argument.owner)
-        if not epigraphs or (u := hinge_argument(argument.owner)) is None:
+        u = hinge_argument(argument.owner)
+        if not epigraphs or u is None:
             return None
         [excess] = values_at([u], self.by_variable)
         alpha = sum(flat(self._dual_value(epigraph)) for epigraph in epigraphs)
-        return np.asarray(alpha), np.maximum(excess, 0), -excess, np.zeros(0, np.intp)
+        return _ArgumentRows(np.asarray(alpha), np.maximum(excess, 0), -excess, np.zeros(0, np.intp))
 
-    def _of_inequality(self, argument: Argument) -> tuple[Vector, Vector, Vector, Indices] | None:
+    def _of_inequality(self, argument: Argument) -> _ArgumentRows | None:
+        """Return the rows' values if the argument is that of an inequality, or else None."""
         constraint = argument.owner
         slacks = self.model.data_term.slack_columns(argument)
         if not isinstance(constraint, LINEAR) or isinstance(constraint, EQUALITY) or slacks is None:
             return None
-        place = self._places[constraint]
+        index = self._constraint_indices[constraint]
         columns, factors = slacks
         xi = -factors * self.z[columns] if len(columns) else np.zeros(len(argument.u))
-        alpha = flat(self._dual_value(self.model.cone_form.constraints[place]))
-        return alpha, xi, -self._excesses[place], columns
+        alpha = flat(self._dual_value(self.model.cone_form.constraints[index]))
+        return _ArgumentRows(alpha, xi, -self._excesses[index], columns)
 
     @cached_property
-    def _places(self) -> dict[Any, int]:
+    def _constraint_indices(self) -> dict[Any, int]:
         return {constraint: k for k, constraint in enumerate(self.model.fixed_problem.constraints)}
 
     @cached_property
@@ -156,10 +174,10 @@ class ConicValues(ModelValues):
         return np.split(fixed_problem.evaluate(self.z)[1], fixed_problem.starts[1:-1])
 
     def _support(self, alpha: Vector, beyond: Vector) -> Indices:
-        return _without_exact_zeros(alpha, beyond)
+        return _support_by_complementarity(alpha, beyond)
 
     def in_user_units(self, report: KKTReport) -> KKTReport:
-        """The value of a maximum is D, and its bound is P."""
+        """Return the report with the user's signs. If the user maximises, the objective is D and its bound is P."""
         if self.model.fixed_problem.sense > 0:
             return report
         return replace(report, primal_objective=-report.dual_objective, dual_objective=-report.primal_objective)
@@ -169,5 +187,6 @@ class ConicValues(ModelValues):
         return self.verdict.scale
 
 
-def _without_exact_zeros(alpha: Vector, beyond: Vector) -> Indices:
+def _support_by_complementarity(alpha: Vector, beyond: Vector) -> Indices:
+    """Return the support vectors where the solver gives no exact zeros, by comparing α with the distance `beyond`."""
     return np.flatnonzero(outweighs(np.abs(alpha), np.maximum(beyond, 0)))

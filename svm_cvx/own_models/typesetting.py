@@ -1,4 +1,8 @@
-"""The user's problem in LaTeX, term by term as it was written."""
+"""The user's problem in LaTeX, term by term as it was written.
+
+Arrays get letters in the order in which they are met: A₁, A₂, … for matrices, and c₁, c₂, … for vectors. So
+`sum_squares(X @ w - y)` is typeset as ‖A₁w − c₁‖², with a note of the shapes of A₁ and c₁.
+"""
 
 import pickle
 import re
@@ -14,40 +18,45 @@ from svm_cvx.cvxpy_reader.fixed_problem import EQUALITY
 from svm_cvx.cvxpy_reader.trees import excess_of, flat
 from svm_cvx.reduction.statement import Constraint, Latex, Statement, grouped, number
 
-_MOST = 12  # terms of a sum, or constraints, that are shown; a loop can make thousands
+_MOST_SHOWN = 12  # the most terms of a sum, constraints or variables that are shown; a loop can make thousands
 _GREEK = {"alpha", "beta", "gamma", "delta", "epsilon", "eta", "theta", "lambda", "mu", "nu", "xi", "rho", "tau"}
 _ESCAPES = {ord(sign): "\\" + sign for sign in "_%&#${} "} | {
     ord("\\"): r"\backslash{}",
     ord("^"): r"\wedge{}",
     ord("~"): r"\sim{}",
 }
-_SETTINGS = ("p", "M", "k", "axis")  # of the atoms that are written as functions
+_SETTINGS = ("p", "M", "k", "axis")  # the attributes of an atom that are shown after its arguments
 
 
 def typeset(problem: cp.Problem, part: str) -> Latex:
-    """The problem in LaTeX. The multipliers λ₀, λ₁, … are those of its constraints in turn, with CVXPY's signs."""
+    """Return a part of the problem's statement in LaTeX.
+
+    The multipliers λ₀, λ₁, … are those of the constraints in their order, with CVXPY's signs.
+    """
     problem = without_inner_problems(problem)
     tex = _Typesetter()
     variables = problem.variables()
     objective = tex(problem.objective.expr)
     constraints = [*problem.constraints, *(bound for variable in variables for bound in variable.domain)]
-    shown = [tex.constraint(each, k) for k, each in enumerate(constraints[:_MOST])]
-    for is_equality, count in Counter(isinstance(each, EQUALITY) for each in constraints[_MOST:]).items():
-        g, relation = ("g_=", "=") if is_equality else (r"g_\le", r"\le")
+    shown = [tex.constraint(each, k) for k, each in enumerate(constraints[:_MOST_SHOWN])]
+    hidden = Counter(isinstance(each, EQUALITY) for each in constraints[_MOST_SHOWN:])
+    for is_equality, count in hidden.items():
+        relation = "=" if is_equality else r"\le"
+        g = f"g_{relation}"
         shown.append(Constraint(rf"\lambda_{relation}", f"{g} {relation} 0", f"0 - {g}", is_equality))
         tex.given.append(rf"{g} \text{{ stands for {count} more constraints}}")
-    names = [tex(variable) for variable in variables[:_MOST]] + ([r"\dots"] if len(variables) > _MOST else [])
+    names = tex.first_few(variables)
     stationarity = [rf"0 \in \partial_{{{name}}} L" for name in names]
     is_maximum = isinstance(problem.objective, cp.Maximize)
     return Statement(", ".join(names), objective, shown, stationarity, is_maximum=is_maximum).latex(part, tex.given)
 
 
 class _Typesetter:
-    """Arrays, and variables that have no name, get letters as they are met."""
+    """Converts expressions to LaTeX when it is called. Arrays and unnamed variables get letters as they are met."""
 
     def __init__(self) -> None:
         self.letters: dict[Any, str] = {}
-        self.given: list[str] = []
+        self.given: list[str] = []  # the notes that say what the letters stand for
 
     def constraint(self, constraint: cp.Constraint, k: int) -> Constraint:
         is_equality = isinstance(constraint, EQUALITY)
@@ -60,31 +69,34 @@ class _Typesetter:
     def __call__(self, e: Any) -> str:
         if not e.args:
             return self._leaf(e)
-        x, y, is_whole = e.args[0], e.args[-1], getattr(e, "axis", None) is None
+        x = e.args[0]
+        y = e.args[-1]
+        has_no_axis = getattr(e, "axis", None) is None
         match e:
             case _ if isinstance(e, NO_CHANGE):
                 return self(x)
             case cp.AddExpression():
-                return " + ".join(self._some(e.args)).replace("+ -", "- ")
+                return " + ".join(self.first_few(e.args)).replace("+ -", "- ")
             case NEGATION():
                 return "-" + (self(x) if isinstance(x, cp.MulExpression) else self._factor(x))
             case cp.multiply():
-                return self._factor(x) + (r"\, " if _is_number(x) or _is_number(y) else r" \odot ") + self._factor(y)
+                operator = r"\, " if _is_number(x) or _is_number(y) else r" \odot "
+                return self._factor(x) + operator + self._factor(y)
             case cp.MulExpression():
-                return self._factor(x) + (r" \cdot " if x.ndim == 1 else r"\, ") + self._factor(y)
+                operator = r" \cdot " if x.ndim == 1 else r"\, "
+                return self._factor(x) + operator + self._factor(y)
             case DIVISION():
                 return rf"\frac{{{self(x)}}}{{{self(y)}}}"
-            case cp.Sum() if is_whole:
+            case cp.Sum() if has_no_axis:
                 return rf"\sum {self._factor(x)}"
             case cp.Power():
                 return f"{{{self._factor(x)}}}^{{{self(e.p)}}}"
-            case cp.quad_over_lin() if is_whole and self(y) == "1":
+            case cp.quad_over_lin() if has_no_axis and self(y) == "1":
                 return rf"\left\|{self(x)}\right\|^2"
             case cp.QuadForm():
                 return rf"{{{self._factor(x)}}}^\top {self._factor(y)}\, {self._factor(x)}"
-            case cp.Pnorm() | cp.norm1() | cp.norm_inf() if is_whole:
-                p = float(e.p if isinstance(e, cp.Pnorm) else 1 if isinstance(e, cp.norm1) else "inf")
-                return rf"\left\|{self(x)}\right\|_{{{number(p)}}}"
+            case cp.Pnorm() | cp.norm1() | cp.norm_inf() if has_no_axis:
+                return rf"\left\|{self(x)}\right\|_{{{number(_norm_order(e))}}}"
             case cp.abs():
                 return rf"\left|{self(x)}\right|"
             case cp.transpose():
@@ -97,50 +109,74 @@ class _Typesetter:
         return self._function(e)
 
     def _function(self, e: Any) -> str:
+        """Return an atom that has no notation of its own as name(arguments, settings)."""
+        # The name is that of CVXPY's class, shortened: HuberAtom is huber, PnormApprox is pnorm, and maximum is max.
         name = re.sub(r"atom$|approx$|(?<=^m(ax|in))imum", "", type(e).__name__.lower())
-        settings = [
-            rf"\mathrm{{{key}}}{{=}}{self(value) if isinstance(value, cp.Expression) else value}"
-            for key in _SETTINGS
-            if (value := getattr(e, key, None)) is not None
-        ]
-        return rf"\operatorname{{{name.translate(_ESCAPES)}}}" + grouped(", ".join([*self._some(e.args), *settings]))
+        settings = []
+        for key in _SETTINGS:
+            value = getattr(e, key, None)
+            if value is not None:
+                text = self(value) if isinstance(value, cp.Expression) else value
+                settings.append(rf"\mathrm{{{key}}}{{=}}{text}")
+        arguments = ", ".join([*self.first_few(e.args), *settings])
+        return rf"\operatorname{{{name.translate(_ESCAPES)}}}" + grouped(arguments)
 
-    def _some(self, parts: Sequence[Any]) -> list[str]:
-        return [*map(self, parts[:_MOST])] + ([r"\dots"] if len(parts) > _MOST else [])
+    def first_few(self, parts: Sequence[Any]) -> list[str]:
+        """Return the LaTeX of the first few expressions, followed by dots if there are more."""
+        return [*map(self, parts[:_MOST_SHOWN])] + ([r"\dots"] if len(parts) > _MOST_SHOWN else [])
 
     def _factor(self, e: Any) -> str:
+        """Return the expression as a factor of a product, in parentheses if it needs them."""
         while isinstance(e, NO_CHANGE):
             e = e.args[0]
-        is_loose = isinstance(e, cp.AddExpression | NEGATION | cp.MulExpression | cp.Sum | cp.QuadForm)
+        binds_loosely = isinstance(e, cp.AddExpression | NEGATION | cp.MulExpression | cp.Sum | cp.QuadForm)
         text = self(e)
-        return grouped(text) if is_loose or (not e.args and re.search(r"^-|\\times", text)) else text
+        is_compound_number = not e.args and re.search(r"^-|\\times", text)  # such as −1 or 2 × 10⁻⁶
+        return grouped(text) if binds_loosely or is_compound_number else text
 
     def _leaf(self, e: Any) -> str:
         if isinstance(e, cp.Constant) and e.size == 1:
             return number(flat(e.value)[0])
-        # CVXPY wraps an array anew at each use, so equal arrays are one.
+        # CVXPY makes a new constant at each use of an array, so constants get their letters by their contents.
         key = hash(pickle.dumps(e.value)) if isinstance(e, cp.Constant) else e
         if key not in self.letters:
-            self.letters[key] = letter = self._new_letter(e)
+            letter = self._new_letter(e)
+            self.letters[key] = letter
             if not isinstance(e, cp.Variable):
                 self.given += _meaning(letter, e)
         return self.letters[key]
 
     def _next(self, stem: str) -> str:
-        return f"{stem}_{{{1 + sum(letter.startswith(stem + '_') for letter in self.letters.values())}}}"
+        """Return the stem with the next unused subscript."""
+        used = sum(letter.startswith(stem + "_") for letter in self.letters.values())
+        return f"{stem}_{{{used + 1}}}"
 
     def _new_letter(self, e: Any) -> str:
-        if isinstance(e, cp.Constant) or re.fullmatch(r"(var|param)\d+", name := e.name()):
-            return self._next("z" if isinstance(e, cp.Variable) else "A" if e.ndim > 1 else "c")
+        """Return the symbol of a constant, parameter or variable: its name, if the user has given it one."""
+        is_unnamed = isinstance(e, cp.Constant) or re.fullmatch(r"(var|param)\d+", e.name())
+        if is_unnamed and isinstance(e, cp.Variable):
+            return self._next("z")
+        if is_unnamed:
+            return self._next("A" if e.ndim > 1 else "c")
+        name = e.name()
         if name in _GREEK:
             return "\\" + name
-        return name if re.fullmatch("[A-Za-z]", name) else rf"\mathrm{{{' '.join(name.split()).translate(_ESCAPES)}}}"
+        if re.fullmatch("[A-Za-z]", name):
+            return name
+        return rf"\mathrm{{{' '.join(name.split()).translate(_ESCAPES)}}}"
 
 
 def _meaning(letter: str, e: Any) -> list[str]:
+    """Return the note on a constant's or parameter's letter, if there is one: an array's shape, or a scalar's value."""
     if e.size > 1:
         return [letter + r" \in \mathbb{R}^{" + r" \times ".join(map(str, e.shape)) + "}"]
     return [] if e.value is None else [f"{letter} = {number(flat(e.value)[0])}"]
+
+
+def _norm_order(norm: Any) -> float:
+    if isinstance(norm, cp.Pnorm):
+        return float(norm.p)
+    return 1.0 if isinstance(norm, cp.norm1) else float("inf")
 
 
 def _is_number(e: Any) -> bool:
@@ -148,6 +184,7 @@ def _is_number(e: Any) -> bool:
 
 
 def _span(key: slice) -> str:
+    """Return a slice as Python writes it, or as a single index if it has one entry."""
     if key.stop == key.start + 1:
         return str(key.start)
     step = None if key.step == 1 else key.step

@@ -1,7 +1,10 @@
-"""The way back for a user's model: a checked point in that model's own variables and units.
+"""A checked solution of a user's model, in that model's own variables and units.
 
 Every model has variables, multipliers and an objective. Whether it has a w, a b, or an α for each row depends on its
-shape. What it does not clearly have raises an error, and is never replaced by something else.
+shape. Asking for one that it does not clearly have raises an error, and never returns a guess.
+
+These numbers come from the builder's problem that the model is `like`, if there is one. Otherwise each route finds them
+in its own way (`route_values`).
 """
 
 from abc import ABC, abstractmethod
@@ -32,7 +35,7 @@ Shapes = list[tuple[cp.Constraint, tuple[int, ...]]]  # constraints, each with t
 
 
 class RowValues(NamedTuple):
-    """A number for each row of the losses."""
+    """The solution's numbers for each row of the losses, and the indices of the support vectors."""
 
     alpha: Vector
     beta: Vector | None  # None if it is not known
@@ -48,45 +51,49 @@ class ModelParts:
     like: Textbook | None
     score: Score | None
     reported: Shapes  # the constraints whose multipliers a solution gives
-    task: Task | None = None  # if the user has said
+    task: Task | None = None  # None unless the user has given it
     is_on_w_and_b: bool = False  # whether `subject_to` made it, so that it adds no slack and no loss to `like`
 
 
 @dataclass(frozen=True, eq=False)
 class ModelValues(ABC):
-    """What both routes share. It is a `Values`."""
+    """The part of a solution that both routes share. It implements the protocol `Values`."""
 
     parts: ModelParts
     model: FixedModel
-    z: Vector  # the variables, laid end to end
-    cost: float  # CVXPY's value of what is minimised
+    z: Vector  # the concatenated values of the variables
+    cost: float  # CVXPY's value of the objective, negated if the user maximises it
     tol: float
 
     def __getstate__(self) -> dict[str, Any]:
-        """What is cached can be made again."""
+        """Leave the cached properties out of a pickle, since they can be computed again."""
         return vars(replace(self))
 
     # What each route finds in its own way.
 
     @abstractmethod
     def _dual_values(self) -> list[Any]:
-        """For each of the problem's constraints, in their order."""
+        """Return the dual value of each of the problem's constraints, in their order."""
 
     @abstractmethod
-    def _own_w(self) -> Vector | None: ...
+    def _own_w(self) -> Vector | None:
+        """Return w as the model's own shape shows it, without `like`. It is None for a kernel model."""
 
     @abstractmethod
-    def _own_b(self) -> float: ...
+    def _own_b(self) -> float:
+        """Return b as the model's own shape shows it, without `like`."""
 
     @abstractmethod
-    def _own_rows(self) -> RowValues | None: ...
+    def _own_rows(self) -> RowValues | None:
+        """Return the rows' values as the model's own shape shows them, or None if it does not."""
 
     @abstractmethod
     def _support(self, alpha: Vector, beyond: Vector) -> Indices:
-        """The rows with α ≠ 0, given how far each lies beyond its margin, relative to a typical distance."""
+        """Return the rows with α ≠ 0. `beyond` is each row's distance beyond its margin, relative to a typical one."""
 
     @abstractmethod
-    def in_user_units(self, report: KKTReport) -> KKTReport: ...
+    def in_user_units(self, report: KKTReport) -> KKTReport:
+        """Return the report with P and D in the units and with the signs of the user's objective."""
 
     # The variables and multipliers.
 
@@ -105,6 +112,7 @@ class ModelValues(ABC):
         return {each: dual for each, dual in pairs if dual is not None and not isinstance(each, IMPLICIT)}
 
     def _in_complex_numbers(self) -> tuple[dict[cp.Variable, Vector], list[Any]]:
+        """Return the variables' values and the dual values of a complex problem, from those of its real form."""
         fixed_problem = self.model.fixed_problem
         assert fixed_problem.real is not None
         return fixed_problem.real.inverted(fixed_problem.values(self.z), self._dual_values())
@@ -116,9 +124,13 @@ class ModelValues(ABC):
     @property
     def multipliers(self) -> tuple[Vector, ...]:
         if any(constraint not in self.by_constraint for constraint, _ in self.parts.reported):
-            refuse_to_name("array of multipliers for each constraint")
-        pairs = ((flat(self.by_constraint[constraint]), shape) for constraint, shape in self.parts.reported)
-        return tuple(v.reshape(shape, order="F") if v.size == np.prod(shape) else v for v, shape in pairs)
+            raise_unidentified("multipliers for each constraint")
+        arrays = []
+        for constraint, shape in self.parts.reported:
+            values = flat(self.by_constraint[constraint])
+            # A cone's dual value can have more entries than its constraint's shape, and then stays flat.
+            arrays.append(values.reshape(shape, order="F") if values.size == np.prod(shape) else values)
+        return tuple(arrays)
 
     @property
     def w(self) -> Vector | None:
@@ -129,7 +141,7 @@ class ModelValues(ABC):
 
     def _require_own_variables(self, name: str) -> None:
         if not self.model.has_variables_of(self.parts.problem):
-            refuse_to_name(name)
+            raise_unidentified(name)
 
     @property
     def b(self) -> float:
@@ -142,7 +154,10 @@ class ModelValues(ABC):
         return float(sum(self.by_variable[variable].item() for variable in scalars))
 
     def _scalars_of_score(self) -> list[cp.Variable] | None:
-        """If a primal's score has one vector, its scalar is b, whatever the problem's shape suggests."""
+        """Return the scalar variables of a primal's score that has exactly one vector variable, or else None.
+
+        The score shows which scalar is b more reliably than the problem's shape does.
+        """
         if self.parts.score is None or not self.model.data_term.has_one_score:
             return None
         try:
@@ -164,7 +179,7 @@ class ModelValues(ABC):
 
     @property
     def _rows(self) -> RowValues:
-        return self._rows_if_known or refuse_to_name("α and ξ for each row")
+        return self._rows_if_known or raise_unidentified("α and ξ for each row")
 
     @property
     def alpha(self) -> Vector:
@@ -172,7 +187,7 @@ class ModelValues(ABC):
 
     @property
     def beta(self) -> Vector:
-        return refuse_to_name("β for each row") if self._rows.beta is None else self._rows.beta
+        return raise_unidentified("β for each row") if self._rows.beta is None else self._rows.beta
 
     @property
     def xi(self) -> Vector:
@@ -188,7 +203,8 @@ class ModelValues(ABC):
 
     @cached_property
     def _has_rows_of_like(self) -> bool:
-        if (like := self.parts.like) is None:
+        like = self.parts.like
+        if like is None:
             return False
         return self.parts.is_on_w_and_b or has_rows_of(like, self.parts.problem.constraints)
 
@@ -197,10 +213,11 @@ class ModelValues(ABC):
         alpha, beta, beyond = rows_of(self.parts.like, self.scorer, self.by_variable, self.by_constraint)
         return RowValues(alpha, beta, self.scorer.xi, self._support(alpha, beyond))
 
-    # What needs to know how rows are scored.
+    # Prediction, and all else that needs to know how rows are scored.
 
     @cached_property
     def scorer(self) -> UserValues:
+        """The solution as values of the builder's problem `like`."""
         if self.parts.like is None:
             raise UnsupportedError(
                 "This needs a problem that is built on a formulation's variables, with that formulation as like=. "
@@ -213,7 +230,7 @@ class ModelValues(ABC):
         score = self.parts.score
         if score is None:
             raise UnsupportedError(
-                "A CVXPY problem does not say how new rows are scored. Say it to from_cvxpy, as with "
+                "A CVXPY problem does not say how new rows are scored. Give from_cvxpy a function such as "
                 "score=lambda rows: rows @ w + b, or give a formulation as like=. Or call unpack(), and use your own "
                 "variables."
             )
@@ -231,6 +248,7 @@ class ModelValues(ABC):
         return ScorePredictor(self.solved_score, self._is_regression, self.classes)
 
     def _is_regression(self, places: Indices) -> bool:
+        """Return whether the model is a regression. `places` indexes the leaves that the user's score depends on."""
         columns = self.model.fixed_problem.columns
         leaves = leaves_of(self.parts.problem)
         scored = np.concatenate([np.zeros(0, np.intp), *(columns[leaves[k]] for k in places if leaves[k] in columns)])
@@ -277,9 +295,11 @@ class ModelValues(ABC):
     # Tables.
 
     def columns(self, gap: float) -> dict[str, Any]:
-        """α, β and ξ; and if the training rows are known and are those rows, their label, score and kind."""
+        """Return the columns of `Solution.to_pandas`: α, β and ξ, and if known each row's label, score and kind."""
         rows = self._rows
-        numbers = {"alpha": rows.alpha, "xi": rows.xi} | ({} if rows.beta is None else {"beta": rows.beta})
+        numbers = {"alpha": rows.alpha, "xi": rows.xi}
+        if rows.beta is not None:
+            numbers["beta"] = rows.beta
         if self._has_rows_of_like and self.parts.score is None:
             return self.scorer.placed_rows(gap) | numbers
         try:
@@ -289,7 +309,8 @@ class ModelValues(ABC):
         if not (scored.is_in_order_of_losses and scored.is_labelled and len(scored.y) == len(rows.alpha)):
             return numbers
         has_slack = rows.xi > margin_width(gap) * (scored.target_margin or rows.xi.max())
-        return scored.placed(np.isin(np.arange(len(has_slack)), rows.support), has_slack) | numbers
+        is_support = np.isin(np.arange(len(has_slack)), rows.support)
+        return scored.placed(is_support, has_slack) | numbers
 
     def summary(self) -> Facts:
         facts = []
@@ -300,8 +321,9 @@ class ModelValues(ABC):
         return facts
 
 
-def refuse_to_name(what: str) -> NoReturn:
+def raise_unidentified(what: str) -> NoReturn:
+    """Raise the error for a quantity that the model's shape does not identify."""
     raise UnsupportedError(
-        f"Your model has no one {what} that can be told from its shape. "
+        f"Your model's shape does not identify its {what}. "
         "Call unpack(), and read your own variables and your constraints' dual values."
     )

@@ -49,7 +49,7 @@ def test_each_model_of_the_benchmark_is_certified(model):
         (scripts.groups_with_ridge, "norm"),
         (scripts.max_over_classes, "is a matrix"),
         (scripts.exponential_cones, "is a cone"),
-        (scripts.capped_slacks, "nor a slack"),
+        (scripts.capped_slacks, "looks like a slack"),
         (scripts.plain_linear_program, "neither a loss nor a penalty"),
     ],
 )
