@@ -15,6 +15,7 @@ from svm_cvx.base.errors import InputError
 from svm_cvx.estimator.base import Estimator, fitted_model
 from svm_cvx.estimator.own_models import CvxpyEstimator, linear_model
 from svm_cvx.estimator.sklearn_private import calibrated_members
+from svm_cvx.estimator.svc import calibration_of
 from svm_cvx.io.transformers import USE_SKOPS, preprocessing_of
 from svm_cvx.prediction.calibration import Calibrated
 from svm_cvx.prediction.model import Model, Scaling
@@ -28,7 +29,9 @@ _MAX_GROWTH = 1e-4  # the limit on the estimate, relative to |b|; a row far from
 def model_of_estimator(trained: Any) -> Model | Calibrated:
     steps, final = unwrapped(trained)
     if not hasattr(final, "calibrated_classifiers_"):
-        return model_with_steps(steps, final)
+        model = model_with_steps(steps, final)
+        calibration = calibration_of(final)  # None unless the estimator has probability=True
+        return model if calibration is None else Calibrated((model,), (calibration,), keeps_labels=True)
     members = []
     calibrations = []
     for classifier, calibration in calibrated_members(final):

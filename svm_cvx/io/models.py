@@ -105,7 +105,7 @@ def load_model(path: PathLike) -> Model | Calibrated:
 
         - `predict(X)`: the label of each row, or in regression its value.
         - `decision_function(X)`: the score of each row, with a column for each class if there are more than two.
-        - `predict_proba(X)`: the probability of each class. Only a calibrated model has this method.
+        - `predict_proba(X)`: the probability of each class. Only a model saved with probabilities has it.
         - `classes`: the labels, or None in regression.
         - `feature_names`: the names of the training columns, or None if they had none.
         - `reports`: the `KKTReport` of each problem that was solved in training.
