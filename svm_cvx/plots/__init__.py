@@ -1,4 +1,7 @@
-"""Pictures. Each function draws on `ax`, or on a new figure, and returns the axes."""
+"""Pictures of solutions, paths, bounds, searches and comparisons of solvers. They need Matplotlib.
+
+Each function draws on the axes `ax`, or on a new figure if none is given, and returns the axes.
+"""
 
 from svm_cvx.plots.comparisons import plot_comparison, plot_convergence, plot_profile
 from svm_cvx.plots.curves import plot_bound, plot_grid, plot_path

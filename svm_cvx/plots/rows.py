@@ -1,6 +1,6 @@
-"""Pictures of one solution and its rows."""
+"""Pictures of one solution and its rows: the decision boundary or the tube, and the distribution of the margins."""
 
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from matplotlib.axes import Axes
@@ -11,6 +11,7 @@ from svm_cvx.api.solution import Solution, result_of
 from svm_cvx.base.arrays import Vector, dense
 from svm_cvx.base.errors import InputError
 from svm_cvx.formulations.svdd import BallValues
+from svm_cvx.plots.arrows import draw_arrows, draw_width_on_graph, width_label
 from svm_cvx.plots.canvas import axes_for, legend_beside, literal
 from svm_cvx.prediction.predictors import Detector
 from svm_cvx.reduction.scored_rows import ScoredRows
@@ -18,71 +19,150 @@ from svm_cvx.reduction.textbook import Textbook
 from svm_cvx.solving.result import Result
 
 _CLASS_COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#999999", "#000000")
-_GRID = 250  # points along an axis
-_BINS = 50
-_PAD = 0.15  # relative to the rows' range along an axis
-_MARGINAL: dict[str, Any] = {"marker": "o", "edgecolors": "black"}
-_OUTLIERS: tuple[dict[str, Any], ...] = (  # for the kinds of row that have a slack
-    {"marker": "s", "edgecolors": "dimgrey"},
-    {"marker": "D", "edgecolors": "crimson", "linewidths": 1.5},
+_SHADE = 0.07  # the opacity of a class's region
+_HUGE_SCORE = 1e300  # stands for infinity, which Matplotlib does not take as a contour level
+_GRID_POINTS = 250  # along each axis
+_BINS = 50  # of the histogram of margins
+_PADDING = 0.15  # on each side of the rows, as a fraction of their range
+_MAX_RANGE_RATIO = 5  # the axes have equal scales unless one feature's range exceeds the other's by a larger factor
+_MIN_WIDTH = 1.0  # with equal scales, the view is extended to at least this fraction of its longer side in width
+_MIN_HEIGHT = 0.6  # and to at least this fraction in height
+_AFFINE_TOLERANCE = 1e-6  # a score counts as affine if it deviates by at most this fraction of its range
+
+_MARGINAL_RING: dict[str, Any] = {"marker": "o", "edgecolors": "black"}
+_SLACK_RINGS: tuple[dict[str, Any], ...] = (
+    {"marker": "s", "edgecolors": "dimgrey"},  # inside the margin, or outside the tube
+    {"marker": "D", "edgecolors": "crimson", "linewidths": 1.5},  # misclassified
 )
 
-_Drawing = tuple[Axes, Vector, list[Any], list[Any]]  # the rows' places, and the legend before and after the rings
+
+class _Drawing(NamedTuple):
+    """Where the rows were drawn, and the legend entries for the rows and for the model."""
+
+    positions: Vector
+    row_handles: list[Any]
+    model_handles: list[Any]
+
+
+class _RowGroup(NamedTuple):
+    name: str
+    is_member: Vector
+    colour: str
 
 
 def plot_boundary(
     solution: Solution, *, numbered: bool = False, X: Any = None, y: Any = None, ax: Axes | None = None
 ) -> Axes:
-    """The rows, f = 0, the margins and the kinds of support vector. With one feature, the rows lie on the graph of f.
+    """Plot the rows with the decision boundary f = 0, the margins, and rings that tell the kinds of support vector.
 
-    For a regression it is the tube: over the one feature, or with more of them, over the prediction. With many classes
-    it is their regions. `numbered` writes each row's number beside it. `X` and `y` replace the training rows, which a
-    model of your own may not show.
+    For two features, both axes have the same scale unless one feature's range is over five times the other's. A linear
+    classifier also gets an arrow in the direction of w, and a double arrow across the margin, whose width is 2/‖w‖.
+    For one feature, the rows are drawn on the graph of f. For more than two classes, the picture shows their regions.
+    For a regression it shows the tube: over the feature if there is only one, and otherwise over the prediction.
+
+    Parameters
+    ----------
+    solution : Solution
+        A solution on one or two features. A regression may have any number.
+    numbered : bool, default False
+        Whether to write each row's index beside it.
+    X : array-like of shape (n_rows, n_features), optional
+        Rows to draw in place of the training rows. They get no rings. Your own model needs them if the package cannot
+        find the training rows in its CVXPY problem.
+    y : array-like of shape (n_rows,), optional
+        The labels or targets of `X`. By default the model's predictions are used.
+    ax : matplotlib.axes.Axes, optional
+        The axes to draw on. By default a new figure is made.
+
+    Returns
+    -------
+    matplotlib.axes.Axes
+
+    Raises
+    ------
+    InputError
+        If a classifier has more than two features, or a precomputed kernel.
+
+    Examples
+    --------
+    >>> import svm_cvx as sc
+    >>> from svm_cvx import plots
+    >>> solution = sc.hard_margin_primal([[0, 0], [3, 4]], [-1, 1]).solve()
+    >>> legend = plots.plot_boundary(solution).get_legend()
+    >>> [text.get_text() for text in legend.get_texts()][-2:]
+    ['direction of w = (0.24, 0.32)', "margin's width 2/‖w‖ = 5"]
     """
     result = result_of(solution)
     rows = result.values.scored_rows(X, y)
-    ax, places, marks, lines = _draw_tube(rows, ax) if rows.classes is None else _draw_classes(rows, result, ax)
-    for row, place in enumerate(places if numbered else ()):
-        ax.annotate(str(row), place, xytext=(7, 7), textcoords="offset points", fontsize="small")
+    is_regression = rows.classes is None
+    if not is_regression and (rows.X.shape[1] > 2 or _kernel_of(rows) == "precomputed"):
+        raise InputError("A boundary can be drawn for one or two features only. For a classifier, use plot_margins.")
+    ax = axes_for(ax)
+    drawing = _draw_tube(rows, ax) if is_regression else _draw_classes(rows, result, ax)
+    if numbered:
+        for row, position in enumerate(drawing.positions):
+            ax.annotate(str(row), position, xytext=(7, 7), textcoords="offset points", fontsize="small")
     ax.set(title=solution.formulation.name)
-    rings = _rings(ax, result, places) if rows.is_in_order_of_losses else []
-    legend_beside(ax, handles=[*marks, *rings, *lines])
+    rings = _draw_rings(ax, result, drawing.positions) if rows.is_in_order_of_losses else []
+    legend_beside(ax, handles=[*drawing.row_handles, *rings, *drawing.model_handles])
     return ax
 
 
-def _draw_classes(rows: ScoredRows, result: Result, ax: Axes | None) -> _Drawing:
-    if rows.X.shape[1] > 2 or _is_precomputed(rows):
-        raise InputError("A boundary can be drawn for one or two features only. For a classifier, use plot_margins.")
-    ax = axes_for(ax)
+def _draw_classes(rows: ScoredRows, result: Result, ax: Axes) -> _Drawing:
     X = np.asarray(dense(rows.X))
-    lines = [Line2D([], [], color="k", label="f = 0")]
-    if rows.scores.ndim > 1:
-        places, more = _draw_regions(rows, X, ax)
-        lines = []
-    elif X.shape[1] == 1:
-        places, more = _draw_graph(rows, X, ax)
+    has_score_per_class = rows.scores.ndim > 1
+    if X.shape[1] == 1:
+        heights = rows.scores.max(axis=1) if has_score_per_class else rows.scores
+        positions = np.column_stack([X, heights])
     else:
-        places, more = _draw_plane(rows, X, _ball_of(result), ax)
-    marks = [
-        ax.scatter(places[members, 0], places[members, 1], s=18, color=colour, label=name, zorder=3)
-        for name, members, colour in _groups(rows)
+        positions = X
+    if has_score_per_class:
+        _draw_regions(rows, X, ax)
+        model_handles = []
+    else:
+        extras = _draw_graph(rows, X, ax) if X.shape[1] == 1 else _draw_plane(rows, X, _ball_of(result), ax)
+        model_handles = [*_level_handles(rows), *extras, *_kernel_width_handles(result)]
+    row_handles = [
+        ax.scatter(*positions[group.is_member].T, s=18, color=group.colour, label=group.name, zorder=3)
+        for group in _groups(rows)
     ]
-    if lines and rows.target_margin > 0:
-        lines.append(Line2D([], [], color="k", linestyle="--", label=f"f = ±{rows.target_margin:.3g}"))
-    return ax, places, [*marks, *more], lines
+    return _Drawing(positions, row_handles, model_handles)
 
 
-def _is_precomputed(rows: ScoredRows) -> bool:
-    return getattr(rows.predictor, "kernel", None) == "precomputed"
+def _level_handles(rows: ScoredRows) -> list[Line2D]:
+    """Return the legend entries for the boundary and the margins."""
+    handles = [Line2D([], [], color="black", label="f = 0")]
+    if rows.target_margin > 0:
+        handles.append(Line2D([], [], color="black", linestyle="--", label=f"f = ±{rows.target_margin:.3g}"))
+    return handles
 
 
-def _groups(rows: ScoredRows) -> list[tuple[str, Vector, Any]]:
-    """The name, the members and the colour of each class."""
+def _kernel_width_handles(result: Result) -> list[Line2D]:
+    """Return a legend entry for the margin's width in a kernel's feature space, where no arrow can show it."""
+    if not isinstance(result.reduction, Textbook):
+        return []
+    values = result.standard_values
+    if values.w is not None or not values.is_classifier or not values.norm > 0:
+        return []
+    label = width_label(values.target_margin, values.norm) + "\nin the kernel's feature space"
+    return [Line2D([], [], linestyle="", label=label)]
+
+
+def _kernel_of(rows: ScoredRows) -> Any:
+    """Return the predictor's kernel, or None if the predictor is a user's score function."""
+    return getattr(rows.predictor, "kernel", None)
+
+
+def _groups(rows: ScoredRows) -> list[_RowGroup]:
+    """Return the rows of each class. A one-class model has a single group."""
     if isinstance(rows.predictor, Detector):
-        return [("rows", np.ones(len(rows.y), bool), _CLASS_COLOURS[1])]
-    word = "class" if rows.is_labelled else "predicted as"
-    numbers = np.maximum(rows.y, 0)
-    return [(f"{word} {literal(label)}", numbers == k, _colour(k)) for k, label in enumerate(rows.classes)]
+        return [_RowGroup("rows", np.ones(len(rows.y), bool), _CLASS_COLOURS[1])]
+    prefix = "class" if rows.is_labelled else "predicted as"
+    class_numbers = np.maximum(rows.y, 0)  # two classes are stored as −1 and +1
+    return [
+        _RowGroup(f"{prefix} {literal(label)}", class_numbers == number, _colour(number))
+        for number, label in enumerate(rows.classes)
+    ]
 
 
 def _colour(number: int) -> str:
@@ -90,129 +170,211 @@ def _colour(number: int) -> str:
 
 
 def _ball_of(result: Result) -> BallValues | None:
+    """Return the solution's values if it is a ball (SVDD), and otherwise None."""
     scorer = None if result.reduction.like is None else result.values.scorer
     return scorer if isinstance(scorer, BallValues) else None
 
 
-def _draw_plane(rows: ScoredRows, X: Vector, ball: BallValues | None, ax: Axes) -> tuple[Vector, list[Any]]:
-    """Draw the contours of f over two features. Return the rows' positions, and any extra legend entries."""
+def _draw_plane(rows: ScoredRows, X: Vector, ball: BallValues | None, ax: Axes) -> list[Any]:
+    """Draw the contours of f over two features, and return the legend entries of any arrows or centre."""
     visible = X
-    more = []
-    if ball is not None and (centre := ball.w) is not None:
-        visible = np.vstack([X, centre - ball.radius, centre + ball.radius])
-        more = ax.plot(*centre, "k+", markersize=10, label="centre")
+    handles: list[Any] = []
+    if ball is not None and ball.w is not None:
+        visible = np.vstack([X, ball.w - ball.radius, ball.w + ball.radius])
+        handles += ax.plot(*ball.w, "k+", markersize=10, label="centre")
+    view = _set_up_plane(rows, visible, ax)
+    grid, points = _mesh(view)
+    scores = rows.predictor.decision_function(points)
+    heights = scores.reshape(_GRID_POINTS, _GRID_POINTS)
+    ax.contourf(*grid, heights, [-_HUGE_SCORE, 0, _HUGE_SCORE], colors=_CLASS_COLOURS[:2], alpha=_SHADE)
+    ax.contour(*grid, heights, [0], colors="black", linewidths=1.5)
+    target = rows.target_margin
+    if target > 0:
+        ax.contour(*grid, heights, [-target, target], colors="black", linestyles="--", linewidths=0.8)
+    hyperplane = _hyperplane(rows, points, scores)
+    if hyperplane is not None:
+        handles += draw_arrows(ax, *hyperplane, target, X, view)
+    return handles
+
+
+def _hyperplane(rows: ScoredRows, points: Vector, scores: Vector) -> tuple[Vector, float] | None:
+    """Return w and b if the scores of these points are w·x + b with w ≠ 0, and otherwise None.
+
+    They are fitted to the scores, because a user's own model may spell its score in any way.
+    """
+    if _kernel_of(rows) not in ("linear", None) or not 0 < np.ptp(scores) < np.inf:
+        return None
+    centre = points.mean(axis=0)
+    centred = points - centre
+    # The columns of a full grid are orthogonal once they are centred, so least squares fits each weight separately.
+    w = (scores - scores.mean()) @ centred / (centred**2).sum(axis=0)
+    deviations = scores - scores.mean() - centred @ w
+    if np.abs(deviations).max() > _AFFINE_TOLERANCE * np.ptp(scores):
+        return None
+    return w, float(scores.mean() - w @ centre)
+
+
+def _set_up_plane(rows: ScoredRows, visible: Vector, ax: Axes) -> Vector:
+    """Set the labels, limits and aspect ratio for two features. Return the view's lower left and upper right corner."""
+    view = _padded_range(visible)
+    extent = view[1] - view[0]
+    if extent.max() <= _MAX_RANGE_RATIO * extent.min():
+        # Only with equal scales do right angles and distances look as they are.
         ax.set_aspect("equal")
-    grid = np.meshgrid(*_axis_points(visible).T)
-    scores = rows.predictor.decision_function(np.reshape(grid, (2, -1)).T).reshape(_GRID, _GRID)
-    ax.contourf(*grid, scores, [-1e300, 0, 1e300], colors=_CLASS_COLOURS[:2], alpha=0.07)
-    ax.contour(*grid, scores, [0], colors="black", linewidths=1.5)
-    if (target := rows.target_margin) > 0:
-        ax.contour(*grid, scores, [-target, target], colors="black", linestyles="--", linewidths=0.8)
-    _name_both_features(rows, ax)
-    return X, more
+        extension = np.maximum(np.array([_MIN_WIDTH, _MIN_HEIGHT]) * extent.max() - extent, 0) / 2
+        view += [-extension, extension]
+    names = rows.feature_names or ("x₁", "x₂")
+    ax.set(xlabel=literal(names[0]), ylabel=literal(names[1]), xlim=view[:, 0], ylim=view[:, 1])
+    return view
 
 
-def _name_both_features(rows: ScoredRows, ax: Axes) -> None:
-    labels = rows.feature_names or ("x₁", "x₂")
-    ax.set(xlabel=literal(labels[0]), ylabel=literal(labels[1]))
+def _padded_range(X: Vector) -> Vector:
+    """Return two rows: a value a little below each feature's minimum, and one a little above its maximum."""
+    ranges = np.ptp(X, axis=0)
+    ranges = np.where(ranges > 0, ranges, ranges.max() or 1.0)  # a constant feature takes the other's range
+    return np.array([X.min(axis=0) - _PADDING * ranges, X.max(axis=0) + _PADDING * ranges])
 
 
-def _draw_regions(rows: ScoredRows, X: Vector, ax: Axes) -> tuple[Vector, list[Any]]:
-    """Draw where each class has the highest score; with one feature, the graph of each score."""
+def _mesh(view: Vector) -> tuple[Any, Vector]:
+    """Return a grid over the view of two features: as `numpy.meshgrid` gives it, and as a matrix of rows."""
+    grid = np.meshgrid(*np.linspace(view[0], view[1], _GRID_POINTS).T)
+    return grid, np.reshape(grid, (2, -1)).T
+
+
+def _points_on_feature(X: Vector) -> Vector:
+    """Return evenly spaced rows that cover the one feature of X."""
+    low, high = _padded_range(X)
+    return np.linspace(low, high, _GRID_POINTS)
+
+
+def _feature_name(rows: ScoredRows) -> str:
+    return literal(rows.feature_names[0] if rows.feature_names else "x")
+
+
+def _draw_regions(rows: ScoredRows, X: Vector, ax: Axes) -> None:
+    """Draw the region in which each class has the highest score. For one feature, draw the graph of each score."""
     if X.shape[1] == 1:
-        points = _axis_points(X)
-        for k, scores in enumerate(rows.predictor.decision_function(points).T):
-            ax.plot(points, scores, color=_colour(k))
-        ax.set(xlabel=_name_of_feature(rows), ylabel="score")
-        return np.column_stack([X, rows.scores.max(axis=1)]), []
-    grid = np.meshgrid(*_axis_points(X).T)
-    scores = rows.predictor.decision_function(np.reshape(grid, (2, -1)).T)
-    for k in range(scores.shape[1]):
-        lead = (scores[:, k] - np.delete(scores, k, axis=1).max(axis=1)).reshape(_GRID, _GRID)
-        ax.contourf(*grid, lead, [0, 1e300], colors=[_colour(k)], alpha=0.07)
+        points = _points_on_feature(X)
+        for number, class_scores in enumerate(rows.predictor.decision_function(points).T):
+            ax.plot(points, class_scores, color=_colour(number))
+        ax.set(xlabel=_feature_name(rows), ylabel="score")
+        return
+    grid, points = _mesh(_set_up_plane(rows, X, ax))
+    scores = rows.predictor.decision_function(points)
+    for number in range(scores.shape[1]):
+        best_other = np.delete(scores, number, axis=1).max(axis=1)
+        lead = (scores[:, number] - best_other).reshape(_GRID_POINTS, _GRID_POINTS)
+        ax.contourf(*grid, lead, [0, _HUGE_SCORE], colors=[_colour(number)], alpha=_SHADE)
         ax.contour(*grid, lead, [0], colors="black", linewidths=1.5)
-    _name_both_features(rows, ax)
-    return X, []
 
 
-def _draw_graph(rows: ScoredRows, X: Vector, ax: Axes) -> tuple[Vector, list[Any]]:
-    """Draw the graph of f over one feature. Return the rows' positions, and any extra legend entries."""
-    grid = _axis_points(X)
-    scores = rows.predictor.decision_function(grid)
+def _draw_graph(rows: ScoredRows, X: Vector, ax: Axes) -> list[Any]:
+    """Draw the graph of f over one feature, and return the legend entries of the graph and of any arrow."""
+    points = _points_on_feature(X)
+    x = points[:, 0]
+    scores = rows.predictor.decision_function(points)
+    full_height = ax.get_xaxis_transform()
     for is_side, colour in zip((scores <= 0, scores > 0), _CLASS_COLOURS, strict=False):
-        shading: dict[str, Any] = {"color": colour, "alpha": 0.07, "linewidth": 0}
-        ax.fill_between(grid[:, 0], 0, 1, where=is_side, transform=ax.get_xaxis_transform(), **shading)
+        ax.fill_between(x, 0, 1, where=is_side, transform=full_height, color=colour, alpha=_SHADE, linewidth=0)
     ax.axhline(0, color="black")
-    if (target := rows.target_margin) > 0:
+    target = rows.target_margin
+    if target > 0:
         for score in (-target, target):
             ax.axhline(score, color="black", linestyle="--", linewidth=0.8)
-    ax.set(xlabel=_name_of_feature(rows), ylabel="f(x)", xlim=grid[[0, -1], 0])
-    return np.column_stack([X, rows.scores]), ax.plot(grid, scores, color="grey", label="f")
+    ax.set(xlabel=_feature_name(rows), ylabel="f(x)", xlim=(x[0], x[-1]))
+    [graph] = ax.plot(x, scores, color="grey", label="f")
+    hyperplane = _hyperplane(rows, points, scores)
+    if hyperplane is None:
+        return [graph]
+    [w], b = hyperplane
+    graph.set_label(f"f, with the slope w = {w:.3g}")
+    return [graph, draw_width_on_graph(ax, w, b, target)] if target > 0 else [graph]
 
 
-def _axis_points(visible: Vector) -> Vector:
-    """A column for each feature, from a little before the rows to a little after."""
-    pad = _PAD * np.where(np.ptp(visible, axis=0) > 0, np.ptp(visible, axis=0), 1)
-    return np.linspace(visible.min(axis=0) - pad, visible.max(axis=0) + pad, _GRID)
-
-
-def _name_of_feature(rows: ScoredRows) -> str:
-    return literal((rows.feature_names or ("x",))[0])
-
-
-def _draw_tube(rows: ScoredRows, ax: Axes | None) -> _Drawing:
-    ax = axes_for(ax)
-    y = rows.y
-    if rows.X.shape[1] == 1 and not _is_precomputed(rows):
-        x, name = np.asarray(dense(rows.X))[:, 0], _name_of_feature(rows)
-        grid = np.linspace(x.min(), x.max(), 2 * _GRID)
+def _draw_tube(rows: ScoredRows, ax: Axes) -> _Drawing:
+    """Draw a regression's targets, f and the tube: over the only feature, or else over the prediction f(x)."""
+    if rows.X.shape[1] == 1 and _kernel_of(rows) != "precomputed":
+        x = np.asarray(dense(rows.X))[:, 0]
+        grid = np.linspace(x.min(), x.max(), 2 * _GRID_POINTS)
         f = rows.predictor.predict(grid[:, None])
+        ax.set(xlabel=_feature_name(rows), ylabel="y")
     else:
-        x, name = rows.scores, "f(x)"
+        x = rows.scores
         f = grid = np.array([x.min(), x.max()])
-    handles = [ax.scatter(x, y, s=18, color=_CLASS_COLOURS[0], label="rows"), *ax.plot(grid, f, "k", label="f")]
-    if (epsilon := rows.target_margin) > 0:
+        ax.set(xlabel="f(x)", ylabel="y")
+    row_handle = ax.scatter(x, rows.y, s=18, color=_CLASS_COLOURS[0], label="rows")
+    model_handles: list[Any] = ax.plot(grid, f, "k", label="f")
+    epsilon = rows.target_margin
+    if epsilon > 0:
         style: dict[str, Any] = {"color": _CLASS_COLOURS[1], "alpha": 0.2, "linewidth": 0}
-        handles.append(ax.fill_between(grid, f - epsilon, f + epsilon, label=f"f ± {epsilon:.3g}", **style))
-    ax.set(xlabel=name, ylabel="y")
-    return ax, np.column_stack([x, y]), handles, []
+        model_handles.append(ax.fill_between(grid, f - epsilon, f + epsilon, label=f"f ± {epsilon:.3g}", **style))
+    return _Drawing(np.column_stack([x, rows.y]), [row_handle], model_handles)
 
 
-def _rings(ax: Axes, result: Result, places: Vector) -> list[Any]:
-    """Draw rings around the marginal support vectors and the rows that have a slack, in a style for each kind."""
-    if result.values.support_count is None or (kinds := result.values.columns(result.report.gap).get("kind")) is None:
+def _draw_rings(ax: Axes, result: Result, positions: Vector) -> list[Any]:
+    """Ring the marginal support vectors and the rows that have a slack, and return a legend entry for each kind."""
+    if result.values.support_count is None:
         return []
-    marginal, sometimes = np.flatnonzero(kinds.codes == 1), np.zeros(0, np.intp)
-    if isinstance(result.reduction, Textbook):  # of a user's model only this optimum is known
+    kinds = result.values.columns(result.report.gap).get("kind")
+    if kinds is None:
+        return []
+    _, on_margin, *with_slack = kinds.categories
+    if isinstance(result.reduction, Textbook):
         sets = support_sets(result)
-        marginal, sometimes = np.intersect1d(sets.marginal, sets.always), sets.sometimes
-    groups = [
-        ("marginal support vector", marginal, _MARGINAL),
-        ("marginal, in some optima only", sometimes, _MARGINAL | {"linestyle": ":"}),
-    ]
-    for name, style in zip(kinds.categories[2:], _OUTLIERS, strict=False):
+        groups = [
+            ("marginal support vector", np.intersect1d(sets.marginal, sets.always), _MARGINAL_RING),
+            ("marginal, in some optima only", sets.sometimes, _MARGINAL_RING | {"linestyle": ":"}),
+        ]
+    else:  # the other optima of a user's model are unknown
+        groups = [("marginal support vector", np.flatnonzero(kinds == on_margin), _MARGINAL_RING)]
+    for name, style in zip(with_slack, _SLACK_RINGS, strict=False):
         groups.append((name, np.flatnonzero(kinds == name), style))
     return [
-        ax.scatter(places[rows, 0], places[rows, 1], s=110, facecolors="none", label=name, **style)
-        for name, rows, style in groups
-        if len(rows)
+        ax.scatter(*positions[members].T, s=110, facecolors="none", label=name, **style)
+        for name, members, style in groups
+        if len(members)
     ]
 
 
 def plot_margins(solution: Solution, *, X: Any = None, y: Any = None, ax: Axes | None = None) -> Axes:
-    """The distribution of yf(x) in each class. With many classes, that is the lead of a row's own class's score.
+    """Plot a histogram of the margins y·f(x), with a colour for each class.
 
-    `X` and `y` replace the training rows.
+    With more than two classes, a row's margin is the score of its own class minus the highest other score.
+
+    Parameters
+    ----------
+    solution : Solution
+        A classifier's solution, on any number of features.
+    X : array-like of shape (n_rows, n_features), optional
+        Rows to use in place of the training rows.
+    y : array-like of shape (n_rows,), optional
+        The labels of `X`. They are required if `X` is given.
+    ax : matplotlib.axes.Axes, optional
+        The axes to draw on. By default a new figure is made.
+
+    Returns
+    -------
+    matplotlib.axes.Axes
+
+    Examples
+    --------
+    >>> import svm_cvx as sc
+    >>> from svm_cvx import plots
+    >>> solution = sc.soft_margin_primal([[0], [1], [3]], [-1, -1, 1]).solve()
+    >>> plots.plot_margins(solution).get_xlabel()
+    'yf(x)'
     """
     rows = result_of(solution).values.scored_rows(X, y)
     margins = rows.functional_margins("plot_margins")
-    ax = axes_for(ax)
     target = rows.target_margin
-    span = min(margins.min(), -0.1 * target), max(margins.max(), 1.1 * target)
-    names, members, colours = zip(*_groups(rows), strict=True)
-    width = (span[1] - span[0]) / _BINS or 1.0
-    edges = width * np.arange(np.floor(span[0] / width), np.floor(span[1] / width) + 2)  # so that one is at 0
-    ax.hist([margins[each] for each in members], edges.tolist(), stacked=True, color=colours, label=names)
+    low = min(margins.min(), -0.1 * target)
+    high = max(margins.max(), 1.1 * target)
+    bin_width = (high - low) / _BINS or 1.0
+    # The edges are multiples of the width, so that no bin mixes misclassified rows with correct ones.
+    edges = bin_width * np.arange(np.floor(low / bin_width), np.floor(high / bin_width) + 2)
+    names, memberships, colours = zip(*_groups(rows), strict=True)
+    ax = axes_for(ax)
+    ax.hist([margins[is_member] for is_member in memberships], edges.tolist(), stacked=True, color=colours, label=names)
     ax.axvline(0, color="black", label="boundary")
     if target > 0:
         ax.axvline(target, color="black", linestyle="--", label="margin")
