@@ -43,14 +43,14 @@ def upgraded_record(header: Header, arrays: Arrays) -> tuple[Header, Arrays]:
 
 
 def _from_1_to_4(header: Header, arrays: Arrays) -> tuple[Header, Arrays]:
-    """Format 1 holds classifiers only. Pair k of classes has its own `weights_k` and `centres_k`."""
+    """Convert format 1, which holds only classifiers, with arrays `weights_k` and `centres_k` for pair k of classes."""
     classifiers = [_classifier_of_pair(header, arrays, k) for k in range(len(arrays["offsets"]))]
     classifier = joined(None, classifiers)
     upgraded: Arrays = {name: arrays[name] for name in ("offsets", "mean", "scale") if name in arrays}
     upgraded |= records.arrays_for("weights", classifier.weights)
     if classifier.centres is not None:
         upgraded |= records.arrays_for("centres", classifier.centres)
-    # The header has each report in full, which is an outline that lacks no number.
+    # Format 4 splits a report into an outline and its numbers. Format 1's full reports are outlines that need none.
     upgraded["report_outlines"] = np.arange(len(header["reports"]))
     upgraded["report_numbers"] = np.empty(0)
     added = {"version": 4, "task": "classification", "encoding": None, "against_rest": False, "breaks_ties": True}
@@ -61,7 +61,7 @@ def _from_1_to_4(header: Header, arrays: Arrays) -> tuple[Header, Arrays]:
 
 
 def _classifier_of_pair(header: Header, arrays: Arrays, k: int) -> Classifier:
-    """Return its weights and centres in the form that `joined` takes. The kernel's parameters stay in the header."""
+    """Return pair k's classifier in the form that `joined` takes. The kernel's parameters stay in the header."""
     kernel = header["kernel"]["name"]
     weights = records.matrix_in(arrays, f"weights_{k}")
     centres = None
@@ -73,7 +73,7 @@ def _classifier_of_pair(header: Header, arrays: Arrays, k: int) -> Classifier:
 
 
 def _from_4_to_5(header: Header, arrays: Arrays) -> tuple[Header, Arrays]:
-    """Each new entry gets the value that predicts as format 4 did. With no `resolutions`, scores stay as computed."""
+    """Give each new entry the value that predicts as format 4 did. With no `resolutions`, scores stay as computed."""
     if "members" in header:
         header = header | {"members": list(map(_member_from_4_to_5, header["members"])), "keeps_labels": False}
     else:
@@ -83,7 +83,8 @@ def _from_4_to_5(header: Header, arrays: Arrays) -> tuple[Header, Arrays]:
 
 def _member_from_4_to_5(header: Header) -> Header:
     added: Header = {"zero_to_second": False, "scores_by_pair": False}
-    if encoding := header["encoding"]:
+    encoding = header["encoding"]
+    if encoding:
         columns = [column | {"refuses_unseen": False} for column in encoding["columns"]]
         added["encoding"] = encoding | {"columns": columns}
     return header | added
@@ -142,11 +143,11 @@ def _tie_rule(state: State) -> State:
 
 
 class _Attributes:
-    """Takes the attributes of an object whose class no longer exists."""
+    """A plain holder for the attributes of a pickled object whose class no longer exists."""
 
 
 class _FirstModel:
-    """Becomes today's `Model`, by way of the record that the first release would have saved."""
+    """The first release's model. On loading it turns into today's `Model`, by way of a record of format 1."""
 
     def __setstate__(self, state: State) -> None:
         model = records.from_record(*upgraded_record(*_record_of_first_model(state)))

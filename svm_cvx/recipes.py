@@ -1,4 +1,4 @@
-"""From the record of a training to its problem, for the estimators, the command line and audits."""
+"""Building the problem that a `Training` record describes, for the estimators, the command line and audits."""
 
 import math
 from dataclasses import replace
@@ -29,7 +29,7 @@ BUILDERS: dict[str, type[Textbook]] = {
 
 
 def problem_of(training: Training, X: Any, y: Any, kernel: Kernel, weights: Any = None) -> Textbook:
-    """The primal of one problem. The `weights` include those of the classes, and X any constant feature."""
+    """Return the primal of one problem. `weights` must include the class weights, and X any constant feature."""
     kind = BUILDERS[training.builder]
     fit_intercept = training.fit_intercept if training.intercept_scaling is None else False
     if kind is SoftMargin and math.inf == training.C and not training.parameters:
@@ -39,12 +39,12 @@ def problem_of(training: Training, X: Any, y: Any, kernel: Kernel, weights: Any 
 
 
 def penalty_of(l1: float, l2: float) -> dict[str, float]:
-    """The penalty as a builder's parameters. The default, ½‖w‖², needs none."""
+    """Return a builder's parameters for this penalty on w. The default, ½‖w‖², needs none."""
     return {} if (l1, l2) == (0, 1) else {"l1": l1, "l2": l2}
 
 
 def made_feasible(training: Training, signs: Vector, weights: Vector, segments: Segments = ONE_PROBLEM) -> Training:
-    """The training, with a ν-SVC's ν lowered, if need be, to the largest that any of these problems allows."""
+    """Return the training with a ν-SVC's ν lowered, if need be, to the largest that any of these problems allows."""
     if not (training.builder == "nu_svc" and training.parameters and training.fit_intercept):
         return training
     largest = float(np.max(largest_mass(signs, weights, segments) / segments.sum(weights)))
@@ -52,14 +52,14 @@ def made_feasible(training: Training, signs: Vector, weights: Vector, segments: 
 
 
 def with_constant(X: Matrix, training: Training) -> Matrix:
-    """X, and a constant feature if its weight stands for the offset. That is then penalised, as in LIBLINEAR."""
+    """Return X, with a constant feature appended if its weight is to be the penalised offset, as in LIBLINEAR."""
     if training.intercept_scaling is None:
         return X
     return append_columns(validation.matrix(X), np.full((X.shape[0], 1), training.intercept_scaling))
 
 
 def score_factor(reduction: Reduction, answer: Answer) -> PerProblem:
-    """The factor that gives an answer's scores the scale of LIBSVM's, which are ±1 on the margins of a ν-SVC too."""
+    """Return the factor that gives an answer's scores LIBSVM's scale, on which a ν-SVC's margins are at ±1 too."""
     if not isinstance(reduction, NuClassification):
         return 1.0
     rho = -answer.epsilon

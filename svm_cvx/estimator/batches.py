@@ -8,41 +8,43 @@ from svm_cvx.base.arrays import Indices, Matrix, Vector, append_columns, dense
 from svm_cvx.base.threads import serial_blas
 from svm_cvx.estimator.problems import Problems
 
-_ONE_CACHE = 4000  # rows: all classes of so few share one
-_GROUP = 1000  # rows of a group of classes, roughly; a larger class is a group of its own
+_ONE_CACHE = 4000  # up to this many distinct rows, all classes share one cache
+_GROUP = 1000  # roughly the rows in a group of classes; a larger class is a group of its own
 
-# The sizes of linear problems.
-_FEW_ROWS = 30  # a textbook's example goes through the search, whose result an estimator can round to few digits
-_MOST_ROWS = 3000  # in a problem, on average
+# The sizes of the linear problems that `smo` solves jointly.
+_FEW_ROWS = 30  # so few rows go through `solve`, whose result an estimator can round to a textbook's exact numbers
+_MOST_ROWS = 3000  # the largest mean number of rows in a problem
 _MANY_FEATURES = 400
 _MOST_WIDE_ROWS = 500  # replaces `_MOST_ROWS` with more than `_MANY_FEATURES`
-_PILOTED_ROWS = range(1300, 10_001)  # replaces `_MOST_ROWS` for one pair of classes, if the pilot agrees
-_PILOT_ROWS = 1000
-_MOST_ERRORS_TIMES_ROWS = 4e5  # where the two methods take about as long, for 4 to 256 features
-_RIDGE = 1e-6  # of the diagonal, for features that depend on each other
+_PILOTED_ROWS = range(1300, 10_001)  # for a single pair of classes of this size, `overlaps_little` decides instead
+_PILOT_ROWS = 1000  # the rows on which `overlaps_little` fits its least-squares classifier
+_MOST_ERRORS_TIMES_ROWS = 4e5  # where `smo` and `newton` take about as long, for 4 to 256 features
+_RIDGE = 1e-6  # relative to the diagonal; it keeps the least-squares system regular where features are dependent
 
 
 class Grouping(NamedTuple):
+    """The indices of some problems that form one batch, and whether they are solved jointly on one kernel cache."""
+
     problems: Indices
     fits_cache: bool
 
 
 def is_small_linear(X: Matrix, problems: Problems) -> bool:
-    """Whether `smo` is the quickest on these linear problems, whatever their rows are."""
+    """Return whether these linear problems are of a size at which `smo` is the quickest method, whatever their rows."""
     most_rows = _MOST_ROWS if X.shape[1] <= _MANY_FEATURES else _MOST_WIDE_ROWS
     return bool(len(problems.rows) > _FEW_ROWS and problems.sizes.mean() <= most_rows)
 
 
 def needs_pilot(X: Matrix, problem: Problems) -> bool:
-    """Whether the quickest method for this linear problem of two classes depends on how much they overlap."""
+    """Return whether the quickest method for this linear problem depends on how much its two classes overlap."""
     return len(problem.rows) in _PILOTED_ROWS and X.shape[1] <= _MANY_FEATURES
 
 
 def overlaps_little(X: Matrix, problem: Problems) -> bool:
-    """Whether two classes overlap so little that `smo` is quicker than `newton`.
+    """Return whether two classes overlap so little that `smo` is quicker than `newton`.
 
-    SMO's time grows with the rows times the support vectors, while Newton's method is at its slowest where those are
-    few. The errors of a least-squares classifier on some of the rows stand for the support vectors.
+    SMO's time grows with the rows times the support vectors, while Newton's method is at its slowest where support
+    vectors are few. Their number is estimated from the errors of a least-squares classifier on some of the rows.
     """
     pilot = np.linspace(0, len(problem.rows) - 1, _PILOT_ROWS).astype(np.intp)
     rows = dense(X[problem.rows[pilot]])
@@ -50,21 +52,33 @@ def overlaps_little(X: Matrix, problem: Problems) -> bool:
     with serial_blas(), np.errstate(all="ignore"):  # rows that overflow are refused later
         rows = append_columns(rows - rows.mean(axis=0), np.ones((len(rows), 1)))
         gram = rows.T @ rows
-        weights = np.linalg.solve(gram + np.diag(_RIDGE * gram.diagonal() + (gram.diagonal() == 0)), signs @ rows)
+        ridge = _RIDGE * gram.diagonal()
+        ridge[ridge == 0] = 1.0  # for a constant feature
+        weights = np.linalg.solve(gram + np.diag(ridge), signs @ rows)
         errors = len(problem.rows) * np.mean(~(signs * (rows @ weights) > 0))
     return bool(errors * len(problem.rows) <= _MOST_ERRORS_TIMES_ROWS)
 
 
-def cache_groups(problems: Problems, places: Indices, counts: Vector, most_rows: int) -> list[Grouping]:
-    """The largest first. `places` has each row's class, and `counts` each class's number of distinct rows."""
+def cache_groups(problems: Problems, class_indices: Indices, counts: Vector, most_rows: int) -> list[Grouping]:
+    """Return the batches of problems that share a kernel cache, the largest first.
+
+    `class_indices` has each row's class, and `counts` each class's number of distinct rows. A cache holds `most_rows`.
+    Neighbouring classes form groups, and the pairs of classes between the same two groups form a batch.
+    """
     if counts.sum() <= min(_ONE_CACHE, most_rows):
         return [Grouping(np.arange(len(problems)), True)]
-    size = max(min(_GROUP, most_rows // 4), 1)
-    is_large = counts > size
-    groups = np.append(0, np.cumsum((np.diff(np.cumsum(counts) // size) > 0) | is_large[:-1]))
-    of_rows, totals = groups[places[problems.rows]], np.bincount(groups, counts)
-    low, high = (extreme.reduceat(of_rows, problems.bounds[:-1]) for extreme in (np.minimum, np.maximum))
-    rows, keys = totals[low] + totals[high] * (low < high), low * len(totals) + high
-    order = np.lexsort((keys, -rows))
-    sharing = np.split(order, 1 + np.flatnonzero(np.diff(keys[order])))
-    return [Grouping(each, bool(rows[each[0]] <= most_rows)) for each in sharing]
+    group_size = max(min(_GROUP, most_rows // 4), 1)
+    is_large = counts > group_size
+    starts_group = (np.diff(np.cumsum(counts) // group_size) > 0) | is_large[:-1]
+    group_of_class = np.append(0, np.cumsum(starts_group))
+    rows_in_group = np.bincount(group_of_class, counts)
+
+    group_of_row = group_of_class[class_indices[problems.rows]]
+    first_group = np.minimum.reduceat(group_of_row, problems.bounds[:-1])
+    second_group = np.maximum.reduceat(group_of_row, problems.bounds[:-1])
+    cached_rows = rows_in_group[first_group] + np.where(first_group < second_group, rows_in_group[second_group], 0)
+
+    batch_keys = first_group * len(rows_in_group) + second_group
+    order = np.lexsort((batch_keys, -cached_rows))
+    batches = np.split(order, 1 + np.flatnonzero(np.diff(batch_keys[order])))
+    return [Grouping(members, bool(cached_rows[members[0]] <= most_rows)) for members in batches]

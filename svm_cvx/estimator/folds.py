@@ -1,7 +1,7 @@
-"""Cross-validating a grid of C and γ.
+"""Cross-validating a grid of C and γ. A *cell* of the grid is one combination of values.
 
-For each γ, all folds and pairs of classes are solved together on one kernel matrix, and each C starts from the last.
-Every cell is certified, so its score is that of a fit on its own.
+For each γ, all folds and pairs of classes are solved together on one kernel matrix, and each C starts from the optimum
+at the C before. Every fit is certified, so a cell has the score that separate fits would give it.
 """
 
 import threading
@@ -33,16 +33,17 @@ from svm_cvx.estimator.posing import Posed
 from svm_cvx.estimator.problems import Fits, Problems
 from svm_cvx.estimator.scorers import takes_weights
 from svm_cvx.estimator.sklearn_private import take_rows
+from svm_cvx.estimator.svc import NotCalibratedError
 from svm_cvx.kernels.named import Kernel, unwrapped
 from svm_cvx.prediction.model import tie_tolerance
 from svm_cvx.prediction.pairs import contenders, pair_signs, votes
 
-Path = dict[float, Fits]  # by C
+Path = dict[float, Fits]  # the fits for each value of C, in rising order
 
 
 @dataclass(frozen=True, eq=False)
 class Fold:
-    """Its training rows are those that have a weight. A row that a splitter draws twice has twice its weight."""
+    """One split of the rows. Its training rows have a positive weight, which a splitter's repeated draws multiply."""
 
     weights: Vector
     posed: Posed
@@ -50,23 +51,25 @@ class Fold:
 
 
 class Grid:
-    """An estimator's other parameters, with the rows to search on."""
+    """A search over some parameters of an estimator, on given rows. The estimator supplies the other parameters."""
 
     def __init__(self, model: KernelEstimator, X: Any, y: Any, sample_weight: Any = None) -> None:
-        self.model, self.given, self.is_weighted = model, X, sample_weight is not None
+        self.model = model
+        self.given = X  # in the user's own container, for the splitter and the scorer
+        self.is_weighted = sample_weight is not None
         self.X, self.y = model._training_data(X, y)
         self.weights = row_weights(sample_weight, len(self.y))
         self.has_gamma = unwrapped(model.kernel) in ("rbf", "poly")
 
     def defaults(self) -> dict[str, float]:
-        """The C and gamma that suit the data's own scale."""
+        """Return the C, and any gamma, that suit the scale of the data."""
         if not self.has_gamma:
             return {"C": self._scale_of_C()}
         kernel = copy(self.model).set_params(gamma="scale")._kernel(self.X, self.weights)
         return {"C": self._scale_of_C(), "gamma": vars(kernel)["gamma"]}
 
     def axes(self, Cs: Any, gammas: Any) -> dict[str, list[Any]]:
-        """The values to try, from those of `SVCCV`'s parameters."""
+        """Return the values to try for C and any gamma, given the parameters `Cs` and `gammas` of a search."""
         defaults = self.defaults()
         axes = {"C": axis(Cs, "Cs", C_POWERS, defaults["C"])}
         if self.has_gamma:
@@ -78,12 +81,17 @@ class Grid:
     def results(
         self, axes: dict[str, list[Any]], cv: Any, groups: Any = None, scoring: Any = None, bar: bool = False
     ) -> dict[str, Any]:
-        """As in `cv_results_`. A parameter without an axis keeps the estimator's value."""
+        """Score every cell, and return the table that becomes `cv_results_`.
+
+        A parameter without an axis keeps the estimator's value. `bar` shows a progress bar.
+        """
         Cs = axes.get("C", [getattr(self.model, "C", 1.0)])
         others = list(ParameterGrid({name: values for name, values in axes.items() if name != "C"}))
-        posed, folds = self.model._pose(self.y, self.weights), list(self._folds(cv, groups))
-        (rising, order), scorer = np.unique(Cs, return_inverse=True), self._scorer(scoring)
-        table = np.empty((3, len(rising), len(others), len(folds)))
+        posed = self.model._pose(self.y, self.weights)
+        folds = list(self._folds(cv, groups))
+        rising, order = np.unique(Cs, return_inverse=True)
+        scorer = self._scorer(scoring)
+        table = np.empty((3, len(rising), len(others), len(folds)))  # the scores, the gaps, and which are uncertified
         total = len(rising) * len(others) * sum(len(fold.posed.problems) for fold in folds)
         stop = threading.Event()
 
@@ -98,34 +106,37 @@ class Grid:
             try:
                 side_by_side(fill_column, list(range(len(others))), self._most_threads(posed, scorer))
             finally:
-                stop.set()  # Ctrl-C reaches this thread only
+                stop.set()  # Ctrl-C reaches this thread only, so the other threads must be told to end
         cells = [{"C": C, **parameters} for C in Cs for parameters in others] if "C" in axes else others
         scores, gaps, failures = table[:, order].reshape(3, len(cells), -1)
         _warn_of_uncertified(cells, np.flatnonzero(failures.any(axis=1)), gaps)
         return results_of(cells, scores, gaps)
 
     def _with(self, parameters: dict[str, Any]) -> Self:
+        """Return the same search, with these parameters of the estimator changed."""
         grid = copy(self)
         grid.model = copy(self.model).set_params(**parameters)
         return grid
 
     def _most_threads(self, posed: Posed, scorer: Any) -> int:
-        """How many kernels may be tried at once, each with its own cache. No code of the user's runs in a thread."""
+        """Return how many kernels may be tried at once, each with its own cache. It is 1 if a user's code runs."""
         model = self.model
         if scorer is not None or model.backend != "auto" or not (self.has_gamma and model._may_solve_jointly(posed)):
             return 1
         return int(memory_limit() / (1e6 * validation.number(model.cache_size, "cache_size", above=0)))
 
     def _scale_of_C(self) -> float:
-        """In regression with slacks to the power p, C has the units of y to the power 2 − p."""
+        """Return the natural size of C. In regression with slacks to the power p, C has the units of y^(2 − p)."""
         if is_classifier(self.model):
             return 1.0
         spread = np.sqrt(np.cov(self.y, aweights=self.weights, ddof=0))
         return float(spread ** (2 - self.model._training().p)) if spread else 1.0
 
     def _folds(self, cv: Any, groups: Any) -> Iterator[Fold]:
-        splitter, rows = check_cv(cv, self.y, classifier=is_classifier(self.model)), np.arange(len(self.y))
-        if not (splits := list(splitter.split(self.given, self.y, groups))):
+        splitter = check_cv(cv, self.y, classifier=is_classifier(self.model))
+        rows = np.arange(len(self.y))
+        splits = list(splitter.split(self.given, self.y, groups))
+        if not splits:
             raise InputError("cv gives no folds. If it is a generator, it may have been used up: give a list.")
         for k, (train, test) in enumerate(splits):
             weights = self.weights * np.bincount(rows[train], minlength=len(rows))
@@ -139,47 +150,61 @@ class Grid:
     def _paths(
         self, posed: Posed, folds: list[Fold], Cs: list[float], done: Callable[[int], object], stop: threading.Event
     ) -> Iterator[tuple[Kernel, Path]]:
-        """Each fold's kernel and path. With gamma="scale" the folds have kernels of their own."""
+        """Yield each fold's kernel and path. With gamma="scale", each fold has a kernel of its own."""
         for kernel, group in groupby(folds, lambda fold: self.model._kernel(self.X, fold.weights)):
-            problems, trainer = [fold.posed.problems for fold in group], self.model._trainer(self.X, posed, kernel)
+            problems = [fold.posed.problems for fold in group]
+            trainer = self.model._trainer(self.X, posed, kernel)
             trainer.done = done
             trainer.gap_only = True
             trainer.stop = stop
-            path, counts = trainer.fit(Problems.joined(problems), Cs), np.cumsum([len(each) for each in problems])
+            path = trainer.fit(Problems.joined(problems), Cs)
             if stop.is_set():
                 return
-            for chosen in np.split(np.arange(counts[-1]), counts[:-1]):
+            ends = np.cumsum([len(each) for each in problems])
+            for chosen in np.split(np.arange(ends[-1]), ends[:-1]):
                 yield kernel, {C: fits.take(chosen) for C, fits in zip(Cs, path, strict=True)}
 
     def _scorer(self, scoring: Any) -> Callable[[KernelEstimator, Indices], float] | None:
-        """From a fitted estimator and the held-out rows. None for the usual score."""
+        """Return a function that scores a fitted estimator on held-out rows, or None for accuracy or R²."""
         if not (scoring is None or isinstance(scoring, str) or callable(scoring)):
             raise InputError(f"scoring is {scoring!r}, but it must be one scorer, or its name.")
         if scoring in (None, "accuracy" if is_classifier(self.model) else "r2"):
             return None
         scorer = check_scoring(self.model, scoring)
-        weights = {"sample_weight": self.weights} if self.is_weighted and takes_weights(scorer) else {}
+        is_weighted = self.is_weighted and takes_weights(scorer)
         [rows] = indexable(self.given)
-        return lambda fitted, test: scorer(
-            fitted, take_rows(rows, test), self.y[test], **{name: s[test] for name, s in weights.items()}
-        )
+
+        def score(fitted: KernelEstimator, test: Indices) -> float:
+            weights = {"sample_weight": self.weights[test]} if is_weighted else {}
+            return scorer(fitted, take_rows(rows, test), self.y[test], **weights)
+
+        return score
 
     def _scores(self, scorer: Any, fold: Fold, kernel: Kernel, path: Path) -> Vector:
-        """For each C."""
+        """Return the score on the fold's held-out rows, for each C."""
         if scorer is None:
-            return self._usual_scores(fold, kernel, path)
+            return self._default_scores(fold, kernel, path)
         scores = []
         for C, fits in path.items():
-            model = copy(self.model).set_params(C=C) if hasattr(self.model, "C") else copy(self.model)
-            scores.append(scorer(model._adopt(self.X, kernel, fold.posed, fits), fold.test))
+            model = copy(self.model)
+            if hasattr(model, "C"):
+                model.set_params(C=C)
+            model._adopt(self.X, kernel, fold.posed, fits)
+            try:
+                scores.append(scorer(model, fold.test))
+            except NotCalibratedError:  # probabilities take five more fits, so only a scorer that asks gets them
+                model._calibrate(self.X, kernel, fold.posed, fold.weights)
+                scores.append(scorer(model, fold.test))
         return np.array(scores)
 
-    def _usual_scores(self, fold: Fold, kernel: Kernel, path: Path) -> Vector:
-        """Accuracy or R², for all of the path at once. A scorer would take longer than the fits."""
-        fits, classes = Fits.joined(list(path.values())), fold.posed.classes
+    def _default_scores(self, fold: Fold, kernel: Kernel, path: Path) -> Vector:
+        """Return the accuracy or R² for every C at once. Calling a scorer for each would take longer than the fits."""
+        fits = Fits.joined(list(path.values()))
+        classes = fold.posed.classes
         predictor = predictor_of(self.model._predictor_type, classes, self.X, kernel, fits, fits.support)
         scores = predictor.decision_function(self.X[fold.test]).reshape(len(fold.test) * len(path), -1)
-        truth, weights = self.y[fold.test, None].repeat(len(path), axis=1), self.weights[fold.test]
+        truth = self.y[fold.test, None].repeat(len(path), axis=1)
+        weights = self.weights[fold.test]
         if classes is None:
             return r2_score(truth, scores.reshape(truth.shape), sample_weight=weights, multioutput="raw_values")
         count = len(classes)

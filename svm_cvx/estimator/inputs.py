@@ -1,4 +1,4 @@
-"""The user's rows and options, on their way to scikit-learn's validation."""
+"""Preparing the user's rows, weights and options for scikit-learn's validation."""
 
 from collections.abc import Collection
 from typing import Any
@@ -14,7 +14,10 @@ FLOATS = [np.float64, np.float32]
 
 
 def is_valid_array(values: Any, dimensions: int = 2) -> bool:
-    """Whether scikit-learn's validation would pass them as they are. It takes as long as a small prediction."""
+    """Return whether scikit-learn's validation would leave the values as they are.
+
+    The caller can then skip that validation, which takes as long as a small prediction.
+    """
     if type(values) is not np.ndarray or values.ndim != dimensions or values.size == 0:
         return False
     if values.dtype in FLOATS:
@@ -23,28 +26,33 @@ def is_valid_array(values: Any, dimensions: int = 2) -> bool:
 
 
 def loaded(values: Any) -> Any:
-    """In memory. joblib hands its workers memory maps, whatever the user gave."""
+    """Return the values in memory. joblib hands its workers memory maps, even where the user gave an array."""
     if containers.is_dask(values):
         return values.compute()
     return np.asarray(values) if isinstance(values, np.memmap) else values
 
 
 def for_scikit_learn(values: Any, name: str) -> Any:
-    """Its validation would drop a mask, and the column names of the tables that it does not know."""
+    """Return the values in a form whose validation by scikit-learn loses nothing.
+
+    That validation would drop the mask of a masked array, and the column names of tables that it does not know.
+    """
     if isinstance(values, pd.DataFrame):
         return values
-    names, cells = containers.column_names(values), loaded(containers.cells(values, name))
+    names = containers.column_names(values)
+    cells = loaded(containers.cells(values, name))
     if names and name == "X":
         return pd.DataFrame(validation.real_array(cells, name), columns=names, copy=False)
     return np.asarray(cells) if isinstance(cells, np.matrix) else cells
 
 
 def option(value: Any, name: str, options: Collection[str]) -> str:
+    """Return the value of the parameter `name`, which must be one of the `options`."""
     if not (isinstance(value, str) and value in options):
         raise InputError(f"{name} is {value!r}, but it must be {' or '.join(map(repr, options))}.")
     return value
 
 
 def row_weights(sample_weight: Any, rows: int) -> Vector:
-    """As in scikit-learn, one number is the weight of every row."""
+    """Return a validated weight for each row. As in scikit-learn, a single number is the weight of every row."""
     return validation.some_weights(np.full(rows, sample_weight) if np.isscalar(sample_weight) else sample_weight, rows)

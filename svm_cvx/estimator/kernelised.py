@@ -17,7 +17,7 @@ from svm_cvx.estimator.inputs import FLOATS, for_scikit_learn, loaded
 from svm_cvx.estimator.posing import Posed
 from svm_cvx.estimator.precomputed import amended
 from svm_cvx.estimator.problems import Fits, Problems
-from svm_cvx.estimator.settings import OfBuilder, OfKernel, parameters
+from svm_cvx.estimator.settings import FormulationParameters, KernelParameters, parameters
 from svm_cvx.estimator.training import Trainer
 from svm_cvx.kernels import named
 from svm_cvx.kernels.definiteness import IndefiniteError
@@ -30,12 +30,14 @@ from svm_cvx.reduction.textbook import Textbook
 
 
 @parameters
-class KernelEstimator(OfKernel, Estimator):
+class KernelEstimator(KernelParameters, Estimator):
+    """The base of the estimators that take a kernel. They have the fitted attributes of scikit-learn's."""
+
     gamma: float | str = "scale"
 
     @property
     def coef_(self) -> Matrix:
-        """w, in a row for each problem. Only a linear kernel has it."""
+        """The weights w, read-only, with a row for each problem. Only a linear kernel has them."""
         check_is_fitted(self)
         if self._model.predictor.kernel != "linear":
             raise AttributeError("coef_ exists only for a linear kernel.")
@@ -48,7 +50,7 @@ class KernelEstimator(OfKernel, Estimator):
 
     @property
     def _gamma(self) -> float:
-        """The number that "scale" or "auto" came to. Programs for scikit-learn have no other way to it."""
+        """The value that "scale" or "auto" came to. Programs written for scikit-learn read it under this name."""
         return getattr(self._model.predictor.kernel, "gamma", 0.0)
 
     @property
@@ -57,14 +59,18 @@ class KernelEstimator(OfKernel, Estimator):
 
     @property
     def _orientation(self) -> int:
-        """scikit-learn's attributes are positive for the second of two classes, but the first of each pair of more."""
+        """The sign that turns the predictor's coefficients into scikit-learn's attributes.
+
+        Those are positive for the second of two classes, but with more classes for the first of each pair.
+        """
         return 1 if self._model.predictor.weights.ndim == 1 else -1
 
-    # From the arguments to the answers.
+    # Validating the data, and solving the problems.
 
     def _training_data(self, X: Any, y: Any) -> tuple[Matrix, Vector]:
         kernel = named.unwrapped(self.kernel)
-        if not (named.is_function(kernel) and isinstance(rows := rows_for(kernel, loaded(X)), OwnRows)):
+        rows = rows_for(kernel, loaded(X)) if named.is_function(kernel) else None
+        if not isinstance(rows, OwnRows):  # which are objects, such as strings, that only the user's kernel can read
             return super()._training_data(X, y)
         y = validate_data(self, y=for_scikit_learn(y, "y"))
         check_consistent_length(np.arange(rows.shape[0]), y)
@@ -74,11 +80,12 @@ class KernelEstimator(OfKernel, Estimator):
         return rows, y
 
     def _training_types(self) -> list[Any]:
-        """The type of a kernel matrix tells how it may have been rounded."""
+        """Return the types that X may keep. A kernel matrix keeps an integer type, which tells how it was rounded."""
         return [*FLOATS, np.int64, np.int32] if self._is_precomputed else FLOATS
 
     def _validated(self, X: Any) -> Matrix:
-        if self.__sklearn_is_fitted__() and isinstance(centres := self._model.predictor.centres, OwnRows):
+        centres = self._model.predictor.centres if self.__sklearn_is_fitted__() else None
+        if isinstance(centres, OwnRows):
             return centres.alike(validation.in_order(loaded(X), self._model.feature_names))
         return super()._validated(X)
 
@@ -89,7 +96,7 @@ class KernelEstimator(OfKernel, Estimator):
 
     def _trainer(self, X: Matrix, posed: Posed, kernel: named.Kernel) -> Trainer:
         trainer = super()._trainer(X, posed, kernel)
-        if kernel != "linear":  # which has no use for a cache, and in a search over kernels should not say so
+        if kernel != "linear":  # a linear solve would warn that it ignores cache_size, also in a search over kernels
             trainer.cache_size = self.cache_size
         return trainer
 
@@ -100,25 +107,29 @@ class KernelEstimator(OfKernel, Estimator):
         try:
             return super()._solved(trainer, posed)
         except IndefiniteError:
-            if not self._is_precomputed or not (amendment := amended(trainer.X, self._training().fit_intercept)):
+            amendment = amended(trainer.X, self._training().fit_intercept) if self._is_precomputed else None
+            if amendment is None:
                 raise
         return amendment.undone(super()._solved(replace(trainer, X=amendment.K), posed))
 
-    # From the answers to the attributes.
+    # Turning the solutions into a model and fitted attributes.
 
     def _adopt(self, X: Matrix, kernel: named.Kernel, posed: Posed, fits: Fits) -> Self:
-        """The support vectors are in scikit-learn's order, which groups them by class."""
+        """Set the fitted attributes. The support vectors are in scikit-learn's order, which groups them by class."""
         support = fits.support
-        support = support[posed.places[support].argsort(kind="stable")]
+        support = support[posed.class_indices[support].argsort(kind="stable")]
         self.support_ = support.astype(np.int32)
-        self.n_support_ = np.bincount(posed.places[support], minlength=posed.places.max() + 1).astype(np.int32)
+        self.n_support_ = np.bincount(posed.class_indices[support], minlength=posed.class_indices.max() + 1).astype(
+            np.int32
+        )
         self.support_vectors_ = np.empty((0, 0)) if kernel == "precomputed" else copy_for_user(X[support])
         predictor = predictor_of(self._predictor_type, posed.classes, X, kernel, fits, support)
         self._set_model(self._model_of(posed, predictor, fits))
         self._centres_are_support = predictor.centres is not None
         self.dual_coef_ = self._dual_coef(predictor.weights if self._centres_are_support else fits.by_row(support))
-        self.n_iter_: Any = fits.iterations.astype(np.int32) if posed.places.any() else int(fits.iterations[0])
-        self.fit_status_, self.shape_fit_ = int(not fits.is_certified.all()), X.shape
+        self.n_iter_: Any = fits.iterations.astype(np.int32) if posed.class_indices.any() else int(fits.iterations[0])
+        self.fit_status_ = int(not fits.is_certified.all())
+        self.shape_fit_ = X.shape
         return self
 
     def _set_model(self, model: Model) -> None:
@@ -126,23 +137,28 @@ class KernelEstimator(OfKernel, Estimator):
         self.intercept_ = self._orientation * np.ravel(model.predictor.b)
 
     def _dual_coef(self, coefficients: Matrix) -> Matrix:
-        """From support vectors × pairs to scikit-learn's layout: a coefficient against each of the other classes."""
+        """Convert support vectors × pairs to scikit-learn's layout, which has a row for each of the other classes."""
         if coefficients.ndim == 1:
             table = coefficients[None].copy()
         else:
             count = len(self.n_support_)
-            (firsts, seconds), table = pairs(count), np.zeros((count - 1, coefficients.shape[0]))
-            pair, values = coefficients.indices, coefficients.data
+            firsts, seconds = pairs(count)
+            pair = coefficients.indices
+            values = coefficients.data
             vectors = np.arange(coefficients.shape[0]).repeat(row_lengths(coefficients))
-            table[np.where(values > 0, firsts[pair], seconds[pair] - 1), vectors] = -values
+            # A positive coefficient is of the pair's second class. The table's rows skip a vector's own class.
+            table_rows = np.where(values > 0, firsts[pair], seconds[pair] - 1)
+            table = np.zeros((count - 1, coefficients.shape[0]))
+            table[table_rows, vectors] = -values
         return sparse.csr_matrix(table) if sparse.issparse(self.support_vectors_) else table
 
     def __getstate__(self) -> dict[str, Any]:
+        """Return the state to pickle, without the support vectors and coefficients if the model holds the same."""
         state = super().__getstate__()
         if state.get("_centres_are_support"):
             del state["dual_coef_"]
             if not isinstance(self._model.predictor.centres, OwnRows):
-                state["support_vectors_"] = self.support_vectors_[:0]  # for its type
+                state["support_vectors_"] = self.support_vectors_[:0]  # keeps the container and the dtype
         return state
 
     def __setstate__(self, state: dict[str, Any]) -> None:
@@ -152,7 +168,8 @@ class KernelEstimator(OfKernel, Estimator):
             like = state["support_vectors_"]
             centres: Any = predictor.centres
             if not isinstance(centres, OwnRows):
-                self.support_vectors_ = (type(like)(centres) if sparse.issparse(like) else centres).astype(like.dtype)
+                vectors = type(like)(centres) if sparse.issparse(like) else centres
+                self.support_vectors_ = vectors.astype(like.dtype)
             self.dual_coef_ = self._dual_coef(predictor.weights)
 
     def __sklearn_tags__(self) -> Any:
@@ -162,7 +179,9 @@ class KernelEstimator(OfKernel, Estimator):
 
 
 @parameters
-class WithSlacks(OfBuilder, KernelEstimator):
+class SlackEstimator(FormulationParameters, KernelEstimator):
+    """The base of `SVC` and `SVR`, which also take the slacks' exponent, the penalty on w, and constraints."""
+
     C: float = 1.0
 
     def _training_by(self, builder: str, **others: float) -> Training:

@@ -23,7 +23,10 @@ from svm_cvx.solving.result import Status
 
 
 class CvxpyEstimator(VersionedEstimator, ABC):
-    """Its parameters are `model` and that function's own, so they are kept in a dictionary."""
+    """The base of the estimators of a user's model.
+
+    The parameters are `model` and that function's own. Their names vary, so a dictionary holds them.
+    """
 
     def __init__(self, model: Callable[..., Any], **parameters: Any) -> None:
         self.model = model
@@ -31,21 +34,24 @@ class CvxpyEstimator(VersionedEstimator, ABC):
 
     @abstractmethod
     def _targets(self, y: Vector) -> Vector:
-        """The y that the model is given."""
+        """Return y in the form that the user's function gets."""
 
     @abstractmethod
-    def _require_shape(self, scores: Vector) -> None: ...
+    def _require_shape(self, scores: Vector) -> None:
+        """Raise `InputError` unless the user's score gives as many numbers for each row as the task needs."""
 
     # The parameters.
 
     def get_params(self, deep: bool = True) -> dict[str, Any]:
+        """Return `model` and the parameters that are passed to it, by name. `deep` has no effect."""
         return {"model": self.model} | self._parameters
 
     def set_params(self, **parameters: Any) -> Self:
-        """Any parameter of `model` may be set, also one that the constructor was not given."""
+        """Set `model` or any of its parameters, also one that the constructor was not given. Return the estimator."""
         model = parameters.pop("model", self.model)
-        if added := {name: value for name, value in parameters.items() if name not in self._parameters}:
-            _require_takes(model, added, is_whole=False)
+        added = {name: value for name, value in parameters.items() if name not in self._parameters}
+        if added:
+            _require_accepts(model, added, is_complete=False)
         self.model = model
         self._parameters = self._parameters | parameters
         return self
@@ -58,16 +64,30 @@ class CvxpyEstimator(VersionedEstimator, ABC):
 
     def __setattr__(self, name: str, value: Any) -> None:
         if name in vars(self).get("_parameters", ()):
-            name, value = "_parameters", self._parameters | {name: value}
-        super().__setattr__(name, value)
+            super().__setattr__("_parameters", self._parameters | {name: value})
+        else:
+            super().__setattr__(name, value)
 
     # Fitting and scoring.
 
     def fit(self, X: Any, y: Any) -> Self:
-        """Build the model on these rows, and solve it. A fit that is not certified raises a `ConvergenceWarning`."""
+        """Build the model on these rows, and solve it.
+
+        Parameters
+        ----------
+        X : array-like or sparse matrix of shape (n_samples, n_features)
+            The training rows.
+        y : array-like of shape (n_samples,)
+            The labels, or in regression the targets.
+
+        Returns
+        -------
+        self
+            The fitted estimator. A fit that is not certified raises a `ConvergenceWarning`.
+        """
         from svm_cvx.own_models.values import ModelValues  # loads CVXPY
 
-        _require_takes(self.model, self._parameters, is_whole=True)
+        _require_accepts(self.model, self._parameters, is_complete=True)
         self.__dict__.pop("reports_", None)  # a fit that fails must not leave the last one's scores beside new classes
         X, y = validate_data(self, for_scikit_learn(X, "X"), y, accept_sparse="csr", dtype=np.float64)
         X = validation.matrix(X)
@@ -162,10 +182,10 @@ class CvxpyClassifier(ClassifierMixin, CvxpyEstimator):
 
     def _targets(self, y: Vector) -> Vector:
         check_classification_targets(y)
-        self.classes_, places = np.unique(y, return_inverse=True)
+        self.classes_, class_indices = np.unique(y, return_inverse=True)
         if len(self.classes_) < 2:
             raise InputError("y has only one class, and a classifier needs two or more.")
-        return 2.0 * places - 1 if len(self.classes_) == 2 else places
+        return 2.0 * class_indices - 1 if len(self.classes_) == 2 else class_indices
 
     def _require_shape(self, scores: Vector) -> None:
         count = len(self.classes_)
@@ -176,12 +196,12 @@ class CvxpyClassifier(ClassifierMixin, CvxpyEstimator):
             )
 
     def decision_function(self, X: Any) -> Vector:
-        """For two classes one score, which is positive for the second. For more, a column for each class."""
+        """Return the scores of the rows X: one that is positive for the second of two classes, or else one for each."""
         scores = self._scores_of(X)
         return scores[:, 1] - scores[:, 0] if scores.shape[1:] == (2,) else scores
 
     def predict(self, X: Any) -> Vector:
-        """A label for each row. As in `SVC`, a score of 0 goes to the second of two classes."""
+        """Return a label for each row of X. As in `SVC`, a score of 0 goes to the second of two classes."""
         scores = self.decision_function(X)
         return self.classes_[(scores >= 0).astype(np.intp) if scores.ndim == 1 else scores.argmax(axis=1)]
 
@@ -223,21 +243,22 @@ class CvxpyRegressor(RegressorMixin, CvxpyEstimator):
             raise InputError(f"The score gives {scores.shape[1]} numbers for each row, but a regression needs one.")
 
     def predict(self, X: Any) -> Vector:
-        """The score of each row."""
+        """Return the model's score for each row of X."""
         return self._scores_of(X)
 
 
-def _require_takes(model: Any, parameters: dict[str, Any], is_whole: bool) -> None:
-    """With `is_whole`, they must also be all that it needs."""
+def _require_accepts(model: Any, parameters: dict[str, Any], is_complete: bool) -> None:
+    """Raise `InputError` unless `model` accepts these parameters. With `is_complete`, it must also need no others."""
     try:
         signature = inspect.signature(model)
-        (signature.bind if is_whole else signature.bind_partial)(None, None, **parameters)
+        bind = signature.bind if is_complete else signature.bind_partial
+        bind(None, None, **parameters)
     except TypeError as error:
         raise InputError(f"model cannot be called as model(X, y, **parameters): {error}.") from None
 
 
 def linear_model(estimator: CvxpyEstimator) -> Model:
-    """What is saved of it, if its score is affine."""
+    """Return the model that `save_model` writes for this estimator, whose score must be affine."""
     classes = getattr(estimator, "classes_", None)
     predictor = estimator._scores.as_linear(classes)  # noqa: SLF001
     names = validation.fitted_names(estimator)

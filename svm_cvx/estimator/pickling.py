@@ -8,7 +8,7 @@ from svm_cvx.prediction.records import VERSION
 
 
 class VersionedEstimator(BaseEstimator):
-    """Its pickle has the version of the model format even before a fit, since parameters can change meaning too."""
+    """An estimator whose pickle holds the format's version, even before a fit, since parameters can change meaning."""
 
     def __getstate__(self) -> dict[str, Any]:
         return super().__getstate__() | {"_format_version": VERSION}

@@ -1,4 +1,8 @@
-"""Precomputed matrices that are indefinite, and yet stand for a valid kernel."""
+"""Precomputed kernel matrices that are indefinite for a harmless reason, and how they are amended for training.
+
+There are two such reasons. A matrix may be positive semidefinite only after a constant is added to every entry, as
+negative distances are. Or a valid matrix may have been cut to whole numbers.
+"""
 
 import warnings
 from dataclasses import dataclass, replace
@@ -12,10 +16,10 @@ from svm_cvx.estimator.problems import Fits
 from svm_cvx.kernels.definiteness import IndefiniteError, examine_kernel
 from svm_cvx.kernels.embedding import PrecomputedRows
 
-_CONSTANT = 4  # times the largest entry. A far larger one would cost digits
-_MOST_RIDGE = 0.25  # of the mean diagonal entry: beyond this, rounding is no small error
-_MOST_ROWS = 4000  # for an eigenvalue, which then takes seconds
-_COPIES = 4
+_CONSTANT = 4  # what is added to every entry, relative to the largest one. A far larger constant would cost digits
+_MOST_RIDGE = 0.25  # relative to the mean diagonal entry. If more is needed, the rounding was no small error
+_MOST_ROWS = 4000  # the most for which the least eigenvalue is computed, which then takes seconds
+_COPIES = 4  # of the matrix that an amendment may hold in memory
 
 
 @dataclass(frozen=True, eq=False)
@@ -27,25 +31,30 @@ class Amendment:
     note: str
 
     def undone(self, fits: Fits) -> Fits:
-        """For the matrix as it was given. The constant adds Σαᵢyᵢ times itself to every score."""
+        """Return the fits for the matrix as it was given. The constant had added constant·Σαᵢyᵢ to every score."""
         sums = np.add.reduceat(fits.coefficients, fits.problems.bounds[:-1])
         reports = np.fromiter((replace(report, notes=(*report.notes, self.note)) for report in fits.reports), object)
         return replace(fits, offsets=fits.offsets + self.constant * sums, reports=reports)
 
 
 def amended(K: Matrix, has_offset: bool) -> Amendment | None:
-    """None if it is indefinite for no known cause."""
+    """Return a positive semidefinite matrix to train on, or None if K is indefinite for no known reason."""
     if 8 * _COPIES * K.shape[0] ** 2 > memory_limit():
         return None
-    is_rounded, K = K.dtype.kind in "iu", np.asarray(dense(K), np.float64)
-    return (_shifted(K) if has_offset else None) or (_unrounded(K) if is_rounded else None)
+    is_rounded = K.dtype.kind in "iu"
+    K = np.asarray(dense(K), np.float64)
+    amendment = _shifted(K) if has_offset else None
+    if amendment is None and is_rounded:
+        amendment = _unrounded(K)
+    return amendment
 
 
 def _shifted(K: Vector) -> Amendment | None:
-    """With an offset Σαᵢyᵢ is fixed, so a constant in every entry changes no α."""
+    """Try adding a constant to every entry. With an offset Σαᵢyᵢ is fixed, so the constant changes no α."""
     constant = _CONSTANT * float(np.abs(K).max())
+    shifted = K + constant
     try:
-        examine_kernel(PrecomputedRows.of(shifted := K + constant))
+        examine_kernel(PrecomputedRows.of(shifted))
     except IndefiniteError:
         return None
     note = f"Training and this check add {constant:.6g} to every entry of the kernel matrix, which changes no score."
@@ -53,7 +62,10 @@ def _shifted(K: Vector) -> Amendment | None:
 
 
 def _unrounded(K: Vector) -> Amendment | None:
-    """To cut entries to whole numbers moves each by less than 1, and an eigenvalue by less than the number of rows."""
+    """Try adding as little to the diagonal as the rounding to whole numbers can account for.
+
+    That rounding moves each entry by less than 1, and so an eigenvalue by less than the number of rows.
+    """
     if len(K) > _MOST_ROWS or (K != K.T).any():
         return None
     ridge = float(np.ceil(-linalg.eigvalsh(K, subset_by_index=(0, 0))[0]))

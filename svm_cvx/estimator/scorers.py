@@ -11,11 +11,15 @@ from svm_cvx.estimator.sklearn_private import metric_takes_weights
 
 
 def takes_weights(scorer: Any) -> bool:
-    """Its own request decides, if it has made one. Otherwise its metric's parameters do."""
+    """Return whether to pass the scorer `sample_weight`, and warn if its metric cannot take any.
+
+    The scorer's metadata request decides, if it has made one. Otherwise the parameters of its metric do.
+    """
     if get_config()["enable_metadata_routing"]:
         request = getattr(get_routing_for_object(scorer), "score", None)
-        if request is not None and (wish := request.requests.get("sample_weight")) is not None:
-            return bool(wish)
+        is_requested = None if request is None else request.requests.get("sample_weight")
+        if is_requested is not None:
+            return bool(is_requested)
     accepts = metric_takes_weights(scorer)
     if accepts is None:
         accepts = "sample_weight" in inspect.signature(scorer).parameters

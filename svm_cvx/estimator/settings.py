@@ -9,7 +9,8 @@ from svm_cvx.standard.points import Point
 
 Class = TypeVar("Class", bound=type)
 
-PUBLIC = "svm_cvx.estimator"  # pickles name the public path, which stays when files move
+# Each estimator takes this as its `__module__`, so that a pickle names the public path, which stays when files move.
+PUBLIC_MODULE = "svm_cvx.estimator"
 
 
 @dataclass_transform(kw_only_default=True, eq_default=False, field_specifiers=(field,))
@@ -20,7 +21,9 @@ def parameters(kind: Class) -> Class:
 
 
 @parameters
-class OfSolving:
+class SolverParameters:
+    """The parameters that control how the problems are solved."""
+
     tol: float = DEFAULT_TOL
     max_iter: int = -1
     verbose: int = False
@@ -29,8 +32,8 @@ class OfSolving:
 
 
 @parameters
-class OfKernel:
-    """All but gamma, which a search chooses."""
+class KernelParameters:
+    """The parameters of the kernel, except gamma, which a search chooses by itself."""
 
     kernel: Any = "rbf"
     degree: int = 3
@@ -40,8 +43,8 @@ class OfKernel:
 
 
 @parameters
-class OfBuilder:
-    """What `SVC` and `SVR` take beyond scikit-learn's."""
+class FormulationParameters:
+    """The parameters that `SVC` and `SVR` take beyond scikit-learn's."""
 
     p: float = 1.0
     l1: float = 0.0
@@ -51,14 +54,16 @@ class OfBuilder:
 
     @property
     def penalty(self) -> str:
-        """scikit-learn's name for it. `SelectFromModel` reads that, to keep every weight that L1 leaves."""
+        """scikit-learn's name for the penalty. `SelectFromModel` reads it, to keep every nonzero weight under L1."""
         if not self.l1:
             return "l2"
         return "elasticnet" if self.l2 else "l1"
 
 
 @parameters
-class OfPairs:
+class ClassifierParameters:
+    """The parameters of the classifiers that go one against one."""
+
     class_weight: Mapping[Any, float] | str | None = None
     decision_function_shape: str = "ovr"
     break_ties: bool = False

@@ -5,9 +5,10 @@ tests/estimator/test_sklearn_private.py fails if one of them changes.
 
 from typing import Any
 
+from sklearn.calibration import _sigmoid_calibration
 from sklearn.utils import _safe_indexing
 
-from svm_cvx.base.arrays import Indices
+from svm_cvx.base.arrays import Indices, Vector
 from svm_cvx.prediction.calibration import ISOTONIC, SIGMOID, Calibration
 
 
@@ -24,6 +25,14 @@ def metric_takes_weights(scorer: Any) -> bool | None:
     if not hasattr(scorer, "_accept_sample_weight"):
         return None
     return bool(scorer._accept_sample_weight())  # noqa: SLF001
+
+
+def fit_sigmoid(scores: Vector, is_positive: Vector, weights: Vector) -> tuple[float, float]:
+    """Return Platt's (A, B), as `CalibratedClassifierCV` fits them: P(positive | f) = 1/(1 + exp(A·f + B)).
+
+    That class fits a curve to each class against the rest, and has no public way to fit one to given scores.
+    """
+    return _sigmoid_calibration(scores, is_positive, weights)
 
 
 def calibrated_members(fitted: Any) -> list[tuple[Any, Calibration]]:

@@ -36,41 +36,46 @@ from svm_cvx.solving.result import Result, Status
 from svm_cvx.standard.joint import JointSample
 from svm_cvx.standard.sample import Sample
 
-Builder = Callable[[Any, Problems, named.Kernel, float], Reduction]  # from their rows, the kernel and C
+Builder = Callable[[Any, Problems, named.Kernel, float], Reduction]  # takes the rows, the problems, the kernel and C
 
-_INNER_PRODUCT = named.Polynomial(1, 1.0, 0.0)  # the linear kernel, for a problem that is judged by its α alone
-_JOINTLY = Credit(Status.OPTIMAL, SMO_NAME)  # a joint solve's report counts only if it certifies
+_INNER_PRODUCT = named.Polynomial(1, 1.0, 0.0)  # the linear kernel, in a form that is checked through α and has no w
+_JOINT_CREDIT = Credit(Status.OPTIMAL, SMO_NAME)  # a problem that a joint solve leaves uncertified is solved again
 _NOISE_AT_ZERO = 1e-6  # relative to (Σαᵢ‖xᵢ‖)²: a bound on the scores of a fit in which the checker finds w = 0
-_WORTH_A_CORE = 200_000  # entries of a linear problem: a smaller one is mostly Python, which one thread runs at a time
-_BYTES_AN_ENTRY = 64  # in the copies that its solve may make
+_ENTRIES_WORTH_A_THREAD = 200_000  # a linear problem with fewer spends its time in Python, where threads take turns
+_BYTES_PER_ENTRY = 64  # the memory that the solve of a linear problem may take, for each entry of X
 
 
 @dataclass(eq=False)
 class Trainer:
+    """Solves problems on the rows of one X, with one kernel and one set of solver options."""
+
     X: Matrix
-    places: Indices  # of each row's class among all; 0 in regression
+    class_indices: Indices  # each row's class; 0 in regression
     kernel: named.Kernel
     build: Builder
-    choose: Callable[[Result], Result]  # among the optima of a problem that is solved alone
-    where: Callable[[Problems], str]  # for a warning about one
+    choose: Callable[[Result], Result]  # picks among the optima of a problem that is solved alone
+    where: Callable[[Problems], str]  # names a problem in a warning
     backend: Backend | None
     tol: float
     time_limit: float | None  # for each problem and C
     max_iter: float  # for each problem and C
     cache_size: float = DEFAULT_CACHE_MB
-    done: Callable[[int], object] = int  # is told how many more problems are solved
-    gap_only: bool = False  # whether the reports' objectives go unread
+    done: Callable[[int], object] = int  # is called with the number of newly solved problems; `int` does nothing
+    gap_only: bool = False  # whether the caller reads only the reports' gaps, and not their objectives
     stop: threading.Event | None = None  # another thread sets it to end the fit early
     may_solve_jointly: bool = False
-    needs_support: bool = True  # whether the zeros of α matter
+    needs_support: bool = True  # whether the caller needs to know which α are exactly 0
+    warns: bool = True  # whether to warn of an optimum that is certified and yet likely to be of no use
 
     def fit(self, problems: Problems, Cs: Sequence[float]) -> list[Fits]:
-        """For each of the rising `Cs`."""
+        """Solve every problem at each of the `Cs`, which rise, and return the answers for each C."""
         path = [Fits.empty(problems) for _ in Cs]
         groups, bytes_each = self._groups(problems, len(Cs))
         alone = partial(self._reduction_alone, problems, Cs[0])
         joint = partial(self._joint_reduction, problems, Cs[0])
-        batches = [Batch(members, alone, partial(joint, members) if fits else None) for members, fits in groups]
+        batches = [
+            Batch(members, alone, partial(joint, members) if fits_cache else None) for members, fits_cache in groups
+        ]
 
         def receive(step: int, members: Indices, result: Result | JointResult) -> None:
             if isinstance(result, JointResult):
@@ -78,8 +83,17 @@ class Trainer:
             else:
                 self._keep(path[step], members, result)
 
-        options: dict[str, Any] = {"most_threads": int(memory_limit() / bytes_each), "gap_only": self.gap_only}
-        solve_many(batches, Cs, self.backend, self._run, receive, stop=self.stop, **options)
+        most_threads = int(memory_limit() / bytes_each)
+        solve_many(
+            batches,
+            Cs,
+            self.backend,
+            self._run,
+            receive,
+            stop=self.stop,
+            most_threads=most_threads,
+            gap_only=self.gap_only,
+        )
         return path
 
     def _run(self) -> Run:
@@ -88,27 +102,27 @@ class Trainer:
         run.needs_support = self.needs_support
         return run
 
-    # The problems.
+    # Forming the batches and their reductions.
 
     def _groups(self, problems: Problems, steps: int) -> tuple[list[Grouping], float]:
-        """The problems of each batch, and the memory that a batch may take."""
+        """Return the problems of each batch, and the bytes that a batch may take. `steps` counts the values of C."""
         everything = np.arange(len(problems))
         is_linear = self.kernel == "linear"
-        is_one_pair = len(problems) * steps == 1 and self.places.any()
+        is_one_pair = len(problems) * steps == 1 and self.class_indices.any()
         is_joint = self._can_solve_jointly
         if is_joint and is_linear and is_one_pair and needs_pilot(self.X, problems):
-            if overlaps_little(self.X, problems):  # then it needs few kernel rows, so the cache need not hold all
+            if overlaps_little(self.X, problems):  # `smo` then needs few kernel rows, so the cache need not hold all
                 return [Grouping(everything, True)], self._cache_bytes
         elif is_joint and (not is_linear or is_small_linear(self.X, problems)):
             # Equal rows of one class merge into one term. In regression their targets keep them apart.
-            distinct = self._equal_rows.leaders if self.places.any() else slice(None)
-            counts = np.bincount(self.places[distinct], minlength=self.places.max() + 1)
+            distinct = self._equal_rows.leaders if self.class_indices.any() else slice(None)
+            counts = np.bincount(self.class_indices[distinct], minlength=self.class_indices.max() + 1)
             most_rows = most_cached_rows(self._cache_bytes, self._sample.X, len(problems) * steps > 1)
-            return cache_groups(problems, self.places, counts, most_rows), self._cache_bytes
+            return cache_groups(problems, self.class_indices, counts, most_rows), self._cache_bytes
         if is_linear and (self.backend is None or self.backend.is_native):
             size = entries(self.X) * problems.sizes.mean() / self.X.shape[0]
-            groups = everything[:, None] if size > _WORTH_A_CORE else [everything]
-            return [Grouping(members, False) for members in groups], 1 + _BYTES_AN_ENTRY * size
+            groups = everything[:, None] if size > _ENTRIES_WORTH_A_THREAD else [everything]
+            return [Grouping(members, False) for members in groups], 1 + _BYTES_PER_ENTRY * size
         return [Grouping(everything, False)], self._cache_bytes
 
     @property
@@ -121,7 +135,9 @@ class Trainer:
         return self._run().cache_bytes
 
     def _reduction_alone(self, problems: Problems, C: float, number: int) -> Reduction:
-        X, problem = self.X, problems.take(np.array([number]))
+        """Return the reduction of the problem with this index, to be solved by itself."""
+        X = self.X
+        problem = problems.take(np.array([number]))
         if len(problem.rows) < X.shape[0]:
             X = X[problem.rows][:, problem.rows] if self.kernel == "precomputed" else X[problem.rows]
         elif self.kernel == "linear" and len(problems) > 1:
@@ -129,22 +145,26 @@ class Trainer:
         return self.build(X, problem, self.kernel, C).fixed()
 
     def _joint_reduction(self, problems: Problems, C: float, members: Indices) -> Reduction:
-        """Its cache has each distinct row once; for several problems, those of a class next to each other."""
+        """Return one reduction for all these problems, on a kernel cache that has each distinct row once.
+
+        For several problems, the rows of a class lie next to each other in the cache.
+        """
         problems = problems.take(members)
-        sample, equal = self._sample, self._equal_rows
+        sample = self._sample
+        equal = self._equal_rows
         groups = equal.groups[problems.rows]
         [used] = np.bincount(groups).nonzero()
         if len(problems) > 1:
-            used = used[self.places[equal.leaders[used]].argsort(kind="stable")]
-        places = np.zeros(len(equal), np.intp)
-        places[used] = np.arange(len(used))
+            used = used[self.class_indices[equal.leaders[used]].argsort(kind="stable")]
+        cache_positions = np.zeros(len(equal), np.intp)
+        cache_positions[used] = np.arange(len(used))
         embedding = LinearRows(sample.X.astype(np.float64, copy=False)) if sample.is_linear else sample.embedding
         most_bytes = self._cache_bytes / 2  # the other half is for a working set
         cache = KernelCache(embedding.take(equal.leaders[used]), entries(sample.X) / len(sample), most_bytes)
         joint = JointSample.on(
             cache,
             _INNER_PRODUCT if sample.is_linear else self.kernel,
-            places[groups],
+            cache_positions[groups],
             problems.sizes,
             len(equal) < len(sample),
         )
@@ -156,7 +176,7 @@ class Trainer:
 
     @cached_property
     def _linear_sample(self) -> Sample:
-        """For all problems that have every row, so that it is copied and measured once."""
+        """The sample that all linear problems on every row share, so that X is copied and measured only once."""
         sample = Sample.of(self.X, "linear")
         return replace(sample, column_norms=sample.rows.column_norms)
 
@@ -164,10 +184,11 @@ class Trainer:
     def _equal_rows(self) -> EqualRows:
         return EqualRows.of(self._sample.X)
 
-    # Their results.
+    # Storing the results.
 
     def _keep_joint(self, fits: Fits, members: Indices, result: JointResult) -> None:
-        form, answer = result.reduction.standard_form, result.answer
+        form = result.reduction.standard_form
+        answer = result.answer
         sample = form.sample.single
         factors = score_factor(result.reduction, answer)
         coefficients = by_row(answer.alpha * form.signs, form.sample.multiplicity) * sample.segments.spread(factors)
@@ -177,21 +198,27 @@ class Trainer:
             assert sample.cached is not None
             fits.w[members] = np.fromiter(_weights_of(sample.cached, coefficients), object, len(members))
         fits.iterations[members] = result.iterations
-        fits.credits[members] = _JOINTLY
+        fits.credits[members] = _JOINT_CREDIT
         if isinstance(result.reduction, OneClass) and result.is_final.all():
             self._keep_boundary(fits, members, result.reduction, result)
         self.done(int(np.count_nonzero(result.is_final)))
 
-    def _keep_boundary(self, fits: Fits, only: Indices, problem: OneClass, result: JointResult) -> None:
+    def _keep_boundary(self, fits: Fits, members: Indices, problem: OneClass, result: JointResult) -> None:
+        """Store how precisely a one-class model's boundary is known, and warn if far rows distort the model."""
         point = problem.standard_form, result.answer, result.verdict.measured
-        fits.resolutions[only] = error_at_optimum(*point)
-        [support] = result.answer.alpha.nonzero()
-        if self.kernel != "linear" and (message := far_rows_warning(*point, support, problem.nu, fits.problems.rows)):
-            warn(message)
+        fits.resolutions[members] = error_at_optimum(*point)
+        if self.kernel != "linear":
+            [support] = result.answer.alpha.nonzero()
+            message = far_rows_warning(*point, support, problem.nu, fits.problems.rows)
+            if message:
+                warn(message)
 
     def _keep(self, fits: Fits, only: Indices, result: Result) -> None:
-        [k], problem = only, fits.problems.take(only)
-        result.warn_if_misleading(self.where(problem), problem.rows)
+        """Store the result of a problem that was solved alone. `only` holds its index."""
+        [k] = only
+        problem = fits.problems.take(only)
+        if self.warns:
+            result.warn_if_misleading(self.where(problem), problem.rows)
         kept = self.choose(result)
         found = kept.values.scorer
         factor = 1.0 if kept.is_conic else score_factor(kept.reduction, kept.verdict.answer)
@@ -218,6 +245,8 @@ def _weights_of(rows: CachedRows, coefficients: Vector) -> Vector:
 
 
 def _alpha_of(result: Result) -> Vector:
-    """A conic solver leaves no exact zeros, and the estimator's support vectors are the rows with α ≠ 0."""
+    """Return α with exact zeros outside the support, which a conic solver does not leave and `support_` needs."""
     alpha = result.values.alpha
-    return np.where(np.isin(np.arange(len(alpha)), result.values.support), alpha, 0.0) if result.is_conic else alpha
+    if not result.is_conic:
+        return alpha
+    return np.where(np.isin(np.arange(len(alpha)), result.values.support), alpha, 0.0)

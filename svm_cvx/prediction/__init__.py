@@ -1,1 +1,1 @@
-"""What is left of a fit when only prediction matters."""
+"""Trained models: what prediction needs of a fit, and the versioned record in which that is stored."""

@@ -1,4 +1,4 @@
-"""From a table's columns to features: gaps are filled, and each category becomes a column of 0 and 1."""
+"""Turning a table's columns into features: missing values (gaps) are filled, and categories are one-hot encoded."""
 
 import re
 import warnings
@@ -13,11 +13,11 @@ from svm_cvx.base.errors import InputError
 from svm_cvx.base.limits import require_memory
 from svm_cvx.data import containers, validation
 
-_LISTED = 5  # unseen categories of a column, and columns, in a warning
+_LISTED = 5  # the most columns, and the most unseen categories of a column, that a warning lists
 
 
 def _text(category: Any) -> str:
-    """What is the same however a file spells it: the case of truth values, line ends, and Weka's single quotes."""
+    """Return a category's text, normalised for the case of truth values, for line ends and for Weka's single quotes."""
     text = re.sub(r"\r\n?", "\n", str(category))
     text = re.sub(r"^'(.* .*)'$", r"\1", text)
     return text.lower() if text.lower() in ("true", "false") else text
@@ -25,17 +25,20 @@ def _text(category: Any) -> str:
 
 @dataclass(frozen=True)
 class Column:
-    """What becomes of the table's column `source`."""
+    """How the table's column with the index `source` becomes one feature, or one for each category."""
 
     source: int
-    fill: Any = None  # what a gap stands for
-    categories: tuple[Any, ...] | None = None  # all that training saw, with None for a gap. A number has none
-    dropped: int | None = None  # the category that gets no feature
+    fill: Any = None  # the value that replaces a gap
+    categories: tuple[Any, ...] | None = None  # those seen in training, where None is a gap. A numeric column has none
+    dropped: int | None = None  # the index of the category that gets no feature
     refuses_unseen: bool = False  # whether a category that training never saw is an error
 
     @property
     def width(self) -> int:
-        return 1 if self.categories is None else len(self.categories) - (self.dropped is not None)
+        """The number of features that the column becomes."""
+        if self.categories is None:
+            return 1
+        return len(self.categories) if self.dropped is None else len(self.categories) - 1
 
     @property
     def takes_text(self) -> bool:
@@ -46,8 +49,8 @@ class Column:
         return self.fill is not None or None in (self.categories or ())
 
     def features(self, cells: Vector, name: str, findings: list[str]) -> Matrix:
-        """Categories that training never saw are described in `findings`."""
-        import pandas as pd  # slow to load, for other models
+        """Return the features of these cells. A sentence on any unseen categories is appended to `findings`."""
+        import pandas as pd  # it is slow to load, and models without an encoding do not need it
 
         is_gap = pd.isna(cells)
         cells = np.where(is_gap, self.fill, cells) if is_gap.any() else cells
@@ -58,15 +61,16 @@ class Column:
         return validation.vector(cells, name)[:, None]
 
     def _indicators(self, cells: Vector, categories: tuple[Any, ...], name: str, findings: list[str]) -> Matrix:
-        """A category also matches its own text, which is all that a file has."""
+        """Return the one-hot features. A category also matches its own text, since a file holds only text."""
         import pandas as pd
 
-        places: dict[Any, int] = {_text(category): k for k, category in enumerate(categories)}
-        places |= {category: k for k, category in enumerate(categories)}
+        indices: dict[Any, int] = {_text(category): k for k, category in enumerate(categories)}
+        indices |= {category: k for k, category in enumerate(categories)}
         codes, distinct = pd.factorize(cells)
         values = [*distinct.tolist(), None]  # a gap has the code −1
-        found = np.array([places.get(value, places.get(_text(value), -1)) for value in values])[codes]
-        if (is_unseen := found < 0).any():
+        found = np.array([indices.get(value, indices.get(_text(value), -1)) for value in values])[codes]
+        is_unseen = found < 0
+        if is_unseen.any():
             unseen = ["a gap" if values[k] is None else repr(values[k]) for k in np.unique(codes[is_unseen])]
             listed = ", ".join(unseen[:_LISTED]) + (", …" if len(unseen) > _LISTED else "")
             finding = f"{name} has {listed}, which training never saw, in {is_unseen.sum():,} of {len(cells):,} rows."
@@ -80,16 +84,18 @@ class Column:
 
 @dataclass(frozen=True)
 class Encoding:
-    """The encoding of a table of `width` columns. One that is the source of none of the `columns` goes unread."""
+    """The encoding of a table of `width` columns. A table column that none of the `columns` names is not read."""
 
     width: int
     columns: tuple[Column, ...]
 
     @property
     def sources(self) -> list[int]:
+        """The indices of the table's columns that are read."""
         return sorted({column.source for column in self.columns})
 
     def apply(self, X: Any, names: tuple[str, ...] | None) -> Matrix:
+        """Return the features of the table X. `names` are the column names of the training table, if it had any."""
         cells = dict(zip(self.sources, self._cells(X, names).T, strict=True))
         blocks = []
         findings: list[str] = []

@@ -15,7 +15,7 @@ from svm_cvx.kernels.gaussian import GaussianRows
 
 
 def product(A: Matrix, B: Matrix) -> Vector:
-    """A @ B, as an array. One factor is made sparse: A if it is so already, and otherwise B, which is the smaller."""
+    """Return A @ B as a dense array, by a sparse product. If A is dense, then B, the smaller factor, is made sparse."""
     if sparse.issparse(A):
         return dense(A @ B)
     transposed = sparse.csr_array(B.T if B.ndim == 2 else B[None, :])
@@ -23,12 +23,12 @@ def product(A: Matrix, B: Matrix) -> Vector:
 
 
 def embedded(rows: Matrix, centres: Embedding) -> Embedding:
-    """The rows in the centres' feature space. They are made sparse, unless a user's function is to get them."""
+    """Return the rows in the centres' feature space. They are made sparse, unless a user's function is to get them."""
     return centres.alike(rows if isinstance(centres, FunctionRows) else sparse.csr_array(rows))
 
 
 def kernel_values(rows: Matrix, centres: Embedding) -> Vector:
-    """K(rows, centres)."""
+    """Return K(rows, centres), with each row's values independent of the other rows."""
     if isinstance(centres, GaussianRows) and not sparse.issparse(centres.X):
         return np.exp(-centres.gamma * cdist(dense(rows), centres.X, "sqeuclidean"))
     values_of = embedded(rows, centres).tiler(centres)

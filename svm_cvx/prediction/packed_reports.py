@@ -1,6 +1,7 @@
-"""A model's reports in little space: hundreds of pairs of classes differ in a few numbers only.
+"""Storing a model's reports compactly. Those of hundreds of pairs of classes differ in a few numbers only.
 
-A report's *outline* has its fields, with None for each measured number other than 0. Those go into one array.
+A report's *outline* is its fields, with None in place of each measured number other than 0. Each distinct outline is
+stored once, and the numbers of all reports go into one array.
 """
 
 from collections.abc import Iterator, Sequence
@@ -17,7 +18,7 @@ _MEASURED = ("gap", "roundoff", "primal_objective", "dual_objective", "residual"
 
 
 def packed(reports: Sequence[KKTReport]) -> tuple[list[Outline], dict[str, Any]]:
-    """The distinct outlines; and as arrays, which of them each report has, and the numbers."""
+    """Return the distinct outlines, and two arrays: the index of each report's outline, and all reports' numbers."""
     numbers: list[float] = []
 
     def outline(fields: dict[str, Any]) -> Outline:
@@ -26,24 +27,24 @@ def packed(reports: Sequence[KKTReport]) -> tuple[list[Outline], dict[str, Any]]
         return fields | moved
 
     outlines: list[Outline] = []
-    places: dict[str, int] = {}
+    outline_indices: dict[str, int] = {}
     chosen = np.zeros(len(reports), np.intp)
     for k, report in enumerate(reports):
-        whole = outline(vars(report)) | {
-            "conditions": {name: outline(vars(c)) for name, c in report.conditions.items()}
-        }
-        chosen[k] = places.setdefault(repr(whole), len(outlines))
+        whole = outline(vars(report))
+        whole["conditions"] = {name: outline(vars(condition)) for name, condition in report.conditions.items()}
+        chosen[k] = outline_indices.setdefault(repr(whole), len(outlines))
         if chosen[k] == len(outlines):
             outlines.append(whole)
     return outlines, {"report_outlines": narrowed(chosen), "report_numbers": np.array(numbers)}
 
 
 def unpacked(outlines: list[Outline], arrays: dict[str, Any]) -> tuple[KKTReport, ...]:
+    """Return the reports that `packed` was given."""
     numbers = iter(arrays["report_numbers"].tolist())
     try:
         return tuple([_report_of(outlines[k], numbers) for k in arrays["report_outlines"].tolist()])
     except (StopIteration, IndexError):
-        raise ValueError("its reports are not whole") from None
+        raise ValueError("its reports are incomplete") from None
 
 
 def _report_of(outline: Outline, numbers: Iterator[float]) -> KKTReport:

@@ -36,10 +36,11 @@ from svm_cvx.kernels.embedding import Embedding
 from svm_cvx.kernels.named import RBF, Kernel, embed
 from svm_cvx.prediction import fixed_order
 
-_ROWS_AT_ONCE = 2**16
-_DENSE_ENTRIES_AT_ONCE = 2**24
-_SMALL_PRODUCT = 2**18  # operations: BLAS starts no threads for so few, and limiting it would take longer
-_ROWS_IN_FIXED_ORDER, _VALUES_IN_FIXED_ORDER = 1000, 2**22  # the most that are held at once
+_ROWS_AT_ONCE = 2**16  # the most rows whose kernel sums are computed in one batch
+_DENSE_ENTRIES_AT_ONCE = 2**24  # the most entries of such a batch, if it is dense
+_SMALL_PRODUCT = 2**18  # BLAS starts no threads for so few operations, and limiting its threads would take longer
+_ROWS_IN_FIXED_ORDER = 1000  # the most rows that are summed in fixed order in one batch
+_VALUES_IN_FIXED_ORDER = 2**22  # the most features or kernel values of such a batch
 
 # Relative to a typical score:
 _SOLVER_ERROR = 1e-12  # the error of a score after a solve to full precision
@@ -47,7 +48,7 @@ _COARSEST = 1e-6  # the largest resolution of a classifier
 # Relative to the sum of the magnitudes of a score's terms:
 _SUM_ERROR = 64 * EPS  # the usual error from rounding the coefficients and the sum
 _WORST_ERROR = 1e-11  # a bound on the difference between two orders of summation
-_CANCELLED = 1e-9  # a larger sum has a true sign
+_CANCELLED = 1e-9  # a sum above this is no result of cancellation, so its sign is true
 
 
 @dataclass(frozen=True, eq=False)
@@ -55,8 +56,8 @@ class Predictor:
     """f(x) = weights·x + b for a linear kernel, and Σ weightⱼ·K(centreⱼ, x) + b for the others.
 
     With "precomputed", x is a row of kernel values against the training rows, so that too is linear in x.
-    Several functions, such as those of the pairs of classes, share their centres: `weights` then has a column for
-    each, and may be sparse, and `b` an entry.
+    Several functions, such as those of the pairs of classes, can share their centres. Then `weights` has a column for
+    each function and may be sparse, and `b` has an entry for each.
     """
 
     classes: Any  # None in regression
@@ -67,10 +68,10 @@ class Predictor:
     feature_names: tuple[str, ...] | None = None
     resolution: PerProblem | None = None  # None where scores are returned as computed, as in regression
 
-    task: ClassVar[str]  # its name in a saved model
+    task: ClassVar[str]  # the name of the subclass in a saved model
 
     def labels_of(self, scores: Vector) -> Vector:
-        """What is predicted for these scores."""
+        """Return the predictions for these scores: labels, or in regression the scores themselves."""
         return scores
 
     @property
@@ -82,6 +83,7 @@ class Predictor:
         return np.minimum(_SOLVER_ERROR * scale + self._sum_error, _COARSEST * scale)
 
     def with_resolution(self, scale: PerProblem) -> Self:
+        """Return a copy with the resolution of a classifier whose scores have the typical size `scale`."""
         return replace(self, resolution=self.resolution_at(scale))
 
     def with_boundary_error(self, error: float) -> Self:
@@ -90,6 +92,7 @@ class Predictor:
 
     @property
     def _sum_error(self) -> PerProblem:
+        """The usual rounding error of each function's score. For a linear function it counts only that of b."""
         return _SUM_ERROR * (np.abs(self.b) + (0.0 if self.centres is None else self._coefficient_sizes))
 
     def decision_function(self, X: Any) -> Vector:
@@ -107,26 +110,28 @@ class Predictor:
         return X
 
     def scores_with_errors(self, X: Matrix) -> tuple[Vector, PerProblem]:
-        """The scores of validated rows, and how far each function's can be from those of `scores_in_fixed_order`."""
+        """Return the scores of validated rows, and a bound on how far they are from `scores_in_fixed_order`."""
         scores, largest = self._linear_sums(X) if self.centres is None else self._kernel_sums(X)
         scores += self.b
         if self.resolution is None:
             return scores, 0.0
         errors = self._least_errors + (_WORST_ERROR * largest) * self._coefficient_sizes
-        if (is_near := np.abs(scores) <= errors).any():
+        is_near = np.abs(scores) <= errors
+        if is_near.any():
             rows = np.flatnonzero(is_near.reshape(len(scores), -1).any(axis=1))
             scores[rows] = self.scores_in_fixed_order(X, rows)
         return scores, errors
 
     def scores_in_fixed_order(self, X: Matrix, rows: Indices) -> Vector:
-        """The scores of these rows, each as it is in any batch, and 0 where it is within the resolution."""
+        """Return scores of these rows that are the same in any batch, and are exactly 0 within the resolution."""
         resolution: Any = self.resolution
-        width = max(self.weights.shape[0], 0 if sparse.issparse(X) and self.task != Ball.task else self.features)
+        stays_sparse = sparse.issparse(X) and self.task != Ball.task
+        width = max(self.weights.shape[0], 0 if stays_sparse else self.features)
         at_once = min(_ROWS_IN_FIXED_ORDER, 1 + _VALUES_IN_FIXED_ORDER // max(width, 1))
         batches = [self._sums_in_fixed_order(_loaded(X[rows[span]])) for span in tiles(len(rows), at_once)]
         sums, sizes = map(np.concatenate, zip(*batches, strict=True))
         has_offset = np.abs(self.b) > resolution
-        scores = sums + self.b * has_offset
+        scores = sums + np.where(has_offset, self.b, 0.0)
         if self.kernel != "linear":  # without an offset, a far row's score is tiny and yet has a true sign
             resolution = np.where(has_offset, resolution, np.minimum(resolution, _CANCELLED * sizes))
         return np.where(np.abs(scores) <= resolution, 0.0, scores)
@@ -141,12 +146,12 @@ class Predictor:
         return embed(self.kernel, self.centres)
 
     @cached_property
-    def _quick_weights(self) -> Matrix:
+    def _weights_for_products(self) -> Matrix:
         return dense_if_cheaper(self.weights) if sparse.issparse(self.weights) else self.weights
 
     @cached_property
     def _coefficient_sizes(self) -> PerProblem:
-        """For each function, what the sizes of its terms add up to at most, for a row of size 1.
+        """For each function, a bound on the sum of the magnitudes of its terms, at a row of size 1.
 
         A linear row's size is its largest entry. With a kernel it is √K(x, x), or 1 where that is not known.
         """
@@ -165,16 +170,17 @@ class Predictor:
         return 2 * self.resolution + _WORST_ERROR * np.abs(self.b)
 
     def _linear_sums(self, X: Matrix) -> tuple[Vector, float]:
-        """The scores without b, and the size of the largest row."""
+        """Return the scores without b, and the size of the largest row."""
         rows = _finite_rows(X, np.zeros(X.shape[1]))
         if self.weights.ndim == 1:
             return rows.scores(self.weights), rows.column_norms.max()
-        weights = self._quick_weights
+        weights = self._weights_for_products
         return np.concatenate(list(rows.scan(lambda block: dense(block.load() @ weights)))), rows.column_norms.max()
 
     def _kernel_sums(self, X: Matrix) -> tuple[Vector, float]:
-        """The scores without b, and the size of the largest row."""
-        sums, largest = np.empty((X.shape[0], *self.weights.shape[1:])), 0.0
+        """Return the scores without b, and the size of the largest row."""
+        sums = np.empty((X.shape[0], *self.weights.shape[1:]))
+        largest = 0.0
         stays_sparse = sparse.issparse(X) and sparse.issparse(self.centres)
         at_once = _ROWS_AT_ONCE if stays_sparse else min(_ROWS_AT_ONCE, 1 + _DENSE_ENTRIES_AT_ONCE // self.features)
         is_large = X.shape[0] * self.weights.shape[0] * self.features > _SMALL_PRODUCT
@@ -184,17 +190,17 @@ class Predictor:
                 if not isinstance(rows, OwnRows):
                     validation.require_finite(rows, span.start)
                 embedded = self._embedded.alike(rows)
-                sums[span] = embedded.sums(self._embedded, self._quick_weights) + self._own_term(embedded)
+                sums[span] = embedded.sums(self._embedded, self._weights_for_products) + self._diagonal_term(embedded)
                 largest = max(largest, embedded.error_norms.max())
         return sums, largest
 
     def _sums_in_fixed_order(self, rows: Matrix) -> tuple[Vector, Vector]:
-        """The scores without b, and the sums of their terms' sizes."""
+        """Return the scores without b, and the sums of the magnitudes of their terms."""
         values = rows if self.centres is None else fixed_order.kernel_values(rows, self._embedded)
         return fixed_order.product(values, self.weights), fixed_order.product(abs(values), abs(self.weights))
 
-    def _own_term(self, rows: Embedding) -> PerProblem:
-        """The part of a score that depends on no centre."""
+    def _diagonal_term(self, rows: Embedding) -> PerProblem:
+        """Return the part of a score that depends on the row alone, which is −K(x, x) for a ball."""
         return 0.0
 
 
@@ -210,7 +216,7 @@ class Regressor(Predictor):
 
 
 class Detector(Predictor):
-    """Its boundary belongs to the inside."""
+    """A one-class model. A row on its boundary counts as inside."""
 
     task = "one class"
 
@@ -223,13 +229,13 @@ class Ball(Detector):
 
     task = "ball"
 
-    def _own_term(self, rows: Embedding) -> PerProblem:
+    def _diagonal_term(self, rows: Embedding) -> PerProblem:
         return -rows.diagonal
 
     def _sums_in_fixed_order(self, rows: Matrix) -> tuple[Vector, Vector]:
         if self.centres is not None:
             sums, sizes = super()._sums_in_fixed_order(rows)
-            return sums + self._own_term(fixed_order.embedded(rows, self._embedded)), sizes
+            return sums + self._diagonal_term(fixed_order.embedded(rows, self._embedded)), sizes
         squares = fixed_order.product((dense(rows) - self.weights) ** 2, np.ones(self.features))
         return -squares, squares
 
@@ -239,9 +245,12 @@ class Ball(Detector):
                 "A ball's score needs K(x, x), which a row of precomputed values lacks, and the training rows do not "
                 "share one. Give the kernel as a function."
             )
-        # Measured from the centre, no square cancels. Sparse rows are moved only in the columns that they fill.
-        is_moved = 2 * np.bincount(X.indices, minlength=X.shape[1]) >= X.shape[0] if sparse.issparse(X) else True
-        origin = self.weights * is_moved
+        # Measuring the rows from the centre avoids cancellation between the squares. Sparse rows are shifted only in
+        # the columns that at least half of them fill, so that they stay sparse.
+        origin = self.weights
+        if sparse.issparse(X):
+            is_filled = 2 * np.bincount(X.indices, minlength=X.shape[1]) >= X.shape[0]
+            origin = np.where(is_filled, self.weights, 0.0)
         rest = self.weights - origin
 
         def scores(block: Block) -> tuple[Vector, float]:
@@ -256,7 +265,7 @@ PREDICTORS: dict[str, type[Predictor]] = {kind.task: kind for kind in (Classifie
 
 
 def _loaded(rows: Matrix) -> Matrix:
-    """In memory, and in float64 if they are numbers."""
+    """Return the rows in memory, and in float64 if they are numbers."""
     return rows if isinstance(rows, OwnRows) else shifted(rows, np.zeros(rows.shape[1]))
 
 

@@ -31,6 +31,7 @@ _KERNELS = {"rbf": RBF, "poly": Polynomial}
 
 
 def to_record(model: Model | Calibrated) -> tuple[Header, Arrays]:
+    """Return the header and the arrays that store this model."""
     if isinstance(model, Model):
         header, arrays = _record_of(model)
     else:
@@ -63,12 +64,15 @@ def _record_of(model: Model) -> tuple[Header, Arrays]:
     arrays = {"offsets": np.ravel(predictor.b), **arrays_for("weights", predictor.weights), **of_reports}
     if predictor.resolution is not None:
         arrays["resolutions"] = np.full(np.size(predictor.b), predictor.resolution)
-    arrays |= {} if predictor.centres is None else arrays_for("centres", predictor.centres)
-    return header, arrays | ({} if model.scaling is None else asdict(model.scaling))
+    if predictor.centres is not None:
+        arrays |= arrays_for("centres", predictor.centres)
+    if model.scaling is not None:
+        arrays |= asdict(model.scaling)
+    return header, arrays
 
 
 def from_record(header: Header, arrays: Arrays) -> Any:
-    """Return a `Model`, or a `Calibrated` one. Raises `ValueError` or `KeyError` for a record that is not whole."""
+    """Return a `Model`, or a `Calibrated` one. Raise `ValueError` or `KeyError` for a damaged record."""
     if header["format"] != _FORMAT:
         raise ValueError(f"its format is {header['format']!r}")
     if header["version"] != VERSION:
@@ -76,7 +80,8 @@ def from_record(header: Header, arrays: Arrays) -> Any:
             f"it has format version {header['version']}, and this release reads up to version {VERSION}. "
             "If a newer release wrote it, upgrade svm-cvx."
         )
-    if disputed := set(header["arrays"]) ^ set(arrays):
+    disputed = set(header["arrays"]) ^ set(arrays)
+    if disputed:
         raise ValueError(f"it is damaged, since its header and its content disagree on the arrays {sorted(disputed)}")
     if "members" not in header:
         return _model_of(header, arrays)
@@ -86,6 +91,7 @@ def from_record(header: Header, arrays: Arrays) -> Any:
 
 
 def _under(prefix: str, arrays: Arrays) -> Arrays:
+    """Return the arrays whose names start with the prefix, under their names without it."""
     return {name.removeprefix(prefix): array for name, array in arrays.items() if name.startswith(prefix)}
 
 
@@ -187,6 +193,7 @@ def _kernel(name: str, **settings: Any) -> Kernel:
 
 
 def _numbers(arrays: Arrays, name: str, *shape: int) -> Vector:
+    """Return the named array in float64. It must be finite, and have the shape if one is given."""
     values = np.asarray(arrays[name], np.float64)
     if (shape and values.shape != shape) or not np.isfinite(values).all():
         raise ValueError(f"{name} has the wrong shape, or is not finite")
@@ -227,4 +234,5 @@ def _all_frozen(entries: Header) -> Header:
 
 
 def _frozen(value: Any) -> Any:
+    """Return a list as a tuple, since JSON has turned the model's tuples into lists, and anything else as it is."""
     return tuple(value) if isinstance(value, list) else value

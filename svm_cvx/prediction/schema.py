@@ -1,4 +1,4 @@
-"""The types that a record's header must have, so that a wrong one is refused on loading and not met in use."""
+"""The types that a record's header must have, so that a damaged file is refused on loading, and does not fail later."""
 
 from types import NoneType
 from typing import Any
@@ -65,6 +65,7 @@ def require_types(header: Any) -> None:
 
 
 def _first_misfit(value: Any, schema: Any, place: str) -> str | None:
+    """Return the path of the first entry that does not fit the schema, or None. `place` is the path of `value`."""
     if isinstance(schema, tuple):
         misfits = [_first_misfit(value, option, place) for option in schema]
         return None if None in misfits else misfits[-1]

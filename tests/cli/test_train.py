@@ -6,7 +6,6 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pytest
-from sklearn.calibration import CalibratedClassifierCV
 from sklearn.compose import make_column_transformer
 from sklearn.datasets import dump_svmlight_file
 from sklearn.impute import SimpleImputer
@@ -84,9 +83,7 @@ def test_two_commands_lead_from_a_table_to_probabilities_with_ids(run):
     assert "accuracy, cross-validated" in text
     TABLE.drop(columns="outcome").iloc[:, ::-1].to_csv("new.csv", index=False)
     found = table_of(run("predict model new.csv --csv --keep id"))
-    reference = CalibratedClassifierCV(by_hand(SVC(C=4, gamma=0.2)), cv=folds(5), ensemble=False).fit(
-        TABLE, TABLE.outcome
-    )
+    reference = by_hand(SVC(C=4, gamma=0.2, probability=True)).fit(TABLE, TABLE.outcome)
     assert list(found) == ["id", "label", "score", "probability_high", "probability_low", "probability_mid"]
     labels = by_hand(SVC(C=4, gamma=0.2)).fit(TABLE, TABLE.outcome).predict(TABLE)
     assert (found.id.tolist(), found.label.tolist()) == (TABLE.id.tolist(), labels.tolist())

@@ -7,8 +7,6 @@ import sys
 
 import numpy as np
 import pytest
-import sklearn
-from packaging.version import Version
 from scipy import sparse
 from sklearn import svm
 from sklearn.base import clone
@@ -25,9 +23,8 @@ X, y = blobs(60, 3)
 
 # Those of scikit-learn's tests that cannot pass. docs/scikit-learn.md tells users of each difference.
 DIFFERENCES = {
-    "probability=True is refused": """
-        test_probability test_hasattr_predict_proba test_probability_raises_futurewarning test_svc
-        test_svc_nusvc_probA_probB_deprecated test_unsorted_indices test_sparse_svc_clone_with_callable_kernel""",
+    "it wants the warning that probabilities are deprecated": """
+        test_probability_raises_futurewarning test_svc_nusvc_probA_probB_deprecated""",
     "Crammer–Singer is refused": "test_linearsvc_crammer_singer test_crammer_singer_binary",
     "the sigmoid kernel is refused": "test_sparse_oneclasssvm",
     "negative weights are refused": """
@@ -40,10 +37,6 @@ DIFFERENCES = {
     "it writes to LIBSVM's private arrays": "test_tweak_params test_svc_raises_error_internal_representation",
     "its kernel function is right only on all rows against all": "test_custom_kernel_not_array_input",
 }
-if Version(sklearn.__version__) < Version("1.9"):
-    DIFFERENCES["before 1.9, these pass probability=True too"] = """
-        test_consistent_proba test_libsvm_convergence_warnings test_svc_clone_with_callable_kernel test_timeout
-        test_unicode_kernel"""
 
 
 def both(name, **settings):
@@ -98,7 +91,7 @@ def test_scikit_learns_own_tests_pass():
     output = subprocess.run(command, capture_output=True, text=True, cwd=ROOT).stdout
     passed, failed = (set(re.findall(rf"^(?:{word}) .*?::(\w+)", output, re.M)) for word in ("PASSED", "FAILED|ERROR"))
     assert failed <= set(" ".join(DIFFERENCES.values()).split())
-    assert "test_probability" in failed  # so ours were tested
+    assert "test_linearsvc_crammer_singer" in failed  # so ours were tested
     assert len(passed - failed) >= 45
 
 
@@ -224,7 +217,7 @@ def test_what_only_steers_libsvm_changes_nothing(model, steering):
     ("model", "message"),
     [
         (SVC(kernel="sigmoid"), "not positive semidefinite.*'rbf'"),
-        (NuSVC(probability=True), r"no certificate covers.*CalibratedClassifierCV\(NuSVC"),
+        (NuSVC(probability="no"), "True or False"),
         (LinearSVC(multi_class="crammer_singer"), "does not cover.*'ovr'"),
         (LinearSVC(loss="log"), "'hinge' or 'squared_hinge'"),
         (LinearSVR(intercept_scaling=0), "intercept_scaling"),

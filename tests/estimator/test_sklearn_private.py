@@ -1,16 +1,20 @@
 """scikit-learn's private names still mean what the package takes them to mean."""
 
+import warnings
+
 import numpy as np
 import pandas as pd
 import pytest
 import sklearn
 from packaging.version import Version
 from scipy import sparse
+from scipy.special import expit
 from sklearn.calibration import CalibratedClassifierCV
+from sklearn.frozen import FrozenEstimator
 from sklearn.linear_model import RidgeClassifier
 from sklearn.metrics import get_scorer, make_scorer
 
-from svm_cvx.estimator.sklearn_private import calibrated_members, metric_takes_weights, take_rows
+from svm_cvx.estimator.sklearn_private import calibrated_members, fit_sigmoid, metric_takes_weights, take_rows
 from tests.helpers import blobs, close
 
 X, y = blobs(60, 3)
@@ -37,3 +41,15 @@ def test_the_curves_of_a_calibration_give_its_probabilities(method):
     fitted = CalibratedClassifierCV(RidgeClassifier(), method=method, ensemble=False).fit(X, y)
     [(classifier, calibration)] = calibrated_members(fitted)
     assert calibration.probabilities(classifier.decision_function(X)) == close(fitted.predict_proba(X), 1e-12)
+
+
+def test_a_sigmoid_is_the_one_that_a_calibration_fits():
+    weights = 1.0 + np.arange(len(y)) % 3
+    classifier = RidgeClassifier().fit(X, y)
+    fitted = CalibratedClassifierCV(FrozenEstimator(classifier))
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")  # a frozen classifier takes no weights, and scikit-learn may say so
+        fitted.fit(X, y, weights)
+    scores = classifier.decision_function(X)
+    A, B = fit_sigmoid(scores, y == y.max(), weights)
+    assert expit(-(A * scores + B)) == close(fitted.predict_proba(X)[:, 1], 1e-6)
