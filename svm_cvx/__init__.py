@@ -1,4 +1,19 @@
-"""Support vector machines in which every answer comes with its proof."""
+"""Support vector machines in which every answer comes with its proof.
+
+Build a problem, such as `soft_margin_primal`, `svr` or your own CVXPY model with `from_cvxpy`, and call its `solve`.
+The solution's `report` has the duality gap that certifies it. `check_kkt` judges numbers from any other source,
+`cross_check` tests solutions against each other, and `compare` times solvers.
+
+`svm_cvx.theory` has bounds on the risk. Import these modules by name: `svm_cvx.estimator` for scikit-learn,
+`svm_cvx.io` for files, `svm_cvx.plots` for pictures, and `svm_cvx.testing` to test a solver of your own.
+
+Examples
+--------
+>>> import svm_cvx as sc
+>>> solution = sc.soft_margin_primal([[0], [1], [3], [4]], ["no", "no", "yes", "yes"], C=10).solve()
+>>> solution.report.ok, solution.predict([[0.5], [3.5]]).tolist()
+(True, ['no', 'yes'])
+"""
 
 import sys
 from importlib import import_module
@@ -79,8 +94,8 @@ __all__ = [
     "verify",
 ]
 
-# Each name is loaded on first use. So no program waits for CVXPY or scikit-learn unless it needs them, and the command
-# can catch Ctrl-C from its first moment.
+# Each name is loaded on first use, so that no program waits for CVXPY or scikit-learn unless it needs them, and so that
+# the command `svm-cvx` can catch Ctrl-C before anything slow is imported.
 _MODULES = {
     "api.builders": (
         "from_cvxpy",
@@ -133,6 +148,7 @@ def __dir__() -> list[str]:
 
 
 def _class_in_old_pickle(name: str) -> type:
+    """Return today's class for a name that a pickle of the first release looks up."""
     if not name[:1].isupper():  # tools ask every module for names such as __file__, which must load nothing
         raise AttributeError(name)
     return import_module("svm_cvx.migrations").pickled_class(name)

@@ -1,1 +1,1 @@
-"""What results tell: agreement, comparison, sensitivity, support sets and leave-one-out."""
+"""Analyses of results: cross-checks, comparisons, sensitivities, support sets, leave-one-out and audits of models."""

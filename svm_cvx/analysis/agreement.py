@@ -1,7 +1,8 @@
-"""Whether solutions of one problem agree, as far as their gaps and non-uniqueness allow.
+"""Whether solutions of one problem agree, as closely as their duality gaps imply.
 
-One solution's w and b with another's α have a gap of at most the two gaps together. That gap is a sum of
-one term ≥ 0 for each row, so it limits every row, whichever of several optimal α or b a solver chose.
+Pair one solution's w and b with another's α. The gap of that pair is at most the sum of the two solutions' gaps. It is
+also a sum of one nonnegative contribution from each row, so every row's contribution has that same limit. This holds
+whichever of several optimal α or b a solver chose.
 """
 
 import math
@@ -20,34 +21,39 @@ from svm_cvx.data.terms import by_row
 from svm_cvx.kkt.feasibility import made_feasible
 from svm_cvx.solving.result import Result
 
-_LAST_BITS = 16 * EPS  # relative: what two exact solutions may differ by
+_LAST_BITS = 16 * EPS  # the relative difference that round-off allows between two exact solutions
 _B_BITS = 4 * EPS  # the relative error of b, which is rounded a few times on its way from the rows' origin
-# Relative to the residual scale:
+# The next two constants are in units of the residual scale.
 _SHIFTS = 4.0 ** np.arange(-25, 25)  # trial shifts of an intercept, from round-off to beyond any score
-_SHARP = 0.01  # a support vector counts as compared if a margin this far off would have been caught
+_DETECTABLE = 0.01  # a support vector counts as compared if a margin this far off would have been caught
 
 
 @dataclass(frozen=True)
 class _Difference:
+    """How much two solutions differ in one quantity, how much their gaps allow, and at which row."""
+
     found: float
     allowed: float
     where: str = ""
 
     @property
     def excess(self) -> float:
+        """The difference as a multiple of what is allowed. Above 1 the solutions disagree."""
         if self.found == 0 or self.allowed == math.inf:
             return 0.0
         return self.found / self.allowed if self.allowed > 0 and self.found < math.inf else math.inf
 
 
 def dependence_of(results: Sequence[Result]) -> str | None:
-    """Why these answers are not independent, if they are not. An answer belongs to the method that finished it."""
+    """Return why these answers are not independent, or None. An answer belongs to the method that finished it."""
     computations: dict[tuple[str, str | None], int] = {}
     for k, result in enumerate(results):
         provenance = result.provenance
-        if (method := provenance.method) is None:
+        method = provenance.method
+        if method is None:
             return f"solution {k} was given, or started from other numbers, so no method is known to have reached it."
-        if (j := computations.setdefault((method, provenance.side), k)) != k:
+        j = computations.setdefault((method, provenance.side), k)  # the first solution from the same computation
+        if j != k:
             if provenance.finished_by or results[j].provenance.finished_by:
                 return f"{method} finished solutions {j} and {k}. With raw=True each solver answers by itself."
             return f"solutions {j} and {k} are one computation by {method}."
@@ -56,8 +62,8 @@ def dependence_of(results: Sequence[Result]) -> str | None:
 
 
 class Agreement(NamedTuple):
-    reasons: tuple[str, ...]  # why they do not agree
-    findings: tuple[str, ...]  # in what they do
+    reasons: tuple[str, ...]  # why the solutions do not agree
+    findings: tuple[str, ...]  # the quantities in which they agree
     rows_compared: int
 
 
@@ -67,19 +73,20 @@ def agreement_of(results: Sequence[Result]) -> Agreement:
         if what := what_differs(results[0].reduction, other.reduction):
             raise InputError(f"The solutions belong to problems that differ in {what}. Solve one problem.")
     reasons = [
-        f"solution {k} is not certified: its status is '{s.status}', with a gap of {s.report.gap:.1e}"
-        for k, s in enumerate(results)
-        if not s.report.ok
+        f"solution {k} is not certified: its status is '{result.status}', with a gap of {result.report.gap:.1e}"
+        for k, result in enumerate(results)
+        if not result.report.ok
     ]
     if any(result.is_conic for result in results):
         return _by_objectives(results, reasons)
     worst: dict[str, tuple[_Difference, int, int]] = {}
     compared = np.zeros(results[0].reduction.standard_form.sample.X.shape[0], bool)
-    finite = [(k, s) for k, s in enumerate(results) if "finite" not in s.report.conditions]
+    # A report has the condition "finite" only if its point has NaN or inf.
+    finite = [(k, result) for k, result in enumerate(results) if "finite" not in result.report.conditions]
     with np.errstate(all="ignore"):
         for (j, first), (k, second) in permutations(finite, 2):
             pair = _Pair(first, second)
-            compared |= pair.sharp_rows()
+            compared |= pair.compared_rows()
             for name, difference in pair.differences().items():
                 if name not in worst or difference.excess > worst[name][0].excess:
                     worst[name] = difference, j, k
@@ -95,9 +102,10 @@ def agreement_of(results: Sequence[Result]) -> Agreement:
 
 
 def _by_objectives(results: Sequence[Result], reasons: list[str]) -> Agreement:
-    """On the conic route nothing says that the optimum is unique, so a gap limits only the objective."""
+    """Compare the objectives alone. On the conic route the optimum may not be unique, so a gap limits nothing else."""
     objectives = [result.values.objective for result in results]
-    low, high = int(np.argmin(objectives)), int(np.argmax(objectives))
+    low = int(np.argmin(objectives))
+    high = int(np.argmax(objectives))
     size = min(result.values.objective_scale for result in results)
     allowed = size * (results[low].report.tol + results[high].report.tol) + _LAST_BITS * abs(objectives[low])
     sizes = f"{objectives[high] - objectives[low]:.1e}, where {allowed:.1e} is allowed"
@@ -110,20 +118,23 @@ def _by_objectives(results: Sequence[Result], reasons: list[str]) -> Agreement:
 
 
 class _Pair:
-    """The first solution's hyperplane, held to the second's α."""
+    """Two solutions, of which the first one's w and b are tested against the second one's α."""
 
     def __init__(self, first: Result, second: Result) -> None:
         self.form = first.reduction.standard_form
         self.support = second.standard_values.supporting_rows()
-        self.first, self.second = verdicts = first.verdict, second.verdict
+        self.first = first.verdict
+        self.second = second.verdict
+        results = (first, second)
+        verdicts = (self.first, self.second)
         self.loss = self.form.loss_of()
         feasible = made_feasible(second.reduction.standard_form, self.second.answer)
-        self.alpha = feasible.coefficients * self.form.signs  # what its gap is of
-        # An uncertified solution gets only the tolerance that it missed, or its own gap would excuse it.
+        self.alpha = feasible.coefficients * self.form.signs  # the α from which the checker computed D
+        # No solution is allowed more than its `tol`. Otherwise a large gap would excuse any difference.
         size = min(verdict.scale for verdict in verdicts)
         self.tol = first.report.tol + second.report.tol
-        self.gap = size * sum(min(_gap_bound(s), s.report.tol) + _LAST_BITS for s in (first, second))
-        self.rescaling_error = sum(min(_infeasibility(s), s.report.tol) for s in (first, second)) + _LAST_BITS
+        self.gap = size * sum(min(_gap_bound(result), result.report.tol) + _LAST_BITS for result in results)
+        self.rescaling_error = sum(min(_infeasibility(result), result.report.tol) for result in results) + _LAST_BITS
         if first.report.ok and second.report.ok:
             self.gap += _saving_from_violation(first, second) + _saving_from_violation(second, first)
             self.gap += sum(verdict.scale * verdict.report.gap for verdict in verdicts if verdict.vanishes)
@@ -133,44 +144,50 @@ class _Pair:
         self.residual_scale = self.form.residual_scale(self.second.answer.b, self.second.answer.epsilon)
 
     def differences(self) -> dict[str, _Difference]:
-        first, second, form = self.first, self.second, self.form
-        objectives = abs(first.report.primal_objective - second.report.primal_objective)
-        found = {"objective": _Difference(objectives, form.notation.factor * (self.gap + self.objective_error))}
-        if not form.penalty.is_strongly_convex:  # no gap limits w
+        """Return the difference in each quantity that the gaps limit, by the quantity's name."""
+        first, second = self.first, self.second
+        form = self.form
+        in_objective = abs(first.report.primal_objective - second.report.primal_objective)
+        found = {"objective": _Difference(in_objective, form.notation.factor * (self.gap + self.objective_error))}
+        if not form.penalty.is_strongly_convex:  # a small gap then does not imply a nearby w
             return found
-        a, b = first.answer, second.answer
-        apart = 2 * math.sqrt(self.gap / np.min(form.penalty.l2))  # l2·‖w − w*‖² ≤ 2·gap for each
-        apart += self.rescaling_error * self.norm
-        moved = np.abs(form.signs * (first.margins - second.margins) - (a.b - b.b))
-        if a.w is not None and b.w is not None:
-            found["w"] = _Difference(float(np.linalg.norm(a.w - b.w)), apart)
+        one, other = first.answer, second.answer
+        # By strong convexity, each solution has l2·‖w − w*‖² ≤ 2·(its own gap).
+        allowed_in_w = 2 * math.sqrt(self.gap / np.min(form.penalty.l2))
+        allowed_in_w += self.rescaling_error * self.norm
+        moved = np.abs(form.signs * (first.margins - second.margins) - (one.b - other.b))  # the difference in w·xᵢ
+        if one.w is not None and other.w is not None:
+            found["w"] = _Difference(float(np.linalg.norm(one.w - other.w)), allowed_in_w)
         else:
-            allowed = apart * np.sqrt(np.abs(form.sample.embedding.diagonal)) + self.score_errors
+            allowed = allowed_in_w * np.sqrt(np.abs(form.sample.embedding.diagonal)) + self.score_errors
             term = int(np.where(moved > 0, moved / allowed, 0).argmax())
             found["scores"] = _Difference(float(moved[term]), float(allowed[term]), self._at(term))
-        intercepts = [form.offsets.intercepts(each.b, each.epsilon) for each in (a, b)]
+        intercepts = [form.offsets.intercepts(each.b, each.epsilon) for each in (one, other)]
         for column, ours, theirs in zip(form.offsets.columns(form.signs).T, *intercepts, strict=True):
             width = self._largest_shift(column, moved) + self._largest_shift(-column, moved)
-            width += _B_BITS * (abs(a.b) + abs(a.epsilon))
+            width += _B_BITS * (abs(one.b) + abs(one.epsilon))
             name = "offsets" if form.offsets.has_epsilon else "b"
             difference = _Difference(abs(ours - theirs), width)
             found[name] = max(difference, found.get(name, difference), key=lambda each: each.excess)
-        gap_terms = self._gap_terms(form.margin_residuals(first.margins, a.epsilon))
+        gap_terms = self._gap_terms(form.margin_residuals(first.margins, one.epsilon))
         term = int(gap_terms.argmax())
         found["support sets"] = _Difference(max(float(gap_terms[term]), 0.0), self.gap, self._at(term))
         return found
 
-    def sharp_rows(self) -> Vector:
-        is_sharp = by_row(self.alpha, self.form.sample.multiplicity) * _SHARP * self.residual_scale > self.gap
-        return np.isin(np.arange(len(is_sharp)), self.support) & is_sharp & self.form.penalty.is_strongly_convex
+    def compared_rows(self) -> Vector:
+        """Return a mask of the support vectors whose α is so large that a wrong margin there would be caught."""
+        alpha = by_row(self.alpha, self.form.sample.multiplicity)
+        is_detectable = alpha * _DETECTABLE * self.residual_scale > self.gap
+        is_support = np.isin(np.arange(len(alpha)), self.support)
+        return is_support & is_detectable & self.form.penalty.is_strongly_convex
 
     def _at(self, term: int) -> str:
         return f" at row {term // self.form.sample.multiplicity}"
 
     def _gap_terms(self, margin_residuals: Vector) -> Vector:
-        """Return each term's contribution to the gap: the least over its margin residual ± the rounding error.
+        """Return each term's contribution to the gap, at the most favourable rounding of its margin residual.
 
-        It is zero where the margin residual and α are complementary.
+        A contribution is zero where the margin residual and α are complementary.
         """
         ends = (margin_residuals + k * self.score_errors for k in (-1, 0, 1))
         return np.min([self.loss.fenchel_young(self.alpha, end, self.tol) for end in ends], axis=0)
@@ -179,8 +196,9 @@ class _Pair:
         """Return how far the second solution's intercept can move along `column` before one term uses up the gap."""
         margin_residuals = self.form.margin_residuals(self.second.margins, self.second.answer.epsilon)
         for shift in self.residual_scale * _SHIFTS:
-            if (stopping := (self._gap_terms(margin_residuals - shift * column) > self.gap) & (column != 0)).any():
-                return float(shift + (moved + self.score_errors)[stopping].min())
+            exceeds_gap = (self._gap_terms(margin_residuals - shift * column) > self.gap) & (column != 0)
+            if exceeds_gap.any():
+                return float(shift + (moved + self.score_errors)[exceeds_gap].min())
         return math.inf
 
 
@@ -202,4 +220,5 @@ def _gap_bound(result: Result) -> float:
 
 
 def _infeasibility(result: Result) -> float:
-    return sum(c.residual for name, c in result.report.conditions.items() if name.endswith("feasibility"))
+    conditions = result.report.conditions
+    return sum(condition.residual for name, condition in conditions.items() if name.endswith("feasibility"))

@@ -1,4 +1,4 @@
-"""Formulations by back ends, side by side."""
+"""The result of `compare`, and the rows that one back end contributes to it."""
 
 import math
 from collections.abc import Iterable
@@ -7,7 +7,7 @@ from dataclasses import asdict, dataclass, replace
 from typing import Any
 
 from svm_cvx.analysis.sameness import what_differs
-from svm_cvx.analysis.trials import Entrant, Trial
+from svm_cvx.analysis.trials import Competitor, Trial
 from svm_cvx.backends.general.function import UserFunction
 from svm_cvx.backends.protocol import Backend
 from svm_cvx.base.errors import UnsupportedError
@@ -25,13 +25,27 @@ from svm_cvx.solving.search import solve
 
 @dataclass(frozen=True, repr=False)
 class Comparison(Tabular):
+    """The result of `compare`, which prints as a table.
+
+    Attributes
+    ----------
+    rows : tuple of Trial
+        A row for each formulation and back end, grouped by formulation.
+    raw : bool
+        Whether the back ends ran without help.
+    tol : float
+        The relative duality gap that they had to reach.
+    repeats : int
+        How often each certified run was made.
+    """
+
     rows: tuple[Trial, ...]
     raw: bool
     tol: float = DEFAULT_TOL
     repeats: int = 1
 
     def to_pandas(self) -> Any:
-        """A row for each of `rows`, with all but its `trace`."""
+        """Return `rows` as a `pandas.DataFrame`, with a column for every attribute but `trace`."""
         import pandas as pd
 
         table = pd.DataFrame(map(asdict, self.rows)).drop(columns="trace")
@@ -49,10 +63,10 @@ class Comparison(Tabular):
                 f"{row.solve_seconds:.3f}",
                 "" if row.iterations is None else str(row.iterations),
             )
-            gaps = [f"{gap:.1e}" for gap in (row.backend_gap, row.gap)[-len(gap_names) :]]
+            gaps = (row.gap,) if self.raw else (row.backend_gap, row.gap)
             return (
                 *work,
-                *gaps,
+                *(f"{gap:.1e}" for gap in gaps),
                 f"{row.objective:.10g}",
                 "" if row.support_vectors is None else str(row.support_vectors),
             )
@@ -73,30 +87,34 @@ class Comparison(Tabular):
         )
 
 
-def trials_of(entrant: Entrant, named: dict[str, Reduction], repeats: int) -> list[Trial]:
-    """One back end's rows. A method that ignores the side has one run for both."""
-    _warm_up(entrant.backend, named.values())
+def trials_of(competitor: Competitor, named: dict[str, Reduction], repeats: int) -> list[Trial]:
+    """Return one back end's row for each problem. A native method runs once for a problem's primal and dual."""
+    _warm_up(competitor.backend, named.values())
     rows: dict[str, Trial] = {}
     for name, form in named.items():
-        twin = next((k for k, row in rows.items() if row.posed == EITHER_SIDE and _are_sides(named[k], form)), None)
-        if twin is None:
-            rows[name] = entrant.trial(name, form, repeats)
+        for_both_sides = (other for other, row in rows.items() if row.posed == EITHER_SIDE)
+        other_side = next((other for other in for_both_sides if _are_sides(named[other], form)), None)
+        if other_side is None:
+            rows[name] = competitor.trial(name, form, repeats)
         else:
-            remark = f"{entrant.name} ignores the side, so one run gives its rows for both."
-            rows[twin] = replace(rows[twin], message=f"{remark} {rows[twin].message.removeprefix(remark)}".strip())
-            rows[name] = replace(rows[twin], formulation=name)
+            remark = f"{competitor.name} ignores the side, so one run gives its rows for both."
+            message = rows[other_side].message.removeprefix(remark)
+            rows[other_side] = replace(rows[other_side], message=f"{remark} {message}".strip())
+            rows[name] = replace(rows[other_side], formulation=name)
     return list(rows.values())
 
 
 def _are_sides(a: Reduction, b: Reduction) -> bool:
-    """Whether these are two different sides of one problem. Rows in chunks are not read to find out."""
+    """Return whether these are two different sides of one problem. Rows in chunks are not read to find out."""
     if not (isinstance(a, Textbook) and isinstance(b, Textbook)) or (a.side, a.lifted) == (b.side, b.lifted):
         return False
-    return a.sample is b.sample if a.sample.is_streamed or b.sample.is_streamed else what_differs(a, b) is None
+    if a.sample.is_streamed or b.sample.is_streamed:
+        return a.sample is b.sample
+    return what_differs(a, b) is None
 
 
 def _warm_up(backend: Backend | None, problems: Iterable[Reduction]) -> None:
-    """Loading code is no part of a solver's time."""
+    """Solve tiny problems first, so that loading the back end's code is not counted in its time."""
     if isinstance(backend, UserFunction):
         return
     for is_linear in {True, *(problem.sample.is_linear for problem in problems if problem.has_standard_form)}:

@@ -1,4 +1,4 @@
-"""An optimum that is exact enough to tell which rows lie on the margin. A gap of 1e-8 does not tell that."""
+"""An optimum that is exact to round-off. A gap of 1e-8 is not enough to tell which rows lie on the margin."""
 
 from svm_cvx.analysis.optima import OVER_NOISE
 from svm_cvx.solving.result import Result
@@ -7,7 +7,7 @@ from svm_cvx.solving.warm_start import starting_point
 
 
 def exact_optimum(result: Result) -> Result:
-    """This result if it is exact, and otherwise that of a new solve, which may fail to be certified."""
+    """Return this result if it is exact, and otherwise that of a new solve, which may fail to be certified."""
     report = result.verdict.report
     if report.ok and result.provenance.has_exact_zeros and report.gap <= OVER_NOISE * report.roundoff:
         return result

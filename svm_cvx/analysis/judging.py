@@ -1,4 +1,8 @@
-"""How far a trained model, from anywhere, is from the optimum for its training data."""
+"""How far a trained model, from any library, is from the optimum for its training data.
+
+This is the work behind `audit` and `svm-cvx check`. Each binary problem of the model is solved, and the model's w and b
+are checked together with the optimal α. The gap of that pair is the model's true excess over the optimal objective.
+"""
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
@@ -30,57 +34,61 @@ from svm_cvx.standard.form import StandardForm
 from svm_cvx.standard.points import Answer, Point
 
 _FILE_ROUNDING = 5e-6  # the relative error of a number written with six digits
-_PROJECTIONS = 6  # enough to tell rows apart, and few enough for a k-d tree
+_PROJECTIONS = 6  # random projections of each row: enough to tell rows apart, and few enough for a k-d tree
 
 
 @dataclass(frozen=True, eq=False)
 class ScoreFunction:
-    """One of a model's functions, and the rows that it was trained on."""
+    """One of a model's score functions, such as that for one pair of classes, and the rows that it was trained on."""
 
     title: str  # empty if there are no classes
     predictor: Predictor
-    rows: Any  # an index
-    y: Vector  # their signs or targets
-    factors: Vector | float = 1.0  # from their classes' weights
+    rows: Any  # indices or a slice of the training rows
+    y: Vector  # the signs or targets of those rows
+    factors: Vector | float = 1.0  # the weight of each row's class
 
 
 def functions_of(model: Model, y: Vector) -> Iterator[ScoreFunction]:
+    """Yield the model's score functions: the only one, one for each class, or one for each pair of classes."""
     if not isinstance(model.predictor, Classifier):
         yield ScoreFunction("", model.predictor, slice(None), y)
         return
-    given = model.training and model.training.class_weights
-    factors = dict(zip(model.classes.tolist(), given or np.ones(len(model.classes)), strict=True))
+    class_weights = model.training and model.training.class_weights
+    factors = dict(zip(model.classes.tolist(), class_weights or np.ones(len(model.classes)), strict=True))
     if model.against_rest:
         for k, (label, factor) in enumerate(factors.items()):
-            signs, classifier = np.where(y == label, 1, -1), one_of(model.predictor, k, np.array([-1, 1]))
-            yield ScoreFunction(
-                f"{label} against the rest", classifier, slice(None), signs, np.where(signs > 0, factor, 1.0)
-            )
+            signs = np.where(y == label, 1, -1)
+            classifier = one_of(model.predictor, k, np.array([-1, 1]))
+            row_factors = np.where(signs > 0, factor, 1.0)
+            yield ScoreFunction(f"{label} against the rest", classifier, slice(None), signs, row_factors)
         return
     for classifier in by_pair(model.predictor):
         rows: Any = slice(None) if len(model.classes) == 2 else np.flatnonzero(np.isin(y, classifier.classes))
-        (first, second), is_second = classifier.classes.tolist(), y[rows] == classifier.classes[1]
-        of_rows = np.where(is_second, factors[second], factors[first]) if given else 1.0
-        yield ScoreFunction(f"{first} against {second}", classifier, rows, np.where(is_second, 1, -1), of_rows)
+        first, second = classifier.classes.tolist()
+        is_second = y[rows] == classifier.classes[1]
+        pair_factors = np.where(is_second, factors[second], factors[first]) if class_weights else 1.0
+        yield ScoreFunction(f"{first} against {second}", classifier, rows, np.where(is_second, 1, -1), pair_factors)
 
 
 def judge_model(
     model: Model, X: Matrix, y: Vector, weights: Vector, tol: float, given_kernel: Any = None
 ) -> Iterator[tuple[str, KKTReport]]:
-    """The name and the report of each of its problems. X is as its predictor takes it.
+    """Yield the name and the report of each of the model's problems. X is in the form that its predictor takes.
 
-    With a kernel, a predictor without centres has a weight for each row of X. `given_kernel` is the user's parameter,
-    which may vouch for the model's kernel.
+    With a kernel, a predictor without centres has a weight for each row of X. `given_kernel` is the user's own
+    parameter: if it is in `psd_wrap`, the model's kernel is taken to be positive semidefinite.
     """
     training = model.training
     assert training is not None
     X = with_constant(X, training)
     for function in functions_of(model, y):
-        predictor, rows = function.predictor, X[function.rows]
+        predictor = function.predictor
+        rows = X[function.rows]
         if predictor.kernel != "linear" and predictor.centres is None:
             predictor = replace(predictor, weights=predictor.weights[function.rows])
             rows = rows[:, function.rows] if predictor.kernel == "precomputed" else rows
-        if (scaling := training.intercept_scaling) is not None:
+        scaling = training.intercept_scaling
+        if scaling is not None:  # the intercept was trained as the weight of a constant feature
             predictor = replace(predictor, weights=np.append(predictor.weights, predictor.b / scaling), b=0.0)
         costs = weights[function.rows] * function.factors
         kernel = wrapped_like(given_kernel, predictor.kernel)
@@ -89,7 +97,7 @@ def judge_model(
 
 
 def judge(problem: Textbook, predictor: Predictor, tol: float) -> KKTReport:
-    """The predictor's report beside the optimum's α, so that the gap is its true excess."""
+    """Return the report on the predictor's w and b with the optimal α, whose gap is the predictor's true excess."""
     optimum = solve(problem)
     best = optimum.standard_values
     if isinstance(problem, NuClassification):
@@ -107,21 +115,24 @@ def judge(problem: Textbook, predictor: Predictor, tol: float) -> KKTReport:
 
 
 def _to_scale(predictor: Predictor, optimum: UserValues) -> Predictor:
-    """A ν-SVC's scores may have been divided by ρ, which is then lost. But Σα, or ‖w‖, is that of the optimum."""
-    right, order = (optimum.alpha, 1) if optimum.w is None else (optimum.w, 2)
+    """Return a ν-SVC's predictor, scaled so that its Σα or ‖w‖ is that of the optimum.
+
+    LIBSVM divides the scores by ρ and does not keep ρ, so the scale cannot be read from the model.
+    """
+    optimal_weights, order = (optimum.alpha, 1) if optimum.w is None else (optimum.w, 2)
     size = np.linalg.norm(predictor.weights, order)
-    return predictor.times(float(np.linalg.norm(right, order) / size)) if size else predictor
+    return predictor.times(float(np.linalg.norm(optimal_weights, order) / size)) if size else predictor
 
 
 def _judge_with_kernel(problem: Textbook, predictor: Predictor, optimum: Answer, tol: float) -> KKTReport:
-    """The better of two checks: of the predictor's w beside the optimal α, and of the predictor's own α."""
+    """Return the better of two reports: on the predictor's w with the optimal α, and on the predictor's own α."""
     form = problem.standard_form
     coefficients, is_exact = _coefficients_of(form, predictor, optimum.alpha)
     alpha = coefficients if form.has_tube else coefficients * form.signs
     own = check_given(problem, Point(None, predictor.b, alpha), tol)
     answer = replace(optimum, b=predictor.b, epsilon=own.verdict.answer.epsilon)
     beside_optimum = with_premises(form, check_expansion(form, _expansion_of(form, predictor), answer, tol)).report
-    # The check of its own α speaks for the predictor only if its support vectors are the rows themselves.
+    # The check of the predictor's own α is about that predictor only if no file has rounded its support vectors.
     if is_exact and own.report.gap <= beside_optimum.gap:
         return own.report
     # A failure is best explained by the predictor's own α, since that is what its user can look at.
@@ -130,6 +141,7 @@ def _judge_with_kernel(problem: Textbook, predictor: Predictor, optimum: Answer,
 
 
 def _expansion_of(form: StandardForm, predictor: Predictor) -> Expansion:
+    """Return the predictor's w as a combination of its support vectors."""
     rows = form.sample.single.embedding
     if predictor.centres is not None:
         return Expansion(rows.alike(predictor.centres), predictor.weights)
@@ -138,44 +150,61 @@ def _expansion_of(form: StandardForm, predictor: Predictor) -> Expansion:
 
 
 def _coefficients_of(form: StandardForm, predictor: Predictor, best_alpha: Vector) -> tuple[Vector, bool]:
-    """Each row's αy, by finding the support vectors among the rows, and whether no file has rounded them."""
+    """Return each row's αᵢyᵢ, and whether the predictor's support vectors equal training rows exactly.
+
+    A model file may have rounded the support vectors, so each is matched with the nearest training row of its sign.
+    """
     if predictor.centres is None:
         return predictor.weights, True
-    X, signs, times = form.sample.X, form.signs, form.sample.multiplicity
-    keys = 2 * by_term(EqualRows.of(X).groups, times) + (signs > 0)  # the terms of one key differ in their targets
+    X = form.sample.X
+    signs = form.signs
+    multiplicity = form.sample.multiplicity
+    # Terms with equal rows and equal signs form a group, since a support vector could stand for any of them.
+    keys = 2 * by_term(EqualRows.of(X).groups, multiplicity) + (signs > 0)
     _, leaders, groups = np.unique(keys, return_index=True, return_inverse=True)
-    rows, centres = _rescaled(X[leaders // times], predictor.centres)
+    rows, centres = _rescaled(X[leaders // multiplicity], predictor.centres)
     directions = np.random.default_rng(0).uniform(-1, 1, (rows.shape[1], _PROJECTIONS))
     tree = KDTree(np.column_stack([rows @ directions, signs[leaders]]))
     _, found = tree.query(np.column_stack([centres @ directions, np.sign(predictor.weights)]))
     differences = abs(rows[found] - centres).max(axis=1).toarray().ravel()
     is_missing = (differences > _FILE_ROUNDING) | (signs[leaders][found] * predictor.weights < 0)
-    if missing := np.count_nonzero(is_missing):
+    missing = np.count_nonzero(is_missing)
+    if missing:
         raise InputError(f"{missing} of the model's support vectors are not among these rows. Give its training data.")
     totals = np.bincount(found, np.abs(predictor.weights), len(leaders))
-    alpha = _dealt_out(totals, groups, form.targets, form.loss_of().upper if form.loss.has_box else best_alpha)
-    is_exact = (sparse.csr_array(X[leaders[found] // times]) != sparse.csr_array(predictor.centres)).nnz == 0
-    return by_row(alpha * signs, times), is_exact
+    capacities = form.loss_of().upper if form.loss.has_box else best_alpha
+    alpha = _distributed(totals, groups, form.targets, capacities)
+    is_exact = (sparse.csr_array(X[leaders[found] // multiplicity]) != sparse.csr_array(predictor.centres)).nnz == 0
+    return by_row(alpha * signs, multiplicity), is_exact
 
 
-def _dealt_out(totals: Vector, groups: Indices, targets: Vector, capacities: Vector) -> Vector:
+def _distributed(totals: Vector, groups: Indices, targets: Vector, capacities: Vector) -> Vector:
     """Divide each group's total α among its terms, filling those with the highest target first, which maximises D.
 
     The last term of a group takes the rest, even beyond its capacity.
     """
     order = np.lexsort((-targets, groups))
     alpha = np.empty(len(groups))
-    groups, capacities = groups[order], capacities[order]
+    groups = groups[order]
+    capacities = capacities[order]
     before = capacities.cumsum() - capacities
-    left = totals[groups] - (before - before[groups.searchsorted(groups)])
-    alpha[order] = np.clip(left, 0, np.where(np.diff(groups, append=-1) == 0, capacities, np.inf))
+    before_in_group = before - before[groups.searchsorted(groups)]
+    is_last_in_group = np.diff(groups, append=-1) != 0
+    alpha[order] = np.clip(totals[groups] - before_in_group, 0, np.where(is_last_in_group, np.inf, capacities))
     return alpha
 
 
 def _rescaled(X: Matrix, centres: Matrix) -> tuple[Matrix, Matrix]:
-    """Both on a scale where rounding moves all entries alike, and which no single huge entry can set."""
-    X, n = sparse.csr_array(X), X.shape[1]
-    columns, sizes = X.indices[X.data != 0], np.abs(X.data[X.data != 0])
+    """Return X and the centres on a scale where rounding to a few digits moves every entry by a similar amount.
+
+    Each column is divided by the geometric mean of its nonzero sizes, which no single huge entry can dominate. Then
+    arcsinh turns the relative errors of large entries into absolute ones.
+    """
+    X = sparse.csr_array(X)
+    n = X.shape[1]
+    is_nonzero = X.data != 0
+    columns = X.indices[is_nonzero]
+    sizes = np.abs(X.data[is_nonzero])
     mean_logs = np.bincount(columns, np.log(sizes), n) / np.maximum(np.bincount(columns, minlength=n), 1)
     scaling = sparse.diags_array(np.exp(-mean_logs))
     return (X @ scaling).arcsinh(), (sparse.csr_array(centres) @ scaling).arcsinh()

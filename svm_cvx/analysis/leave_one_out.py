@@ -1,4 +1,9 @@
-"""The exact leave-one-out errors, from one fit."""
+"""The exact leave-one-out errors of a classifier, from one fit.
+
+Most rows need no work: a misclassified row stays misclassified, and a row with α = 0 can affect only b. For each other
+row, three methods are tried in turn: SMO on the rows near the margin (`screening`), following the optimum while the
+row's α goes to zero (`removal`), and a refit from a warm start.
+"""
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
@@ -25,16 +30,26 @@ from svm_cvx.standard.merging import Merged
 from svm_cvx.standard.points import Answer, Iterate
 from svm_cvx.standard.sample import Sample
 
-_TIE = 1e-12  # of its terms' sizes: a polished score this near to zero is zero, and so an error
-_OFFSET_ERRORS = 16  # the offset's part in that tolerance, in rounding errors of the score that it came from
-_AT_END = 1e-7  # of the offsets' interval; a row taken for one in error costs only a refit
-_CLEARLY_FREE = 1e-6  # of its bound, that an α must stay below
-_BYTES_PER_ENTRY = 32  # of the tableau, which has a row for each free row
+_TIE = 1e-12  # a polished score below this fraction of its terms' sizes counts as zero, and so as an error
+_OFFSET_ERRORS = 16  # b adds to that tolerance this many rounding errors of the score from which b was computed
+_AT_END = 1e-7  # a row this near to an end of b's interval counts as setting it. A false alarm costs only a refit
+_CLEARLY_FREE = 1e-6  # an α is clearly free if it is below its bound by this fraction of the bound
+_BYTES_PER_ENTRY = 32  # the memory that a `Tableau` needs, for each pair of a free row and any row
 
 
 @dataclass(frozen=True, eq=False, repr=False)
 class LeaveOneOut(Tabular):
-    """`support_bound` is N_SV/m, and `conditions` says what it is worth for this problem."""
+    """The result of `leave_one_out`.
+
+    Attributes
+    ----------
+    errors : ndarray of bool, of shape (n_rows,)
+        Whether the classifier that is trained without row i has yᵢf(xᵢ) ≤ 0.
+    support_bound : float or None
+        N_SV/m, the fraction of the rows that are support vectors. None if the problem has your own constraints.
+    conditions : str
+        Whether N_SV/m bounds the error for this problem, and what such a bound means.
+    """
 
     errors: Vector
     support_bound: float | None
@@ -42,6 +57,7 @@ class LeaveOneOut(Tabular):
 
     @property
     def error(self) -> float:
+        """The fraction of the rows that are errors, whatever their weights."""
         return float(self.errors.mean())
 
     def _table(self) -> Table:
@@ -53,7 +69,7 @@ class LeaveOneOut(Tabular):
 
 
 def leave_each_out(reduction: Reduction) -> LeaveOneOut:
-    """For each row, whether the classifier trained on the others has yf(x) ≤ 0 there."""
+    """Find for each row whether the classifier that is trained on the other rows has yf(x) ≤ 0 there."""
     problem = require_textbook(reduction, "leave_one_out")
     if not problem.standard_form.is_margin_problem:
         raise UnsupportedError(
@@ -66,22 +82,28 @@ def leave_each_out(reduction: Reduction) -> LeaveOneOut:
         raise UnsupportedError("Leave-one-out needs the rows in memory. Load them with numpy.array(X).")
     problem = problem.fixed()
     optimum = _certified(problem, None)
-    form, margins = optimum.form, optimum.functional_margins
-    errors, used = margins <= 0, form.weights > 0
-    absent = np.flatnonzero(~used)  # the fit is already the one without such a row
+    form = optimum.form
+    margins = optimum.functional_margins
+    errors = margins <= 0
+    used = form.weights > 0
+    absent = np.flatnonzero(~used)  # leaving out a row of weight 0 does not change the fit
     errors[absent] = margins[absent] <= _ties(optimum, optimum.alpha, absent, form.sample)
-    # A row's margin cannot rise when it goes, so errors stay errors. A row with α = 0 can move only b.
-    is_open = used & ~errors & ((optimum.alpha > 0) | _ends_offset_interval(optimum))
-    is_open |= used & _is_outlier(optimum)
+    # Leaving a row out cannot raise its margin, so errors stay errors. Leaving out a row with α = 0 can move only b.
+    is_undecided = used & ~errors & ((optimum.alpha > 0) | _ends_offset_interval(optimum))
+    is_undecided |= used & _is_far_out(optimum)
     for sign in (-1, 1):
-        if len(rows := np.flatnonzero(used & (form.signs == sign))) == 1:  # the rest have one class
-            errors[rows], is_open[rows] = True, False
-    follow, groups = _follower(optimum), form.sample.equal_rows.groups
+        rows = np.flatnonzero(used & (form.signs == sign))
+        if len(rows) == 1:  # without this row, only the other class is left
+            errors[rows] = True
+            is_undecided[rows] = False
+    is_error_without_refit = _method_without_refit(optimum)
+    groups = form.sample.equal_rows.groups
     answers: dict[tuple[int, float], bool] = {}  # equal rows have equal answers
     with serial_blas(), np.errstate(all="ignore"):
-        for row in np.flatnonzero(is_open).tolist():
-            if (key := (groups[row], form.weights[row])) not in answers:
-                found = follow(row)
+        for row in np.flatnonzero(is_undecided).tolist():
+            key = (groups[row], form.weights[row])
+            if key not in answers:
+                found = is_error_without_refit(row)
                 answers[key] = _is_error_after_refit(problem, optimum, row) if found is None else found
             errors[row] = answers[key]
     return LeaveOneOut(read_only(errors), *_support_bound(optimum, errors))
@@ -94,24 +116,29 @@ def _certified(problem: Textbook, start: Iterate | None) -> UserValues:
 
 
 def _ends_offset_interval(optimum: UserValues) -> Vector:
-    """The rows that limit b, where no free support vector makes it unique."""
-    form, margins = optimum.form, optimum.functional_margins
+    """Return a mask of the rows that set the ends of the interval of optimal b. If b is unique, there are none."""
+    form = optimum.form
+    margins = optimum.functional_margins
     if not form.offsets.count or has_unique_intercepts(form, optimum.verdict):
         return np.zeros(len(margins), bool)
-    kinks = form.signs * (form.targets - margins)
+    kinks = form.signs * (form.targets - margins)  # the shift of b that puts each row on its margin
     return (np.abs(kinks[:, None] - best_shifts(form, margins)[0]) <= _AT_END).any(axis=1)
 
 
-def _is_outlier(optimum: UserValues) -> Vector:
-    """The rows so far beyond the support vectors that an error in w, too small to show there, could decide them."""
+def _is_far_out(optimum: UserValues) -> Vector:
+    """Return a mask of the rows that are far longer than every support vector.
+
+    An error in w that is too small to show at the support vectors could change the sign of such a row's score.
+    """
     squared_norms = optimum.form.sample.embedding.diagonal
     return EPS * squared_norms > max(squared_norms[optimum.alpha > 0], default=np.inf)
 
 
-def _follower(optimum: UserValues) -> Callable[[int], bool | None]:
-    """A quick way to a row's answer, which gives None where a refit is needed."""
+def _method_without_refit(optimum: UserValues) -> Callable[[int], bool | None]:
+    """Return a function that tells without a refit whether a row is an error. It gives None if it cannot tell."""
     form = optimum.form
-    # Without a ridge from the loss, equal rows must be merged, or the free rows' Gram matrix is singular.
+    # Equal rows would make the free rows' Gram matrix singular, so they are merged. A curved loss needs no merging,
+    # since it adds a ridge to that matrix.
     merged = Merged.of(form, None if form.loss.is_piecewise_linear else EqualRows.all_different(len(form.sample)))
     equal = merged.rows
     alpha = merged.merge(optimum.alpha)
@@ -126,7 +153,8 @@ def _follower(optimum: UserValues) -> Callable[[int], bool | None]:
 
     @cache
     def tableau() -> Tableau:
-        rows, y = form.sample.embedding.take(equal.leaders), merged.terms.signs.astype(np.float64)
+        rows = form.sample.embedding.take(equal.leaders)
+        y = merged.terms.signs.astype(np.float64)
         ridge = merged.loss.conjugate_curvature(alpha)
         margins = optimum.functional_margins[equal.leaders] + ridge * alpha
         return Tableau(rows, y, alpha, upper, margins, merged.terms.targets, ridge, form.offsets.has_b)
@@ -138,23 +166,24 @@ def _follower(optimum: UserValues) -> Callable[[int], bool | None]:
     by_group = equal.members[equal.groups.argsort(kind="stable")]
     starts = np.append(0, np.bincount(equal.groups).cumsum())
 
-    def follow(row: int) -> bool | None:
+    def is_error(row: int) -> bool | None:
         group = equal.groups[np.searchsorted(equal.members, row)]
-        twins = by_group[starts[group] : starts[group + 1]]
-        left = float(bounds[twins[twins != row]].sum())
-        if 0 < alpha[group] < (1 - _CLEARLY_FREE) * left:  # its equals take over, and stay free
+        members = by_group[starts[group] : starts[group + 1]]
+        new_bound = float(bounds[members[members != row]].sum())  # on the group's α, once this row is left out
+        if 0 < alpha[group] < (1 - _CLEARLY_FREE) * new_bound:  # the row's duplicates take over its α, and stay free
             return False
-        if not alpha[group] > left:
+        if not alpha[group] > new_bound:
             return None
-        if (block := screen()) and (found := block.is_error(group, left)) is not None:
-            return found
-        return Removal(tableau(), group, left).is_error()
+        block = screen()
+        found = block.is_error(group, new_bound) if block else None
+        return Removal(tableau(), group, new_bound).is_error() if found is None else found
 
-    return follow
+    return is_error
 
 
 def _is_error_after_refit(problem: Textbook, optimum: UserValues, row: int) -> bool:
-    sample, rest = optimum.form.sample, np.delete(np.arange(len(optimum.alpha)), row)
+    sample = optimum.form.sample
+    rest = np.delete(np.arange(len(optimum.alpha)), row)
     smaller = replace(problem, sample=sample.take(rest))
     start = Answer(optimum.w, optimum.b, optimum.alpha[rest], np.zeros(len(smaller.user_constraints)))
     x = sample.X[[row]][:, rest] if sample.kernel == "precomputed" else sample.X[[row]]
@@ -164,7 +193,10 @@ def _is_error_after_refit(problem: Textbook, optimum: UserValues, row: int) -> b
 
 
 def _ties(fit: UserValues, alpha: Vector, rows: Indices, sample: Sample) -> Vector:
-    """How near to zero the scores of these rows can come by round-off alone. `alpha` is the fit's, over `sample`."""
+    """Return, for each of `rows`, the size up to which its score counts as zero, since round-off could explain it.
+
+    `alpha` is the fit's α, with an entry for each row of `sample`.
+    """
     support = np.flatnonzero(alpha)
     if len(rows) == 0:
         return np.zeros(0)
@@ -177,13 +209,14 @@ def _ties(fit: UserValues, alpha: Vector, rows: Indices, sample: Sample) -> Vect
         largest_term = (column_norms * np.abs(fit.w)).max()
         weight_scales = np.divide(largest_term, column_norms, out=np.abs(fit.w), where=column_norms > 0)
         sizes = abs(sample.rows.take(rows)) @ weight_scales
-    # The offset is a target less a row's score, and has that score's error.
+    # b is computed from a row on the margin, so it has the rounding error of that row's score.
     form = fit.form
     error = fit.verdict.measured.errors[np.abs(fit.functional_margins - form.targets).argmin()]
     return _TIE * sizes + form.offsets.count * _OFFSET_ERRORS * (EPS + error)
 
 
 def _support_bound(optimum: UserValues, errors: Vector) -> tuple[float | None, str]:
+    """Return N_SV/m, and the text that says whether it bounds the error."""
     form = optimum.form
     if form.constraints.shapes:
         return None, "With your own constraints the support vectors do not give w, and N_SV/m is not offered."

@@ -1,11 +1,14 @@
-"""Following the optimum of a quadratic program while one row's α is taken away.
+"""Following the optimum of a quadratic dual while one row's α is taken down to zero.
 
 This is the decremental step of Cauwenberghs and Poggio ("Incremental and decremental support vector machine learning",
-2000). Here the factorisation is never updated, so that it serves every row, and a duality bound ends most paths early.
+2000). It differs in two ways. The factorisation is never updated, so that one serves for every row. And a duality bound
+ends most paths early.
 
-The optimum is piecewise linear in that α, and bends where a row reaches a bound or the margin. Each row has a
-control and a response: a free row's are its margin and its α, a bound row's the reverse. One factorisation
-gives every response to every control, so a piece costs only a small system on the rows that have switched.
+The optimum is a piecewise linear function of that α, with a breakpoint wherever another row reaches a bound or the
+margin. As in a simplex tableau, each row has one independent variable, its *control*, and one dependent variable, its
+*response*. For a row of the basis (the free rows at the start) the control is its margin and the response its α. For
+any other row it is the reverse. One factorisation gives the change of every response for a change of any control. So
+a piece of the path costs only a small linear system, on the rows that have switched between free and bound.
 """
 
 from functools import lru_cache
@@ -18,19 +21,23 @@ from svm_cvx.base.arrays import Indices, Vector
 from svm_cvx.base.roundoff import EPS
 from svm_cvx.kernels.embedding import Embedding
 
-_PAGE = 64  # rows whose responses are computed together, where the basis is large enough for that to pay
-_CACHE_BYTES = 1e9
-_CLEAR = 1e-6  # a margin nearer to zero than this is left to a refit
-_STILL = 1e-10  # a change that is round-off: of an α for a unit of the row's, or of a margin over the whole path
-_DEPENDENT = 1e-11  # of the largest diagonal entry: a free row with a smaller pivot is left out of the basis
+_PAGE = 64  # the most rows whose responses are computed and cached together, as one page
+_CACHE_BYTES = 1e9  # the memory for cached pages
+_CLEAR = 1e-6  # if a margin is nearer to zero than this, a refit decides its sign
+# A smaller change counts as round-off: of an α for each unit of the removed α, or of a margin over the whole path.
+_NEGLIGIBLE_CHANGE = 1e-10
+_DEPENDENT = 1e-11  # a free row stays out of the basis if its pivot is below this fraction of the largest
 _MOST_PIECES = 1000  # a longer path is cycling, or slower than a refit
-_FARTHEST = 10  # times the α that is left: how far a piece is trusted beyond its end
-_SAFETY = 1.01  # on the cost that a duality bound must exceed
-_OPTIMAL = _CLEAR / 10  # a path whose KKT conditions hold to this has its margin's sign right
+_FARTHEST = 10  # a piece is continued to at most this many times the α that is still to be removed
+_SAFETY = 1.01  # a safety factor on the gain that the duality bound needs
+_OPTIMAL = _CLEAR / 10  # if the KKT conditions hold to this tolerance, the margin's sign is trusted
 
 
 class Tableau:
-    """An optimum, with Q = yyᵀ∘K + diag(ridge). `margins` include the ridge's part."""
+    """An optimum of the dual with Q = yyᵀ∘K + diag(ridge), and the factorisation of its basis.
+
+    `margins` include the ridge's part. `balanced` tells whether the dual has the equality Σαᵢyᵢ = 0, and so an offset.
+    """
 
     def __init__(
         self,
@@ -43,76 +50,100 @@ class Tableau:
         ridge: Vector,
         balanced: bool,
     ) -> None:
-        self.rows, self.y, self.ridge, self.balanced = rows, y, ridge, balanced
-        self.alpha, self.upper, self.margins, self.targets = alpha, upper, margins, targets
+        self.rows = rows
+        self.y = y
+        self.alpha = alpha
+        self.upper = upper
+        self.margins = margins
+        self.targets = targets
+        self.ridge = ridge
+        self.balanced = balanced
         self.basis = self._independent(np.flatnonzero((alpha > 0) & (alpha < upper)))
         self.in_basis = np.isin(np.arange(len(y)), self.basis)
-        # The margins' change for the basis rows' α, and for the offset. The offset is scaled by Q's size:
-        # otherwise the factorisation could prefer Q's round-off to the balance as a pivot.
+        # `effects` has the change of all margins for a unit of each basis row's α, and for a unit of the offset. The
+        # offset is scaled to the size of Q, or the factorisation could pivot on Q's round-off and not on the equality.
         Q = self._Q(self.basis)
         self.size = float(np.abs(Q[:, self.basis]).max()) or 1.0
         border = y * self.size
-        self.effects = np.vstack([Q, border[None][: int(balanced)]])
+        self.effects = np.vstack([Q, border]) if balanced else Q
         bordered = np.zeros((len(self.effects),) * 2)
         bordered[:, : len(self.basis)] = self.effects[:, self.basis]
         bordered[: len(self.basis), len(self.basis) :] = border[self.basis, None]
         self.factors = linalg.lu_factor(bordered)
-        self.order = np.argsort(np.abs(margins - targets))  # pages near the margin are the ones in demand
-        self.places, self.page = np.argsort(self.order), min(len(self.basis) // 4 + 1, _PAGE)
-        self._page = lru_cache(max(2, int(_CACHE_BYTES / (16 * self.page * len(y)))))(self._compute_page)
+        # Paths mostly look up rows near the margin, so pages are cut from the rows in order of that distance.
+        self.order = np.argsort(np.abs(margins - targets))
+        self.places = np.argsort(self.order)
+        self.page_size = min(len(self.basis) // 4 + 1, _PAGE)  # large pages save time only with a large basis
+        page_bytes = 16 * self.page_size * len(y)
+        self._page = lru_cache(max(2, int(_CACHE_BYTES / page_bytes)))(self._compute_page)
 
     def is_precise_for(self, change: float) -> bool:
-        """If not, Q's round-off alone would move the margins too far when an α changes by so much."""
+        """Return whether an α can change by this much before the round-off in Q moves the margins too far."""
         return bool(EPS * self.size * change <= _OPTIMAL)
 
     def _Q(self, chosen: Indices) -> Vector:
+        """Return the chosen rows of Q."""
         Q = self.rows.take(chosen).gram(self.rows) * self.y * self.y[chosen, None]
         Q[np.arange(len(chosen)), chosen] += self.ridge[chosen]
         return Q
 
     def _independent(self, free: Indices) -> Indices:
+        """Return a largest subset of the free rows that is linearly independent, by pivoted Cholesky."""
         rows = self.rows.take(free)
         K = rows.gram(rows) + np.diag(self.ridge[free])
-        K += self.balanced * (K.diagonal().max() or 1.0)
+        if self.balanced:  # the offset acts as one more feature, which is constant
+            K += K.diagonal().max() or 1.0
         _, order, rank, _ = lapack.dpstrf(K, tol=_DEPENDENT * K.diagonal().max())
         return np.sort(free[order[:rank] - 1])
 
     def _compute_page(self, number: int) -> tuple[Vector, Vector]:
-        chosen = self.order[number * self.page : (number + 1) * self.page]
-        Q, is_free = self._Q(chosen), self.in_basis[chosen]
+        """Return what `lookup` gives, for all rows of one page."""
+        chosen = self.order[number * self.page_size : (number + 1) * self.page_size]
+        Q = self._Q(chosen)
+        is_free = self.in_basis[chosen]
         right_side = -self.effects[:, chosen] * ~is_free
         right_side[np.searchsorted(self.basis, chosen[is_free]), is_free] = 1
         changes = linalg.lu_solve(self.factors, right_side, check_finite=False).T
         responses = changes @ self.effects + Q * ~is_free[:, None]
         responses[:, self.basis] = changes[:, : len(self.basis)]
-        return np.column_stack([responses, changes[:, -1] * self.balanced]), Q
+        offset_changes = changes[:, -1] if self.balanced else np.zeros(len(chosen))
+        return np.column_stack([responses, offset_changes]), Q
 
     def lookup(self, row: int) -> tuple[Vector, Vector]:
-        """Every row's response to this row's control, followed by the offset's; and this row of Q."""
-        number, place = divmod(int(self.places[row]), self.page)
+        """Return two vectors: how each response, and last the offset, follows this row's control; and its row of Q."""
+        number, place = divmod(int(self.places[row]), self.page_size)
         responses, Q = self._page(number)
         return responses[place], Q[place]
 
 
 class Removal:
-    def __init__(self, tableau: Tableau, row: int, left: float) -> None:
-        """`row` is to go down to an α of `left`, which its equals hold."""
-        self.tableau, self.row, self.excess = tableau, row, tableau.alpha[row] - left
-        self.alpha, self.margins, self.shift = tableau.alpha.copy(), tableau.margins.copy(), 0.0
+    """The path of the optimum while the α of `row` falls to `new_bound`, which is 0 unless the row has duplicates."""
+
+    def __init__(self, tableau: Tableau, row: int, new_bound: float) -> None:
+        self.tableau = tableau
+        self.row = row
+        self.excess = tableau.alpha[row] - new_bound  # the α that is still to be removed
+        self.alpha = tableau.alpha.copy()
+        self.margins = tableau.margins.copy()
+        self.shift = 0.0  # the offset's change so far, in units of `tableau.size`
         self.is_free = tableau.in_basis.copy()
         self.is_free[row] = False
-        # Rows whose response is held. The first is the row itself, whose α is driven.
+        # The row that is removed, and then those that have switched, whose response must now stay constant.
         self.switched = [row]
         self.responses = np.empty((16, len(self.alpha) + 1))
         self.responses[0] = tableau.lookup(row)[0]
 
     def is_error(self) -> bool | None:
-        """Whether the margin is negative at the end. None if the path cannot tell."""
-        tableau, row = self.tableau, self.row
+        """Return whether the row's margin is negative at the end of the path, or None if the path cannot tell."""
+        tableau = self.tableau
+        row = self.row
         if not tableau.is_precise_for(self.excess):
             return None
         for _ in range(_MOST_PIECES):
-            if (tableau.balanced and not self.is_free.any()) or (direction := self._direction()) is None:
+            if tableau.balanced and not self.is_free.any():  # no row is left to keep Σαᵢyᵢ = 0
+                return None
+            direction = self._direction()
+            if direction is None:
                 return None
             d_alpha, d_margins, d_shift = direction
             leaving, to_bound = self._first_to_bound(d_alpha)
@@ -122,35 +153,42 @@ class Removal:
             length = min(to_bound, to_margin, self.excess)
             self.alpha += length * d_alpha
             self.margins += length * d_margins
-            self.shift, self.excess = self.shift + length * d_shift, self.excess - length
-            if self.margins[row] < -_CLEAR:  # it only falls from here
+            self.shift += length * d_shift
+            self.excess -= length
+            if self.margins[row] < -_CLEAR:  # the margin can only fall further
                 return True if self._is_optimal() else None
             if self.excess <= 0:
-                return (
-                    False if self.margins[row] > _CLEAR and self._has_unique_offset() and self._is_optimal() else None
-                )
+                is_clearly_correct = self.margins[row] > _CLEAR and self._has_unique_offset() and self._is_optimal()
+                return False if is_clearly_correct else None
             if to_bound <= to_margin:
                 self.alpha[leaving] = 0 if d_alpha[leaving] < 0 else tableau.upper[leaving]
-            self._switch(leaving if to_bound <= to_margin else entering)
+                self._switch(leaving)
+            else:
+                self._switch(entering)
         return None
 
     def is_error_at(self, alpha: Vector, shift: float) -> bool | None:
-        """Like `is_error`, from a guess at the other α and at the offset's change. None if those are not optimal."""
-        tableau, row = self.tableau, self.row
-        self.alpha, self.shift = alpha, shift / tableau.size
+        """Return what `is_error` would, from a guess at α and at the offset's change. None if that is not optimal."""
+        tableau = self.tableau
+        row = self.row
+        self.alpha = alpha
+        self.shift = shift / tableau.size
         alpha[row] = tableau.alpha[row] - self.excess
-        self.is_free, self.margins = (alpha > 0) & (alpha < tableau.upper), self._fresh_margins()
+        self.margins = self._fresh_margins()
+        self.is_free = (alpha > 0) & (alpha < tableau.upper)
         self.is_free[row] = False
         is_clear = abs(self.margins[row]) > _CLEAR and self._has_unique_offset() and self._is_optimal(self.margins)
         return bool(self.margins[row] < 0) if is_clear else None
 
     def _direction(self) -> tuple[Vector, Vector, float] | None:
-        """The changes of α, the margins and the offset, as the row's α falls by 1."""
-        switched, in_basis = np.array(self.switched), self.tableau.in_basis
+        """Return how α, the margins and the offset change as the row's α falls by 1, or None if that is undefined."""
+        switched = np.array(self.switched)
+        in_basis = self.tableau.in_basis
         responses = self.responses[: len(switched)]
-        system, right_side = responses[:, switched].T, np.zeros(len(switched))
+        system = responses[:, switched].T
+        right_side = np.zeros(len(switched))
         right_side[0] = -1
-        if not in_basis[self.row]:
+        if not in_basis[self.row]:  # the row's α is then its control, so the first equation sets that control to −1
             system[0] = -right_side
         _, _, controls, singular = lapack.dgesv(system, right_side)
         if singular or not np.isfinite(controls).all():
@@ -159,38 +197,45 @@ class Removal:
         d_alpha = changes[:-1] * in_basis
         d_margins = changes[:-1] - d_alpha
         was_free = in_basis[switched]
-        d_alpha[switched], d_margins[switched] = controls * ~was_free, controls * was_free
+        d_alpha[switched] = controls * ~was_free
+        d_margins[switched] = controls * was_free
         if not was_free[0]:
             d_margins[self.row] = changes[self.row]
         d_alpha[self.row] = -1
         return d_alpha, d_margins, changes[-1]
 
     def _first_to_bound(self, d_alpha: Vector) -> tuple[int, float]:
-        rows = np.flatnonzero(self.is_free & (np.abs(d_alpha) > _STILL))
+        """Return the first free row whose α reaches a bound in this direction, and the length of the step to there."""
+        rows = np.flatnonzero(self.is_free & (np.abs(d_alpha) > _NEGLIGIBLE_CHANGE))
         rates = d_alpha[rows]
-        return _first(rows, (np.where(rates > 0, self.tableau.upper[rows], 0) - self.alpha[rows]) / rates)
+        bounds = np.where(rates > 0, self.tableau.upper[rows], 0)
+        return _first(rows, (bounds - self.alpha[rows]) / rates)
 
     def _first_to_margin(self, d_margins: Vector) -> tuple[int, float]:
-        comes = np.where(d_margins > 0, self.alpha > 0, self.alpha < self.tableau.upper)
-        comes[self.row] = False
-        rows = np.flatnonzero(comes & (np.abs(d_margins) * self.excess > _STILL))
+        """Return the first row that reaches its margin in this direction, and the length of the step to there."""
+        approaches = np.where(d_margins > 0, self.alpha > 0, self.alpha < self.tableau.upper)
+        approaches[self.row] = False
+        rows = np.flatnonzero(approaches & (np.abs(d_margins) * self.excess > _NEGLIGIBLE_CHANGE))
         return _first(rows, (self.tableau.targets[rows] - self.margins[rows]) / d_margins[rows])
 
-    def _gap_rules_out_error(self, stiffness: float, to_bound: float) -> bool:
-        """Whether the duality bound rules out an error, when this piece of the path is continued past α = 0."""
+    def _gap_rules_out_error(self, curvature: float, to_bound: float) -> bool:
+        """Return whether the duality bound rules out an error, when this piece of the path is continued past its end.
+
+        `curvature` is how fast the row's margin falls with its α.
+        """
         margin = self.margins[self.row]
-        length = min(to_bound, margin / stiffness if stiffness > 0 else np.inf, _FARTHEST * self.excess)
-        gain = length * (margin - length * stiffness / 2)
+        to_zero_margin = margin / curvature if curvature > 0 else np.inf
+        length = min(to_bound, to_zero_margin, _FARTHEST * self.excess)
+        gain = length * (margin - length * curvature / 2)
         return length > self.excess and rules_out_error(gain, margin, self.excess)
 
     def _switch(self, row: int) -> None:
+        """Make a free row bound, or a bound row free."""
         self.is_free[row] = not self.is_free[row]
         if row in self.switched:
             place = self.switched.index(row)
-            self.switched[place], self.responses[place] = (
-                self.switched[-1],
-                self.responses[len(self.switched) - 1],
-            )
+            self.switched[place] = self.switched[-1]
+            self.responses[place] = self.responses[len(self.switched) - 1]
             self.switched.pop()
             return
         if len(self.switched) == len(self.responses):
@@ -199,39 +244,47 @@ class Removal:
         self.switched.append(row)
 
     def _has_unique_offset(self) -> bool:
-        """Whether there is no offset, or an α that is clearly within its bounds fixes it."""
+        """Return whether there is no offset, or an α that is clearly within its bounds makes the offset unique."""
         alpha = self.alpha[self.is_free]
         least = _CLEAR * self.alpha.max()
         distances_to_bound = np.minimum(alpha, self.tableau.upper[self.is_free] - alpha)
         return not self.tableau.balanced or bool((distances_to_bound > least).any())
 
     def _fresh_margins(self) -> Vector:
-        tableau, change = self.tableau, self.alpha - self.tableau.alpha
-        margins = tableau.margins + np.r_[change[tableau.basis], self.shift][: len(tableau.effects)] @ tableau.effects
+        """Return the margins computed from α and the offset, without the errors that the path has accumulated."""
+        tableau = self.tableau
+        change = self.alpha - tableau.alpha
+        basis_change = np.r_[change[tableau.basis], self.shift] if tableau.balanced else change[tableau.basis]
+        margins = tableau.margins + basis_change @ tableau.effects
         for row in np.flatnonzero((change != 0) & ~tableau.in_basis).tolist():
             margins += change[row] * tableau.lookup(row)[1]
         return margins
 
     def _is_optimal(self, margins: Vector | None = None) -> bool:
-        """The KKT conditions of the other rows, on margins computed afresh from α."""
-        tableau, change = self.tableau, self.alpha - self.tableau.alpha
+        """Return whether the KKT conditions hold for the other rows, on margins that are computed afresh from α."""
+        tableau = self.tableau
+        change = self.alpha - tableau.alpha
         margins = self._fresh_margins() if margins is None else margins
         margin_residual = tableau.targets - margins
-        wrong = np.where(margin_residual < 0, self.alpha > 0, self.alpha < tableau.upper) * np.abs(margin_residual)
-        wrong[self.row] = abs(margins[self.row] - self.margins[self.row])
-        imbalance = tableau.balanced * abs(change @ tableau.y) / tableau.alpha.max()
-        return bool(max(wrong.max(), imbalance) < _OPTIMAL)
+        must_be_on_margin = np.where(margin_residual < 0, self.alpha > 0, self.alpha < tableau.upper)
+        violations = must_be_on_margin * np.abs(margin_residual)
+        violations[self.row] = abs(margins[self.row] - self.margins[self.row])  # the path's error in the row's margin
+        imbalance = abs(change @ tableau.y) / tableau.alpha.max() if tableau.balanced else 0.0
+        return bool(max(violations.max(), imbalance) < _OPTIMAL)
 
 
 def rules_out_error(gain: float, margin: float, excess: float) -> bool:
-    """Whether every classifier that gets a row wrong costs more than the present one, in the problem without it.
+    """Return whether, without a row, every classifier that gets it wrong costs more than the present classifier.
 
-    `gain` is that of the dual with the constraint yf(x) ≤ 0 added, whose multiplier takes the row's α below 0.
+    Add the constraint yf(x) ≤ 0 for that row to the problem without it. The new multiplier acts like a negative α of
+    the row. `gain` is how far the dual objective has risen at some feasible point of that problem. If it exceeds
+    `excess`·`margin`, weak duality puts the constrained optimum above the cost of the present classifier.
     """
     return bool(margin > _CLEAR and gain > excess * (_SAFETY * margin + _CLEAR))
 
 
 def _first(rows: Indices, lengths: Vector) -> tuple[int, float]:
+    """Return the row with the shortest step, and that step's length. Without any rows the length is inf."""
     if len(rows) == 0:
         return 0, np.inf
     first = lengths.argmin()

@@ -1,4 +1,4 @@
-"""Whether two formulations state one problem."""
+"""Whether two formulations state the same problem."""
 
 from dataclasses import astuple
 from typing import Any
@@ -12,17 +12,28 @@ from svm_cvx.kernels.named import is_function
 from svm_cvx.reduction.protocol import Reduction
 from svm_cvx.reduction.textbook import Textbook
 
-_LAST_BITS = 4 * EPS  # relative: what two spellings of a number differ by
+_LAST_BITS = 4 * EPS  # the relative difference between two ways of computing the same number
 
 
 def what_differs(a: Reduction, b: Reduction) -> str | None:
+    """Return the name of the first thing in which two problems differ, or None if they are the same."""
     same = _by_arguments(a, b) if isinstance(a, Textbook) and isinstance(b, Textbook) else _by_numbers(a, b)
     return next((name for name, is_same in same.items() if not is_same), None)
 
 
 def _by_arguments(a: Textbook, b: Textbook) -> dict[str, Any]:
-    s, t, ours, theirs = a.sample, b.sample, a.user_constraints, b.user_constraints
-    by_functions = is_function(s.kernel) and is_function(t.kernel)  # which may take rows of any type
+    """Return, for each argument of the builders, whether two textbook problems agree in it."""
+    sample_a, sample_b = a.sample, b.sample
+    # A user's kernel function may take rows of any type, so the kernel matrices are compared and the rows are not.
+    by_functions = is_function(sample_a.kernel) and is_function(sample_b.kernel)
+    skips_rows = by_functions or sample_a.is_streamed or sample_b.is_streamed
+    constraints_a, constraints_b = a.user_constraints, b.user_constraints
+    same_constraints = (
+        constraints_a.A.shape == constraints_b.A.shape
+        and _equal(constraints_a.A, constraints_b.A)
+        and np.array_equal(constraints_a.h, constraints_b.h)
+        and np.array_equal(constraints_a.equality, constraints_b.equality)
+    )
     return {
         "C": a.C == b.C or None in (a.C, b.C),
         "formulation": type(a) is type(b),
@@ -31,44 +42,52 @@ def _by_arguments(a: Textbook, b: Textbook) -> dict[str, Any]:
             for name in a.parameters | b.parameters
             if name != "C"
         },
-        "kernel": s.has_kernel_matrix_of(t) if by_functions else s.kernel == t.kernel,
+        "kernel": sample_a.has_kernel_matrix_of(sample_b) if by_functions else sample_a.kernel == sample_b.kernel,
         "fit_intercept": a.fit_intercept == b.fit_intercept,
-        "X": s.X.shape == t.X.shape and (by_functions or s.is_streamed or t.is_streamed or _equal(s.X, t.X)),
+        "X": sample_a.X.shape == sample_b.X.shape and (skips_rows or _equal(sample_a.X, sample_b.X)),
         "y": np.array_equal(a.y, b.y),
         "sample_weight": np.array_equal(a.sample_weight, b.sample_weight),
-        "constraints": ours.A.shape == theirs.A.shape
-        and _equal(ours.A, theirs.A)
-        and np.array_equal([ours.h, ours.equality], [theirs.h, theirs.equality]),
+        "constraints": same_constraints,
     }
 
 
 def _by_numbers(a: Reduction, b: Reduction) -> dict[str, Any]:
-    """Compare the standard forms. Models without one are the same only as one problem, at the same parameters."""
+    """Return, for each part of the standard form, whether two problems agree in it.
+
+    Models without a standard form are the same only if they wrap one CVXPY problem, at equal values of its parameters.
+    """
     if not (a.has_standard_form and b.has_standard_form):
         from svm_cvx.own_models.model import CvxpyModel  # loads CVXPY
 
         if not (isinstance(a, CvxpyModel) and isinstance(b, CvxpyModel) and a.problem is b.problem):
             return {"their CVXPY problem": False}
         return {"a parameter": a.fixed_model.fixed_problem.has(b.fixed_model.fixed_problem.parameters)}
-    f, g = a.standard_form, b.standard_form
-    s = f.sample
-    t = g.sample
-    losses = (f.loss_of(), g.loss_of())
-    if len(s) != len(t) or s.is_streamed or t.is_streamed:
+    form_a, form_b = a.standard_form, b.standard_form
+    sample_a, sample_b = form_a.sample, form_b.sample
+    if len(sample_a) != len(sample_b) or sample_a.is_streamed or sample_b.is_streamed:
         return {"their rows": False}
-    slacks = np.geomspace(1e-2, 1e2, len(s)) * f.residual_scale()
+    are_linear = sample_a.is_linear and sample_b.is_linear
+    # One loss can be written in several ways, so the losses are compared by their slopes at a range of slacks.
+    loss_a, loss_b = form_a.loss_of(), form_b.loss_of()
+    slacks = np.geomspace(1e-2, 1e2, len(sample_a)) * form_a.residual_scale()
+    constraints_a, constraints_b = form_a.constraints, form_b.constraints
+    same_constraints = len(constraints_a) == len(constraints_b) == 0 or (
+        _close(constraints_a.A, constraints_b.A)
+        and _close(constraints_a.h, constraints_b.h)
+        and _close(constraints_a.equality, constraints_b.equality)
+    )
     return {
-        "X": _close(s.X, t.X) if s.is_linear and t.is_linear else s.has_kernel_matrix_of(t),
-        "y": np.array_equal(f.signs, g.signs) and _close(f.targets, g.targets),
-        "the loss": _close(*(loss.upper for loss in losses)) and _close(*(loss.slope(slacks) for loss in losses)),
-        "the penalty": all(map(_close, astuple(f.penalty), astuple(g.penalty))),
-        "the offset": f.offsets == g.offsets,
-        "constraints": len(f.constraints) == len(g.constraints) == 0
-        or all(_close(getattr(f.constraints, part), getattr(g.constraints, part)) for part in ("A", "h", "equality")),
+        "X": _close(sample_a.X, sample_b.X) if are_linear else sample_a.has_kernel_matrix_of(sample_b),
+        "y": np.array_equal(form_a.signs, form_b.signs) and _close(form_a.targets, form_b.targets),
+        "the loss": _close(loss_a.upper, loss_b.upper) and _close(loss_a.slope(slacks), loss_b.slope(slacks)),
+        "the penalty": all(map(_close, astuple(form_a.penalty), astuple(form_b.penalty))),
+        "the offset": form_a.offsets == form_b.offsets,
+        "constraints": same_constraints,
     }
 
 
 def _close(A: Any, B: Any) -> bool:
+    """Return whether two numbers or arrays, dense or sparse, are equal to within their last bits."""
     if np.shape(A) != np.shape(B):
         return False
     if sparse.issparse(A) or sparse.issparse(B):

@@ -1,7 +1,7 @@
-"""How the optimal value changes with the data.
+"""How the optimal value changes with C, the rows' weights and the rows.
 
-By the envelope theorem a derivative is the Lagrangian's, at the optimum. Where that is not the same for all optima,
-the value has a kink, and the number found lies between its slopes to the left and to the right.
+By the envelope theorem, a derivative of the optimal value is that of the Lagrangian at the optimum. If that differs
+between optima, the value has a kink, and the number that is returned lies between its left and right derivatives.
 """
 
 from dataclasses import dataclass
@@ -23,49 +23,64 @@ from svm_cvx.reduction.protocol import require_textbook
 from svm_cvx.reduction.textbook import Textbook
 from svm_cvx.solving.result import Result
 
-_SAME = 1e-9  # of the largest slope
-_LARGEST_SHOWN = 3
+_SAME = 1e-9  # two derivatives count as equal if they differ by at most this fraction of the largest
+_LARGEST_SHOWN = 3  # how many of the weights' derivatives the table shows
 
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Sensitivity(Tabular):
-    """The derivatives of the optimal value. One that the formulation does not have is None."""
+    """The derivatives of the optimal value, as `Solution.sensitivity` returns them. Each is computed on first use.
+
+    Attributes
+    ----------
+    C : float or None
+        The derivative with respect to C. None for the hard margin, and for a problem without a C.
+    sample_weight : ndarray of shape (n_rows,) or None
+        The derivative with respect to each row's weight. None for the hard margin.
+    X : ndarray of shape (n_rows, n_features) or None
+        The derivative with respect to each entry of X. None with a kernel.
+    one_sided : dict
+        For each of those names, where the left and right derivatives differ.
+    """
 
     _problem: Textbook
     _exact: Result
 
     @property
     def C(self) -> float | None:
-        """For the soft margin, Σsᵢξᵢᵖ."""
-        problem, slopes = self._problem, self.sample_weight
+        """The derivative with respect to C. For the soft margin it is Σ sᵢξᵢᵖ."""
+        problem = self._problem
+        slopes = self.sample_weight
         if problem.C is None or slopes is None:
             return None
-        return float(problem.sample_weight @ slopes / problem.C)  # only the products C·sᵢ count
+        return float(problem.sample_weight @ slopes / problem.C)  # the problem depends only on each C·sᵢ
 
     @cached_property
     def sample_weight(self) -> Vector | None:
-        """For the soft margin, each Cξᵢᵖ."""
+        """The derivative with respect to each row's weight. For the soft margin it is Cξᵢᵖ."""
         form = self._problem.standard_form
         return read_only(self._weight_slopes(np.zeros(form.offsets.count))) if form.loss.allows_slack else None
 
     @cached_property
     def X(self) -> Vector | None:
-        """In the shape of X, with the linear kernel. For the soft margin, each row is −αᵢyᵢw."""
-        problem, w = self._problem, self._exact.values.w
+        """The derivative with respect to each entry of X. For the soft margin, row i is −αᵢyᵢw."""
+        w = self._exact.values.w
         if w is None:
             return None
         what = "The derivatives in all of X, which are dense,"
         require_memory(16 * len(w) * len(self._exact.values.alpha), what, "Use alpha and w.", UnsupportedError)
-        return read_only(problem.row_slopes(self._exact.values.alpha, w))
+        return read_only(self._problem.row_slopes(self._exact.values.alpha, w))
 
     @cached_property
     def one_sided(self) -> dict[str, Any]:
-        """By name, where the slopes to the left and right differ: a bool for "C", and else one for each row.
+        """Where the left and right derivatives differ: one flag for "C", and one for each row under the other names.
 
-        A weight of 0 has only a right side. Where l2 or w is 0, the flags err on the side of caution.
+        A weight of 0 is flagged, since it has no left derivative. Where l2 or w is 0, a flag may be set needlessly.
         """
-        problem, verdict = self._problem, self._exact.verdict
-        form, flags = problem.standard_form, dict[str, Any]()
+        problem = self._problem
+        form = problem.standard_form
+        verdict = self._exact.verdict
+        flags: dict[str, Any] = {}
         with serial_blas():
             w_varies = not is_w_unique(form, verdict.answer)
             slacks_vary = w_varies and form.loss.is_piecewise_linear
@@ -84,17 +99,17 @@ class Sensitivity(Tabular):
 
     def _weight_slopes(self, shifts: Vector) -> Vector:
         """Return the derivatives in the sample weights, with the intercepts moved by `shifts`."""
-        problem, verdict = self._problem, self._exact.verdict
-        form, answer = problem.standard_form, verdict.answer
-        margin_residuals = (
-            form.margin_residuals(verdict.margins, answer.epsilon) - form.offsets.columns(form.signs) @ shifts
-        )
+        form = self._problem.standard_form
+        verdict = self._exact.verdict
+        answer = verdict.answer
+        margin_changes = form.offsets.columns(form.signs) @ shifts
+        margin_residuals = form.margin_residuals(verdict.margins, answer.epsilon) - margin_changes
         losses = form.loss.value(np.where(margin_residuals > self._tolerance, margin_residuals, 0))
-        of_offsets = form.offsets.cost(answer.b, answer.epsilon) + form.offsets.right_sides @ shifts
-        return problem.weight_slopes(losses, of_offsets)
+        offsets_cost = form.offsets.cost(answer.b, answer.epsilon) + form.offsets.right_sides @ shifts
+        return self._problem.weight_slopes(losses, offsets_cost)
 
     def _vary_with_intercepts(self) -> Vector:
-        """Which weights' slopes change within the optimal intervals of b, ρ or ε."""
+        """Return a mask of the weights whose derivative changes within the optimal intervals of b, ρ or ε."""
         form = self._problem.standard_form
         verdict = self._exact.verdict
         scale = form.residual_scale(verdict.answer.b, verdict.answer.epsilon)
@@ -103,9 +118,10 @@ class Sensitivity(Tabular):
         return np.ptp(slopes, axis=0) > _SAME * np.abs(slopes).max()
 
     def _table(self) -> Table:
-        """X is left to be computed when it is asked for."""
+        """Summarise the derivatives. Those in X are not shown, since they can take much memory to compute."""
         shown = {"C": "" if self.C is None else f"{self.C:.6g}", "X": "a row for each row of X"}
-        if (slopes := self.sample_weight) is not None:
+        slopes = self.sample_weight
+        if slopes is not None:
             largest = np.argsort(-np.abs(slopes), kind="stable")[:_LARGEST_SHOWN]
             shown["sample_weight"] = "largest: " + ", ".join(f"{slopes[row]:.4g} (row {row})" for row in largest)
         rows = [

@@ -1,15 +1,16 @@
-"""One back end on one formulation, timed by a rule that is the same for all.
+"""One back end on one formulation, timed by a rule that is the same for all back ends.
 
-Each measures its accuracy in its own way, so equal settings are no equal task. A raw back end is therefore run afresh
-at the accuracies 0.1, 0.01, …, and the first run that the checker certifies is the one that counts.
+Each back end measures its accuracy in its own way, so equal settings would give them unequal tasks. A raw back end is
+therefore run from scratch at the accuracies 0.1, 0.01, …, and the first run that the checker certifies counts.
 """
 
 import gc
 import math
 import time
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
+from functools import partial
 from statistics import fmean
 from typing import Any
 
@@ -28,54 +29,90 @@ _OUTCOMES = {
     NotSeparableError: "not_separable",
     InfeasibleError: "infeasible",
 }
-_NO_CALL = Call("", None, 0.0)  # where the answer is known before a back end runs
+_NO_CALL = Call("", None, 0.0)  # for a solve whose answer was known before any back end ran
 
 
 @dataclass(frozen=True)
 class Trial:
-    """One row. `status` is a solution's, or "unsupported", "not_separable" or "infeasible"."""
+    """One row of a comparison: how one back end did on one formulation.
+
+    Attributes
+    ----------
+    formulation, backend : str
+        Their names.
+    status : str
+        The solution's status, or else "unsupported", "not_separable" or "infeasible".
+    seconds : float
+        The time of the whole solve, including the check.
+    gap, objective : float
+        The relative duality gap and the objective; NaN if the back end gave no point.
+    support_vectors : int or None
+        The number of support vectors.
+    message : str
+        Any remark, such as the reason for a failure.
+    finished_by, backend_gap, iterations
+        As in `Solution`.
+    posed : str
+        The problem that the back end was given, such as "primal" or "lifted dual".
+    compile_seconds, solve_seconds : float
+        The parts of `seconds` spent on building the problem, and in the back end itself.
+    solver_status : str or None
+        The back end's own status.
+    options : mapping
+        The settings that the back end was given. As `solver_options` of a raw solve, they repeat the run.
+    trace : tuple of (float, float)
+        The seconds and the gap of each run, from the loosest accuracy on.
+    """
 
     formulation: str
     backend: str
     status: str
-    seconds: float  # of the whole solve, with the check
+    seconds: float
     gap: float = math.nan
     objective: float = math.nan
     support_vectors: int | None = None
     message: str = ""
     finished_by: str | None = None
     backend_gap: float = math.nan
-    posed: str = ""  # the problem that the back end got
+    posed: str = ""
     iterations: int | None = None
     compile_seconds: float = math.nan
     solve_seconds: float = math.nan
     solver_status: str | None = None
     options: Mapping[str, Any] = field(default_factory=dict, hash=False)
-    trace: tuple[tuple[float, float], ...] = ()  # the seconds and the gap of each run, from the loosest on
+    trace: tuple[tuple[float, float], ...] = ()
 
 
 @dataclass(frozen=True)
-class Entrant:
+class Competitor:
     """A back end, with its name in the table and all the options of its solves."""
 
     name: str
     backend: Backend | None
-    options: dict[str, Any]  # of `new_run`
+    options: dict[str, Any]  # the arguments of `new_run`
     warm_start: WarmStart
 
     def trial(self, name: str, form: Reduction, repeats: int) -> Trial:
-        """A run that is not certified has no time worth repeating."""
-        runs, given = [], self.options["solver_options"]
-        for accuracy in ACCURACIES if self.options["raw"] and "accuracy" not in given else [given.get("accuracy")]:
+        """Return the row for one problem. Only a certified run is repeated, since no other has a time to compare."""
+        runs = []
+        for accuracy in self._accuracies():
             row, can_tighten = self._run(name, form, accuracy)
             runs.append(row)
             if row.status in (Status.OPTIMAL, Status.TIME_LIMIT) or not can_tighten:
                 break
         if row.status == Status.OPTIMAL:
-            runs[-1] = row = _median([row, *(self._run(name, form, accuracy)[0] for _ in range(repeats - 1))])
-        elif row.status == Status.SOLVER_FAILED:  # a looser run's point is more than none
+            repeated = [self._run(name, form, accuracy)[0] for _ in range(repeats - 1)]
+            row = _median([row, *repeated])
+            runs[-1] = row
+        elif row.status == Status.SOLVER_FAILED:  # show the last looser run that gave a point, if any did
             row = next((run for run in reversed(runs) if not math.isnan(run.gap)), row)
         return replace(row, trace=tuple((run.seconds, run.gap) for run in runs if math.isfinite(run.gap)))
+
+    def _accuracies(self) -> Sequence[float | None]:
+        given = self.options["solver_options"]
+        if self.options["raw"] and "accuracy" not in given:
+            return ACCURACIES
+        return [given.get("accuracy")]
 
     def _solved(self, form: Reduction, options: dict[str, Any]) -> Result:
         fixed = form.fixed()
@@ -98,26 +135,37 @@ class Entrant:
             seconds = time.perf_counter() - start
             posed = EITHER_SIDE if self.backend and self.backend.is_native and status != "unsupported" else ""
             return Trial(name, self.name, status, seconds, message=message, posed=posed), False
-        row = name, self.name, str(result.status), seconds
         calls = result.calls or (_NO_CALL,)
-        account: dict[str, Any] = {
-            "posed": calls[-1].posed,
-            "iterations": result.iterations.get(result.provenance.backend),
-            "compile_seconds": sum(call.compile_seconds for call in calls),
-            "solve_seconds": sum(call.solve_seconds for call in calls),
-            "solver_status": calls[-1].status,
-            "options": dict(calls[-1].options),
-        }
+        last_call = calls[-1]
+        make_row = partial(
+            Trial,
+            formulation=name,
+            backend=self.name,
+            status=str(result.status),
+            seconds=seconds,
+            posed=last_call.posed,
+            iterations=result.iterations.get(result.provenance.backend),
+            compile_seconds=sum(call.compile_seconds for call in calls),
+            solve_seconds=sum(call.solve_seconds for call in calls),
+            solver_status=last_call.status,
+            options=dict(last_call.options),
+        )
         if result.status == Status.SOLVER_FAILED:
-            return Trial(*row, message=result.report.notes[0], **account), calls[-1].can_tighten
-        numbers = result.report.gap, result.values.objective, result.values.support_count
-        credit = result.provenance.finished_by, result.backend_gap
-        return Trial(*row, *numbers, " ".join(result.values.notes), *credit, **account), calls[-1].can_tighten
+            return make_row(message=result.report.notes[0]), last_call.can_tighten
+        row = make_row(
+            gap=result.report.gap,
+            objective=result.values.objective,
+            support_vectors=result.values.support_count,
+            message=" ".join(result.values.notes),
+            finished_by=result.provenance.finished_by,
+            backend_gap=result.backend_gap,
+        )
+        return row, last_call.can_tighten
 
 
 @contextmanager
 def _without_collection() -> Iterator[None]:
-    """As in `timeit`: a full collection of garbage takes longer than a small solve, and hits one at random."""
+    """Turn off garbage collection, as `timeit` does. A full collection can take longer than a small solve."""
     was_enabled = gc.isenabled()
     gc.disable()
     try:
@@ -128,8 +176,12 @@ def _without_collection() -> Iterator[None]:
 
 
 def _median(runs: list[Trial]) -> Trial:
-    """The times are those of the middle run or two, so that the parts fit the whole. One failure fails them all."""
-    if failed := [run for run in runs if run.status != Status.OPTIMAL]:
+    """Return the median of repeated runs, or the first that failed.
+
+    All three times come from the middle one or two runs by total time, so that the parts never exceed the whole.
+    """
+    failed = [run for run in runs if run.status != Status.OPTIMAL]
+    if failed:
         return failed[0]
     middle = sorted(runs, key=lambda run: run.seconds)[(len(runs) - 1) // 2 : len(runs) // 2 + 1]
     times: dict[str, Any] = {name: fmean(getattr(run, name) for run in middle) for name in _TIMES}

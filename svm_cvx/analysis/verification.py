@@ -1,6 +1,7 @@
-"""Handing a solution to the verifier, as the arrays that docs/verifier.md describes.
+"""Converting a solution into the arrays that the verifier takes, which docs/verifier.md describes.
 
-They are the user's own numbers and the solution's public ones. Nothing comes from the standard form.
+The arrays are the user's own data and the solution's public values. Nothing comes from the standard form, so a fault in
+the reduction to that form cannot mislead the verifier.
 """
 
 import math
@@ -22,7 +23,7 @@ from svm_cvx.standard.sample import Sample
 
 
 def arrays_of(result: Result) -> dict[str, Any]:
-    """A result's problem and its point, by the names that they have in a certificate."""
+    """Return a result's problem and its point, under the names that they have in a certificate."""
     problem = result.reduction
     if not isinstance(problem, Textbook):
         raise UnsupportedError(
@@ -34,7 +35,8 @@ def arrays_of(result: Result) -> dict[str, Any]:
 
 
 def _problem(problem: Textbook) -> dict[str, Any]:
-    builder, constraints = problem.builder, problem.user_constraints
+    builder = problem.builder
+    constraints = problem.user_constraints
     if builder == MARGIN:
         builder = "hard_margin" if math.isinf(problem.C) else "soft_margin"
     penalty = {"l1": problem.l1, "l2": problem.l2} if builder in ("soft_margin", "svr") else {}
@@ -52,7 +54,8 @@ def _problem(problem: Textbook) -> dict[str, Any]:
 
 
 def _rows_and_kernel(sample: Sample) -> dict[str, Any]:
-    kernel, repaired = sample.kernel, sample.repaired
+    kernel = sample.kernel
+    repaired = sample.repaired
     if sample.is_linear:
         return {"kernel": "linear", **_matrix("X", sample.X)}
     ridge = repaired.ridge if isinstance(repaired, RepairedRows) else np.zeros(sample.X.shape[0])
@@ -64,14 +67,16 @@ def _rows_and_kernel(sample: Sample) -> dict[str, Any]:
 
 
 def _values_of_function(sample: Sample) -> Vector:
-    """The proof is about one matrix, so the user's function is evaluated once for each pair of rows."""
+    """Return the whole matrix of a user's kernel function, since the verifier's proof is about one fixed matrix."""
     m = sample.X.shape[0]
     require_memory(8 * m * m, f"The matrix of your kernel function on {m:,} rows", "Use RBF or Polynomial if they fit.")
     rows = sample.repaired.given if isinstance(sample.repaired, RepairedRows) else sample.single.embedding
-    return rows.gram(rows.take(slice(None)))  # against a copy, so that neither half is mirrored from the other
+    # Against a copy of the rows, both triangles are evaluated. Otherwise one would be mirrored from the other.
+    return rows.gram(rows.take(slice(None)))
 
 
 def _matrix(name: str, matrix: Matrix) -> dict[str, Any]:
+    """Return a dense matrix as one array, or a sparse one as the four arrays of its CSR format."""
     if not sparse.issparse(matrix):
         return {name: matrix}
     if not matrix.has_canonical_format:
@@ -89,9 +94,11 @@ def _point(problem: Textbook, found: UserValues) -> dict[str, Any]:
         point["w"] = found.w
     elif found.only_proves_zero and found.b == 0:  # the point is w = 0, and α is only its proof
         point["coefficients"] = np.zeros_like(found.alpha)
-    else:  # a regression's α has its sign already
-        point["coefficients"] = found.alpha * (1 if problem.classes is None else problem.y)
-    if variable := {"nu_svc": "rho", "nu_svr": "epsilon"}.get(problem.builder):
+    else:
+        signs = 1 if problem.classes is None else problem.y  # a regression's α has its sign already
+        point["coefficients"] = found.alpha * signs
+    variable = {"nu_svc": "rho", "nu_svr": "epsilon"}.get(problem.builder)
+    if variable:
         point[variable] = found.quantity(variable)
-    # A solver that has failed may leave NaN or inf. Any finite point in their place gives true bounds.
+    # A solver that has failed may leave NaN or inf. The verifier's bounds hold at any point, so 0 may replace them.
     return {name: np.where(np.isfinite(values), values, 0.0) for name, values in point.items()}

@@ -1,1 +1,1 @@
-"""The public classes and functions. They check arguments and wrap results; the work is done below them."""
+"""The public classes and functions. They validate arguments and wrap results; the other packages do the work."""

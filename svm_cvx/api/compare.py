@@ -1,4 +1,4 @@
-"""`compare`, and the many ways to name its formulations and back ends."""
+"""`compare`, and the code that gives names to its formulations and back ends."""
 
 from collections import Counter
 from collections.abc import Iterable, Mapping
@@ -6,7 +6,7 @@ from itertools import chain
 from typing import Any
 
 from svm_cvx.analysis.comparison import Comparison, trials_of
-from svm_cvx.analysis.trials import Entrant
+from svm_cvx.analysis.trials import Competitor
 from svm_cvx.api.formulation import Choice, Formulation, backend_of, reduction_of, warm_start_of
 from svm_cvx.backends.registry import available_backends, name_of
 from svm_cvx.base.errors import InputError
@@ -27,11 +27,41 @@ def compare(
     repeats: int = 1,
     **solve_options: Any,
 ) -> Comparison:
-    """Solve each formulation with each back end, and time what it takes to reach `tol`.
+    """Solve each formulation with each back end, and time how long each takes to reach the same certified gap.
 
-    Raw, a back end is run afresh at its own accuracies 0.1, 0.01, …, and its row is the first run that is certified.
-    That run's times are medians of `repeats`. `time_limit` holds for each run. Dictionaries give the formulations or
-    back ends their names; there a back end may also be a pair, with its own `solver_options`.
+    Solvers measure their accuracy in different ways, so equal settings would give them unequal tasks. Each back end is
+    therefore run from scratch at its own accuracies 0.1, 0.01, …, 1e-13, and its row shows the first run that the
+    checker certifies to `tol`. A back end that fails gets a row too, and raises nothing.
+
+    Parameters
+    ----------
+    formulations : Formulation, or a list or dict of them
+        The problems. The keys of a dictionary are their names in the table.
+    backends : str or callable, or a list or dict of them, optional
+        The solvers, as in `Formulation.solve`; by default all of `available_backends`. The keys of a dictionary are
+        their names, and a value may be a pair of a back end and its own `solver_options`. Your own function is run at
+        each accuracy if it has a parameter `accuracy`, and otherwise once.
+    raw : bool, default=True
+        If False, each back end is assisted as in an ordinary solve, and is not run at several accuracies.
+    repeats : int, default=1
+        How often the certified run is made. A row has the times of the median run.
+    **solve_options
+        `tol`, `time_limit`, `warm_start`, `progress` and `solver_options`, as in `Formulation.solve`. The time limit
+        applies to each run separately.
+
+    Returns
+    -------
+    Comparison
+        It prints as a table. `rows` has a `Trial` for each formulation and back end, and `to_pandas()` gives them as a
+        DataFrame. `svm_cvx.plots` draws it.
+
+    Examples
+    --------
+    >>> import svm_cvx as sc
+    >>> form = sc.soft_margin_primal([[0], [1], [3], [4]], [-1, -1, 1, 1])
+    >>> comparison = sc.compare(form, ["newton", "clarabel"], tol=1e-6)
+    >>> [(row.backend, row.status) for row in comparison.rows]
+    [('newton', 'optimal'), ('clarabel', 'optimal')]
     """
     if solve_options.get("strict"):
         warn("compare gives a row for every outcome, so strict has no effect.")
@@ -40,12 +70,13 @@ def compare(
     warm_start = warm_start_of(solve_options.get("warm_start"))
     repeats = validation.whole_number(repeats, "repeats", at_least=1)
     named = _named(formulations)
-    entrants = _entrants(backends, options, warm_start, list(named.values()))
-    if not (named and entrants and all(isinstance(form, Formulation) for form in named.values())):
+    competitors = _competitors(backends, options, warm_start, list(named.values()))
+    if not (named and competitors and all(isinstance(form, Formulation) for form in named.values())):
         raise InputError("compare takes at least one Formulation and one back end.")
     problems = {name: reduction_of(form) for name, form in named.items()}
-    columns = [trials_of(entrant, problems, repeats) for entrant in entrants]
-    return Comparison(tuple(chain(*zip(*columns, strict=True))), raw, options.get("tol", DEFAULT_TOL), repeats)
+    by_backend = [trials_of(competitor, problems, repeats) for competitor in competitors]
+    by_formulation = zip(*by_backend, strict=True)
+    return Comparison(tuple(chain(*by_formulation)), raw, options.get("tol", DEFAULT_TOL), repeats)
 
 
 def _named(formulations: Any) -> dict[str, Formulation]:
@@ -55,31 +86,33 @@ def _named(formulations: Any) -> dict[str, Formulation]:
     return _numbered((getattr(form, "name", ""), form) for form in listed)
 
 
-def _entrants(
+def _competitors(
     backends: Any, options: dict[str, Any], warm_start: WarmStart, formulations: list[Formulation]
-) -> list[Entrant]:
+) -> list[Competitor]:
     if isinstance(backends, str) or callable(backends):
         backends = [backends]
     if isinstance(backends, Mapping):
         named = _numbered((str(name), entry) for name, entry in backends.items())
     else:
-        named = _numbered((name_of(backend_of(c)), c) for c in (available_backends() if backends is None else backends))
-    # Bad names and options are the user's mistake, and no back end's failure.
+        choices = available_backends() if backends is None else backends
+        named = _numbered((name_of(backend_of(choice)), choice) for choice in choices)
+    # `new_run` validates the options. A bad one must raise here, or it would be shown as a failure of each back end.
     new_run(**{name: value for name, value in options.items() if name != "progress"})
-    entrants = []
+    competitors = []
     for name, entry in named.items():
-        choice, own = entry if isinstance(entry, tuple) and len(entry) == 2 else (entry, None)
+        choice, own_options = entry if isinstance(entry, tuple) and len(entry) == 2 else (entry, None)
         backend = backend_of(choice, formulations)
         warn_if_unused(warm_start, backend)
-        new_run(raw=options["raw"], solver_options=own)
-        solver_options = {**(options.get("solver_options") or {}), **(own or {})}
-        entrants.append(Entrant(name, backend, options | {"solver_options": solver_options}, warm_start))
-    return entrants
+        new_run(raw=options["raw"], solver_options=own_options)
+        solver_options = {**(options.get("solver_options") or {}), **(own_options or {})}
+        competitors.append(Competitor(name, backend, options | {"solver_options": solver_options}, warm_start))
+    return competitors
 
 
 def _numbered(pairs: Iterable[tuple[str, Any]]) -> dict[str, Any]:
-    """A name that comes again gets a number, so that tables and plots can tell its rows apart."""
-    seen, named = Counter[str](), {}
+    """Return the pairs as a dictionary. A repeated name gets a number, so that tables and plots can tell them apart."""
+    seen = Counter[str]()
+    named = {}
     for name, value in pairs:
         seen[name] += 1
         named[name if seen[name] == 1 else f"{name} #{seen[name]}"] = value

@@ -1,4 +1,4 @@
-"""Validating solutions of one problem against each other."""
+"""`cross_check`: test solutions of one problem against each other."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -11,9 +11,17 @@ from svm_cvx.base.tables import Table, Tabular
 
 @dataclass(frozen=True, eq=False, repr=False)
 class CrossCheck(Tabular):
-    """True if `ok`, and `reasons` says why not. `rows_compared` counts the support vectors that could be held to.
+    """The result of `cross_check`. It prints as a table, and is true only if it is `ok`.
 
-    Agreement is a second opinion only if the answers are `independent`.
+    Attributes
+    ----------
+    solutions : tuple of Solution
+        The solutions that were compared.
+    reasons : tuple of str
+        Why the check failed. It is empty if the solutions agree.
+    rows_compared : int
+        The number of support vectors that really were tested: those whose α is so large that another solution's margin
+        would have been caught if it were off by 1%.
     """
 
     solutions: tuple[Solution, ...]
@@ -24,6 +32,7 @@ class CrossCheck(Tabular):
 
     @property
     def ok(self) -> bool:
+        """Whether every solution is certified, and all of them agree."""
         return not self.reasons
 
     def __bool__(self) -> bool:
@@ -36,34 +45,70 @@ class CrossCheck(Tabular):
 
     def _table(self) -> Table:
         header = ("formulation", "back end", "status", "objective", "gap", "b", "support vectors")
-        rows = [
-            (s.formulation.name, result_of(s).credit, str(s.status), f"{s.objective:.12g}",
-             f"{s.report.gap:.1e}", _cell(lambda s: f"{s.b:.8g}", s), _cell(lambda s: str(len(s.support)), s))
-            for s in self.solutions
-        ]  # fmt: skip
+        rows = [_row(solution) for solution in self.solutions]
         if self._dependence:
-            outcome, origin = "they agree, but are not independent", f"Not independent: {self._dependence}"
+            outcome = "they agree, but are not independent"
+            origin = f"Not independent: {self._dependence}"
         else:
-            outcome, origin = "they agree", "The answers are independent: different methods reached them."
+            outcome = "they agree"
+            origin = "The answers are independent: different methods reached them."
         title = f"Cross-check of {len(rows)} solutions: {outcome if self.ok else 'FAILED'}"
         return Table(title, header, rows, (*self._findings, *self.reasons, origin))
 
 
-def _cell(text_of: Callable[[Solution], str], solution: Solution) -> str:
-    """Empty where a user's own model has no such number."""
+def _row(solution: Solution) -> tuple[str, ...]:
+    return (
+        solution.formulation.name,
+        result_of(solution).credit,
+        str(solution.status),
+        f"{solution.objective:.12g}",
+        f"{solution.report.gap:.1e}",
+        _cell(lambda: f"{solution.b:.8g}"),
+        _cell(lambda: str(len(solution.support))),
+    )
+
+
+def _cell(text: Callable[[], str]) -> str:
+    """Return a cell of the table, which is empty if the solution is of a user's model that has no such number."""
     try:
-        return text_of(solution)
+        return text()
     except UnsupportedError:
         return ""
 
 
 def cross_check(*solutions: Solution) -> CrossCheck:
-    """Validate solutions of one problem, primal or dual, against each other.
+    """Test whether solutions of one problem agree with each other.
 
-    The result is true if they agree. Its `independent` tells whether that is a second opinion.
+    Each pair must agree in the objective, in w or the scores, in b and in the support vectors, as closely as their
+    duality gaps imply. Two correct answers pass even where α or b is not unique.
+
+    Parameters
+    ----------
+    *solutions : Solution
+        Two or more solutions of the same problem, from its primal or its dual.
+
+    Returns
+    -------
+    CrossCheck
+        `ok` tells whether all are certified and agree, and `reasons` why not. `independent` tells whether different
+        methods reached them, without which agreement is no second opinion. Solve with `raw=True` to get independent
+        answers, since by default one method polishes them all.
+
+    Raises
+    ------
+    InputError
+        If the solutions are of different problems.
+
+    Examples
+    --------
+    >>> import svm_cvx as sc
+    >>> form = sc.hard_margin_primal([[0], [2]], [-1, 1])
+    >>> result = sc.cross_check(form.solve("newton"), form.dual().solve("clarabel", raw=True))
+    >>> result.ok, result.independent
+    (True, True)
     """
     if len(solutions) < 2 or not all(isinstance(solution, Solution) for solution in solutions):
         raise InputError("cross_check takes two or more solutions, each as its own argument.")
     results = [result_of(solution) for solution in solutions]
-    found = agreement_of(results)
-    return CrossCheck(solutions, found.reasons, found.rows_compared, found.findings, dependence_of(results))
+    agreement = agreement_of(results)
+    return CrossCheck(solutions, agreement.reasons, agreement.rows_compared, agreement.findings, dependence_of(results))

@@ -1,4 +1,4 @@
-"""Solutions for a range of C, of ν or of a CVXPY parameter, each started from its neighbour."""
+"""`solve_path`: solutions for a range of values of C, of ν or of a CVXPY parameter, each started from its neighbour."""
 
 from __future__ import annotations
 
@@ -34,23 +34,34 @@ def solve_path(
     Cs: Iterable[float] | None = None,
     **solve_options: Any,
 ) -> list[Solution]:
-    """Solve a problem at each of some values of one parameter.
+    """Solve a problem for several values of one parameter, starting each solve from the optimum of the one before.
 
     Parameters
     ----------
     formulation : Formulation
+        The problem. Its own value of the parameter is ignored.
     values : sequence
-        Of `parameter`, if that is given. Otherwise of a builder's C, or of ν where it has no C. These may also be given
-        as `Cs`.
-    backend, warm_start, strict, **solve_options
-        As in `Formulation.solve`. `time_limit` is for the whole path.
+        The values of `parameter`, if that is given. Otherwise they are values of C, or of ν for a builder that has no
+        C, and are solved from the smallest up.
+    backend : str or callable, default="auto"
+        The solver, as in `Formulation.solve`.
     parameter : cvxpy.Parameter, optional
-        One of your own model's, or of a constraint of `subject_to`. It keeps its own value.
+        A parameter of your own model, or of a constraint from `Formulation.subject_to`. Its values are solved in the
+        order given, and may be arrays. Afterwards the parameter has the value that it had before.
+    warm_start : Solution or Point, optional
+        Where the first solve starts.
+    strict : bool, default=True
+        If False, a solution that is not certified is returned and not raised.
+    Cs : sequence of float, optional
+        Another name for `values`, as in scikit-learn. Give only one of the two.
+    **solve_options
+        `tol`, `time_limit`, `raw`, `progress` and `solver_options`, as in `Formulation.solve`. The time limit is for
+        the whole path.
 
     Returns
     -------
     list of Solution
-        In the order of the values.
+        A solution for each value, in the order of the values.
 
     Examples
     --------
@@ -59,15 +70,17 @@ def solve_path(
     >>> [round(solution.margin, 6) for solution in path]
     [2.0, 1.0]
     """
-    if not isinstance(given := Cs if values is None else values, Iterable) or not (values is None or Cs is None):
+    given = Cs if values is None else values
+    has_both = values is not None and Cs is not None
+    if has_both or not isinstance(given, Iterable):
         raise InputError(f"The values are {given!r}, but they must be one sequence, as values or as Cs.")
     chosen = backend_of(backend)
     start = warm_start_of(warm_start)
     warn_if_unused(start, chosen)
-    whole = new_run(**{**solve_options, "progress": False})
+    whole_path = new_run(**{**solve_options, "progress": False})  # only its clock is used
 
     def next_run() -> Run:
-        return new_run(**{**solve_options, "time_limit": max(whole.seconds_left, 0)})
+        return new_run(**{**solve_options, "time_limit": max(whole_path.seconds_left, 0)})
 
     reduction = reduction_of(formulation)
     if parameter is None:
@@ -83,19 +96,21 @@ def _over_own_parameter(
     next_run: Callable[[], Run],
     strict: bool,
 ) -> list[Solution]:
+    """Solve at each value of the builder's C or ν, from the smallest up. Return the solutions in the given order."""
     problem = require_textbook(reduction, "solve_path without parameter=").fixed()
     if not problem.parameter_names:
         raise InputError("A hard margin has no C to vary. Give a soft formulation.")
     values = [validation.number(value, problem.parameter_names[0], at_least=0) for value in given]
     rising = sorted(set(values))
-    # A bad value is refused before any time is spent.
+    # Building every problem now refuses a bad value before any time is spent on a solve.
     problems = [problem.with_value(value) for value in rising]
     solutions: dict[float, Solution] = {}
 
     def receive(step: int, _: Indices, result: Any) -> None:
         solutions[rising[step]] = delivered(solution_of(result), strict)
 
-    solve_many([Batch(np.array([0]), lambda _: problems[0])], rising, backend, next_run, receive, warm_start=start)
+    batch = Batch(np.array([0]), lambda _: problems[0])
+    solve_many([batch], rising, backend, next_run, receive, warm_start=start)
     return [solutions[value] for value in values]
 
 
@@ -108,7 +123,7 @@ def _over_cvxpy_parameter(
     next_run: Callable[[], Run],
     strict: bool,
 ) -> list[Solution]:
-    """In the order given, since a value may be an array."""
+    """Solve at each value of a CVXPY parameter. The values are not sorted, since they may be arrays."""
     parameters = reduction.cvxpy_parameters()
     if not any(each is parameter for each in parameters):
         names = ", ".join(each.name() for each in parameters) or "none"
@@ -123,8 +138,8 @@ def _over_cvxpy_parameter(
 
 
 def _at_each(reduction: Reduction, parameter: cp.Parameter, values: list[Any]) -> list[Reduction]:
-    """The problem fixed at each value. A bad value is refused before any time is spent on a solve."""
-    own = parameter.value
+    """Return the problem fixed at each value, so that a bad value is refused before any time is spent on a solve."""
+    original = parameter.value
     problems = []
     try:
         for value in values:
@@ -134,5 +149,5 @@ def _at_each(reduction: Reduction, parameter: cp.Parameter, values: list[Any]) -
                 raise InputError(f"{parameter.name()} cannot have the value {value!r}. {error}") from None
             problems.append(reduction.fixed())
     finally:
-        parameter.value = own
+        parameter.value = original
     return problems

@@ -10,14 +10,36 @@ import numpy as np
 
 import svm_cvx as sc
 
-# A wheel has the folder here, and a checkout at its top.
+# An installed package has the problems beside this file. A checkout has them at the top of the repository.
 _INSTALLED = Path(__file__).with_name("problems")
 _FOLDER = _INSTALLED if _INSTALLED.is_dir() else Path(__file__).parents[2] / "problems"
 
 
 @dataclass(frozen=True)
 class Problem:
-    """`settings` are a builder's arguments. `answer` has what is unique of the optimum, or the "error" to expect."""
+    """A small problem of the catalogue, with its known answer. `catalogue` returns them all.
+
+    Attributes
+    ----------
+    name : str
+        The problem's name, which is also that of its file.
+    shows : str
+        What the problem shows: a property of SVMs, or a case that a solver can get wrong.
+    settings : dict
+        The builder's name, if it is not the soft margin, and its arguments.
+    answer : dict
+        Those values of the optimum that are unique, such as "objective" and "w". For a problem without an optimum,
+        "error" names the exception to expect.
+    well_scaled : bool
+        Whether a solver can be expected to solve it without rescaling or other help.
+
+    Examples
+    --------
+    >>> from svm_cvx.testing import catalogue
+    >>> problem = next(problem for problem in catalogue() if problem.name == "two_points")
+    >>> abs(problem.primal().solve().objective - problem.answer["objective"]) < 1e-8
+    True
+    """
 
     name: str
     shows: str
@@ -26,8 +48,10 @@ class Problem:
     well_scaled: bool
 
     def primal(self) -> sc.Formulation:
+        """Build the problem's primal, as a `Formulation`."""
         settings = dict(self.settings)
-        X, constraints = np.array(settings.pop("X"), dtype=float), settings.pop("constraints", [])
+        X = np.array(settings.pop("X"), dtype=float)
+        constraints = settings.pop("constraints", [])
         builder = settings.pop("builder", "soft_margin_primal")
         if "gamma" in settings:
             settings["kernel"] = sc.RBF(settings.pop("gamma"))
@@ -43,8 +67,22 @@ class Problem:
 
 
 def catalogue() -> list[Problem]:
-    """Every problem, by name. Each `shows` something that a solver can get wrong."""
-    entries = {path.stem: tomllib.loads(path.read_text("utf-8")) for path in sorted(_FOLDER.glob("*.toml"))}
-    return [
-        Problem(name, e["shows"], e["problem"], e["answer"], e.get("well_scaled", True)) for name, e in entries.items()
-    ]
+    """Return the catalogue: small problems with known answers, each showing something that a solver can get wrong.
+
+    Returns
+    -------
+    list of Problem
+        Every problem, sorted by name.
+
+    Examples
+    --------
+    >>> from svm_cvx.testing import catalogue
+    >>> "two_points" in [problem.name for problem in catalogue()]
+    True
+    """
+    return [_read(path) for path in sorted(_FOLDER.glob("*.toml"))]
+
+
+def _read(path: Path) -> Problem:
+    entry = tomllib.loads(path.read_text("utf-8"))
+    return Problem(path.stem, entry["shows"], entry["problem"], entry["answer"], entry.get("well_scaled", True))

@@ -1,1 +1,1 @@
-"""Solvers from elsewhere: those of CVXPY, and a user's function."""
+"""Back ends from outside this package: CVXPY's general solvers, and users' own functions."""

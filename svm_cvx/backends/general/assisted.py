@@ -1,4 +1,8 @@
-"""The base class of external solvers: raw, they get the problem as written; assisted, working sets and a polish."""
+"""The base class of the back ends from outside this package.
+
+In a raw solve such a back end gets the problem as written, and its answer is only checked. In an assisted solve it gets
+the working sets of a problem with many rows, and Newton's method polishes its answer.
+"""
 
 from abc import abstractmethod
 from collections.abc import Iterator
@@ -18,17 +22,18 @@ class Assisted(Backend):
 
     @abstractmethod
     def as_written(self, task: Task) -> Iterator[Answer]:
-        """Its own answers to the problem as the user posed it, each more accurate than the last."""
+        """Yield the back end's own answers to the problem as the user posed it, at ever finer accuracies."""
 
     @abstractmethod
     def propose(self, form: StandardForm, task: Task) -> Iterate:
-        """A start for the polish, on the task's form or on a working set's."""
+        """Return the back end's answer to `form`, the whole problem or a working set, as a start for the polish."""
 
     def takes_working_sets(self, task: Task) -> bool:
         return True
 
     def obstacle(self, form: StandardForm, raw: bool) -> str | None:
-        # Of rows in chunks it can get only a working set, and only one that needs no quadratic model of the other rows.
+        # Rows in chunks can reach such a back end only as working sets. With a curved loss, a working set has a
+        # quadratic model of the other rows, which cannot be passed on.
         has_working_sets = form.sample.is_linear and form.loss.is_piecewise_linear and not raw
         return NO_CHUNKS if form.sample.is_streamed and not has_working_sets else None
 
@@ -38,8 +43,9 @@ class Assisted(Backend):
             return
         propose = partial(self._recorded, task=task)
         has_working_sets = task.form.sample.is_linear and self.takes_working_sets(task)
-        if has_working_sets and (found := assist(task.form, task.run, task.start, propose)):
-            # Only an exact solve tells which rows must join a working set, so Newton's method has finished each.
+        found = assist(task.form, task.run, task.start, propose) if has_working_sets else None
+        if found:
+            # Only an exact solve tells which rows must join a working set, so Newton's method has finished each set.
             optimum, proposal = found
             yield polished(optimum, NEWTON, proposal)
         else:
@@ -50,7 +56,7 @@ class Assisted(Backend):
             yield Candidate(Iterate.of(task.form, answer), may_polish=False, step=step)
 
     def _recorded(self, form: StandardForm, task: Task) -> Iterate:
-        """A proposal, with its gap among the run's steps, so that the solver's own work shows."""
+        """Return a proposal, and record its gap as a step of the run, so that the back end's own work is visible."""
         iterate = self.propose(form, task)
         task.run.finished(self.name, quick_gap(form, iterate, task.run.tol))
         return iterate

@@ -1,4 +1,8 @@
-"""A rescaling that leaves the problem equivalent, and brings its numbers near 1 for a general solver."""
+"""Conditioning: an equivalent problem whose numbers are near 1, which general solvers handle best.
+
+The targets are divided by the scale of the margin residuals, the columns are centred and equilibrated, and the
+objective is divided by C. The penalty and the constraints are rescaled to match, so the optimum does not change.
+"""
 
 import math
 from collections.abc import Callable
@@ -12,33 +16,36 @@ from svm_cvx.standard.form import StandardForm
 from svm_cvx.standard.penalty import Penalty
 from svm_cvx.standard.points import Answer, Iterate
 
-_FAR = 16  # times the residual scale: targets that lie further from 0 are centred
-_MODERATE = 100  # C·‖x‖², for a typical row
+_FAR = 16  # targets are centred if their median is more than this many residual scales from 0
+_MODERATE = 100  # the value of C·‖x‖², for a typical row, that counts as moderate
 
 
 def moderate_C(X: Matrix, weights: Vector) -> float:
-    """A C for these rows that is large, yet well within any solver's range."""
+    """Return a C that is large for these rows, yet well within any solver's range."""
     spread = _centred(X)[2]
     return float(_MODERATE / (spread**2).sum() / weights.mean()) if spread.any() else 1.0
 
 
 def _centred(X: Matrix, centre: bool = True) -> tuple[Matrix, Vector, Vector]:
-    """The rows about their mean, that mean, and each column's spread. Sparse rows stay where they are."""
+    """Return the rows minus their mean, that mean, and each column's RMS size. Sparse rows are not centred."""
     mean = X.mean(axis=0) if centre and not sparse.issparse(X) else np.zeros(X.shape[1])
     X = X - mean if mean.any() else X
     return X, mean, np.sqrt(squared_norms(X.T) / X.shape[0])
 
 
 def conditioned(form: StandardForm) -> tuple[StandardForm, Callable[[Answer], Iterate]]:
-    """A linear form centred and rescaled, and the map from its answer back to the given form."""
+    """Return a linear form centred and rescaled, and the function that maps its answer back to the given form."""
     terms = form.sample.terms
     scale = form.residual_scale()
     centre = 0.0
-    if form.offsets.absorb_shift and abs(middle := float(np.median(terms.signs * terms.targets))) > _FAR * scale:
-        centre = middle
+    if form.offsets.absorb_shift:
+        median_target = float(np.median(terms.signs * terms.targets))
+        if abs(median_target) > _FAR * scale:
+            centre = median_target
+    targets = (terms.targets - terms.signs * centre) / scale
     rescaled, restore = _equilibrated(
         replace(
-            form.on_rows(form.sample.X, replace(terms, targets=(terms.targets - terms.signs * centre) / scale)),
+            form.on_rows(form.sample.X, replace(terms, targets=targets)),
             loss=form.loss.rescaled(scale),
             offsets=form.offsets.scaled(1 / scale),
             penalty=replace(form.penalty, l1=form.penalty.l1 / scale, linear=form.penalty.linear / scale),
@@ -47,48 +54,54 @@ def conditioned(form: StandardForm) -> tuple[StandardForm, Callable[[Answer], It
     )
 
     def unscaled(answer: Answer) -> Iterate:
-        a = restore(answer)
-        assert a.w is not None
-        return Iterate(scale * a.w, scale * a.b + centre, scale * a.alpha, scale * a.mu, scale * a.epsilon)
+        answer = restore(answer)
+        assert answer.w is not None
+        offset = scale * answer.b + centre
+        return Iterate(scale * answer.w, offset, scale * answer.alpha, scale * answer.mu, scale * answer.epsilon)
 
     return rescaled, unscaled
 
 
 def _equilibrated(form: StandardForm) -> tuple[StandardForm, Callable[[Answer], Answer]]:
-    """The form with equilibrated columns and constraints and its objective divided by C, and the map back."""
+    """Return the form with equilibrated columns and constraints and its objective divided by C, and the map back."""
     X, mean, spread = _centred(dense_if_cheaper(form.sample.X), form.offsets.absorb_shift)
     weights = np.array(form.weights)
     cost = form.loss.costs
-    weight = float(np.median(weights[weights > 0]))
-    C = weight * cost if 0 < cost < math.inf else moderate_C(X, weights)
-    # The penalty is rescaled with the columns, so the optimum is the same. No scale may take its coefficients above m.
+    median_weight = float(np.median(weights[weights > 0]))
+    C = median_weight * cost if 0 < cost < math.inf else moderate_C(X, weights)
+    # Dividing a column by a small scale raises its coefficients in the penalty. The least scale keeps them at most m.
     l1, l2 = form.penalty.l1, form.penalty.l2
-    scale = np.maximum(spread, np.maximum(np.sqrt(l2 / (C * len(weights))), l1 / (C * len(weights))))
+    m = len(weights)
+    least_scale = np.maximum(np.sqrt(l2 / (C * m)), l1 / (C * m))
+    scale = np.maximum(spread, least_scale)
     if not scale.all():
         scale = np.where(scale > 0, scale, _from_constraints(form.constraints.A, scale))
     constraints = form.constraints
     A = sparse.csr_array(constraints.A / scale) if len(constraints) else sparse.csr_array((0, len(scale)))
-    sizes = np.sqrt(squared_norms(A))
-    sizes[sizes == 0] = 1.0
+    row_norms = np.sqrt(squared_norms(A))
+    row_norms[row_norms == 0] = 1.0
     rows = sparse.csr_array(X / scale) if sparse.issparse(X) else X / scale
     rescaled = replace(
-        form.on_rows(rows, replace(form.sample.terms, weights=weights / weight)),
-        loss=replace(form.loss, costs=cost * weight / C),
+        form.on_rows(rows, replace(form.sample.terms, weights=weights / median_weight)),
+        loss=replace(form.loss, costs=cost * median_weight / C),
         offsets=form.offsets.scaled(1 / C),
         penalty=Penalty(l1 / (C * scale), l2 / (C * scale**2), form.penalty.linear / (C * scale)),
-        constraints=replace(constraints, A=scale_rows(A, 1 / sizes), h=constraints.h / sizes),
+        constraints=replace(constraints, A=scale_rows(A, 1 / row_norms), h=constraints.h / row_norms),
     )
 
     def restore(answer: Answer) -> Answer:
         assert answer.w is not None
         w = answer.w / scale
-        return Answer(w, answer.b - float(w @ mean), C * answer.alpha, C * answer.mu / sizes, answer.epsilon)
+        return Answer(w, answer.b - float(w @ mean), C * answer.alpha, C * answer.mu / row_norms, answer.epsilon)
 
     return rescaled, restore
 
 
 def _from_constraints(A: Matrix, scale: Vector) -> Vector:
-    """For a weight that is in constraints alone: a scale that makes it as large there as the others."""
-    known = np.sqrt(A.power(2) @ np.where(scale > 0, scale, np.inf) ** -2.0)
-    found = max_norms_of_columns(scale_rows(A, 1 / np.where(known > 0, known, np.inf)))
-    return np.where(found > 0, found, 1.0)
+    """Return scales for the weights whose `scale` is 0, since they occur only in the constraints.
+
+    Each makes its weight's coefficients in A as large as those of the other weights.
+    """
+    row_norms = np.sqrt(A.power(2) @ np.where(scale > 0, scale, np.inf) ** -2.0)  # over the weights that have a scale
+    column_norms = max_norms_of_columns(scale_rows(A, 1 / np.where(row_norms > 0, row_norms, np.inf)))
+    return np.where(column_norms > 0, column_norms, 1.0)

@@ -1,7 +1,7 @@
-"""A general solver on a cone program.
+"""Solving a cone program with a general solver.
 
-Clarabel takes the program's matrices as they are, and gives its last point however it ends. Any other solver gets the
-program through CVXPY, which knows its format.
+Clarabel is called directly: it takes the program's matrices as they are, and returns its last point whatever its
+status. Any other solver gets the program through CVXPY, which knows that solver's format.
 """
 
 import time
@@ -44,31 +44,35 @@ _IN_CVXPY = {
 
 
 class ConicAnswer(NamedTuple):
-    """If the solver calls the program infeasible, z is its ray."""
+    """A solver's point and status. If the status says infeasible, the point's z is the solver's proof of that."""
 
     point: ConicPoint
-    status: str  # in CVXPY's words; only a hint
+    status: str  # in CVXPY's words. It is only a hint, since the checker decides
 
 
 def missing_cone(solver: GeneralSolver, program: ConeProgram) -> str | None:
-    """The name of a cone that the program has and the solver lacks."""
+    """Return the name of a cone that the program has and the solver lacks, or None."""
     needed = (cone for cone in program.cones if type(cone) in _IN_CVXPY)
     return next((cone.name for cone in needed if not has_cone(solver.name, _IN_CVXPY[type(cone)])), None)
 
 
 def solve_cones(solver: GeneralSolver, program: ConeProgram, run: Run, settings: dict[str, Any]) -> ConicAnswer:
-    """`settings` are ours, and only for Clarabel. A failure of any other solver raises `SolverFailure`."""
+    """Return the solver's answer to the program.
+
+    `settings` apply to Clarabel only, and the user's options override them. If any other solver gives no point, this
+    raises `SolverFailure`.
+    """
     if solver.name == CLARABEL:
         return _by_clarabel(solver, program, run, settings)
     return _through_cvxpy(solver, program, run)
 
 
-def _by_clarabel(solver: GeneralSolver, program: ConeProgram, run: Run, ours: dict[str, Any]) -> ConicAnswer:
-    options = ours | solver.dialect.settings(run)
+def _by_clarabel(solver: GeneralSolver, program: ConeProgram, run: Run, defaults: dict[str, Any]) -> ConicAnswer:
+    options = defaults | solver.dialect.settings(run)
     settings = clarabel.DefaultSettings()
     try:
         for name, value in ({"verbose": False} | solver.dialect.deadline(run) | options).items():
-            if name not in ("accept_unknown", "warm_start"):  # those are CVXPY's
+            if name not in ("accept_unknown", "warm_start"):  # these two are options of CVXPY, not of Clarabel
                 setattr(settings, name, value)
     except (AttributeError, TypeError, OverflowError) as error:
         raise InputError(f"clarabel refused solver_options ({error}). See that solver's settings.") from error
@@ -83,6 +87,7 @@ def _by_clarabel(solver: GeneralSolver, program: ConeProgram, run: Run, ours: di
 
 
 def _for_clarabel(cone: cones.Cone) -> list[Any]:
+    """Return Clarabel's objects for the cones of one kind."""
     match cone:
         case cones.ZeroCone():
             return [clarabel.ZeroConeT(len(cone.sizes))]
@@ -93,14 +98,19 @@ def _for_clarabel(cone: cones.Cone) -> list[Any]:
         case cones.ExponentialCone():
             return [clarabel.ExponentialConeT()] * len(cone.sizes)
         case cones.PowerCone():
-            each = np.split(cone.exponents, cone.starts[1:])
-            return [clarabel.PowerConeT(a[0]) if len(a) == 3 else clarabel.GenPowerConeT(a[:-1], 1) for a in each]
+            return [
+                clarabel.PowerConeT(exponents[0]) if len(exponents) == 3 else clarabel.GenPowerConeT(exponents[:-1], 1)
+                for exponents in np.split(cone.exponents, cone.starts[1:])
+            ]
         case _:
             return [clarabel.PSDTriangleConeT(len(cones.Triangle.of(size).places)) for size in cone.sizes]
 
 
 class _Declared(NamedTuple):
-    """A constraint, and for each of its dual variables the rows of z that it holds, divided by the factors."""
+    """A CVXPY constraint, and where its dual values belong in z.
+
+    For each dual variable k, z[rows[k]] is `factors` times that variable's value.
+    """
 
     constraint: cp.Constraint
     rows: list[Indices]
@@ -111,15 +121,15 @@ def _through_cvxpy(solver: GeneralSolver, program: ConeProgram, run: Run) -> Con
     start = time.perf_counter()
     x = cp.Variable(len(program.c))
     cost = program.c @ x
-    if len(curved := np.flatnonzero(program.Q.diagonal())):
+    curved = np.flatnonzero(program.Q.diagonal())  # the variables of the quadratic term
+    if len(curved):
         Q = program.Q[np.ix_(curved, curved)]
         is_diagonal = Q.count_nonzero() == len(curved)
         squares = cp.sum_squares(cp.multiply(np.sqrt(Q.diagonal()), x[curved]))
         cost += (squares if is_diagonal else cp.quad_form(x[curved], Q.toarray(), assume_PSD=True)) / 2
     declared = [each for cone, span in program.spans() for each in _declared(program, x, cone, span.start)]
-    status = solver.solve_problem(
-        cp.Problem(cp.Minimize(cost), [each.constraint for each in declared]), _POSED, run, start
-    )
+    problem = cp.Problem(cp.Minimize(cost), [each.constraint for each in declared])
+    status = solver.solve_problem(problem, _POSED, run, start)
     z = np.zeros(len(program.b))
     for constraint, places, factors in declared:
         for rows, part in zip(places, constraint.dual_variables, strict=True):
@@ -128,7 +138,7 @@ def _through_cvxpy(solver: GeneralSolver, program: ConeProgram, run: Run) -> Con
 
 
 def _declared(program: ConeProgram, x: cp.Variable, cone: cones.Cone, first_row: int) -> Iterator[_Declared]:
-    """b − Ax ∈ K for the cones of one kind. Those of one size make one constraint."""
+    """Yield the CVXPY constraints b − Ax ∈ K for the cones of one kind. Cones of equal size share a constraint."""
     A = program.A.tocsr()
 
     def slacks(rows: Indices) -> cp.Expression:
@@ -136,7 +146,7 @@ def _declared(program: ConeProgram, x: cp.Variable, cone: cones.Cone, first_row:
 
     for size in np.unique(cone.sizes):
         starts = cone.starts[cone.sizes == size]
-        columns: Vector = first_row + starts + np.arange(size)[:, None]  # each has the rows of one cone
+        columns: Vector = first_row + starts + np.arange(size)[:, None]  # each column lists the rows of one cone
         match cone:
             case cones.ZeroCone():
                 yield _Declared(-slacks(columns[0]) == 0, [columns[0]])

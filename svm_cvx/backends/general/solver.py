@@ -1,4 +1,7 @@
-"""Any CVXPY solver as a back end. Raw, it gets the textbook's problem; assisted, the rescaled standard form."""
+"""Any CVXPY solver as a back end.
+
+In a raw solve it gets the textbook's problem, and in an assisted solve the rescaled standard form.
+"""
 
 from __future__ import annotations
 
@@ -26,7 +29,8 @@ from svm_cvx.standard.form import StandardForm
 from svm_cvx.standard.points import Answer, Iterate
 from svm_cvx.standard.sample import Sample
 
-_SMALL_ENTRIES = 1_000_000  # a problem that a solver may have whole, unasked: some cannot be interrupted
+# The most matrix entries in a problem that a solver gets as a fallback. Some solvers cannot be interrupted.
+_SMALL_ENTRIES = 1_000_000
 
 T = TypeVar("T")
 
@@ -35,7 +39,8 @@ class GeneralSolver(Assisted):
     takes_options = True
 
     def __init__(self, name: str) -> None:
-        self.name, self.dialect = name, DIALECTS.get(name, Dialect())
+        self.name = name
+        self.dialect = DIALECTS.get(name, Dialect())
 
     @property
     def is_available(self) -> bool:
@@ -55,14 +60,15 @@ class GeneralSolver(Assisted):
 
     def candidates(self, task: Task) -> Iterator[Candidate]:
         yield from super().candidates(task)
-        if not task.run.raw and is_small(task.form.sample):  # so assisted is never worse than raw
+        if not task.run.raw and is_small(task.form.sample):  # so that an assisted solve never does worse than a raw one
             yield from self.candidates_as_written(task, f"{self.name} (as written)")
 
     def as_written(self, task: Task) -> Iterator[Answer]:
-        declare = cache(task.declare)  # once for all accuracies, and within the first call's time
+        declare = cache(task.declare)  # built once for all accuracies, and timed with the first call
 
         def answer(run: Run) -> Answer:
-            start, declaration = time.perf_counter(), declare(cones_of(self.name))
+            start = time.perf_counter()
+            declaration = declare(cones_of(self.name))
             self.solve(declaration, run, start)
             point = task.reduction.solved_point(declaration)
             return _within_box(task.form, completed(task.form, point), run.tol)
@@ -70,7 +76,7 @@ class GeneralSolver(Assisted):
         return at_finer_accuracies(answer, task.run, task.run.tol)
 
     def propose(self, form: StandardForm, task: Task) -> Iterate:
-        """Solve the rescaled form. If the solver gives up, it gets the problem again with a surrogate loss."""
+        """Solve the rescaled form. If the solver fails, try again with an easier loss, of moderate C and p."""
         sample = form.sample
         run = task.run
         X = explicit_rows(sample)
@@ -80,7 +86,7 @@ class GeneralSolver(Assisted):
         try:
             iterate = self._solve_conditioned(linear, task)
         except SolverFailure:
-            if run.expired or form.offsets.has_cost:  # with smaller costs α might not reach its sums
+            if run.expired or form.offsets.has_cost:  # a smaller C could make the dual's equalities infeasible
                 raise
             run.finished(f"{self.name} (no answer; retried with moderate C and p)")
             surrogate = form.loss.surrogate(moderate_C(linear.sample.X, form.weights))
@@ -94,7 +100,10 @@ class GeneralSolver(Assisted):
         return restore(self.solve(declare(rescaled, cones_of(self.name)), task.run, start))
 
     def _defect(self) -> str | None:
-        """Why it is of no use here, if it is not. CVXPY cannot tell of a licence or of multipliers, so we try."""
+        """Return why the solver cannot be used here, or None if it can.
+
+        CVXPY does not know whether a solver has a licence or returns multipliers, so an unknown one gets a trial.
+        """
         if self.name in DIALECTS:
             return None
         try:
@@ -104,26 +113,36 @@ class GeneralSolver(Assisted):
         return None
 
     def _refuses(self, options: Mapping[str, Any]) -> bool:
-        """Whether they raise an error on a trivial problem too. Some solvers' messages do not name the option."""
+        """Return whether the options cause an error even on a trivial problem.
+
+        That is the only reliable sign of a bad option, since some solvers' messages do not name it.
+        """
         try:
             self._call(_trial_problem().problem, "a trial", Run(tol=1e-6, options=options), time.perf_counter())
-        except SolverFailure:  # it took them, and stopped early
+        except SolverFailure:  # the solver accepted the options, and they made it stop early
             return False
         except Exception:
             return True
         return False
 
     def solve(self, declaration: Declaration, run: Run, since: float | None = None) -> Answer:
-        """The declaration as it is, whose building began at the time `since`. A failure raises `SolverFailure`."""
+        """Solve a declaration as it is, or raise `SolverFailure`.
+
+        `since` is the time at which building the declaration began, from which its compile time is counted.
+        """
         status = self.solve_problem(declaration.problem, declaration.name, run, since or time.perf_counter())
-        if (answer := declaration.answer()) is None:
+        answer = declaration.answer()
+        if answer is None:
             raise SolverFailure(f"{self.name} gave no multipliers, and the certificate needs them")
         if not answer.is_finite:
             raise self._no_point(status)
         return answer
 
     def solve_problem(self, problem: cp.Problem, posed: str, run: Run, since: float) -> str:
-        """Leave the solver's numbers in the problem, and give its status. `posed` names the problem in the record."""
+        """Solve a CVXPY problem, leaving the values in its variables, and return the solver's status.
+
+        `posed` is the problem's name in the run's record of calls.
+        """
         name = self.name
         try:
             return self._call(problem, posed, run, since)
@@ -136,28 +155,36 @@ class GeneralSolver(Assisted):
             raise SolverFailure(f"{name} failed: {reason}") from error
 
     def can_tighten(self, status: str, run: Run) -> bool:
-        """One that has met a limit would meet it again. A loose tolerance can also make a problem look infeasible."""
+        """Return whether a finer accuracy could change an answer that had this status.
+
+        A solver that has met a limit would meet it again. A loose tolerance can make a problem look infeasible.
+        """
         return status in (cp.OPTIMAL, cp.INFEASIBLE, cp.UNBOUNDED) and self.dialect.can_tighten(run)
 
     def _call(self, problem: cp.Problem, posed: str, run: Run, since: float) -> str:
+        """Take the steps of `problem.solve` one by one, to time the solver apart from CVXPY. Record the call."""
         from svm_cvx.base.cvxpy_internals import has_point, iterations_of  # loads CVXPY
 
         options = self.dialect.settings(run)
-        settings, was_interrupted = self.dialect.deadline(run) | options, self.dialect.was_interrupted
-        warm_start, verbose = settings.pop("warm_start", False), settings.pop("verbose", False)
+        settings = self.dialect.deadline(run) | options
+        warm_start = settings.pop("warm_start", False)
+        verbose = settings.pop("verbose", False)
+        was_interrupted = self.dialect.was_interrupted
         quiet = nullcontext() if verbose else muted()  # OSQP prints even when told not to
         data, chain, inverse = problem.get_problem_data(self.name.upper(), solver_opts=settings)
         with quiet, keeping_interrupt_handler() if was_interrupted else nullcontext():
             compiled = time.perf_counter()
             result = chain.solve_via_data(problem, data, warm_start, verbose, settings)
-            seconds = time.perf_counter() - compiled, compiled - since
+            solve_seconds = time.perf_counter() - compiled
         if was_interrupted and was_interrupted(result):
             raise KeyboardInterrupt
-        # Not `unpack_results`, which warns of an inaccuracy that the checker is about to measure.
+        # CVXPY's `unpack_results` is avoided, since it warns of an inaccuracy that the checker is about to measure.
         outcome = chain.invert(result, inverse)
-        if (iterations := iterations_of(outcome)) is not None:
+        iterations = iterations_of(outcome)
+        if iterations is not None:
             run.count(self.name, int(iterations), is_native=False)
-        run.calls.append(Call(posed, outcome.status, *seconds, options, self.can_tighten(outcome.status, run)))
+        can_tighten = self.can_tighten(outcome.status, run)
+        run.calls.append(Call(posed, outcome.status, solve_seconds, compiled - since, options, can_tighten))
         if not has_point(outcome):
             raise self._no_point(outcome.status)
         problem.unpack(outcome)
@@ -173,27 +200,35 @@ def _trial_problem() -> Declaration:
 
 
 def at_finer_accuracies(attempt: Callable[[Run], T], run: Run, first: float) -> Iterator[T]:
-    """A general solver's results at each accuracy from `first` on, for as long as they can differ."""
+    """Yield the result of `attempt` at each accuracy from `first` on, while a finer one could change it.
+
+    A `SolverFailure` is raised only if the last attempt fails.
+    """
     for accuracy in run.accuracies(first):
-        made, failure = len(run.calls), None
+        earlier_calls = len(run.calls)
+        failure = None
         try:
             yield attempt(run.at(accuracy))
         except SolverFailure as error:
             failure = error
-        if run.expired or not any(call.can_tighten for call in run.calls[made:]):
+        if run.expired or not any(call.can_tighten for call in run.calls[earlier_calls:]):
             break
     if failure:
         raise failure
 
 
 def is_small(sample: Sample) -> bool:
+    """Return whether a general solver may be given the whole problem without the user's asking for that."""
     if not sample.is_linear:
         return len(sample) ** 2 <= _SMALL_ENTRIES
     return not sample.is_streamed and entries(sample.X) + sample.X.shape[1] <= _SMALL_ENTRIES
 
 
 def _within_box(form: StandardForm, answer: Answer, tol: float) -> Answer:
-    """A general solver has one tolerance for all rows, so its noise can overflow a light row's box. That is cut off."""
+    """Clip α to its bounds, wherever it is outside them by at most `tol` times the largest α.
+
+    A general solver has one tolerance for all rows, so its error can exceed the bound of a row with a small weight.
+    """
     clipped = np.clip(answer.alpha, 0, form.loss_of().upper)
     is_noise = np.abs(clipped - answer.alpha) <= tol * np.abs(answer.alpha).max()
     return replace(answer, alpha=np.where(is_noise, clipped, answer.alpha))
