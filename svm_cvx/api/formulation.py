@@ -7,12 +7,14 @@ from html import escape
 from types import MappingProxyType
 from typing import Any, TypeAlias, final
 
+import numpy as np
+
 from svm_cvx.api.solution import Solution, result_of
 from svm_cvx.backends.general.function import UserFunction
 from svm_cvx.backends.protocol import Backend
 from svm_cvx.backends.registry import backend_named
 from svm_cvx.base import lazy_cvxpy as cp
-from svm_cvx.base.arrays import Matrix, Vector
+from svm_cvx.base.arrays import Matrix, Vector, read_only
 from svm_cvx.base.console import legible
 from svm_cvx.base.errors import InputError
 from svm_cvx.data.own_rows import OwnRows, copy_for_user
@@ -91,7 +93,7 @@ class Formulation:
     @property
     def sample_weight(self) -> Vector:
         """The weight of each row in the loss."""
-        return self._reduction.sample_weight
+        return read_only(np.ascontiguousarray(self._reduction.sample_weight))  # scikit-learn refuses a broadcast
 
     @property
     def kernel(self) -> Kernel:

@@ -14,7 +14,7 @@ from functools import cache, partial
 from typing import TypeVar
 
 import numpy as np
-from threadpoolctl import ThreadpoolController
+from threadpoolctl import LibController, ThreadpoolController
 
 from svm_cvx.base.arrays import Indices, Vector
 from svm_cvx.base.forks import guard_forks
@@ -36,27 +36,22 @@ class _Blas:
     def __init__(self) -> None:
         self.all = ThreadpoolController().select(user_api="blas")
         self.per_thread = self.all.select(internal_api="mkl", threading_layer="openmp")  # matches either condition
-        shared = [library for library in self.all.lib_controllers if library not in self.per_thread.lib_controllers]
-        self.shared = self.all.select(filepath=[library.filepath for library in shared])
-        self.none = self.all.select(filepath=[])  # selects no library, so that `_release` is cheap
+        self.shared = [lib for lib in self.all.lib_controllers if lib not in self.per_thread.lib_controllers]
+        self.no_limit = self.all.select(filepath=[]).limit()  # on no library
         self.cores = 1
 
     def limit_shared(self) -> Undo:
         """Limit the process-wide libraries to one thread, and return the function that lifts the limit."""
-        self.cores = _allowed_cores([library.num_threads for library in self.all.lib_controllers])
-        limit = self.shared.limit(limits=1)
-        self._release()
+        counts = {library: library.num_threads for library in self.all.lib_controllers}
+        self.cores = _allowed_cores(list(counts.values()))
+        self._set_shared(dict.fromkeys(self.shared, 1))
+        return partial(self._set_shared, counts)
 
-        def lift() -> None:
-            limit.restore_original_limits()
-            self._release()
-
-        return lift
-
-    def _release(self) -> None:
-        """Enter and leave an empty limit. Until a `with` block has been left, threadpoolctl ignores other threads."""
-        with self.none.limit():
-            pass
+    def _set_shared(self, counts: dict[LibController, int]) -> None:
+        """Set the libraries one by one, since threadpoolctl's `limit` would take a twentieth of a small fit."""
+        with self.no_limit:  # until a `with` block has been left, threadpoolctl ignores the calls of other threads
+            for library in self.shared:
+                library.set_num_threads(counts[library])
 
 
 def _allowed_cores(blas_counts: list[int]) -> int:
