@@ -107,7 +107,9 @@ class KernelEstimator(KernelParameters, Estimator):
         try:
             return super()._solved(trainer, posed)
         except IndefiniteError:
-            amendment = amended(trainer.X, self._training().fit_intercept) if self._is_precomputed else None
+            if not self._is_precomputed:
+                raise
+            amendment = amended(trainer.X, self._training().fit_intercept, trainer.warns)
             if amendment is None:
                 raise
         return amendment.undone(super()._solved(replace(trainer, X=amendment.K), posed))

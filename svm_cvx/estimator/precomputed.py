@@ -1,7 +1,7 @@
 """Precomputed kernel matrices that are indefinite for a harmless reason, and how they are amended for training.
 
-There are two such reasons. A matrix may be positive semidefinite only after a constant is added to every entry, as
-negative distances are. Or a valid matrix may have been cut to whole numbers.
+There are two such reasons. A matrix may become positive semidefinite when a constant is added to every entry, which
+changes no model that has an offset. Or a valid matrix may have been cut to whole numbers.
 """
 
 import warnings
@@ -37,7 +37,7 @@ class Amendment:
         return replace(fits, offsets=fits.offsets + self.constant * sums, reports=reports)
 
 
-def amended(K: Matrix, has_offset: bool) -> Amendment | None:
+def amended(K: Matrix, has_offset: bool, warns: bool) -> Amendment | None:
     """Return a positive semidefinite matrix to train on, or None if K is indefinite for no known reason."""
     if 8 * _COPIES * K.shape[0] ** 2 > memory_limit():
         return None
@@ -46,6 +46,8 @@ def amended(K: Matrix, has_offset: bool) -> Amendment | None:
     amendment = _shifted(K) if has_offset else None
     if amendment is None and is_rounded:
         amendment = _unrounded(K)
+        if amendment is not None and warns:
+            warnings.warn(amendment.note, stacklevel=5)
     return amendment
 
 
@@ -75,5 +77,4 @@ def _unrounded(K: Vector) -> Amendment | None:
         f"The kernel matrix is indefinite, as its integer type may have made it, so training and its check "
         f"add {ridge:g} to the diagonal. Prediction uses the matrix as given."
     )
-    warnings.warn(note, stacklevel=6)
     return Amendment(K + ridge * np.eye(len(K)), 0.0, note)

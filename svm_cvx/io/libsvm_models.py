@@ -87,8 +87,8 @@ def write_libsvm_model(model: Any, path: PathLike) -> None:
     model = model_of(model)
     if not isinstance(model, Model) or model.encoding or model.against_rest:
         raise UnsupportedError(
-            "LIBSVM's format holds no calibration, imputer or encoder, and no classes that go one against the rest. "
-            "Use save_model."
+            "A model with probabilities (a calibration), an imputer or an encoder, or with classes that go one against "
+            "the rest, cannot be written in LIBSVM's format. Use save_model."
         )
     model = _with_ties_in_offsets(model)
     predictor = model.predictor

@@ -174,7 +174,8 @@ class Calibrated:
 def _has_curve_for_each_score(calibration: Calibration, model: Model) -> bool:
     if calibration.method == PAIRWISE:
         curves = np.array(calibration.curves, np.float64)
-        return not model.against_rest and curves.shape == (np.size(model.predictor.b), 2) and np.isfinite(curves).all()
+        has_one_for_each_pair = not model.against_rest and curves.shape == (np.size(model.predictor.b), 2)
+        return has_one_for_each_pair and bool(np.isfinite(curves).all())
     class_count = len(model.classes)
     scores = np.zeros(1) if class_count == 2 else np.zeros((1, class_count))
     return calibration.probabilities(scores).shape == (1, class_count)

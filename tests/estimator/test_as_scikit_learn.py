@@ -26,7 +26,7 @@ DIFFERENCES = {
     "it wants the warning that probabilities are deprecated": """
         test_probability_raises_futurewarning test_svc_nusvc_probA_probB_deprecated""",
     "Crammer–Singer is refused": "test_linearsvc_crammer_singer test_crammer_singer_binary",
-    "the sigmoid kernel is refused": "test_sparse_oneclasssvm",
+    "the sigmoid kernel is refused": "test_sparse_oneclasssvm test_svc",
     "negative weights are refused": """
         test_negative_sample_weights_mask_all_samples test_negative_weights_svc_leave_just_one_label
         test_negative_weights_svc_leave_two_labels test_negative_weight_equal_coeffs""",

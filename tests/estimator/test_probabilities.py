@@ -235,3 +235,9 @@ def test_libsvms_format_does_not_drop_the_probabilities_in_silence(tmp_path):
     with pytest.raises(sc.UnsupportedError, match="save_model"):
         write_libsvm_model(model, tmp_path / "model")
     write_libsvm_model(model.set_params(probability=False), tmp_path / "model")
+
+
+def test_the_folds_do_not_repeat_the_warning_about_a_rounded_kernel():
+    with pytest.warns(UserWarning, match="integer type") as caught:
+        SVC(kernel="precomputed", probability=True).fit((20 * X @ X.T).astype(int), y)
+    assert [warning.filename for warning in caught] == [__file__]
