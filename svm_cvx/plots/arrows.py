@@ -76,12 +76,12 @@ def _clearest_segment(anchors: Vector, start: Vector, end: Vector, obstacles: Ve
     The best segment is the one that stays farthest from the obstacles and from the edges of the unit square.
     """
 
-    def clearance(points: Vector) -> float:
+    def least_distance(points: Vector) -> float:
         to_obstacles = np.linalg.norm(points[:, None] - obstacles, axis=2).min()
         return min(to_obstacles, points.min(), 1 - points.max())
 
     offsets = np.linspace(start, end, _POINTS_ON_ARROW)
-    return max((anchor + offsets for anchor in anchors), key=clearance)
+    return max((anchor + offsets for anchor in anchors), key=least_distance)
 
 
 def _arrow(ax: Axes, points: Vector, heads: str, symbol: str, colour: str, label: str) -> Line2D:

@@ -123,10 +123,14 @@ def _draw_classes(rows: ScoredRows, result: Result, ax: Axes) -> _Drawing:
         extras = _draw_graph(rows, X, ax) if X.shape[1] == 1 else _draw_plane(rows, X, _ball_of(result), ax)
         model_handles = [*_level_handles(rows), *extras, *_kernel_width_handles(result)]
     row_handles = [
-        ax.scatter(*positions[group.is_member].T, s=18, color=group.colour, label=group.name, zorder=3)
+        _scatter(ax, positions[group.is_member], s=18, color=group.colour, label=group.name, zorder=3)
         for group in _groups(rows)
     ]
     return _Drawing(positions, row_handles, model_handles)
+
+
+def _scatter(ax: Axes, positions: Vector, **style: Any) -> Any:
+    return ax.scatter(positions[:, 0], positions[:, 1], **style)
 
 
 def _level_handles(rows: ScoredRows) -> list[Line2D]:
@@ -302,7 +306,7 @@ def _draw_tube(rows: ScoredRows, ax: Axes) -> _Drawing:
         x = rows.scores
         f = grid = np.array([x.min(), x.max()])
         ax.set(xlabel="f(x)", ylabel="y")
-    row_handle = ax.scatter(x, rows.y, s=18, color=_CLASS_COLOURS[0], label="rows")
+    row_handle = ax.scatter(x, rows.y, s=18, color=_CLASS_COLOURS[0], label="rows", zorder=3)
     model_handles: list[Any] = ax.plot(grid, f, "k", label="f")
     epsilon = rows.target_margin
     if epsilon > 0:
@@ -330,7 +334,7 @@ def _draw_rings(ax: Axes, result: Result, positions: Vector) -> list[Any]:
     for name, style in zip(with_slack, _SLACK_RINGS, strict=False):
         groups.append((name, np.flatnonzero(kinds == name), style))
     return [
-        ax.scatter(*positions[members].T, s=110, facecolors="none", label=name, **style)
+        _scatter(ax, positions[members], s=110, facecolors="none", label=name, **style)
         for name, members, style in groups
         if len(members)
     ]

@@ -182,7 +182,7 @@ def _may_be_active(values: UserValues, score_errors: Vector) -> Vector:
     if form.offsets.has_b:
         lowest, highest = _range_of_optimal_b(values, score_errors)
         largest_residuals += np.where(form.signs > 0, -lowest, highest)
-    return (largest_residuals >= 0).reshape(-1, form.sample.multiplicity).any(axis=1)
+    return largest_residuals.reshape(-1, form.sample.multiplicity).max(axis=1) >= 0
 
 
 def _range_of_optimal_b(values: UserValues, score_errors: Vector) -> tuple[float, float]:
