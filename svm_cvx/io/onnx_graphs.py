@@ -16,10 +16,10 @@ from onnx import TensorProto, numpy_helper
 from svm_cvx.base.arrays import Vector, dense
 from svm_cvx.base.errors import UnsupportedError
 from svm_cvx.kernels.named import RBF, Polynomial
-from svm_cvx.prediction.calibration import _LEAST_PROBABILITY, PAIRWISE, SIGMOID, TEMPERATURE, Calibration
+from svm_cvx.prediction.calibration import LEAST_PROBABILITY, PAIRWISE, SIGMOID, TEMPERATURE, Calibration
 from svm_cvx.prediction.model import Model, tie_tolerance
 from svm_cvx.prediction.pairs import pair_signs, pairs
-from svm_cvx.prediction.predictors import _CANCELLED, Detector, Predictor
+from svm_cvx.prediction.predictors import CANCELLED, Detector, Predictor
 
 _MAX_NUMBERS = 2**31 // 8  # An ONNX model is one protocol buffer, which holds at most 2 GB.
 
@@ -85,7 +85,7 @@ def raw_scores(op: Graph, predictor: Predictor, X: str) -> str:
     has_intercept = np.abs(b) > resolution
     scores = op("Add", sums, np.where(has_intercept, b, 0.0))
     if predictor.centres is not None and not has_intercept.all():
-        cancellation = op.product(op("Abs", values), _CANCELLED * np.abs(weights))
+        cancellation = op.product(op("Abs", values), CANCELLED * np.abs(weights))
         resolution = op("Where", has_intercept, resolution, op("Min", resolution, cancellation))
     return op("Where", op("LessOrEqual", op("Abs", scores), resolution), 0.0, scores)
 
@@ -178,7 +178,7 @@ def probabilities(op: Graph, calibration: Calibration, scores: str, class_count:
         curves = enumerate(calibration.curves)
         values = op.side_by_side([_interpolated(op, op.columns(scores, [k]), *curve) for k, curve in curves])
     if calibration.method == PAIRWISE:
-        values = op("Clip", values, _LEAST_PROBABILITY, 1 - _LEAST_PROBABILITY)
+        values = op("Clip", values, LEAST_PROBABILITY, 1 - LEAST_PROBABILITY)
     if class_count == 2:
         return op.side_by_side([op("Sub", 1.0, values), values])
     if calibration.method == PAIRWISE:

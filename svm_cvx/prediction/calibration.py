@@ -21,7 +21,7 @@ SIGMOID = "sigmoid"  # Platt's (A, B) for each class; with two classes, for the 
 ISOTONIC = "isotonic"  # the scores and the probabilities at the knots of a piecewise linear curve, for the same classes
 TEMPERATURE = "temperature"  # one inverse temperature, for a softmax
 
-_LEAST_PROBABILITY = 1e-7  # of a class within a pair, as in LIBSVM. It keeps every logarithm finite
+LEAST_PROBABILITY = 1e-7  # of a class within a pair, as in LIBSVM. It keeps every logarithm finite
 
 
 @dataclass(frozen=True)
@@ -68,7 +68,7 @@ def _coupled(of_second: Vector) -> Vector:
     This is the second method of Wu, Lin and Weng, "Probability estimates for multi-class classification by pairwise
     coupling" (2004), who show that the minimiser is not negative. LIBSVM iterates towards it, and here it is solved.
     """
-    of_second = of_second.clip(_LEAST_PROBABILITY, 1 - _LEAST_PROBABILITY)
+    of_second = of_second.clip(LEAST_PROBABILITY, 1 - LEAST_PROBABILITY)
     row_count, pair_count = of_second.shape
     if pair_count == 1:
         return np.hstack([1 - of_second, of_second])

@@ -48,7 +48,7 @@ _COARSEST = 1e-6  # the largest resolution of a classifier
 # Relative to the sum of the magnitudes of a score's terms:
 _SUM_ERROR = 64 * EPS  # the usual error from rounding the coefficients and the sum
 _WORST_ERROR = 1e-11  # a bound on the difference between two orders of summation
-_CANCELLED = 1e-9  # a sum above this is no result of cancellation, so its sign is true
+CANCELLED = 1e-9  # a sum above this is no result of cancellation, so its sign is true
 
 
 @dataclass(frozen=True, eq=False)
@@ -133,7 +133,7 @@ class Predictor:
         has_offset = np.abs(self.b) > resolution
         scores = sums + np.where(has_offset, self.b, 0.0)
         if self.kernel != "linear":  # without an offset, a far row's score is tiny and yet has a true sign
-            resolution = np.where(has_offset, resolution, np.minimum(resolution, _CANCELLED * sizes))
+            resolution = np.where(has_offset, resolution, np.minimum(resolution, CANCELLED * sizes))
         return np.where(np.abs(scores) <= resolution, 0.0, scores)
 
     def times(self, factor: float) -> Self:
