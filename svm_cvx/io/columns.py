@@ -84,7 +84,7 @@ def for_model(table: DataTable, model: Model, request: Request) -> Dataset:
     encoded = model.encoding.columns if model.encoding else ()
     in_table = dict(zip(model.sources, features, strict=False))  # from the model's columns to the table's
     texts = {in_table[each.source]: set(each.categories or ()) for each in encoded if each.takes_text}
-    may_be_missing = {in_table[each.source] for each in encoded if each.takes_gaps}
+    may_be_missing = {in_table[each.source] for each in encoded if each.takes_missing}
     table = table.without(_rows_to_skip(table, features, may_be_missing, request))
     if target is not None and not request.needs_labels and table.missing_labels(target, _classes(model)).any():
         target = None  # rows that await a prediction may have an empty label

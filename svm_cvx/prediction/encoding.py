@@ -45,7 +45,7 @@ class Column:
         return any(isinstance(category, str | bool) for category in self.categories or ())
 
     @property
-    def takes_gaps(self) -> bool:
+    def takes_missing(self) -> bool:
         return self.fill is not None or None in (self.categories or ())
 
     def features(self, cells: Vector, name: str, findings: list[str]) -> Matrix:
