@@ -1,1 +1,1 @@
-"""Kernels: those that users name, and their matrices in tiles."""
+"""The public kernels, and the code that computes, caches and tests their matrices."""

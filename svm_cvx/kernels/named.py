@@ -1,4 +1,4 @@
-"""The kernels that users name."""
+"""The public kernel classes, and the functions that validate and interpret a `kernel=` argument."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -19,7 +19,21 @@ from svm_cvx.kernels.gaussian import GaussianRows
 
 @dataclass(frozen=True)
 class RBF:
-    """K(x, x′) = exp(−gamma·‖x − x′‖²)."""
+    """The Gaussian kernel, K(x, x′) = exp(−gamma·‖x − x′‖²).
+
+    Pass it to a builder as `kernel=`, or call it on two matrices A and B to get K between their rows.
+
+    Parameters
+    ----------
+    gamma : float
+        At least 0. The larger it is, the narrower the kernel.
+
+    Examples
+    --------
+    >>> import svm_cvx as sc
+    >>> sc.RBF(gamma=1.0)([[0.0]], [[0.0], [1.0]]).round(3).tolist()
+    [[1.0, 0.368]]
+    """
 
     __module__ = "svm_cvx"  # pickles name the public path, which stays when files move
 
@@ -34,7 +48,25 @@ class RBF:
 
 @dataclass(frozen=True)
 class Polynomial:
-    """K(x, x′) = (gamma·x·x′ + coef0)^degree."""
+    """The polynomial kernel, K(x, x′) = (gamma·x·x′ + coef0)^degree.
+
+    Pass it to a builder as `kernel=`, or call it on two matrices A and B to get K between their rows.
+
+    Parameters
+    ----------
+    degree : int, default 3
+        The exponent, at least 0.
+    gamma : float, default 1.0
+        The factor of the inner product, at least 0.
+    coef0 : float, default 0.0
+        The constant term. If it is negative, the kernel need not be positive semidefinite, so its matrix is tested.
+
+    Examples
+    --------
+    >>> import svm_cvx as sc
+    >>> sc.Polynomial(degree=2, coef0=1.0)([[1.0]], [[1.0], [2.0]]).tolist()
+    [[4.0, 9.0]]
+    """
 
     __module__ = "svm_cvx"
 
@@ -57,6 +89,19 @@ class psd_wrap:
 
     Give it wherever a kernel goes: `kernel=psd_wrap("precomputed")`, or `kernel=psd_wrap(function)`. A certificate then
     holds only if you are right, and its report says so. Up to 1,000 rows are tested all the same.
+
+    Parameters
+    ----------
+    kernel : str or callable
+        "precomputed", or a function (A, B) → the kernel matrix between the rows of A and those of B.
+
+    Examples
+    --------
+    >>> import svm_cvx as sc
+    >>> K = [[1.0, 0.0], [0.0, 1.0]]
+    >>> solution = sc.soft_margin(K, [-1, 1], C=10, kernel=sc.psd_wrap("precomputed")).solve()
+    >>> solution.alpha.round(3).tolist()
+    [1.0, 1.0]
     """
 
     __module__ = "svm_cvx"
@@ -73,21 +118,21 @@ Kernel: TypeAlias = str | RBF | Polynomial | psd_wrap | Callable[[Any, Any], Any
 
 
 def unwrapped(kernel: Any) -> Any:
-    """The kernel itself, whether or not the user vouches for it."""
+    """Return the kernel inside a `psd_wrap`, or the argument itself if it is not wrapped."""
     return kernel.kernel if isinstance(kernel, psd_wrap) else kernel
 
 
 def wrapped_like(given: Any, kernel: Kernel) -> Kernel:
-    """The kernel, vouched for if the `given` one is."""
+    """Return `kernel`, in a `psd_wrap` if `given` is in one."""
     return psd_wrap(kernel) if isinstance(given, psd_wrap) else kernel
 
 
 def validated(kernel: Any) -> Kernel:
-    """The kernel, without any `psd_wrap`."""
+    """Return the kernel without any `psd_wrap`. Raise `InputError` if it is not a kernel."""
     kernel = unwrapped(kernel)
-    if (isinstance(kernel, str) and kernel in ("linear", "precomputed")) or (
-        callable(kernel) and not isinstance(kernel, type)
-    ):
+    if isinstance(kernel, str) and kernel in ("linear", "precomputed"):
+        return kernel
+    if callable(kernel) and not isinstance(kernel, type):
         return kernel
     raise InputError(
         f"Unknown kernel {kernel!r}. Use 'linear', 'precomputed', RBF(gamma), "
@@ -96,7 +141,7 @@ def validated(kernel: Any) -> Kernel:
 
 
 def from_parameters(name: Any, gamma: Any, degree: Any, coef0: Any, X: Any, weights: Vector | None = None) -> Kernel:
-    """A kernel from scikit-learn's parameters. For gamma "scale", a row counts as often as its weight says."""
+    """Return the kernel that scikit-learn's parameters describe. For gamma="scale", the variance is weighted."""
     if name == "sigmoid":
         raise InputError(
             "The sigmoid kernel is not positive semidefinite, so its problem is not convex, and no answer to it can "
@@ -111,7 +156,12 @@ def from_parameters(name: Any, gamma: Any, degree: Any, coef0: Any, X: Any, weig
         return validated(name)
     if gamma in ("scale", "auto"):
         X = validation.matrix(X)
-        gamma = 1 / (X.shape[1] * ((_variance(X, weights) or 1 / X.shape[1]) if gamma == "scale" else 1))
+        features = X.shape[1]
+        if gamma == "scale":
+            variance = _variance(X, weights) or 1 / features  # a constant X gets gamma = 1, as in scikit-learn
+            gamma = 1 / (features * variance)
+        else:
+            gamma = 1 / features
     return RBF(gamma) if name == "rbf" else Polynomial(degree, gamma, coef0)
 
 
@@ -121,7 +171,7 @@ def _variance(X: Matrix, weights: Vector | None) -> float:
     count = weights.sum() * X.shape[1]
     if validation.is_streamed(X):
         rows = rows_of(X, Terms.uniform(X.shape[0]), np.zeros(X.shape[1]))
-        _ = rows.column_norms  # refuses NaN and inf
+        _ = rows.column_norms  # computing the norms raises an error if X has NaN or inf
         mean = rows.combine(weights).sum() / count
         return float(sum(rows.scan(lambda block, own: own @ squared_norms(block.load() - mean), weights)) / count)
     X = X.astype(np.float64, copy=False)
@@ -133,7 +183,7 @@ def _variance(X: Matrix, weights: Vector | None) -> float:
 
 
 def is_function(kernel: Any) -> bool:
-    """Whether the kernel is the user's own function."""
+    """Return whether the kernel is the user's own function."""
     return callable(kernel) and not isinstance(kernel, RBF | Polynomial | type)
 
 
@@ -142,26 +192,33 @@ def is_psd_by_construction(kernel: Kernel) -> bool:
 
 
 def embed(kernel: Kernel, X: Matrix) -> Embedding:
-    """The rows of X in the kernel's feature space. For "precomputed", X is the square kernel matrix."""
+    """Return the *embedding* of X: its rows as points of the kernel's feature space, known by their inner products.
+
+    For "precomputed", X is the square kernel matrix.
+    """
     if isinstance(kernel, RBF):
         return GaussianRows.of(X, kernel.gamma)
     if isinstance(kernel, Polynomial):
         return PolynomialRows(X, kernel.degree, kernel.gamma, kernel.coef0)
     if callable(kernel):
         return FunctionRows(X, kernel)
-    return PolynomialRows(X, 1, 1.0, 0.0) if kernel == "linear" else PrecomputedRows.of(dense(X))
+    if kernel == "linear":
+        return PolynomialRows(X, 1, 1.0, 0.0)
+    return PrecomputedRows.of(dense(X))
 
 
 def _matrix_of(kernel: Kernel, A: Any, B: Any) -> Vector:
+    """Return the kernel matrix between the rows of A and B. Columns that have the same names are matched by name."""
     if set(validation.column_names(A) or ()) == set(validation.column_names(B) or ()):
         A = validation.in_order(A, validation.column_names(B))
     A, B = validation.matrix(A), validation.matrix(B)
-    (m, n), count = A.shape, B.shape[0]
+    m, n = A.shape
+    count = B.shape[0]
     if n != B.shape[1]:
         raise InputError(f"The rows of A have {n} features and those of B {B.shape[1]}. Give the same features.")
-    made_dense = n if sparse.issparse(A) and not sparse.issparse(B) else 0
+    densified_columns = n if sparse.issparse(A) and not sparse.issparse(B) else 0
     require_memory(
-        8 * m * (count + made_dense),
+        8 * m * (count + densified_columns),
         f"The kernel matrix of {m:,} × {count:,} rows",
         "Call the kernel on fewer rows at a time. For training, pass it as kernel=, which stores no matrix.",
     )
