@@ -1,6 +1,7 @@
 """Kernel values that are computed once, and then serve the solver, the check, and every problem on the same rows.
 
 Only this file writes them, from the rows themselves. So a check that reads them trusts no solver.
+A *kernel row* is one row of the kernel matrix, and a *band* is a range of kernel rows that are computed together.
 """
 
 import math
@@ -19,13 +20,14 @@ from svm_cvx.base.roundoff import EPS
 from svm_cvx.base.segments import ONE_PROBLEM, ManySegments, Segments
 from svm_cvx.kernels.embedding import Embedding, Tiler
 
-_BAND = 2**16  # values at a time, which stay in the processor's cache from the product to the exponential
-_LEAST_ROWS = 32  # kernel rows at a time, and more if X is wide: fewer make a slow matrix product
+_BAND = 2**16  # a band of this many values stays in the processor's cache from the product to the exponential
+_LEAST_ROWS = 32  # a band has room for at least this many kernel rows, since fewer make a slow matrix product
 _MOST_COLUMNS = 2500  # longer kernel rows are computed in pieces
-_MIRRORED_FROM = 50  # features: with fewer, computing a value is quicker than copying it across the diagonal
-_NANOSECONDS, _NANOSECONDS_A_FEATURE = 2, 0.07  # of a value, roughly
-_WORTH_THREADS = 1.5e6  # nanoseconds
-_SUMMING = 2 * EPS  # of a compensated sum, with the rounding of its products
+_MIRRORED_FROM = 50  # with fewer features than this, computing a value is quicker than copying it across the diagonal
+_NANOSECONDS_PER_VALUE = 2  # the rough time of one kernel value, without its inner product
+_NANOSECONDS_PER_FEATURE = 0.07  # the rough time that each feature adds to one kernel value
+_WORTH_THREADS = 1.5e6  # work that takes more nanoseconds than this is shared among threads
+_SUMMING = 2 * EPS  # the relative error of a compensated sum, including the rounding of its products
 
 
 class KernelCache:
@@ -69,15 +71,19 @@ class KernelCache:
             self.embedding.write(band, self.embedding.take(slice(band.stop)), self._values[band, : band.stop])
             core.loops.mirror(self._values, band.start, band.stop)
 
-        self._run(compute, self._bands(len(self))[::-1], len(self) / (1 + is_mirrored))
+        computed_rows = len(self) / 2 if is_mirrored else len(self)
+        self._run(compute, self._bands(len(self))[::-1], computed_rows)
         self.slots[:] = np.arange(len(self))
         self.row_count = len(self)
 
     def require(self, rows: Indices) -> bool:
         """Compute those of these kernel rows that are missing. If they do not fit, compute none and return False."""
-        if self.row_count == len(self) or len(missing := rows[self.slots[rows] < 0]) == 0:
+        if self.row_count == len(self):
             return True
-        [missing] = np.bincount(missing).nonzero()
+        missing = rows[self.slots[rows] < 0]
+        if len(missing) == 0:
+            return True
+        [missing] = np.bincount(missing).nonzero()  # sorted, and without repeats
         if self.row_count + len(missing) > self.capacity:
             return False
         unused = self._values[self.row_count :]
@@ -92,7 +98,7 @@ class KernelCache:
         return True
 
     def keep_only(self, is_kept: Vector) -> None:
-        """Evict the other kernel rows. The last ones move into the gaps."""
+        """Evict the kernel rows that are not marked, and move the last cached rows into the freed slots."""
         self.slots[~is_kept] = -1
         self.row_count = int(np.count_nonzero(self.slots >= 0))
         [moving] = (self.slots >= self.row_count).nonzero()
@@ -103,7 +109,7 @@ class KernelCache:
 
     @cached_property
     def _column_groups(self) -> list[tuple[slice, Embedding]]:
-        """The threads share out long kernel rows, since often too few are missing to give each thread its own."""
+        """Column ranges and their rows. Threads split long kernel rows, since often only a few rows are missing."""
         if len(self) <= _MOST_COLUMNS:
             return [(slice(None), self.embedding)]
         return [(span, self.embedding.take(span)) for span in even_tiles(len(self), _MOST_COLUMNS // 2)]
@@ -112,7 +118,8 @@ class KernelCache:
         return even_tiles(rows, max(_LEAST_ROWS + int(self.entries_per_row) // 2, _BAND // len(self)))
 
     def _run(self, task: Callable[[Any], None], jobs: Iterable[Any], row_count: float) -> None:
-        nanoseconds = row_count * len(self) * (_NANOSECONDS + _NANOSECONDS_A_FEATURE * self.entries_per_row)
+        """Run the jobs, in threads if computing `row_count` kernel rows takes long enough to pay for them."""
+        nanoseconds = row_count * len(self) * (_NANOSECONDS_PER_VALUE + _NANOSECONDS_PER_FEATURE * self.entries_per_row)
         deque((self.embedding.map_jobs if nanoseconds > _WORTH_THREADS else map)(task, jobs), maxlen=0)
 
 

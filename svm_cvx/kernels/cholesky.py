@@ -1,6 +1,6 @@
-"""Cholesky's factorisation as a test of definiteness, for a matrix that is read tile by tile.
+"""Cholesky's factorisation as a test of definiteness, for a matrix that is read in square pieces, or *tiles*.
 
-The factor grows from left to right. So it uses every core, can be interrupted, and costs little if it fails early.
+The method is the blocked, left-looking one. It uses every core, can be interrupted, and costs little if it fails early.
 """
 
 from collections.abc import Callable
@@ -14,10 +14,10 @@ from scipy.sparse.linalg import LinearOperator, eigsh
 from svm_cvx.base.arrays import Vector, tiles
 from svm_cvx.base.threads import in_parallel
 
-TileOf = Callable[[slice, slice], Vector]  # a new array with these rows and columns of a symmetric matrix S
+TileOf = Callable[[slice, slice], Vector]  # returns a new array with these rows and columns of a symmetric matrix S
 
-_TILE = 512
-_EIGENVALUE_TOL = 1e-4  # relative, of the inverse's largest eigenvalue
+_TILE = 512  # the number of rows and of columns in a tile
+_EIGENVALUE_TOL = 1e-4  # the relative accuracy asked of the inverse's largest eigenvalue
 
 
 class Cholesky(NamedTuple):
@@ -32,7 +32,7 @@ class Cholesky(NamedTuple):
 
 
 def cholesky(tile_of: TileOf, m: int, shift: float) -> Cholesky:
-    """As much of the factorisation of S + shift·I as exists."""
+    """Factor S + shift·I, which has m rows, up to the first pivot that is not positive."""
     L = np.zeros((m, m))
     for columns in tiles(m, _TILE):
         corner = _schur_complement(tile_of, L, columns, columns)
@@ -41,7 +41,7 @@ def cholesky(tile_of: TileOf, m: int, shift: float) -> Cholesky:
         if failure:
             count = failure - 1
             done = slice(columns.start, columns.start + count)
-            if count:  # LAPACK does not promise what a failed call leaves
+            if count:  # the output of a failed call is unspecified, so factor the leading part again
                 L[done, done] = lapack.dpotrf(corner[:count, :count], lower=True)[0]
             return Cholesky(L, done.stop)
         L[columns, columns] = triangle
@@ -50,10 +50,13 @@ def cholesky(tile_of: TileOf, m: int, shift: float) -> Cholesky:
 
 
 def _schur_complement(tile_of: TileOf, L: Vector, rows: slice, columns: slice) -> Vector:
+    """Return a tile of S, less the contribution of the columns of L that are already computed."""
     return tile_of(rows, columns) - L[rows, : columns.start] @ L[columns, : columns.start].T
 
 
 def _fill_below(tile_of: TileOf, L: Vector, columns: slice) -> None:
+    """Compute these columns of L below their diagonal tile."""
+
     def solved(rows: slice) -> Vector:
         rest = _schur_complement(tile_of, L, rows, columns)
         return linalg.solve_triangular(L[columns, columns], rest.T, lower=True, check_finite=False).T
@@ -64,7 +67,7 @@ def _fill_below(tile_of: TileOf, L: Vector, columns: slice) -> None:
 
 
 def lowest_direction(tile_of: TileOf, factor: Cholesky) -> Vector:
-    """A unit vector v for which vᵀSv is low. If it has fewer entries than S has rows, the rest count as 0.
+    """Return a unit vector v for which vᵀSv is low. If v has fewer entries than S has rows, the rest count as 0.
 
     If the factorisation is complete, v is the eigenvector of the least eigenvalue, by Lanczos's method on the inverse.
     Otherwise v is the direction of negative curvature that the failed pivot gives, and `factor.L` is overwritten.
@@ -74,7 +77,7 @@ def lowest_direction(tile_of: TileOf, factor: Cholesky) -> Vector:
         inverse = LinearOperator(L.shape, lambda v: _solve(L, v), dtype=np.float64)
         start = np.random.default_rng(0).normal(size=size)
         return eigsh(inverse, k=1, v0=start, tol=_EIGENVALUE_TOL)[1][:, 0]
-    # To solve with a corner of L, LAPACK would copy it. With the identity in the other corner, all of L serves.
+    # LAPACK would copy a leading submatrix of L. To avoid that, pad it with the identity and solve with all of L.
     L[size:] = 0
     np.fill_diagonal(L[size:, size:], 1.0)
     column = np.zeros(len(L))
@@ -88,6 +91,6 @@ def _solve(L: Vector, vector: Vector) -> Vector:
 
 
 def curvature(tile_of: TileOf, vector: Vector) -> float:
-    """vᵀSv."""
+    """Return vᵀSv."""
     spans = list(tiles(len(vector), _TILE))
     return float(sum(vector[i] @ tile_of(i, j) @ vector[j] for i in spans for j in spans))

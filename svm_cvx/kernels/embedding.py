@@ -1,4 +1,10 @@
-"""Rows in a kernel's feature space, reached only through tiles of the kernel matrix."""
+"""Products with a kernel matrix, computed piece by piece so that the whole matrix is never stored.
+
+An *embedding* is a set of rows, seen as points of a kernel's feature space. In K(rows, centres), the *centres* are the
+embedding that gives the columns, such as the support vectors in a score. A *tile* is a rectangular piece of that
+matrix, and a *band* is a range of its rows. A *tiler* is a function that computes tiles for fixed centres, so that the
+centres are prepared only once.
+"""
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator
@@ -28,13 +34,13 @@ from svm_cvx.data.own_rows import copy_for_user
 from svm_cvx.data.validation import real_array
 
 TILE = 512  # 2 MB of float64: enough for quick matrix products, and little enough to stay in the cache
-_ONE_TILE = TILE**2 // 4  # values: so few are not worth dividing
+_ONE_TILE = TILE**2 // 4  # a matrix with at most this many values is computed in one piece
 _FEW_TERMS = 16  # up to here the usual rounding-error bound of a sum covers repeated terms too
 FLOAT32_ERROR = 1e-6  # of a kernel value in single precision, relative and typical
-PROBES = 8  # rows whose repeats stand for those of all
-_ALIKE = 1e-7  # values this near to each other are rounded alike in a long sum
-_GROUPS_AT_ONCE = 8  # in one kernel matrix, most of whose entries go unused
-_DENSE_FROM = 200  # centres with one entry in this many are quicker as a dense array
+PROBES = 8  # how many rows are sampled to count the repeated values within a row
+_ALIKE = 1e-7  # values within this relative distance have correlated rounding errors in a long sum
+_GROUPS_AT_ONCE = 8  # `grams_of` cuts the matrices of this many groups out of one kernel matrix
+_DENSE_FROM = 200  # sparse centres are made dense, for speed, if at least one entry in this many is nonzero
 
 Tiler = Callable[[slice], Vector]  # from a span of rows to their kernel values against fixed centres
 PlacedTile = tuple[slice, slice, Vector]  # rows, columns, and their tile
@@ -48,11 +54,13 @@ class Part(NamedTuple):
 
 
 def bands_of(rows: Indices, centres: Indices) -> list[Part]:
-    """Cut a part into some of a size that suits a thread. One without centres is dropped."""
+    """Split the rows into parts of a size that suits one thread. Return no parts if there are no centres."""
     return [Part(rows[span], centres) for span in even_tiles(len(rows), TILE)] if len(centres) else []
 
 
 class Embedding(ABC):
+    """Rows in a kernel's feature space. A subclass computes tiles, and this class builds sums from them."""
+
     @abstractmethod
     def __len__(self) -> int: ...
 
@@ -61,7 +69,7 @@ class Embedding(ABC):
 
     @abstractmethod
     def alike(self, X: Matrix) -> Self:
-        """Other rows, in the same space."""
+        """Return the embedding of the rows of X under the same kernel."""
 
     @abstractmethod
     def tiler(self, centres: Self) -> Tiler: ...
@@ -71,11 +79,11 @@ class Embedding(ABC):
         out[:] = self.take(rows).tiler(centres)(slice(None))
 
     def in_memory(self) -> "Embedding":
-        """The same rows, ready for repeated use: fetched if they are streamed, and with any copy that they put off."""
+        """Return the same rows, ready for repeated use: streamed rows are fetched, and a deferred copy is made."""
         return self
 
     def in_float32(self) -> Self:
-        """The same rows in single precision, where that is quicker."""
+        """Return the same rows, in single precision if that is quicker."""
         return self
 
     @property
@@ -94,7 +102,7 @@ class Embedding(ABC):
         return np.concatenate([block.tiler(block)(slice(None)).diagonal() for block in blocks])
 
     def gram(self, centres: Self) -> Vector:
-        """The whole matrix K(self, centres)."""
+        """Return the whole matrix K(self, centres)."""
         matrix = np.empty((len(self), len(centres)), self.dtype)
 
         def fill(placed: Iterator[PlacedTile]) -> None:
@@ -107,7 +115,7 @@ class Embedding(ABC):
 
     @property
     def skips_values(self) -> bool:
-        """Whether `parts` leaves out many."""
+        """Whether `parts` leaves out many negligible kernel values."""
         return False
 
     def parts(self, centres: Self) -> list[Part]:
@@ -129,14 +137,14 @@ class Embedding(ABC):
         return matrices
 
     def sums(self, centres: Self, coefficients: Matrix) -> Vector:
-        """K(self, centres) @ coefficients, which are a vector, or a matrix that may be sparse."""
+        """Return K(self, centres) @ coefficients. The coefficients are a vector, or a matrix that may be sparse."""
         coefficients = coefficients.astype(self.dtype, copy=False)
         if 0 < len(self) * len(centres) <= _ONE_TILE:
             return (self.tiler(centres)(slice(None)) @ coefficients).astype(np.float64, copy=False)
         return self.reduce_tiles(centres, coefficients.shape[1:], lambda tile, span: (tile @ coefficients[span]).T).T
 
     def sums_with_errors(self, centres: Self, coefficients: Vector) -> tuple[Vector, Vector]:
-        """`sums`, and how far round-off can have moved each."""
+        """Return the result of `sums`, and a bound on the rounding error of each sum."""
         magnitudes = np.abs(coefficients)
         sums, sizes = self.reduce_tiles(
             centres, (2,), lambda tile, span: (tile @ coefficients[span], self._abs(tile) @ magnitudes[span])
@@ -149,7 +157,10 @@ class Embedding(ABC):
         return np.abs(tile)
 
     def value_errors(self) -> tuple[Vector, Vector]:
-        """rᵢ and aᵢ: round-off moves Kᵢⱼ by up to rᵢ|Kᵢⱼ| + aᵢ·error_normsⱼ. Users' own values count as exact."""
+        """Return r and a such that Kᵢⱼ has a rounding error of at most rᵢ|Kᵢⱼ| + aᵢ·error_normsⱼ.
+
+        Values that the user supplies count as exact.
+        """
         return np.zeros(len(self)), np.zeros(len(self))
 
     def pair_errors(self) -> tuple[Vector, Vector]:
@@ -161,6 +172,7 @@ class Embedding(ABC):
         return np.ones(len(self))
 
     def reduce_tiles(self, centres: Self, shape: tuple[int, ...], reducer: Callable[[Vector, slice], Any]) -> Vector:
+        """Return the sum of `reducer(tile, columns)` over each row's tiles, with the rows along the last axis."""
         totals = np.zeros((*shape, len(self)))
         for sums in self._over_tiles(centres, lambda placed: [(r, reducer(tile, c)) for r, c, tile in placed]):
             for rows, values in sums:
@@ -168,7 +180,10 @@ class Embedding(ABC):
         return totals
 
     def _over_tiles(self, centres: Self, task: Callable[[Iterator[PlacedTile]], Result]) -> Iterator[Result]:
-        """`task` on each of several bands of K(self, centres). Of K(self, self), half is mirrored."""
+        """Run `task` on the tiles of each group of bands of K(self, centres), and yield its results.
+
+        K(self, self) is symmetric, so its tiles above the diagonal are the transposes of those below.
+        """
         spans = even_tiles(len(centres), TILE)
         tilers = [(span, self.tiler(centres.take(span))) for span in spans]
         bands = spans if centres is self else even_tiles(len(self), TILE * TILE // np.clip(len(centres), 32, TILE))
@@ -176,7 +191,8 @@ class Embedding(ABC):
         def tiles_of(job: slice) -> Iterator[PlacedTile]:
             for rows, (columns, tiler) in product(bands[job], tilers):
                 if centres is not self or columns.start <= rows.start:
-                    yield rows, columns, (tile := tiler(rows))
+                    tile = tiler(rows)
+                    yield rows, columns, tile
                     if centres is self and columns != rows:
                         yield columns, rows, tile.T
 
@@ -206,7 +222,7 @@ def product_roundoff(X: Matrix, terms: int) -> float:
 
 
 def inner_products(centres: Matrix) -> Callable[[Matrix], Vector]:
-    """A function from rows A to the dense A @ centres.T, by the quickest route for the centres' sparsity."""
+    """Return a function from rows A to the dense A @ centres.T, by the quickest route for the centres' sparsity."""
     if not sparse.issparse(centres):
         columns = centres.T
     elif centres.shape[0] * centres.shape[1] <= _DENSE_FROM * entries(centres):
@@ -304,7 +320,8 @@ class FunctionRows(_StoredRows):
 
     def tiler(self, centres: Self) -> Tiler:
         def tile(rows: slice) -> Vector:
-            A, B = self.X[rows], centres.X
+            A = self.X[rows]
+            B = centres.X
             returned = dense(self.function(copy_for_user(A), copy_for_user(B)))
             values = np.asarray(real_array(returned, "The kernel's result"), dtype=np.float64)
             if values.shape != (A.shape[0], B.shape[0]):
@@ -320,7 +337,7 @@ class FunctionRows(_StoredRows):
 
     @property
     def is_thread_safe(self) -> bool:
-        """A user's function need not be."""
+        """False, since a user's function may not be safe to call from several threads."""
         return False
 
 

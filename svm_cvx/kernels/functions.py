@@ -1,4 +1,4 @@
-"""The type in which a user's kernel function gets its rows."""
+"""Choose whether a user's kernel function gets its rows as float64, or in the type that the user gave."""
 
 from collections.abc import Callable
 from typing import Any
@@ -17,10 +17,10 @@ _LARGEST_EXACT = 2**53  # beyond this, float64 confuses whole numbers
 
 
 def rows_for(function: Callable[[Any, Any], Any], X: Any) -> Matrix | OwnRows:
-    """X in its own type, or in float64 if it is a matrix of numbers and the function takes that.
+    """Return X as float64 if it is a matrix of numbers and the function accepts that, and else in its own type.
 
-    float64 has precedence because arithmetic in narrower types goes wrong in silence: uint8 pixels overflow in
-    A @ B.T. A function that needs integers or a DataFrame fails aloud without them.
+    float64 has precedence because arithmetic in narrower types goes wrong silently: uint8 pixels overflow in
+    A @ B.T. A function that needs integers or a DataFrame raises an error without them.
     """
     if isinstance(X, OwnRows):
         return X
@@ -29,7 +29,7 @@ def rows_for(function: Callable[[Any, Any], Any], X: Any) -> Matrix | OwnRows:
     except InputError:
         return _without_numbers(function, OwnRows.of(X))
     if validation.is_streamed(numbers):
-        return numbers  # for the sample to refuse
+        return numbers  # the caller refuses streamed rows for a kernel function
     numbers = numbers.astype(np.float64, copy=False)
     validation.require_finite(numbers)
     forms = [lambda: numbers, lambda: OwnRows.of(X)]
@@ -41,6 +41,7 @@ def rows_for(function: Callable[[Any, Any], Any], X: Any) -> Matrix | OwnRows:
 
 
 def _without_numbers(function: Callable[[Any, Any], Any], rows: OwnRows) -> OwnRows:
+    """Return rows that are not numeric, after testing that the function accepts them."""
     try:
         return _tried(function, rows)
     except InputError:
@@ -53,7 +54,7 @@ def _without_numbers(function: Callable[[Any, Any], Any], rows: OwnRows) -> OwnR
 
 
 def _is_faithful(numbers: Matrix, X: Any) -> bool:
-    """Whether the numbers say all that X does, unlike those of the text "007"."""
+    """Return whether converting X to these numbers lost nothing. Converting the text "007" to 7 does."""
     if sparse.issparse(X):
         return True
     given = np.asarray(cells(X, "X"))
@@ -62,7 +63,7 @@ def _is_faithful(numbers: Matrix, X: Any) -> bool:
 
 
 def _tried(function: Callable[[Any, Any], Any], X: Matrix | OwnRows) -> Any:
-    """X, once the function has taken a few of its rows: three against two, so that a wrong shape shows."""
+    """Call the function on three rows of X against two, which exposes a result of the wrong shape. Return X."""
     rows = FunctionRows(X[:3], function)
     rows.gram(rows.take(slice(max(len(rows) - 1, 1))))
     return X

@@ -99,9 +99,9 @@ class psd_wrap:
     --------
     >>> import svm_cvx as sc
     >>> K = [[1.0, 0.0], [0.0, 1.0]]
-    >>> solution = sc.soft_margin(K, [-1, 1], C=10, kernel=sc.psd_wrap("precomputed")).solve()
+    >>> solution = sc.svr(K, [-1.0, 1.0], C=10, epsilon=0.5, kernel=sc.psd_wrap("precomputed")).solve()
     >>> solution.alpha.round(3).tolist()
-    [1.0, 1.0]
+    [-0.5, 0.5]
     """
 
     __module__ = "svm_cvx"

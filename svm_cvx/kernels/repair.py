@@ -1,4 +1,4 @@
-"""A kernel matrix that round-off has left slightly asymmetric or indefinite, as it is trained on."""
+"""The corrected matrix that is used for training if round-off has made a kernel matrix asymmetric or indefinite."""
 
 from dataclasses import dataclass, replace
 from functools import cached_property

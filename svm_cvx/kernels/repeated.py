@@ -1,4 +1,7 @@
-"""Rows that carry several terms each. A sum computes each kernel value once, however many terms share it."""
+"""The embedding of a problem in which each row of X has several loss terms, such as the two of a regression.
+
+A sum computes each kernel value once, however many terms share it.
+"""
 
 from dataclasses import dataclass
 from functools import cached_property
@@ -13,7 +16,7 @@ from svm_cvx.kernels.embedding import Embedding, Part, Tiler
 @dataclass(frozen=True, eq=False)
 class RepeatedRows(Embedding):
     distinct: Embedding
-    owners: Indices  # each term's row among those
+    owners: Indices  # for each term, the index of its row in `distinct`
 
     @classmethod
     def of(cls, rows: Embedding, times: int) -> Self:
@@ -55,7 +58,7 @@ class RepeatedRows(Embedding):
 
     @cached_property
     def _by_term(self) -> Embedding:
-        """Computing a value again is quicker than gathering it."""
+        """The embedding with one row for each term. Computing a value twice is quicker than gathering it."""
         return self.distinct.take(self.owners)
 
     @property
@@ -80,4 +83,5 @@ class RepeatedRows(Embedding):
         return sums[self.owners], errors[self.owners]
 
     def by_row(self, coefficients: Vector) -> Vector:
+        """Return the sum of the coefficients of each distinct row's terms."""
         return np.bincount(self.owners, coefficients, len(self.distinct))

@@ -1,6 +1,7 @@
 """The second-order step of `bcd`: conjugate gradients on the free rows, within their bounds.
 
 In u = Δα·y the dual's quadratic model is ½uᵀ(XXᵀ + diag(curvature))u − gradientᵀu, and each equality fixes a sum of ±u.
+A *face* of the box of bounds is the set of points at which given rows are at their bounds and the others are free.
 Alternating a cheap search for the face with conjugate gradients on it follows Moré and Toraldo ("On the solution of
 large quadratic programming problems with bound constraints", 1991). Here coordinate sweeps do that search.
 """
@@ -13,25 +14,26 @@ from svm_cvx.base.arrays import Vector, append_columns, smallest, squared_norms
 from svm_cvx.base.grams import SparseGram, weighted_gram
 from svm_cvx.base.run import Run
 
-_PRODUCTS = 300  # then the sweeps get another turn, since the face may be wrong
-_HEAVY = 4  # a column's squared norm, in diagonal entries of its rows
-_LEAST_HEAVY = 12  # columns: fewer cost only a few more products
-_MOST_HEAVY = 200
-_LEAST_LIGHT = 0.01  # of a diagonal entry: less would cost the preconditioner its digits
+_PRODUCTS = 300  # after this many matrix products the sweeps resume, since the face may be wrong
+_HEAVY = 4  # a column is heavy if its squared norm exceeds this, with the rows scaled to a unit diagonal
+_LEAST_HEAVY = 12  # fewer heavy columns than this are ignored, since they cost only a few more products
+_MOST_HEAVY = 200  # at most this many heavy columns are treated exactly
+_LEAST_LIGHT = 0.01  # the other columns keep at least this fraction of a diagonal entry, to limit round-off
 
 
 class _Preconditioner:
-    """The heavy columns exactly, by Woodbury's formula, and the rest by its diagonal.
+    """An approximate inverse that treats heavy columns of X exactly, by Woodbury's formula, and the rest as diagonal.
 
-    A common word's eigenvalue grows with the number of rows, and after each restart conjugate gradients would have to
-    find all of those again. An equality is a column of infinite weight.
+    A heavy column, such as a common word in text, gives XXᵀ an eigenvalue that grows with the number of rows. Conjugate
+    gradients would have to find these eigenvalues again after each restart. An equality is a column of infinite weight.
     """
 
     def __init__(self, gram: SparseGram, scaling: Vector, sums: Vector) -> None:
         self.sums = self.U = sums
         self.scaling = scaling.copy()
         energies = gram.squares.T @ scaling
-        if len(heavy := np.flatnonzero(energies > _HEAVY)) >= _LEAST_HEAVY:
+        heavy = np.flatnonzero(energies > _HEAVY)
+        if len(heavy) >= _LEAST_HEAVY:
             columns = gram.X[:, heavy[smallest(-energies[heavy], _MOST_HEAVY)]]
             self.U = append_columns(columns, sums)
             self.scaling /= np.maximum(1 - scaling * squared_norms(columns), _LEAST_LIGHT)
@@ -42,7 +44,7 @@ class _Preconditioner:
         self.multipliers = np.zeros(sums.shape[1])  # of the equalities, summed over the calls
 
     def __call__(self, residual: Vector) -> Vector:
-        """A direction that keeps the equalities. Their multipliers' part leaves the residual, in place."""
+        """Return a direction that keeps the equalities, and subtract their multipliers' term from `residual`."""
         parts = self.solve(self.transposed.dot(self.scaling * residual), 0.0)
         direction = self.scaling * (residual - self.U.dot(parts))
         residual -= self.sums.dot(parts[self.heavy :])
@@ -50,6 +52,7 @@ class _Preconditioner:
         return direction
 
     def keep(self, is_free: Vector) -> None:
+        """Remove the rows that are no longer free."""
         gone = np.flatnonzero((self.scaling > 0) & ~is_free)
         self.core -= weighted_gram(self.U[gone], self.scaling[gone])
         self.scaling[gone] = 0
@@ -61,14 +64,15 @@ class Face:
         """`sums` has a column for each equality. No row is in two. A row whose bounds are equal is fixed."""
         self.gram = gram
         self.curvature = curvature
-        self.low, self.high = low, high
+        self.low = low
+        self.high = high
         self.sums = sums
         diagonal = gram.diagonal + curvature
         self.scaling = (low < high) / np.where(diagonal > 0, diagonal, diagonal.max() or 1.0)  # 0 once a row is bound
         self.products = 0
 
     def minimise(self, gradient: Vector, excess: Vector, accuracy: float, run: Run) -> tuple[Vector, Vector]:
-        """A better u, and the change of the multipliers. It stops once no row's residual exceeds `accuracy`."""
+        """Return a better u, and the change of the multipliers. Stop once no row's residual exceeds `accuracy`."""
         u = self._with_sums(np.zeros(len(gradient)), -excess, self.scaling)
         residual = gradient - self._times(u)
         preconditioner = _Preconditioner(self.gram, self.scaling, self.sums)
@@ -96,15 +100,16 @@ class Face:
         return self.gram.times(u) + self.curvature * u
 
     def _with_sums(self, u: Vector, totals: Vector | float, scaling: Vector) -> Vector:
-        """u, corrected in proportion to `scaling` so that the equalities' sums are these totals."""
+        """Return u, corrected in proportion to `scaling` so that the equalities' sums are these totals."""
         wholes = scaling @ np.abs(self.sums)
         corrections = (totals - u @ self.sums) / np.where(wholes > 0, wholes, np.inf)
         return u + scaling * (self.sums @ corrections)
 
     def _projected(self, u: Vector, step: Vector, residual: Vector) -> tuple[Vector, Vector]:
-        """The whole step, clipped, if that gains, or else its part up to the first bound; and its product.
+        """Return a step within the bounds, and its product with the Hessian.
 
-        The rows that it brings to a bound stay there.
+        The step is the given one, clipped, if that lowers the model. Otherwise it ends at the first bound.
+        Rows that reach a bound are fixed there.
         """
         distances = np.where(step > 0, self.high, self.low) - u
         to_bounds = np.divide(distances, step, out=np.full(len(u), np.inf), where=step != 0)

@@ -1,4 +1,8 @@
-"""When `smo` and `bcd` hand a point over, and the estimate of the gap that they go by."""
+"""What `smo` and `bcd` share: a feasible start, an estimate of the duality gap, and the schedule of their stages.
+
+A *stage* runs until it reaches its goal for the gap or its limit on rounds, the solver's outer iterations. It ends in a
+*handover*: the solver yields its point to be polished and checked, and continues only if that fails.
+"""
 
 import math
 
@@ -12,21 +16,21 @@ from svm_cvx.standard.losses import Loss
 from svm_cvx.standard.offsets import Offsets
 
 SMO_NAME = "smo"
-FIRST_ORDER = 1e-3  # the weight of the scores' error, where the gap is only its square
+FIRST_ORDER = 1e-3  # the weight of a term linear in the scores' error, for losses whose gap is quadratic in it
 
-_AT_BOUND = 1e-12  # a warm α this near to its bound was on it, before C was rescaled
-_HANDOVERS = 6
-_GOAL_FALLS = 30  # from one handover to the next
-_LAST_GOAL = 1e-15  # the estimate's own round-off
-_BALANCED = 1e-14  # of Σα: a repair for less would only take α off its bounds
-_GOLDEN = 0.6180339887498949  # its multiples spread evenly over (0, 1)
+_AT_BOUND = 1e-12  # a starting α within this relative distance of its upper bound is put on the bound
+_HANDOVERS = 6  # the number of stages
+_GOAL_FALLS = 30  # each stage divides the goal for the gap by this factor
+_LAST_GOAL = 1e-15  # the smallest goal, which is the rounding error of the estimated gap
+_BALANCED = 1e-14  # an equality's error below this fraction of Σα is left, as a repair would move α off its bounds
+_GOLDEN = 0.6180339887498949  # the fractional parts of its multiples spread evenly over (0, 1)
 
 
 def estimated_gap(loss: Loss, alpha: Vector, margin_residual: Vector, gain: float) -> float:
-    """The relative gap that these rows account for. `gain` is Σαᵢrᵢ, which is at most twice the optimum."""
+    """Return the relative gap that these rows account for. `gain` is Σαᵢrᵢ, which is at most twice the optimum."""
     if gain <= 0:
         return math.inf
-    if not loss.allows_slack:  # stretching w to feasibility costs twice the largest margin residual
+    if not loss.allows_slack:  # scaling w up until it is feasible costs twice the largest margin residual
         return float(2 * margin_residual.max(initial=0) + 2 * (alpha @ np.abs(margin_residual)) / gain)
     gap = 2 * (loss.value(np.maximum(margin_residual, 0)).sum() + loss.conjugate(alpha).sum() - alpha @ margin_residual)
     if not loss.is_piecewise_linear:
@@ -35,14 +39,14 @@ def estimated_gap(loss: Loss, alpha: Vector, margin_residual: Vector, gain: floa
 
 
 def gap_scale(form: StandardForm, alpha: Vector, targets: Vector, b: float, epsilon: float) -> float:
-    """Σαᵢrᵢ. Where all targets are 0, the offsets' linear term takes its place."""
+    """Return the divisor of the relative gap: Σαᵢrᵢ, or if all targets are 0, the size of the offsets' linear term."""
     return float((alpha * targets).sum()) if form.target_size else abs(form.offsets.cost(b, epsilon))
 
 
 def feasible(alpha: Vector, signs: Vector, upper: Vector, offsets: Offsets, segments: Segments = ONE_PROBLEM) -> Vector:
     """Return a feasible start near α, exactly on the bounds that α all but reaches.
 
-    Where α = 0 is not feasible, random terms are filled to their bounds, as most will end.
+    Where α = 0 is not feasible, pseudo-random terms are set to their upper bounds, since most α end at a bound.
     """
     alpha = np.where(alpha > (1 - _AT_BOUND) * upper, upper, np.maximum(alpha, 0))
     if offsets.has_cost and not alpha.any():
@@ -58,9 +62,10 @@ def feasible(alpha: Vector, signs: Vector, upper: Vector, offsets: Offsets, segm
 
 
 def stages(run: Run, first_goal: float, first_effort: int) -> list[tuple[float, int]]:
-    """For each handover, the gap to reach and the most rounds to spend on it.
+    """Return, for each stage, the gap to reach and the most rounds to spend on it.
 
-    The first is usually the last. The limits end slow tails, and inseparable hard margins. A raw run has its own goal.
+    One stage usually suffices. The limit on rounds ends slow convergence, and a hard margin on inseparable data.
+    A raw run is not polished, so its first goal is half of the tolerance.
     """
     goal = run.tol / 2 if run.raw else first_goal
     return [(run.accuracy or max(goal / _GOAL_FALLS**k, _LAST_GOAL), first_effort * 2**k) for k in range(_HANDOVERS)]

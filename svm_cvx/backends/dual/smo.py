@@ -35,18 +35,21 @@ from svm_cvx.standard.form import StandardForm
 from svm_cvx.standard.merging import Merged
 from svm_cvx.standard.points import Iterate
 
-_HANDOVER_GAP = 1e-4  # by then the free rows are known, and the polish is quicker than SMO's tail
-_FOR_KERNEL_ROWS = 0.7  # of the cache's size, in one block. The rest is for its working set and its factor
-_COSTLY_FEATURES = 100  # with so many, one block is tried even if the cache cannot hold all kernel rows,
-_LEAST_CACHED = 0.2  # provided that it can hold this fraction
-# The sizes of the linear problems for which it may be chosen.
-_LEAST_TERMS = 200
-_MOST_TERMS_WITHOUT_TARGETS = 800
-_MOST_WIDE_TERMS = 5500  # they fit the default cache
-_LEAST_WIDE_FEATURES = 100
-_LEAST_ROUNDS = 40  # before the first handover; and one more for every
-_ROWS_A_ROUND = 40
-_ROWS_A_ROUND_IF_INFEASIBLE = 400  # a problem that may have no solution is handed over sooner, to be refuted
+_HANDOVER_GAP = 1e-4  # at this gap the free rows are known, and the polish is quicker than more SMO steps
+_FOR_KERNEL_ROWS = 0.7  # a single block's share of the cache for kernel rows; its working set and factor get the rest
+_COSTLY_FEATURES = 100  # from this many features, one block is tried even if not all kernel rows fit the cache
+_LEAST_CACHED = 0.2  # one block is tried only if the cache holds at least this fraction of the kernel rows
+
+# The sizes of the linear problems for which `auto` prefers `smo` to `newton`.
+_LEAST_TERMS = 200  # a problem with fewer terms is left to `newton`
+_MOST_TERMS_WITHOUT_TARGETS = 800  # the limit for a problem with few features whose targets are all 0
+_MOST_WIDE_TERMS = 5500  # the limit for a wide problem, whose kernel matrix then fits the default cache
+_LEAST_WIDE_FEATURES = 100  # a problem with fewer features does not count as wide
+
+# The limit on the rounds of the first stage (see `pacing`). A round improves one block.
+_LEAST_ROUNDS = 40  # every problem is allowed this many rounds
+_ROWS_A_ROUND = 40  # one more round is allowed for every so many rows
+_ROWS_A_ROUND_IF_INFEASIBLE = 400  # a hard margin gets fewer rounds, so that infeasibility is tested sooner
 
 
 class SMO(Backend):
@@ -74,7 +77,9 @@ class SMO(Backend):
         return Priority.SPECIALIST if _beats_newton(form) else Priority.NEVER
 
     def candidates(self, task: Task) -> Iterator[Candidate]:
-        form, run, start = task.form, task.run, task.start
+        form = task.form
+        run = task.run
+        start = task.start
         is_whole = len(form.sample.single.equal_rows) <= most_cached_rows(run.cache_bytes, form.sample.X, False)
         if ends_exactly(form.loss) and form.loss.allows_slack and not run.raw and (is_whole or _may_fit(form, run)):
             candidate, lacks_memory = _as_one_block(form, start, run)
@@ -89,7 +94,7 @@ class SMO(Backend):
 
 
 def _may_fit(form: StandardForm, run: Run) -> bool:
-    """Whether kernel values are costly, and the cache may well hold the kernel rows of all support vectors."""
+    """Return whether kernel values are costly, and the cache may well hold the kernel rows of all support vectors."""
     sample = form.sample.single
     rows = len(sample.equal_rows)
     if sample.is_streamed or len(form.sample) > MOST_TERMS or entries(sample.X) < _COSTLY_FEATURES * len(sample):
@@ -98,7 +103,7 @@ def _may_fit(form: StandardForm, run: Run) -> bool:
 
 
 def _as_one_block(form: StandardForm, start: Iterate | None, run: Run) -> tuple[Candidate, bool]:
-    """Go straight to round-off, which needs no polish. Also return whether the block has lacked memory."""
+    """Solve all terms as one block, to round-off. Return the candidate, and whether the cache was too small."""
     form = replace(form, sample=form.sample.with_cache(_FOR_KERNEL_ROWS * run.cache_bytes))
     merged = Merged.of(form)
     block = DualBlock.of_all(merged, None if start is None else start.alpha, run)
@@ -115,6 +120,7 @@ def _as_one_block(form: StandardForm, start: Iterate | None, run: Run) -> tuple[
 
 
 def _in_blocks(form: StandardForm, start: Iterate | None, run: Run) -> Iterator[Candidate]:
+    """Run the decomposition method, and yield a candidate after each stage."""
     merged = Merged.of(form)
     method = Decomposition(merged, start, run)
     count = len(merged.terms)
@@ -129,7 +135,7 @@ def _in_blocks(form: StandardForm, start: Iterate | None, run: Run) -> Iterator[
 
 
 def _beats_newton(form: StandardForm) -> bool:
-    """Whether `smo` is the quicker on this linear problem."""
+    """Return whether `smo` is quicker than `newton` on this linear problem."""
     sample = form.sample
     terms, features = sample.shape
     if terms < _LEAST_TERMS or not (ends_exactly(form.loss) and form.loss.allows_slack):
@@ -143,7 +149,9 @@ def _beats_newton(form: StandardForm) -> bool:
 
 
 def _iterate(merged: Merged, merged_alpha: Vector, scores: Vector, offset: float, epsilon: float) -> Iterate:
-    form, alpha = merged.form, merged.distribute(merged_alpha)
+    """Convert a point of the merged problem to one of the original problem, in which equal rows are separate."""
+    form = merged.form
+    alpha = merged.distribute(merged_alpha)
     margins = np.full(len(alpha), np.inf)
     margins[merged.rows.members] = (merged.terms.signs * (scores + offset))[merged.rows.groups]
     w = form.sample.rows.combine(alpha * form.signs) if form.sample.is_linear else None
