@@ -17,7 +17,7 @@ def _fit(data, constraints=None, **settings):
 
 
 def _cases(folder: Path):
-    """The name, our task, and those of what it is compared with."""
+    """Yield each case's name, the task to time, and the tasks that it is compared with."""
     X, y, _ = standardised(folder, "a1a")
     for C in (2, 128):
         ours, theirs = partial(_fit, (X, y), C=C, kernel=sc.RBF(8)), partial(svm.SVC(C=C, gamma=8).fit, X, y)

@@ -37,12 +37,12 @@ def in_fresh_process(task: Callable, *arguments):
 
 
 def peak_resident_gb() -> float:
-    """On Linux. Unlike getrusage, this is not inherited from the parent process."""
+    """Return this process's peak resident memory, on Linux. Unlike getrusage's, it is not inherited from the parent process."""
     return int(Path("/proc/self/status").read_text().split("VmHWM:")[1].split()[0]) * 1024 / 1e9
 
 
 def load(folder: Path, name: str):
-    """The rows as they come: dense if a fifth of the cells are used, else with the indices that peers need."""
+    """Load a set unscaled: dense if a fifth of its cells are nonzero, else sparse as other libraries need it."""
     X, y = read_dataset(folder / (name + SUFFIX))
     if 5 * X.nnz > np.prod(X.shape):
         return X.toarray(), y
@@ -57,7 +57,10 @@ def standardised(folder: Path, name: str):
 
 
 def race(*tasks: Callable, rounds: int = 5, patience: float = 6.0) -> list[tuple[float, object]]:
-    """Each task's median seconds and its result. They take turns; a slow one stops after `patience` seconds."""
+    """Run the tasks in turn, and return each one's median seconds and result.
+
+    A slow task is not repeated after `patience` seconds.
+    """
     times, results = [[] for _ in tasks], [None] * len(tasks)
     with warnings.catch_warnings(action="ignore"):
         for _ in range(rounds):
@@ -75,7 +78,7 @@ def geometric_mean(ratios: Sequence[float]) -> float:
 
 
 def print_table(header: Sequence[str], rows: Sequence[Sequence]) -> None:
-    """As Markdown."""
+    """Print a table in Markdown."""
     for row in (header, ["---", *["--:"] * (len(header) - 1)], *rows):
         print("| " + " | ".join(f"{cell:.3g}" if isinstance(cell, float) else str(cell) for cell in row) + " |")
     print(flush=True)

@@ -23,7 +23,7 @@ GRID = {"C": 2.0 ** np.arange(-5, 16, 2), "gamma": 2.0 ** np.arange(-15, 4, 2)}
 
 
 def standardised_sets(folder: Path, wanted):
-    """Those that are there. Sets of several classes are in FOLDER/multiclass."""
+    """Yield the wanted sets that are available. Sets of several classes are in FOLDER/multiclass."""
     for name in wanted:
         if name in BUNDLED:
             X, y = BUNDLED[name](return_X_y=True)

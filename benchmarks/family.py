@@ -25,7 +25,7 @@ def fit(builder, *data, **settings):
 
 
 def excess(optimum: sc.Solution, **point) -> float:
-    """How far a peer's objective is above the optimum, as a share of that."""
+    """Return how far another library's objective is above the optimum, relative to the optimum."""
     primal = sc.check_kkt(optimum.formulation, **{"alpha": optimum.alpha} | point).primal_objective
     return (primal - optimum.report.dual_objective) / abs(optimum.objective)
 
@@ -103,7 +103,7 @@ def _point_of(peer, optimum: sc.Solution) -> dict:
     alpha, b = np.bincount(peer.support_, np.ravel(peer.dual_coef_), len(optimum.alpha)), np.ravel(peer.intercept_)
     if not hasattr(optimum, "rho"):
         return {"alpha": alpha, "b": b}
-    rho = optimum.alpha.sum() / np.abs(alpha).sum()  # LIBSVM divides by it
+    rho = optimum.alpha.sum() / np.abs(alpha).sum()  # LIBSVM divides α and b by ρ
     return {"alpha": rho * np.abs(alpha), "b": rho * b}
 
 

@@ -21,7 +21,7 @@ _ROUNDS = 5
 _SIZES = (300, 1_000, 10_000)
 _KERNEL_SIZES = (300, 1_000, 2_000)
 _QUANTILE = 0.9
-_FAIR_SHARE = 0.1  # of the covariance that a score equal to the label would have
+_FAIR_SHARE = 0.1  # the covariance bound, relative to the covariance of a score equal to the label
 
 
 def _classifier(X, y):
@@ -75,7 +75,7 @@ def ours(build: Callable[[], cp.Problem]) -> tuple[float, sc.Solution]:
 
 
 def clarabel(problem: cp.Problem) -> tuple[float, float]:
-    """Its seconds, and its value: NaN if it fails."""
+    """Solve with Clarabel, and return the seconds and the optimal value, which is NaN if Clarabel fails."""
     start = time.perf_counter()
     with warnings.catch_warnings(action="ignore"):
         try:

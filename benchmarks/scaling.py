@@ -36,7 +36,7 @@ def _peak_megabytes(task) -> float:
 
 
 def dense() -> None:
-    """2,000,000 × 50 Gaussian rows, in units of one product X @ w."""
+    """2,000,000 × 50 Gaussian rows. The time is also given as a multiple of that of one product X @ w."""
     X, y = gaussian_rows(2_000_000, 50)
     (product, _), (ours, solution) = race(lambda: X @ np.ones(50), partial(_fit, X, y), rounds=7)
     extra = _peak_megabytes(partial(_fit, X, y)) * 1e6 / X.nbytes

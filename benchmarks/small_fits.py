@@ -59,7 +59,10 @@ def _gap_of(peer, X: np.ndarray, y: np.ndarray) -> float:
 
 
 def _table(sets: Sets, columns: dict[str, Callable]) -> None:
-    """A column makes an estimator of a module, for these y. A cell has our milliseconds, and the peer's over those."""
+    """Print our milliseconds for each set and estimator, and the ratio of scikit-learn's time to ours.
+
+    Each value of `columns` is a function that makes an estimator from a module and the labels y.
+    """
     rows = []
     found = {title: [] for title in columns}
     for name, X, y in sets:

@@ -18,7 +18,7 @@ def _frame(rows: int, columns: int, digits: int | None = None, labels=("no", "ye
 
 
 def _cases():
-    """Each one's name, its file's suffix, its frame, the options that write and read it in pandas, and ours."""
+    """Yield each table's name, file suffix and frame, the options for pandas, and those for `read_dataset`."""
     usual = _frame(200_000, 40, 6)
     yield "200,000 × 40, six decimals", ".csv", usual, {}, {}
     yield "the same, with semicolons and decimal commas", ".csv", usual, {"sep": ";", "decimal": ","}, {}

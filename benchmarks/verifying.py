@@ -59,7 +59,7 @@ def _memory_of(m: int, n: int, builder: str, kernel) -> list:
     weights = 1 + np.random.default_rng(1).random(m)  # distinct weights take the most memory
     y = X.sum(axis=1) + y if builder == "svr" else y
     solution = getattr(sc, builder)(X, y, sample_weight=weights, kernel=kernel).solve()
-    Path("/proc/self/clear_refs").write_text("5")  # Linux forgets the solve's peak
+    Path("/proc/self/clear_refs").write_text("5")  # reset the peak memory, to leave out the solve's
     before, start = peak_resident_gb(), time.perf_counter()
     is_ok = sc.verify(solution).ok
     seconds = time.perf_counter() - start
