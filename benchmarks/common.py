@@ -37,7 +37,7 @@ def in_fresh_process(task: Callable, *arguments):
 
 
 def peak_resident_gb() -> float:
-    """Return this process's peak resident memory, on Linux. Unlike getrusage's, it is not inherited from the parent process."""
+    """Return the peak resident memory on Linux. Unlike getrusage's figure, it excludes the parent process's."""
     return int(Path("/proc/self/status").read_text().split("VmHWM:")[1].split()[0]) * 1024 / 1e9
 
 
