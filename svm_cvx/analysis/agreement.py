@@ -22,8 +22,8 @@ from svm_cvx.kkt.feasibility import made_feasible
 from svm_cvx.solving.result import Result
 
 _LAST_BITS = 16 * EPS  # the relative difference that round-off allows between two exact solutions
-_B_BITS = 4 * EPS  # the relative error of b, which is rounded a few times on its way from the rows' origin
-# The next two constants are in units of the residual scale.
+_B_BITS = 4 * EPS  # the relative error of b, which is rounded a few times when the shift of the rows is undone
+# The next two constants are in units of a typical margin residual, `StandardForm.residual_scale`.
 _SHIFTS = 4.0 ** np.arange(-25, 25)  # trial shifts of an intercept, from round-off to beyond any score
 _DETECTABLE = 0.01  # a support vector counts as compared if a margin this far off would have been caught
 
@@ -45,7 +45,7 @@ class _Difference:
 
 
 def dependence_of(results: Sequence[Result]) -> str | None:
-    """Return why these answers are not independent, or None. An answer belongs to the method that finished it."""
+    """Return why these answers are not independent, or None. Each is credited to the last method that worked on it."""
     computations: dict[tuple[str, str | None], int] = {}
     for k, result in enumerate(results):
         provenance = result.provenance
@@ -193,7 +193,10 @@ class _Pair:
         return np.min([self.loss.fenchel_young(self.alpha, end, self.tol) for end in ends], axis=0)
 
     def _largest_shift(self, column: Vector, moved: Vector) -> float:
-        """Return how far the second solution's intercept can move along `column` before one term uses up the gap."""
+        """Return how far the second solution's intercept can move before one term's contribution exceeds the gap.
+
+        `column` holds each margin's change for a unit move, and `moved` how much the solutions differ in each w·xᵢ.
+        """
         margin_residuals = self.form.margin_residuals(self.second.margins, self.second.answer.epsilon)
         for shift in self.residual_scale * _SHIFTS:
             exceeds_gap = (self._gap_terms(margin_residuals - shift * column) > self.gap) & (column != 0)

@@ -105,7 +105,7 @@ def trials_of(competitor: Competitor, named: dict[str, Reduction], repeats: int)
 
 
 def _are_sides(a: Reduction, b: Reduction) -> bool:
-    """Return whether these are two different sides of one problem. Rows in chunks are not read to find out."""
+    """Return whether these are one problem posed in two ways, such as primal and dual. Streamed rows are not read."""
     if not (isinstance(a, Textbook) and isinstance(b, Textbook)) or (a.side, a.lifted) == (b.side, b.lifted):
         return False
     if a.sample.is_streamed or b.sample.is_streamed:

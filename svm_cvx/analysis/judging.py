@@ -75,8 +75,8 @@ def judge_model(
 ) -> Iterator[tuple[str, KKTReport]]:
     """Yield the name and the report of each of the model's problems. X is in the form that its predictor takes.
 
-    With a kernel, a predictor without centres has a weight for each row of X. `given_kernel` is the user's own
-    parameter: if it is in `psd_wrap`, the model's kernel is taken to be positive semidefinite.
+    With a kernel, a predictor that stores no support vectors (`centres`) has a weight for each row of X. `given_kernel`
+    is the user's `kernel` argument. If `psd_wrap` wraps it, the model's kernel is taken to be positive semidefinite.
     """
     training = model.training
     assert training is not None
@@ -131,13 +131,14 @@ def _judge_with_kernel(problem: Textbook, predictor: Predictor, optimum: Answer,
     alpha = coefficients if form.has_tube else coefficients * form.signs
     own = check_given(problem, Point(None, predictor.b, alpha), tol)
     answer = replace(optimum, b=predictor.b, epsilon=own.verdict.answer.epsilon)
-    beside_optimum = with_premises(form, check_expansion(form, _expansion_of(form, predictor), answer, tol)).report
-    # The check of the predictor's own α is about that predictor only if no file has rounded its support vectors.
-    if is_exact and own.report.gap <= beside_optimum.gap:
+    with_optimal_alpha = with_premises(form, check_expansion(form, _expansion_of(form, predictor), answer, tol)).report
+    # The predictor's own α is checked on the training rows. That is the same model only if they equal its support
+    # vectors exactly, and a model file may have rounded those.
+    if is_exact and own.report.gap <= with_optimal_alpha.gap:
         return own.report
     # A failure is best explained by the predictor's own α, since that is what its user can look at.
-    explained = replace(beside_optimum, conditions=own.report.conditions, notes=own.report.notes)
-    return beside_optimum.with_notes(*form.sample.notes) if beside_optimum.ok or explained.ok else explained
+    explained = replace(with_optimal_alpha, conditions=own.report.conditions, notes=own.report.notes)
+    return with_optimal_alpha.with_notes(*form.sample.notes) if with_optimal_alpha.ok or explained.ok else explained
 
 
 def _expansion_of(form: StandardForm, predictor: Predictor) -> Expansion:

@@ -31,8 +31,8 @@ from svm_cvx.standard.points import Answer, Iterate
 from svm_cvx.standard.sample import Sample
 
 _TIE = 1e-12  # a polished score below this fraction of its terms' sizes counts as zero, and so as an error
-_OFFSET_ERRORS = 16  # b adds to that tolerance this many rounding errors of the score from which b was computed
-_AT_END = 1e-7  # a row this near to an end of b's interval counts as setting it. A false alarm costs only a refit
+_OFFSET_ERRORS = 16  # the tolerance for a tie also gets this many rounding errors of the score that determined b
+_AT_END = 1e-7  # a row whose kink is this near an end of the interval of optimal b counts as setting that end
 _CLEARLY_FREE = 1e-6  # an α is clearly free if it is below its bound by this fraction of the bound
 _BYTES_PER_ENTRY = 32  # the memory that a `Tableau` needs, for each pair of a free row and any row
 
@@ -126,7 +126,7 @@ def _ends_offset_interval(optimum: UserValues) -> Vector:
 
 
 def _is_far_out(optimum: UserValues) -> Vector:
-    """Return a mask of the rows that are far longer than every support vector.
+    """Return a mask of the rows whose norm is far larger than that of every support vector.
 
     An error in w that is too small to show at the support vectors could change the sign of such a row's score.
     """
@@ -137,8 +137,8 @@ def _is_far_out(optimum: UserValues) -> Vector:
 def _method_without_refit(optimum: UserValues) -> Callable[[int], bool | None]:
     """Return a function that tells without a refit whether a row is an error. It gives None if it cannot tell."""
     form = optimum.form
-    # Equal rows would make the free rows' Gram matrix singular, so they are merged. A curved loss needs no merging,
-    # since it adds a ridge to that matrix.
+    # Equal rows would make the free rows' Gram matrix singular, so they are merged. A strictly convex loss, such as
+    # the squared hinge, needs no merging, since it adds a ridge to that matrix.
     merged = Merged.of(form, None if form.loss.is_piecewise_linear else EqualRows.all_different(len(form.sample)))
     equal = merged.rows
     alpha = merged.merge(optimum.alpha)

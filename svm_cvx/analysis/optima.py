@@ -34,8 +34,8 @@ NEGLIGIBLE = 1e-12  # an α below this fraction of the largest on the margin cou
 OVER_NOISE = 10  # an error of up to this many times the measured round-off counts as zero
 REACHED = 1e-9  # a linear program's variable, or a constraint, is on its bound if it is this near to it
 
-# The least tolerance of "on the margin", relative to the residual scale. A polish leaves its rows a hundredth of this
-# beyond the margin.
+# The least tolerance of "on the margin", relative to a typical margin residual. It is far above the usual safety
+# margin, by which a polish leaves such rows beyond the margin.
 _LEAST_TOLERANCE = 1e-10
 # The relative size of a pivot that counts as zero. A factor of the Gram matrix has only half the digits of the rows.
 _ROWS_RANK_TOL = 1e-12

@@ -24,11 +24,12 @@ from svm_cvx.kernels.embedding import Embedding
 _PAGE = 64  # the most rows whose responses are computed and cached together, as one page
 _CACHE_BYTES = 1e9  # the memory for cached pages
 _CLEAR = 1e-6  # if a margin is nearer to zero than this, a refit decides its sign
-# A smaller change counts as round-off: of an α for each unit of the removed α, or of a margin over the whole path.
+# Two kinds of change count as round-off below this size: an α's change for each unit of the removed α, and a margin's
+# change over the whole path.
 _NEGLIGIBLE_CHANGE = 1e-10
 _DEPENDENT = 1e-11  # a free row stays out of the basis if its pivot is below this fraction of the largest
 _MOST_PIECES = 1000  # a longer path is cycling, or slower than a refit
-_FARTHEST = 10  # a piece is continued to at most this many times the α that is still to be removed
+_FARTHEST = 10  # the duality bound extends a piece to at most this many times the α that is still to be removed
 _SAFETY = 1.01  # a safety factor on the gain that the duality bound needs
 _OPTIMAL = _CLEAR / 10  # if the KKT conditions hold to this tolerance, the margin's sign is trusted
 
@@ -110,7 +111,7 @@ class Tableau:
         return np.column_stack([responses, offset_changes]), Q
 
     def lookup(self, row: int) -> tuple[Vector, Vector]:
-        """Return two vectors: how each response, and last the offset, follows this row's control; and its row of Q."""
+        """Return how the responses and, last, the offset change with this row's control; and the row of Q."""
         number, place = divmod(int(self.places[row]), self.page_size)
         responses, Q = self._page(number)
         return responses[place], Q[place]
@@ -128,7 +129,7 @@ class Removal:
         self.shift = 0.0  # the offset's change so far, in units of `tableau.size`
         self.is_free = tableau.in_basis.copy()
         self.is_free[row] = False
-        # The row that is removed, and then those that have switched, whose response must now stay constant.
+        # The removed row comes first. The others have switched between free and bound, so their responses are fixed.
         self.switched = [row]
         self.responses = np.empty((16, len(self.alpha) + 1))
         self.responses[0] = tableau.lookup(row)[0]
@@ -274,11 +275,12 @@ class Removal:
 
 
 def rules_out_error(gain: float, margin: float, excess: float) -> bool:
-    """Return whether, without a row, every classifier that gets it wrong costs more than the present classifier.
+    """Return whether a row is provably still classified correctly after it is left out.
 
     Add the constraint yf(x) ≤ 0 for that row to the problem without it. The new multiplier acts like a negative α of
     the row. `gain` is how far the dual objective has risen at some feasible point of that problem. If it exceeds
-    `excess`·`margin`, weak duality puts the constrained optimum above the cost of the present classifier.
+    `excess`·`margin`, weak duality puts the constrained optimum above the cost of the present classifier. So no
+    optimum has yf(x) ≤ 0. Here `margin` is the row's present yf(x), and `excess` the α that is still to be removed.
     """
     return bool(margin > _CLEAR and gain > excess * (_SAFETY * margin + _CLEAR))
 

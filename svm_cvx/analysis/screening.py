@@ -1,8 +1,10 @@
 """Leaving a row out of a problem with few free rows, by SMO on a block of the rows near the margin.
 
-In such a problem, thousands of rows inside the margin each hardly move the classifier, yet each has a path of many
-pieces in `removal`. The duality bound of `removal` needs no path: any feasible change of α gives one, and a few SMO
-steps on the block find such a change. If that bound fails, the block's optimum is usually the optimum on all rows.
+In such a problem thousands of rows lie inside the margin. Leaving one out hardly moves the classifier, yet `removal`
+would follow a path of many pieces for it.
+
+The duality bound of `removal` needs no path: any feasible change of α gives a bound, and a few SMO steps on the block
+find such a change. If the bound does not decide the row, the block's optimum is usually the optimum on all rows.
 """
 
 from collections.abc import Iterator
@@ -92,15 +94,15 @@ class Screen:
 
 
 def _intercept(y: Vector, upper: Vector, alpha: Vector, gradient: Vector) -> float:
-    """Return the mean gradient of the free rows; without any, the middle of what the other rows allow."""
+    """Return the offset's change: the free rows' mean gradient, or without any, the middle of its allowed interval."""
     can_grow = alpha < upper
     can_shrink = alpha > 0
     is_free = can_grow & can_shrink
     if is_free.any():
         return float(gradient[is_free].mean())
-    low = gradient.min(where=np.where(y > 0, can_shrink, can_grow), initial=np.inf)
-    high = gradient.max(where=np.where(y > 0, can_grow, can_shrink), initial=-np.inf)
-    return float(low + high) / 2
+    upper_end = gradient.min(where=np.where(y > 0, can_shrink, can_grow), initial=np.inf)
+    lower_end = gradient.max(where=np.where(y > 0, can_grow, can_shrink), initial=-np.inf)
+    return float(upper_end + lower_end) / 2
 
 
 def _size(tableau: Tableau) -> int:

@@ -40,7 +40,7 @@ class Sensitivity(Tabular):
     X : ndarray of shape (n_rows, n_features) or None
         The derivative with respect to each entry of X. None with a kernel.
     one_sided : dict
-        For each of those names, where the left and right derivatives differ.
+        For "C", "sample_weight" and "X", flags that say where the left and right derivatives differ.
     """
 
     _problem: Textbook

@@ -22,8 +22,9 @@ from svm_cvx.solving.result import Result
 from svm_cvx.standard.form import StandardForm
 from svm_cvx.standard.points import Answer
 
-_NEVER, _SOMETIMES, _UNDECIDED, _ALWAYS = range(4)  # a row has the highest kind of its terms
-_CLEAR = 1e-6  # a unique α between `NEGLIGIBLE` and this fraction of the largest α is left undecided
+# The *kind* of a term says in which optima it is a support vector. A row has the highest kind of its terms.
+_NEVER, _SOMETIMES, _UNDECIDED, _ALWAYS = range(4)
+_CLEAR = 1e-6  # where α is unique, a row is undecided if its α over the largest is between `NEGLIGIBLE` and this
 _GENEROUS_FACTOR = 100  # the generous tolerances are this many times the strict ones
 _ROWS_SHOWN = 8  # of each set, in the table
 
@@ -91,7 +92,7 @@ def support_sets(result: Result) -> SupportAnalysis:
     kinds[generous_kinds != kinds] = _UNDECIDED  # these depend on the tolerances
     if not exact.report.ok:
         kinds[loss.upper > 0] = _UNDECIDED
-    # With a curved loss, every support vector has some slack.
+    # With a strictly convex loss, every support vector has some slack.
     has_slack = (by_row(margin_residual > tolerance, multiplicity) > 0) | (not loss.is_piecewise_linear)
     if multiplicity > 1:
         kinds = _of_differences(kinds.reshape(-1, multiplicity), exact.values.alpha)
@@ -114,7 +115,7 @@ def _indices(mask: Vector) -> Indices:
 
 
 def _of_differences(kinds: Vector, alpha: Vector) -> Vector:
-    """Return each row's kind by α⁺ − α⁻, from the kinds of its two terms.
+    """Return each regression row's kind, which depends on whether α⁺ − α⁻ is 0, from the kinds of its two terms.
 
     In a tube of no width both α⁺ and α⁻ can be positive, which does not tell whether their difference is zero.
     """

@@ -1,7 +1,7 @@
 """One back end on one formulation, timed by a rule that is the same for all back ends.
 
-Each back end measures its accuracy in its own way, so equal settings would give them unequal tasks. A raw back end is
-therefore run from scratch at the accuracies 0.1, 0.01, …, and the first run that the checker certifies counts.
+Each back end measures its accuracy in its own way, so equal settings would give them unequal tasks. So with `raw=True`,
+a back end is run from scratch at the accuracies 0.1, 0.01, …, and the first run that the checker certifies counts.
 """
 
 import gc

@@ -8,7 +8,12 @@ Subtracting D from P would cancel nearly all of their digits. The gap is instead
     P − D = [Ω(w) + Ω*(v) − w·v] + Σ αᵢ(ξᵢ − dᵢ) + Σ [lossᵢ(ξᵢ) + φᵢ(αᵢ) − αᵢξᵢ] + μᵀ(h − Aw)
 
 where v = Σαᵢyᵢxᵢ − Aᵀμ, and dᵢ = rᵢ − ε − yᵢf(xᵢ) is the margin residual of term i. The offsets b and ε do not appear
-by themselves, because α meets the dual's equalities. Each of the four parts is ≥ 0, and measures one KKT condition:
+by themselves, because α meets the dual's equalities.
+
+The symbols are those of `standard.form`: Ω is the penalty, Ω* its conjugate, rᵢ the target of term i, φᵢ the conjugate
+of its loss, and μ the multipliers of Aw ≤ h. In φ(xᵢ), however, φ is a kernel's feature map.
+
+Each of the four parts is ≥ 0, and measures one KKT condition:
 
 | Part                       | It is ≥ 0 because            | Its condition                                  |
 | Ω(w) + Ω*(v) − w·v         | of Fenchel–Young for Ω       | stationarity                                   |
@@ -56,7 +61,7 @@ _TERM_ROUNDOFF = 16 * EPS
 _EQUAL_SCORE_ERRORS = 8
 _LARGEST_SCORE_NOISE = 1e-9  # scores that differ by more never count as equal, however large their error bounds are
 # A gap that exceeds tol by at most this many rounding-error bounds is computed again in extended precision.
-# One is for the bound that the gap includes, one for the error itself, and one is to spare.
+# The gap includes one such bound, its actual error can be a second, and the third is a safety margin.
 _RECHECK_WITHIN = 3
 
 
@@ -231,7 +236,7 @@ class Gap:
 
 @dataclass(eq=False)
 class Examination:
-    """The computation of the gap and of the conditions' residuals, from the measurements. Each is used only once.
+    """The computation of the gap and of the conditions' residuals, from the measurements. An instance is used once.
 
     P is an upper bound only at a feasible point. So a given ξ is raised until every margin constraint holds, and for
     a hard margin, which has no ξ, (w, b) is multiplied by `feasibility_scale`. With `as_given` neither is done. The
@@ -301,7 +306,7 @@ class Examination:
         if len(form.constraints):
             self._add_constraints(magnitude)
         self.roundoff_bound += penalty.roundoff_bound
-        # In ν-SVR, Σα may fall short of the mass. Then ε does not cancel between P and D, and leaves this term.
+        # In ν-SVR, Σα may fall short of its prescribed value, the mass. Then P − D gains ε times the shortfall.
         self.tallies["mass"].total = abs(answer.epsilon) * multipliers.mass_shortfall
         absolute_gap = penalty.gap + sum(self.tallies[name].total for name in (*self._gap_conditions(), "mass"))
 

@@ -12,6 +12,8 @@ which costs about as much as one iteration of an interior-point method.
 If an unknown occurs only in inactive constraints, their multipliers are only the solver's noise, and no small step
 makes them cancel. They are set to 0, as they are at the optimum.
 
+The *gradient* is Qx + c + Aᵀz, and the *terms* of one of its entries are the products that add up to that entry.
+
 No proof rests on this file: `conic_checker` tests the result.
 """
 
@@ -29,7 +31,7 @@ from svm_cvx.conic.program import ConeProgram, ConicPoint
 # A repair is good enough if it lowers D by at most _GAPS_LOST times the solver's own gap, plus _RELATIVE_LOSS of D.
 _GAPS_LOST = 10
 _RELATIVE_LOSS = 1e-9
-_FACTORISATIONS = 4  # the most for each strategy
+_FACTORISATIONS = 4  # the most factorisations for each strategy of `_stationary_points`
 _REFINEMENTS = 12  # the most steps with one factorisation; each must halve the residual
 _NOISE = 1e-3  # if an entry of the gradient exceeds this fraction of its terms, those terms are taken to be noise
 _SMALL = 1e-8  # a multiplier that adds less than this fraction to every entry of the gradient is probably 0
@@ -37,8 +39,8 @@ _NOISE_PASSES = 20  # the most rounds of setting noise to 0; each can uncover mo
 # Each axis of the ellipsoid is shortened until it changes no entry of the gradient by more than this fraction of the
 # entry's terms. Longer axes are not needed, and beside them the short ones would be lost in rounding error.
 _LARGEST_MOVE = 1e-7
-_MOVES_PER_RESIDUAL = 100  # for an inaccurate point, that fraction is this many times the largest relative residual
-_LEAST_TERMS = 1e-2  # in those fractions, an entry's terms count as at least this much of an average entry's
+_MOVES_PER_RESIDUAL = 100  # `_LARGEST_MOVE` is raised to at least this many times the largest relative residual
+_LEAST_TERMS = 1e-2  # this fraction of an average entry's terms is added to each entry's, so that none is tiny
 _REGULARISATION = 1e-14  # added to the diagonal of the step's equations, which is scaled to 1
 _CANCELLED = 1e-4  # a multiplier that a step leaves at this fraction of the step's size is set to exactly 0
 _DENSE = 0.05  # a matrix with at least this fraction of nonzeros counts as dense
@@ -101,7 +103,7 @@ def _dual_value_size(program: ConeProgram, point: ConicPoint) -> float:
 
 
 def _without_noise(program: ConeProgram, point: ConicPoint) -> ConicPoint:
-    """Return the point with zeros for the terms of each entry of the gradient that is far from cancelling."""
+    """Find the entries of the gradient whose terms are far from cancelling, and set the z and x in those terms to 0."""
     for _ in range(_NOISE_PASSES):
         is_noise = (np.abs(program.gradient(point)) > _NOISE * program.gradient_sizes(point)) & (program.c == 0)
         if not is_noise.any():

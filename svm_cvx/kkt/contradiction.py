@@ -53,6 +53,7 @@ def require_feasible_margin(form: StandardForm, rows: Indices, seconds: float) -
         # no entry larger, and so adds no larger rounding error.
         origin = np.clip(0, X.min(axis=0).toarray(), X.max(axis=0).toarray()).ravel()
         X = shifted(X, origin)
+    # The last column is that of b. It is 0 if the problem has no b.
     margins = append_columns(scale_rows(X, signs), (signs * form.offsets.count)[:, None])
     A = sparse.vstack([-margins, append_columns(constraints.A, np.zeros((len(constraints), 1)))], format="csr")
     h = np.r_[-form.targets[rows], constraints.h]

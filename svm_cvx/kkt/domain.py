@@ -1,6 +1,7 @@
 """Bringing v = Σαᵢyᵢxᵢ − Aᵀμ into the domain of Ω*, outside which the dual objective is −inf.
 
-Only weights without an l2 term restrict that domain: each requires |vⱼ − linearⱼ| ≤ l1ⱼ. There are two remedies.
+Ω* is the conjugate of the penalty Ω(w) = l1·‖w‖₁ + l2·½‖w‖² + linear·w. Only weights without an l2 term restrict its
+domain: each requires |vⱼ − linearⱼ| ≤ l1ⱼ. There are two remedies.
 
 - If l1ⱼ > 0 and the penalty has no linear term, vⱼ = 0 is strictly inside the domain. `scaled_down` then multiplies
   all multipliers by one factor below 1.

@@ -20,8 +20,8 @@ _CONSTANT_ERROR = 8 * EPS  # the relative rounding error of the objective's cons
 class Evaluation:
     """CVXPY's values of the user's problem at a point.
 
-    If the problem was read correctly, `cost` is constant + factor·P. If the user wrote a dual, it is
-    constant − factor·D.
+    If the problem was read correctly, `cost` is constant + factor·P for a primal, and constant − factor·D for a dual.
+    P and D are the primal and dual objectives of the standard form.
     """
 
     variables: Vector  # the values of the user's variables, concatenated

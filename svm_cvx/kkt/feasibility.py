@@ -30,7 +30,7 @@ class Multipliers:
     mu: Vector
     total: PerProblem  # Σαᵢ
     outside_box: Tally  # how far each given α was outside its bounds
-    equality_residuals: dict[str, PerProblem]  # the relative residuals of the equalities "balance" and "mass"
+    equality_residuals: dict[str, PerProblem]  # the relative residuals of Σαᵢyᵢ = balance and Σαᵢ = mass, by name
     wrong_sign: float  # how far μ was below 0, as the largest of `wrong_signs`
     mass_shortfall: float  # by how much Σα is below the mass, which ν-SVR allows
 
@@ -119,9 +119,9 @@ def _equality_residuals(
 
 
 def _size_of_mu(form: StandardForm, answer: Answer) -> float:
-    """Return |h|ᵀ|μ|. It is the scale for errors in α where the constraints alone determine w, and α is only noise.
+    """Return |h|ᵀ|μ|, the scale for errors in α when α is only noise because the constraints alone determine w.
 
-    The two are comparable because Σα − hᵀμ is ‖w‖² at a hard margin's optimum.
+    It has the same units as Σα, because Σα − hᵀμ is ‖w‖² at a hard margin's optimum.
     """
     return float(np.abs(form.constraints.h) @ np.abs(answer.mu))
 
@@ -146,7 +146,7 @@ def violations(form: StandardForm, answer: Answer, objective: float) -> Vector:
     Where h = 0 those terms can all vanish, as they do in wⱼ ≥ 0 at its bound. The smallest weight that matters then
     counts as one more term: a weight that moves a score by a typical margin residual, or ‖w‖ if that is less.
 
-    A ball is solved for w − centre. Its constraints must hold both in those coordinates and in the user's.
+    An enclosing ball is solved for w − centre. Its constraints must hold both in those coordinates and in the user's.
     """
     constraints = form.constraints
     w = answer.w

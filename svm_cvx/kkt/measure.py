@@ -27,7 +27,9 @@ _FEW_TERMS = 1000  # for up to this many support vectors, extended precision tak
 _ALPHA_ROUNDOFF = 4 * EPS  # the relative error of each α from rounding it, and from making Σαy = 0
 _NEGLIGIBLE_REPAIR = 100 * EPS  # a smaller relative change of α is bounded by the triangle inequality, not measured
 _NORM_ACCURACY = 1e-6  # a ‖w‖² with a larger relative error is summed again in extended precision
-_TAIL = 4 * EPS  # for each term, the largest fraction of an extended-precision product that is summed in plain float64
+# An extended-precision dot product sums a small remainder in plain float64. Relative to the products' magnitudes, the
+# remainder is at most this number times the count of products.
+_TAIL = 4 * EPS
 
 
 @dataclass(frozen=True, eq=False)
@@ -66,7 +68,7 @@ class Measurements:
 
 
 def measure(form: StandardForm, answer: Answer, multipliers: Multipliers) -> Measurements:
-    """Measure the answer in float64. With the linear kernel, all rows share the error bound of the largest entries."""
+    """Measure the answer in float64. Linear rows all share one error bound, from each column's largest entry."""
     if answer.w is None:
         measured = _measure_with_kernel(form, answer, multipliers)
     else:
@@ -253,7 +255,7 @@ def _precise_block(
     terms = terms_per_row(X) + 1
     # The errors are those of the last rounding to float64, and of the small part of the sum that float64 carries.
     errors = EPS * np.abs(scores) + terms * _TAIL * roundoff(terms) * (abs(X) @ np.abs(w) + abs(b))
-    errors += EPS * (abs(X) @ np.abs(w * (block.origin != 0)))  # a ball's rows were rounded on subtracting its centre
+    errors += EPS * (abs(X) @ np.abs(w * (block.origin != 0)))  # an enclosing ball's rows were rounded when centred
     return np.array([scores, errors]), abs(shifted(block.load(used), origin)).T @ np.abs(coefficients[used])
 
 

@@ -19,8 +19,8 @@ from svm_cvx.standard.penalty import Penalty
 from svm_cvx.standard.points import Answer
 
 _CANCELLED = 64  # v counts as 0 within this many rounding-error bounds, since each α in it has an error of its own
-# With a kernel only ‖v‖² can be computed, which resolves half as many digits of v. It counts as 0 below this fraction
-# of (Σαᵢ‖xᵢ‖)², where about four digits of it are left.
+# With a kernel only ‖v‖² can be computed, which resolves half as many digits of v. ‖v‖² counts as 0 below this fraction
+# of (Σαᵢ‖xᵢ‖)², where cancellation has left it only about four correct digits.
 _CANCELLED_SQUARES = 1e-12
 
 
@@ -47,9 +47,9 @@ def penalty_terms(form: StandardForm, answer: Answer, measured: Measurements, fe
 
 
 def _from_norms(measured: Measurements, feasibility_scale: float) -> PenaltyTerms:
-    """Return the terms for Ω = ½‖w‖² at the point t·w, where t is `feasibility_scale`. The gap's is ½‖tw − v‖².
+    """Return the terms for Ω = ½‖w‖² at the point t·w, where t is `feasibility_scale`.
 
-    Only norms are used, so this serves kernels too.
+    The penalty's part of the gap is then ½‖tw − v‖². Only norms are used, so this serves kernels too.
     """
     squared_residual = square(measured.stationarity_residual)
     residual = squared_residual / 2
@@ -93,7 +93,7 @@ def _from_entries(penalty: Penalty, w: Vector, v: Vector, v_errors: Vector) -> P
 
 
 def is_zero_objective(form: StandardForm, measured: Measurements, objective: float) -> bool:
-    """Return whether w = 0 is feasible, and the objective is no more than rounding error leaves of ½‖v‖² at v = 0."""
+    """Return whether w = 0 is feasible, and `objective` is at most the rounding error of ½‖v‖² when v is truly 0."""
     if not form.constraints.admit_zero:
         return False
     cancelled = square(_CANCELLED * roundoff(len(form.sample))) if form.sample.is_linear else _CANCELLED_SQUARES

@@ -27,15 +27,17 @@ from svm_cvx.kernels.repair import RepairedRows
 from svm_cvx.kkt.cancellation import cancelling
 from svm_cvx.standard.form import StandardForm
 
-_MOST_MONOMIALS = 1200  # a witness has about as many rows, and least squares on more would run long, uninterruptibly
-_MOST_COLUMNS = 3000  # of a user's kernel matrix that are tested, besides those of the witness's own rows
+# The most explicit features of a polynomial kernel. A witness has about one row for each, and least squares on more
+# rows would take long and could not be interrupted.
+_MOST_MONOMIALS = 1200
+_MOST_COLUMNS = 3000  # the most columns of a kernel matrix that are tested, besides those of the witness's own rows
 # Under a smooth kernel, any large set of rows is linearly dependent to within rounding error, even if it is separable.
 # So a dependence is accepted only if it is isolated: all singular values but one must exceed this fraction of the
-# largest. The singular values of a kernel matrix are the squares of those of its features, so it has a lower limit.
+# largest. The singular values of a kernel matrix are the squares of its features', so its fraction is smaller.
 _LEAST_SINGULAR_IN_FEATURES = 1e-7
 _LEAST_SINGULAR_IN_KERNEL = 1e-11
 _ZERO_WEIGHT = 1e-13  # among weights that sum to 1, a smaller one is the rounding error of least squares
-_STEPS_PER_ROW = 20  # of nonnegative least squares, in which a row may enter and leave the active set many times
+_STEPS_PER_ROW = 20  # the step limit of nonnegative least squares, where a row may enter the active set many times
 
 
 def refute_margin(form: StandardForm, suspects: Indices) -> Vector:
@@ -82,12 +84,12 @@ def _witness(form: StandardForm, rows: Indices, weights: Vector) -> Vector | Non
     centre = int(weights.argmax())
     features = _features(form, rows, centre)
     if features is not None:
-        if form.offsets.has_b:  # b absorbs a shift, and a far origin would inflate the tolerance
+        if form.offsets.has_b:  # with b, rows can be shifted freely, and smaller entries give a tighter tolerance
             features = features - features[centre]
         sizes = np.abs(features)
         least_singular = _LEAST_SINGULAR_IN_FEATURES
     elif _has_linear_features(form.sample.kernel) and _witness(_linear(form), rows, weights) is None:
-        return None  # a witness must cancel the linear features too, where rounding hides less than in the kernel
+        return None  # a witness must also cancel the features x themselves, and that test is more accurate
     else:  # f(xᵢ) is linear in row i of the kernel matrix, so those rows serve as features
         columns = np.union1d(rows, np.linspace(0, len(form.sample) - 1, _MOST_COLUMNS).astype(np.intp))
         embedding = _unrepaired_embedding(form)
@@ -126,7 +128,7 @@ def _unrepaired_embedding(form: StandardForm) -> Embedding:
 def _features(form: StandardForm, rows: Indices, centre: int = 0) -> Vector | None:
     """Return explicit features whose linear classifiers are, on these rows, the same as the kernel's classifiers.
 
-    The result is None if such features are unknown or too many. Monomials are taken about the row at `centre`.
+    The result is None if such features are unknown or too many. Monomials are those of x − X[centre].
     """
     kernel = form.sample.kernel
     if not is_psd_by_construction(kernel):
@@ -176,7 +178,7 @@ def _nearest_hull_weights(X: Vector, signs: Vector, balanced: bool) -> Vector:
 
     λ sums to about 1 on each class if `balanced`, and otherwise over all rows.
     """
-    lengths = np.maximum(np.abs(X).max(axis=1, initial=0), 1)  # a long row has a small λ, so λ·length is solved for
+    lengths = np.maximum(np.abs(X).max(axis=1, initial=0), 1)  # a large row has a small λ, so solve for λ·length
     equations = X.T * (signs / lengths)
     if len(equations) > len(signs):
         equations = triangle_of(equations)

@@ -37,8 +37,8 @@ _CLARABEL_SETTINGS: list[dict[str, Any]] = [
     {"equilibrate_enable": False, "max_step_fraction": 0.8},
     {"static_regularization_constant": 1e-11, "max_step_fraction": 0.9},
 ]
-# An unknown below this fraction of its typical size is also tried at exactly 0. A solver leaves a slack whose loss is a
-# third power about this far above 0.
+# An unknown below this fraction of its typical size is also tried at exactly 0. The fraction is large because, under
+# the loss ξ³, a solver leaves a slack that should be 0 at about this size.
 _NEGLIGIBLE = 1e-3
 _USELESS_GAP = 0.1  # a relative gap of this size or more says next to nothing about a point
 INFEASIBLE = (cp.INFEASIBLE, cp.INFEASIBLE_INACCURATE)
@@ -118,8 +118,8 @@ class _ConicSearch:
     def _answers(self, solver: GeneralSolver) -> Iterator[tuple[str, ConicAnswer]]:
         """Yield the solver's answers, each with the name of its step.
 
-        A raw run asks for ever finer accuracies. Any other run asks for a fine accuracy at once, and then tries again
-        with the program rescaled to the units of the best point found.
+        A run with `raw=True` asks for ever finer accuracies. Any other run asks for a fine accuracy at once, and then
+        tries again with the program rescaled to the units of the best point found.
         """
         run = self.run
         if run.raw:
@@ -156,7 +156,10 @@ class _ConicSearch:
         self.run.finished("check", verdict.report.gap)
 
     def _check(self, x: Vector, near: DualBound, name: str) -> ConicVerdict:
-        """Record the point x, judge all recorded points against the best lower bound, and return the best verdict."""
+        """Record the point x, judge all recorded points against the best lower bound, and return the best verdict.
+
+        The multipliers of `near` serve to estimate how much x gains by violating the constraints.
+        """
         assert self.bound is not None
         tol = self.run.tol
         self.primals.append((self.form.primal_value(self.form.variables_at(x), near.point, tol), name))

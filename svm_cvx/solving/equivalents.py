@@ -1,4 +1,7 @@
-"""Points that have the same w as a checked point, and may be easier to certify or better to return."""
+"""Points that have the same w as a checked point, and may be easier to certify or better to return.
+
+P and D are the primal and the dual objective. b and ε are the offsets of `standard.form`.
+"""
 
 from dataclasses import replace
 

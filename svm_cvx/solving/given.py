@@ -41,7 +41,7 @@ def check_given(reduction: Reduction, point: Point | None, tol: float, xi: Any =
 
 
 def _with_other_side(reduction: Reduction, point: Point, tol: float) -> tuple[Point, str]:
-    """Solve the problem, and return the point with its missing side taken from the optimum, and a note saying so."""
+    """Solve the problem, and return the point with its missing w or α taken from the optimum, and a note saying so."""
     optimum = solve(reduction, run=new_run(tol))
     answer = optimum.verdict.answer
     if point.w is None:

@@ -4,8 +4,8 @@ On a small problem, Python's overhead is most of a solve. So the problems of a b
 jointly, as one problem with a block-diagonal kernel matrix. A problem that does not suit the joint solve, or that the
 joint solve leaves uncertified, then goes through the search alone.
 
-In both cases each value starts from the optimum at the value before. The search makes an exception if that optimum is w
-= 0.
+In both cases the solve at each value starts from the optimum at the value before. The search makes an exception for the
+optimum w = 0, which says nothing about the next problem.
 """
 
 import threading
@@ -51,7 +51,7 @@ class JointResult:
 
     @property
     def is_final(self) -> Vector:
-        """For each problem, whether it is certified and solved to round-off, where α has the optimum's zeros."""
+        """For each problem, whether it is certified and solved to round-off, so that α has the optimum's zeros."""
         return self.is_solved & self.verdict.is_certified
 
     def point_of(self, position: int, form: StandardForm) -> Iterate | None:
@@ -130,6 +130,7 @@ class _BatchSolver:
         return run
 
     def _at_value(self, first: Reduction, value_index: int) -> Reduction:
+        """Return the problem at the value with this index. `first` is the same problem at the first value."""
         return first.with_value(self.values[value_index]) if value_index else first
 
     def _jointly(self, batch: Batch) -> list[JointResult]:
@@ -160,7 +161,7 @@ class _BatchSolver:
     def _alone(
         self, first: Reduction, batch: Batch, position: int, value_indices: list[int], joint: list[JointResult]
     ) -> None:
-        """Solve one problem at these values, each from its joint result if there is one, or else from the last."""
+        """Solve one problem at these values. Each solve starts from the joint result, or else the previous result."""
         from svm_cvx.solving.routes import solve_by_route  # loads every back end, which a joint solve can do without
 
         declare_at = first.declare_path() if len(value_indices) > 1 else None

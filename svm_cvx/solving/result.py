@@ -27,7 +27,7 @@ from svm_cvx.standard.points import Answer
 
 # Rounding error is blamed for a failure only if it exceeds this fraction of tol.
 _FRACTION_OF_TOL = 1 / 4
-# The gap must also be within this many times the rounding error, so that the point is as good as can be shown.
+# Rounding error is also blamed only if the gap is at most this many times that error. A larger gap has another cause.
 _NEAR_ROUNDOFF = 10
 # No certificate is possible if the relative rounding error of ‖w‖² exceeds this many times tol.
 _BEYOND_PROOF = 20
@@ -75,7 +75,7 @@ class Provenance:
     backend: str  # the back end that was run
     # The method that reached the numbers unaided. It is None if that is unknown, or if the method had a warm start.
     method: str | None
-    side: Side | None = None  # the side that was solved; None for native methods, which work on both at once
+    side: Side | None = None  # "primal" or "dual"; None for the package's own methods, which work on both at once
     finished_by: str | None = None  # the method that took over from the back end, if any
     # The gap of the back end's own point when `finished_by` took over. Where a check is costly, this is the point
     # itself, to be checked on request.

@@ -20,7 +20,7 @@ from svm_cvx.standard.points import Answer, Iterate
 _CHEAP_ERROR = 1e-12
 _CHEAP_ERROR_IF_SMOOTH = 1e-10  # under the squared hinge, which has no kink, the cost is only about the error's square
 _MAX_PROBES = 5000  # at most this many free rows are read, to estimate the magnitudes in all of them
-# A smaller score, relative to a typical margin residual, is too small for any tolerance to detect.
+# A score below this fraction of a typical margin residual is too small for any tolerance to detect.
 _NEGLIGIBLE_SCORE = 1e-13
 _SUM_ERROR = 8 * EPS  # the rounding error of Σαᵢyᵢxᵢ, relative to the magnitudes of its summands
 _MAX_SCALINGS = 4  # attempts to scale (w, b) up; each at least doubles the safety margin
@@ -36,7 +36,7 @@ def rounded(form: StandardForm, iterate: Iterate) -> Answer:
     if _is_only_roundoff(form, w, iterate.alpha):
         w = np.zeros(len(w))
         iterate = replace(iterate, w=w)
-        if form.target_size == 0:  # without targets, the offsets scale with w
+        if form.target_size == 0:  # if all targets are 0, the optimal b and ε scale with w
             iterate = replace(iterate, offset=0.0, epsilon=0.0)
     safety = 0.0
     if w.any():
@@ -51,7 +51,7 @@ def rounded(form: StandardForm, iterate: Iterate) -> Answer:
         if len(free):
             safety += float(safety_margin(target_errors[free].max()))
     centre = form.sample.centre
-    if centre is not None:  # the user gets centre + w, and that sum is rounded
+    if centre is not None:  # an enclosing ball is solved for w − centre, and adding the centre back rounds w
         safety += EPS * float(np.abs(centre) @ form.sample.rows.column_norms)
     if form.offsets.has_epsilon and not (form.has_tube and iterate.epsilon <= 0):  # a tube of width 0 is not widened
         iterate = replace(iterate, epsilon=iterate.epsilon + safety + 4 * EPS * abs(iterate.epsilon))
@@ -106,8 +106,8 @@ def _is_only_roundoff(form: StandardForm, w: Vector, alpha: Vector) -> bool:
         return False
     if form.target_size:
         return bool(rows.column_norms @ np.abs(w) <= _NEGLIGIBLE_SCORE * form.target_size)
-    # Without targets, the scores have no scale to be compared with. So use a sharper bound on the rounding error, which
-    # a huge row with α = 0 cannot inflate.
+    # If all targets are 0, the scores have no scale to be compared with. So use a sharper bound on the rounding error,
+    # which a huge row with α = 0 cannot inflate.
     return bool(np.linalg.norm(w) <= _SUM_ERROR * np.linalg.norm(rows.magnitudes(alpha)))
 
 
@@ -146,6 +146,7 @@ def _with_nearest_offset(form: StandardForm, w: Vector, offset: float) -> tuple[
         return best_w, best_b, best_error
     sizes = np.abs(w * rows.origin)[shifted_columns]
     coarse = shifted_columns[sizes.argmax()]
+    # Choose the weight that leaves the least error: its last bit's effect on b, plus its change's effect on scores.
     fine = shifted_columns[
         np.argmin(EPS * sizes + np.abs(missing * rows.column_norms[shifted_columns] / rows.origin[shifted_columns]))
     ]

@@ -1,5 +1,7 @@
 """The search for a certified point: take each back end's candidates, polish and check them, and keep the best.
 
+A *candidate* is a point that a back end proposes. The *polish* refines it towards round-off (see `backends.polish`).
+
 The search ends at a certificate, at a limit on time or iterations, when float64 is known to be too coarse for a
 certificate, or when no back end is left.
 """
@@ -36,7 +38,7 @@ from svm_cvx.standard.declaration import Declare
 from svm_cvx.standard.form import StandardForm
 from svm_cvx.standard.points import Answer, Iterate, Point
 
-_MAX_POLISH_ROUNDS = 8  # each round must also halve the gap
+_MAX_POLISH_ROUNDS = 8  # the most times that one candidate is checked and polished again
 _FORMULA = "a formula"  # the method that is credited where w = 0 is optimal by inspection, so that no back end runs
 _CHECK = "check"  # the name of the checker's step
 # Where rounding error swamps P, the gap is infinite. This value replaces it, so that the point still gets a polish.
@@ -175,7 +177,8 @@ class _Search:
         `unaided` is the provenance of a point that the back end reached without a polish.
         """
         form, run = self.form, self.run
-        if candidate.estimated_gap is not None and not candidate.estimated_gap < 1:  # perhaps no hard margin exists
+        # A gap of 1 or more, or NaN, suggests that no hard margin exists.
+        if candidate.estimated_gap is not None and not candidate.estimated_gap < 1:
             self._refute(candidate.iterate.alpha)
         may_polish = may_polish and candidate.may_polish and not self._is_over()
         if may_polish and not candidate.is_exact:
@@ -303,7 +306,10 @@ class _Search:
         return found if found.report.ok else verdict
 
     def _verdict_as_zero(self, verdict: Verdict) -> Verdict:
-        """Handle an α whose w has nearly cancelled: either it proves the optimum w = 0, or no proof is possible."""
+        """Return the verdict at b = 0 if this α, whose w has nearly cancelled, proves that w = 0 is optimal.
+
+        Otherwise return `verdict`. In both cases the search ends, since float64 allows no other proof.
+        """
         if not self.is_beyond_float64:
             self.notes.append(NEARLY_ZERO)
         self.is_beyond_float64 = True
@@ -325,7 +331,7 @@ class _Search:
 
     def _handover(self, start: Iterate) -> float | Answer:
         """Return the gap of the back end's own point, or the point itself, so that it can be checked on request."""
-        if self.form.sample.is_linear:  # the caller may change a borrowed array later, so the check cannot wait
+        if self.form.sample.is_linear:  # X may be the user's own array, which can change, so the check cannot wait
             return quick_gap(self.form, start, self.run.tol)
         return start.answer(self.form)
 

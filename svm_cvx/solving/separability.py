@@ -75,6 +75,7 @@ def refute_from(form: StandardForm, alpha: Vector | None, run: Run) -> float | N
 def _try_largest(form: StandardForm, alpha: Vector, run: Run) -> None:
     """Look for a witness in ever larger sets of the rows with the largest α."""
     used = int((alpha > 0).sum())
+    # A witness may need a row for each feature, so smaller sets are skipped.
     width = min(form.sample.X.shape[1], used)
     for count in _SUSPECT_COUNTS:
         if not run.expired and count >= min(width, _SUSPECT_COUNTS[-1]):

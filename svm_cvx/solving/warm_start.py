@@ -52,7 +52,7 @@ def growth(form: StandardForm, earlier: StandardForm, alpha: Vector) -> PerProbl
     """Return the factor that turns an optimal α of the form `earlier` into a start for `form`, for each problem.
 
     An α at its upper bound grows with C, and most nonzero α are at that bound. If none is, the optimum stays as it is,
-    unless the prescribed Σα grows too. The α of the enclosing ball sum to 1 whatever their bound is.
+    unless the dual prescribes a Σα that grows too. The α of the enclosing ball are never scaled, since they sum to 1.
     """
     if not (form.loss.has_box and 0 < earlier.loss.costs < np.inf) or form.offsets.balance:
         return 1.0

@@ -38,7 +38,7 @@ class Constraints:
     shapes: tuple[tuple[int, ...], ...]  # of each constraint
     # The constraints that hold CVXPY parameters, by index. A and h have their coefficients as they were last read.
     parametrised: Mapping[int, Parametrised] = field(default_factory=dict)
-    given_h: Vector | None = None  # the user's h, if the sample has a centre and `h` is the one for w − centre
+    given_h: Vector | None = None  # the user's h, where an enclosing ball's `h` was shifted to constrain w − centre
     labels: tuple[int, ...] = ()  # the number that messages give each constraint, if that is not its index
 
     @classmethod

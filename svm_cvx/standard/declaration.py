@@ -63,7 +63,7 @@ class Declaration:
         if any(value is None for value in (*values.values(), *duals.values())):
             return None
         if "alpha" in values:
-            # The multiplier gives w far more accurately than Σαᵢyᵢxᵢ does.
+            # The multiplier of "stationarity" gives w far more accurately than Σαᵢyᵢxᵢ does.
             w = -np.array(duals["stationarity"], ndmin=1) if "stationarity" in duals else None
             b = duals.get("balance", 0.0)
             epsilon = duals.get("mass", 0.0)

@@ -4,9 +4,10 @@
 
 The sum is over *terms*. Term i has a sign yᵢ = ±1, a target rᵢ and a weight sᵢ. A row of X has one term, or in
 regression two: one for lying above f, and one for lying below. The argument of the loss is the *margin residual*.
-The soft margin has yᵢ = the label, rᵢ = 1, balance = 0, and no ε.
+Ω is the penalty (see `penalty`). The constants *balance* and *mass* are the objective's coefficients of the unpenalised
+variables b and ε (see `offsets`). The soft margin has yᵢ = the label, rᵢ = 1, balance = 0, and no ε.
 
-With φᵢ the conjugate of sᵢ·loss, the dual is
+With φᵢ the conjugate of sᵢ·loss, and Ω* the conjugate of Ω, the dual is
 
     max  Σ rᵢαᵢ − Σ φᵢ(αᵢ) − hᵀμ − Ω*(Σ αᵢyᵢxᵢ − Aᵀμ)   subject to  α, μ ≥ 0,  Σ αᵢyᵢ = balance  and  Σ αᵢ = mass.
 
@@ -55,7 +56,7 @@ class StandardForm:
     notation: Notation = field(default_factory=Notation)
 
     def __post_init__(self) -> None:
-        # If one of these failed, solver and checker would agree with each other on the wrong problem.
+        # If one of these did not hold, solver and checker would both work on the wrong problem, and neither would tell.
         assert self.offsets.absorb_shift or not self.sample.may_shift
         assert self.penalty.is_half_squared_norm or self.sample.is_linear
         assert not self.loss.is_mixed or self.sample.terms.shapes is not None

@@ -45,6 +45,7 @@ class JointSample(Sample):
         problems = self.X[:, 0]
         if problems[-1] == 0:
             return ONE_PROBLEM
+        # The rows are sorted by problem. These are the first term of each problem, and then the end of the last.
         return ManySegments(self.multiplicity * problems.searchsorted(np.arange(problems[-1] + 2)))
 
     @cached_property

@@ -181,7 +181,7 @@ def middles(intervals: Vector) -> Vector:
 def scale_down_heavier(
     values: Vector, signs: Vector, total: PerProblem, imbalance: PerProblem, tolerance: float, segments: Segments
 ) -> None:
-    """Make Σαᵢyᵢ = 0 in place, by scaling down the sign whose α have the larger sum. That keeps α within its bounds.
+    """Make Σαᵢyᵢ = 0 in place, by scaling down the α of the class with the larger Σα. α stays within its bounds.
 
     `values` may be α or αy. `total` is Σα, and `imbalance` is Σαᵢyᵢ, which may remain if it is at most tolerance·Σα.
     """
@@ -229,4 +229,5 @@ def _best_margin_increases(costs: Vector, margin_residuals: Vector, coefficient:
     order = np.argsort(-margin_residuals)
     tie = roundoff(len(order), repeats=len(order)) * coefficient  # a slope this small counts as 0
     ends = np.searchsorted(np.cumsum(costs[order]), [coefficient + tie, coefficient - tie])
+    # If the slope stays 0 below the smallest residual, the interval extends to −inf.
     return np.append(margin_residuals[order], -math.inf)[np.minimum(ends, [len(order), len(order) - 1])]

@@ -1,7 +1,8 @@
 """A rough solve of a tall linear problem, which only has to tell the rows near the margin from the rest.
 
 It takes Newton steps on the primal, with the loss smoothed at its kink (Chapelle, "Training a support vector machine in
-the primal", 2007). A *curved* row is one at which the smoothed loss has a positive second derivative.
+the primal", 2007). A *curved* row is one at which the smoothed loss has a positive second derivative. The variable is
+θ = (w, offset, ε), and zᵢ is the gradient of term i's margin in θ, as in the module `primal`.
 
 Here the method runs in stages, in which the smoothing narrows while the subsample grows. The Hessian is estimated from
 a sample of the curved rows, and each stage is solved only to a small fraction of its smoothing's width.
@@ -38,14 +39,14 @@ _NARROWINGS = (1 / 5, 1 / 25, 1 / 125)
 _CROWD = 0.1  # as a fraction of all rows
 _CROWD_OVER_BAND = 4  # as a multiple of the working set's size
 
-# The weight of earlier Hessians in a moving average. They keep some curvature for features that no curved row has.
+# The weight of earlier Hessians in a moving average. They supply curvature for features that are 0 in all curved rows.
 _HESSIAN_MEMORY = 0.4
 _SMALL_STEP = 0.12  # a stage ends when a step moves the curved rows' margins by less than this fraction of the width
 # A low guess of the fraction of rows that are curved, per unit of width. It serves until the first pass counts them.
 _CURVED_PER_WIDTH = 1 / 8
 _KINK_WIDTH = 0.1  # the L1 penalty is smoothed where a weight moves no score by more than this fraction of the width
 _RIDGE = 1e-6  # the curvature given to a weight that has none, relative to the largest curvature
-_HESSIAN_STRIDE = 200  # the Hessian uses at least one in this many of all rows, if enough rows are curved
+_HESSIAN_STRIDE = 200  # of m rows, the Hessian is estimated from at least m/_HESSIAN_STRIDE, if that many are curved
 
 
 def locate(

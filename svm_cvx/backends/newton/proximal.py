@@ -1,5 +1,9 @@
 """The method of multipliers with Newton steps, which solves a `Program` for the back end `newton` and for the polish.
 
+As in `Program`, θ holds the explicit weights and the intercepts, γ the coefficients of the weights that are a
+combination of the rows, and Q is the rows' Gram matrix. An *L1 row* stands for a penalty l1·|wⱼ|. The *residual scale*
+is the size of a typical margin residual.
+
 The outer loop is the method of multipliers, which is the proximal point method on the dual (Rockafellar, "Augmented
 Lagrangians and applications of the proximal point algorithm in convex programming", 1976). One *round* of it, from the
 multipliers α₀ and with the penalty parameter σ, does this:
@@ -38,8 +42,8 @@ _SIGMA_GROWTH = 10.0  # the factor by which σ grows; a larger σ needs fewer ro
 _FAST_REDUCTION = 100  # while each round divides the residual by this, σ stays, so that its factorisation can be reused
 _WARM_SIGMA = 30.0  # the first σ of a warm start, in units of (largest α)/(residual scale)
 _CLOSE_SIGMA = 100  # a further factor on the first σ, for a start from the interior-point method
-# The cap on σ, in units of (largest α)/(residual scale) and of 1/(Q's diagonal). Beyond it, the rounding error of t
-# swamps α.
+# σ is at most this many times (largest α)/(residual scale), and this many times 1/(Q's largest diagonal entry). Beyond
+# that, the rounding error of t swamps α.
 _LARGEST_SIGMA = 1e13
 # A round stalls if it fails to halve the residual when a larger σ cannot help: either σ is at its cap, or the residual
 # is within `_NEAR_NOISE` times the noise.
@@ -57,7 +61,7 @@ _SLOPE_ERROR = 1e-15  # the rounding error of a slope in the line search, relati
 
 # The Newton steps within a round. A step's model error is the new α minus the α that the linearisation predicted.
 _DAMPING = 1e-9  # the curvature that an L1 row always keeps, relative to that of a free row
-_FULL_STEP = 0.9  # a longer step counts as full, since it has crossed no kink that matters
+_FULL_STEP = 0.9  # a step of more than this length counts as full, since it has crossed no kink that matters
 _INEXACT = 0.1  # an early round ends when a full step's model error, over σ, is below this fraction of the residual
 _REFINEMENT_ERROR = 1e-9  # a full step with a model error below this fraction of α is only iterative refinement
 _REFINEMENT_GAIN = 4  # refinement ends unless each step is this many times smaller than the last
@@ -292,7 +296,7 @@ class _MethodOfMultipliers:
         return _Subproblem(program, state, sigma, centre, margin_residual), noise
 
     def _has_done_enough(self, subproblem: _Subproblem, step: _InnerStep) -> bool:
-        """Return whether an early round can end. It needs to be solved only as accurately as its residual is small."""
+        """Return whether an early round can end: its error need only be a fraction of its residual."""
         error = np.abs(step.model_error / subproblem.sigma).max()
         return step.is_stuck or (step.is_full and error <= _INEXACT * subproblem.residual)
 

@@ -8,7 +8,10 @@ It follows the preprocessing of Portnoy and Koenker ("The Gaussian hare and the 
 4. Screened rows that turn out to be on the wrong side join the set. Steps 2 to 4 repeat until no row joins.
 
 Here the pilot estimate comes from `locate`, and `screened_rows` has an aggregate for each kind of loss. A pass over the
-rows returns only sums and the joining rows, so the rows may be in chunks. θ is as in the module `primal`.
+rows returns only sums and the joining rows, so the rows may be in chunks.
+
+θ is (w, offset, ε), as in the module `primal`. The *residual scale* is the size of a typical margin residual. A
+*curved* loss is one that is not piecewise linear, such as the squared hinge.
 """
 
 import math
@@ -41,7 +44,8 @@ Proposer = Callable[[StandardForm], Iterate]
 
 # The size of the set.
 _MIN_SIZE = 400  # a set with fewer rows saves nothing
-# A hard margin needs a pilot solve on twice the set's size, so up to this multiple of that size all rows are used.
+# A hard margin needs a pilot solve on twice the set's size. So it gets a working set only if it has more than this many
+# times as many rows as the set.
 _SETS_WITHOUT_SLACK = 6
 _ROWS_PER_FEATURE = 6  # up to one row per feature ends on the margin, and the pilot cannot tell exactly which
 _PROBES = 200  # an estimate from a sample of the rows rests on about this many of them
@@ -49,11 +53,12 @@ _PROBES = 200  # an estimate from a sample of the rows rests on about this many 
 _MAX_FIRST_SET = 30
 
 # The rounds.
-_EXTRA_QUOTA = 32  # this many rows may join from each block, beyond the block's quota
-# Misplaced rows that were nearer to the margin than this many residual scales are ranked mainly by their violation.
+_EXTRA_QUOTA = 32  # this many rows may join from each block of rows, besides the fraction `_Plan.quota`
+# A screened row is *misplaced* if it is on the wrong side of the margin. Among those that started within this many
+# residual scales of the margin, the ones with the largest violation join first.
 _NEARNESS = 0.01
-_MAX_ROUNDS = 40  # the quota doubles in each round
-_MANY_JOINING = 10  # if more rows than this join, the last optimum counts as a far start
+_MAX_ROUNDS = 40  # ample, since the number of rows that may join doubles in each round
+_MANY_JOINING = 10  # if more rows than this join, the last optimum is treated as far from the next one
 # Under a curved loss, the rounds go on until the scores settle. These changes are relative to the residual scale.
 _CONVERGED_MOVE = 1e-9  # a smaller change ends the rounds
 _STALLED_MOVE = 1e-6  # a smaller change ends the rounds if it is larger than the change before
@@ -188,7 +193,7 @@ def _screen_block(block: Block, plan: _Plan) -> tuple[Indices, Matrix, Sums]:
 
 
 def _screened_alpha(block: Block, screened: ScreenedRows, theta: Vector, fractions: Vector) -> tuple[Vector, float]:
-    """Return the α of the block's rows as screened rows, as a task for `Rows.gather` that has nothing to sum.
+    """Return the α that each of the block's rows has if it is screened, and a 0 for the sum that `Rows.gather` expects.
 
     Each row gets the same fraction of its upper bound as its aggregated row got in the reduced problem.
     """
