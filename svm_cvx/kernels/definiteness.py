@@ -20,10 +20,10 @@ from svm_cvx.kernels.repair import RepairedRows
 # any matrix may once have been. So vᵀKv proves nothing until it is below −KERNEL_ROUNDOFF·(Σ|vᵢ|√Kᵢᵢ)².
 KERNEL_ROUNDOFF = 32 * float(np.finfo(np.float32).eps)
 _LAST_BITS = 4 * EPS  # the relative error of float64's own rounding, which needs no repair
-_CANCELLED = 1e-12  # of the median diagonal entry: centring can leave a row this small, and all round-off
-_SPOT_CHECK = 1000  # rows, whose test takes a few hundredths of a second
-_BYTES_PER_ENTRY = 16  # of the whole test: our own copy of the matrix, and its factor
-_SHIFT_GROWTH = 10  # from one try at a factorisation to the next
+_CANCELLED = 1e-12  # a row below this fraction of the median diagonal entry is only round-off, as after centring
+_SPOT_CHECK = 1000  # a partial test takes this many rows, and a few hundredths of a second
+_BYTES_PER_ENTRY = 16  # the full test holds a copy of the matrix, and its factor
+_SHIFT_GROWTH = 10  # after a failed factorisation, the diagonal shift grows by at least this factor
 _VOUCHED = f"The kernel is assumed to be positive semidefinite: psd_wrap says so, and {_SPOT_CHECK:,} rows were tested."
 
 
@@ -81,10 +81,14 @@ def examine_kernel(embedding: Embedding, is_vouched: bool = False) -> Findings:
 
 def _examine_pairs(K: Vector, rows: Indices) -> bool:
     """Test symmetry and the 1 × 1 and 2 × 2 minors. Say whether K is asymmetric beyond its last bits."""
-    norms, is_asymmetric = np.sqrt(_sizes(K)), False
+    norms = np.sqrt(_sizes(K))
+    is_asymmetric = False
     for down, across in combinations_with_replacement(tiles(len(K), TILE), 2):
-        upper, lower, sizes = K[down, across], K[across, down].T, np.outer(norms[down], norms[across])
-        half_difference, mean = np.abs(upper - lower) / 2, np.abs(upper + lower) / 2
+        upper = K[down, across]
+        lower = K[across, down].T
+        sizes = np.outer(norms[down], norms[across])
+        half_difference = np.abs(upper - lower) / 2
+        mean = np.abs(upper + lower) / 2
         if len(pairs := np.argwhere(half_difference > KERNEL_ROUNDOFF * np.maximum(sizes, mean))):
             i, j = pairs[0] + (down.start, across.start)
             raise indefinite(f"it is not symmetric, with {_entries(K, rows, (i, j), (j, i))}")
@@ -173,17 +177,17 @@ def _sizes(K: Vector) -> Vector:
 
 
 def _norms(diagonal: Vector) -> Vector:
-    """What scales a matrix to a unit diagonal. A row of zeros stays as it is."""
+    """Return the divisors that scale a matrix to a unit diagonal. A row of zeros stays as it is."""
     return np.sqrt(np.where(diagonal > 0, diagonal, 1.0))
 
 
 def factor(K: Vector) -> Vector:
-    """Rows L with LLᵀ = K and as few columns as round-off allows: a linear problem equal to the kernel's."""
+    """Return rows L with LLᵀ = K and as few columns as round-off allows: a linear problem equal to the kernel's."""
     return pivoted_factor(K)[0]
 
 
 def pivoted_factor(K: Vector) -> tuple[Vector, Indices]:
-    """That L, and the rows of it that make a lower triangle."""
+    """Return the L of `factor`, and the indices of the rows of L that form a lower triangle."""
     norms = _norms(K.diagonal())
     triangle, order, rank, _ = lapack.dpstrf(K / np.outer(norms, norms), tol=_LAST_BITS, lower=True)
     L = np.zeros((len(K), max(rank, 1)))

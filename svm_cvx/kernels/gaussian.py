@@ -1,4 +1,9 @@
-"""The RBF kernel, by matrix products where they are accurate and by differences where they are not."""
+"""The RBF kernel, by matrix products where they are accurate and by differences where they are not.
+
+A row's *radius* is γ‖x − origin‖², for an origin among the rows. The exponent −γ‖x − x′‖² is 2γ times the inner product
+about that origin, less both radii. This cancels badly for a *far* row, one with a large radius, which uses x − x′.
+The terms embedding, centre, tile and band are defined in `embedding`.
+"""
 
 import math
 from collections.abc import Callable
@@ -16,22 +21,21 @@ from svm_cvx.base.roundoff import EPS
 from svm_cvx.data.rows import far_origin, shifted
 from svm_cvx.kernels.embedding import FLOAT32_ERROR, PROBES, TILE, Embedding, Tiler, inner_products, product_roundoff
 
-# The product's exponent is off by eps times the radius γ‖x − origin‖². Rows with a larger radius use differences.
-_MAX_RADIUS = 256.0
-_SMALL_MAX_RADIUS = 8.0  # where differences are quick enough for all rows:
-_FEW_ROWS = 400  # in a sample this small,
-_FEW_FEATURES = 100  # and no wider than this
-_FLOAT32_RADIUS = 8  # up to this mean radius, single precision leaves six digits,
-_FLOAT32_MAX_RADIUS = 64  # and up to this, five
-_MOST_COPIED = 2**21  # entries of the rows
-_BAND = 2**17  # entries that are scaled at a time
+_MAX_RADIUS = 256.0  # a row with a larger radius is far. The exponent's error is about eps times the radius
+_SMALL_MAX_RADIUS = 8.0  # replaces `_MAX_RADIUS` in a small sample, where differences are cheap
+_FEW_ROWS = 400  # a small sample has at most this many rows
+_FEW_FEATURES = 100  # a small sample has at most this many features
+_FLOAT32_RADIUS = 8  # up to this mean radius, single precision leaves six digits
+_FLOAT32_MAX_RADIUS = 64  # up to this mean radius, single precision leaves five digits; beyond, it is not used
+_MOST_COPIED = 2**21  # rows with more entries in all are scaled as they are used, and no copy is kept
+_BAND = 2**17  # about this many entries of X are scaled at a time
 _ALL = slice(None)
 _NEGLIGIBLE = -80.0  # an exponent surely below this needs no more digits; `value_errors` allows for the whole value
 _PAIR_ENTRIES = 2**17  # differences are taken this many at a time, to stay in the cache
 _EXPONENT_SAFETY = 100  # times the usual rounding error of a far row's exponent, to give a bound that holds for any row
 _TERMS_OVER_RADIUS = 8  # the exponent's terms add up to four radii, and scaling the rows rounds as much again
-_EXP_ERROR = 2 * EPS
-_PAIR_COST = 4  # of a pair by itself, over that of one in a whole block
+_EXP_ERROR = 2 * EPS  # the relative error of the exponential function
+_PAIR_COST = 4  # a distance computed by itself costs this many times one computed by `cdist`
 
 
 @dataclass(frozen=True, eq=False)
@@ -70,7 +74,8 @@ class GaussianRows(Embedding):
     def _taken(self, indices: Indices | slice) -> tuple[Indices, Matrix | None, Vector]:
         rows = self.rows[indices]
         stays_unscaled = self.scaled is None and _are_many(len(rows), self.X)
-        return rows, None if stays_unscaled else self._scaled_at(indices), self.radii[indices]
+        scaled = None if stays_unscaled else self._scaled_at(indices)
+        return rows, scaled, self.radii[indices]
 
     def _scaled_at(self, indices: Indices | slice) -> Matrix:
         if self.scaled is not None:
@@ -116,7 +121,9 @@ class GaussianRows(Embedding):
     @property
     def float32_error(self) -> float:
         radius = float(self.radii.mean())
-        return FLOAT32_ERROR * max(radius / _FLOAT32_RADIUS, 1.0) if radius < _FLOAT32_MAX_RADIUS else math.inf
+        if radius < _FLOAT32_MAX_RADIUS:
+            return FLOAT32_ERROR * max(radius / _FLOAT32_RADIUS, 1.0)
+        return math.inf
 
     @property
     def dtype(self) -> Any:
@@ -139,7 +146,7 @@ class GaussianRows(Embedding):
         if sparse.issparse(self.X):
             return super().grams_of(groups)
         stack = self._scaled_at(groups)
-        stack -= stack[:, -1:].copy()  # measured from one of its rows, a group of neighbours cancels nothing
+        stack -= stack[:, -1:].copy()  # with a group's last row as origin, the radii are small and little cancels
         products = stack @ stack.transpose(0, 2, 1)
         radii = products.diagonal(axis1=1, axis2=2) / 2
         products -= radii[:, None, :]
@@ -165,7 +172,7 @@ class GaussianRows(Embedding):
             products = products if products.strides[1] == products.itemsize else products.copy()
             core.loops.exponentiate(products, np.ascontiguousarray(radii), np.ascontiguousarray(centre_radii))
             return products
-        with np.errstate(over="ignore", invalid="ignore"):  # in far rows, which are done again
+        with np.errstate(over="ignore", invalid="ignore"):  # far rows may overflow, and are recomputed
             products -= radii[:, None]
             products -= centre_radii
             return np.exp(products, out=products)
@@ -203,7 +210,7 @@ class GaussianRows(Embedding):
 
 
 def _are_many(rows: int, X: Matrix) -> bool:
-    """Whether a scaled copy of so many rows of X would be large."""
+    """Return whether a scaled copy of so many rows of X would be large."""
     return rows > 3 * TILE and rows * X.shape[1] > _MOST_COPIED and not sparse.issparse(X)
 
 

@@ -2,6 +2,7 @@
 
 A k-d tree sorts the rows into *cells*. Where the bounding boxes of two cells are far apart, every kernel value between
 them is below `NEGLIGIBLE`. Sums leave those values out, and their error bounds include the most that they can add.
+The terms embedding, centre, tile and band are defined in `embedding`.
 """
 
 import heapq
@@ -21,14 +22,14 @@ from svm_cvx.kernels.gaussian import GaussianRows
 NEGLIGIBLE = math.exp(-42)  # a four-hundredth of the rounding error of K(x, x)
 _FAR = 42.5  # γ·distance² from which values are skipped. The excess over 42 covers the rounding of that distance
 
-_LEAST_ROWS = 4000  # fewer are not worth a tree
-_PROBES = 128  # rows, whose kernel values stand for all
+_LEAST_ROWS = 4000  # with fewer rows than this, a tree costs more than it saves
+_PROBES = 128  # this many random rows estimate the fraction of negligible kernel values
 _LEAST_NEGLIGIBLE = 0.6  # the fraction of the probes' values that must be negligible for a tree to be built
 _LEAST_SKIPPED = 0.3  # the fraction of all values that the tree must skip to be kept
-_CELL_ROWS = 128  # a larger cell is split,
-_MOST_CELLS = 2048  # until there are so many
+_CELL_ROWS = 128  # a cell with more rows than this is split
+_MOST_CELLS = 2048  # splitting stops at this number of cells
 _REGION_WASTE = 1.3  # joining cells into a region may multiply the kernel values that a cell needs by at most this
-_REGION_ROWS = 64  # a smaller region costs more to handle than it saves
+_REGION_ROWS = 64  # a region with fewer rows costs more to handle than it saves
 
 
 @dataclass(frozen=True, eq=False)
@@ -78,7 +79,7 @@ class PartitionedRows(GaussianRows):
         return self._without_cells(part.rows, features), centres._without_cells(part.centres, features)
 
     def _without_cells(self, indices: Indices, features: Indices) -> GaussianRows:
-        """These rows, on those features only. One that is the same in rows and centres adds nothing to a distance."""
+        """Return these rows on the given features only. A constant feature adds nothing to a distance."""
         scaled = self._scaled_at(indices)
         if 0 < len(features) < scaled.shape[1]:
             scaled = scaled.take(features, axis=1)
@@ -131,7 +132,10 @@ def partitioned(rows: Embedding) -> Embedding:
 
 
 def _cells_of(X: Vector) -> list[Indices]:
-    """The rows of each leaf of a k-d tree, from left to right. The largest leaf is halved along its widest feature."""
+    """Return the rows of each leaf of a k-d tree, from left to right.
+
+    The tree grows by splitting its largest leaf at the middle of the widest feature.
+    """
     leaves: list[tuple[int, str, Indices]] = [(-len(X), "", np.arange(len(X)))]  # priority, path from the root, rows
     while -leaves[0][0] > _CELL_ROWS and len(leaves) < _MOST_CELLS:
         _, path, rows = heapq.heappop(leaves)
@@ -147,14 +151,14 @@ def _cells_of(X: Vector) -> list[Indices]:
 
 
 def _box(X: Vector, rows: Indices) -> tuple[Vector, Vector]:
-    """The least and the largest value of each feature in these rows."""
+    """Return the least and the largest value of each feature in these rows."""
     pieces = (X[piece] for piece in np.array_split(rows, 1 + len(rows) * X.shape[1] // 2**18))
     lows, highs = zip(*((piece.min(axis=0), piece.max(axis=0)) for piece in pieces), strict=True)
     return np.min(lows, axis=0), np.max(highs, axis=0)
 
 
 def _nearness(lows: Vector, highs: Vector, gamma: float) -> Vector:
-    """For each pair of cells, whether a kernel value between them may exceed `NEGLIGIBLE`."""
+    """Return for each pair of cells, whether a kernel value between them may exceed `NEGLIGIBLE`."""
     is_near = np.empty((len(lows), len(lows)), bool)
     for cell, (low, high) in enumerate(zip(lows, highs, strict=True)):
         gaps = np.maximum(np.maximum(lows - high, low - highs), 0)

@@ -14,8 +14,8 @@ from svm_cvx.base.threads import in_parallel
 from svm_cvx.kernels.embedding import Embedding
 from svm_cvx.kernels.named import RBF, Kernel, Polynomial, is_psd_by_construction
 
-_MOST_VALUES = 3e7  # kernel values: a few seconds' work, which cannot be cut short
-_TILE = 160  # the many temporary arrays of a tile should stay in the cache
+_MOST_VALUES = 3e7  # the limit on kernel values, which take a few seconds and cannot be interrupted
+_TILE = 160  # rows and columns in one piece of the matrix, so that its temporary arrays stay in the cache
 
 
 def precise_sums(
@@ -26,7 +26,7 @@ def precise_sums(
     coefficients: Vector,
     offset: float,
 ) -> tuple[Vector, Vector]:
-    """Σⱼ coefficientⱼ·K(xᵢ, xⱼ) + offset for these rows, and each sum's error: inf, where it costs too much.
+    """Return Σⱼ coefficientⱼ·K(xᵢ, xⱼ) + offset for these rows, and each sum's error, which is inf if too costly.
 
     `rows_at` gives the sample's rows at some indices.
     """
@@ -36,14 +36,18 @@ def precise_sums(
     used = np.union1d(rows, centres)
     X = rows_at(used) if is_psd_by_construction(kernel) else None
     embedding = embedding.take(used)
-    rows, centres, coefficients = used.searchsorted(rows), used.searchsorted(centres), coefficients[used]
+    rows = used.searchsorted(rows)
+    centres = used.searchsorted(centres)
+    coefficients = coefficients[used]
 
     def tile_sums(spans: tuple[slice, slice]) -> tuple[slice, Extended, Vector]:
         ours, theirs = rows[spans[0]], centres[spans[1]]
         K, errors = _values(kernel, X, embedding, ours, theirs, coefficients[theirs])
         return spans[0], matrix_times(K.head, coefficients[theirs]) + Extended(K.tail @ coefficients[theirs]), errors
 
-    heads, tails, errors = np.full(len(rows), offset), np.zeros(len(rows)), np.zeros(len(rows))
+    heads = np.full(len(rows), offset)
+    tails = np.zeros(len(rows))
+    errors = np.zeros(len(rows))
     each = in_parallel if is_psd_by_construction(kernel) else map  # a user's function need not be thread-safe
     for span, sums, tile_errors in each(tile_sums, product(tiles(len(rows), _TILE), tiles(len(centres), _TILE))):
         total = Extended(heads[span], tails[span]) + sums
@@ -55,7 +59,7 @@ def precise_sums(
 def _values(
     kernel: Kernel, X: Matrix, embedding: Embedding, rows: Indices, centres: Indices, coefficients: Vector
 ) -> tuple[Extended, Vector]:
-    """A tile of the kernel matrix, and the error that it leaves in each row's sum."""
+    """Return a tile of the kernel matrix, and the error that it leaves in each row's sum."""
     if not (isinstance(kernel, RBF | Polynomial) and is_psd_by_construction(kernel)):
         # The user's values count as those of a valid kernel, each rounded once. Such errors add in squares.
         K = embedding.take(rows).gram(embedding.take(centres))
@@ -72,13 +76,13 @@ def _values(
 
 
 def _gaussian(kernel: RBF, A: Vector, B: Vector, accuracy: float) -> tuple[Extended, Vector]:
-    """The values and their errors, from inner products that are good to `accuracy` of the rows' norms."""
+    """Return the values and their errors, from inner products that are good to `accuracy` of the rows' norms."""
     origin = np.median(B, axis=0)
     a, b = exact_sum(A, -origin), exact_sum(B, -origin)
     lengths = inner_products(a, a, paired=True)[:, None] + inner_products(b, b, paired=True)
     values = extended.exp((lengths + inner_products(a, Extended(-2 * b.head, -2 * b.tail))) * Extended(-kernel.gamma))
     cancelled = 2 * kernel.gamma * lengths.head
-    # So far out an error in the exponent is no longer small.
+    # From 1/EPS on, the exponent's error is not small, so this first-order bound does not hold.
     return values, np.where(cancelled < 1 / EPS, (EXP_GAIN * EPS + accuracy * cancelled) * values.head, np.inf)
 
 

@@ -1,7 +1,8 @@
 """The rows of a memory map or a Dask array, in the feature space of an RBF or polynomial kernel.
 
 A sum over many rows is a pass: the centres and their coefficients go to where the rows are, and the sums come back.
-For anything else the rows are fetched, so it is for a block of rows, or for support vectors.
+Every other operation fetches the rows into memory, and so suits only a block of rows, or the support vectors.
+The terms embedding, centre, tile and band are defined in `embedding`.
 """
 
 from collections.abc import Iterator
@@ -17,13 +18,13 @@ from svm_cvx.data.rows import Block, Rows
 from svm_cvx.kernels.embedding import Embedding, Tiler
 from svm_cvx.kernels.named import Kernel, embed
 
-_FEW_ROWS = 2000  # so few are fetched, which spares a pass for each later sum
-_PROBES = 100  # rows, which give an RBF kernel its origin
-_ENTRIES_A_PASS = 2**19  # of the centres: 4 MB, as Dask warns of a graph above 10 MB
+_FEW_ROWS = 2000  # up to this many rows are fetched, which spares a pass for each later sum
+_PROBES = 100  # about this many rows are sampled to choose the origin of an RBF kernel
+_ENTRIES_A_PASS = 2**19  # one pass sends this many entries of centres: 4 MB, as Dask warns above 10 MB
 
 
 class _Source:
-    """All rows. It keeps those that it fetched last, since a block's rows are asked for several times."""
+    """All rows of the data. The rows fetched last are kept, since a block's rows are asked for several times."""
 
     def __init__(self, rows: Rows, kernel: Kernel) -> None:
         self.rows = rows

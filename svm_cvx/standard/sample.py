@@ -30,8 +30,8 @@ from svm_cvx.kernels.precise import precise_sums
 from svm_cvx.kernels.repeated import RepeatedRows
 from svm_cvx.kernels.streamed import StreamedRows
 
-_COPY_UP_TO = 250_000  # entries; copying more would be a large part of a linear solve
-_CONVERT_UP_TO = 2**21  # entries, if the rows are not contiguous: then every pass gains from a copy
+_COPY_UP_TO = 250_000  # a linear problem's X with more entries is used in place, since a copy would be slow
+_CONVERT_UP_TO = 2**21  # replaces `_COPY_UP_TO` if X is not contiguous, since every pass then gains from a copy
 
 
 @dataclass(frozen=True, eq=False)
@@ -58,13 +58,17 @@ class Sample:
 
     @classmethod
     def of(cls, X: Any, kernel: Any) -> Self:
-        """The user's rows, with uniform terms. Their values wait for `validated`, which is costly."""
+        """Return the user's rows with uniform terms. The costly checks of their values are left to `validated`."""
         if isinstance(X, cls):
             return X
-        names, is_vouched = validation.column_names(X), isinstance(kernel, named.psd_wrap)
+        names = validation.column_names(X)
+        is_vouched = isinstance(kernel, named.psd_wrap)
         X, kernel = _rows_and_kernel(X, kernel)
         names = None if kernel == "precomputed" else names
-        borrowed = Borrowed.of(X := read_only(X)) if _is_used_in_place(X, kernel, is_vouched) else None
+        borrowed = None
+        if _is_used_in_place(X, kernel, is_vouched):
+            X = read_only(X)
+            borrowed = Borrowed.of(X)
         X = X if borrowed else _protected(X)
         return cls(X, Terms.uniform(X.shape[0]), kernel, feature_names=names, is_vouched=is_vouched, borrowed=borrowed)
 
@@ -104,7 +108,7 @@ class Sample:
         return KernelCache(self.single.embedding.take(rows), entries(self.X) / self.X.shape[0], most_bytes)
 
     def take(self, rows: Indices) -> Self:
-        """The sample of these rows only. Each row must have one term."""
+        """Return the sample of these rows only. Each row must have one term."""
         X = self.X[rows][:, rows] if self.kernel == "precomputed" else self.X[rows]
         repaired = None if self.repaired is None else self.repaired.take(rows)
         cached = None if self.cached is None else self.cached.take(rows)
@@ -117,9 +121,12 @@ class Sample:
             used = coefficients != 0
             return self.embedding.sums_with_errors(self.embedding.take(used), coefficients[used])
         # Equal rows need one value, and the support vectors' own matrix is symmetric.
-        equal, embedding = self.equal_rows, self.embedding
-        merged, results = equal.sum(coefficients), np.empty((2, len(equal)))
-        used, support = merged != 0, embedding.take(equal.leaders[merged != 0])
+        equal = self.equal_rows
+        embedding = self.embedding
+        merged = equal.sum(coefficients)
+        used = merged != 0
+        support = embedding.take(equal.leaders[used])
+        results = np.empty((2, len(equal)))
         results[:, used] = support.sums_with_errors(support, merged[used])
         results[:, ~used] = embedding.take(equal.leaders[~used]).sums_with_errors(support, merged[used])
         return results[0, equal.groups], results[1, equal.groups]
@@ -143,7 +150,7 @@ class Sample:
         return rows_of(self.X, Terms.uniform(self.X.shape[0]), np.zeros(self.X.shape[1]))
 
     def has_kernel_matrix_of(self, other: Self) -> bool:
-        """Whether two samples' kernel matrices act alike on a random vector: functions compare only by value."""
+        """Return whether two samples' kernel matrices act alike on a random vector: functions compare only by value."""
         if len(self) != len(other):
             return False
         norms = np.sqrt(np.abs(self.embedding.diagonal))
@@ -246,7 +253,8 @@ class Sample:
 
 
 def _rows_and_kernel(X: Any, kernel: Any) -> tuple[Matrix, Kernel]:
-    if named.is_function(kernel := named.validated(kernel)):
+    kernel = named.validated(kernel)
+    if named.is_function(kernel):
         X = rows_for(kernel, X)
     else:
         X = validation.matrix(X.rows if isinstance(X, OwnRows) else X)
@@ -259,7 +267,7 @@ def _rows_and_kernel(X: Any, kernel: Any) -> tuple[Matrix, Kernel]:
 
 
 def _is_used_in_place(X: Matrix, kernel: Kernel, is_vouched: bool) -> bool:
-    """Whether X is left uncopied, because a copy is costly and prediction needs none.
+    """Return whether X is left uncopied, because a copy is costly and prediction needs none.
 
     A kernel matrix that is proved semidefinite is always copied, so that it cannot change after the proof.
     """
@@ -271,8 +279,8 @@ def _is_used_in_place(X: Matrix, kernel: Kernel, is_vouched: bool) -> bool:
 
 
 def _protected(X: Matrix) -> Matrix:
-    """The sample's own copy of X, read-only. Streamed rows stay where they are."""
-    if validation.is_streamed(X) or isinstance(X, OwnRows):  # the latter are a copy
+    """Return the sample's own copy of X, read-only. Streamed rows stay where they are."""
+    if validation.is_streamed(X) or isinstance(X, OwnRows):  # `OwnRows` already holds a copy
         return X
     if sparse.issparse(X):  # validation has copied it
         X.data = read_only(X.data)

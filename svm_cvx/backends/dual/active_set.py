@@ -22,27 +22,28 @@ from svm_cvx.kernels.embedding import Embedding
 from svm_cvx.standard.form import StandardForm
 from svm_cvx.standard.losses import Loss
 
-_MOST_STEPS = 80
+_MOST_STEPS = 80  # the method gives up after this many steps
 _LEAST_JOINING = 1000  # so many terms may be freed in a step, and one more for every two that are free
-_FINEST = 1e-12  # of the residual scale: a smaller violation is round-off
-# A term's own violation moves its α by at most so much of its box, and of a typical free α.
-_OF_BOX = 1 / 3
-_OF_TYPICAL = 3
-_ERROR_OF_ALPHA = 0.5  # of a typical free α, that a step's residual may cause. With more, the guesses cycle
+_FINEST = 1e-12  # a violation below this fraction of the residual scale is round-off
+_OF_BOX = 1 / 3  # a term's own violation moves its α by at most this fraction of its upper bound
+_OF_TYPICAL = 3  # a term's own violation moves its α by at most this many times a typical free α
+_ERROR_OF_ALPHA = 0.5  # a step's residual may move α by this fraction of a typical free α. More causes cycling
+
 # The proximal term's shared weight, relative to a typical K(x, x).
-_FIRST_WEIGHT = 0.1
-_SMALL_WEIGHT = 1e-4  # a smaller one asks for no more accuracy
-_LEAST_WEIGHT = 1e-12
-# The terms that change sides in a step, as a fraction of the free ones.
-_HARDLY_ANY = 0.002
-_FEW = 0.02
-_MANY = 0.2
-_PATIENCE = 12  # steps, in which that fraction must reach a new low
-# The factor on the weight, by that fraction.
-_AFTER_HARDLY_ANY = 0.01
-_AFTER_SOME = 0.5
-_AFTER_MANY = 0.8
-_LEAST_REDUCTION, _MOST_REDUCTION = 1e-3, 0.1  # between these, a step reduces its residual to that fraction
+_FIRST_WEIGHT = 0.1  # the first weight is at most this
+_SMALL_WEIGHT = 1e-4  # below this weight, the linear systems are solved no more accurately
+_LEAST_WEIGHT = 1e-12  # the weight never falls below this
+
+# The *changes* of a step are the terms that it frees or fixes, as a fraction of the free terms.
+_HARDLY_ANY = 0.002  # with changes up to this, the free set is all but known
+_FEW = 0.02  # changes up to this that stop falling are taken for a cycle
+_MANY = 0.2  # with changes above this, the weight fades slowly
+_PATIENCE = 12  # the method has stalled if the changes reach no new low in this many steps
+_AFTER_HARDLY_ANY = 0.01  # the factor on the weight after changes up to `_HARDLY_ANY`
+_AFTER_SOME = 0.5  # the factor on the weight after changes up to `_MANY`
+_AFTER_MANY = 0.8  # the factor on the weight after changes above `_MANY`
+_LEAST_REDUCTION = 1e-3  # a step's residual falls by a factor equal to its changes, but at least this one
+_MOST_REDUCTION = 0.1  # the largest factor by which a step's residual is multiplied
 
 
 @dataclass
@@ -163,14 +164,14 @@ class ActiveSet:
         most = _LEAST_JOINING + np.count_nonzero(is_free) // 2
         if count <= most:
             return joins, False
-        return joins & (self.rng.random(len(joins)) < most / count), True  # at random: the worst are neighbours
+        return joins & (self.rng.random(len(joins)) < most / count), True  # the worst violators tend to be neighbours
 
     @property
     def _residual_scale(self) -> float:
         return self.form.residual_scale(*self.form.offsets.b_and_epsilon(self.intercepts))
 
     def _gradient(self) -> Vector:
-        """Of the Lagrangian in α."""
+        """Return the gradient of the Lagrangian in α."""
         return self.targets - self.columns @ self.intercepts - self.signs * self.scores - self.curvatures * self.alpha
 
     def _estimated_gap(self, gradient: Vector) -> float:

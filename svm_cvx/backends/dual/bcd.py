@@ -25,7 +25,8 @@ from svm_cvx.base.run import Run
 from svm_cvx.standard.form import StandardForm
 from svm_cvx.standard.points import Iterate
 
-_ROUNDS, _FEATURE_ROUNDS = 15, 200  # before the first handover
+_ROUNDS = 15  # the limit on the rounds of the first stage (see `pacing`), for descent on the rows
+_FEATURE_ROUNDS = 200  # the limit on the rounds of the first stage, for descent on the features
 
 
 class BCD(Backend):
@@ -65,14 +66,16 @@ class BCD(Backend):
         method = RowDescent(form, start, run, self.name)
         enough = EXACT if run.needs_support else max(run.tol / 2, EXACT)
         for goal, rounds in stages(run, enough, _ROUNDS):
-            run.finished(self.name, gap := method.descend(goal, rounds))
+            gap = method.descend(goal, rounds)
+            run.finished(self.name, gap)
             yield Candidate(method.iterate(), gap, gap <= enough)
 
     def _on_features(self, form: StandardForm, start: Iterate, run: Run) -> Iterator[Candidate]:
-        """Its zeros are exact, so the costly polish is left for a point that it cannot finish."""
+        """Yield the points of descent on the features. Their zeros are exact, so only the last may be polished."""
         method = FeatureDescent(form, start, run, self.name)
         for goal, rounds in stages(run, run.tol / 2, _FEATURE_ROUNDS):
-            run.finished(self.name, gap := method.descend(goal, rounds))
+            gap = method.descend(goal, rounds)
+            run.finished(self.name, gap)
             yield Candidate(method.iterate(), gap, may_polish=False)
             if gap > goal and rounds > _FEATURE_ROUNDS:
                 break

@@ -1,7 +1,8 @@
 """A block of terms of a dual, solved on cached kernel values while any other terms stay fixed.
 
 The block may be a whole problem, or many problems at once. The method is in `core/rounds.pxi`. This file lays out its
-arrays, computes the kernel rows that it asks for, and keeps the time.
+arrays, computes the kernel rows that it asks for, and keeps the time. A *kernel row* is a row of the kernel matrix.
+*Work* is an estimate of the nanoseconds spent on a problem, and *effort* is work divided by its squared size.
 """
 
 import math
@@ -26,28 +27,29 @@ from svm_cvx.standard.form import StandardForm
 from svm_cvx.standard.losses import Loss
 from svm_cvx.standard.merging import Merged
 
-MOST_TERMS = 2**15  # of a problem, since the core packs a term's index into 15 bits
+MOST_TERMS = 2**15  # the limit on one problem's terms, since the core packs a term's index into 15 bits
 
-_FINEST = 1e-13  # of the targets' size: a smaller violation changes nothing that a report shows
+_FINEST = 1e-13  # a violation below this fraction of the targets' size changes nothing that a report shows
 _BYTES_PER_ENTRY = 16  # the cache, and a working set's matrix that may be as large
-_MOST_ROWS = 8000  # beyond, computing a value again is quicker than reading it from memory
+_MOST_ROWS = 8000  # with more rows, computing a value again is quicker than reading it from memory
 _LEAST_SPARE_ENTRIES = 1e5  # for a working set's matrix and its factor, however small the cache is
-_FEW_FEATURES = 40  # with fewer, a kernel value is cheap to compute again
+_FEW_FEATURES = 40  # with fewer features, a kernel value is cheap to compute again
 _MOST_CHEAP_ROWS = 2500  # replaces `_MOST_ROWS` if values are cheap and the cache serves only one problem
 _MOST_EVICTIONS = 10  # after so many, the cache is too small to be of use
 _FILL_UP_TO = 320  # up to so many rows, computing the whole matrix is quicker than computing rows on demand
-_FILL_FROM = 5  # problems for each row: between them they will need most kernel rows
+_FILL_FROM = 5  # with this many problems for each row, most kernel rows will be needed, so all are computed
 # With many features, if nearly all kernel rows so far are those of support vectors, most will be needed. Then the whole
 # matrix is cheaper, by its symmetry.
-_WIDE = 100
-_PILOT_FRACTION = 0.05
-_NEARLY_ALL = 0.8
-_USUAL_EFFORT, _MOST_EFFORT = 5, 2000  # as in `DualBlock.descend`
+_WIDE = 100  # this rule applies from so many features
+_PILOT_FRACTION = 0.05  # the rule is tested while the cached fraction of the rows is one to three times this
+_NEARLY_ALL = 0.8  # the fraction of the cached rows that must be support vectors
+_USUAL_EFFORT = 5  # the typical effort of a solve, by which problems are shared among threads
+_MOST_EFFORT = 2000  # by default a problem is given up after this effort
 # What `newton` takes on a linear problem, roughly: a constant, and the cost of a term and of an entry of its Hessian.
 _NEWTON_NANOSECONDS = 2e7
 _NEWTON_NANOSECONDS_A_TERM = 2e4
 _NEWTON_NANOSECONDS_AN_ENTRY = 0.6
-_STEP_COST = 100  # terms that are added to the size, for what a step costs however few they are
+_STEP_COST = 100  # a step's fixed cost, expressed as a number of extra terms
 
 
 def ends_exactly(loss: Loss) -> bool:
@@ -56,7 +58,7 @@ def ends_exactly(loss: Loss) -> bool:
 
 
 def most_cached_rows(cache_bytes: float, X: Matrix, is_shared: bool) -> int:
-    """`is_shared` tells whether the cache serves several problems."""
+    """Return the most rows whose whole kernel matrix is cached. A shared cache serves several problems."""
     is_cheap = not is_shared and entries(X) < _FEW_FEATURES * X.shape[0]
     return min(_MOST_CHEAP_ROWS if is_cheap else _MOST_ROWS, math.isqrt(int(cache_bytes / _BYTES_PER_ENTRY)))
 
@@ -84,7 +86,8 @@ class DualBlock:
         self.progress = np.zeros((self.segments.count, 8))  # a row is the core's struct `Progress`
         self._goals, self._most_work, self.violations, self._is_solved, self.steps, self._work = self.progress.T[:6]
         self.violations[:] = np.inf  # until they are measured
-        self.is_out_of_cache = self._has_outgrown_workspace = False
+        self.is_out_of_cache = False
+        self._has_outgrown_workspace = False
         self._evictions = 0
         cache = self.rows.cache
         spare_entries = max(run.cache_bytes / 8 - cache.capacity * len(cache), _LEAST_SPARE_ENTRIES)
@@ -173,9 +176,11 @@ class DualBlock:
             is_wanted[:] = False
             over_subsets(work_on, unsolved, _USUAL_EFFORT * (squares[unsolved] - _STEP_COST**2))
             may_go_on = (self._work < self._most_work) & (self.steps < most_steps) & np.isfinite(self.violations)
-            [unsolved] = (may_go_on > self._is_solved).nonzero()
+            [unsolved] = (may_go_on > self._is_solved).nonzero()  # may go on, and is not solved
             self.run.show(SMO_NAME)
-        self._has_outgrown_workspace = bool((self._most_work < effort * squares).any())  # then the core lowers that
+        self._has_outgrown_workspace = bool(
+            (self._most_work < effort * squares).any()
+        )  # the core lowers the limit then
         self.run.count(SMO_NAME, int((self.steps - steps_before).sum()))
         return self._is_solved > 0
 

@@ -5,6 +5,8 @@
 It is the coordinate descent of Yuan, Chang, Hsieh and Lin ("A comparison of optimization methods and software for
 large-scale L1-regularized linear classification", 2010). Here it runs on a working set of features, the offset is not
 penalised, and conjugate gradients on the weights other than 0 end the slow tail. α is the loss's slope.
+A *sweep* updates each weight of the working set once. A *round* picks that set, sweeps it several times, and may end
+with a second-order step. v is Σαᵢyᵢxᵢ.
 """
 
 import math
@@ -21,12 +23,12 @@ from svm_cvx.base.run import Run
 from svm_cvx.standard.form import StandardForm
 from svm_cvx.standard.points import Iterate
 
-_LEAST_JOINING = 300  # features in a round; or as many as have a weight, so the set at most doubles
+_LEAST_JOINING = 300  # a round adds up to this many features, or as many as have a weight if that is more
 _SWEEPS_PER_ROUND = 8
 _SECOND_ORDER_FROM = 0.1  # the gap below which the signs of most weights are known
-_SECOND_ORDER_AFTER = 20  # rounds, if the sweeps are slow to get there
-_REDUCTION = 0.01  # of the largest violation, that a second-order step aims at
-_SUFFICIENT = 0.1  # of the gain that its first slope promises, which that step must achieve
+_SECOND_ORDER_AFTER = 20  # after this many rounds, second-order steps begin whatever the gap
+_REDUCTION = 0.01  # a second-order step aims to multiply the largest violation by this
+_SUFFICIENT = 0.1  # a step must achieve this fraction of the gain that its initial slope predicts
 _IMBALANCE = 100  # what a relative error in Σαᵢyᵢ adds to the gap, roughly: mending it moves v
 
 
@@ -35,13 +37,19 @@ class FeatureDescent:
 
     def __init__(self, form: StandardForm, start: Iterate, run: Run, name: str) -> None:
         assert start.w is not None
-        X, count = sparse.csr_array(form.sample.rows.take(np.arange(len(form.sample)))), form.offsets.count
-        self.form, self.loss, self.run, self.name, self.n = form, form.loss_of(), run, name, X.shape[1]
+        X = sparse.csr_array(form.sample.rows.take(np.arange(len(form.sample))))
+        count = form.offsets.count
+        self.form = form
+        self.loss = form.loss_of()
+        self.run = run
+        self.name = name
+        self.n = X.shape[1]
         self.y = form.signs.astype(np.float64)
         self.columns = scale_rows(append_columns(X, np.ones((len(self.y), count))), self.y).T.tocsr()
         self.arrays = compressed(self.columns)
         self.l1, self.l2 = (np.pad(np.full(self.n, part), (0, count)) for part in (form.penalty.l1, form.penalty.l2))
-        self.theta, self.curvatures = np.r_[start.w, [start.offset] * count], 2 * self.loss.costs
+        self.theta = np.r_[start.w, [start.offset] * count]
+        self.curvatures = 2 * self.loss.costs
         self.margin_residuals = form.targets - self.theta @ self.columns
 
     def iterate(self) -> Iterate:
@@ -65,13 +73,13 @@ class FeatureDescent:
         return gap
 
     def _assess(self) -> tuple[float, Vector]:
-        """The estimated gap, and by how much each entry of v exceeds l1."""
-        penalty, w, alpha = self.form.penalty, self.theta[: self.n], self.loss.slope(self.margin_residuals)
+        """Return the estimated gap, and by how much each entry of v exceeds l1."""
+        penalty = self.form.penalty
+        w = self.theta[: self.n]
+        alpha = self.loss.slope(self.margin_residuals)
         v = self.columns @ alpha
-        excess, primal = (
-            np.abs(v) - self.l1,
-            penalty.value(w) + self.loss.value(np.maximum(self.margin_residuals, 0)).sum(),
-        )
+        excess = np.abs(v) - self.l1
+        primal = penalty.value(w) + self.loss.value(np.maximum(self.margin_residuals, 0)).sum()
         factor = 1.0 if penalty.is_strongly_convex else penalty.l1 / max(np.abs(v[: self.n]).max(), penalty.l1)
         used = np.flatnonzero((w != 0) | (excess[: self.n] > 0))
         gap = penalty.fenchel_young(w[used], factor * v[used]).sum() / primal + (1 - factor) ** 2
@@ -85,7 +93,7 @@ class FeatureDescent:
             )
 
     def _second_order_step(self) -> None:
-        """On the weights other than 0, which keep their signs, and the rows that have slack."""
+        """Take a Newton step on the nonzero weights, which keep their signs, using the rows that have slack."""
         free = np.flatnonzero((self.theta != 0) | (self.l1 == 0))
         if len(free) == 0:
             return

@@ -4,6 +4,7 @@ The method is conjugate gradients. The preconditioner is GᵀG, where G is a spa
 Cholesky factor (Kolotilina and Yeremin, "Factorized sparse approximate inverse preconditionings", 1993). In a random
 order of the rows, each row of G is exact for its nearest earlier neighbours, as in Vecchia's approximation of a
 Gaussian process. Blocks of neighbours would do far worse: in ten dimensions nearly every row is at a block's edge.
+The terms embedding, centre, tile and band are defined in `embedding`.
 """
 
 import math
@@ -20,16 +21,16 @@ from svm_cvx.base.arrays import Indices, Vector, tiles
 from svm_cvx.base.run import Run
 from svm_cvx.kernels.embedding import Embedding, Part
 
-_FEW_NEIGHBOURS = 19
-_MANY_NEIGHBOURS = 39  # they halve the steps, which pays once a row has
-_LONG_ROW = 500  # kernel values in the lower triangle, on average
-_BYTES_PER_NEIGHBOUR = 40  # of G, while it is built
-_STORED = 0.9  # of the memory. The rest is for copies of the rows
-_VALUES_AT_ONCE = 2**17
-_LEAST_ROWS_AT_ONCE = 32
-_GROUPS_AT_ONCE = 48
-_VALUES_A_JOB = 2**21  # a smaller job is not worth a thread's time to wake
-_MOST_STEPS = 300
+_FEW_NEIGHBOURS = 19  # the number of neighbours in a row of G, if products with K are cheap
+_MANY_NEIGHBOURS = 39  # the number of neighbours if products with K are costly. It halves the steps
+_LONG_ROW = 500  # products are costly if a row of the lower triangle has more values than this, on average
+_BYTES_PER_NEIGHBOUR = 40  # the memory for one entry of G, while G is built
+_STORED = 0.9  # the fraction of the memory for G and kernel values. The rest is for copies of the rows
+_VALUES_AT_ONCE = 2**17  # about this many kernel values are computed in one batch
+_LEAST_ROWS_AT_ONCE = 32  # a batch has room for at least this many rows
+_GROUPS_AT_ONCE = 48  # this many rows of G are computed in one call
+_VALUES_A_JOB = 2**21  # a thread's job has about this many kernel values; fewer do not repay waking it
+_MOST_STEPS = 300  # the limit on the conjugate gradient steps of one solve
 
 
 @dataclass(frozen=True, eq=False)
@@ -75,7 +76,7 @@ class KernelSystem:
         return sparse.csr_array((entries.ravel(), columns.ravel(), pointers), (size, size))
 
     def _rows_of_G(self, band: _Band, scales: Vector) -> tuple[Indices, Vector]:
-        """Return their columns and their entries."""
+        """Return the column indices and the entries of the band's rows of G."""
         rows, centres = self.rows.rows_and_centres(band.part, self.rows)
         first = len(centres) - len(rows)
         nearest = np.empty((len(rows), self._neighbours), np.intp)
@@ -101,12 +102,13 @@ class KernelSystem:
         return product
 
     def _products(self, u: Vector, job: list[_Band]) -> list[Vector]:
-        """What each band adds to K·u, at its centres."""
+        """Return what each band adds to K·u, at its centres."""
         results = []
         for band in job:
             first = len(band.part.centres) - len(band.part.rows)
             at_centres = u[band.part.centres]
-            results.append(product := np.zeros(len(at_centres)))
+            product = np.zeros(len(at_centres))
+            results.append(product)
             if band.stored is not None:
                 core.loops.add_symmetric_product(band.stored, first, at_centres, product)
                 continue
@@ -129,7 +131,7 @@ class KernelSystem:
         multipliers = np.zeros(len(totals))
 
         def precondition(residual: Vector) -> Vector:
-            """A direction that keeps the equalities. Their multipliers' part leaves the residual, in place."""
+            """Return a direction that keeps the equalities, and subtract their multipliers' term from `residual`."""
             shift = coupling @ (residual @ responses)
             residual -= columns @ shift
             multipliers[:] += shift
@@ -158,7 +160,7 @@ def _lower_triangle(parts: list[Part], size: int) -> list[Part]:
 
 
 def _computed(rows: Embedding, centres: Embedding, out: Vector | None) -> Iterator[tuple[slice, Vector]]:
-    """The kernel values, some rows at a time. Without `out` to keep them, each batch overwrites the last."""
+    """Yield the kernel values, some rows at a time. Without `out` to keep them, each batch overwrites the last."""
     at_once = max(_LEAST_ROWS_AT_ONCE, _VALUES_AT_ONCE // len(centres))
     scratch = np.empty((min(at_once, len(rows)) if out is None else 0, len(centres)))
     for span in tiles(len(rows), at_once):

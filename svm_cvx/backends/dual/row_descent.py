@@ -8,6 +8,9 @@ offsets: they are the equalities' multipliers, in a method of multipliers with p
 found the free rows, conjugate gradients on those end the slow tail.
 
 A constraint on w is one more row, with no offset and no slack. An equality is two.
+
+A *sweep* updates each active α once. A *round* is several sweeps, and perhaps a second-order step on a *face*: the
+free rows move, while the others stay at their bounds.
 """
 
 import math
@@ -28,19 +31,20 @@ from svm_cvx.base.run import Run
 from svm_cvx.standard.form import StandardForm
 from svm_cvx.standard.points import Iterate
 
-_SWEEPS = 10  # in a round. Then the rows that were shrunk away come back
-_FEW_SWEEPS, _FAST = 2, 30  # after a second-order step that has divided the gap by so much, its face was nearly right
-_PATIENCE = 10  # rounds, in which the gap must halve
-_BLOCK_NONZEROS = 2**24  # in one call, after which Python looks at the clock
-_RHO = 0.03  # of a typical ‖x‖²: a larger one would shorten every step
+_SWEEPS = 10  # the sweeps of a round. After them, the rows that shrinking set aside come back
+_FAST = 30  # if a second-order step divides the gap by more than this, its face was nearly right
+_FEW_SWEEPS = 2  # the sweeps of a round that follows a step on a nearly right face
+_PATIENCE = 10  # beyond its limit on rounds, a descent continues while the gap halves in this many
+_BLOCK_NONZEROS = 2**24  # one compiled call handles about this many nonzeros, between two looks at the clock
+_RHO = 0.03  # ρ as a fraction of a typical ‖x‖². A larger ρ would shorten every step
 _NO_SLACK = 1e300  # a constraint's cost: an infinite one would make φ NaN
 _SECOND_ORDER_FROM = 2e-4  # the margin residuals' error below which the free rows are known well enough
-_SECOND_ORDER_AFTER = 3  # rounds, if the sweeps are slow to get there
-_REDUCTION = 1e-4  # of the margin residuals' error, that a second-order step aims at
-_BELOW_GOAL = 4  # but no constraints than this below the goal
-_SPARE = 0.2  # of the free rows: a face may hold so many others, which saves setting it up again
-_FULL_STEP = 0.5  # of the descent: a step that ends on a smaller slope is not cut, and its rows land on their bounds
-_ROUNDOFF = 1e-14  # of α, and of the dual's value
+_SECOND_ORDER_AFTER = 3  # after this many rounds, second-order steps begin whatever the error
+_REDUCTION = 1e-4  # a second-order step aims to multiply the margin residuals' error by this
+_BELOW_GOAL = 4  # a second-order step aims no lower than the goal divided by this
+_SPARE = 0.2  # a face is reused while its other rows are at most this fraction of the free ones
+_FULL_STEP = 0.5  # a step is taken whole if its final slope is below this fraction of the initial descent
+_ROUNDOFF = 1e-14  # the relative rounding error of α, and of the dual's value
 
 
 class RowDescent:
@@ -63,11 +67,14 @@ class RowDescent:
         X = stack_rows([X, self.constraints.rows[self.owners]]) if extra else X
         self.root = math.sqrt(form.penalty.l2)  # in these units of w the penalty is ½‖w‖²
         self.X = X = X if self.root == 1 else X / self.root
-        self.arrays, self.y, self.norms = compressed(X), np.append(form.signs, sides), squared_norms(X)
+        self.arrays = compressed(X)
+        self.y = np.append(form.signs, sides)
+        self.norms = squared_norms(X)
         self.targets = np.append(form.targets, sides * self.constraints.targets[self.owners])
         self.loss = replace(loss, costs=np.append(loss.costs, np.full(extra, _NO_SLACK)))
         self.columns = np.pad(self.offsets.columns(self.y[: self.terms]), [(0, extra), (0, 0)])
-        self.parameters, used = self.loss.parameters, np.flatnonzero(form.weights)
+        self.parameters = self.loss.parameters
+        used = np.flatnonzero(form.weights)
         self.usable = np.append(used, self.terms + np.arange(extra))
         rho = _rho(self.norms[used], loss.rescaled(form.residual_scale()).costs[used])
         self.rhos = rho * self.offsets.has_b, rho * self.offsets.has_epsilon
@@ -90,13 +97,15 @@ class RowDescent:
 
         On wide rows the polish is slow too, so there it goes on beyond the `rounds` for as long as the gap falls.
         """
-        sweeps, weight = _SWEEPS, 1.0 if self.loss.is_piecewise_linear else FIRST_ORDER
+        sweeps = _SWEEPS
+        weight = 1.0 if self.loss.is_piecewise_linear else FIRST_ORDER
         gaps: list[float] = []
         is_wide = not is_narrow(self.form.sample)
         while len(gaps) < rounds or (is_wide and 2 * min(gaps[-_PATIENCE:]) < min(gaps[:-_PATIENCE])):
             self._sweep_shrinking(sweeps)
             gap = before = self._gap()
-            is_near = (error := min(gap / weight, 1)) < _SECOND_ORDER_FROM
+            error = min(gap / weight, 1)
+            is_near = error < _SECOND_ORDER_FROM
             if gap > goal and (is_near or len(gaps) >= _SECOND_ORDER_AFTER or sweeps < _SWEEPS):
                 # Under a curved loss the free rows are right by then, and one step can go all the way.
                 aim = 0.0 if is_near and not self.loss.is_piecewise_linear else _REDUCTION * error
@@ -120,7 +129,7 @@ class RowDescent:
             active = active[pressures <= movement - pressures.min(initial=0)]
 
     def _face_of(self, is_free: Vector) -> tuple[Indices, SparseGram]:
-        """The free rows and those nearest to being free, and their Gram matrix."""
+        """Return the free rows and those nearest to being free, and their Gram matrix."""
         free = np.count_nonzero(is_free)
         if self._face is None or is_free[self._face[0]].sum() < free or len(self._face[0]) > (1 + _SPARE) * free:
             pressures = np.where(is_free[self.usable], -np.inf, self.pressures[self.usable])
@@ -130,7 +139,8 @@ class RowDescent:
         return self._face
 
     def _second_order_step(self, accuracy: float) -> None:
-        if not (is_free := (self.alpha > 0) & (self.alpha < self.loss.upper)).any():
+        is_free = (self.alpha > 0) & (self.alpha < self.loss.upper)
+        if not is_free.any():
             return
         rows, gram = self._face_of(is_free)
         X, y = gram.X, self.y[rows]
@@ -157,14 +167,15 @@ class RowDescent:
         def slope(length: float) -> float:
             return linear + length * quadratic + loss.conjugate_slope(alpha + length * step) @ step
 
-        if (descent := -slope(0.0)) > 0:
+        descent = -slope(0.0)
+        if descent > 0:
             length = minimise_along(slope, descent, _FULL_STEP)
             self.alpha[rows] = end if length == 1 else alpha + length * step
             self.w = self.w + length * w_step
             self._move_intercepts(length * shift)
 
     def _sweep(self, rows: Indices) -> None:
-        """The rows are shuffled in place."""
+        """Update the α of these rows once, in a random order. `rows` is shuffled in place."""
         self.sweeps += 1
         core.loops.shuffle(rows, self.sweeps)
         for span in tiles(len(rows), 1 + len(rows) // (1 + self.X.nnz // _BLOCK_NONZEROS)):
@@ -196,7 +207,7 @@ class RowDescent:
 
 
 def _rho(norms: Vector, costs: Vector) -> float:
-    """The mean ‖x‖² sets it, within a cap: one huge row must not shorten every other row's step.
+    """Return ρ, in proportion to the mean ‖x‖² but capped: one huge row must not shorten every other row's step.
 
     The cap is the median, or 1/C where rows are so small that a step within the box would hardly move the offset.
     """
