@@ -256,8 +256,10 @@ def _rows_and_kernel(X: Any, kernel: Any) -> tuple[Matrix, Kernel]:
     kernel = named.validated(kernel)
     if named.is_function(kernel):
         X = rows_for(kernel, X)
+    elif isinstance(X, OwnRows):
+        X = validation.matrix(X.rows)
     else:
-        X = validation.matrix(X.rows if isinstance(X, OwnRows) else X)
+        X = validation.matrix(X)
     if validation.is_streamed(X) and not named.is_psd_by_construction(kernel):
         raise UnsupportedError(
             "On chunks of a memory map or Dask array, the kernel must be 'linear', RBF, or Polynomial with coef0 ≥ 0. "

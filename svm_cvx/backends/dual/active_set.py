@@ -42,7 +42,7 @@ _PATIENCE = 12  # the method has stalled if the changes reach no new low in this
 _AFTER_HARDLY_ANY = 0.01  # the factor on the weight after changes up to `_HARDLY_ANY`
 _AFTER_SOME = 0.5  # the factor on the weight after changes up to `_MANY`
 _AFTER_MANY = 0.8  # the factor on the weight after changes above `_MANY`
-_LEAST_REDUCTION = 1e-3  # a step's residual falls by a factor equal to its changes, but at least this one
+_LEAST_REDUCTION = 1e-3  # a step multiplies its residual by its changes, but by no smaller factor than this
 _MOST_REDUCTION = 0.1  # the largest factor by which a step's residual is multiplied
 
 
