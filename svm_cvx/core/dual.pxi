@@ -10,10 +10,10 @@
 from libc.math cimport isfinite, pow
 
 cdef double LARGEST_SLACK = 1e300  # as in `Power.conjugate_slope`
-cdef double NEAR_BEST = 0.1  # of the first slope: a step that leaves a smaller slope is good enough
+cdef double NEAR_BEST = 0.1  # a step is good enough if its final slope is below this fraction of its first
 
 cdef enum:
-    MOST_TRIALS = 200  # of a step's length, which can lie hundreds of orders of magnitude below its bound
+    MOST_TRIALS = 200  # the most trial lengths of a step, which can be hundreds of orders of magnitude too long
     FIRST_CUT = 8  # divides a step's length, while no length is known to be too short
 
 

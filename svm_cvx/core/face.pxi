@@ -1,7 +1,7 @@
 # The *face* of a quadratic `Dual`: its free terms, with the Cholesky factor of their Hessian.
 #
-# Near the optimum few terms join or leave it. So the factor is kept and updated, which costs free² for each such term,
-# where a new one costs free³.
+# Near the optimum few terms join or leave the face. So the factor is kept and updated. With `free` free terms, an
+# update costs about free² for each term that joins or leaves, and a new factor costs about free³.
 
 from libc.math cimport sqrt
 from libc.string cimport memset
@@ -11,13 +11,13 @@ from scipy.linalg.cython_lapack cimport dpotrf
 cdef double RIDGE = 64 * EPS  # of a diagonal entry. Along a direction without curvature, a step then goes to a bound
 cdef double RIDGE_GROWTH = 100  # where round-off has left the matrix indefinite
 # Work is counted in SMO steps on one term, which take about a nanosecond.
-cdef double FACTOR_COST = 0.005  # times free³
-cdef double LEAVING_COST = 0.1  # times free², for each term that leaves the factor
+cdef double FACTOR_COST = 0.005  # the work of a new factor, divided by free³
+cdef double LEAVING_COST = 0.1  # the work of removing one term from the factor, divided by free²
 
 cdef enum:
     FACE_VECTORS = 10
-    SPARE_ONE_IN = 8  # the factor's memory has space for so many more terms,
-    LEAST_SPARE = 16  # and these
+    SPARE_ONE_IN = 8  # the factor's memory has one spare place for every so many terms
+    LEAST_SPARE = 16  # the factor's memory also has this fixed number of spare places
 
 
 cdef struct Face:

@@ -3,18 +3,20 @@
 # A round chooses a working set, improves those terms, and updates all scores from the cache. Within
 # a round, SMO runs until it has cost as much as factoring the free terms would, and then Newton steps get a turn. So
 # the better of the two methods sets the pace.
+#
+# *Work* is counted in SMO steps on one term, which take about a nanosecond each. *Violation* is defined in dual.pxi.
 
-cdef double REDUCTION = 0.1  # of the violation, that a round on a new working set aims at
-cdef double NEAR = 0.5  # of the violation: a term so near to being a violator may soon be one
+cdef double REDUCTION = 0.1  # a round on a new working set aims to multiply the violation by this
+cdef double NEAR = 0.5  # a term within this fraction of the violation of being a violator may soon be one
 cdef double SNAP = 4  # tolerances: SMO may leave an α so far from its optimum, measured by its effect on its score
 cdef double SNAP_OF_MASS = 1e-12  # of Σα: an α that moves no score of its own may still balance a huge row's
 cdef double NEAR_NOISE = 100  # within this many times the typical error, a violation may stop falling
 cdef double LOST = 1000  # times a hard margin: scores with a larger error say nothing, and the dual may be unbounded
-cdef double WORK_A_CALL = 2e8  # counted as in face.pxi
-cdef double STEP_COST = 100  # of an SMO step, however few its terms
-cdef double NEWTON_STEP_COST = 0.15  # times free²
+cdef double WORK_A_CALL = 2e8  # the work after which a call returns to Python
+cdef double STEP_COST = 100  # the fixed work of an SMO step, however few its terms
+cdef double NEWTON_STEP_COST = 0.15  # the work of a Newton step, divided by the squared number of free terms
 cdef double OVERRUN = 4  # times its estimate before SMO's turn, that a factor may cost after it
-cdef double CHEAP_FACTOR = 2e4  # so much it may always cost
+cdef double CHEAP_FACTOR = 2e4  # a factorisation that takes no more work than this is always allowed
 cdef double SMO_ALONE = 15  # times size²: the work after which a problem is given up, if its factor would be too large
 cdef double CHEAP_REMOVALS = 4e6  # over free²: so many cost next to nothing
 
@@ -22,7 +24,7 @@ cdef enum:
     STALLS = 3  # rounds near the noise that may fail to lower the violation
     LEAST_SMO_STEPS = 16
     MOST_NEWTON_STEPS = 200  # then SMO, which brings many terms to their bounds more cheaply, has its turn
-    TURNS = 12  # in a round. Round-off can put its aim out of reach, which only fresh scores show
+    TURNS = 12  # the most turns in a round, whose aim round-off can put out of reach
     LARGE_SET = 700  # terms
     DUAL_VECTORS = 6
     MOST_FREE = 4500  # a larger factorisation could not be interrupted for seconds

@@ -4,12 +4,12 @@
 # vector machines", 2005): the term that most wants to rise, and the partner with which it gains most.
 
 cdef double FLAT = 1e-14  # the least curvature that is assumed, relative to the pair's diagonal entries
-cdef double TINY = 1e-300  # keeps 0/0 away
+cdef double TINY = 1e-300  # prevents 0/0
 
 cdef enum:
     INDEX_MASK = 0x7FFF  # a dual has no more terms than this
-    STEPS_A_TURN = 16  # in one of two groups, before the other gets its turn
-    SMO_VECTORS = 5  # of scratch memory
+    STEPS_A_TURN = 16  # with two groups, the steps in one group before the other gets its turn
+    SMO_VECTORS = 5  # the number of vectors of scratch memory that SMO needs
 
 
 cdef inline int64_t ranked(double value, Index index) noexcept nogil:

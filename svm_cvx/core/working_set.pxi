@@ -2,13 +2,13 @@
 
 from libc.math cimport floor
 
-cdef double GOLDEN = 0.6180339887498949  # the multiples of these two spread evenly over (0, 1)
-cdef double SILVER = 0.4142135623730951
+cdef double GOLDEN = 0.6180339887498949  # the fractional parts of its multiples spread evenly over (0, 1)
+cdef double SILVER = 0.4142135623730951  # a second number with the same property as GOLDEN
 
 cdef enum:
-    FEW_TERMS = 150  # so few are all taken
-    LEAST_VIOLATORS = 24  # on each side; and one more for every
-    SUPPORT_A_VIOLATOR = 4
+    FEW_TERMS = 150  # a dual with so few terms is taken whole
+    LEAST_VIOLATORS = 24  # the number of violators wanted on each side, before any are added for support vectors
+    SUPPORT_A_VIOLATOR = 4  # one more violator is wanted for every so many support vectors
     MANY_VIOLATORS = 160  # beyond these only free terms earn more: copying a larger matrix costs more than a round
     BISECTIONS = 40
 
