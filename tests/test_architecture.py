@@ -56,7 +56,7 @@ def test_only_the_checker_makes_a_verdict_or_sets_a_gap():
         if name in ("Verdict", "ConicVerdict", "KKTReport") or changed & {
             "gap",
             "roundoff",
-            "vanishes",
+            "objectives_are_zero",
             "report",
             "ok",
         }:

@@ -23,12 +23,12 @@ SOURCES = {
     for path in sorted((ROOT / "svm_cvx").rglob("*.py"))
 }
 PUBLIC_MODULES = (sc, sc.theory, estimator, io, plots, testing)
-# doctest finds a class only in its `__module__`, and that of an estimator is the public module and not its own file.
+PUBLIC = {f"{module.__name__}.{name}": getattr(module, name) for module in PUBLIC_MODULES for name in module.__all__}
+# doctest finds a class only in its `__module__`, which may be the public module. The line above has loaded those names.
 SEARCHED_MODULES = {*PUBLIC_MODULES, *(import_module(name) for name, source in SOURCES.items() if ">>> " in source)}
 DOCTESTS = {
     found.name: found for module in SEARCHED_MODULES for found in doctest.DocTestFinder().find(module) if found.examples
 }
-PUBLIC = {f"{module.__name__}.{name}": getattr(module, name) for module in PUBLIC_MODULES for name in module.__all__}
 MEMBERS = {
     f"{kind.__name__}.{name}": member
     for kind in (sc.Formulation, sc.Solution)

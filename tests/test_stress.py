@@ -57,7 +57,7 @@ TRAPS = {
     2003724: "a repair by the median entry",
     2004823: "an outlier's score, which an error in w decides",
     3007777: "a sign constraint on a column far from the origin",
-    5000611: "a priced level that must go far before a row joins",
+    5000611: "an intercept that must move far before any row becomes free",
     5001586: "adding the base rounds a ball's centre",
     5001033: "rows on a tube's edge, at a large C",
     5000787: "a tube that has closed, where α⁺ and α⁻ cancel",

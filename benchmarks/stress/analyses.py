@@ -55,8 +55,8 @@ def judge_offsets(exact: Exact, solution: sc.Solution, plane: Hyperplane) -> Non
     if ends := _offset_interval(exact, plane.scores):
         (first, i), (last, j) = ends
         # Where w* puts both rows on their margins, w may leave this much between them.
-        doubt = plane.radius * exact.distance(i, j) + errors[i] + errors[j]
-        is_covered = last - first <= doubt or (low <= first + doubt and high >= last - doubt)
+        error_bound = plane.radius * exact.distance(i, j) + errors[i] + errors[j]
+        is_covered = last - first <= error_bound or (low <= first + error_bound and high >= last - error_bound)
         require(is_covered, f"the interval is [{first:.12g}, {last:.12g}], not [{low:.12g}, {high:.12g}]")
 
 
@@ -123,12 +123,14 @@ def _is_error(exact: Exact, row: int) -> bool | None:
     tie = Decimal(ROUNDOFF * (sizes + case.fit_intercept * refit.term_sizes(solution).max()))
     if case.fit_intercept:
         # The best offset moves no more than the scores do, measured from this row.
-        doubt = plane.radius * max(exact.distance(row, other) for other in rest)
-        doubt += tie + Decimal(32 * EPS)  # b is 1 less a score, so no classifier in float64 resolves f(x) more finely
-        signs = {_sign_of_offset(refit, plane.scores - score + change) for change in (-doubt, doubt)}
+        error_bound = plane.radius * max(exact.distance(row, other) for other in rest)
+        error_bound += tie + Decimal(
+            32 * EPS
+        )  # b is 1 less a score, so no classifier in float64 resolves f(x) more finely
+        signs = {_sign_of_offset(refit, plane.scores - score + change) for change in (-error_bound, error_bound)}
     else:
-        doubt = plane.radius * exact.K[row, row].sqrt() + tie
-        signs = {np.sign(score + change) for change in (-doubt, doubt)}
+        error_bound = plane.radius * exact.K[row, row].sqrt() + tie
+        signs = {np.sign(score + change) for change in (-error_bound, error_bound)}
     return bool(exact.y[row] * signs.pop() <= 0) if len(signs) == 1 else None
 
 

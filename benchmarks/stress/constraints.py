@@ -66,8 +66,8 @@ def _inequalities(rng: np.random.Generator, kind: str, anchor: np.ndarray) -> tu
         "scaled rows": dense * 10 ** rng.uniform(-6, 6, n) * 10 ** rng.uniform(-8, 8, (len(dense), 1)),
         "barely feasible": np.r_[dense, -dense.sum(axis=0, keepdims=True)],
     }[kind]
-    room = 10 ** rng.uniform(-17, -6) if kind == "barely feasible" else rng.choice([0, 0.1, 1, 100], len(A))
-    return A, _ceilings(A, anchor) + room * (np.abs(A) @ np.abs(anchor))
+    slack = 10 ** rng.uniform(-17, -6) if kind == "barely feasible" else rng.choice([0, 0.1, 1, 100], len(A))
+    return A, _ceilings(A, anchor) + slack * (np.abs(A) @ np.abs(anchor))
 
 
 def _contradiction(rng: np.random.Generator, anchor: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

@@ -20,7 +20,7 @@ from benchmarks.stress.family_cases import MEMBERS, family_case
 from benchmarks.stress.kernels import KINDS
 from benchmarks.stress.trial import NAMED, Finding, trial
 
-_SEEDS_A_WORKER = 500  # fewer are not worth another process's start-up
+_SEEDS_PER_WORKER = 500  # fewer are not worth another process's start-up
 _OF_SOLVES = ("certified", "not separable", "infeasible", "no kernel", "beyond float64", "not certified")
 _TRAITS = (*KINDS, "float32", "hard margin", "own constraints", "weights over 16 orders", "outlier")
 _FAMILY_TRAITS = ("targets in other units", "targets far from 0", "a tiny ν", "the largest ν", "own constraints")
@@ -62,7 +62,7 @@ def stress_models(first: int = 2_000_000, count: int = 2_000) -> None:
 
 
 def _pool_for(seeds: range) -> ProcessPoolExecutor:
-    workers = min(os.cpu_count() or 1, math.ceil(len(seeds) / _SEEDS_A_WORKER))
+    workers = min(os.cpu_count() or 1, math.ceil(len(seeds) / _SEEDS_PER_WORKER))
     return ProcessPoolExecutor(workers, get_context("spawn"), threadpool_limits, (1,))
 
 

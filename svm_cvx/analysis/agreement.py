@@ -137,7 +137,7 @@ class _Pair:
         self.rescaling_error = sum(min(_infeasibility(result), result.report.tol) for result in results) + _LAST_BITS
         if first.report.ok and second.report.ok:
             self.gap += _saving_from_violation(first, second) + _saving_from_violation(second, first)
-            self.gap += sum(verdict.scale * verdict.report.gap for verdict in verdicts if verdict.vanishes)
+            self.gap += sum(verdict.scale * verdict.report.gap for verdict in verdicts if verdict.objectives_are_zero)
         self.objective_error = sum(verdict.objective_error for verdict in verdicts)
         self.score_errors = self.first.measured.errors + self.second.measured.errors
         self.norm = math.sqrt(self.second.measured.w_squared + self.second.measured.w_error)

@@ -61,7 +61,7 @@ def _by_numbers(a: Reduction, b: Reduction) -> dict[str, Any]:
 
         if not (isinstance(a, CvxpyModel) and isinstance(b, CvxpyModel) and a.problem is b.problem):
             return {"their CVXPY problem": False}
-        return {"a parameter": a.fixed_model.fixed_problem.has(b.fixed_model.fixed_problem.parameters)}
+        return {"a parameter": a.fixed_model.fixed_problem.is_fixed_at(b.fixed_model.fixed_problem.parameters)}
     form_a, form_b = a.standard_form, b.standard_form
     sample_a, sample_b = form_a.sample, form_b.sample
     if len(sample_a) != len(sample_b) or sample_a.is_streamed or sample_b.is_streamed:

@@ -89,8 +89,8 @@ def verify(solution: Solution, *, tol: float = DEFAULT_TOL, progress: bool = Fal
     Returns
     -------
     Verification
-        The optimal value lies between its `lower` and `upper`, if its `assumptions` hold. It also has `gap`, `ok`, and
-        the `violation` of your constraints.
+        The optimal value lies between its `lower` and `upper`, if its `assumptions` hold. It also has `gap`, `ok`, the
+        `violation` of your constraints, and `problem`, a line that states which problem was verified.
 
     Examples
     --------

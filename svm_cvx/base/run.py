@@ -116,7 +116,7 @@ class Run:
             return [self.accuracy]
         return [max(first, ACCURACIES[-1]), *(each for each in ACCURACIES if each < first / 2)]
 
-    def at(self, accuracy: float) -> Self:
+    def with_accuracy(self, accuracy: float) -> Self:
         """Return a copy of the run with this accuracy. It has the same deadline, and shares the lists of the record."""
         run = copy(self)
         run.accuracy = accuracy
@@ -132,11 +132,11 @@ class Run:
         """Return `iterations`, capped at the number that the run has left."""
         return int(min(iterations, max(self.iterations_left, 0)))
 
-    def measured(self, gap: float) -> None:
+    def record_gap(self, gap: float) -> None:
         """Record the gap after the last step."""
         self.steps[-1] = replace(self.steps[-1], gap=gap)
 
-    def finished(self, name: str, gap: float | None = None) -> None:
+    def record_step(self, name: str, gap: float | None = None) -> None:
         """Record that the time since the last step went to `name`."""
         now = time.perf_counter()
         self.steps.append(Step(name, now - self._lap, gap))

@@ -100,7 +100,7 @@ class ConeProgram:
         gradient = self.gradient(point)
         return np.where(np.abs(gradient) <= self.gradient_errors(point), 0.0, gradient)
 
-    def typical(self, x: Vector) -> Vector:
+    def typical_sizes(self, x: Vector) -> Vector:
         """Return a size for each unknown: |x| plus `least_sizes`, so that it does not vanish where x does."""
         return np.abs(x) + self.least_sizes(x)
 

@@ -41,7 +41,7 @@ class Rescaling:
     def at(cls, program: ConeProgram, x: Vector) -> Self:
         """Rescale the unknowns, the rows and the objective by their sizes at the rough answer x."""
         x = np.nan_to_num(x, nan=1.0, posinf=1.0, neginf=1.0)
-        x_units = _positive(program.typical(x))
+        x_units = _positive(program.typical_sizes(x))
         T = _balancing(program, program.b - program.A @ x)
         row_sizes = abs(T @ program.A) @ x_units + np.abs(T @ program.b)
         # All rows of a cone must be scaled alike, or it would no longer be the same cone.

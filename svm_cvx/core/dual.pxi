@@ -6,6 +6,9 @@
 # A term's entry of the gradient in u is the intercept at which that term would be optimal. So the dual is solved when
 # no term whose u can rise has a larger entry than a term of its group whose u can fall. The difference, less the two
 # terms' tolerances, is the pair's *violation*.
+#
+# The searches for a pair use two vectors of *barriers*, `no_rise` and `no_fall`. An entry is the term's tolerance if
+# its u can move that way, and inf if it cannot. Adding or subtracting it excludes a term without a branch.
 
 from libc.math cimport isfinite, pow
 
@@ -67,7 +70,7 @@ cdef inline double barrier(double alpha, double upper, double move, double toler
 
 
 cdef void set_barriers(const Dual* dual, int group, double* no_rise, double* no_fall) noexcept nogil:
-    """Bar the terms whose u cannot rise or fall, and those of the other group. Adding inf spares a loop a branch."""
+    """Write the barriers for a search within one group. Every term of the other group gets inf."""
     cdef double other_direction = 0 if dual.equalities < 2 else 2 * group - 1
     cdef double least
     cdef Index k
@@ -115,6 +118,7 @@ cdef inline double step_length(
 cdef double bisected_length(
     double descent, double curvature, double longest, Coordinate a, Coordinate b, double power
 ) noexcept nogil:
+    """Find the step by bisection on the slope, where φ is not quadratic."""
     cdef double at_start = slope_of_conjugate(a, 0, power) + slope_of_conjugate(b, 0, power)
     cdef double low = 0
     cdef double high = smaller(descent / curvature, longest)

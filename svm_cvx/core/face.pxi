@@ -8,8 +8,9 @@ from libc.string cimport memset
 from scipy.linalg.cython_blas cimport dsyrk, dtrsm
 from scipy.linalg.cython_lapack cimport dpotrf
 
-cdef double RIDGE = 64 * EPS  # of a diagonal entry. Along a direction without curvature, a step then goes to a bound
-cdef double RIDGE_GROWTH = 100  # where round-off has left the matrix indefinite
+# Each diagonal entry is raised by this fraction. Along a direction without curvature, a step then goes to a bound.
+cdef double RIDGE = 64 * EPS
+cdef double RIDGE_GROWTH = 100  # multiplies the ridge, where round-off has left the matrix indefinite
 # Work is counted in SMO steps on one term, which take about a nanosecond.
 cdef double FACTOR_COST = 0.005  # the work of a new factor, divided by free³
 cdef double LEAVING_COST = 0.1  # the work of removing one term from the factor, divided by free²

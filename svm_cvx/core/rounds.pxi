@@ -8,26 +8,35 @@
 
 cdef double REDUCTION = 0.1  # a round on a new working set aims to multiply the violation by this
 cdef double NEAR = 0.5  # a term within this fraction of the violation of being a violator may soon be one
-cdef double SNAP = 4  # tolerances: SMO may leave an α so far from its optimum, measured by its effect on its score
-cdef double SNAP_OF_MASS = 1e-12  # of Σα: an α that moves no score of its own may still balance a huge row's
+
+# An α is put on its bound if it is near by two measures. The move must change its own score by at most so many
+# tolerances. It must also be at most this fraction of Σα, since a tiny α on a short row may balance a very long row.
+cdef double SNAP_TOLERANCES = 4
+cdef double SNAP_FRACTION = 1e-12
+
 cdef double NEAR_NOISE = 100  # within this many times the typical error, a violation may stop falling
-cdef double LOST = 1000  # times a hard margin: scores with a larger error say nothing, and the dual may be unbounded
-cdef double WORK_A_CALL = 2e8  # the work after which a call returns to Python
+# A hard margin is given up once the scores' error is so many times its target. Its dual is then probably unbounded.
+cdef double HOPELESS_ERROR = 1000
+
+cdef double WORK_PER_CALL = 2e8  # the work after which a call returns to Python
 cdef double STEP_COST = 100  # the fixed work of an SMO step, however few its terms
 cdef double NEWTON_STEP_COST = 0.15  # the work of a Newton step, divided by the squared number of free terms
-cdef double OVERRUN = 4  # times its estimate before SMO's turn, that a factor may cost after it
+# SMO may free more terms during its turn. The factorisation is put off if that has multiplied its cost by this much.
+cdef double MOST_COST_GROWTH = 4
 cdef double CHEAP_FACTOR = 2e4  # a factorisation that takes no more work than this is always allowed
-cdef double SMO_ALONE = 15  # times size²: the work after which a problem is given up, if its factor would be too large
-cdef double CHEAP_REMOVALS = 4e6  # over free²: so many cost next to nothing
+# If the factor would not fit the memory, SMO works alone, and stops after this much work for each entry of the matrix.
+cdef double WORK_WITHOUT_FACTOR = 15
+# Removing a term from the factor costs about free². So this number over free² is how many removals are always allowed.
+cdef double CHEAP_REMOVALS = 4e6
 
 cdef enum:
     STALLS = 3  # rounds near the noise that may fail to lower the violation
     LEAST_SMO_STEPS = 16
     MOST_NEWTON_STEPS = 200  # then SMO, which brings many terms to their bounds more cheaply, has its turn
     TURNS = 12  # the most turns in a round, whose aim round-off can put out of reach
-    LARGE_SET = 700  # terms
-    DUAL_VECTORS = 6
-    MOST_FREE = 4500  # a larger factorisation could not be interrupted for seconds
+    LARGE_SET = 700  # a working set of more terms is solved in stages
+    DUAL_VECTORS = 6  # the number of vectors in a `Dual`
+    MOST_FREE = 4500  # a factorisation of more terms could not be interrupted for seconds
 
 
 cdef struct Problem:  # its part of the rows of `DualBlock.table`
@@ -41,12 +50,12 @@ cdef struct Problem:  # its part of the rows of `DualBlock.table`
     double* errors  # of the scores, as far as they are relative to the terms that were summed
     const double* absolute_errors  # with the next, as in `Embedding.value_errors`
     const double* error_norms
-    double safety_factor
-    double fading
+    double safety_factor  # with the next, as in `advance`
+    double fading  # 1 if the safety margin fades, and otherwise 0
 
 
 cdef struct Progress:  # a row of `DualBlock.progress`
-    double goal  # a violation
+    double goal  # the violation at which the problem counts as solved
     double most_work
     double violation
     double is_solved
@@ -101,7 +110,7 @@ def advance(
     `safety_fades`, that margin falls to 0 as α nears its upper bound, where falling short costs nothing.
     """
     cdef Cache cache = Cache(slots.shape[0], values.shape[0], &values[0, 0], &slots[0], &relative_errors[0])
-    cdef double work_each = WORK_A_CALL / min(max(problems.shape[0], 1), 100)
+    cdef double work_each = WORK_PER_CALL / min(max(problems.shape[0], 1), 100)
     cdef double deadline
     cdef Progress* own
     cdef Problem problem
@@ -142,6 +151,7 @@ cdef int run_rounds(
     double deadline,
     Memory* memory,
 ) except -1 nogil:
+    """Run rounds on one problem until it is solved, reaches `deadline` in work, or needs kernel rows."""
     cdef Dual* dual = &problem.dual
     cdef Index size = dual.size
     cdef Index scratch_size = (DUAL_VECTORS + SMO_VECTORS) * size + sums_scratch_size(cache)
@@ -168,13 +178,14 @@ cdef int run_rounds(
         typical_error = set_tolerances(problem)
         set_gradient(problem)
         assess(dual, progress, scratch)
-        stalls += least_violation <= progress.violation < NEAR_NOISE * typical_error
+        if least_violation <= progress.violation < NEAR_NOISE * typical_error:
+            stalls += 1
         least_violation = smaller(least_violation, progress.violation)
         progress.is_solved = progress.violation <= goal or stalls > STALLS
         if progress.is_solved and snap_to_bounds(problem, cache):
             set_gradient(problem)
             assess(dual, progress, scratch)  # with no free term left, an intercept has a whole interval
-        if not progress.is_solved and 0 < LOST * hard_target < typical_error:
+        if not progress.is_solved and 0 < HOPELESS_ERROR * hard_target < typical_error:
             progress.violation = INFINITY
         if progress.is_solved or not isfinite(progress.violation):
             break
@@ -301,7 +312,8 @@ cdef bint snap_to_bounds(Problem* problem, const Cache* cache) noexcept nogil:
     """Put each α on its bound that is so near that the difference is round-off. Return whether there was any."""
     cdef Dual* dual = &problem.dual
     cdef bint has_snapped = False
-    cdef double farthest = SNAP_OF_MASS * sum_of(dual.size, dual.alpha)
+    cdef bint is_near
+    cdef double farthest = SNAP_FRACTION * sum_of(dual.size, dual.alpha)
     cdef double bound, diagonal, distance
     cdef Index k, row
     for k in range(dual.size):
@@ -310,7 +322,8 @@ cdef bint snap_to_bounds(Problem* problem, const Cache* cache) noexcept nogil:
             diagonal = cache.values[cache.slots[row] * cache.size + row] + 1 / dual.scale[k]
             bound = dual.upper[k] if 2 * dual.alpha[k] > dual.upper[k] else 0.0
             distance = fabs(dual.alpha[k] - bound)
-            if dual.power == 1 and distance <= farthest and distance * diagonal <= SNAP * dual.tolerance[k]:
+            is_near = distance <= farthest and distance * diagonal <= SNAP_TOLERANCES * dual.tolerance[k]
+            if dual.power == 1 and is_near:
                 dual.alpha[k] = bound
                 has_snapped = True
     return has_snapped
@@ -376,23 +389,24 @@ cdef int improve(
     cdef Face* face = &memory.face
     cdef double most_free = smaller(MOST_FREE, sqrt(larger(memory.most_entries - memory.kernel_matrix.size // 8, 0)))
     cdef Index removals = 0
-    cdef Index free, paid_for, steps, most_removals
+    cdef Index free, allowed, steps, most_removals
     cdef double cost
     for _ in range(TURNS):
         free = count_free(dual)
         cost = factor_cost(face, dual, K) + NEWTON_STEP_COST * (removals + 4) * free * free
-        paid_for = LEAST_SMO_STEPS + dual.size // 2 + <Index> (smaller(cost, WORK_A_CALL) / dual.size)
-        steps = smo_steps(dual, K, aim, <Index> smaller(paid_for, most_steps - progress.steps), scratch)
+        # SMO gets as many steps as the factorisation and the Newton steps would cost.
+        allowed = LEAST_SMO_STEPS + dual.size // 2 + <Index> (smaller(cost, WORK_PER_CALL) / dual.size)
+        steps = smo_steps(dual, K, aim, <Index> smaller(allowed, most_steps - progress.steps), scratch)
         progress.steps += steps
         progress.work += steps * (dual.size + STEP_COST)
-        if steps < paid_for or progress.work >= deadline:
+        if steps < allowed or progress.work >= deadline:
             break
         if dual.power != 1:
             continue
         if count_free(dual) > most_free:
-            progress.most_work = smaller(progress.most_work, SMO_ALONE * dual.size * dual.size)
+            progress.most_work = smaller(progress.most_work, WORK_WITHOUT_FACTOR * dual.size * dual.size)
             continue
-        if factor_cost(face, dual, K) <= OVERRUN * cost + CHEAP_FACTOR:
+        if factor_cost(face, dual, K) <= MOST_COST_GROWTH * cost + CHEAP_FACTOR:
             most_removals = 2 * (removals + 4) + <Index> (CHEAP_REMOVALS / (1 + free * free))
             removals = newton_steps(dual, K, face, min(most_removals, MOST_NEWTON_STEPS), scratch)
             progress.work += cost
@@ -424,5 +438,5 @@ def improve_dense(
         memset(dual.tolerance, 0, size * sizeof(double))
         scratch = dual.tolerance + size
         whole = matrix_in_place(size, &K[0, 0], NULL, <double*> reserve(&memory.kernel_matrix, 3 * size))
-        improve(&dual, &whole, goal, most_steps, WORK_A_CALL, &progress, scratch, memory)
+        improve(&dual, &whole, goal, most_steps, WORK_PER_CALL, &progress, scratch, memory)
     return <Index> progress.steps

@@ -8,7 +8,7 @@ cdef double TINY = 1e-300  # prevents 0/0
 
 cdef enum:
     INDEX_MASK = 0x7FFF  # a dual has no more terms than this
-    STEPS_A_TURN = 16  # with two groups, the steps in one group before the other gets its turn
+    STEPS_PER_TURN = 16  # with two groups, the steps in one group before the other gets its turn
     SMO_VECTORS = 5  # the number of vectors of scratch memory that SMO needs
 
 
@@ -42,7 +42,7 @@ cdef Index smo_steps(Dual* dual, Submatrix* K, double goal, Index most_steps, do
         return pair_steps(dual, K, curvatures, barriers, barriers + size, goal, most_steps)
     group = 0
     while steps < most_steps and solved_groups < 2:
-        allowed = min(STEPS_A_TURN, most_steps - steps)
+        allowed = min(STEPS_PER_TURN, most_steps - steps)
         taken = pair_steps(
             dual, K, curvatures, barriers + 2 * group * size, barriers + (2 * group + 1) * size, goal, allowed
         )

@@ -48,12 +48,12 @@ def row_sweep(
     double epsilon,
     double[::1] alpha,
     double[::1] w,
-    double[::1] pressures,
+    double[::1] slopes,
 ):
     """Take an exact dual step on each row of `order`, in place. Return b and ε, which follow Σαy and Σα times their ρ.
 
-    `pressures` gets how far each row was pressed against a bound; below zero, how far it was from optimal.
-    The rows after the `terms` have no offsets.
+    `slopes` gets the size of the dual's slope in each α before its step, with a minus sign if that α ends up free. So
+    a large positive entry marks a row that a bound holds firmly. Only the first `terms` rows have offsets.
     """
     cdef Index turn, i, k, ahead
     cdef double score, residual, direction, longest, curvature, step, before, change
@@ -69,7 +69,7 @@ def row_sweep(
                 prefetch(&upper[ahead])
                 prefetch(&scales[ahead])
                 prefetch(&alpha[ahead])
-                prefetch(&pressures[ahead])
+                prefetch(&slopes[ahead])
                 ahead = order[turn + ROWS_AHEAD]
                 for k in range(min((pointers[ahead + 1] - pointers[ahead] + LINE - 1) // LINE, MOST_LINES)):
                     prefetch(&values[pointers[ahead] + k * LINE])
@@ -81,7 +81,7 @@ def row_sweep(
             residual = targets[i] - y[i] * score - slack_of(alpha[i], scales[i], power)
             direction = 1 if residual > 0 else -1
             longest = distance_to_bound(alpha[i], direction, upper[i])
-            pressures[i] = fabs(residual)
+            slopes[i] = fabs(residual)
             if residual == 0 or longest == 0:
                 continue
             curvature = squared_norms[i] + (offset_rho + epsilon_rho if is_term else 0.0)
@@ -92,7 +92,7 @@ def row_sweep(
             )
             alpha[i] = moved(before, direction * step, upper[i])
             if 0 < alpha[i] < upper[i]:
-                pressures[i] = -fabs(residual)
+                slopes[i] = -fabs(residual)
             change = (alpha[i] - before) * y[i]
             if is_term:
                 offset += offset_rho * change

@@ -8,8 +8,8 @@ cdef double SILVER = 0.4142135623730951  # a second number with the same propert
 cdef enum:
     FEW_TERMS = 150  # a dual with so few terms is taken whole
     LEAST_VIOLATORS = 24  # the number of violators wanted on each side, before any are added for support vectors
-    SUPPORT_A_VIOLATOR = 4  # one more violator is wanted for every so many support vectors
-    MANY_VIOLATORS = 160  # beyond these only free terms earn more: copying a larger matrix costs more than a round
+    SUPPORT_PER_VIOLATOR = 4  # one more violator is wanted for every so many support vectors
+    MANY_VIOLATORS = 160  # beyond this, only free terms add violators, since a larger matrix is slow to copy
     BISECTIONS = 40
 
 
@@ -18,7 +18,8 @@ cdef Index choose_terms(
 ) noexcept nogil:
     """Write the terms to `chosen` and return their number. The gradient must be measured from the intercepts.
 
-    If violators are few, the terms nearest to being one fill up: those whose kernel row is cached, or that are `near`.
+    If violators are few, the terms that are closest to violating are added. Such a term must have its kernel row in
+    the cache, or be within `near` of violating.
     `scratch` holds five vectors.
     """
     cdef Index size = dual.size
@@ -37,8 +38,8 @@ cdef Index choose_terms(
     if size > FEW_TERMS:
         for k in range(size):
             least_violations[k] = -INFINITY if cache.slots[rows[k]] >= 0 else -near
-        violators = LEAST_VIOLATORS + support // SUPPORT_A_VIOLATOR
-        violators = min(violators, MANY_VIOLATORS + count_free(dual) // SUPPORT_A_VIOLATOR)
+        violators = LEAST_VIOLATORS + support // SUPPORT_PER_VIOLATOR
+        violators = min(violators, MANY_VIOLATORS + count_free(dual) // SUPPORT_PER_VIOLATOR)
         if cache.capacity < cache.size:  # both sides' violators must fit beside the support vectors
             violators = min(violators, max(LEAST_VIOLATORS, (cache.capacity - support) // 3))
         violators //= group_count(dual)
@@ -59,7 +60,8 @@ cdef void rank_violators(
 ) noexcept nogil:
     """Give a key to each term that is on a bound and can move to this side; inf to the worst, and −inf to all others.
 
-    The worst violators are neighbours, and one step would mend them all. So each counts by a random fraction.
+    The worst violators tend to be neighbours, which one step would mend together. So to spread the choice, a key is
+    the violation times a random fraction.
     """
     cdef double worst = highest(dual.size, side, dual.gradient, barriers)
     cdef double violation, draw, key

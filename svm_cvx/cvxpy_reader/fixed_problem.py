@@ -101,7 +101,7 @@ class FixedProblem:
         originals = [original_objective, *map(excess_of, original_constraints)]
         return cls(cost, sense, constraints, variables, parameters, originals, implied, explicit.real)
 
-    def has(self, parameters: Mapping[cp.Parameter, Any]) -> bool:
+    def is_fixed_at(self, parameters: Mapping[cp.Parameter, Any]) -> bool:
         """Return whether these are the values at which the parameters were fixed."""
         pairs = ((parameters[parameter], value) for parameter, value in self.parameters.items())
         return all(now is not None and np.array_equal(dense(now), dense(then)) for now, then in pairs)

@@ -19,7 +19,7 @@ from svm_cvx.data.duplicates import EqualRows
 from svm_cvx.kkt.checker import Verdict, check
 from svm_cvx.kkt.evaluation import Evaluator
 from svm_cvx.standard.form import StandardForm
-from svm_cvx.standard.offsets import Offsets, middles
+from svm_cvx.standard.offsets import Offsets, midpoints
 from svm_cvx.standard.points import Answer, Point
 
 Bounds = tuple[Vector, Vector]  # lower and upper
@@ -119,7 +119,7 @@ def _best_offsets(form: StandardForm, w: Vector | None, alpha: Vector, b: float 
     if not np.isfinite(scores).all():
         return b or 0.0, 0.0
     shifts = offsets.best_shifts(form.loss_of(), form.signs, sample.terms.margin_residuals(scores))
-    offset, epsilon = offsets.b_and_epsilon(middles(shifts))
+    offset, epsilon = offsets.b_and_epsilon(midpoints(shifts))
     if b is None:
         b = offset if w is None else sample.rows.user_offset(w, offset)
     return b, epsilon

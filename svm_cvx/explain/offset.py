@@ -8,7 +8,7 @@ from svm_cvx.base.arrays import Vector, max_norms_of_columns, tiles
 from svm_cvx.kkt.checker import Verdict
 from svm_cvx.kkt.feasibility import ROWS_AT_ONCE
 from svm_cvx.standard.form import StandardForm
-from svm_cvx.standard.offsets import middles
+from svm_cvx.standard.offsets import midpoints
 from svm_cvx.standard.points import Answer
 
 # An interval counts as one point if it is no wider than the sum of the next two.
@@ -43,7 +43,7 @@ def offset_interval(form: StandardForm, verdict: Verdict) -> tuple[float, float]
 
 def centred(form: StandardForm, answer: Answer, shifts: Vector) -> Answer:
     """Return the answer with each intercept moved to the middle of its interval of shifts."""
-    b, epsilon = form.offsets.b_and_epsilon(middles(shifts))
+    b, epsilon = form.offsets.b_and_epsilon(midpoints(shifts))
     return replace(answer, b=answer.b + b, epsilon=answer.epsilon + epsilon)
 
 

@@ -20,7 +20,7 @@ from svm_cvx.kernels.named import Kernel, embed
 
 _FEW_ROWS = 2000  # up to this many rows are fetched, which spares a pass for each later sum
 _PROBES = 100  # about this many rows are sampled to choose the origin of an RBF kernel
-_ENTRIES_A_PASS = 2**19  # one pass sends this many entries of centres: 4 MB, as Dask warns above 10 MB
+_ENTRIES_PER_PASS = 2**19  # one pass sends this many entries of centres: 4 MB, as Dask warns above 10 MB
 
 
 class _Source:
@@ -112,7 +112,7 @@ class StreamedRows(Embedding):
         is_wanted = np.zeros(rows.shape[0], bool)
         is_wanted[self.indices] = True
         places = is_wanted.cumsum()[self.indices] - 1
-        for span in tiles(len(centres), 1 + _ENTRIES_A_PASS // rows.shape[1]):
+        for span in tiles(len(centres), 1 + _ENTRIES_PER_PASS // rows.shape[1]):
             task = _SumsOfBlock(self.source.space, centres._fetched[span], coefficients[span], with_errors)
             yield np.concatenate(list(rows.scan(task, is_wanted)))[places]
 

@@ -78,7 +78,7 @@ class Verdict:
     scale: float  # the denominator of the relative gap, usually |P|
     objective_error: float  # a bound on the rounding error of P
     float64_roundoff: float  # what `report.roundoff` was before any sums were repeated in extended precision
-    vanishes: bool = False  # whether P and D are both 0, to within rounding error
+    objectives_are_zero: bool = False  # whether P and D are both 0, to within rounding error
     evaluation: Evaluation | None = None  # CVXPY's values at this point, if the problem is a user's own
 
     @property
@@ -92,7 +92,7 @@ class Verdict:
             return not self.answer.w.any()
         differences = np.abs(np.abs(self.margins) - abs(self.answer.b))
         equals_b = differences <= np.minimum(_EQUAL_SCORE_ERRORS * self.measured.errors, _LARGEST_SCORE_NOISE)
-        return self.vanishes or (self.measured.w_squared <= self.measured.w_error and bool(equals_b.all()))
+        return self.objectives_are_zero or (self.measured.w_squared <= self.measured.w_error and bool(equals_b.all()))
 
     @property
     def breaks_kkt(self) -> bool:
@@ -182,7 +182,7 @@ def check_batch(form: StandardForm, answer: Answer, tol: float, gap_only: bool) 
     is_certified = (gap.relative <= tol) & table.all_hold
     if not gap_only:
         has_accurate_objective = gap.objective_error <= tol * gap.scale
-        has_nonzero_w = (measured.w_squared > measured.w_error) & (not gap.vanishes)
+        has_nonzero_w = (measured.w_squared > measured.w_error) & (not gap.objectives_are_zero)
         is_certified &= has_accurate_objective & has_nonzero_w
     return BatchVerdict(examination.reports(gap, table.views()), is_certified, measured)
 
@@ -203,7 +203,7 @@ def _with_roundoff_note(form: StandardForm, verdict: Verdict) -> Verdict:
     P can be less accurate than the gap, because an error that P and D share cancels in their difference.
     """
     report = verdict.report
-    if report.ok and verdict.vanishes:
+    if report.ok and verdict.objectives_are_zero:
         return verdict.with_notes("P and D are 0 to within round-off, so the gap is relative to ½(Σαᵢ‖xᵢ‖)².")
     if not (report.ok and verdict.objective_error > report.tol * verdict.scale):
         return verdict
@@ -230,7 +230,7 @@ class Gap:
     penalty: PenaltyTerms
     scale: PerProblem  # the denominator of the relative gap, usually |P|
     objective_error: PerProblem  # a bound on the rounding error of P
-    vanishes: bool  # whether P and D are both 0, to within rounding error
+    objectives_are_zero: bool  # whether P and D are both 0, to within rounding error
     agreement: dict[str, Condition]  # the conditions that CVXPY's values of a user's own problem agree with these
 
 
@@ -274,7 +274,7 @@ class Examination:
             float(gap.scale),
             float(gap.objective_error),
             report.roundoff,
-            gap.vanishes,
+            gap.objectives_are_zero,
             self.evaluation,
         )
 
@@ -312,7 +312,7 @@ class Examination:
 
         # The relative gap. Dividing by a lower bound on the scale keeps it an upper bound.
         objective_error = penalty.error + cost_error + self.roundoff_bound + roundoff(len(form.sample)) * magnitude
-        scale, least_scale, vanishes = self._scale(primal, dual, penalty, absolute_gap, objective_error)
+        scale, least_scale, objectives_are_zero = self._scale(primal, dual, penalty, absolute_gap, objective_error)
         roundoff_bound = safe_ratio(self.roundoff_bound, least_scale) + measured.scaling_error
         roundoff_bound += _TERM_ROUNDOFF * form.loss.condition_number * safe_ratio(magnitude, scale)
         if self.feasibility_scale == math.inf:
@@ -325,7 +325,9 @@ class Examination:
         if self.evaluation is not None:  # where CVXPY's objective exceeds P, the gap must cover the difference too
             excess, agreement = self.evaluation.compared(primal, dual, objective_error, scale, self.tol)
             relative += excess
-        return Gap(relative, roundoff_bound, primal, dual, penalty, scale, objective_error, vanishes, agreement)
+        return Gap(
+            relative, roundoff_bound, primal, dual, penalty, scale, objective_error, objectives_are_zero, agreement
+        )
 
     def conditions(self, gap: Gap) -> ConditionTable:
         """Return the residual and the worst rows of each KKT condition, for each problem."""

@@ -93,7 +93,7 @@ def _without_small(program: ConeProgram, point: ConicPoint) -> ConicPoint:
 
 def _relative_units(program: ConeProgram, point: ConicPoint) -> Vector:
     """Return, for each entry of the gradient, the reciprocal of the size of its terms."""
-    average = _dual_value_size(program, point) / len(point.x) * _inverse(program.typical(point.x))
+    average = _dual_value_size(program, point) / len(point.x) * _inverse(program.typical_sizes(point.x))
     return _inverse(program.gradient_sizes(point) + _LEAST_TERMS * average)
 
 

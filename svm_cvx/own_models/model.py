@@ -119,7 +119,7 @@ class CvxpyModel:
         return [parameter.name() for parameter in self.cvxpy_parameters() if parameter.value is None]
 
     def _is_current(self, fixed: FixedModel) -> bool:
-        return fixed.fixed_problem.has({each: each.value for each in self.cvxpy_parameters()})
+        return fixed.fixed_problem.is_fixed_at({each: each.value for each in self.cvxpy_parameters()})
 
     def fixed(self) -> CvxpyModel:
         """Return the model at its parameters' present values. It is the same object until they change."""

@@ -157,7 +157,7 @@ class UserValues:
 
     @property
     def _objective_vanishes(self) -> bool:
-        return self.verdict.vanishes and not self.is_for_prediction
+        return self.verdict.objectives_are_zero and not self.is_for_prediction
 
     def _require_hyperplane(self, what: str) -> None:
         if self.predictor_type not in (Classifier, Detector):

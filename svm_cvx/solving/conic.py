@@ -86,7 +86,7 @@ class _ConicSearch:
             try:
                 self._try(solver)
             except SolverFailure as failure:
-                self.run.finished(solver.name)
+                self.run.record_step(solver.name)
                 self.notes.append(str(failure))
             if self._is_over() or self.run.has_stopped_as_asked:
                 break
@@ -110,7 +110,7 @@ class _ConicSearch:
 
     def _try(self, solver: GeneralSolver) -> None:
         for step, answer in self._answers(solver):
-            self.run.finished(step)
+            self.run.record_step(step)
             self._take(answer, solver.name)
             if self._is_over():
                 return
@@ -129,7 +129,7 @@ class _ConicSearch:
         rescaling = Rescaling.of_objective(self.program)
         settings_of_tries = _CLARABEL_SETTINGS if solver.name == CLARABEL else [{}, {}]
         for attempt, settings in enumerate(settings_of_tries):
-            point, status = solve_cones(solver, rescaling.program, run.at(run.tol / _SAFETY), settings)
+            point, status = solve_cones(solver, rescaling.program, run.with_accuracy(run.tol / _SAFETY), settings)
             point = rescaling.restored(point)
             step = solver.name if attempt == 0 else f"{solver.name} (rescaled)"
             yield step, ConicAnswer(point, status)
@@ -151,9 +151,9 @@ class _ConicSearch:
         verdict = self._check(x, bound, name)
         if not (verdict.report.ok or self.run.raw):
             # An optimum of 0 has a finite relative gap only if it is reached exactly, so try tiny unknowns at 0.
-            is_negligible = np.abs(x) < _NEGLIGIBLE * self.program.typical(x)
+            is_negligible = np.abs(x) < _NEGLIGIBLE * self.program.typical_sizes(x)
             verdict = self._check(np.where(is_negligible, 0.0, x), bound, name)
-        self.run.finished("check", verdict.report.gap)
+        self.run.record_step("check", verdict.report.gap)
 
     def _check(self, x: Vector, near: DualBound, name: str) -> ConicVerdict:
         """Record the point x, judge all recorded points against the best lower bound, and return the best verdict.

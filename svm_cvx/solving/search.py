@@ -118,7 +118,7 @@ class _Search:
             try:
                 self._try(backend)
             except SolverFailure as failure:
-                self.run.finished(backend.name)
+                self.run.record_step(backend.name)
                 self.notes.append(str(failure))
             # The costly test for contradictory constraints waits until the first back end has failed.
             if backend is first and not (self._is_certified() or is_cheap_to_refute(self.form)):
@@ -277,16 +277,16 @@ class _Search:
         """
         run = self.run
         if step:
-            run.finished(step)
+            run.record_step(step)
         # After the time limit, the checker skips its slow sums in extended precision.
         verdict = self._verdict_on(answer, run.expired)
         verdict = self._better_of(verdict, with_zero_multipliers(verdict), run.expired)
         if step:
-            run.measured(verdict.report.gap)
+            run.record_gap(verdict.report.gap)
         verdict = self._better_of(verdict, with_centred_offsets(self.form, verdict, run))
         if not verdict.report.ok and has_cancelled(self.form, verdict):
             verdict = self._verdict_as_zero(verdict)
-        run.finished(_CHECK, verdict.report.gap)
+        run.record_step(_CHECK, verdict.report.gap)
         if provenance.finished_by is None:
             self.own_gap = verdict.report.gap
         checked = _Checked(self.task, verdict, provenance)

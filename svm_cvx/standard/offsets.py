@@ -172,7 +172,7 @@ def offsets_for(fit_intercept: bool, mass: float | None = None) -> Offsets:
     return Offsets(0.0 if fit_intercept else None, mass)
 
 
-def middles(intervals: Vector) -> Vector:
+def midpoints(intervals: Vector) -> Vector:
     """Return the midpoint of each interval. A half-line gives its finite end, and the whole line gives 0."""
     is_finite = np.isfinite(intervals)
     return np.where(is_finite, intervals, 0).sum(axis=1) / np.maximum(is_finite.sum(axis=1), 1)

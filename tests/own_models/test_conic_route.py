@@ -34,7 +34,7 @@ by_script = pytest.mark.parametrize("script", EACH_CONE, ids=lambda script: scri
 
 def program_and_point(script, accuracy):
     program = reduction_of(sc.from_cvxpy(script())).fixed_model.cone_form.program
-    return program, solve_cones(GeneralSolver("clarabel"), program, Run(1e-8).at(accuracy), {}).point
+    return program, solve_cones(GeneralSolver("clarabel"), program, Run(1e-8).with_accuracy(accuracy), {}).point
 
 
 @pytest.mark.parametrize("model", MODELS, ids=lambda model: model.name)

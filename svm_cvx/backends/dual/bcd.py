@@ -67,7 +67,7 @@ class BCD(Backend):
         enough = EXACT if run.needs_support else max(run.tol / 2, EXACT)
         for goal, rounds in stages(run, enough, _ROUNDS):
             gap = method.descend(goal, rounds)
-            run.finished(self.name, gap)
+            run.record_step(self.name, gap)
             yield Candidate(method.iterate(), gap, gap <= enough)
 
     def _on_features(self, form: StandardForm, start: Iterate, run: Run) -> Iterator[Candidate]:
@@ -75,7 +75,7 @@ class BCD(Backend):
         method = FeatureDescent(form, start, run, self.name)
         for goal, rounds in stages(run, run.tol / 2, _FEATURE_ROUNDS):
             gap = method.descend(goal, rounds)
-            run.finished(self.name, gap)
+            run.record_step(self.name, gap)
             yield Candidate(method.iterate(), gap, may_polish=False)
             if gap > goal and rounds > _FEATURE_ROUNDS:
                 break

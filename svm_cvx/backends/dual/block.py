@@ -47,8 +47,8 @@ _USUAL_EFFORT = 5  # the typical effort of a solve, by which problems are shared
 _MOST_EFFORT = 2000  # by default a problem is given up after this effort
 # What `newton` takes on a linear problem, roughly: a constant, and the cost of a term and of an entry of its Hessian.
 _NEWTON_NANOSECONDS = 2e7
-_NEWTON_NANOSECONDS_A_TERM = 2e4
-_NEWTON_NANOSECONDS_AN_ENTRY = 0.6
+_NEWTON_NANOSECONDS_PER_TERM = 2e4
+_NEWTON_NANOSECONDS_PER_ENTRY = 0.6
 _STEP_COST = 100  # a step's fixed cost, expressed as a number of extra terms
 
 
@@ -73,7 +73,7 @@ class DualBlock:
         self.rows = form.sample.cached_rows(places)
         self.segments = self.rows.segments
         self._sizes = self.rows.bounds[1:] - self.rows.bounds[:-1]  # of the problems
-        self.table = np.zeros((12, len(places)))  # `advance` in the core reads its rows in this order
+        self.table = np.zeros((12, len(places)))  # a row for each vector of the core's struct `Problem`
         directions, self.upper, scales, self.alpha, self.signs = self.table[:5]
         self.targets, self.half_widths, self.scored, self.scores, self.errors = self.table[5:10]
         self.upper[:], scales[:], self.power = loss.parameters
@@ -93,8 +93,9 @@ class DualBlock:
         spare_entries = max(run.cache_bytes / 8 - cache.capacity * len(cache), _LEAST_SPARE_ENTRIES)
         self._new_workspace = partial(core.loops.Workspace, spare_entries)
         self._workspace = self._new_workspace()
-        self.table[10] = cache.absolute_errors[self.rows.rows]
-        self.table[11] = cache.embedding.error_norms[self.rows.rows]
+        absolute_errors, error_norms = self.table[10:]
+        absolute_errors[:] = cache.absolute_errors[self.rows.rows]
+        error_norms[:] = cache.embedding.error_norms[self.rows.rows]
         if len(cache) <= max(_FILL_UP_TO, len(places) / form.sample.multiplicity / _FILL_FROM):
             cache.fill()
 
@@ -139,7 +140,7 @@ class DualBlock:
         if not (self.form.sample.is_linear or isinstance(self.rows.cache.embedding, LinearRows)):
             return self.descend()
         rank = np.minimum(self._sizes, self.rows.cache.entries_per_row)
-        for_each_term = _NEWTON_NANOSECONDS_A_TERM + _NEWTON_NANOSECONDS_AN_ENTRY * np.square(rank)
+        for_each_term = _NEWTON_NANOSECONDS_PER_TERM + _NEWTON_NANOSECONDS_PER_ENTRY * np.square(rank)
         nanoseconds = _NEWTON_NANOSECONDS + for_each_term * self._sizes
         return self.descend(effort=nanoseconds / np.square(self._sizes + _STEP_COST))
 
@@ -178,9 +179,8 @@ class DualBlock:
             may_go_on = (self._work < self._most_work) & (self.steps < most_steps) & np.isfinite(self.violations)
             [unsolved] = (may_go_on > self._is_solved).nonzero()  # may go on, and is not solved
             self.run.show(SMO_NAME)
-        self._has_outgrown_workspace = bool(
-            (self._most_work < effort * squares).any()
-        )  # the core lowers the limit then
+        # The core lowers a problem's limit on work if its working set or its factor does not fit the memory.
+        self._has_outgrown_workspace = bool((self._most_work < effort * squares).any())
         self.run.count(SMO_NAME, int((self.steps - steps_before).sum()))
         return self._is_solved > 0
 

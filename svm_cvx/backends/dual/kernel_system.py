@@ -29,7 +29,7 @@ _STORED = 0.9  # the fraction of the memory for G and kernel values. The rest is
 _VALUES_AT_ONCE = 2**17  # about this many kernel values are computed in one batch
 _LEAST_ROWS_AT_ONCE = 32  # a batch has room for at least this many rows
 _GROUPS_AT_ONCE = 48  # this many rows of G are computed in one call
-_VALUES_A_JOB = 2**21  # a thread's job has about this many kernel values; fewer do not repay waking it
+_VALUES_PER_JOB = 2**21  # a thread's job has about this many kernel values; fewer do not repay waking it
 _MOST_STEPS = 300  # the limit on the conjugate gradient steps of one solve
 
 
@@ -55,7 +55,7 @@ class KernelSystem:
         jobs: dict[int, list[_Band]] = {}
         for part, size_so_far, is_stored in zip(parts, sizes, fits, strict=True):
             stored = np.empty((len(part.rows), len(part.centres))) if is_stored else None
-            jobs.setdefault(size_so_far // _VALUES_A_JOB, []).append(_Band(part, stored))
+            jobs.setdefault(size_so_far // _VALUES_PER_JOB, []).append(_Band(part, stored))
         self._jobs = list(jobs.values())
         self.G = self._inverse_factor()
 

@@ -84,7 +84,7 @@ class RowDescent:
         self.w = X.T @ (self.alpha * self.y) if self.alpha.any() else np.zeros(X.shape[1])
         self.offset = start.offset
         self.epsilon = start.epsilon
-        self.pressures = np.zeros(len(self.y))  # as in `row_sweep` in the core, from each row's last sweep
+        self.slopes = np.zeros(len(self.y))  # as in `row_sweep` in the core, from each row's last sweep
         self.sweeps = 0
         self._face: tuple[Indices, SparseGram] | None = None
 
@@ -123,17 +123,17 @@ class RowDescent:
         active = self.usable.copy()
         for _ in range(self.run.allowed(sweeps)):
             self._sweep(active)
-            pressures = self.pressures[active]
+            slopes = self.slopes[active]
             # A row is set aside only if it would stay at its bound while the intercepts move as far as they may.
             movement = _SWEEPS * sum(self.rhos) * np.abs(self._excess()).max(initial=0)
-            active = active[pressures <= movement - pressures.min(initial=0)]
+            active = active[slopes <= movement - slopes.min(initial=0)]
 
     def _face_of(self, is_free: Vector) -> tuple[Indices, SparseGram]:
         """Return the free rows and those nearest to being free, and their Gram matrix."""
         free = np.count_nonzero(is_free)
         if self._face is None or is_free[self._face[0]].sum() < free or len(self._face[0]) > (1 + _SPARE) * free:
-            pressures = np.where(is_free[self.usable], -np.inf, self.pressures[self.usable])
-            rows = np.sort(self.usable[smallest(pressures, int((1 + _SPARE / 4) * free))])
+            slopes = np.where(is_free[self.usable], -np.inf, self.slopes[self.usable])
+            rows = np.sort(self.usable[smallest(slopes, int((1 + _SPARE / 4) * free))])
             self._face = None  # its memory is free for the next
             self._face = rows, SparseGram(self.X[rows])
         return self._face
@@ -182,7 +182,7 @@ class RowDescent:
             if not self.run.expired:
                 self.offset, self.epsilon = core.loops.row_sweep(
                     *self.arrays, rows[span], self.terms, self.y, self.targets, self.norms, *self.parameters,
-                    *self.rhos, self.offset, self.epsilon, self.alpha, self.w, self.pressures,
+                    *self.rhos, self.offset, self.epsilon, self.alpha, self.w, self.slopes,
                 )  # fmt: skip
         self._move_intercepts(sum(self.rhos) * self._excess())
         self.run.count(self.name)

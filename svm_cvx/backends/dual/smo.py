@@ -48,8 +48,8 @@ _LEAST_WIDE_FEATURES = 100  # a problem with fewer features does not count as wi
 
 # The limit on the rounds of the first stage (see `pacing`). A round improves one block.
 _LEAST_ROUNDS = 40  # every problem is allowed this many rounds
-_ROWS_A_ROUND = 40  # one more round is allowed for every so many rows
-_ROWS_A_ROUND_IF_INFEASIBLE = 400  # a hard margin gets fewer rounds, so that infeasibility is tested sooner
+_ROWS_PER_ROUND = 40  # one more round is allowed for every so many rows
+_ROWS_PER_ROUND_IF_INFEASIBLE = 400  # a hard margin gets fewer rounds, so that infeasibility is tested sooner
 
 
 class SMO(Backend):
@@ -112,7 +112,7 @@ def _as_one_block(form: StandardForm, start: Iterate | None, run: Run) -> tuple[
     b, epsilon = form.offsets.b_and_epsilon(block.intercepts)
     margin_residuals = block.targets - epsilon - block.signs * (block.scores + b)
     gap = estimated_gap(merged.loss, alpha, margin_residuals, gap_scale(form, alpha, block.targets, b, epsilon))
-    run.finished(SMO_NAME, gap)
+    run.record_step(SMO_NAME, gap)
     iterate = _iterate(merged, alpha, block.scores, b, epsilon)
     if block.lacks_memory and (block.scored != alpha).any():  # not even the start's kernel rows fitted
         iterate = replace(iterate, margins=None)
@@ -125,11 +125,11 @@ def _in_blocks(form: StandardForm, start: Iterate | None, run: Run) -> Iterator[
     method = Decomposition(merged, start, run)
     count = len(merged.terms)
     in_float32 = method.suits_float32 and not run.raw and count > max(2 * method.block_size, method.most_in_one_block)
-    effort = _LEAST_ROUNDS + count // (_ROWS_A_ROUND if form.loss.allows_slack else _ROWS_A_ROUND_IF_INFEASIBLE)
+    effort = _LEAST_ROUNDS + count // (_ROWS_PER_ROUND if form.loss.allows_slack else _ROWS_PER_ROUND_IF_INFEASIBLE)
     for stage, (goal, rounds) in enumerate(stages(run, _HANDOVER_GAP, effort)):
         is_rough = in_float32 and stage == 0
         gap = method.descend(goal, rounds, is_rough)
-        run.finished(SMO_NAME, gap)
+        run.record_step(SMO_NAME, gap)
         iterate = _iterate(merged, method.alpha, method.scores, *method.b_and_epsilon)
         yield Candidate(iterate, gap, method.is_at_roundoff or (gap <= EXACT and not is_rough), form=form)
 

@@ -58,5 +58,5 @@ class Assisted(Backend):
     def _recorded(self, form: StandardForm, task: Task) -> Iterate:
         """Return a proposal, and record its gap as a step of the run, so that the back end's own work is visible."""
         iterate = self.propose(form, task)
-        task.run.finished(self.name, quick_gap(form, iterate, task.run.tol))
+        task.run.record_step(self.name, quick_gap(form, iterate, task.run.tol))
         return iterate

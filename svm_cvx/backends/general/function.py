@@ -48,7 +48,7 @@ class UserFunction(Assisted):
         return at_finer_accuracies(partial(self._ask, task.form, task), task.run, task.run.tol)
 
     def propose(self, form: StandardForm, task: Task) -> Iterate:
-        run = task.run.at(max(task.run.tol, ACCURACIES[-1]))
+        run = task.run.with_accuracy(max(task.run.tol, ACCURACIES[-1]))
         return Iterate.of(form, self._ask(form, task, run))
 
     def _ask(self, form: StandardForm, task: Task, run: Run) -> Answer:

@@ -88,7 +88,7 @@ class GeneralSolver(Assisted):
         except SolverFailure:
             if run.expired or form.offsets.has_cost:  # a smaller C could make the dual's equalities infeasible
                 raise
-            run.finished(f"{self.name} (no answer; retried with moderate C and p)")
+            run.record_step(f"{self.name} (no answer; retried with moderate C and p)")
             surrogate = form.loss.surrogate(moderate_C(linear.sample.X, form.weights))
             iterate = self._solve_conditioned(replace(linear, loss=surrogate), task)
         return iterate if sample.is_linear else replace(iterate, w=None)
@@ -208,7 +208,7 @@ def at_finer_accuracies(attempt: Callable[[Run], T], run: Run, first: float) -> 
         earlier_calls = len(run.calls)
         failure = None
         try:
-            yield attempt(run.at(accuracy))
+            yield attempt(run.with_accuracy(accuracy))
         except SolverFailure as error:
             failure = error
         if run.expired or not any(call.can_tighten for call in run.calls[earlier_calls:]):

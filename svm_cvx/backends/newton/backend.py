@@ -51,7 +51,7 @@ class Newton(Backend):
         if not run.raw and suits_finite_newton(form):
             optimum = finite_newton(form, run, task.start)
             if optimum is not None:
-                run.finished(NEWTON)
+                run.record_step(NEWTON)
                 yield Candidate(optimum, 0.0, is_exact=True)
         if not run.raw or form.sample.is_streamed:
             yield Candidate(solve_linear(form, run, task.start), is_exact=True, step=NEWTON)
@@ -62,7 +62,7 @@ class Newton(Backend):
         accuracy = run.accuracy or run.tol / 2
         if accuracy >= CLOSE:
             iterate, has_converged = solve_whole(form, start, run, accuracy=accuracy)
-            run.finished(NEWTON)
+            run.record_step(NEWTON)
             yield Candidate(iterate, accuracy if has_converged else math.inf, is_exact=True, may_polish=False)
         iterate, _ = solve_whole(form, start, run)
         yield Candidate(iterate, is_exact=True, step=NEWTON)

@@ -24,7 +24,7 @@ from svm_cvx.base.errors import UnsupportedError
 from svm_cvx.base.limits import require_memory
 from svm_cvx.base.run import Run
 from svm_cvx.standard.form import StandardForm
-from svm_cvx.standard.offsets import middles
+from svm_cvx.standard.offsets import midpoints
 from svm_cvx.standard.points import Iterate
 
 _GRAM_NOISE = 1e-15  # the relative rounding error that a product with the Gram matrix adds to a margin
@@ -175,7 +175,7 @@ class _Solver:
             # The optimal intercepts may form an unbounded interval, along which the method can have gone far. So they
             # are recomputed for the w that was found.
             scores = program.rows[:, :features] @ state.theta[:features]
-            state.theta[features:] = middles(offsets.best_shifts(program.loss, form.signs, program.targets - scores))
+            state.theta[features:] = midpoints(offsets.best_shifts(program.loss, form.signs, program.targets - scores))
         return replace(program, residual_scale=residual_scale(state.theta)), state
 
     def _program(self, representation: Representation, targets: Vector, residual_scale: float) -> Program:

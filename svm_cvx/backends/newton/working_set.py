@@ -128,7 +128,7 @@ def _working_set(form: StandardForm, run: Run, start: Iterate | None, propose: P
     if can_smooth:
         theta = locate(form, size / m, residual_scale, theta, known_terms, run)
         members = np.zeros(0, np.intp)
-    run.finished("locate")
+    run.record_step("locate")
     return _WorkingSet(form, theta, residual_scale, size, members, propose, run)
 
 
