@@ -53,7 +53,7 @@ def loo(folder: Path) -> None:
         theirs *= len(y) / _REFITS
         agreements = (result.errors[chosen] == errors).sum()
         rows.append([name, result.error, ours, theirs, theirs / ours, f"{agreements} of {_REFITS}"])
-    print_table(["set", "error", "ours, s", "refits, s", "ratio", "same verdict"], rows)
+    print_table(["set", "error", "ours, s", "refits, s", "× refits", "same verdict"], rows)
 
 
 def _loo(X, y, gamma):

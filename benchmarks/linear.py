@@ -111,6 +111,6 @@ def wide(folder: Path) -> None:
         )
     rows.append(["geometric mean", *[""] * 4, geometric_mean([row[5] for row in rows]), *[""] * 3])
     print_table(
-        ["set", "ours, s", "gap", "tol=1e-6, s", "gap", "ratio", "defaults, s", "gap", "ours to that gap, s"],
+        ["set", "ours, s", "gap", "tol=1e-6, s", "gap", "× that", "defaults, s", "gap", "ours to that gap, s"],
         rows,
     )

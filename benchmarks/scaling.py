@@ -71,7 +71,7 @@ def growth() -> None:
             cells += [seconds, f"{_peak_megabytes(task):.0f}", f"{solution.report.gap:.0e}"]
         form = solution.formulation
         rows.append([reduction_of(form).title + " with L1" * bool(form.l1), backend, f"{m:,}", *cells])
-    print_table(["problem", "solver", "m", "seconds", "extra MB", "gap", "at 10m, s", "extra MB", "gap"], rows)
+    print_table(["problem", "back end", "m", "seconds", "extra MB", "gap", "at 10m, s", "extra MB", "gap"], rows)
 
 
 def _with_targets(data, m: int):

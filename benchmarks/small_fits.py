@@ -77,13 +77,13 @@ def _table(sets: Sets, columns: dict[str, Callable]) -> None:
     rows.append(["geometric mean", "", "", *map(geometric_mean, ratios)])
     rows.append(["worst", "", "", *map(min, ratios)])
     rows.append(["our largest gap", "", "", *(f"{max(each):.0e}" for each in gaps)])
-    rows.append(["its median gap", "", "", *(f"{np.median(each):.0e}" for each in peers)])
+    rows.append(["scikit-learn's median gap", "", "", *(f"{np.median(each):.0e}" for each in peers)])
     print_table(["set", "rows", "classes", *columns], rows)
 
 
 def small(folder: Path) -> None:
     """Each cell has our milliseconds, and how many times as long scikit-learn takes."""
-    rbf = {"RBF `SVC`": lambda module, _: module.SVC(), "with C = 10": lambda module, _: module.SVC(C=10)}
+    rbf = {"RBF `SVC`": lambda module, _: module.SVC(), "RBF `SVC`, C = 10": lambda module, _: module.SVC(C=10)}
     linear = {
         "linear `SVC`": lambda module, _: module.SVC(kernel="linear"),
         "linear `NuSVC`": lambda module, y: module.NuSVC(kernel="linear", nu=_nu_for(y)),
