@@ -43,7 +43,7 @@ _LEAST_CACHED = 0.2  # one block is tried only if the cache holds at least this 
 # The sizes of the linear problems for which `auto` prefers `smo` to `newton`.
 _LEAST_TERMS = 200  # a problem with fewer terms is left to `newton`
 _MOST_TERMS_WITHOUT_TARGETS = 800  # the limit for a problem with few features whose targets are all 0
-_MOST_WIDE_TERMS = 5500  # the limit for a wide problem, whose kernel matrix then fits the default cache
+_MOST_WIDE_TERMS = 6500  # the limit for a wide problem, whose kernel rows then all fit the default cache
 _LEAST_WIDE_FEATURES = 100  # a problem with fewer features does not count as wide
 
 # The limit on the rounds of the first stage (see `pacing`). A round improves one block.
