@@ -1,20 +1,44 @@
 # The loops of `backends/dual/kernel_system.py`: products with a kernel matrix K, and a sparse approximation to the
 # inverse of its Cholesky factor.
 
+from scipy.linalg.cython_blas cimport dgemv, sgemv
+
 cdef double LEAST_PIVOT = 1e-13  # relative to its diagonal entry: a smaller one is mostly round-off
 
+cdef enum:
+    ROWS_TOGETHER = 8  # so many rows of K stay in the processor's cache between their two products
 
-def add_symmetric_product(const double[:, ::1] values, Index first, const double[::1] u, double[::1] product):
-    """Add the part of K·u that comes from some rows of K's lower triangle. They begin with row `first`."""
-    cdef Index i, own
+
+def add_symmetric_product(const Real[:, ::1] values, Index first, const Real[::1] u, Real[::1] product):
+    """Add the part of K·u that comes from some rows of K's lower triangle. They begin with row `first`.
+
+    `values` must also hold the square of K that these rows have on the diagonal.
+    """
+    cdef Index stride = values.shape[1]
+    cdef Index group, i, own, count
     with nogil:
-        for i in range(values.shape[0]):
+        for group in range((values.shape[0] + ROWS_TOGETHER - 1) // ROWS_TOGETHER):
+            i = group * ROWS_TOGETHER
             own = first + i
-            product[own] += dot(own + 1, &values[i, 0], &u[0])
-            subtract(own, &product[0], -u[own], &values[i, 0])
+            count = min(ROWS_TOGETHER, values.shape[0] - i)
+            add_product(&values[i, 0], count, own + count, stride, False, &u[0], &product[own])
+            add_product(&values[i, 0], count, own, stride, True, &u[own], &product[0])
 
 
-def find_neighbours(const double[:, ::1] values, Index first, const double[::1] scales, Index[:, ::1] neighbours):
+cdef void add_product(
+    const Real* A, int rows, int columns, int stride, bint transposed, const Real* x, Real* y
+) noexcept nogil:
+    """Add A·x to y, or Aᵀ·x. A is stored by rows."""
+    cdef char operation = b"N" if transposed else b"T"  # BLAS reads by columns, so it sees the transpose
+    cdef Real one = 1
+    cdef int step = 1
+    if Real is double:
+        dgemv(&operation, &columns, &rows, &one, <Real*> A, &stride, <Real*> x, &step, &one, y, &step)
+    else:
+        sgemv(&operation, &columns, &rows, &one, <Real*> A, &stride, <Real*> x, &step, &one, y, &step)
+
+
+def find_neighbours(const Real[:, ::1] values, Index first, const double[::1] scales, Index[:, ::1] neighbours):
     """For some rows of K, from row `first` on, find the earlier rows j that have the largest |Kᵢⱼ|·scaleⱼ.
 
     They are written in rising order of that. If there are too few, the first places get −1.
@@ -22,7 +46,7 @@ def find_neighbours(const double[:, ::1] values, Index first, const double[::1] 
     cdef Index count = neighbours.shape[1]
     cdef Buffer scratch = Buffer(NULL, 0)
     cdef double* best = <double*> reserve(&scratch, count)
-    cdef const double* row
+    cdef const Real* row
     cdef Index* found
     cdef double closeness, least
     cdef Index i, j, k

@@ -21,7 +21,6 @@ from svm_cvx.base.segments import ONE_PROBLEM, ManySegments, Segments
 from svm_cvx.kernels.embedding import Embedding, Tiler
 
 _BAND = 2**16  # a band of this many values stays in the processor's cache from the product to the exponential
-_LEAST_ROWS = 32  # a band has room for at least this many kernel rows, since fewer make a slow matrix product
 _MOST_COLUMNS = 2500  # longer kernel rows are computed in pieces
 _MIRRORED_FROM = 50  # with fewer features than this, computing a value is quicker than copying it across the diagonal
 _NANOSECONDS_PER_VALUE = 2  # the rough time of one kernel value, without its inner product
@@ -115,7 +114,7 @@ class KernelCache:
         return [(span, self.embedding.take(span)) for span in even_tiles(len(self), _MOST_COLUMNS // 2)]
 
     def _bands(self, rows: int) -> list[slice]:
-        return even_tiles(rows, max(_LEAST_ROWS + int(self.entries_per_row) // 2, _BAND // len(self)))
+        return even_tiles(rows, max(self.embedding.least_band, _BAND // len(self)))
 
     def _run(self, task: Callable[[Any], None], jobs: Iterable[Any], row_count: float) -> None:
         """Run the jobs, in threads if computing `row_count` kernel rows takes long enough to pay for them."""

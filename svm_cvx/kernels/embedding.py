@@ -35,6 +35,7 @@ from svm_cvx.data.validation import real_array
 
 TILE = 512  # 2 MB of float64: enough for quick matrix products, and little enough to stay in the cache
 _ONE_TILE = TILE**2 // 4  # a matrix with at most this many values is computed in one piece
+_LEAST_BAND = 32  # fewer rows make a slow matrix product, however few the features
 _FEW_TERMS = 16  # up to here the usual rounding-error bound of a sum covers repeated terms too
 FLOAT32_ERROR = 1e-6  # of a kernel value in single precision, relative and typical
 PROBES = 8  # how many rows are sampled to count the repeated values within a row
@@ -77,6 +78,11 @@ class Embedding(ABC):
     def write(self, rows: Indices | slice, centres: Self, out: Vector) -> None:
         """Write these rows of K(self, centres) to an array whose rows are contiguous."""
         out[:] = self.take(rows).tiler(centres)(slice(None))
+
+    @property
+    def least_band(self) -> int:
+        """The fewest rows that `write` computes at full speed. Each call reads all the centres' features."""
+        return _LEAST_BAND
 
     def in_memory(self) -> "Embedding":
         """Return the same rows, ready for repeated use: streamed rows are fetched, and a deferred copy is made."""
@@ -124,7 +130,8 @@ class Embedding(ABC):
 
     def rows_and_centres(self, part: Part, centres: Self) -> tuple["Embedding", "Embedding"]:
         """Return a part's rows and centres. They may lack features, so use them only with each other."""
-        return self.take(part.rows), centres.take(part.centres)
+        are_first = np.array_equal(part.centres, np.arange(len(part.centres)))  # then a slice spares a copy
+        return self.take(part.rows), centres.take(slice(len(part.centres)) if are_first else part.centres)
 
     def grams_of(self, groups: Indices) -> Vector:
         """Return a stack with the kernel matrix of each row of `groups`, which holds a few indices."""
@@ -221,6 +228,10 @@ def product_roundoff(X: Matrix, terms: int) -> float:
     return roundoff(terms, int(is_repeat.sum(axis=1).max(initial=0)))
 
 
+def least_band_of(X: Matrix) -> int:
+    return min(_LEAST_BAND + entries(X) // max(2 * X.shape[0], 1), TILE)
+
+
 def inner_products(centres: Matrix) -> Callable[[Matrix], Vector]:
     """Return a function from rows A to the dense A @ centres.T, by the quickest route for the centres' sparsity."""
     if not sparse.issparse(centres):
@@ -245,6 +256,10 @@ class _StoredRows(Embedding):
 
     def take(self, indices: Indices | slice) -> Self:
         return self.alike(self.X[indices])
+
+    @property
+    def least_band(self) -> int:
+        return least_band_of(self.X)
 
     def alike(self, X: Matrix) -> Self:
         return replace(self, X=X)

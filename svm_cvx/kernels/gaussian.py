@@ -19,7 +19,16 @@ from svm_cvx import core
 from svm_cvx.base.arrays import Indices, Matrix, Vector, dense, even_tiles, squared_norms, terms_per_row, tiles
 from svm_cvx.base.roundoff import EPS
 from svm_cvx.data.rows import far_origin, shifted
-from svm_cvx.kernels.embedding import FLOAT32_ERROR, PROBES, TILE, Embedding, Tiler, inner_products, product_roundoff
+from svm_cvx.kernels.embedding import (
+    FLOAT32_ERROR,
+    PROBES,
+    TILE,
+    Embedding,
+    Tiler,
+    inner_products,
+    least_band_of,
+    product_roundoff,
+)
 
 _MAX_RADIUS = 256.0  # a row with a larger radius is far. The exponent's error is about eps times the radius
 _SMALL_MAX_RADIUS = 8.0  # replaces `_MAX_RADIUS` in a small sample, where differences are cheap
@@ -114,6 +123,10 @@ class GaussianRows(Embedding):
     def _stored_alike(self, X: Matrix) -> Matrix:
         return sparse.csr_array(X) if sparse.issparse(self.X) else dense(X)
 
+    @property
+    def least_band(self) -> int:
+        return least_band_of(self.X)
+
     def in_float32(self) -> Self:
         scaled = None if self.scaled is None else self.scaled.astype(np.float32)
         return replace(self, scaled=scaled, radii=self.radii.astype(np.float32))
@@ -147,7 +160,7 @@ class GaussianRows(Embedding):
             return super().grams_of(groups)
         stack = self._scaled_at(groups)
         stack -= stack[:, -1:].copy()  # with a group's last row as origin, the radii are small and little cancels
-        products = stack @ stack.transpose(0, 2, 1)
+        products = np.asarray(stack @ stack.transpose(0, 2, 1), np.float64)
         radii = products.diagonal(axis1=1, axis2=2) / 2
         products -= radii[:, None, :]
         exponents = products.reshape(-1, groups.shape[1])

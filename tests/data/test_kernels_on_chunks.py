@@ -11,7 +11,7 @@ from dask.distributed import Client, LocalCluster
 import svm_cvx as sc
 from svm_cvx import io
 from svm_cvx.api.formulation import reduction_of
-from svm_cvx.backends.dual import decomposition
+from svm_cvx.backends.dual.active_rows import ActiveRows
 from svm_cvx.data.rows import Rows
 from svm_cvx.kernels import named, streamed
 from tests.data.test_chunks import mapped
@@ -114,7 +114,7 @@ def test_a_nan_is_named(tmp_path):
 
 @pytest.mark.skipif(not hasattr(signal, "SIGKILL"), reason="needs POSIX signals")
 def test_a_solve_on_a_cluster_survives_a_killed_worker(monkeypatch):
-    improve, rounds = decomposition._Active.improve, []
+    improve, rounds = ActiveRows.improve, []
 
     def improve_and_kill(self, places):
         rounds.append(places)
@@ -123,7 +123,7 @@ def test_a_solve_on_a_cluster_survives_a_killed_worker(monkeypatch):
         return improve(self, places)
 
     expected = BUILDERS["soft margin"](X, RBF).solve()
-    monkeypatch.setattr(decomposition._Active, "improve", improve_and_kill)
+    monkeypatch.setattr(ActiveRows, "improve", improve_and_kill)
     with (
         LocalCluster(n_workers=2, threads_per_worker=1, host="127.0.0.1", dashboard_address=None) as cluster,
         Client(cluster) as client,

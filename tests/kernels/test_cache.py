@@ -54,13 +54,21 @@ def events(monkeypatch):
 
 @pytest.mark.parametrize(
     ("C", "megabytes", "expected"),
-    [(1, 8, set()), (100, 3, {"evicts"}), (100, 3.6, {"evicts"}), (0.1, 2.4, {"evicts", "in blocks"})],
+    [(1, 8, set()), (100, 3, {"evicts"}), (100, 3.6, {"evicts"}), (0.1, 2.4, {"in blocks"})],
 )
 def test_a_cache_for_some_kernel_rows_gives_the_optimum(C, megabytes, expected, events):
     form = sc.soft_margin_dual(X, y, C=C, kernel=RBF)
     solution = form.solve(solver_options={"cache_size": megabytes})
     assert set(events) == expected
     assert solution.finished_by is None
+    assert solution.alpha == close(form.solve().alpha, 1e-8)
+
+
+def test_blocks_go_on_from_where_evicting_was_not_enough(events, monkeypatch):
+    monkeypatch.setattr("svm_cvx.backends.dual.block._SUPPORT_TO_GIVE_UP", 1)
+    form = sc.soft_margin_dual(X, y, C=0.1, kernel=RBF)
+    solution = form.solve(solver_options={"cache_size": 2.4})
+    assert set(events) == {"evicts", "in blocks"}
     assert solution.alpha == close(form.solve().alpha, 1e-8)
 
 

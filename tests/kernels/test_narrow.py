@@ -8,7 +8,8 @@ from scipy import sparse
 
 import svm_cvx as sc
 from svm_cvx.api.formulation import reduction_of
-from svm_cvx.backends.dual import active_set, decomposition
+from svm_cvx.backends.dual import active_set
+from svm_cvx.backends.dual.active_rows import ActiveRows
 from svm_cvx.backends.dual.kernel_system import KernelSystem
 from svm_cvx.base.run import Run
 from svm_cvx.kernels import named, partition
@@ -106,14 +107,14 @@ def test_the_active_set_method_reaches_the_optimum_of_one_block(name, outcomes):
 @pytest.mark.parametrize("steps", [1, 3])
 def test_blocks_go_on_from_where_the_active_set_method_gave_up(steps, outcomes, monkeypatch):
     monkeypatch.setattr(active_set, "_MOST_STEPS", steps)
-    points, solve = [], decomposition._Active.solve_by_active_set
+    points, solve = [], ActiveRows.solve_by
 
-    def recorded(active, goal):
-        is_solved = solve(active, goal)
+    def recorded(active, solver, goal):
+        is_solved = solve(active, solver, goal)
         points.append((active.alpha.copy(), active.y, active.scores.copy(), active.embedding))
         return is_solved
 
-    monkeypatch.setattr(decomposition._Active, "solve_by_active_set", recorded)
+    monkeypatch.setattr(ActiveRows, "solve_by", recorded)
     assert sc.soft_margin_dual(X, y, C=2, kernel=RBF).solve(**IN_BLOCKS).report.ok
     assert outcomes == [False]
     [(alpha, signs, scores, rows)] = points
@@ -137,7 +138,8 @@ def test_a_kernel_system_is_solved_in_few_steps_whatever_is_stored(name, most_by
     embedding = partition.partitioned(named.embed(kernel, rows))
     system = KernelSystem(embedding, np.full(800, 1e-3), most_bytes)
     columns = np.column_stack([y, ~y]).astype(float)
-    u, multipliers = system.solve(TARGETS, columns, np.array([1.0, -2.0]), 1e-9, Run(1e-8))
-    assert np.abs(embedding.gram(embedding) @ u + 1e-3 * u + columns @ multipliers - TARGETS).max() < 2e-9
+    u, product, multipliers = system.solve(np.ones(800, bool), TARGETS, columns, np.array([1.0, -2.0]), 1e-9, Run(1e-8))
+    assert product == close(embedding.gram(embedding) @ u, 1e-10)
+    assert np.abs(product + 1e-3 * u + columns @ multipliers - TARGETS).max() < 2e-9
     assert u @ columns == close([1, -2], 1e-9)
     assert system.steps < 110  # about 600 without the preconditioner

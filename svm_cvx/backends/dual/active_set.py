@@ -14,7 +14,7 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from svm_cvx.backends.dual.kernel_system import KernelSystem
+from svm_cvx.backends.dual.kernel_system import KernelSystem, stores_all
 from svm_cvx.backends.dual.pacing import SMO_NAME, estimated_gap, gap_scale
 from svm_cvx.base.arrays import Indices, Vector
 from svm_cvx.base.run import Run
@@ -22,9 +22,15 @@ from svm_cvx.kernels.embedding import Embedding
 from svm_cvx.standard.form import StandardForm
 from svm_cvx.standard.losses import Loss
 
+# If this fraction of the terms is free, one linear system holds them all. It then serves every step, however the free
+# terms change, until its preconditioner fits so badly that a solve takes more than so many conjugate gradient steps.
+MOSTLY_FREE = 0.6
+_SLOW_SOLVE = 40
+
 _MOST_STEPS = 80  # the method gives up after this many steps
 _LEAST_JOINING = 1000  # so many terms may be freed in a step, and one more for every two that are free
 _FINEST = 1e-12  # a violation below this fraction of the residual scale is round-off
+_BALANCED = 2e-16  # an equality's error below this fraction of Σα is round-off, and not worth a product with K
 _OF_BOX = 1 / 3  # a term's own violation moves its α by at most this fraction of its upper bound
 _OF_TYPICAL = 3  # a term's own violation moves its α by at most this many times a typical free α
 _ERROR_OF_ALPHA = 0.5  # a step's residual may move α by this fraction of a typical free α. More causes cycling
@@ -33,6 +39,7 @@ _ERROR_OF_ALPHA = 0.5  # a step's residual may move α by this fraction of a typ
 _FIRST_WEIGHT = 0.1  # the first weight is at most this
 _SMALL_WEIGHT = 1e-4  # below this weight, the linear systems are solved no more accurately
 _LEAST_WEIGHT = 1e-12  # the weight never falls below this
+_FLOAT32_WEIGHT = 10  # nor below so many times the error of float32 values, which could make the system indefinite
 
 # The *changes* of a step are the terms that it frees or fixes, as a fraction of the free terms.
 _HARDLY_ANY = 0.002  # with changes up to this, the free set is all but known
@@ -43,6 +50,7 @@ _AFTER_HARDLY_ANY = 0.01  # the factor on the weight after changes up to `_HARDL
 _AFTER_SOME = 0.5  # the factor on the weight after changes up to `_MANY`
 _AFTER_MANY = 0.8  # the factor on the weight after changes above `_MANY`
 _LEAST_REDUCTION = 1e-3  # a step multiplies its residual by its changes, but by no smaller factor than this
+_SLOW_REDUCTION = 0.3  # the method gives up if, at the least weight for float32, the residual keeps more than this
 _MOST_REDUCTION = 0.1  # the largest factor by which a step's residual is multiplied
 
 
@@ -51,6 +59,7 @@ class _Schedule:
     """The fewer terms change sides, the faster the proximal term fades."""
 
     weight: float
+    least_weight: float
     reduction: float = _MOST_REDUCTION  # of the residual, that a step aims at
     history: list[float] = field(default_factory=list)  # the changes in the last steps
 
@@ -63,7 +72,7 @@ class _Schedule:
             factor = _AFTER_SOME
         else:
             factor = _AFTER_MANY
-        self.weight = max(factor * self.weight, _LEAST_WEIGHT)
+        self.weight = max(factor * self.weight, self.least_weight)
         self.reduction = min(max(changes, _LEAST_REDUCTION), _MOST_REDUCTION)
         if changes > _HARDLY_ANY:
             self.history.append(changes)
@@ -95,8 +104,13 @@ class ActiveSet:
 
     def __post_init__(self) -> None:
         self.columns = self.form.offsets.columns(self.signs)
-        self.system: KernelSystem | None = None  # of the free terms
+        self.system: KernelSystem | None = None
+        self.held = np.zeros(0, np.intp)  # the terms of the system, which include the free ones
+        # Keeping a system saves little if most of its values are skipped, or must be computed in each product anyway.
+        is_stored = stores_all(len(self.alpha), self.embedding.dtype, self.run.cache_bytes)
+        self.holds_all = is_stored and not self.embedding.skips_values
         self.rng = np.random.default_rng(0)
+        self.order = self.rng.permutation(len(self.alpha))
         self.totals = self.alpha @ self.columns
         self.curvatures = 1 / self.loss.parameters[1]  # of φ
         self.typical_diagonal = float(np.median(self.embedding.diagonal))
@@ -129,9 +143,11 @@ class ActiveSet:
         return np.clip(alpha, 0, self.loss.upper)
 
     def _take_steps(self, violation: float, goal: float) -> bool:
-        order = self.rng.permutation(len(self.alpha))
         is_free = (self.alpha > 0) & (self.alpha < self.loss.upper)
-        schedule = _Schedule(_FIRST_WEIGHT * min(violation / self._residual_scale, 1))
+        is_float32 = self.embedding.dtype == np.float32
+        least_weight = _FLOAT32_WEIGHT * self.embedding.float32_error if is_float32 else _LEAST_WEIGHT
+        last_residual = np.inf
+        schedule = _Schedule(_FIRST_WEIGHT * min(violation / self._residual_scale, 1), least_weight)
         for _ in range(_MOST_STEPS):
             gradient = self._gradient()
             gap = self._estimated_gap(gradient)
@@ -139,9 +155,13 @@ class ActiveSet:
             finest = _FINEST * self._residual_scale
             leaves = is_free & ((self.alpha < 0) | (self.alpha > self.loss.upper))
             violates = ~is_free & (np.where(self.alpha > 0, -gradient, gradient) > finest)
-            is_optimal = not violates.any() and np.abs(gradient[is_free]).max(initial=0) <= finest
+            residual = np.abs(gradient[is_free]).max(initial=0)
+            is_optimal = not violates.any() and residual <= finest
             if not leaves.any() and (is_optimal or gap <= goal):
                 return True
+            if is_float32 and schedule.weight == least_weight and residual > _SLOW_REDUCTION * last_residual:
+                break  # the matrix is too near to singular for float32
+            last_residual = np.inf if (leaves | violates).any() else residual
             is_free &= ~leaves
             joins, is_growing = self._joining(violates, is_free)
             if schedule.is_cycling:  # a cycle of a few terms is broken by freeing only some
@@ -149,10 +169,8 @@ class ActiveSet:
             is_free |= joins
             if self.run.expired or schedule.has_stalled or not is_free.any() or not np.isfinite(gradient).all():
                 break
-            if changes := np.count_nonzero(leaves | joins):
-                self.system = None
-            schedule.advance(changes / np.count_nonzero(is_free), is_growing)
-            self._step(order[is_free[order]], gradient, schedule.weight, schedule.reduction)
+            schedule.advance(np.count_nonzero(leaves | joins) / np.count_nonzero(is_free), is_growing)
+            self._step(is_free, gradient, schedule.weight, schedule.reduction)
         return False
 
     def _joining(self, violates: Vector, is_free: Vector) -> tuple[Vector, bool]:
@@ -179,34 +197,52 @@ class ActiveSet:
         gain = gap_scale(self.form, alpha, self.targets, *self.form.offsets.b_and_epsilon(self.intercepts))
         return estimated_gap(self.loss, alpha, gradient + self.curvatures * self.alpha, gain)
 
-    def _step(self, free: Indices, gradient: Vector, weight: float, reduction: float) -> None:
-        """Put the other terms on their bounds, and take the Newton step on these. It is solved for in u = yα."""
+    def _step(self, is_free: Vector, gradient: Vector, weight: float, reduction: float) -> None:
+        """Take the Newton step on the free terms, and put the others on their bounds. It is solved for in u = yα."""
         alpha = np.clip(self.alpha, 0, self.loss.upper)
-        signs = self.signs[free]
-        typical_alpha = np.abs(self.alpha[free]).mean()
-        longest_moves = np.minimum(_OF_BOX * self.loss.upper[free], _OF_TYPICAL * typical_alpha)
-        ridges = self.curvatures[free] + weight * self.typical_diagonal + np.abs(gradient[free]) / longest_moves
-        if self.system is None:
-            self.system = KernelSystem(self.embedding.take(free).in_memory(), ridges, self.run.cache_bytes)
-        system = self.system
-        system.ridges = ridges  # an old preconditioner serves for other ones too
-        of_clipping = self._change_of_scores(self.embedding.take(free), alpha)
-        right_side = signs * gradient[free] - of_clipping
+        typical_alpha = np.abs(self.alpha[is_free]).mean()
+        longest_moves = np.minimum(_OF_BOX * self.loss.upper, _OF_TYPICAL * typical_alpha)
+        ridges = self.curvatures + weight * self.typical_diagonal + np.abs(gradient) / longest_moves
+        system = self._system_for(is_free, ridges)
+        held = self.held
+        signs = self.signs[held]
+        is_free = is_free[held]
+        of_clipping = self._change_of_scores(held, alpha)
+        right_side = is_free * (signs * gradient[held] - of_clipping)
         largest_residual = _ERROR_OF_ALPHA * typical_alpha * max(weight, _SMALL_WEIGHT) * self.typical_diagonal
         accuracy = max(min(reduction * np.abs(right_side).max(), largest_residual), _FINEST / 2 * self._residual_scale)
         missing = self.totals - alpha @ self.columns
-        u, shifts = system.solve(right_side, self.columns[free] * signs[:, None], missing, accuracy, self.run)
+        missing[np.abs(missing) <= _BALANCED * alpha.sum()] = 0
+        columns = self.columns[held] * signs[:, None]
+        u, of_step, shifts = system.solve(is_free, right_side, columns, missing, accuracy, self.run)
         self.run.count(SMO_NAME, system.steps)
-        alpha[free] += signs * u
+        alpha[held] += signs * u
         self.intercepts += shifts
-        self.scores[free] += of_clipping + system.times(u) - ridges * u
-        self._move_to(alpha, np.delete(np.arange(len(alpha)), free))
+        self.scores[held] += of_clipping + of_step
+        self._move_to(alpha, np.delete(np.arange(len(alpha)), held))
+
+    def _system_for(self, is_free: Vector, ridges: Vector) -> KernelSystem:
+        """Return a system that holds at least the free terms. It is the last step's, if that still serves."""
+        if self.system is None:
+            self.holds_all &= is_free.mean() >= MOSTLY_FREE
+        else:
+            self.holds_all &= self.system.steps <= _SLOW_SOLVE
+        held = self.order if self.holds_all else self.order[is_free[self.order]]
+        if self.system is None or not np.array_equal(held, self.held):
+            self.held = held
+            self.system = None  # frees its memory for the next one
+            self.system = KernelSystem(self.embedding.take(held).in_memory(), ridges[held], self.run.cache_bytes)
+        self.system.ridges = ridges[held]  # an old preconditioner serves for other ridges too
+        return self.system
 
     def _move_to(self, alpha: Vector, stale: Indices) -> None:
         """Set α, and update those of the scores that are `stale`."""
-        self.scores[stale] += self._change_of_scores(self.embedding.take(stale), alpha)
+        self.scores[stale] += self._change_of_scores(stale, alpha)
         self.alpha[:] = alpha
 
-    def _change_of_scores(self, rows: Embedding, alpha: Vector) -> Vector:
+    def _change_of_scores(self, terms: Indices, alpha: Vector) -> Vector:
         [moved] = (alpha != self.alpha).nonzero()
+        if len(moved) == 0 or len(terms) == 0:
+            return np.zeros(len(terms))
+        rows = self.embedding.take(terms)
         return rows.sums(self.embedding.take(moved), ((alpha - self.alpha) * self.signs)[moved])

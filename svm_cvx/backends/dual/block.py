@@ -28,6 +28,7 @@ from svm_cvx.standard.losses import Loss
 from svm_cvx.standard.merging import Merged
 
 MOST_TERMS = 2**15  # the limit on one problem's terms, since the core packs a term's index into 15 bits
+COSTLY_FEATURES = 100  # from so many features, a kernel value costs many times what reading it from memory does
 
 _FINEST = 1e-13  # a violation below this fraction of the targets' size changes nothing that a report shows
 _BYTES_PER_ENTRY = 16  # the cache, and a working set's matrix that may be as large
@@ -39,10 +40,11 @@ _MOST_EVICTIONS = 10  # after so many, the cache is too small to be of use
 _FILL_UP_TO = 320  # up to so many rows, computing the whole matrix is quicker than computing rows on demand
 _FILL_FROM = 5  # with this many problems for each row, most kernel rows will be needed, so all are computed
 # With many features, if nearly all kernel rows so far are those of support vectors, most will be needed. Then the whole
-# matrix is cheaper, by its symmetry.
-_WIDE = 100  # this rule applies from so many features
+# matrix is cheaper, by its symmetry. If the cache cannot hold that, the block is given up before more time is lost.
 _PILOT_FRACTION = 0.05  # the rule is tested while the cached fraction of the rows is one to three times this
-_NEARLY_ALL = 0.8  # the fraction of the cached rows that must be support vectors
+_SUPPORT_TO_FILL = 0.8  # the fraction of the cached rows that must be support vectors for the cache to be filled
+_SUPPORT_TO_GIVE_UP = 0.9  # the same for the block to be given up
+_MOST_CACHED_TO_GIVE_UP = 0.75  # a cache that holds a larger fraction of the rows may yet be enough
 _USUAL_EFFORT = 5  # the typical effort of a solve, by which problems are shared among threads
 _MOST_EFFORT = 2000  # by default a problem is given up after this effort
 # What `newton` takes on a linear problem, roughly: a constant, and the cost of a term and of an entry of its Hessian.
@@ -169,9 +171,13 @@ class DualBlock:
 
         unsolved = np.arange(self.segments.count)
         while len(unsolved) and not self.run.expired:
-            if self._needs_most_rows():
+            support_fraction = self._pilot_support_fraction()
+            if support_fraction > _SUPPORT_TO_FILL:
                 cache.fill()
-            if not self._require(is_wanted.view(bool)):
+            will_overflow = support_fraction > _SUPPORT_TO_GIVE_UP and cache.capacity < _MOST_CACHED_TO_GIVE_UP * len(
+                cache
+            )
+            if will_overflow or not self._require(is_wanted.view(bool)):
                 self.is_out_of_cache = True
                 break
             is_wanted[:] = False
@@ -198,8 +204,10 @@ class DualBlock:
         cache.keep_only(is_kept)
         return cache.require(wanted)
 
-    def _needs_most_rows(self) -> bool:
+    def _pilot_support_fraction(self) -> float:
+        """Return the fraction of the first cached rows that are support vectors, or 0 if it is not the time to ask."""
         cache = self.rows.cache
-        if cache.entries_per_row < _WIDE or not _PILOT_FRACTION < cache.row_count / len(cache) < 3 * _PILOT_FRACTION:
-            return False
-        return len(np.unique(self.rows.rows[self.alpha > 0])) > _NEARLY_ALL * cache.row_count
+        is_pilot = _PILOT_FRACTION < cache.row_count / len(cache) < 3 * _PILOT_FRACTION
+        if cache.entries_per_row < COSTLY_FEATURES or not is_pilot:
+            return 0.0
+        return len(np.unique(self.rows.rows[self.alpha > 0])) / cache.row_count

@@ -14,7 +14,7 @@ import numpy as np
 from scipy import sparse
 
 from svm_cvx import core
-from svm_cvx.backends.dual.block import MOST_TERMS, DualBlock, ends_exactly, most_cached_rows
+from svm_cvx.backends.dual.block import COSTLY_FEATURES, MOST_TERMS, DualBlock, ends_exactly, most_cached_rows
 from svm_cvx.backends.dual.decomposition import Decomposition
 from svm_cvx.backends.dual.pacing import SMO_NAME, estimated_gap, gap_scale, stages
 from svm_cvx.backends.newton.representation import is_narrow
@@ -37,7 +37,6 @@ from svm_cvx.standard.points import Iterate
 
 _HANDOVER_GAP = 1e-4  # at this gap the free rows are known, and the polish is quicker than more SMO steps
 _FOR_KERNEL_ROWS = 0.7  # a single block's share of the cache for kernel rows; its working set and factor get the rest
-_COSTLY_FEATURES = 100  # from this many features, one block is tried even if not all kernel rows fit the cache
 _LEAST_CACHED = 0.2  # one block is tried only if the cache holds at least this fraction of the kernel rows
 
 # The sizes of the linear problems for which `auto` prefers `smo` to `newton`.
@@ -97,7 +96,7 @@ def _may_fit(form: StandardForm, run: Run) -> bool:
     """Return whether kernel values are costly, and the cache may well hold the kernel rows of all support vectors."""
     sample = form.sample.single
     rows = len(sample.equal_rows)
-    if sample.is_streamed or len(form.sample) > MOST_TERMS or entries(sample.X) < _COSTLY_FEATURES * len(sample):
+    if sample.is_streamed or len(form.sample) > MOST_TERMS or entries(sample.X) < COSTLY_FEATURES * len(sample):
         return False
     return _FOR_KERNEL_ROWS * run.cache_bytes >= _LEAST_CACHED * 8 * rows**2 and not sample.embedding.skips_values
 
@@ -124,14 +123,14 @@ def _in_blocks(form: StandardForm, start: Iterate | None, run: Run) -> Iterator[
     merged = Merged.of(form)
     method = Decomposition(merged, start, run)
     count = len(merged.terms)
-    in_float32 = method.suits_float32 and not run.raw and count > max(2 * method.block_size, method.most_in_one_block)
+    has_many_blocks = count > max(2 * method.block_size, method.most_in_one_block)
+    in_float32 = has_many_blocks and method.suits_float32 and not (run.raw or method.is_time_for_active_set)
     effort = _LEAST_ROUNDS + count // (_ROWS_PER_ROUND if form.loss.allows_slack else _ROWS_PER_ROUND_IF_INFEASIBLE)
     for stage, (goal, rounds) in enumerate(stages(run, _HANDOVER_GAP, effort)):
-        is_rough = in_float32 and stage == 0
-        gap = method.descend(goal, rounds, is_rough)
+        gap = method.descend(goal, rounds, in_float32 and stage == 0)
         run.record_step(SMO_NAME, gap)
         iterate = _iterate(merged, method.alpha, method.scores, *method.b_and_epsilon)
-        yield Candidate(iterate, gap, method.is_at_roundoff or (gap <= EXACT and not is_rough), form=form)
+        yield Candidate(iterate, gap, method.is_at_roundoff or (gap <= EXACT and method.has_exact_scores), form=form)
 
 
 def _beats_newton(form: StandardForm) -> bool:
