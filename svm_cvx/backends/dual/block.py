@@ -37,7 +37,7 @@ _LEAST_SPARE_ENTRIES = 1e5  # for a working set's matrix and its factor, however
 _FEW_FEATURES = 40  # with fewer features, a kernel value is cheap to compute again
 _MOST_CHEAP_ROWS = 2500  # replaces `_MOST_ROWS` if values are cheap and the cache serves only one problem
 _MOST_EVICTIONS = 10  # after so many, the cache is too small to be of use
-_FILL_UP_TO = 320  # up to so many rows, computing the whole matrix is quicker than computing rows on demand
+_FILL_UP_TO = 700  # up to so many rows, computing the whole matrix is quicker than computing rows on demand
 _FILL_FROM = 5  # with this many problems for each row, most kernel rows will be needed, so all are computed
 # With many features, if nearly all kernel rows so far are those of support vectors, most will be needed. Then the whole
 # matrix is cheaper, by its symmetry. If the cache cannot hold that, the block is given up before more time is lost.
