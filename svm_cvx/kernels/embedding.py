@@ -84,6 +84,11 @@ class Embedding(ABC):
         """The fewest rows that `write` computes at full speed. Each call reads all the centres' features."""
         return _LEAST_BAND
 
+    @property
+    def is_in_memory(self) -> bool:
+        """False if `in_memory` would make a large copy, which sums avoid by taking a band at a time."""
+        return True
+
     def in_memory(self) -> "Embedding":
         """Return the same rows, ready for repeated use: streamed rows are fetched, and a deferred copy is made."""
         return self
@@ -146,7 +151,7 @@ class Embedding(ABC):
     def sums(self, centres: Self, coefficients: Matrix) -> Vector:
         """Return K(self, centres) @ coefficients. The coefficients are a vector, or a matrix that may be sparse."""
         coefficients = coefficients.astype(self.dtype, copy=False)
-        if 0 < len(self) * len(centres) <= _ONE_TILE:
+        if 0 < len(self) * len(centres) <= _ONE_TILE and self.is_in_memory:
             return (self.tiler(centres)(slice(None)) @ coefficients).astype(np.float64, copy=False)
         return self.reduce_tiles(centres, coefficients.shape[1:], lambda tile, span: (tile @ coefficients[span]).T).T
 

@@ -94,8 +94,12 @@ class GaussianRows(Embedding):
         rows *= np.sqrt(2 * self.gamma)
         return rows.astype(self.dtype, copy=False)
 
+    @property
+    def is_in_memory(self) -> bool:
+        return self.scaled is not None
+
     def in_memory(self) -> Self:
-        if self.scaled is not None:
+        if self.is_in_memory:
             return self
         scaled = np.empty((len(self), self.X.shape[1]), self.dtype)
         for span in tiles(len(self), TILE):
@@ -104,7 +108,7 @@ class GaussianRows(Embedding):
 
     def reduce_tiles(self, centres: Self, shape: tuple[int, ...], reducer: Callable[[Vector, slice], Any]) -> Vector:
         """Rows that are not scaled yet go in bands, so that each is scaled once, however many the centres are."""
-        if self.scaled is not None:
+        if self.is_in_memory:
             return super().reduce_tiles(centres, shape, reducer)
         ready = centres.in_memory()
         if centres is self:

@@ -7,7 +7,7 @@ from typing import Any, TypeAlias
 import numpy as np
 from scipy import sparse
 
-from svm_cvx.base.arrays import Matrix, Vector, dense, squared_norms
+from svm_cvx.base.arrays import Matrix, Vector, dense, squared_norms, tiles
 from svm_cvx.base.errors import InputError
 from svm_cvx.base.limits import require_memory
 from svm_cvx.data import validation
@@ -15,6 +15,8 @@ from svm_cvx.data.sources import rows_of
 from svm_cvx.data.terms import Terms
 from svm_cvx.kernels.embedding import Embedding, FunctionRows, PolynomialRows, PrecomputedRows
 from svm_cvx.kernels.gaussian import GaussianRows
+
+_ENTRIES_AT_ONCE = 2**17  # so many entries of X stay in the processor's cache
 
 
 @dataclass(frozen=True)
@@ -179,7 +181,8 @@ def _variance(X: Matrix, weights: Vector | None) -> float:
     mean = (weights * X.sum(axis=1)).sum() / count
     if sparse.issparse(X):
         return float((weights * squared_norms(X)).sum() / count - mean**2)
-    return float((weights * squared_norms(X - mean)).sum() / count)
+    spans = tiles(len(X), 1 + _ENTRIES_AT_ONCE // X.shape[1])  # X − mean at once would be as large as X
+    return float((weights * np.concatenate([squared_norms(X[span] - mean) for span in spans])).sum() / count)
 
 
 def is_function(kernel: Any) -> bool:

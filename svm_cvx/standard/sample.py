@@ -57,8 +57,11 @@ class Sample:
     borrowed: Borrowed | None = None  # if X is the user's own array
 
     @classmethod
-    def of(cls, X: Any, kernel: Any) -> Self:
-        """Return the user's rows with uniform terms. The costly checks of their values are left to `validated`."""
+    def of(cls, X: Any, kernel: Any, may_change: bool = True) -> Self:
+        """Return the user's rows with uniform terms. The costly checks of their values are left to `validated`.
+
+        `may_change` says whether the user can change X while the sample is in use. If not, X needs no copy.
+        """
         if isinstance(X, cls):
             return X
         names = validation.column_names(X)
@@ -69,7 +72,7 @@ class Sample:
         if _is_used_in_place(X, kernel, is_vouched):
             X = read_only(X)
             borrowed = Borrowed.of(X)
-        X = X if borrowed else _protected(X)
+        X = X if borrowed else _protected(X, may_change)
         return cls(X, Terms.uniform(X.shape[0]), kernel, feature_names=names, is_vouched=is_vouched, borrowed=borrowed)
 
     def require_unchanged(self) -> None:
@@ -280,13 +283,15 @@ def _is_used_in_place(X: Matrix, kernel: Kernel, is_vouched: bool) -> bool:
     return kernel == "linear" and X.size > (_COPY_UP_TO if X.flags.c_contiguous else _CONVERT_UP_TO)
 
 
-def _protected(X: Matrix) -> Matrix:
-    """Return the sample's own copy of X, read-only. Streamed rows stay where they are."""
+def _protected(X: Matrix, may_change: bool) -> Matrix:
+    """Return X read-only: the sample's own copy, if it may change or must be converted. Streamed rows stay in place."""
     if validation.is_streamed(X) or isinstance(X, OwnRows):  # `OwnRows` already holds a copy
         return X
     if sparse.issparse(X):  # validation has copied it
         X.data = read_only(X.data)
         return X
+    if not may_change and X.dtype == np.float64 and X.flags.c_contiguous:
+        return read_only(X)
     if entries(X) > _CONVERT_UP_TO:
         require_memory(8 * entries(X), "A copy of X in float64", "Train on fewer rows, or with kernel='linear'.")
     return read_only(np.array(X, dtype=np.float64, order="C"))

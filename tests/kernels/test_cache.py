@@ -8,6 +8,7 @@ from scipy.spatial.distance import cdist
 
 import svm_cvx as sc
 from svm_cvx.backends.dual import smo
+from svm_cvx.estimator import SVC
 from svm_cvx.kernels import gaussian, named
 from svm_cvx.kernels.cache import CachedRows, KernelCache
 from tests.helpers import blobs, close
@@ -101,3 +102,18 @@ def test_a_solve_takes_the_cache_and_makes_no_copy_of_large_rows():
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     assert peak < rows.nbytes
+
+
+@pytest.mark.usefixtures("scaled_late")
+def test_an_estimator_makes_no_copy_of_large_rows():
+    rows, labels = blobs(12_000, 200, distance=9)
+    model = SVC(cache_size=4)
+    tracemalloc.start()
+    model.fit(rows, labels)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < rows.nbytes
+    scores = model.decision_function(rows[:5])
+    first_rows = rows[:5].copy()
+    rows[:] = 0
+    assert (model.decision_function(first_rows) == scores).all()
