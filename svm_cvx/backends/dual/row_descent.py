@@ -40,6 +40,7 @@ _RHO = 0.03  # ρ as a fraction of a typical ‖x‖². A larger ρ would shorte
 _NO_SLACK = 1e300  # a constraint's cost: an infinite one would make φ NaN
 _SECOND_ORDER_FROM = 2e-4  # the margin residuals' error below which the free rows are known well enough
 _SECOND_ORDER_AFTER = 3  # after this many rounds, second-order steps begin whatever the error
+_ROUNDS_PER_SECOND_ORDER_STEP = 2  # such a step costs at least as much as so many rounds of sweeps
 _REDUCTION = 1e-4  # a second-order step aims to multiply the margin residuals' error by this
 _BELOW_GOAL = 4  # a second-order step aims no lower than the goal divided by this
 _SPARE = 0.2  # a face is reused while its other rows are at most this fraction of the free ones
@@ -106,7 +107,8 @@ class RowDescent:
             gap = before = self._gap()
             error = min(gap / weight, 1)
             is_near = error < _SECOND_ORDER_FROM
-            if gap > goal and (is_near or len(gaps) >= _SECOND_ORDER_AFTER or sweeps < _SWEEPS):
+            is_time = is_near or len(gaps) >= _SECOND_ORDER_AFTER or sweeps < _SWEEPS
+            if gap > goal and is_time and not self._sweeps_suffice(gaps[-1] if gaps else weight, gap, goal):
                 # Under a curved loss the free rows are right by then, and one step can go all the way.
                 aim = 0.0 if is_near and not self.loss.is_piecewise_linear else _REDUCTION * error
                 residual_scale = self.form.residual_scale(self.offset, self.epsilon)
@@ -118,6 +120,12 @@ class RowDescent:
             if gap <= goal or self.run.expired:
                 break
         return gap
+
+    def _sweeps_suffice(self, last_gap: float, gap: float, goal: float) -> bool:
+        """Whether a few more rounds at the last one's rate would reach the goal. Only a curved loss keeps its rate."""
+        if self.loss.is_piecewise_linear or not gap < last_gap:
+            return False
+        return gap * (gap / last_gap) ** _ROUNDS_PER_SECOND_ORDER_STEP <= goal
 
     def _sweep_shrinking(self, sweeps: int) -> None:
         active = self.usable.copy()
