@@ -62,9 +62,19 @@ def test_the_verifier_confirms_a_refined_answer(calls):
 
 
 def test_float64_takes_over_where_float32_converges_too_slowly(calls, monkeypatch):
-    monkeypatch.setattr(active_set, "_FLOAT32_WEIGHT", 1e7)  # as if the matrix were that much nearer to singular
+    monkeypatch.setattr(
+        "svm_cvx.backends.dual.schedule._FLOAT32_WEIGHT", 1e7
+    )  # as if the matrix were that much nearer to singular
     assert sc.soft_margin_dual(X, y, C=10, kernel=RBF).solve("smo").report.gap < 1e-9
     assert calls == [("float32", False), ("float64", True)]
+
+
+@pytest.mark.parametrize("distance", [1e-3, 1e-4, 1e-6])
+def test_nearly_equal_rows_do_not_make_the_method_cycle(distance, calls):
+    rows = np.vstack([X, X[:300] + distance * X[-300:]])
+    solution = sc.soft_margin_dual(rows, np.append(y, y[:300]), C=10, kernel=RBF).solve("smo")
+    assert calls[-1][1]
+    assert solution.report.gap < 1e-9
 
 
 def test_one_system_serves_every_step_if_it_fits(calls, monkeypatch):

@@ -10,12 +10,13 @@ own violation. The second keeps neighbours that are freed together from overshoo
 No step is sure to gain, so a point that is not optimal is kept only if it is better than the start.
 """
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 
 import numpy as np
 
 from svm_cvx.backends.dual.kernel_system import KernelSystem, stores_all
 from svm_cvx.backends.dual.pacing import SMO_NAME, estimated_gap, gap_scale
+from svm_cvx.backends.dual.schedule import Schedule
 from svm_cvx.base.arrays import Indices, Vector
 from svm_cvx.base.run import Run
 from svm_cvx.kernels.embedding import Embedding
@@ -33,58 +34,6 @@ _FINEST = 1e-12  # a violation below this fraction of the residual scale is roun
 _BALANCED = 2e-16  # an equality's error below this fraction of Σα is round-off, and not worth a product with K
 _OF_BOX = 1 / 3  # a term's own violation moves its α by at most this fraction of its upper bound
 _OF_TYPICAL = 3  # a term's own violation moves its α by at most this many times a typical free α
-_ERROR_OF_ALPHA = 0.5  # a step's residual may move α by this fraction of a typical free α. More causes cycling
-
-# The proximal term's shared weight, relative to a typical K(x, x).
-_FIRST_WEIGHT = 0.1  # the first weight is at most this
-_SMALL_WEIGHT = 1e-4  # below this weight, the linear systems are solved no more accurately
-_LEAST_WEIGHT = 1e-12  # the weight never falls below this
-_FLOAT32_WEIGHT = 10  # nor below so many times the error of float32 values, which could make the system indefinite
-
-# The *changes* of a step are the terms that it frees or fixes, as a fraction of the free terms.
-_HARDLY_ANY = 0.002  # with changes up to this, the free set is all but known
-_FEW = 0.02  # changes up to this that stop falling are taken for a cycle
-_MANY = 0.2  # with changes above this, the weight fades slowly
-_PATIENCE = 12  # the method has stalled if the changes reach no new low in this many steps
-_AFTER_HARDLY_ANY = 0.01  # the factor on the weight after changes up to `_HARDLY_ANY`
-_AFTER_SOME = 0.5  # the factor on the weight after changes up to `_MANY`
-_AFTER_MANY = 0.8  # the factor on the weight after changes above `_MANY`
-_LEAST_REDUCTION = 1e-3  # a step multiplies its residual by its changes, but by no smaller factor than this
-_SLOW_REDUCTION = 0.3  # the method gives up if, at the least weight for float32, the residual keeps more than this
-_MOST_REDUCTION = 0.1  # the largest factor by which a step's residual is multiplied
-
-
-@dataclass
-class _Schedule:
-    """The fewer terms change sides, the faster the proximal term fades."""
-
-    weight: float
-    least_weight: float
-    reduction: float = _MOST_REDUCTION  # of the residual, that a step aims at
-    history: list[float] = field(default_factory=list)  # the changes in the last steps
-
-    def advance(self, changes: float, is_growing: bool) -> None:
-        if is_growing or changes <= _HARDLY_ANY:
-            self.history.clear()
-        if changes <= _HARDLY_ANY:
-            factor = _AFTER_HARDLY_ANY
-        elif changes <= _MANY:
-            factor = _AFTER_SOME
-        else:
-            factor = _AFTER_MANY
-        self.weight = max(factor * self.weight, self.least_weight)
-        self.reduction = min(max(changes, _LEAST_REDUCTION), _MOST_REDUCTION)
-        if changes > _HARDLY_ANY:
-            self.history.append(changes)
-
-    @property
-    def is_cycling(self) -> bool:
-        """Whether few terms change sides, and yet the last step changed no fewer than some step before."""
-        return len(self.history) >= 2 and min(self.history[:-1]) <= self.history[-1] <= _FEW
-
-    @property
-    def has_stalled(self) -> bool:
-        return len(self.history) > _PATIENCE and min(self.history[-_PATIENCE:]) >= min(self.history[:-_PATIENCE])
 
 
 @dataclass(eq=False)
@@ -144,10 +93,8 @@ class ActiveSet:
 
     def _take_steps(self, violation: float, goal: float) -> bool:
         is_free = (self.alpha > 0) & (self.alpha < self.loss.upper)
-        is_float32 = self.embedding.dtype == np.float32
-        least_weight = _FLOAT32_WEIGHT * self.embedding.float32_error if is_float32 else _LEAST_WEIGHT
-        last_residual = np.inf
-        schedule = _Schedule(_FIRST_WEIGHT * min(violation / self._residual_scale, 1), least_weight)
+        float32_error = self.embedding.float32_error if self.embedding.dtype == np.float32 else 0.0
+        schedule = Schedule(violation / self._residual_scale, float32_error)
         for _ in range(_MOST_STEPS):
             gradient = self._gradient()
             gap = self._estimated_gap(gradient)
@@ -157,11 +104,8 @@ class ActiveSet:
             violates = ~is_free & (np.where(self.alpha > 0, -gradient, gradient) > finest)
             residual = np.abs(gradient[is_free]).max(initial=0)
             is_optimal = not violates.any() and residual <= finest
-            if not leaves.any() and (is_optimal or gap <= goal):
+            if not leaves.any() and (is_optimal or gap <= goal) and self._meets_equalities():
                 return True
-            if is_float32 and schedule.weight == least_weight and residual > _SLOW_REDUCTION * last_residual:
-                break  # the matrix is too near to singular for float32
-            last_residual = np.inf if (leaves | violates).any() else residual
             is_free &= ~leaves
             joins, is_growing = self._joining(violates, is_free)
             if schedule.is_cycling:  # a cycle of a few terms is broken by freeing only some
@@ -169,9 +113,15 @@ class ActiveSet:
             is_free |= joins
             if self.run.expired or schedule.has_stalled or not is_free.any() or not np.isfinite(gradient).all():
                 break
-            schedule.advance(np.count_nonzero(leaves | joins) / np.count_nonzero(is_free), is_growing)
-            self._step(is_free, gradient, schedule.weight, schedule.reduction)
+            changes = np.count_nonzero(leaves | joins) / np.count_nonzero(is_free)
+            is_singular = np.bincount(self.rows, is_free).max() > 1  # then more accuracy only lengthens the overshoots
+            schedule.advance(changes, residual, is_growing, may_tighten=not is_singular)
+            self._step(is_free, gradient, schedule)
         return False
+
+    def _meets_equalities(self) -> bool:
+        """A nearly singular system can lose them, and blocks would never restore them."""
+        return bool((np.abs(self.totals - self.alpha @ self.columns) <= _FINEST * self.alpha.sum()).all())
 
     def _joining(self, violates: Vector, is_free: Vector) -> tuple[Vector, bool]:
         """Return the violators that are freed, and whether there were too many for all to be."""
@@ -197,20 +147,21 @@ class ActiveSet:
         gain = gap_scale(self.form, alpha, self.targets, *self.form.offsets.b_and_epsilon(self.intercepts))
         return estimated_gap(self.loss, alpha, gradient + self.curvatures * self.alpha, gain)
 
-    def _step(self, is_free: Vector, gradient: Vector, weight: float, reduction: float) -> None:
+    def _step(self, is_free: Vector, gradient: Vector, schedule: Schedule) -> None:
         """Take the Newton step on the free terms, and put the others on their bounds. It is solved for in u = yα."""
         alpha = np.clip(self.alpha, 0, self.loss.upper)
         typical_alpha = np.abs(self.alpha[is_free]).mean()
         longest_moves = np.minimum(_OF_BOX * self.loss.upper, _OF_TYPICAL * typical_alpha)
-        ridges = self.curvatures + weight * self.typical_diagonal + np.abs(gradient) / longest_moves
+        ridges = self.curvatures + schedule.weight * self.typical_diagonal + np.abs(gradient) / longest_moves
         system = self._system_for(is_free, ridges)
         held = self.held
         signs = self.signs[held]
         is_free = is_free[held]
         of_clipping = self._change_of_scores(held, alpha)
         right_side = is_free * (signs * gradient[held] - of_clipping)
-        largest_residual = _ERROR_OF_ALPHA * typical_alpha * max(weight, _SMALL_WEIGHT) * self.typical_diagonal
-        accuracy = max(min(reduction * np.abs(right_side).max(), largest_residual), _FINEST / 2 * self._residual_scale)
+        largest_residual = schedule.largest_residual * typical_alpha * self.typical_diagonal
+        aim = min(schedule.reduction * np.abs(right_side).max(), largest_residual)
+        accuracy = max(aim, _FINEST / 2 * self._residual_scale)
         missing = self.totals - alpha @ self.columns
         missing[np.abs(missing) <= _BALANCED * alpha.sum()] = 0
         columns = self.columns[held] * signs[:, None]
