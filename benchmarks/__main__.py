@@ -50,6 +50,7 @@ ON_FILES = [
     verifying.verify,
 ]
 ON_THEIR_OWN = [
+    kernels.many_free,
     kernels.definiteness,
     own_models.styles,
     scaling.dense,

@@ -94,6 +94,18 @@ def rbf(folder: Path) -> None:
     print_table(["predicting 2,000 rows", "ours, s", "SVC, s", "Intel, s", "× the faster"], predictions)
 
 
+def many_free() -> None:
+    """`smo` against Intel's SVC on wide Gaussian rows, of which thousands are free."""
+    table = []
+    for m, n, C, near_copies in (10_000, 500, 1, 0), (16_000, 600, 10, 0), (24_000, 500, 10, 0), (8000, 600, 10, 2000):
+        X, y = gaussian_rows(m, n)
+        X = np.vstack([X, X[:near_copies] + 1e-4 * X[::-1][:near_copies]])
+        best, _, cells = against_peers(X, np.append(y, y[:near_copies]), 1 / n, C, with_scikit_learn=False)
+        free = np.count_nonzero((best.alpha > 0) & (best.alpha < C))
+        table.append([f"{len(X):,} × {n}", f"{near_copies:,}", C, f"{free:,}", *cells[:2], *cells[4:]])
+    print_table(["size", "near copies", "C", "free", "ours, s", "gap", "Intel, s", "gap", "×", PEER_COLUMNS[-1]], table)
+
+
 def grid(folder: Path) -> None:
     """The usual grid, C = 2⁻⁵, 2⁻³, …, 2¹⁵ by γ = 2⁻¹⁵, 2⁻¹³, …, 2³, on every set of up to 1,500 rows."""
     cells = {}
