@@ -250,3 +250,14 @@ def test_the_largest_magnitudes_keep_a_nan(loops, rng):
     largest = np.zeros(23)
     loops.raise_to_magnitudes(*compressed(rows)[1:], largest)
     np.testing.assert_array_equal(largest, np.abs(rows.toarray()).max(axis=0))
+
+
+@pytest.mark.parametrize(("dtype", "error"), [(np.float64, 1e-12), (np.float32, 1e-4)])
+def test_bands_of_a_lower_triangle_add_up_to_the_whole_product(loops, rng, dtype, error):
+    K = rng.normal(size=(45, 45)).astype(dtype)
+    K += K.T.copy()
+    u = rng.normal(size=45).astype(dtype)
+    product = np.zeros(45, dtype)
+    for start, stop in (0, 3), (3, 22), (22, 45):
+        loops.add_symmetric_product(K[start:stop, :stop].copy(), start, u[:stop], product[:stop])
+    assert product == close(K.astype(float) @ u, error)

@@ -1,4 +1,7 @@
-"""The state of `decomposition`, which defines the terms used here: how far each row is from optimal, and its blocks."""
+"""The state of the decomposition method: how far each row is from optimal, and which rows form the next block.
+
+The terms round, block and active row are defined in `decomposition`.
+"""
 
 import math
 from dataclasses import dataclass

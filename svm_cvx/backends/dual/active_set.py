@@ -114,13 +114,14 @@ class ActiveSet:
             if self.run.expired or schedule.has_stalled or not is_free.any() or not np.isfinite(gradient).all():
                 break
             changes = np.count_nonzero(leaves | joins) / np.count_nonzero(is_free)
-            is_singular = np.bincount(self.rows, is_free).max() > 1  # then more accuracy only lengthens the overshoots
+            # With both terms of a row free the system is singular, and more accuracy only slows the method.
+            is_singular = np.bincount(self.rows, is_free).max() > 1
             schedule.advance(changes, residual, is_growing, may_tighten=not is_singular)
             self._step(is_free, gradient, schedule)
         return False
 
     def _meets_equalities(self) -> bool:
-        """A nearly singular system can lose them, and blocks would never restore them."""
+        """Whether α still meets them. A nearly singular system can lose them, and no block would restore them."""
         return bool((np.abs(self.totals - self.alpha @ self.columns) <= _FINEST * self.alpha.sum()).all())
 
     def _joining(self, violates: Vector, is_free: Vector) -> tuple[Vector, bool]:

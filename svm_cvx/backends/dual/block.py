@@ -174,9 +174,8 @@ class DualBlock:
             support_fraction = self._pilot_support_fraction()
             if support_fraction > _SUPPORT_TO_FILL:
                 cache.fill()
-            will_overflow = support_fraction > _SUPPORT_TO_GIVE_UP and cache.capacity < _MOST_CACHED_TO_GIVE_UP * len(
-                cache
-            )
+            is_small_cache = cache.capacity < _MOST_CACHED_TO_GIVE_UP * len(cache)
+            will_overflow = is_small_cache and support_fraction > _SUPPORT_TO_GIVE_UP
             if will_overflow or not self._require(is_wanted.view(bool)):
                 self.is_out_of_cache = True
                 break
