@@ -142,7 +142,7 @@ class Trainer:
             X = X[problem.rows][:, problem.rows] if self.kernel == "precomputed" else X[problem.rows]
         elif self.kernel == "linear" and len(problems) > 1:
             X = self._linear_sample
-        if isinstance(self.kernel, named.RBF | named.Polynomial) and named.is_psd_by_construction(self.kernel):
+        if self.kernel != "linear" and named.is_psd_by_construction(self.kernel):
             X = self._sample if X is self.X else Sample.of(X, self.kernel, may_change=False)  # spares a copy
         return self.build(X, problem, self.kernel, C).fixed()
 

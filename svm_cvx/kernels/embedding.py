@@ -85,9 +85,9 @@ class Embedding(ABC):
         return _LEAST_BAND
 
     @property
-    def is_in_memory(self) -> bool:
-        """False if `in_memory` would make a large copy, which sums avoid by taking a band at a time."""
-        return True
+    def defers_scaling(self) -> bool:
+        """Whether the rows are scaled only as they are used. A tile of all rows would then copy them all."""
+        return False
 
     def in_memory(self) -> "Embedding":
         """Return the same rows, ready for repeated use: streamed rows are fetched, and a deferred copy is made."""
@@ -151,7 +151,7 @@ class Embedding(ABC):
     def sums(self, centres: Self, coefficients: Matrix) -> Vector:
         """Return K(self, centres) @ coefficients. The coefficients are a vector, or a matrix that may be sparse."""
         coefficients = coefficients.astype(self.dtype, copy=False)
-        if 0 < len(self) * len(centres) <= _ONE_TILE and self.is_in_memory:
+        if 0 < len(self) * len(centres) <= _ONE_TILE and not self.defers_scaling:
             return (self.tiler(centres)(slice(None)) @ coefficients).astype(np.float64, copy=False)
         return self.reduce_tiles(centres, coefficients.shape[1:], lambda tile, span: (tile @ coefficients[span]).T).T
 
@@ -234,6 +234,7 @@ def product_roundoff(X: Matrix, terms: int) -> float:
 
 
 def least_band_of(X: Matrix) -> int:
+    """Return `Embedding.least_band` for the rows of X. It grows with their number of features."""
     return min(_LEAST_BAND + entries(X) // max(2 * X.shape[0], 1), TILE)
 
 

@@ -95,11 +95,11 @@ class GaussianRows(Embedding):
         return rows.astype(self.dtype, copy=False)
 
     @property
-    def is_in_memory(self) -> bool:
-        return self.scaled is not None
+    def defers_scaling(self) -> bool:
+        return self.scaled is None
 
     def in_memory(self) -> Self:
-        if self.is_in_memory:
+        if not self.defers_scaling:
             return self
         scaled = np.empty((len(self), self.X.shape[1]), self.dtype)
         for span in tiles(len(self), TILE):
@@ -108,7 +108,7 @@ class GaussianRows(Embedding):
 
     def reduce_tiles(self, centres: Self, shape: tuple[int, ...], reducer: Callable[[Vector, slice], Any]) -> Vector:
         """Rows that are not scaled yet go in bands, so that each is scaled once, however many the centres are."""
-        if self.is_in_memory:
+        if not self.defers_scaling:
             return super().reduce_tiles(centres, shape, reducer)
         ready = centres.in_memory()
         if centres is self:

@@ -32,7 +32,7 @@ _MOST_FETCHED_FRACTION = 1 / 8  # of all rows
 _BYTES_PER_FETCHED_ENTRY = 64  # so that their copies take a small part of the cache's size
 
 _NEIGHBOUR_FRACTION = 0.7  # of a block that is chosen around one row
-_MANY_FREE = 0.5  # blocks: a block keeps at most so many free rows from the last one
+_MANY_FREE = 0.5  # of a block's size: with more free rows, more active rows count as one block
 _FEW_FREE = 30  # rows: the mean gradient of fewer is a poor estimate of the intercept
 _TINY = 1e-300
 
@@ -315,5 +315,4 @@ class ActiveRows:
         """Return whether the active set method has brought these rows to the goal for their gap. 0 means round-off."""
         is_solved = solver.solve(self.violation, goal)
         self._mark_bounds(np.arange(len(self.rows)))
-        self.write_back()
         return is_solved

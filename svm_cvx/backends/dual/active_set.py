@@ -23,10 +23,8 @@ from svm_cvx.kernels.embedding import Embedding
 from svm_cvx.standard.form import StandardForm
 from svm_cvx.standard.losses import Loss
 
-# If this fraction of the terms is free, one linear system holds them all. It then serves every step, however the free
-# terms change, until its preconditioner fits so badly that a solve takes more than so many conjugate gradient steps.
-MOSTLY_FREE = 0.6
-_SLOW_SOLVE = 40
+MOSTLY_FREE = 0.6  # with this fraction of the terms free, one linear system holds all terms and serves every step
+_SLOW_SOLVE = 40  # if a solve takes more conjugate gradient steps, later systems hold only the free terms
 
 _MOST_STEPS = 80  # the method gives up after this many steps
 _LEAST_JOINING = 1000  # so many terms may be freed in a step, and one more for every two that are free
@@ -59,7 +57,7 @@ class ActiveSet:
         is_stored = stores_all(len(self.alpha), self.embedding.dtype, self.run.cache_bytes)
         self.holds_all = is_stored and not self.embedding.skips_values
         self.rng = np.random.default_rng(0)
-        self.order = self.rng.permutation(len(self.alpha))
+        self.order = self.rng.permutation(len(self.alpha))  # a `KernelSystem` needs its rows in a random order
         self.totals = self.alpha @ self.columns
         self.curvatures = 1 / self.loss.parameters[1]  # of φ
         self.typical_diagonal = float(np.median(self.embedding.diagonal))

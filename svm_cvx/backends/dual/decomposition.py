@@ -68,6 +68,7 @@ class Decomposition(AllRows):
         self.can_use_active_set = ends_exactly(form.loss) and form.sample.cached is None
         # Blocks get a first stage to themselves, unless the kernel is so narrow that a block's rows hardly interact.
         self.is_time_for_active_set = self.exact.skips_values
+        # Whether the active set method may work in float32, with iterative refinement.
         self.may_refine = not (self.exact.skips_values or form.sample.is_streamed or run.raw)
         self.unrefined: tuple[ActiveRows, ActiveSet] | None = None  # what has just been solved in float32
         self.has_exact_scores = True  # False once float32 values have gone into them
@@ -97,7 +98,7 @@ class Decomposition(AllRows):
             return
         self.scores = scores
         self.scored_alpha = alpha
-        if not ActiveRows(self, self.first_rows).assess() < 1:  # then most rows have yet to move
+        if not ActiveRows(self, self.first_rows).assess() < 1:  # at such a gap, most rows have yet to move
             return
         margin_residuals = self.targets - self.y * (scores + self.b_and_epsilon[0])
         distances = np.where(is_free, 0, np.abs(margin_residuals - margin_residuals[is_free].min()))
@@ -166,10 +167,7 @@ class Decomposition(AllRows):
                 if self._suits_refinement(active):
                     self._solve_in_float32(active)
                     break
-                # If the method fails, it gets no other turn.
-                self.can_use_active_set = active.solve_by(active.active_set_method(False), goal if self.run.raw else 0)
-                if self.can_use_active_set:
-                    self.is_at_roundoff = len(active.rows) == len(self.y) and not self.run.raw
+                if self._solve_in_float64(active, goal):
                     break
             elif len(active.rows) > self.most_in_memory:
                 active = self._improve_candidates(active, max(_FETCHED_GAP_FACTOR, goal / gap / 4))
@@ -222,13 +220,21 @@ class Decomposition(AllRows):
             return False
         if self.is_time_for_active_set:
             return not active.is_one_block
-        # Blocks compute each value many times, and the method only once if most rows are free.
+        # Blocks compute each kernel value many times. If most rows are free, the active set method computes it once.
         return self.has_costly_values and free > MOSTLY_FREE * len(active.rows) and self._suits_refinement(active)
 
     def _suits_refinement(self, active: ActiveRows) -> bool:
         """Whether float32 values are accurate enough for the active set method, and save more than refinement costs."""
         fits_in_float64 = stores_all(len(active.rows), np.float64, self.run.cache_bytes)
         return self.may_refine and self.suits_float32 and (self.has_costly_values or not fits_in_float64)
+
+    def _solve_in_float64(self, active: ActiveRows, goal: float) -> bool:
+        """Return whether the active set method has solved these rows. If not, it gets no other turn."""
+        solver = active.active_set_method(in_float32=False)
+        is_solved = active.solve_by(solver, goal if self.run.raw else 0.0)
+        self.can_use_active_set = is_solved
+        self.is_at_roundoff = is_solved and len(active.rows) == len(self.y) and not self.run.raw
+        return is_solved
 
     def _solve_in_float32(self, active: ActiveRows) -> None:
         """Run the active set method as far as float32 allows. If it fails, leave the rest to a stage in float64."""
@@ -249,6 +255,7 @@ class Decomposition(AllRows):
             active.assess()
             start = active.alpha.copy()
             self.may_refine = active.solve_by(solver, 0.0)
+            active.write_back()
             # The float32 values add an error only in proportion to the correction.
             error = self.exact.float32_error * self.exact.diagonal.max() * np.abs(active.alpha - start).max()
             is_refined = self.may_refine and error <= _REFINED_ERROR * self.residual_scale

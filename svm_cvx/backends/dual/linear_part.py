@@ -4,8 +4,8 @@ With the scaled rows z and the radii r of `kernels.gaussian`, Kᵢⱼ = exp(−r
 the last factor's Taylor series give UUᵀ, where row i of U is exp(−rᵢ)·(1, zᵢ). The other terms are kernels too, so the
 *remainder* K − UUᵀ is positive semidefinite.
 
-With many features, UUᵀ has about as many large eigenvalues, and each involves all rows. A row's few neighbours cannot
-stand in for those.
+With many features, UUᵀ has about as many large eigenvalues, and each involves all rows. A preconditioner that
+looks only at each row's nearest neighbours misses them.
 """
 
 from dataclasses import dataclass

@@ -107,8 +107,8 @@ class RowDescent:
             gap = before = self._gap()
             error = min(gap / weight, 1)
             is_near = error < _SECOND_ORDER_FROM
-            is_time = is_near or len(gaps) >= _SECOND_ORDER_AFTER or sweeps < _SWEEPS
-            if gap > goal and is_time and not self._sweeps_suffice(gaps[-1] if gaps else weight, gap, goal):
+            is_step_due = is_near or len(gaps) >= _SECOND_ORDER_AFTER or sweeps < _SWEEPS
+            if gap > goal and is_step_due and not self._sweeps_suffice(gaps[-1] if gaps else weight, gap, goal):
                 # Under a curved loss the free rows are right by then, and one step can go all the way.
                 aim = 0.0 if is_near and not self.loss.is_piecewise_linear else _REDUCTION * error
                 residual_scale = self.form.residual_scale(self.offset, self.epsilon)
