@@ -35,6 +35,10 @@ class Segments:
     def dot(self, a: Vector, b: Vector, terms: Indices | slice = _ALL) -> PerProblem:
         return float(a @ b)
 
+    def sums_before(self, values: Vector) -> Vector:
+        """Return, for each term, the sum of the values of the earlier terms of its problem."""
+        return values.cumsum() - values
+
     def largest(self, values: Vector, terms: Indices | slice = _ALL) -> PerProblem:
         """Return each problem's largest value, or 0 if that is greater."""
         return float(values.max(initial=0))
@@ -85,6 +89,10 @@ class ManySegments(Segments):
 
     def dot(self, a: Vector, b: Vector, terms: Indices | slice = _ALL) -> PerProblem:
         return self.sum(a * b, terms)
+
+    def sums_before(self, values: Vector) -> Vector:
+        in_batch = values.cumsum() - values
+        return in_batch - in_batch[self.bounds[self.owners]]
 
     def largest(self, values: Vector, terms: Indices | slice = _ALL) -> PerProblem:
         return np.maximum(self._reduce(np.maximum, values, terms), 0)

@@ -7,6 +7,7 @@ from typing import Self
 import numpy as np
 from scipy import sparse
 
+from svm_cvx import core
 from svm_cvx.base.arrays import Indices, Matrix, Vector, tiles
 from svm_cvx.data.own_rows import OwnRows
 from svm_cvx.data.rows import Block, Rows
@@ -22,8 +23,13 @@ def fingerprints(X: Matrix) -> Vector:
     keys = _keys_of_columns(X.shape[1])
     if sparse.issparse(X):
         return sparse.csr_array((_mixed(X.data), X.indices, X.indptr), shape=X.shape) @ keys
-    spans = tiles(max(len(X), 1), 1 + _ENTRIES_AT_ONCE // X.shape[1])
-    return np.concatenate([_mixed(X[span]) @ keys for span in spans])
+    hashes = np.empty(len(X), np.uint64)
+    for span in tiles(len(X), 1 + _ENTRIES_AT_ONCE // X.shape[1]):
+        if core.loops:
+            core.loops.hash_rows(np.ascontiguousarray(X[span], np.float64), keys, hashes[span])
+        else:
+            hashes[span] = _mixed(X[span]) @ keys
+    return hashes
 
 
 def _fingerprints_of(block: Block) -> Vector:
@@ -62,10 +68,12 @@ class EqualRows:
             parts.append(np.column_stack(columns))
             keys += _MIXER * fingerprints(parts[1])
         equal = cls.by_keys(keys)
+        if len(equal) == len(keys):
+            return equal
         # Compare each row with its group's leader. If two different rows share a hash, give up on grouping.
         [repeats] = (equal.leaders[equal.groups] != equal.members).nonzero()
         originals = equal.leaders[equal.groups[repeats]]
-        have_collided = len(repeats) and any((part[repeats] != part[originals]).sum() for part in parts)
+        have_collided = any((part[repeats] != part[originals]).sum() for part in parts)
         return cls.all_different(len(keys)) if have_collided else equal
 
     @classmethod
@@ -79,18 +87,18 @@ class EqualRows:
 
     @classmethod
     def by_keys(cls, keys: Vector) -> Self:
-        """Group the rows that have the same key. The groups keep the sample's order, and so its locality in memory."""
-        order = keys.argsort()
-        ordered = keys[order]
-        is_first = np.concatenate([[True], ordered[1:] != ordered[:-1]])
-        if is_first.all():
-            return cls.all_different(len(keys))
-        leader_of = np.empty(len(keys), np.intp)
-        last_row_of_group = np.maximum.reduceat(order, is_first.nonzero()[0])
-        leader_of[order] = last_row_of_group[is_first.cumsum() - 1]
+        """Group the rows that have the same integer key. A group's leader is its last row.
+
+        The groups are in the order of their leaders, which keeps the sample's locality in memory.
+        """
         rows = np.arange(len(keys))
-        is_leader = leader_of == rows
-        return cls(rows, (is_leader.cumsum() - 1)[leader_of], rows[is_leader])
+        if core.loops:
+            groups, leaders = np.empty_like(rows), np.empty_like(rows)
+            leaders = leaders[: core.loops.group_by_keys(keys.astype(np.uint64, copy=False), groups, leaders)]
+        else:
+            _, from_end, places = np.unique(keys[::-1], return_index=True, return_inverse=True)
+            leaders, groups = np.unique(rows[::-1][from_end][places[::-1]], return_inverse=True)
+        return cls(rows, groups, leaders) if len(leaders) < len(rows) else cls(rows, rows, rows)
 
     @classmethod
     def all_different(cls, rows: int) -> Self:

@@ -32,7 +32,7 @@ class Grouping(NamedTuple):
 def is_small_linear(X: Matrix, problems: Problems) -> bool:
     """Return whether these linear problems are of a size at which `smo` is the quickest method, whatever their rows."""
     most_rows = _MOST_ROWS if X.shape[1] <= _MANY_FEATURES else _MOST_WIDE_ROWS
-    return bool(len(problems.rows) > _FEW_ROWS and problems.sizes.mean() <= most_rows)
+    return bool(len(problems.rows) > _FEW_ROWS and len(problems.rows) <= most_rows * len(problems))
 
 
 def needs_pilot(X: Matrix, problem: Problems) -> bool:

@@ -55,4 +55,5 @@ def option(value: Any, name: str, options: Collection[str]) -> str:
 
 def row_weights(sample_weight: Any, rows: int) -> Vector:
     """Return a validated weight for each row. As in scikit-learn, a single number is the weight of every row."""
-    return validation.some_weights(np.full(rows, sample_weight) if np.isscalar(sample_weight) else sample_weight, rows)
+    is_one_number = sample_weight is not None and np.isscalar(sample_weight)
+    return validation.some_weights(np.full(rows, sample_weight) if is_one_number else sample_weight, rows)

@@ -7,7 +7,7 @@ import numpy as np
 from sklearn.utils.class_weight import compute_class_weight
 from sklearn.utils.multiclass import check_classification_targets
 
-from svm_cvx.base.arrays import Indices, Vector, ranges
+from svm_cvx.base.arrays import Indices, Vector, distinct, ranges
 from svm_cvx.base.errors import InputError
 from svm_cvx.base.limits import require_memory
 from svm_cvx.estimator.problems import Problems
@@ -16,6 +16,7 @@ from svm_cvx.prediction.pairs import pairs
 # The memory that a fit needs beside its kernel cache.
 _BYTES_PER_PROBLEM = 3000
 _BYTES_PER_ROW = 50  # a row counts once for each problem that it is in
+_NEGLIGIBLE_BYTES = 1e6  # for less, the memory limit is not looked up
 
 
 @dataclass(frozen=True, eq=False)
@@ -49,7 +50,7 @@ class Posed:
 
 def one_problem(y: Vector, weights: Vector, classes: Any = None) -> Posed:
     """Pose a single problem on all rows of positive weight."""
-    rows = np.flatnonzero(weights)
+    [rows] = weights.nonzero()
     problem = Problems(np.array([len(rows)]), rows, y[rows], weights[rows])
     return Posed(classes, np.zeros(len(y), np.intp), problem, bool((weights != 1).any()))
 
@@ -61,8 +62,9 @@ def by_classes(y: Vector, weights: Vector, class_weight: Any, against_rest: bool
     """
     used = weights.nonzero()[0]
     class_indices = np.zeros(len(y), np.intp)
-    classes = np.unique(y[used])
-    class_indices[used] = classes.searchsorted(y[used])
+    labels = y[used]
+    classes = distinct(labels)
+    class_indices[used] = classes.searchsorted(labels)
     if len(classes) == 1:
         raise InputError(f"y has only one class, {classes[0]}. An SVM needs rows of two classes.")
     factors = class_factors(class_weight, classes, np.bincount(class_indices, weights))
@@ -81,7 +83,7 @@ def require_few_classes(classes: int, rows: int, against_rest: bool, advice: str
     problems = classes if against_rest else classes * (classes - 1) // 2
     copies_of_rows = classes if against_rest else classes - 1
     size = _BYTES_PER_PROBLEM * problems + _BYTES_PER_ROW * rows * copies_of_rows
-    if classes > 2:
+    if classes > 2 and size > _NEGLIGIBLE_BYTES:
         require_memory(size, f"The {problems:,} problems for {classes:,} classes", advice)
 
 
@@ -115,8 +117,11 @@ def _one_against_one(used: Indices, class_indices: Indices, weights: Vector) -> 
     rows = rows_by_class[ranges(class_starts[classes_in_turn], counts[classes_in_turn])]
     # Shifting each problem's rows beyond those of the problem before lets one sort order them all.
     shifts = (np.arange(len(sizes)) * len(class_indices)).repeat(sizes)
-    rows = np.sort(rows + shifts) - shifts
-    return Problems(sizes, rows, np.where(class_indices[rows] == seconds.repeat(sizes), 1, -1), weights[rows])
+    rows += shifts
+    rows.sort()
+    rows -= shifts
+    is_second = class_indices[rows] == seconds.repeat(sizes)
+    return Problems(sizes, rows, 2 * is_second.view(np.int8) - 1, weights[rows])
 
 
 def _against_rest(used: Indices, class_indices: Indices, weights: Vector, factors: Vector) -> Problems:

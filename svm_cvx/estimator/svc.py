@@ -99,8 +99,6 @@ class _OneAgainstOne(ClassifierMixin, ClassifierParameters, KernelEstimator):
             raise InputError("break_ties must be False with decision_function_shape='ovo', which sums no scores.")
         return super().predict(X)
 
-        raise AttributeError(self._no_probabilities())
-
     @available_if(require_probability)
     def predict_proba(self, X: Any) -> Vector:
         """Return each class's probability. The method exists only with `probability=True`.

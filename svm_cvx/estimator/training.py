@@ -19,6 +19,7 @@ from svm_cvx.base.run import DEFAULT_CACHE_MB, Run
 from svm_cvx.base.warning import warn
 from svm_cvx.data.duplicates import EqualRows
 from svm_cvx.data.terms import by_row
+from svm_cvx.data.validation import require_finite
 from svm_cvx.estimator.batches import Grouping, cache_groups, is_small_linear, needs_pilot, overlaps_little
 from svm_cvx.estimator.problems import Credit, Fits, Problems
 from svm_cvx.explain.boundary import boundary_error, error_at_optimum
@@ -83,7 +84,7 @@ class Trainer:
             else:
                 self._keep(path[step], members, result)
 
-        most_threads = int(memory_limit() / bytes_each)
+        most_threads = int(memory_limit() / bytes_each) if len(batches) > 1 else 1
         solve_many(
             batches,
             Cs,
@@ -174,7 +175,12 @@ class Trainer:
 
     @cached_property
     def _sample(self) -> Sample:
-        return Sample.of(self.X, self.kernel, may_change=False).validated()
+        """The sample of all rows. A linear one serves only a kernel cache, so its columns are not measured."""
+        sample = Sample.of(self.X, self.kernel, may_change=False)
+        if not sample.is_linear:
+            return sample.validated()
+        require_finite(sample.X)
+        return sample
 
     @cached_property
     def _linear_sample(self) -> Sample:
@@ -242,6 +248,8 @@ def _weights_of(rows: CachedRows, coefficients: Vector) -> Vector:
     """Return Σ coefficientᵢ·xᵢ for each problem, as the rows of a matrix."""
     embedding = rows.cache.embedding
     assert isinstance(embedding, LinearRows)
+    if rows.segments.count == 1:  # making a sparse matrix would take longer than the product
+        return (coefficients @ embedding.X[rows.rows])[None]
     by_problem = sparse.csr_array((coefficients, rows.rows, rows.bounds), (len(rows.bounds) - 1, len(embedding)))
     return dense(by_problem @ embedding.X)
 

@@ -9,6 +9,7 @@ from svm_cvx.base.arrays import Indices, Vector, smallest
 from svm_cvx.base.segments import PerProblem, Segments
 
 _MOST_BLAMED = 5  # the most rows that a condition names
+_FEW_RESIDUALS = 200  # so few are all kept, which is quicker than picking the largest
 _NOISE = 1e-12  # a row with a smaller relative residual is not named, unless tol is about as small
 
 
@@ -58,7 +59,8 @@ class Tally:
             return
         residuals = np.fmin(np.maximum(residuals, 0), np.inf)
         self.total = self.total + self.segments.sum(residuals, terms)
-        kept = smallest(-residuals, _MOST_BLAMED) if self.segments.count == 1 else slice(None)
+        is_long = self.segments.count == 1 and len(residuals) > _FEW_RESIDUALS
+        kept = smallest(-residuals, _MOST_BLAMED) if is_long else slice(None)
         self.worst += ((residuals[kept], terms[kept]),)
 
     def by_total(self, scale: PerProblem, tol: float) -> Residual:

@@ -127,10 +127,10 @@ class Offsets:
                 scale_down_heavier(alpha, signs, segments.sum(alpha), segments.sum(alpha * signs), tolerance, segments)
             return
         for column, right_side in zip(self.columns(signs).T, np.abs(self.right_sides), strict=True):
-            members = np.flatnonzero(column)
+            [members] = column.nonzero()
             missing = right_side - segments.sum(alpha[members], members)
             is_off = abs(missing) > tolerance * right_side
-            if np.any(is_off):
+            if np.count_nonzero(is_off):
                 _add_to_sum(alpha, upper, members, missing * is_off, segments)
 
     # The primal side.

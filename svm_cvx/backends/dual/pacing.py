@@ -51,12 +51,11 @@ def feasible(alpha: Vector, signs: Vector, upper: Vector, offsets: Offsets, segm
     alpha = np.where(alpha > (1 - _AT_BOUND) * upper, upper, np.maximum(alpha, 0))
     if offsets.has_cost and not alpha.any():
         draws = np.arange(len(alpha)) * _GOLDEN % 1
-        order = np.argsort(segments.spread(np.arange(segments.count)) + draws)  # random within each problem
+        order = (segments.spread(np.arange(segments.count)) + draws).argsort()  # random within each problem
         for column, total in zip(offsets.columns(signs).T, np.abs(offsets.right_sides), strict=True):
             capacities = (upper * np.abs(column))[order]
-            of_problems = segments.sum(capacities)
-            before = np.cumsum(capacities) - capacities - segments.spread(np.cumsum(of_problems) - of_problems)
-            alpha[order] += np.clip(segments.spread(total) - before, 0, capacities)
+            before = segments.sums_before(capacities)
+            alpha[order] += np.minimum(np.maximum(segments.spread(total) - before, 0), capacities)
     offsets.repair(alpha, signs, upper, _BALANCED, segments)
     return alpha
 
