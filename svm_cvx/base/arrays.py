@@ -159,13 +159,6 @@ def narrowed(indices: Vector) -> Vector:
     return indices.astype(np.min_scalar_type(indices.max(initial=0)))
 
 
-def distinct(values: Vector) -> Vector:
-    """Return the distinct values in order. On a short vector, `np.unique` takes several times as long."""
-    ordered = values.copy()
-    ordered.sort()
-    return np.concatenate([ordered[:1], ordered[1:][ordered[1:] != ordered[:-1]]])
-
-
 def constant(value: float, length: int, dtype: type = np.float64) -> Vector:
     """Return a read-only vector that stores its one value once. `np.broadcast_to` takes several times as long."""
     return np.ndarray(length, dtype, buffer=dtype(value).tobytes(), strides=(0,))

@@ -68,7 +68,7 @@ def by_row(values: Vector, multiplicity: int) -> Vector:
 
 def by_term(values: Vector, multiplicity: int) -> Vector:
     """Return each row's value once for each of its terms. `np.repeat` takes several times as long."""
-    return np.column_stack([values] * multiplicity).ravel()
+    return values if multiplicity == 1 else np.column_stack([values] * multiplicity).ravel()
 
 
 @dataclass(frozen=True, eq=False)

@@ -147,7 +147,7 @@ class Estimator(SolverParameters, VersionedEstimator, ABC):
         return validate_data(self, for_scikit_learn(X, "X"), accept_sparse="csr", dtype=FLOATS, reset=False)
 
     def _trainer(self, X: Matrix, posed: Posed, kernel: Kernel) -> Trainer:
-        build = partial(self._reduction, replace(self._training(), class_weights=posed.class_weights))
+        build = partial(self._reduction, self._training())
         max_iter = validation.whole_number(self.max_iter, "max_iter", at_least=-1)
         trainer = Trainer(
             X,

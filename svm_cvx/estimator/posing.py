@@ -7,7 +7,7 @@ import numpy as np
 from sklearn.utils.class_weight import compute_class_weight
 from sklearn.utils.multiclass import check_classification_targets
 
-from svm_cvx.base.arrays import Indices, Vector, distinct, ranges
+from svm_cvx.base.arrays import Indices, Vector, ranges
 from svm_cvx.base.errors import InputError
 from svm_cvx.base.limits import require_memory
 from svm_cvx.estimator.problems import Problems
@@ -63,7 +63,7 @@ def by_classes(y: Vector, weights: Vector, class_weight: Any, against_rest: bool
     used = weights.nonzero()[0]
     class_indices = np.zeros(len(y), np.intp)
     labels = y[used]
-    classes = distinct(labels)
+    classes = np.unique(labels)
     class_indices[used] = classes.searchsorted(labels)
     if len(classes) == 1:
         raise InputError(f"y has only one class, {classes[0]}. An SVM needs rows of two classes.")

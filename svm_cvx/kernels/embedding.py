@@ -281,6 +281,12 @@ class PolynomialRows(_StoredRows):
         products = inner_products(centres.X)
         return lambda rows: self._raise(products(self.X[rows]), self.coef0)
 
+    def write(self, rows: Indices | slice, centres: Self, out: Vector) -> None:
+        if sparse.issparse(self.X) or self.degree != 1:
+            super().write(rows, centres, out)
+        else:
+            self._raise(np.matmul(self.X[rows], centres.X.T, out=out), self.coef0)
+
     @cached_property
     def diagonal(self) -> Vector:
         return self._raise(squared_norms(self.X), self.coef0)
@@ -288,8 +294,9 @@ class PolynomialRows(_StoredRows):
     def _raise(self, products: Vector, coef0: float) -> Vector:
         """Return (γ·products + coef0)^degree. The products are overwritten."""
         affine = products
-        affine *= self.gamma
-        affine += coef0
+        if (self.gamma, coef0) != (1, 0):  # the linear kernel needs no pass over its values
+            affine *= self.gamma
+            affine += coef0
         if self.degree <= 1:
             return affine if self.degree else np.ones_like(affine)
         power = affine * affine

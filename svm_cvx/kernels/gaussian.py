@@ -30,10 +30,8 @@ from svm_cvx.kernels.embedding import (
     product_roundoff,
 )
 
-_MAX_RADIUS = 256.0  # a row with a larger radius is far. The exponent's error is about eps times the radius
-_SMALL_MAX_RADIUS = 8.0  # replaces `_MAX_RADIUS` in a small sample, where differences are cheap
-_FEW_ROWS = 400  # a small sample has at most this many rows
-_FEW_FEATURES = 100  # a small sample has at most this many features
+MAX_RADIUS = 256.0  # a row with a larger radius is far. The exponent's error is about eps times the radius
+
 _FLOAT32_RADIUS = 8  # up to this mean radius, single precision leaves six digits
 _FLOAT32_MAX_RADIUS = 64  # up to this mean radius, single precision leaves five digits; beyond, it is not used
 _MOST_COPIED = 2**21  # rows with more entries in all are scaled as they are used, and no copy is kept
@@ -57,7 +55,6 @@ class GaussianRows(Embedding):
     radii: Vector  # γ‖x − origin‖²
     gamma: float
     origin: Vector
-    max_radius: float
 
     @classmethod
     def of(cls, X: Matrix, gamma: float, origin: Vector | None = None) -> Self:
@@ -70,15 +67,13 @@ class GaussianRows(Embedding):
         else:
             scaled = _scaled(X, gamma, origin)
             radii = squared_norms(scaled) / 2
-        is_small = m <= _FEW_ROWS and X.shape[1] <= _FEW_FEATURES and not sparse.issparse(X)
-        max_radius = _SMALL_MAX_RADIUS if is_small else _MAX_RADIUS
-        return cls(X, np.arange(m), scaled, radii, gamma, origin, max_radius)
+        return cls(X, np.arange(m), scaled, radii, gamma, origin)
 
     def __len__(self) -> int:
         return len(self.rows)
 
     def take(self, indices: Indices | slice) -> Self:
-        return type(self)(self.X, *self._taken(indices), self.gamma, self.origin, self.max_radius)
+        return type(self)(self.X, *self._taken(indices), self.gamma, self.origin)
 
     def _taken(self, indices: Indices | slice) -> tuple[Indices, Matrix | None, Vector]:
         rows = self.rows[indices]
@@ -177,7 +172,7 @@ class GaussianRows(Embedding):
     def _values(self, products: Vector, rows: Indices | slice, centres: Self) -> Vector:
         """Return the kernel values, overwriting the inner products that they are computed from."""
         radii = self.radii[rows]
-        [far] = (radii > self.max_radius).nonzero()
+        [far] = (radii > MAX_RADIUS).nonzero()
         exponents = self._of_far_rows(products[far], self.rows[rows][far], radii[far], centres) if len(far) else None
         values = self._exponential(products, radii, centres.radii)
         if exponents is not None:
@@ -214,7 +209,7 @@ class GaussianRows(Embedding):
         return tile
 
     def value_errors(self) -> tuple[Vector, Vector]:
-        cancelled = np.where(self.radii > self.max_radius, 0.0, self.radii)
+        cancelled = np.where(self.radii > MAX_RADIUS, 0.0, self.radii)
         some = self._scaled_at(slice(None, None, 1 + len(self) // PROBES)) if self.scaled is None else self.scaled
         relative = product_roundoff(some, terms_per_row(self.X)) * (1 + 2 * cancelled)
         return relative, np.full(len(self), np.exp(_NEGLIGIBLE))

@@ -48,7 +48,7 @@ class PartitionedRows(GaussianRows):
 
     def take(self, indices: Indices | slice) -> Self:
         taken = self._taken(indices)
-        return type(self)(self.X, *taken, self.gamma, self.origin, self.max_radius, self.cells[indices], self.partition)
+        return type(self)(self.X, *taken, self.gamma, self.origin, self.cells[indices], self.partition)
 
     def alike(self, X: Matrix) -> GaussianRows:  # type: ignore[override]
         """Other rows are in no cell, so none of their values is skipped."""
@@ -84,7 +84,7 @@ class PartitionedRows(GaussianRows):
         if 0 < len(features) < scaled.shape[1]:
             scaled = scaled.take(features, axis=1)
         radii = squared_norms(scaled) / 2
-        return GaussianRows(self.X, self.rows[indices], scaled, radii, self.gamma, self.origin, self.max_radius)
+        return GaussianRows(self.X, self.rows[indices], scaled, radii, self.gamma, self.origin)
 
     def sums(self, centres: Self, coefficients: Matrix) -> Vector:
         if not self._shares_cells_with(centres):

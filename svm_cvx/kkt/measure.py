@@ -15,7 +15,7 @@ from svm_cvx.base.extended import Extended, matrix_times
 from svm_cvx.base.roundoff import EPS, roundoff
 from svm_cvx.base.segments import PerProblem
 from svm_cvx.data.rows import Block, shifted
-from svm_cvx.data.terms import by_row
+from svm_cvx.data.terms import by_row, by_term
 from svm_cvx.kernels.definiteness import KERNEL_ROUNDOFF, indefinite
 from svm_cvx.kernels.embedding import Embedding
 from svm_cvx.kkt.feasibility import Multipliers
@@ -154,9 +154,9 @@ def _measure_with_kernel(form: StandardForm, answer: Answer, multipliers: Multip
     v_squared = np.maximum(w_squared - 2 * segments.dot(repair, scores) + square(distance), 0.0)
 
     b = segments.spread(answer.b)
-    margins = form.signs * (scores + b).repeat(multiplicity)
+    margins = form.signs * by_term(scores + b, multiplicity)
     has_support = segments.spread(segments.largest(magnitudes) > 0)  # if α = 0, every score is exactly b
-    errors = (errors + EPS * (np.abs(scores) + abs(b)) * has_support).repeat(multiplicity)
+    errors = by_term(errors + EPS * (np.abs(scores) + abs(b)) * has_support, multiplicity)
     w_squared = np.maximum(w_squared, 0.0)
     distance_error = _ALPHA_ROUNDOFF * sum_of_norms
     return Measurements(margins, errors, w_squared, w_error, v_squared, distance, distance_error, sum_of_norms)
@@ -179,8 +179,8 @@ def measure_expansion(form: StandardForm, w: Expansion, answer: Answer, multipli
     v_squared, v_error = _inner_product(v_coefficients, *sample.sums_with_errors(v_coefficients))
     product, product_error = _inner_product(v_coefficients, scores, errors)
     distance = math.sqrt(max(w_squared - 2 * product + v_squared, 0.0))
-    margins = form.signs * (scores + answer.b).repeat(multiplicity)
-    errors = (errors + EPS * (np.abs(scores) + abs(answer.b))).repeat(multiplicity)
+    margins = form.signs * by_term(scores + answer.b, multiplicity)
+    errors = by_term(errors + EPS * (np.abs(scores) + abs(answer.b)), multiplicity)
     errors = with_target_errors(form, answer.epsilon, errors)
     measured = Measurements(margins, errors, max(w_squared, 0.0), w_error, max(v_squared, 0.0), distance, 0.0)
     return replace(measured, squares_error=w_error + 2 * product_error + v_error)

@@ -36,4 +36,6 @@ class Merged:
 
     def distribute(self, alpha: Vector) -> Vector:
         """Split each group's α in proportion to the weights. A group at its bound puts each member at its own."""
+        if len(self.rows) == len(self.form.sample):  # each term is a group of its own
+            return alpha.copy()
         return self.rows.distribute(alpha, self.form.weights, self.form.loss.alpha_scale)

@@ -18,7 +18,7 @@ from svm_cvx.backends.dual.block import COSTLY_FEATURES
 from svm_cvx.base.arrays import Indices, Vector, tiles
 from svm_cvx.base.threads import in_parallel
 from svm_cvx.kernels.embedding import TILE, Embedding
-from svm_cvx.kernels.gaussian import GaussianRows
+from svm_cvx.kernels.gaussian import MAX_RADIUS, GaussianRows
 
 _MOST_MEAN_RADIUS = 2.5  # at this radius, UUᵀ has 4% of K's diagonal
 _MOST_FEATURES = 2000  # with more, the capacitance matrix is too slow to invert
@@ -38,7 +38,7 @@ class KernelLinearPart:
         if not isinstance(rows, GaussianRows) or not isinstance(rows.scaled, np.ndarray):
             return None
         has_suitable_shape = COSTLY_FEATURES <= rows.scaled.shape[1] <= min(_MOST_FEATURES, len(rows))
-        is_near_origin = rows.radii.mean() <= _MOST_MEAN_RADIUS and rows.radii.max() <= rows.max_radius
+        is_near_origin = rows.radii.mean() <= _MOST_MEAN_RADIUS and rows.radii.max() <= MAX_RADIUS
         if not (has_suitable_shape and is_near_origin):
             return None
         return cls(rows.scaled, np.exp(-rows.radii.astype(np.float64)))
