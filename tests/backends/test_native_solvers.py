@@ -156,6 +156,12 @@ def test_a_step_is_kept_feasible_at_the_least_distance(seed):
     assert found == close(nearest.value, 1e-5)
 
 
+def test_bcd_finds_the_offset_in_few_sweeps_at_a_tiny_C():
+    solution = sc.soft_margin_primal(*documents(), C=1e-6).solve("bcd", raw=True)
+    assert solution.report.ok
+    assert solution.iterations <= 50
+
+
 def test_the_margin_is_located_under_constraints_that_crowd_it():
     X, y = blobs(12_000, 4)
     X, y = X[np.arange(len(y)) % 4 != 1], y[np.arange(len(y)) % 4 != 1]

@@ -11,6 +11,7 @@ from scipy.spatial.distance import cdist
 import svm_cvx as sc
 from svm_cvx import core
 from svm_cvx.base.arrays import compressed
+from svm_cvx.data.duplicates import EqualRows, fingerprints
 from svm_cvx.estimator import SVC, NuSVC
 from tests.helpers import blobs, close
 
@@ -193,6 +194,27 @@ def test_a_batch_has_the_optima_of_its_problems_alone(loops, rng, kind, kernel, 
     alone = kind(kernel=kernel, backend="newton").fit(rows, labels)
     assert [each.primal_objective for each in jointly.reports_] == close([r.primal_objective for r in alone.reports_])
     np.testing.assert_allclose(jointly.decision_function(rows), alone.decision_function(rows), atol=1e-7)
+
+
+@pytest.mark.parametrize("dtype", [np.float64, np.float32])
+def test_a_row_has_one_hash_however_it_is_stored(loops, rng, dtype, monkeypatch):
+    rows = sparse_rows(rng)[0].astype(dtype)
+    hashes = fingerprints(np.asfortranarray(np.where(rows == 0, -0.0, rows)))
+    assert len(set(hashes)) == len(rows)
+    assert hashes.tolist() == fingerprints(sparse.csr_array(rows)).tolist()
+    monkeypatch.setattr(core, "loops", None)
+    assert hashes.tolist() == fingerprints(rows).tolist()
+
+
+@pytest.mark.parametrize(("size", "values"), [(0, 1), (1, 1), (64, 1), (64, 40), (1000, 700), (1000, 2**40)])
+def test_equal_keys_are_grouped_in_the_order_of_their_last_rows(loops, rng, size, values, monkeypatch):
+    keys = rng.integers(values, size=size)
+    last_rows = {key: row for row, key in enumerate(keys)}
+    for each in (loops, None):
+        monkeypatch.setattr(core, "loops", each)
+        equal = EqualRows.by_keys(keys)
+        assert equal.leaders.tolist() == sorted(last_rows.values())
+        assert equal.leaders[equal.groups].tolist() == [last_rows[key] for key in keys]
 
 
 def test_a_sweep_over_rows_is_coordinate_descent(loops, rng):

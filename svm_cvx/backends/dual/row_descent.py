@@ -37,8 +37,10 @@ _FEW_SWEEPS = 2  # the sweeps of a round that follows a step on a nearly right f
 _PATIENCE = 10  # beyond its limit on rounds, a descent continues while the gap halves in this many
 _BLOCK_NONZEROS = 2**24  # one compiled call handles about this many nonzeros, between two looks at the clock
 _RHO = 0.03  # ρ as a fraction of a typical ‖x‖². A larger ρ would shorten every step
+_LEAST_RHO = 0.003  # the least ρ, as a fraction of 1/C
 _NO_SLACK = 1e300  # a constraint's cost: an infinite one would make φ NaN
 _SECOND_ORDER_FROM = 2e-4  # the margin residuals' error below which the free rows are known well enough
+_SECOND_ORDER_FROM_IF_CURVED = 1e-2  # under a curved loss, a row that is wrongly free or wrongly bound costs little
 _SECOND_ORDER_AFTER = 3  # after this many rounds, second-order steps begin whatever the error
 _ROUNDS_PER_SECOND_ORDER_STEP = 2  # such a step costs at least as much as so many rounds of sweeps
 _REDUCTION = 1e-4  # a second-order step aims to multiply the margin residuals' error by this
@@ -106,7 +108,7 @@ class RowDescent:
             self._sweep_shrinking(sweeps)
             gap = before = self._gap()
             error = min(gap / weight, 1)
-            is_near = error < _SECOND_ORDER_FROM
+            is_near = error < (_SECOND_ORDER_FROM if self.loss.is_piecewise_linear else _SECOND_ORDER_FROM_IF_CURVED)
             is_step_due = is_near or len(gaps) >= _SECOND_ORDER_AFTER or sweeps < _SWEEPS
             if gap > goal and is_step_due and not self._sweeps_suffice(gaps[-1] if gaps else weight, gap, goal):
                 # Under a curved loss the free rows are right by then, and one step can go all the way.
@@ -215,10 +217,11 @@ class RowDescent:
 
 
 def _rho(norms: Vector, costs: Vector) -> float:
-    """Return ρ, in proportion to the mean ‖x‖² but capped: one huge row must not shorten every other row's step.
+    """Return ρ, in proportion to the mean ‖x‖², or the median if that is less: one huge row must not slow all others.
 
-    The cap is the median, or 1/C where rows are so small that a step within the box would hardly move the offset.
+    If C‖x‖² is small, it is C that limits a step. ρ then grows as 1/C, or else the offset would hardly move.
     """
     if not norms.any():
         return _RHO
-    return _RHO * float(min(norms.mean(), max(np.median(norms[norms > 0]), 1 / np.median(costs))))
+    typical_norm = min(norms.mean(), np.median(norms[norms > 0]))
+    return float(max(_RHO * typical_norm, _LEAST_RHO / np.median(costs)))
