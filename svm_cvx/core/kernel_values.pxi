@@ -15,6 +15,10 @@ cdef struct Cache:  # a `KernelCache`
     const double* relative_errors
 
 
+cdef inline const double* cached_row(const Cache* cache, Index row) noexcept nogil:
+    return cache.values + cache.slots[row] * cache.size
+
+
 # x = k·ln 2 + r with |r| ≤ ½·ln 2, so that eˣ = 2ᵏ·eʳ. A Taylor polynomial gives eʳ, and k goes into the exponent bits.
 # ln 2 is split in two, so that k times its first part is exact. Unlike the C library's exp, this can be vectorised.
 
@@ -183,29 +187,39 @@ cdef void sum_band(
     cdef const double* relative = cache.relative_errors + start
     cdef const double* first
     cdef const double* second
-    cdef double first_coefficient, second_coefficient, first_relative, second_relative, a, b, term, after
-    cdef Index i, pair, j, partner
+    cdef const double* next_first
+    cdef const double* next_second
+    cdef double first_coefficient, second_coefficient, first_relative, second_relative, a, b, term, after, of_first
+    cdef Index i, pair, j, partner, chunk, low, high
     for i in range(width):
         total[i] = lost[i] = error[i] = 0
     for pair in range((centre_count + 1) // 2):
         j = 2 * pair
         partner = min(j + 1, centre_count - 1)
-        first = cache.values + cache.slots[centres[j]] * cache.size + start
-        second = cache.values + cache.slots[centres[partner]] * cache.size + start
+        first = cached_row(cache, centres[j]) + start
+        second = cached_row(cache, centres[partner]) + start
         first_coefficient = coefficients[j]
         second_coefficient = coefficients[partner] if partner > j else 0.0
         if first_coefficient == second_coefficient == 0:  # without a branch, GCC merges turns and fails to vectorise
             continue
         first_relative = cache.relative_errors[centres[j]]
         second_relative = cache.relative_errors[centres[partner]]
-        for i in range(width):
-            a = first_coefficient * first[i]
-            b = second_coefficient * second[i]
-            term = (a + b) - lost[i]
-            after = total[i] + term
-            lost[i] = (after - total[i]) - term
-            total[i] = after
-            error[i] += fabs(a) * larger(first_relative, relative[i]) + fabs(b) * larger(second_relative, relative[i])
+        next_first = cached_row(cache, centres[min(j + 2, centre_count - 1)]) + start
+        next_second = cached_row(cache, centres[min(j + 3, centre_count - 1)]) + start
+        for chunk in range(count_chunks(width)):
+            low = chunk * CHUNK
+            high = min(low + CHUNK, width)
+            prefetch_range(next_first, low, high)
+            prefetch_range(next_second, low, high)
+            for i in range(low, high):
+                a = first_coefficient * first[i]
+                b = second_coefficient * second[i]
+                term = (a + b) - lost[i]
+                after = total[i] + term
+                lost[i] = (after - total[i]) - term
+                total[i] = after
+                of_first = fabs(a) * larger(first_relative, relative[i])
+                error[i] += of_first + fabs(b) * larger(second_relative, relative[i])
     for i in range(width):
         column_sums[start + i] = total[i]
         column_errors[start + i] = error[i]

@@ -2,6 +2,7 @@
 # Every loop releases the GIL, and every call does bounded work, so that Python can look at the clock and at Ctrl-C.
 
 include "basics.pxi"
+include "prefetching.pxi"
 include "kernel_values.pxi"
 include "submatrix.pxi"
 include "dual.pxi"

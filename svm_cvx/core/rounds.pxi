@@ -319,7 +319,7 @@ cdef bint snap_to_bounds(Problem* problem, const Cache* cache) noexcept nogil:
     for k in range(dual.size):
         row = problem.rows[k]
         if is_free(dual, k) and cache.slots[row] >= 0:  # a term that has not moved need not be cached
-            diagonal = cache.values[cache.slots[row] * cache.size + row] + 1 / dual.scale[k]
+            diagonal = cached_row(cache, row)[row] + 1 / dual.scale[k]
             bound = dual.upper[k] if 2 * dual.alpha[k] > dual.upper[k] else 0.0
             distance = fabs(dual.alpha[k] - bound)
             is_near = distance <= farthest and distance * diagonal <= SNAP_TOLERANCES * dual.tolerance[k]

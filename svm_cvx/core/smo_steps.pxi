@@ -118,10 +118,13 @@ cdef inline Index updated_argmax(
     Measured from a floor near them, the entries keep their digits beside the index.
     """
     cdef int64_t best = 0
-    cdef Index k
-    for k in range(size):
-        gradient[k] -= step * (raised[k] - lowered[k])
-        best = max(best, ranked(gradient[k] - no_rise[k] - floor, k))
+    cdef Index chunk, start, k
+    for chunk in range(count_chunks(size)):
+        start = chunk * CHUNK
+        prefetch_ahead(lowered, start, size)  # `raised` has just been read by `best_partner`
+        for k in range(start, min(start + CHUNK, size)):
+            gradient[k] -= step * (raised[k] - lowered[k])
+            best = max(best, ranked(gradient[k] - no_rise[k] - floor, k))
     return best & INDEX_MASK
 
 
@@ -139,11 +142,14 @@ cdef inline Index best_partner(
     """Return the term with the largest gain violation²/curvature, less what a violation of `goal` would gain."""
     cdef int64_t best = 0
     cdef double excess, curvature
-    cdef Index k
-    for k in range(size):
-        excess = larger(top - gradient[k] - no_fall[k] - goal, 0)
-        curvature = larger(own_curvature + curvatures[k] - 2 * kernel_row[k], least_curvature)
-        best = max(best, ranked(excess * (excess + 2 * goal) / curvature, k))
+    cdef Index chunk, start, k
+    for chunk in range(count_chunks(size)):
+        start = chunk * CHUNK
+        prefetch_ahead(kernel_row, start, size)
+        for k in range(start, min(start + CHUNK, size)):
+            excess = larger(top - gradient[k] - no_fall[k] - goal, 0)
+            curvature = larger(own_curvature + curvatures[k] - 2 * kernel_row[k], least_curvature)
+            best = max(best, ranked(excess * (excess + 2 * goal) / curvature, k))
     return best & INDEX_MASK
 
 

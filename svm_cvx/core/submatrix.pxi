@@ -37,7 +37,7 @@ cdef Submatrix new_submatrix(
     cdef Index k
     for k in range(size):
         K.rows[k] = rows[terms[k]]
-        K.diagonal[k] = cache.values[cache.slots[K.rows[k]] * cache.size + K.rows[k]]
+        K.diagonal[k] = cached_row(cache, K.rows[k])[K.rows[k]]
         K.starts[k] = NULL
         flips[k] = signs[terms[k]] * directions[terms[k]]
         if flips[k] < 0:
@@ -82,7 +82,7 @@ cdef inline const double* row_of(Submatrix* K, Index i) noexcept nogil:
 
 
 cdef void copy_row(Submatrix* K, Index i) noexcept nogil:
-    cdef const double* cached = K.cache.values + K.cache.slots[K.rows[i]] * K.cache.size
+    cdef const double* cached = cached_row(K.cache, K.rows[i])
     cdef double* row = K.copies + i * K.size
     cdef Index j
     gathered(K.size, K.rows, cached, row)

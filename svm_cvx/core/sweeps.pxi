@@ -1,21 +1,10 @@
 # The sweeps of `bcd`: coordinate descent on the rows of a sparse matrix, or on its features.
 
-cdef extern from *:
-    """
-    #if defined(__GNUC__)
-    #define PREFETCH(address) __builtin_prefetch(address)
-    #else
-    #define PREFETCH(address)
-    #endif
-    """
-    void prefetch "PREFETCH"(const void* address) noexcept nogil  # asks for memory that will be read soon
-
 cdef double NO_CURVATURE = 1e-100  # for a row of zeros, whose step then ends at a bound
 cdef double OVERSHOOT = 1.5  # below 2, a step that assumes too little curvature still lowers the objective
 
 cdef enum:
     ROWS_AHEAD = 4
-    LINE = 8  # entries in a line of the processor's cache
     MOST_LINES = 8  # of a row that are fetched ahead
 
 
