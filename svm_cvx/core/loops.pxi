@@ -4,6 +4,7 @@
 include "basics.pxi"
 include "prefetching.pxi"
 include "kernel_values.pxi"
+include "gaussian_sums.pxi"
 include "submatrix.pxi"
 include "dual.pxi"
 include "smo_steps.pxi"

@@ -157,13 +157,17 @@ class Embedding(ABC):
 
     def sums_with_errors(self, centres: Self, coefficients: Vector) -> tuple[Vector, Vector]:
         """Return the result of `sums`, and a bound on the rounding error of each sum."""
-        magnitudes = np.abs(coefficients)
-        sums, sizes = self.reduce_tiles(
-            centres, (2,), lambda tile, span: (tile @ coefficients[span], self._abs(tile) @ magnitudes[span])
-        )
+        sums, sizes = self._sums_and_sizes(centres, coefficients)
         summing = roundoff(min(len(centres), TILE) + len(centres) // TILE)
         relative, absolute = self.value_errors()
-        return sums, (summing + relative) * sizes + absolute * (centres.error_norms @ magnitudes)
+        return sums, (summing + relative) * sizes + absolute * (centres.error_norms @ np.abs(coefficients))
+
+    def _sums_and_sizes(self, centres: Self, coefficients: Vector) -> Vector:
+        """Return each row's sum, stacked on the sum of its terms' magnitudes."""
+        magnitudes = np.abs(coefficients)
+        return self.reduce_tiles(
+            centres, (2,), lambda tile, span: (tile @ coefficients[span], self._abs(tile) @ magnitudes[span])
+        )
 
     def _abs(self, tile: Vector) -> Vector:
         return np.abs(tile)

@@ -6,9 +6,10 @@ The terms embedding, centre, tile and band are defined in `embedding`.
 """
 
 import math
+from collections import deque
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any, Self
 
 import numpy as np
@@ -36,6 +37,13 @@ _FLOAT32_RADIUS = 8  # up to this mean radius, single precision leaves six digit
 _FLOAT32_MAX_RADIUS = 64  # up to this mean radius, single precision leaves five digits; beyond, it is not used
 _MOST_COPIED = 2**21  # rows with more entries in all are scaled as they are used, and no copy is kept
 _BAND = 2**17  # about this many entries of X are scaled at a time
+
+# The sums that the core computes without storing a kernel value.
+_MOST_FEATURES_IN_CORE = 128  # with more, BLAS is quicker on some processors
+_PANEL = 64  # the core works on up to so many rows at once, and fewer would leave its vector registers partly empty
+_VALUES_PER_JOB = 2**19, 2**23  # the fewest that repay waking a thread, and the most between two chances for Ctrl-C
+_JOBS = 4  # the number of jobs, if those limits allow
+
 _ALL = slice(None)
 _NEGLIGIBLE = -80.0  # an exponent surely below this needs no more digits; `value_errors` allows for the whole value
 _PAIR_ENTRIES = 2**17  # differences are taken this many at a time, to stay in the cache
@@ -111,6 +119,35 @@ class GaussianRows(Embedding):
         bands = even_tiles(len(self), max(_BAND // self.X.shape[1], TILE // 2))
         sums = self.map_jobs(lambda band: self.take(band).in_memory().reduce_tiles(ready, shape, reducer), bands)
         return np.concatenate(list(sums), axis=-1)
+
+    def sums(self, centres: Self, coefficients: Matrix) -> Vector:
+        if coefficients.ndim == 1 and self._suits_core(centres):
+            return self._sums_and_sizes(centres, coefficients)[0]
+        return super().sums(centres, coefficients)
+
+    def _suits_core(self, centres: Self) -> bool:
+        """Whether the core can compute these rows' sums, and is quicker than tiles. Those can use symmetry."""
+        if not core.loops or centres is self or sparse.issparse(self.X) or len(self) < _PANEL or len(centres) == 0:
+            return False
+        features = self.X.shape[1] if self.scaled is None else self.scaled.shape[1]
+        return features <= _MOST_FEATURES_IN_CORE and bool(self.radii.max() <= MAX_RADIUS)
+
+    def _sums_and_sizes(self, centres: Self, coefficients: Vector) -> Vector:
+        if not self._suits_core(centres):
+            return super()._sums_and_sizes(centres, coefficients)
+        packed = partial(np.ascontiguousarray, dtype=self.dtype)
+        of_centres = packed(centres.in_memory().scaled), packed(centres.radii), packed(coefficients)
+        results = np.zeros((2, len(self)))
+
+        def add(band: slice) -> None:
+            of_rows = packed(self._scaled_at(band)), packed(self.radii[band])
+            core.loops.gaussian_sums(*of_rows, *of_centres, TILE, *results[:, band])
+
+        fewest, most = _VALUES_PER_JOB
+        values_per_job = min(max(len(self) * len(centres) // _JOBS, fewest), most)
+        rows_per_job = min(values_per_job // len(centres), _BAND // self.X.shape[1])
+        deque(self.map_jobs(add, tiles(len(self), _PANEL * (1 + rows_per_job // _PANEL))), maxlen=0)
+        return results
 
     def alike(self, X: Matrix) -> Self:
         return self.of(

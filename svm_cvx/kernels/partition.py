@@ -89,7 +89,7 @@ class PartitionedRows(GaussianRows):
     def sums(self, centres: Self, coefficients: Matrix) -> Vector:
         if not self._shares_cells_with(centres):
             return super().sums(centres, coefficients)
-        return self._by_parts(Embedding.sums, centres, coefficients, np.zeros((len(self), *coefficients.shape[1:])))
+        return self._by_parts(GaussianRows.sums, centres, coefficients, np.zeros((len(self), *coefficients.shape[1:])))
 
     def sums_with_errors(self, centres: Self, coefficients: Vector) -> tuple[Vector, Vector]:
         if not self._shares_cells_with(centres):
