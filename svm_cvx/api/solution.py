@@ -58,6 +58,9 @@ class Solution(Tabular):
     formulation: "Formulation"
     _result: Result
 
+    def __post_init__(self) -> None:
+        self._result.keep_support_vectors()
+
     @property
     def _values(self) -> Values:
         return self._result.values

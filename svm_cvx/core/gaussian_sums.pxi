@@ -1,8 +1,8 @@
 # Sums of the Gaussian kernel's values that never store a value. With few features, storing them and reading them
 # again would take as long as computing them.
 #
-# A *panel* is a few rows, transposed, so that each row has its own lane of the vector registers. A few centres at a time
-# meet a panel, and their inner products stay in the registers.
+# A *panel* is a few rows, transposed, so that each row has its own lane of the vector registers. A few centres at a
+# time meet a panel, and their inner products stay in the registers.
 
 cdef extern from *:
     """

@@ -118,7 +118,7 @@ class _BatchSolver:
         is_unfinished = np.ones((len(self.values), len(batch.problems)), bool)  # by value and problem
         for value_index, result in enumerate(joint):
             is_unfinished[value_index] = ~result.is_final
-        for position in is_unfinished.any(axis=0).nonzero()[0].tolist():
+        for position in np.flatnonzero(is_unfinished.any(axis=0)).tolist():
             if not self.stop.is_set():
                 value_indices = np.flatnonzero(is_unfinished[:, position]).tolist()
                 reduction = batch.reduction_of(int(batch.problems[position]))

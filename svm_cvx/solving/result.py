@@ -142,8 +142,14 @@ class Result:
         handover = self.provenance.handover
         if isinstance(handover, float):
             return handover
+        self.reduction.sample.require_unchanged()
         with serial_blas():
             return check(self.reduction.standard_form, handover, self.verdict.report.tol).report.gap
+
+    def keep_support_vectors(self) -> None:
+        """If the rows are the user's own array, copy those that prediction needs, before the user can change them."""
+        if not self.is_conic and self.reduction.sample.borrowed and self.verdict.answer.w is None:
+            _ = self.standard_values.predictor
 
     def warn_if_misleading(self, where: str = "", rows: Indices | None = None) -> None:
         """Issue the reduction's warnings about a certified point.

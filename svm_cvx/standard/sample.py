@@ -32,6 +32,7 @@ from svm_cvx.kernels.streamed import StreamedRows
 
 _COPY_UP_TO = 250_000  # a linear problem's X with more entries is used in place, since a copy would be slow
 _CONVERT_UP_TO = 2**21  # replaces `_COPY_UP_TO` if X is not contiguous, since every pass then gains from a copy
+_COPY_UP_TO_WITH_RBF = 2**21  # here a copy is quick beside the solve, and only its memory counts
 
 
 @dataclass(frozen=True, eq=False)
@@ -144,6 +145,7 @@ class Sample:
     def rows_at(self, indices: Indices) -> Matrix:
         """Return the rows of X at these indices, in memory. They count rows, not terms."""
         if not self.is_streamed:
+            self.require_unchanged()
             return self.X[indices]
         distinct, places = np.unique(indices, return_inverse=True)
         return self._rows_of_X.take(distinct)[places]
@@ -272,7 +274,7 @@ def _rows_and_kernel(X: Any, kernel: Any) -> tuple[Matrix, Kernel]:
 
 
 def _is_used_in_place(X: Matrix, kernel: Kernel, is_vouched: bool) -> bool:
-    """Return whether X is left uncopied, because a copy is costly and prediction needs none.
+    """Return whether X is left uncopied, because a copy is costly.
 
     A kernel matrix that is proved semidefinite is always copied, so that it cannot change after the proof.
     """
@@ -280,6 +282,8 @@ def _is_used_in_place(X: Matrix, kernel: Kernel, is_vouched: bool) -> bool:
         return False
     if kernel == "precomputed":
         return X.dtype == np.float64 and not is_tested_whole(len(X), is_vouched)
+    if isinstance(kernel, named.RBF):
+        return X.dtype == np.float64 and X.flags.c_contiguous and X.size > _COPY_UP_TO_WITH_RBF
     return kernel == "linear" and X.size > (_COPY_UP_TO if X.flags.c_contiguous else _CONVERT_UP_TO)
 
 

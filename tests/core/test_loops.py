@@ -13,6 +13,7 @@ from svm_cvx import core
 from svm_cvx.base.arrays import compressed
 from svm_cvx.data.duplicates import EqualRows, fingerprints
 from svm_cvx.estimator import SVC, NuSVC
+from svm_cvx.kernels.gaussian import GaussianRows
 from tests.helpers import blobs, close
 
 EPS = np.finfo(float).eps
@@ -68,6 +69,31 @@ def test_the_exponential_takes_radii_and_leaves_other_columns_alone(loops, rng, 
     expected = np.hstack([np.exp(matrix[:, :19] - radii[:, None] - centre_radii), matrix[:, 19:]])
     loops.exponentiate(matrix[:, :19], radii, centre_radii)
     np.testing.assert_allclose(matrix, expected, rtol=8 * np.finfo(dtype).eps, atol=1e-300)
+
+
+@pytest.mark.parametrize(("dtype", "error"), [(np.float64, 1e-14), (np.float32, 1e-5)])
+@pytest.mark.parametrize(("m", "count", "n"), [(1, 1, 1), (64, 8, 3), (131, 23, 40)])
+def test_gaussian_sums_are_those_of_the_kernel_matrix(loops, rng, dtype, error, m, count, n):
+    rows, centres = (rng.normal(size=(size, n)).astype(dtype) / dtype(n**0.5) for size in (m, count))
+    coefficients = rng.normal(size=count).astype(dtype)
+    K = np.exp(-cdist(rows, centres, "sqeuclidean") / 2)
+    sums, sizes = np.ones((2, m))
+    radii, centre_radii = ((each**2).sum(axis=1) / 2 for each in (rows, centres))
+    loops.gaussian_sums(rows, radii, centres, centre_radii, coefficients, 10, sums, sizes)
+    assert sums == close(1 + K @ coefficients, error)
+    assert sizes == close(1 + K @ np.abs(coefficients), error)
+
+
+@pytest.mark.parametrize(("gamma", "outlier"), [(1e-6, 0), (0.1, 0), (10, 0), (0.1, 1e6)])
+def test_gaussian_sums_are_within_their_errors_of_exact_ones(loops, rng, gamma, outlier):
+    X = rng.normal(size=(1300, 5))
+    X[::100] += outlier
+    coefficients = rng.normal(size=1100)
+    rows = GaussianRows.of(X, gamma)
+    sums, errors = rows.take(slice(200)).sums_with_errors(rows.take(slice(1100)), coefficients)
+    terms = coefficients * np.exp(-gamma * cdist(X[:200], X[:1100], "sqeuclidean"))
+    assert (np.abs(sums - [math.fsum(row) for row in terms]) <= errors).all()
+    assert (errors <= 1e-12 * np.abs(terms).sum(axis=1) + 1e-30).all()
 
 
 def test_a_band_is_mirrored(loops, rng):

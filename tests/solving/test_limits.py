@@ -134,6 +134,24 @@ def test_an_array_that_is_used_in_place_must_not_change():
             use()
 
 
+@pytest.mark.parametrize("route", ["solve", "solution_from", "solve_path"])
+def test_rbf_uses_a_large_array_in_place_and_its_solution_outlives_a_change(route):
+    rows, labels = blobs(300, 7000, distance=30)
+    kernel = sc.RBF(1e-4)
+    expected = sc.soft_margin_dual(rows.copy(), labels, kernel=kernel).solve()
+    form = sc.soft_margin_dual(rows, labels, kernel=kernel)
+    assert np.shares_memory(form.X, rows)
+    if route == "solution_from":
+        solution = form.solution_from(alpha=expected.alpha, b=expected.b)
+    else:
+        solution = form.solve() if route == "solve" else sc.solve_path(form, [1.0])[0]
+    new = rows[:5].copy()
+    rows *= 2
+    assert solution.decision_function(new) == pytest.approx(expected.decision_function(new))
+    with pytest.raises(sc.InputError, match="X has been changed"):
+        form.solve()
+
+
 def test_a_variant_still_predicts_after_that_array_has_changed():
     rows, labels = blobs(30_000, 10)
     new = rows[:5].copy()

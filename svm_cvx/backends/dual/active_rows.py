@@ -218,24 +218,22 @@ class ActiveRows:
         whole = self.whole
         if self.is_one_block:
             return np.arange(len(self.rows))
-        draws = whole.rng.random(len(self.rows))
         if self.count_free() < whole.block_size:
             kept = self._some_free(previous, whole.block_size // 2)
         else:
-            kept = self._neighbourhood(draws, int(_NEIGHBOUR_FRACTION * whole.block_size))
-        return self._with_violators(kept, draws, whole.block_size)
+            kept = self._neighbourhood(int(_NEIGHBOUR_FRACTION * whole.block_size))
+        return self._with_violators(kept, whole.block_size)
 
     def candidates(self, size: int) -> Indices:
         """Return at most so many places of free rows and violators, without computing a kernel value."""
-        draws = self.whole.rng.random(len(self.rows))
         kept = self._some_free(np.arange(len(self.rows)), size // 2)
-        return self._with_violators(kept, draws, size - 2)  # leaves space for a second equality's worst pair
+        return self._with_violators(kept, size - 2)  # leaves space for a second equality's worst pair
 
     def _some_free(self, places: Indices, count: int) -> Indices:
         is_free = self.rising[places] == self.falling[places]
         return self.whole.rng.permutation(places[is_free])[:count]
 
-    def _with_violators(self, kept: Indices, draws: Vector, size: int) -> Indices:
+    def _with_violators(self, kept: Indices, size: int) -> Indices:
         """Fill `kept` up to about `size` with violators of both kinds, and with each equality's worst pair.
 
         The worst violators tend to be neighbours, which one step would mend together. So the violations are capped,
@@ -244,17 +242,22 @@ class ActiveRows:
         count = max(1, (size - len(kept)) // 2 - 1)
         chosen = [kept]
         for violations in (self.rising, -self.falling):
-            randomised = np.minimum(violations, self.whole.residual_scale) * draws
-            chosen.append(smallest(-np.minimum(violations, randomised), count))
+            [violators] = (violations > 0).nonzero()
+            if len(violators) < count:  # then the rows that are nearest to violating come too
+                chosen.append(smallest(-violations, count))
+            else:
+                capped = np.minimum(violations[violators], self.whole.residual_scale)
+                chosen.append(violators[smallest(-capped * self.whole.rng.random(len(capped)), count)])
         for group in self.groups:
             places = np.arange(len(self.rows))[group]
             if len(places):
-                chosen.append(places[[self.rising[places].argmax(), self.falling[places].argmin()]])
+                chosen.append(places[[self.rising[group].argmax(), self.falling[group].argmin()]])
         return np.unique(np.concatenate(chosen))
 
-    def _neighbourhood(self, draws: Vector, count: int) -> Indices:
+    def _neighbourhood(self, count: int) -> Indices:
         """Return the free rows and violators that are nearest to a random violator, in the kernel's feature space."""
         violations = np.maximum(self.rising, -self.falling)
+        draws = self.whole.rng.random(len(self.rows))
         centre = self.embedding.take(np.argmax(violations * draws, keepdims=True))
         values = np.abs(self.embedding.sums(centre, np.ones(1)))
         closeness = values / np.sqrt(self.embedding.diagonal + _TINY) + _TINY * draws  # the draws break ties at 0
