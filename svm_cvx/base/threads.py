@@ -9,9 +9,9 @@ import threading
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent import futures
-from contextlib import contextmanager, nullcontext
+from contextlib import contextmanager, nullcontext, suppress
 from functools import cache, partial
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import numpy as np
 from threadpoolctl import LibController, ThreadpoolController
@@ -28,6 +28,7 @@ _THREAD_VARIABLES = ("OMP_NUM_THREADS", "VECLIB_MAXIMUM_THREADS", "OPENBLAS_NUM_
 # busy machine.
 _WORTH_A_THREAD = 4_000_000
 _TASKS_PER_CORE = 3  # several tasks balance the load better, since their costs are only estimates
+_THREAD = threading.local()
 
 
 class _Blas:
@@ -87,45 +88,89 @@ def _pool(cores: int, process: int) -> futures.Executor:
     return futures.ThreadPoolExecutor(cores, thread_name_prefix=__name__)
 
 
-def _started(task: Callable[[Item], Result], item: Item, cores: int) -> Callable[[], Result]:
-    """Submit the task to a pool, and return a function that waits for the task's result.
+class _Queue:
+    """Tasks that wait for a thread. The caller works on them, and so do up to `helpers` threads of the pool.
 
-    Once the main thread has ended, Python lets no pool start or accept work. The returned function then runs the task
-    itself.
+    The caller never waits for a task that has not begun. So a helper that wakes late, or never, delays nothing.
     """
-    try:
-        return _pool(cores, os.getpid()).submit(task, item).result
-    except RuntimeError as error:
-        if "shutdown" not in str(error):
-            raise
-        return partial(task, item)
+
+    def __init__(self, cores: int, helpers: int) -> None:
+        self.waiting: deque[tuple[futures.Future[Any], Callable[[], object]]] = deque()
+        self._pool = _pool(cores, os.getpid())
+        self._most_helpers = helpers
+        self._helpers: list[futures.Future[None]] = []
+        self._error_state = np.geterr()  # NumPy keeps it per thread
+
+    def add(self, task: Callable[[], Result]) -> futures.Future[Result]:
+        future: futures.Future[Result] = futures.Future()
+        self.waiting.append((future, task))
+        return future
+
+    def result_of(self, future: futures.Future[Result]) -> Result:
+        """Work on the waiting tasks until this one is done, and return its result."""
+        if not future.done():
+            with serial_blas():  # spares setting and lifting the limit for each task
+                self._call_helpers()
+                self._work(until=future.done)
+        return future.result()
+
+    def _call_helpers(self) -> None:
+        self._helpers = [helper for helper in self._helpers if not helper.done()]
+        with suppress(RuntimeError):  # once the main thread has ended, Python lets no pool accept work
+            while len(self._helpers) < min(self._most_helpers, len(self.waiting) - 1):
+                self._helpers.append(self._pool.submit(self._help))
+
+    def _help(self) -> None:
+        with np.errstate(**self._error_state):
+            self._work(until=lambda: False)
+
+    def _work(self, until: Callable[[], bool]) -> None:
+        _THREAD.is_in_task = True
+        try:
+            while not until() and self._run_next():
+                pass
+        finally:
+            _THREAD.is_in_task = False
+
+    def _run_next(self) -> bool:
+        """Run the task that has waited longest. Return whether there was one."""
+        try:
+            future, task = self.waiting.popleft()
+        except IndexError:
+            return False
+        try:
+            with serial_blas():  # is left before the result is known, so that the limit cannot outlast the caller
+                result = task()
+            future.set_result(result)
+        except BaseException as error:
+            future.set_exception(error)
+            if not isinstance(error, Exception):  # Ctrl-C must not wait for the earlier tasks
+                raise
+        return True
 
 
 def in_parallel(task: Callable[[Item], Result], items: Iterable[Item], most: int | None = None) -> Iterator[Result]:
-    """Yield task(item) for each item, in order, using at most `most` threads.
+    """Yield task(item) for each item, in order, using at most `most` threads, of which the caller's is one.
 
     Only a few tasks run ahead of the consumer, which bounds the memory and lets Ctrl-C act at once.
     """
     items = list(items)
-    # A worker of the pool runs nested tasks itself, since waiting for other workers could deadlock.
-    if len(items) == 1 or threading.current_thread().name.startswith(__name__):
+    if len(items) == 1 or getattr(_THREAD, "is_in_task", False):  # within a task, the other cores are busy
         yield from map(task, items)
         return
-    # Each task holds the BLAS limit itself, because a generator that an error leaves unfinished would never lift it.
-    # Each task also takes over the caller's handling of floating-point errors, which NumPy keeps per thread.
+    # The limit on BLAS is not held across a yield, because a generator that an error leaves unfinished would keep it.
     with serial_blas() as cores:
-        with_error_state = np.errstate(**np.geterr())(task)
-        guarded = serial_blas()(with_error_state)
-    if cores == 1:
-        yield from map(guarded, items)
-        return
-    pending: deque[Callable[[], Result]] = deque()  # each waits for a task's result when it is called
-    for item in items:
-        pending.append(_started(guarded, item, min(cores, most or cores)))
-        if len(pending) > 4 * cores:
-            yield pending.popleft()()
-    while pending:
-        yield pending.popleft()()
+        queue = _Queue(cores, min(cores, most or cores) - 1)
+    pending: deque[futures.Future[Result]] = deque()
+    try:
+        for item in items:
+            pending.append(queue.add(partial(task, item)))
+            if len(pending) > 4 * cores:
+                yield queue.result_of(pending.popleft())
+        while pending:
+            yield queue.result_of(pending.popleft())
+    finally:
+        queue.waiting.clear()
 
 
 def side_by_side(task: Callable[[Item], object], items: list[Item], most: int) -> None:

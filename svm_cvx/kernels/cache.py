@@ -26,6 +26,7 @@ _MIRRORED_FROM = 50  # with fewer features than this, computing a value is quick
 _NANOSECONDS_PER_VALUE = 2  # the rough time of one kernel value, without its inner product
 _NANOSECONDS_PER_FEATURE = 0.07  # the rough time that each feature adds to one kernel value
 _WORTH_THREADS = 1.5e6  # work that takes more nanoseconds than this is shared among threads
+_NANOSECONDS_PER_SHARE = 8e5  # a thread takes about this much work at a time, since taking it is not free
 _SUMMING = 2 * EPS  # the relative error of a compensated sum, including the rounding of its products
 
 
@@ -119,7 +120,10 @@ class KernelCache:
     def _run(self, task: Callable[[Any], None], jobs: Iterable[Any], row_count: float) -> None:
         """Run the jobs, in threads if computing `row_count` kernel rows takes long enough to pay for them."""
         nanoseconds = row_count * len(self) * (_NANOSECONDS_PER_VALUE + _NANOSECONDS_PER_FEATURE * self.entries_per_row)
-        deque((self.embedding.map_jobs if nanoseconds > _WORTH_THREADS else map)(task, jobs), maxlen=0)
+        jobs = list(jobs)
+        count = int(min(len(jobs), 1 + nanoseconds // _NANOSECONDS_PER_SHARE)) if nanoseconds > _WORTH_THREADS else 1
+        shares = [jobs[k::count] for k in range(count)]
+        deque(self.embedding.map_jobs(lambda share: deque(map(task, share), maxlen=0), shares), maxlen=0)
 
 
 @dataclass(frozen=True, eq=False)
