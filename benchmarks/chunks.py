@@ -5,7 +5,10 @@ import signal
 import tempfile
 import threading
 import time
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
+from unittest.mock import patch
 
 import numpy as np
 import psutil
@@ -78,9 +81,9 @@ def dask() -> None:
         def describe(solution: sc.Solution) -> str:
             return f"gap {solution.report.gap:.0e}, w within {np.abs(solution.w - in_memory.w).max():.0e} of memory's"
 
-        form, traffic, start = sc.soft_margin_primal(X, y), [], time.perf_counter()
-        _record_traffic(reduction_of(form).sample.rows, traffic)
-        solution = form.solve()
+        form, start = sc.soft_margin_primal(X, y), time.perf_counter()
+        with _traffic_of_passes() as traffic:
+            solution = form.solve()
         seconds = time.perf_counter() - start
         print(f"Two workers: {describe(solution)}, in {seconds:.0f} s. The rows are {X.nbytes / 1e6:,.0f} MB.")
         print("MB moved in each pass:", ", ".join(f"{size / 1e6:.1f}" for size in traffic))
@@ -106,11 +109,9 @@ def dask_kernel() -> None:
         chunks = (25_000,) * 4, (20,)
         on_dask = da.map_blocks(_read_chunk, path, 25_000, chunks=chunks, meta=np.empty((0, 0)))
 
-        def timed(X, traffic: list[int] | None = None) -> tuple[sc.Solution, str]:
-            start, form = time.perf_counter(), sc.soft_margin_dual(X, y, kernel=sc.RBF(0.05))
-            if traffic is not None:
-                _record_traffic(reduction_of(form).sample.embedding.source.rows, traffic)
-            solution = form.solve()
+        def timed(X) -> tuple[sc.Solution, str]:
+            start = time.perf_counter()
+            solution = sc.soft_margin_dual(X, y, kernel=sc.RBF(0.05)).solve()
             return solution, f"gap {solution.report.gap:.0e} in {time.perf_counter() - start:.0f} s"
 
         def distance(solution: sc.Solution) -> str:
@@ -121,24 +122,30 @@ def dask_kernel() -> None:
         print(f"In memory: {text}, with {len(in_memory.support):,} support vectors.")
         solution, text = timed(np.load(path, mmap_mode="r"))
         print(f"Memory map: {text}; {distance(solution)}.")
-        solution, text = timed(on_dask, traffic := [])
+        with _traffic_of_passes() as traffic:
+            solution, text = timed(on_dask)
         sizes = np.array(traffic) / 1e6
         print(f"Two workers: {text}; {distance(solution)}.")
         print(f"{len(sizes)} passes moved {sizes.sum():.0f} MB: median {np.median(sizes):.2f}, most {sizes.max():.1f}.")
+        print("MB moved in each pass:", ", ".join(f"{size:.1f}" for size in sizes))
         victim = min(client.run(os.getpid).values())
-        threading.Timer(5, os.kill, (victim, signal.SIGKILL)).start()
+        threading.Timer(3, os.kill, (victim, signal.SIGKILL)).start()
         solution, text = timed(on_dask)
         print(f"Worker killed: {victim not in client.run(os.getpid).values()}; {text}; {distance(solution)}.\n")
 
 
-def _record_traffic(rows, traffic: list[int]) -> None:
-    """Count what crosses the loopback interface in each pass. A result crosses twice, by way of the scheduler."""
-    one_pass = rows._on_chunks
+@contextmanager
+def _traffic_of_passes() -> Iterator[list[int]]:
+    """Yield a list that ends up with the bytes that crossed the loopback interface in each pass.
 
-    def counted(*arguments):
-        before = psutil.net_io_counters(pernic=True)["lo"].bytes_sent
-        results = one_pass(*arguments)
-        traffic.append(psutil.net_io_counters(pernic=True)["lo"].bytes_sent - before)
-        return results
+    A result crosses twice, by way of the scheduler.
+    """
+    from svm_cvx.data.dask_rows import DaskRows
 
-    rows._on_chunks = counted
+    def sent_so_far() -> int:
+        return psutil.net_io_counters(pernic=True)["lo"].bytes_sent
+
+    at_starts, traffic, jobs = [], [], DaskRows._jobs
+    with patch.object(DaskRows, "_jobs", lambda *arguments: at_starts.append(sent_so_far()) or jobs(*arguments)):
+        yield traffic
+    traffic += np.diff([*at_starts, sent_so_far()]).tolist()

@@ -1,8 +1,8 @@
 """Rows in a Dask array. A pass runs where the chunks are, which is on the workers of the active Client, if any."""
 
 from collections.abc import Callable, Iterator
-from functools import cached_property
-from itertools import pairwise
+from functools import cached_property, partial
+from itertools import chain, pairwise
 from typing import Any
 
 import dask
@@ -10,10 +10,10 @@ import dask.array as da
 import numpy as np
 
 from svm_cvx.base.arrays import Indices, Matrix, Vector, stack_rows, tiles
-from svm_cvx.data.rows import Result, Rows, run_on, shifted, split, summed
+from svm_cvx.data.rows import Kept, Result, Rows, kept_and_returned, run_on, shifted, split, summed, with_start
 from svm_cvx.data.terms import Terms
 
-_MESSAGE_ROWS = 2**19  # this many numbers take 4 MB, and Dask warns of a graph above 10 MB
+_MESSAGE_BYTES = 2**22  # Dask warns of a graph above 10 MB
 
 
 class DaskRows(Rows):
@@ -35,30 +35,39 @@ class DaskRows(Rows):
         )
         return list(dask.persist(*map(dask.delayed(_together), *columns)))
 
-    def _sent(self, values: Vector) -> list[Any]:
-        """Send a number for each term to the workers, in small messages. Return the numbers, chunked like the rows."""
-        messages = [da.from_array(values[span], -1, name=False).persist() for span in tiles(len(values), _MESSAGE_ROWS)]
+    def _sent(self, values: Vector | Kept) -> list[Any]:
+        """Send a value for each term to the workers, in small messages. Return the values, chunked like the rows."""
+        if isinstance(values, Kept):  # it is there already. Its pieces are Dask's handles to each chunk's own `Kept`
+            return [values.pieces.get(span.start) for span in self._spans]
+        spans = tiles(len(values), _MESSAGE_BYTES // values.itemsize)
+        messages = [da.from_array(values[span], -1, name=False).persist() for span in spans]
         # Optimising would drop the references that keep the messages on the workers.
         return list(da.concatenate(messages).rechunk((self._sizes,)).to_delayed(optimize_graph=False))
 
-    def scan(self, task: Callable[..., Result], *per_row: Vector) -> Iterator[Result]:
-        return (result for results in self._on_chunks(task, list, per_row) for result in results)
+    def scan(self, task: Callable[..., Result], *per_row: Vector | Kept) -> Iterator[Result]:
+        return chain.from_iterable(dask.compute(*self._jobs(task, list, per_row)))
 
     def total(self, task: Callable[..., tuple[Any, ...]]) -> tuple[Any, ...]:
-        return summed(self._on_chunks(task, summed, ()))
+        return summed(dask.compute(*self._jobs(task, summed, ())))
 
-    def _on_chunks(self, task: Callable[..., Any], merge: Callable[[Any], Any], per_row: tuple[Vector, ...]) -> Any:
-        """Run the task on every block, and return a result for each chunk: `merge` of its blocks' results."""
+    def update(self, task: Callable[..., tuple[Vector, Result]], values: Vector | Kept) -> tuple[Kept, list[Result]]:
+        jobs = self._jobs(partial(with_start, task), kept_and_returned, (values,))
+        persisted = dask.persist(*(job[0] for job in jobs), *(job[1] for job in jobs))
+        starts = (span.start for span in self._spans if span.stop > span.start)
+        kept = Kept(dict(zip(starts, persisted[: len(jobs)], strict=True)))
+        return kept, list(chain.from_iterable(dask.compute(*persisted[len(jobs) :])))
+
+    def _jobs(self, task: Callable[..., Any], merge: Callable[..., Any], per_row: tuple[Any, ...]) -> list[Any]:
+        """Return a pass as a job for each chunk that has rows. A job's result is `merge` of its blocks' results."""
         self.passes += 1
         shared = dask.delayed(_Pass(task, merge, self._subtracted), traverse=False)
         chunks = self._X.to_delayed().ravel()
         per_chunk = zip(self._spans, chunks, self._chunked_terms, *map(self._sent, per_row), strict=True)
-        jobs = [
+        return [
             dask.delayed(_scan_chunk)(shared, chunk, terms, span.start, span.stop, *values)
             for span, chunk, terms, *values in per_chunk
             if span.stop > span.start
         ]
-        return dask.compute(*jobs)
 
     def take(self, indices: Indices) -> Matrix:
         times = self._multiplicity

@@ -5,7 +5,7 @@ Arrays, memory maps and Dask arrays differ only in how a pass is run, so they sh
 
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
-from functools import cached_property, reduce
+from functools import cached_property, partial, reduce
 from operator import add
 from typing import Any, TypeVar
 
@@ -117,10 +117,27 @@ def split(X: Matrix, terms: Terms, origin: Vector, start: int = 0) -> list[Block
     return blocks
 
 
-def run_on(block: Block, task: Callable[..., Result], per_row: tuple[Vector, ...], first: int = 0) -> Result:
-    """Run the task on a block and on its slices of the arrays `per_row`, which begin at the term `first`."""
+class Kept:
+    """A vector with an entry for each term, whose pieces stay where the rows are. A pass takes it like an array."""
+
+    def __init__(self, pieces: dict[int, Any]) -> None:
+        self.pieces = pieces  # by the term at which each starts
+
+
+def run_on(block: Block, task: Callable[..., Result], per_row: tuple[Vector | Kept, ...], first: int = 0) -> Result:
+    """Run the task on a block and on its slices of the vectors `per_row`, which begin at the term `first`."""
     span = slice(block.start - first, block.start - first + len(block.terms))
-    return task(block, *(values[span] for values in per_row))
+    return task(block, *(each.pieces[block.start] if isinstance(each, Kept) else each[span] for each in per_row))
+
+
+def with_start(task: Callable[..., Result], block: Block, *values: Vector) -> tuple[int, Result]:
+    return block.start, task(block, *values)
+
+
+def kept_and_returned(outcomes: Iterable[tuple[int, tuple[Vector, Result]]]) -> tuple[Kept, list[Result]]:
+    """Separate what the blocks of an `update` keep from what they return. Each outcome comes with its block's start."""
+    by_start = dict(outcomes)
+    return Kept({start: piece for start, (piece, _) in by_start.items()}), [result for _, result in by_start.values()]
 
 
 def summed(results: Iterable[tuple[Any, ...]]) -> tuple[Any, ...]:
@@ -156,7 +173,7 @@ class Rows:
             origin = np.zeros_like(origin)
         return split(X, self._terms, origin)
 
-    def scan(self, task: Callable[..., Result], *per_row: Vector) -> Iterator[Result]:
+    def scan(self, task: Callable[..., Result], *per_row: Vector | Kept) -> Iterator[Result]:
         """Run one pass, and yield `task(block, *its slices of per_row)` for each block, in order."""
         self.passes += 1
         return in_parallel(lambda block: run_on(block, task, per_row), self._blocks)
@@ -165,7 +182,11 @@ class Rows:
         """Run one pass whose task returns a tuple, and return the entrywise sum of the tuples over the blocks."""
         return summed(self.scan(task))
 
-    def gather(self, task: Callable[..., tuple[Vector, Vector | float]], *per_row: Vector) -> tuple[Vector, Any]:
+    def update(self, task: Callable[..., tuple[Vector, Result]], values: Vector | Kept) -> tuple[Kept, list[Result]]:
+        """Run one pass whose task returns new values for its block, and a result. Only the results come back."""
+        return kept_and_returned(self.scan(partial(with_start, task), values))
+
+    def gather(self, task: Callable[..., tuple[Vector, Any]], *per_row: Vector | Kept) -> tuple[Vector, Any]:
         """Run one pass whose task returns a number for each term, and a summand.
 
         Return the numbers of all terms as one vector, and the sum of the summands.

@@ -16,6 +16,7 @@ from svm_cvx.base.arrays import Indices, Matrix, Vector, tiles
 from svm_cvx.base.roundoff import EPS
 from svm_cvx.data.rows import Block, Rows
 from svm_cvx.kernels.embedding import Embedding, Tiler
+from svm_cvx.kernels.gaussian import GaussianRows
 from svm_cvx.kernels.named import Kernel, embed
 
 _FEW_ROWS = 2000  # up to this many rows are fetched, which spares a pass for each later sum
@@ -36,15 +37,25 @@ class _Source:
         return bool(np.isin(indices, self._last[0]).all())
 
     def fetch(self, indices: Indices) -> Vector:
-        known, X = self._last
         if not self.holds(indices):
-            known = np.unique(indices)
-            X = self.rows.take(known)
-            self._last = known, X
+            distinct = np.unique(indices)
+            self.remember(distinct, self.rows.take(distinct))
+        known, X = self._last
         return X[known.searchsorted(indices)]
+
+    def remember(self, indices: Indices, X: Vector) -> None:
+        """Keep these rows as the last ones fetched. Their indices must be sorted and distinct."""
+        self._last = indices, X
+
+    def in_batches(self, centres: Vector, coefficients: Matrix, with_errors: bool) -> list["SumsOfBlock"]:
+        """Split the sums over these centres into batches, of which a pass can send one. There is at least one."""
+        spans = tiles(max(len(centres), 1), 1 + _ENTRIES_PER_PASS // self.rows.shape[1])
+        return [SumsOfBlock(self.space, centres[span], coefficients[span], with_errors) for span in spans]
 
     @cached_property
     def diagonal(self) -> Vector:
+        if isinstance(self.space, GaussianRows):  # spares a pass
+            return np.ones(self.rows.shape[0])
         return np.concatenate(list(self.rows.scan(partial(_diagonal, space=self.space))))
 
 
@@ -112,13 +123,12 @@ class StreamedRows(Embedding):
         is_wanted = np.zeros(rows.shape[0], bool)
         is_wanted[self.indices] = True
         places = is_wanted.cumsum()[self.indices] - 1
-        for span in tiles(len(centres), 1 + _ENTRIES_PER_PASS // rows.shape[1]):
-            task = _SumsOfBlock(self.source.space, centres._fetched[span], coefficients[span], with_errors)
+        for task in self.source.in_batches(centres._fetched, coefficients, with_errors) if len(centres) else []:
             yield np.concatenate(list(rows.scan(task, is_wanted)))[places]
 
 
 @dataclass(frozen=True, eq=False)
-class _SumsOfBlock:
+class SumsOfBlock:
     """Computes the kernel sums of a block's wanted rows, wherever that block is stored."""
 
     space: Embedding
@@ -127,7 +137,10 @@ class _SumsOfBlock:
     with_errors: bool
 
     def __call__(self, block: Block, is_wanted: Vector) -> Vector:
-        rows = self.space.alike(block.load(np.flatnonzero(is_wanted)))
+        return self.at(block, np.flatnonzero(is_wanted))
+
+    def at(self, block: Block, terms: Indices) -> Vector:
+        rows = self.space.alike(block.load(terms))
         centres = self.space.alike(self.centres)
         if self.with_errors:
             return np.column_stack(rows.sums_with_errors(centres, self.coefficients))

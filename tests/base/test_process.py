@@ -133,6 +133,35 @@ def test_an_unfinished_pass_does_not_keep_blas_limited():
     assert blas_threads() == before
 
 
+def test_parallel_tasks_end_in_order_and_the_first_error_is_raised():
+    second_has_failed, begun = threading.Event(), []
+
+    def task(item):
+        begun.append(item)
+        if item == 5:
+            second_has_failed.wait(0.2)
+        if item in (5, 6):
+            second_has_failed.set()
+            raise ValueError(item)
+        return item
+
+    results = threads.in_parallel(task, range(10_000))
+    assert [next(results) for _ in range(5)] == list(range(5))
+    with pytest.raises(ValueError, match="5"):
+        next(results)
+    assert len(begun) < 2000  # only a few for each core run ahead
+
+
+def test_the_caller_does_the_tasks_that_no_helper_comes_for(monkeypatch):
+    release = threading.Event()
+    with ThreadPoolExecutor(1) as busy:
+        busy.submit(release.wait, 20)
+        monkeypatch.setattr(threads, "_pool", lambda *_: busy)
+        workers = set(threads.in_parallel(lambda _: threading.get_ident(), range(50)))
+        release.set()
+    assert workers == {threading.get_ident()}
+
+
 def test_a_blas_with_a_limit_for_each_thread_is_restored_in_each(monkeypatch):
     class Library(threading.local):
         user_api, internal_api, prefix, filepath, num_threads = "blas", "mkl", "libmkl_rt", "mkl", 4
@@ -159,7 +188,7 @@ def test_a_blas_with_a_limit_for_each_thread_is_restored_in_each(monkeypatch):
 def test_dask_gets_no_large_graph(monkeypatch):
     X, y = blobs(20_000)
     weights = np.linspace(1, 2, len(y))
-    monkeypatch.setattr(dask_rows, "_MESSAGE_ROWS", 3000)
+    monkeypatch.setattr(dask_rows, "_MESSAGE_BYTES", 24_000)
     with Client(processes=False, protocol="tcp://", n_workers=1, dashboard_address=None, host="127.0.0.1") as client:
         chunks = da.concatenate([da.from_delayed(part, (5000, 2), float) for part in client.scatter(np.split(X, 4))])
         with dask.config.set({"distributed.admin.large-graph-warning-threshold": "100kB"}):

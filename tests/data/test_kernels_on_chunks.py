@@ -1,8 +1,11 @@
 """RBF and polynomial kernels on memory maps and Dask arrays."""
 
 import os
+import pickle
 import signal
+from functools import partial
 
+import dask
 import dask.array as da
 import numpy as np
 import pytest
@@ -11,8 +14,8 @@ from dask.distributed import Client, LocalCluster
 import svm_cvx as sc
 from svm_cvx import io
 from svm_cvx.api.formulation import reduction_of
-from svm_cvx.backends.dual.active_rows import ActiveRows
-from svm_cvx.data.rows import Rows
+from svm_cvx.backends.dual.streamed_scores import StreamedScores
+from svm_cvx.data import rows as rows_module
 from svm_cvx.kernels import named, streamed
 from tests.data.test_chunks import mapped
 from tests.helpers import blobs, close
@@ -66,6 +69,41 @@ def test_a_dask_array_gives_the_answer_of_memory(name):
     assert_same(build(da.from_array(X, chunks=CHUNKS), RBF).solve(**IN_BLOCKS), build(X, RBF).solve())
 
 
+@pytest.mark.parametrize("name", BUILDERS)
+def test_the_scores_that_stay_with_the_blocks_are_those_of_alpha(name, chunks, monkeypatch):
+    gather, errors = StreamedScores.gather, []
+
+    def gather_and_compare(self):
+        gather(self)
+        whole = self._whole
+        rows = X[whole.merged.rows.leaders // whole.form.sample.multiplicity]
+        errors.append(np.abs(whole.scores - RBF(rows, rows) @ (whole.alpha * whole.y))[self._rows].max())
+
+    monkeypatch.setattr(StreamedScores, "gather", gather_and_compare)
+    monkeypatch.setattr(rows_module, "BLOCK_ENTRIES", 500)
+    monkeypatch.setattr(streamed, "_ENTRIES_PER_PASS", 300)
+    assert BUILDERS[name](chunks, RBF).solve("smo", raw=True, tol=1e-4, solver_options={"cache_size": 0.3}).report.ok
+    assert 0 < max(errors) < 1e-8
+
+
+@pytest.mark.parametrize("build", [sc.soft_margin_dual, partial(sc.nu_svc, nu=0.1)], ids=["soft margin", "nu_svc"])
+def test_few_passes_return_a_number_for_every_row(build, monkeypatch):
+    """They come before and after the rounds: for the rows' hashes, the first and last scores, and the check."""
+    rows, labels = blobs(30_000, 2, distance=4)
+    order = labels.argsort()  # so that most chunks have violators of one side only
+    compute, sizes = dask.compute, []
+
+    def measured(*jobs):
+        results = compute(*jobs)
+        sizes.append(len(pickle.dumps(results)))
+        return results
+
+    monkeypatch.setattr(dask, "compute", measured)
+    build(da.from_array(rows[order], chunks=(8000, 2)), labels[order], kernel=RBF).solve()
+    assert 10 < len(sizes) < 40
+    assert sum(size > 6 * len(rows) for size in sizes) <= 4
+
+
 def test_the_active_set_method_works_on_chunks(tmp_path):
     solutions = [
         sc.soft_margin_dual(rows, y, C=10, kernel=sc.RBF(8)).solve(**IN_BLOCKS) for rows in (mapped(tmp_path, X), X)
@@ -76,12 +114,13 @@ def test_the_active_set_method_works_on_chunks(tmp_path):
 
 def test_few_rows_are_fetched_at_a_time_and_few_passes_are_made(tmp_path, monkeypatch):
     rows, labels = blobs(6000, 3, distance=4)
-    fetched, take = [], Rows.take
-    monkeypatch.setattr(Rows, "take", lambda self, indices: fetched.append(len(indices)) or take(self, indices))
+    fetched, remember = [], streamed._Source.remember
+    monkeypatch.setattr(streamed._Source, "remember", lambda *given: fetched.append(len(given[1])) or remember(*given))
     form = sc.soft_margin_dual(mapped(tmp_path, rows), labels, kernel=RBF)
     form.solve(**IN_BLOCKS)
     assert 0 < max(fetched) <= 6000 / 8
-    assert reduction_of(form).sample.embedding.source.rows.passes <= 20
+    sample = reduction_of(form).sample
+    assert sample.rows.passes + sample.embedding.source.rows.passes <= 30
 
 
 def test_the_checker_finds_a_wrong_alpha_on_chunks(chunks):
@@ -114,16 +153,17 @@ def test_a_nan_is_named(tmp_path):
 
 @pytest.mark.skipif(not hasattr(signal, "SIGKILL"), reason="needs POSIX signals")
 def test_a_solve_on_a_cluster_survives_a_killed_worker(monkeypatch):
-    improve, rounds = ActiveRows.improve, []
+    """The worker takes its chunks' scores with it, so Dask must repeat the rounds before."""
+    fetch, rounds = StreamedScores.fetch_candidates, []
 
-    def improve_and_kill(self, places):
-        rounds.append(places)
+    def kill_and_fetch(self, size):
+        rounds.append(size)
         if len(rounds) == 2:
             os.kill(victim, signal.SIGKILL)
-        return improve(self, places)
+        return fetch(self, size)
 
     expected = BUILDERS["soft margin"](X, RBF).solve()
-    monkeypatch.setattr(ActiveRows, "improve", improve_and_kill)
+    monkeypatch.setattr(StreamedScores, "fetch_candidates", kill_and_fetch)
     with (
         LocalCluster(n_workers=2, threads_per_worker=1, host="127.0.0.1", dashboard_address=None) as cluster,
         Client(cluster) as client,

@@ -224,35 +224,26 @@ class ActiveRows:
             kept = self._neighbourhood(int(_NEIGHBOUR_FRACTION * whole.block_size))
         return self._with_violators(kept, whole.block_size)
 
-    def candidates(self, size: int) -> Indices:
-        """Return at most so many places of free rows and violators, without computing a kernel value."""
-        kept = self._some_free(np.arange(len(self.rows)), size // 2)
-        return self._with_violators(kept, size - 2)  # leaves space for a second equality's worst pair
-
     def _some_free(self, places: Indices, count: int) -> Indices:
         is_free = self.rising[places] == self.falling[places]
         return self.whole.rng.permutation(places[is_free])[:count]
 
     def _with_violators(self, kept: Indices, size: int) -> Indices:
-        """Fill `kept` up to about `size` with violators of both kinds, and with each equality's worst pair.
-
-        The worst violators tend to be neighbours, which one step would mend together. So the violations are capped,
-        and multiplied by random draws.
-        """
+        """Fill `kept` up to about `size` with violators of both kinds, and with each equality's worst pair."""
         count = max(1, (size - len(kept)) // 2 - 1)
         chosen = [kept]
         for violations in (self.rising, -self.falling):
-            [violators] = (violations > 0).nonzero()
-            if len(violators) < count:  # then the rows that are nearest to violating come too
-                chosen.append(smallest(-violations, count))
-            else:
-                capped = np.minimum(violations[violators], self.whole.residual_scale)
-                chosen.append(violators[smallest(-capped * self.whole.rng.random(len(capped)), count)])
+            chosen.append(some_violators(violations, count, self.whole.residual_scale, self.whole.rng))
+        return np.unique(np.concatenate([*chosen, self.worst_pairs()]))
+
+    def worst_pairs(self) -> Indices:
+        """Return the places of the rows that most ask to rise and to fall, for each equality."""
+        worst = []
         for group in self.groups:
             places = np.arange(len(self.rows))[group]
             if len(places):
-                chosen.append(places[[self.rising[group].argmax(), self.falling[group].argmin()]])
-        return np.unique(np.concatenate(chosen))
+                worst += [places[self.rising[group].argmax()], places[self.falling[group].argmin()]]
+        return np.array(worst, np.intp)
 
     def _neighbourhood(self, count: int) -> Indices:
         """Return the free rows and violators that are nearest to a random violator, in the kernel's feature space."""
@@ -319,3 +310,15 @@ class ActiveRows:
         is_solved = solver.solve(self.violation, goal)
         self._mark_bounds(np.arange(len(self.rows)))
         return is_solved
+
+
+def some_violators(violations: Vector, count: int, cap: float, rng: np.random.Generator) -> Indices:
+    """Return the places of `count` violators. If there are fewer, those nearest to violating make up the number.
+
+    The worst violators tend to be neighbours, which one step would mend together. So the violations are capped, and
+    multiplied by random draws.
+    """
+    [violators] = (violations > 0).nonzero()
+    if len(violators) < count:
+        return smallest(-violations, count)
+    return violators[smallest(-np.minimum(violations[violators], cap) * rng.random(len(violators)), count)]

@@ -11,7 +11,8 @@ stage of blocks, and the active set method. That method then ends with iterative
 float64, and it corrects α for their difference, again on the float32 values.
 
 On a memory map or a Dask array, each update of the scores is a pass over the data. So there a round fetches many
-blocks' worth of candidates, runs this same loop on them in memory, and only then updates the other rows.
+blocks' worth of candidates, runs this same loop on them in memory, and only then updates the other rows' scores, which
+`streamed_scores` keeps with the data.
 """
 
 import math
@@ -26,6 +27,7 @@ from svm_cvx.backends.dual.active_set import MOSTLY_FREE, ActiveSet
 from svm_cvx.backends.dual.block import ends_exactly
 from svm_cvx.backends.dual.kernel_system import stores_all
 from svm_cvx.backends.dual.pacing import SMO_NAME, feasible
+from svm_cvx.backends.dual.streamed_scores import StreamedScores
 from svm_cvx.base.arrays import Indices, Vector, smallest, tiles
 from svm_cvx.base.run import Run
 from svm_cvx.kernels.embedding import Embedding, Part
@@ -35,6 +37,9 @@ from svm_cvx.standard.points import Iterate
 _FREE_FOR_ACTIVE_SET = 2  # blocks: with more free rows, the active set method may be the quicker
 # The gap of fetched candidates falls by this factor. At 0.3, a solve can take thirty times as many passes.
 _FETCHED_GAP_FACTOR = 0.02
+# After so many rounds, streamed scores are gathered. Rows can then be set aside, and Dask can forget those rounds,
+# which it would repeat for the chunks of a lost worker.
+_MOST_STREAMED_ROUNDS = 50
 
 # Iterative refinement.
 _FLOAT32_GAP = 2e-6  # about the smallest gap that scores in float32 can show
@@ -120,7 +125,7 @@ class Decomposition(AllRows):
         self.first_rows = all_rows
         aside = [_Aside(np.delete(all_rows, rows), self.alpha.copy())]
         gap = 1.0
-        aims_at_goal = len(all_rows) <= self.most_in_one_block
+        aims_at_goal = len(all_rows) <= self.most_in_one_block or self.form.sample.is_streamed
         while True:
             # An interim goal brings back the rows that were set aside too soon before the slow tail, not after it.
             interim_goal = goal if aims_at_goal else max(goal, min(gap, 1) / _INTERIM_GAP_RATIO)
@@ -153,7 +158,8 @@ class Decomposition(AllRows):
         while self.rounds_left > 0 and not self.run.expired:
             gap = active.assess()
             self.run.show(SMO_NAME, gap)
-            if gap <= (goal / 2 if aside else goal):  # half of the goal is left for the rows that are aside
+            own_goal = goal / 2 if aside else goal  # half of the goal is left for the rows that are aside
+            if gap <= own_goal:
                 break
             is_settled = active.settled()
             if len(active.rows) > self.block_size and is_settled.mean() > active.effort.shrink_from:
@@ -170,7 +176,7 @@ class Decomposition(AllRows):
                 if self._solve_in_float64(active, goal):
                     break
             elif len(active.rows) > self.most_in_memory:
-                active = self._improve_candidates(active, max(_FETCHED_GAP_FACTOR, goal / gap / 4))
+                active = self._descend_streamed(active, own_goal)
             else:
                 block = active.next_block(block)
                 self.rounds_left -= active.effort.rounds
@@ -180,16 +186,24 @@ class Decomposition(AllRows):
         active.write_back()
         return aside
 
-    def _improve_candidates(self, active: ActiveRows, factor: float) -> ActiveRows:
-        """Fetch some streamed rows, and lower their gap by this factor. Then update the other scores in one pass."""
+    def _descend_streamed(self, active: ActiveRows, goal: float) -> ActiveRows:
+        """Lower the gap of streamed rows towards `goal`, by fetching candidates and optimising them in memory."""
         active.write_back()
-        places = active.candidates(self.most_in_memory)
-        others = _Aside(np.delete(active.rows, places), self.alpha.copy())
-        gap = ActiveRows(self, active.rows[places]).assess()
-        for group in self._descend_shrinking(active.rows[places], factor * min(gap, 1)):
-            self._catch_up(group)
-        self._catch_up(others)
-        self.rounds_left -= 1
+        scores = StreamedScores(self, active.rows)
+        gap = scores.update()
+        for _ in range(_MOST_STREAMED_ROUNDS):
+            candidates = scores.fetch_candidates(self.most_in_memory)
+            factor = max(_FETCHED_GAP_FACTOR, goal / max(gap, goal) / 4)
+            for group in self._descend_shrinking(candidates, factor * min(ActiveRows(self, candidates).assess(), 1)):
+                self._catch_up(group)
+            self.rounds_left -= 1
+            if self.run.expired:
+                break
+            gap = scores.update()
+            self.run.show(SMO_NAME, gap)
+            if gap <= goal or self.rounds_left <= 0:
+                break
+        scores.gather()
         return ActiveRows(self, active.rows)
 
     def _catch_up(self, group: _Aside) -> None:
