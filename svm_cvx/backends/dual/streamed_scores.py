@@ -38,7 +38,7 @@ class StreamedScores:
         self._terms = whole.merged.rows.leaders[rows]  # the same rows, as the blocks count them
         self._source = embedding.source
         self._scored_alpha = whole.alpha[rows]
-        self._summaries: list[_Summary] = []
+        self._assessments: list[_Assessment] = []
         self._worst_pairs = np.zeros(0, np.intp)  # as terms
         state = np.zeros(len(sample), _STATE)
         state["weight"][self._terms] = whole.merged.terms.weights[rows]
@@ -63,11 +63,11 @@ class StreamedScores:
         probes = np.union1d(whole.rng.choice(self._terms, _PROBES), self._free_terms(_PROBES))
         for sums in self._source.in_batches(self._source.fetch(centres), coefficients, with_errors=False):
             task = partial(_updated, self._judge(), sums, terms, alpha[changed], probes)
-            self._state, self._summaries = sample.rows.update(task, self._state)
-        probed = ActiveRows(whole, np.concatenate([self._receive(*summary.probed) for summary in self._summaries]))
+            self._state, self._assessments = sample.rows.update(task, self._state)
+        probed = ActiveRows(whole, np.concatenate([self._receive(*each.probed) for each in self._assessments]))
         probed.assess()
         self._worst_pairs = whole.merged.rows.leaders[probed.rows[probed.worst_pairs()]]
-        return sum(summary.gap for summary in self._summaries)
+        return sum(each.gap for each in self._assessments)
 
     def fetch_candidates(self, size: int) -> Indices:
         """Fetch at most so many rows, with their scores, and return them.
@@ -110,18 +110,18 @@ class StreamedScores:
 
         A block gets its share of the violators. If those are too few, it also gets its share of the other places.
         """
-        violators = np.array([summary.violators for summary in self._summaries])
-        sizes = np.array([[summary.size] for summary in self._summaries])
+        violators = np.array([each.violators for each in self._assessments])
+        sizes = np.array([[each.size] for each in self._assessments])
         shares = violators + np.maximum(count - violators.sum(axis=0), 0) * sizes / sizes.sum()
         ends = np.round(count * shares.cumsum(axis=0) / shares.sum(axis=0)).astype(np.intp)
-        starts = (summary.start for summary in self._summaries)
+        starts = (each.start for each in self._assessments)
         return dict(zip(starts, np.diff(ends, axis=0, prepend=0), strict=True))
 
 
 # The rest runs where the blocks are.
 
 
-class _Summary(NamedTuple):
+class _Assessment(NamedTuple):
     """What a block says of its active terms."""
 
     start: int
@@ -163,7 +163,7 @@ class _Judge:
 
 def _updated(
     judge: _Judge, sums: SumsOfBlock, terms: Indices, alpha: Vector, probes: Indices, block: Block, state: Vector
-) -> tuple[Vector, _Summary]:
+) -> tuple[Vector, _Assessment]:
     """Return the block's state, after `terms` have been given this α and `sums` added to the scores."""
     state = state.copy()  # Dask may run the task again, on the same state
     changed = block.within(terms)
@@ -177,7 +177,7 @@ def _updated(
     worst = [active[groups == group][violations[:, groups == group].argmax(axis=1)] for group in np.unique(groups)]
     returned = np.unique(np.concatenate([block.within(probes), *worst]))
     probed = block.start + returned, state["score"][returned]
-    return state, _Summary(block.start, len(active), gap, (violations > 0).sum(axis=1), probed)
+    return state, _Assessment(block.start, len(active), gap, (violations > 0).sum(axis=1), probed)
 
 
 def _candidates(
