@@ -108,9 +108,9 @@ class _Queue:
 
     def result_of(self, future: futures.Future[Result]) -> Result:
         """Work on the waiting tasks until this one is done, and return its result."""
+        self._call_helpers()
         if not future.done():
             with serial_blas():  # spares setting and lifting the limit for each task
-                self._call_helpers()
                 self._work(until=future.done)
         return future.result()
 
@@ -139,13 +139,14 @@ class _Queue:
         except IndexError:
             return False
         try:
-            with serial_blas():  # is left before the result is known, so that the limit cannot outlast the caller
+            with serial_blas():  # is left before the result is handed over, so the last result finds the limit lifted
                 result = task()
-            future.set_result(result)
         except BaseException as error:
             future.set_exception(error)
             if not isinstance(error, Exception):  # Ctrl-C must not wait for the earlier tasks
                 raise
+        else:
+            future.set_result(result)
         return True
 
 

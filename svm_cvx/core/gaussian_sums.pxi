@@ -1,8 +1,9 @@
 # Sums of the Gaussian kernel's values that never store a value. With few features, storing them and reading them
 # again would take as long as computing them.
 #
-# A *panel* is a few rows, transposed, so that each row has its own lane of the vector registers. A few centres at a
-# time meet a panel, and their inner products stay in the registers.
+# A sum runs over the *centres*. As in `kernels/gaussian.py`, rows and centres come scaled by √(2γ), and the *radius* of
+# each is half of its squared norm. A *panel* is 32 rows, or in single precision 64, transposed so that each row has its
+# own lane of the vector registers. The inner products of a panel with a few centres stay in those registers.
 
 cdef extern from *:
     """
@@ -12,17 +13,17 @@ cdef extern from *:
     #define CENTRES_TOGETHER 1
     #endif
     #if defined(__GNUC__)
-    #define keep_turns_apart() __asm__ volatile("")
+    #define keep_iterations_apart() __asm__ volatile("")
     #else
-    #define keep_turns_apart()
+    #define keep_iterations_apart()
     #endif
     """
-    enum: CENTRES_TOGETHER  # their inner products with a panel take half of the vector registers
-    void keep_turns_apart() noexcept nogil  # GCC would merge two turns of a loop, and lose the registers for its sums
+    enum: CENTRES_TOGETHER  # with AVX2 or AVX-512, their products with a panel take half of the registers
+    void keep_iterations_apart() noexcept nogil  # GCC would merge two, and then hold their sums in memory
 
 cdef enum:
     PANEL_BYTES = 256  # of one feature of a panel
-    MOST_LANES = 64  # the rows of a panel in single precision
+    MOST_LANES = PANEL_BYTES // 4  # the rows of a panel in single precision
 
 
 def gaussian_sums(
@@ -37,7 +38,8 @@ def gaussian_sums(
 ):
     """For each row, add Σⱼ coefficientⱼ·Kᵢⱼ to its sum, and Σⱼ |coefficientⱼ|·Kᵢⱼ to its size.
 
-    Kᵢⱼ is exp(rowᵢ·centreⱼ − radiusᵢ − centre radiusⱼ). Each `tile` of so many centres is summed by itself first.
+    Kᵢⱼ is exp(rowᵢ·centreⱼ − radiusᵢ − centre radiusⱼ). The caller bounds a sum's rounding error by a multiple of its
+    size. That bound assumes that each `tile` of so many centres is summed by itself first.
     """
     cdef Index lanes = PANEL_BYTES // sizeof(Real)
     cdef Index features = rows.shape[1]
@@ -94,7 +96,7 @@ cdef inline void sum_panel(
             for lane in range(lanes):
                 products[member][lane] = 0
         for k in range(features):
-            keep_turns_apart()
+            keep_iterations_apart()
             for member in range(CENTRES_TOGETHER):
                 for lane in range(lanes):
                     products[member][lane] += panel[k * lanes + lane] * members[member][k]

@@ -408,6 +408,7 @@ cdef int improve(
             continue
         if factor_cost(face, dual, K) <= MOST_COST_GROWTH * cost + CHEAP_FACTOR:
             most_removals = 2 * (removals + 4) + <Index> (CHEAP_REMOVALS / (1 + free * free))
+            most_removals += <Index> (free * FACTOR_COST / NEWTON_STEP_COST)  # so many cost as much as a new factor
             removals = newton_steps(dual, K, face, min(most_removals, MOST_NEWTON_STEPS), scratch)
             progress.work += cost
     return 0

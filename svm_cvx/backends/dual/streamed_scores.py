@@ -1,10 +1,13 @@
 """The scores of the decomposition method, kept with the rows of a memory map or a Dask array.
 
-Each block of the data keeps its own terms' α and scores. A round of the method then takes two passes. The first sends
-out the rows whose α has changed, and each block updates its scores and counts its violators. The second fetches the
-*candidates*, which the method optimises in memory. Neither moves a number for every row.
+Each block of the data (see `data.rows`) is sent its own α and scores once, and keeps them. A round of the method then
+moves no number for every row. `update` sends out the rows whose α has changed, and each block updates its scores and
+counts its violators. `fetch_candidates` then fetches the *candidates*, which the method optimises in memory.
 
-Here a block is one of `data.rows`. A violator is on one of two *sides*: it asks to rise or to fall, as in `ActiveRows`.
+A *term* is one α of the sample. Each row of X has one, or in regression two. The method merges equal terms, so it has
+its own indices for them, which are called `rows` here as in `AllRows`. A *score* is f(x) without the offset.
+A *violator* fails its optimality condition on one of two *sides*: its α times the direction of its intercept, which is
+usually αy, should rise, or should fall. An equality's *worst pair* is its worst term of each side.
 """
 
 from dataclasses import dataclass, replace
@@ -35,7 +38,7 @@ class StreamedScores:
         assert isinstance(embedding, StreamedRows)
         self._whole = whole
         self._rows = rows
-        self._terms = whole.merged.rows.leaders[rows]  # the same rows, as the blocks count them
+        self._terms = whole.merged.rows.leaders[rows]  # rising, since `rows` and the leaders are
         self._source = embedding.source
         self._scored_alpha = whole.alpha[rows]
         self._assessments: list[_Assessment] = []
@@ -44,7 +47,7 @@ class StreamedScores:
         state["weight"][self._terms] = whole.merged.terms.weights[rows]
         state["alpha"][self._terms] = whole.alpha[rows]
         state["score"][self._terms] = whole.scores[rows]
-        self._state: Vector | Kept = state  # the first pass sends it out
+        self._state: Vector | Kept = state  # the first pass sends it out, and from then on it is kept
 
     def update(self) -> float:
         """Bring the scores up to the present α, and return the estimated gap. Then find new intercepts.
@@ -72,7 +75,8 @@ class StreamedScores:
     def fetch_candidates(self, size: int) -> Indices:
         """Fetch at most so many rows, with their scores, and return them.
 
-        Up to half are free rows. The others are violators of both sides, with each equality's worst pair.
+        Up to half are free rows. The others are violators of both sides, with each equality's worst pair. `update` must
+        have run since α last changed, and `size` must exceed 12, so that the violators get some places.
         """
         whole = self._whole
         sample = whole.form.sample
@@ -108,7 +112,8 @@ class StreamedScores:
     def _counts_by_block(self, count: int) -> dict[int, Indices]:
         """Share out `count` candidates of each side. Return the two numbers of each block, by the block's start.
 
-        A block gets its share of the violators. If those are too few, it also gets its share of the other places.
+        The shares follow the blocks' numbers of violators, and if those are too few, also their numbers of terms. The
+        violators were counted at the old intercepts. That can make a round less useful, but never wrong.
         """
         violators = np.array([each.violators for each in self._assessments])
         sizes = np.array([[each.size] for each in self._assessments])
@@ -156,7 +161,7 @@ class _Judge:
         gradient = margin_residuals - loss.conjugate_slope(alpha)
         of_growing = np.where(alpha < loss.upper, gradient, -np.inf)
         of_shrinking = np.where(alpha > 0, -gradient, -np.inf)
-        grows_by_rising = self.offsets.directions(terms.signs) > 0
+        grows_by_rising = self.offsets.directions(terms.signs) > 0  # for the other terms, a growing α is a fall
         violations = np.where(grows_by_rising, [of_growing, of_shrinking], [of_shrinking, of_growing])
         return active, violations, estimated_gap(loss, alpha, margin_residuals, self.gap_scale)
 
@@ -194,4 +199,4 @@ def _candidates(
 
 
 def _scores_of(block: Block, state: Vector) -> tuple[Vector, float]:
-    return state["score"].copy(), 0.0
+    return state["score"].copy(), 0.0  # `Rows.gather` also takes a summand
