@@ -50,8 +50,8 @@ class DaskRows(Rows):
     def total(self, task: Callable[..., tuple[Any, ...]]) -> tuple[Any, ...]:
         return summed(dask.compute(*self._jobs(task, summed, ())))
 
-    def update(self, task: Callable[..., tuple[Vector, Result]], values: Vector | Kept) -> tuple[Kept, list[Result]]:
-        jobs = self._jobs(partial(with_start, task), kept_and_returned, (values,))
+    def update(self, task: Callable[..., tuple[Vector, Result]], *per_row: Vector | Kept) -> tuple[Kept, list[Result]]:
+        jobs = self._jobs(partial(with_start, task), kept_and_returned, per_row)
         persisted = dask.persist(*(job[0] for job in jobs), *(job[1] for job in jobs))
         starts = (span.start for span in self._spans if span.stop > span.start)
         kept = Kept(dict(zip(starts, persisted[: len(jobs)], strict=True)))

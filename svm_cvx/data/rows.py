@@ -118,7 +118,7 @@ def split(X: Matrix, terms: Terms, origin: Vector, start: int = 0) -> list[Block
 
 
 class Kept:
-    """A vector with an entry for each term, whose pieces stay where the rows are. A pass takes it like an array."""
+    """An array for each block, which stays where the block is. A later pass can hand it to that block's task."""
 
     def __init__(self, pieces: dict[int, Any]) -> None:
         self.pieces = pieces  # by the term at which each starts
@@ -182,9 +182,9 @@ class Rows:
         """Run one pass whose task returns a tuple, and return the entrywise sum of the tuples over the blocks."""
         return summed(self.scan(task))
 
-    def update(self, task: Callable[..., tuple[Vector, Result]], values: Vector | Kept) -> tuple[Kept, list[Result]]:
-        """Run one pass whose task returns new values for its block, and a result. Only the results come back."""
-        return kept_and_returned(self.scan(partial(with_start, task), values))
+    def update(self, task: Callable[..., tuple[Vector, Result]], *per_row: Vector | Kept) -> tuple[Kept, list[Result]]:
+        """Run one pass whose task returns an array for its block to keep, and a result. Only the results come back."""
+        return kept_and_returned(self.scan(partial(with_start, task), *per_row))
 
     def gather(self, task: Callable[..., tuple[Vector, Any]], *per_row: Vector | Kept) -> tuple[Vector, Any]:
         """Run one pass whose task returns a number for each term, and a summand.

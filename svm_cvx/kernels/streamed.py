@@ -5,7 +5,6 @@ Every other operation fetches the rows into memory, and so suits only a block of
 The terms embedding, centre, tile and band are defined in `embedding`.
 """
 
-from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property, partial
 from typing import Self
@@ -14,7 +13,7 @@ import numpy as np
 
 from svm_cvx.base.arrays import Indices, Matrix, Vector, tiles
 from svm_cvx.base.roundoff import EPS
-from svm_cvx.data.rows import Block, Rows
+from svm_cvx.data.rows import Block, Kept, Rows
 from svm_cvx.kernels.embedding import Embedding, Tiler
 from svm_cvx.kernels.gaussian import GaussianRows
 from svm_cvx.kernels.named import Kernel, embed
@@ -106,25 +105,26 @@ class StreamedRows(Embedding):
     def sums(self, centres: Self, coefficients: Matrix) -> Vector:
         if self._sums_in_memory:
             return self.in_memory().sums(centres.in_memory(), coefficients)
-        return sum(self._passes(centres, coefficients, False), np.zeros((len(self), *coefficients.shape[1:])))
+        return self._sums_by_passes(centres, coefficients, with_errors=False)
 
     def sums_with_errors(self, centres: Self, coefficients: Vector) -> tuple[Vector, Vector]:
         if self._sums_in_memory:
             return self.in_memory().sums_with_errors(centres.in_memory(), coefficients)
-        sums, errors = np.zeros((2, len(self)))
-        for results in self._passes(centres, coefficients, True):
-            sums += results[:, 0]
-            errors += results[:, 1] + EPS * np.abs(sums)
+        sums, errors = self._sums_by_passes(centres, coefficients, with_errors=True).T.copy()
         return sums, errors
 
-    def _passes(self, centres: Self, coefficients: Matrix, with_errors: bool) -> Iterator[Vector]:
-        """Send the centres in batches, and yield what each batch adds to these rows' sums."""
+    def _sums_by_passes(self, centres: Self, coefficients: Matrix, with_errors: bool) -> Vector:
+        """Send the centres in batches. The partial sums stay with the rows, and only the last pass returns them."""
         rows = self.source.rows
         is_wanted = np.zeros(rows.shape[0], bool)
         is_wanted[self.indices] = True
         places = is_wanted.cumsum()[self.indices] - 1
-        for task in self.source.in_batches(centres._fetched, coefficients, with_errors) if len(centres) else []:
-            yield np.concatenate(list(rows.scan(task, is_wanted)))[places]
+        *first_batches, last_batch = self.source.in_batches(centres._fetched, coefficients, with_errors)
+        partial_sums: list[Kept] = []  # empty until a batch has been summed
+        for batch in first_batches:
+            kept, _ = rows.update(batch.to_keep, is_wanted, *partial_sums)
+            partial_sums = [kept]
+        return np.concatenate(list(rows.scan(last_batch, is_wanted, *partial_sums)))[places]
 
 
 @dataclass(frozen=True, eq=False)
@@ -136,8 +136,15 @@ class SumsOfBlock:
     coefficients: Matrix
     with_errors: bool
 
-    def __call__(self, block: Block, is_wanted: Vector) -> Vector:
-        return self.at(block, np.flatnonzero(is_wanted))
+    def __call__(self, block: Block, is_wanted: Vector, earlier: Vector | float = 0.0) -> Vector:
+        """Return the sums, added to those of the `earlier` batches. With errors, a second column has their bounds."""
+        totals = earlier + self.at(block, np.flatnonzero(is_wanted))
+        if self.with_errors:
+            totals[:, 1] += EPS * np.abs(totals[:, 0])
+        return totals
+
+    def to_keep(self, block: Block, *per_row: Vector) -> tuple[Vector, None]:
+        return self(block, *per_row), None
 
     def at(self, block: Block, terms: Indices) -> Vector:
         rows = self.space.alike(block.load(terms))

@@ -123,6 +123,15 @@ def test_few_rows_are_fetched_at_a_time_and_few_passes_are_made(tmp_path, monkey
     assert sample.rows.passes + sample.embedding.source.rows.passes <= 30
 
 
+def test_sums_over_several_batches_of_centres_are_those_of_memory(chunks, monkeypatch):
+    monkeypatch.setattr(streamed, "_ENTRIES_PER_PASS", 300)
+    rows = reduction_of(sc.one_class(chunks, kernel=RBF)).sample.embedding
+    coefficients = np.random.default_rng(0).normal(size=450)
+    sums, errors = rows.take(np.arange(600, 100, -1)).sums_with_errors(rows.take(slice(450)), coefficients)
+    assert sums == close(RBF(X[600:100:-1], X[:450]) @ coefficients, 1e-13)
+    assert 0 < errors.min() <= errors.max() < 1e-11
+
+
 def test_the_checker_finds_a_wrong_alpha_on_chunks(chunks):
     solution = BUILDERS["soft margin"](X, RBF).solve()
     form = BUILDERS["soft margin"](chunks, RBF)
