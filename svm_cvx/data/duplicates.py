@@ -98,7 +98,7 @@ class EqualRows:
         else:
             _, from_end, places = np.unique(keys[::-1], return_index=True, return_inverse=True)
             leaders, groups = np.unique(rows[::-1][from_end][places[::-1]], return_inverse=True)
-        return cls(rows, groups, leaders) if len(leaders) < len(rows) else cls(rows, rows, rows)
+        return cls(rows, groups, leaders) if len(leaders) < len(rows) else cls.all_different(len(keys))
 
     @classmethod
     def all_different(cls, rows: int) -> Self:

@@ -41,7 +41,8 @@ _BAND = 2**17  # about this many entries of X are scaled at a time
 # The sums that the core computes without storing a kernel value.
 _MOST_FEATURES_IN_CORE = 128  # with more, BLAS is quicker on some processors
 _PANEL = 64  # the core works on up to so many rows at once, and fewer would leave its vector registers partly empty
-_VALUES_PER_JOB = 2**19, 2**23  # the fewest that repay waking a thread, and the most between two chances for Ctrl-C
+_LEAST_VALUES_PER_JOB = 2**19  # fewer do not repay waking a thread
+_MOST_VALUES_PER_JOB = 2**23  # Ctrl-C acts only between jobs
 _JOBS = 4  # the number of jobs, if those limits allow
 
 _ALL = slice(None)
@@ -126,7 +127,7 @@ class GaussianRows(Embedding):
         return super().sums(centres, coefficients)
 
     def _suits_core(self, centres: Self) -> bool:
-        """Whether the core can compute these rows' sums, and is quicker than tiles. Those can use symmetry."""
+        """Whether the core can compute these rows' sums, and is quicker. If `centres is self`, tiles use symmetry."""
         if not core.loops or centres is self or sparse.issparse(self.X) or len(self) < _PANEL or len(centres) == 0:
             return False
         features = self.X.shape[1] if self.scaled is None else self.scaled.shape[1]
@@ -143,8 +144,7 @@ class GaussianRows(Embedding):
             of_rows = packed(self._scaled_at(band)), packed(self.radii[band])
             core.loops.gaussian_sums(*of_rows, *of_centres, TILE, *results[:, band])
 
-        fewest, most = _VALUES_PER_JOB
-        values_per_job = min(max(len(self) * len(centres) // _JOBS, fewest), most)
+        values_per_job = min(max(len(self) * len(centres) // _JOBS, _LEAST_VALUES_PER_JOB), _MOST_VALUES_PER_JOB)
         rows_per_job = min(values_per_job // len(centres), _BAND // self.X.shape[1])
         deque(self.map_jobs(add, tiles(len(self), _PANEL * (1 + rows_per_job // _PANEL))), maxlen=0)
         return results

@@ -120,7 +120,7 @@ def test_few_rows_are_fetched_at_a_time_and_few_passes_are_made(tmp_path, monkey
     form.solve(**IN_BLOCKS)
     assert 0 < max(fetched) <= 6000 / 8
     sample = reduction_of(form).sample
-    assert sample.rows.passes + sample.embedding.source.rows.passes <= 30
+    assert sample.rows.passes + sample.embedding.source.rows.passes <= 20
 
 
 def test_sums_over_several_batches_of_centres_are_those_of_memory(chunks, monkeypatch):

@@ -1,8 +1,8 @@
 """The scores of the decomposition method, kept with the rows of a memory map or a Dask array.
 
-Each block of the data (see `data.rows`) is sent its own α and scores once, and keeps them. A round of the method then
-moves no number for every row. `update` sends out the rows whose α has changed, and each block updates its scores and
-counts its violators. `fetch_candidates` then fetches the *candidates*, which the method optimises in memory.
+Each block of the data (see `data.rows`) is sent its own α and scores once, and keeps them. So the traffic of a round
+does not grow with the number of rows. `update` sends out the rows whose α has changed, and each block updates its
+scores and counts its violators. `fetch_candidates` then fetches the *candidates*, which the method optimises in memory.
 
 A *term* is one α of the sample. Each row of X has one, or in regression two. The method merges equal terms, so it has
 its own indices for them, which are called `rows` here as in `AllRows`. A *score* is f(x) without the offset.
@@ -20,7 +20,7 @@ from svm_cvx.backends.dual.active_rows import ActiveRows, AllRows, some_violator
 from svm_cvx.backends.dual.pacing import estimated_gap, gap_scale
 from svm_cvx.base.arrays import Indices, Vector
 from svm_cvx.data.rows import Block, Kept
-from svm_cvx.data.terms import multiplicity
+from svm_cvx.data.terms import by_row, by_term, multiplicity
 from svm_cvx.kernels.streamed import StreamedRows, SumsOfBlock
 from svm_cvx.standard.losses import Loss
 from svm_cvx.standard.offsets import Offsets
@@ -38,7 +38,7 @@ class StreamedScores:
         assert isinstance(embedding, StreamedRows)
         self._whole = whole
         self._rows = rows
-        self._terms = whole.merged.rows.leaders[rows]  # rising, since `rows` and the leaders are
+        self._terms = whole.merged.rows.leaders[rows]  # sorted, since `rows` and the leaders are
         self._source = embedding.source
         self._scored_alpha = whole.alpha[rows]
         self._assessments: list[_Assessment] = []
@@ -64,8 +64,9 @@ class StreamedScores:
         coefficients = np.bincount(places, changes, len(centres))
         self._scored_alpha = alpha
         probes = np.union1d(whole.rng.choice(self._terms, _PROBES), self._free_terms(_PROBES))
+        conditions = self._conditions()
         for sums in self._source.in_batches(self._source.fetch(centres), coefficients, with_errors=False):
-            task = partial(_updated, self._judge(), sums, terms, alpha[changed], probes)
+            task = partial(_updated, conditions, sums, terms, alpha[changed], probes)
             self._state, self._assessments = sample.rows.update(task, self._state)
         probed = ActiveRows(whole, np.concatenate([self._receive(*each.probed) for each in self._assessments]))
         probed.assess()
@@ -82,7 +83,7 @@ class StreamedScores:
         sample = whole.form.sample
         wanted = np.union1d(self._free_terms(size // 2), self._worst_pairs)
         counts = self._counts_by_block((size - len(wanted)) // 2)
-        task = partial(_candidates, self._judge(), wanted, counts, int(whole.rng.integers(2**32)))
+        task = partial(_candidates, self._conditions(), wanted, counts, int(whole.rng.integers(2**32)))
         terms, scores, X = map(np.concatenate, zip(*sample.rows.scan(task, self._state), strict=True))
         self._source.remember(np.unique(terms // sample.multiplicity), X)
         return self._receive(terms, scores)
@@ -92,11 +93,11 @@ class StreamedScores:
         scores, _ = self._whole.form.sample.rows.gather(_scores_of, self._state)
         self._whole.scores[self._rows] = scores[self._terms]
 
-    def _judge(self) -> "_Judge":
+    def _conditions(self) -> "_Conditions":
         whole = self._whole
         b, epsilon = whole.b_and_epsilon
         scale = gap_scale(whole.form, whole.alpha, whole.targets, b, epsilon)
-        return _Judge(whole.form.loss, whole.offsets, b, epsilon, scale, whole.residual_scale)
+        return _Conditions(whole.form.loss, whole.offsets, b, epsilon, scale, whole.residual_scale)
 
     def _free_terms(self, most: int) -> Indices:
         """Return so many of the free terms, drawn at random, or all if there are fewer."""
@@ -137,8 +138,8 @@ class _Assessment(NamedTuple):
 
 
 @dataclass(frozen=True, eq=False)
-class _Judge:
-    """What a block needs to know of the whole problem, to tell how far its terms are from optimal."""
+class _Conditions:
+    """The optimality conditions at the present intercepts, with the scales that a block needs to assess its terms."""
 
     loss: Loss  # of a term with weight 1
     offsets: Offsets
@@ -167,18 +168,25 @@ class _Judge:
 
 
 def _updated(
-    judge: _Judge, sums: SumsOfBlock, terms: Indices, alpha: Vector, probes: Indices, block: Block, state: Vector
+    conditions: _Conditions,
+    sums: SumsOfBlock,
+    terms: Indices,
+    alpha: Vector,
+    probes: Indices,
+    block: Block,
+    state: Vector,
 ) -> tuple[Vector, _Assessment]:
     """Return the block's state, after `terms` have been given this α and `sums` added to the scores."""
     state = state.copy()  # Dask may run the task again, on the same state
     changed = block.within(terms)
     state["alpha"][changed] = alpha[terms.searchsorted(block.start + changed)]
     times = multiplicity(block.stored, block.terms)
-    is_active = (state["weight"] > 0).reshape(-1, times).any(axis=1)
-    state["score"][is_active.repeat(times)] += sums.at(block, times * np.flatnonzero(is_active)).repeat(times)
+    is_active = by_row(state["weight"], times) > 0
+    first_terms = times * np.flatnonzero(is_active)
+    state["score"][by_term(is_active, times)] += by_term(sums.at(block, first_terms), times)
 
-    active, violations, gap = judge.assess(block, state)
-    groups = judge.offsets.groups(block.terms.signs[active])
+    active, violations, gap = conditions.assess(block, state)
+    groups = conditions.offsets.groups(block.terms.signs[active])
     worst = [active[groups == group][violations[:, groups == group].argmax(axis=1)] for group in np.unique(groups)]
     returned = np.unique(np.concatenate([block.within(probes), *worst]))
     probed = block.start + returned, state["score"][returned]
@@ -186,13 +194,13 @@ def _updated(
 
 
 def _candidates(
-    judge: _Judge, wanted: Indices, counts: dict[int, Indices], seed: int, block: Block, state: Vector
+    conditions: _Conditions, wanted: Indices, counts: dict[int, Indices], seed: int, block: Block, state: Vector
 ) -> tuple[Indices, Vector, Vector]:
     """Return the block's `wanted` terms and some violators, with their scores and with each of their rows once."""
-    active, violations, _ = judge.assess(block, state)
+    active, violations, _ = conditions.assess(block, state)
     rng = np.random.default_rng([seed, block.start])
     of_sides = zip(violations, counts[block.start], strict=True)
-    chosen = [active[some_violators(of_side, count, judge.residual_scale, rng)] for of_side, count in of_sides]
+    chosen = [active[some_violators(of_side, count, conditions.residual_scale, rng)] for of_side, count in of_sides]
     terms = np.unique(np.concatenate([block.within(wanted), *chosen]))
     times = multiplicity(block.stored, block.terms)
     return block.start + terms, state["score"][terms], block.load(times * np.unique(terms // times))
