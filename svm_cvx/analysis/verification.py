@@ -13,6 +13,7 @@ from scipy import sparse
 from svm_cvx.base.arrays import Matrix, Vector, dense
 from svm_cvx.base.errors import UnsupportedError
 from svm_cvx.base.limits import require_memory
+from svm_cvx.data.row_view import unviewed
 from svm_cvx.kernels.named import RBF, Polynomial
 from svm_cvx.kernels.repair import RepairedRows
 from svm_cvx.prediction.model import MARGIN
@@ -61,7 +62,7 @@ def _rows_and_kernel(sample: Sample) -> dict[str, Any]:
     ridge = repaired.ridge if isinstance(repaired, RepairedRows) else np.zeros(sample.X.shape[0])
     if isinstance(kernel, RBF | Polynomial):
         name = "rbf" if isinstance(kernel, RBF) else "polynomial"
-        return {"kernel": name, **vars(kernel), "ridge": ridge, **_matrix("X", sample.X)}
+        return {"kernel": name, **vars(kernel), "ridge": ridge, **_matrix("X", unviewed(sample.X))}
     K = dense(sample.X) if kernel == "precomputed" else _values_of_function(sample)
     return {"kernel": "precomputed", "ridge": ridge, "X": K}
 

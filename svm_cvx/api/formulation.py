@@ -18,6 +18,7 @@ from svm_cvx.base.arrays import Matrix, Vector, read_only
 from svm_cvx.base.console import legible
 from svm_cvx.base.errors import InputError
 from svm_cvx.data.own_rows import OwnRows, copy_for_user
+from svm_cvx.data.row_view import unviewed
 from svm_cvx.kernels.named import Kernel
 from svm_cvx.kkt.checker import DEFAULT_TOL
 from svm_cvx.reduction.protocol import Reduction
@@ -78,7 +79,7 @@ class Formulation:
     def X(self) -> Matrix:
         """The training rows, or with a precomputed kernel their kernel matrix."""
         X = self._reduction.sample.X
-        return copy_for_user(X) if isinstance(X, OwnRows) else X
+        return copy_for_user(X) if isinstance(X, OwnRows) else unviewed(X)
 
     @property
     def y(self) -> Vector:

@@ -7,14 +7,16 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
-from svm_cvx.base.arrays import Matrix, Vector, constant, read_only
+from svm_cvx.base.arrays import Matrix, Vector, constant, read_only, tiles
 from svm_cvx.base.errors import InputError
 from svm_cvx.base.limits import require_memory
 from svm_cvx.data import containers
 from svm_cvx.data.own_rows import OwnRows
+from svm_cvx.data.row_view import RowView
 
 LARGEST_VALUE = 1e100  # squares of larger values, summed and scaled by C, would overflow
 _FEW_FEATURES = 10_000  # weight vectors this short take under a megabyte, so the memory limit is not looked up
+_ENTRIES_AT_ONCE = 2**17  # of a `RowView`, which converts what is read
 
 is_dask = containers.is_dask
 column_names = containers.column_names
@@ -120,6 +122,10 @@ def require_features(count: int) -> None:
 
 def require_finite(X: Matrix, first_row: int = 0) -> None:
     """Raise `InputError` at the first entry that is NaN, infinite or too large. Rows are numbered from `first_row`."""
+    if isinstance(X, RowView):
+        for span in tiles(len(X), 1 + _ENTRIES_AT_ONCE // X.shape[1]):
+            require_finite(X[span], first_row + span.start)
+        return
     values = X.data if sparse.issparse(X) else X
     limit = np.float64(LARGEST_VALUE)
     if -limit <= values.min(initial=0) and values.max(initial=0) <= limit:

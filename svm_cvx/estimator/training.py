@@ -27,7 +27,7 @@ from svm_cvx.explain.far_rows import far_rows_warning
 from svm_cvx.formulations.one_class import OneClass
 from svm_cvx.kernels import named
 from svm_cvx.kernels.cache import CachedRows, KernelCache
-from svm_cvx.kernels.embedding import LinearRows
+from svm_cvx.kernels.polynomial import LinearRows
 from svm_cvx.prediction.predictors import Detector
 from svm_cvx.recipes import score_factor
 from svm_cvx.reduction.protocol import Reduction
@@ -139,12 +139,13 @@ class Trainer:
         """Return the reduction of the problem with this index, to be solved by itself."""
         X = self.X
         problem = problems.take(np.array([number]))
-        if len(problem.rows) < X.shape[0]:
+        has_all_rows = len(problem.rows) == X.shape[0]
+        if self.kernel != "linear" and named.is_psd_by_construction(self.kernel):  # the sample spares a copy
+            X = self._sample if has_all_rows else self._sample.take(problem.rows)
+        elif not has_all_rows:
             X = X[problem.rows][:, problem.rows] if self.kernel == "precomputed" else X[problem.rows]
         elif self.kernel == "linear" and len(problems) > 1:
             X = self._linear_sample
-        if self.kernel != "linear" and named.is_psd_by_construction(self.kernel):
-            X = self._sample if X is self.X else Sample.of(X, self.kernel, may_change=False)  # spares a copy
         return self.build(X, problem, self.kernel, C).fixed()
 
     def _joint_reduction(self, problems: Problems, C: float, members: Indices) -> Reduction:
@@ -161,7 +162,7 @@ class Trainer:
             used = used[self.class_indices[equal.leaders[used]].argsort(kind="stable")]
         cache_positions = np.zeros(len(equal), np.intp)
         cache_positions[used] = np.arange(len(used))
-        embedding = LinearRows(sample.X.astype(np.float64, copy=False)) if sample.is_linear else sample.embedding
+        embedding = LinearRows.of(sample.X) if sample.is_linear else sample.embedding
         most_bytes = self._cache_bytes / 2  # the other half is for a working set
         cache = KernelCache(embedding.take(equal.leaders[used]), entries(sample.X) / len(sample), most_bytes)
         joint = JointSample.on(
@@ -247,11 +248,11 @@ class Trainer:
 def _weights_of(rows: CachedRows, coefficients: Vector) -> Vector:
     """Return Σ coefficientᵢ·xᵢ for each problem, as the rows of a matrix."""
     embedding = rows.cache.embedding
-    assert isinstance(embedding, LinearRows)
+    assert isinstance(embedding, LinearRows) and embedding.prepared is not None
     if rows.segments.count == 1:  # making a sparse matrix would take longer than the product
-        return (coefficients @ embedding.X[rows.rows])[None]
+        return (coefficients @ embedding.prepared[rows.rows])[None]
     by_problem = sparse.csr_array((coefficients, rows.rows, rows.bounds), (len(rows.bounds) - 1, len(embedding)))
-    return dense(by_problem @ embedding.X)
+    return dense(by_problem @ embedding.prepared)
 
 
 def _alpha_of(result: Result) -> Vector:

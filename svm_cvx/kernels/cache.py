@@ -191,4 +191,5 @@ class CachedRows(Embedding):
 
     @property
     def is_thread_safe(self) -> bool:
-        return self.cache.embedding.is_thread_safe
+        """False, since a tile may add kernel rows to the cache."""
+        return False

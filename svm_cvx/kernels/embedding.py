@@ -2,33 +2,21 @@
 
 An *embedding* is a set of rows, seen as points of a kernel's feature space. In K(rows, centres), the *centres* are the
 embedding that gives the columns, such as the support vectors in a score. A *tile* is a rectangular piece of that
-matrix, and a *band* is a range of its rows. A *tiler* is a function that computes tiles for fixed centres, so that the
-centres are prepared only once.
+matrix, and a *band* is a range of its rows. A *tiler* is a function that computes tiles for fixed centres.
 """
 
+import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, replace
-from functools import cached_property, partial
-from itertools import product
+from functools import cached_property
 from typing import Any, NamedTuple, Self
 
 import numpy as np
-from scipy import sparse
 
-from svm_cvx.base.arrays import (
-    Indices,
-    Matrix,
-    Vector,
-    dense,
-    entries,
-    even_tiles,
-    squared_norms,
-    terms_per_row,
-    tiles,
-)
+from svm_cvx.base.arrays import Indices, Matrix, Vector, dense, entries, even_tiles, tiles
 from svm_cvx.base.errors import InputError
-from svm_cvx.base.roundoff import EPS, roundoff
+from svm_cvx.base.roundoff import roundoff
 from svm_cvx.base.threads import Result, in_parallel
 from svm_cvx.data.own_rows import copy_for_user
 from svm_cvx.data.validation import real_array
@@ -36,12 +24,10 @@ from svm_cvx.data.validation import real_array
 TILE = 512  # 2 MB of float64: enough for quick matrix products, and little enough to stay in the cache
 _ONE_TILE = TILE**2 // 4  # a matrix with at most this many values is computed in one piece
 _LEAST_BAND = 32  # fewer rows make a slow matrix product, however few the features
-_FEW_TERMS = 16  # up to here the usual rounding-error bound of a sum covers repeated terms too
 FLOAT32_ERROR = 1e-6  # of a kernel value in single precision, relative and typical
-PROBES = 8  # how many rows are sampled to count the repeated values within a row
-_ALIKE = 1e-7  # values within this relative distance have correlated rounding errors in a long sum
 _GROUPS_AT_ONCE = 8  # `grams_of` cuts the matrices of this many groups out of one kernel matrix
-_DENSE_FROM = 200  # sparse centres are made dense, for speed, if at least one entry in this many is nonzero
+
+ALL = slice(None)
 
 Tiler = Callable[[slice], Vector]  # from a span of rows to their kernel values against fixed centres
 PlacedTile = tuple[slice, slice, Vector]  # rows, columns, and their tile
@@ -85,9 +71,19 @@ class Embedding(ABC):
         return _LEAST_BAND
 
     @property
-    def defers_scaling(self) -> bool:
-        """Whether the rows are scaled only as they are used. A tile of all rows would then copy them all."""
-        return False
+    def most_band(self) -> float:
+        """The most rows that a band should have. It is finite if `take` has to copy them from X."""
+        return math.inf
+
+    @property
+    def most_centres(self) -> float:
+        """The most of these rows that should be held as centres at once. It is finite if that takes a copy."""
+        return math.inf
+
+    @property
+    def bytes_in_memory(self) -> float:
+        """The size of the rows that `in_memory` returns, as far as it is known."""
+        return 0.0
 
     def in_memory(self) -> "Embedding":
         """Return the same rows, ready for repeated use: streamed rows are fetched, and a deferred copy is made."""
@@ -151,7 +147,7 @@ class Embedding(ABC):
     def sums(self, centres: Self, coefficients: Matrix) -> Vector:
         """Return K(self, centres) @ coefficients. The coefficients are a vector, or a matrix that may be sparse."""
         coefficients = coefficients.astype(self.dtype, copy=False)
-        if 0 < len(self) * len(centres) <= _ONE_TILE and not self.defers_scaling:
+        if 0 < len(self) * len(centres) <= _ONE_TILE and len(self) <= self.most_band:
             return (self.tiler(centres)(slice(None)) @ coefficients).astype(np.float64, copy=False)
         return self.reduce_tiles(centres, coefficients.shape[1:], lambda tile, span: (tile @ coefficients[span]).T).T
 
@@ -200,21 +196,32 @@ class Embedding(ABC):
 
         K(self, self) is symmetric, so its tiles above the diagonal are the transposes of those below.
         """
+        is_symmetric = centres is self
         spans = even_tiles(len(centres), TILE)
-        tilers = [(span, self.tiler(centres.take(span))) for span in spans]
-        bands = spans if centres is self else even_tiles(len(self), TILE * TILE // np.clip(len(centres), 32, TILE))
+        band_size = min(TILE * TILE // np.clip(len(centres), 32, TILE), self.most_band)
+        bands = spans if is_symmetric else even_tiles(len(self), int(band_size))
 
-        def tiles_of(job: slice) -> Iterator[PlacedTile]:
-            for rows, (columns, tiler) in product(bands[job], tilers):
-                if centres is not self or columns.start <= rows.start:
-                    tile = tiler(rows)
+        def tiles_of(some_bands: list[slice], some_centres: list[tuple[slice, Self]]) -> Iterator[PlacedTile]:
+            for rows in some_bands:
+                band = self.take(rows)
+                for columns, of_columns in some_centres:
+                    if is_symmetric and columns.start > rows.start:
+                        break
+                    tile = band.tiler(of_columns)(ALL)
                     yield rows, columns, tile
-                    if centres is self and columns != rows:
+                    if is_symmetric and columns != rows:
                         yield columns, rows, tile.T
 
-        # A few tiles to a job: handing out a job costs as much as a small tile.
-        per_job = max(1, min(len(bands) // 4, 8 // max(len(spans), 1)))
-        return self.map_jobs(lambda job: task(tiles_of(job)), tiles(len(bands), per_job))
+        def over_centres(group: slice) -> Iterator[Result]:
+            some_centres = [(span, centres.take(span)) for span in spans[group]]
+            needed = bands[group.start :] if is_symmetric else bands
+            # A few tiles to a job: handing out a job costs as much as a small tile.
+            per_job = max(1, min(len(needed) // 4, 8 // len(some_centres)))
+            return self.map_jobs(lambda job: task(tiles_of(needed[job], some_centres)), tiles(len(needed), per_job))
+
+        spans_at_once = max(int(min(len(spans), centres.most_centres / TILE)), 1)
+        for group in tiles(len(spans), spans_at_once):
+            yield from over_centres(group)
 
     @property
     def is_thread_safe(self) -> bool:
@@ -224,42 +231,15 @@ class Embedding(ABC):
         return in_parallel(task, jobs) if self.is_thread_safe else map(task, jobs)
 
 
-def product_roundoff(X: Matrix, terms: int) -> float:
-    """Return the rounding error of an inner product of such rows, relative to the sum of its terms' magnitudes.
-
-    It allows for repeated values within a row, which counts and pixels have.
-    """
-    if terms <= _FEW_TERMS:
-        return roundoff(terms)
-    probes = X[:: 1 + X.shape[0] // PROBES]
-    sizes = np.sort(np.abs(dense(probes[:, np.unique(probes.indices)]) if sparse.issparse(probes) else probes))
-    is_repeat = (sizes[:, 1:] - sizes[:, :-1] <= _ALIKE * sizes[:, 1:]) & (sizes[:, :-1] > 0)
-    return roundoff(terms, int(is_repeat.sum(axis=1).max(initial=0)))
-
-
 def least_band_of(X: Matrix) -> int:
     """Return `Embedding.least_band` for the rows of X. It grows with their number of features."""
     return min(_LEAST_BAND + entries(X) // max(2 * X.shape[0], 1), TILE)
 
 
-def inner_products(centres: Matrix) -> Callable[[Matrix], Vector]:
-    """Return a function from rows A to the dense A @ centres.T, by the quickest route for the centres' sparsity."""
-    if not sparse.issparse(centres):
-        columns = centres.T
-    elif centres.shape[0] * centres.shape[1] <= _DENSE_FROM * entries(centres):
-        columns = np.ascontiguousarray(centres.toarray().T)
-    else:
-        columns = centres.T.tocsr()
-    return partial(_times, columns)  # not a lambda: embeddings keep it, and solutions that hold them are pickled
-
-
-def _times(columns: Matrix, A: Matrix) -> Vector:
-    return dense(A @ columns)
-
-
 @dataclass(frozen=True, eq=False)
-class _StoredRows(Embedding):
-    X: Matrix
+class FunctionRows(Embedding):
+    X: Matrix  # or `OwnRows`
+    function: Callable[[Any, Any], Any]
 
     def __len__(self) -> int:
         return int(self.X.shape[0])
@@ -267,88 +247,12 @@ class _StoredRows(Embedding):
     def take(self, indices: Indices | slice) -> Self:
         return self.alike(self.X[indices])
 
-    @property
-    def least_band(self) -> int:
-        return least_band_of(self.X)
-
     def alike(self, X: Matrix) -> Self:
         return replace(self, X=X)
 
-
-@dataclass(frozen=True, eq=False)
-class PolynomialRows(_StoredRows):
-    degree: int
-    gamma: float
-    coef0: float
-
-    def tiler(self, centres: Self) -> Tiler:
-        products = inner_products(centres.X)
-        return lambda rows: self._raise(products(self.X[rows]), self.coef0)
-
-    def write(self, rows: Indices | slice, centres: Self, out: Vector) -> None:
-        if sparse.issparse(self.X) or self.degree != 1:
-            super().write(rows, centres, out)
-        else:
-            self._raise(np.matmul(self.X[rows], centres.X.T, out=out), self.coef0)
-
-    @cached_property
-    def diagonal(self) -> Vector:
-        return self._raise(squared_norms(self.X), self.coef0)
-
-    def _raise(self, products: Vector, coef0: float) -> Vector:
-        """Return (γ·products + coef0)^degree. The products are overwritten."""
-        affine = products
-        if (self.gamma, coef0) != (1, 0):  # the linear kernel needs no pass over its values
-            affine *= self.gamma
-            affine += coef0
-        if self.degree <= 1:
-            return affine if self.degree else np.ones_like(affine)
-        power = affine * affine
-        for _ in range(self.degree - 2):  # many times quicker than **
-            power *= affine
-        return power
-
-    def value_errors(self) -> tuple[Vector, Vector]:
-        relative = self.degree * (product_roundoff(self.X, terms_per_row(self.X)) - EPS)
-        return np.zeros(len(self)), relative * self.error_norms
-
-    @cached_property
-    def error_norms(self) -> Vector:
-        """An inner product's error follows the rows' norms, however small the product is."""
-        return np.sqrt(self._raise(squared_norms(self.X), abs(self.coef0)))
-
-
-@dataclass(frozen=True, eq=False)
-class LinearRows(_StoredRows):
-    """The linear kernel, for a check of α that must also hold for w = Σαᵢyᵢxᵢ as it is summed in float64."""
-
-    def tiler(self, centres: Self) -> Tiler:
-        products = inner_products(centres.X)
-        return lambda rows: products(self.X[rows])
-
-    def write(self, rows: Indices | slice, centres: Self, out: Vector) -> None:
-        if sparse.issparse(self.X):
-            super().write(rows, centres, out)
-        else:
-            np.matmul(self.X[rows], centres.X.T, out=out)
-
-    @cached_property
-    def diagonal(self) -> Vector:
-        return squared_norms(self.X)
-
-    def value_errors(self) -> tuple[Vector, Vector]:
-        of_product = product_roundoff(self.X, terms_per_row(self.X))
-        of_w = roundoff(len(self))
-        return np.zeros(len(self)), (of_product + of_w) * self.error_norms
-
-    @cached_property
-    def error_norms(self) -> Vector:
-        return np.sqrt(self.diagonal)
-
-
-@dataclass(frozen=True, eq=False)
-class FunctionRows(_StoredRows):
-    function: Callable[[Any, Any], Any]
+    @property
+    def least_band(self) -> int:
+        return least_band_of(self.X)
 
     def tiler(self, centres: Self) -> Tiler:
         def tile(rows: slice) -> Vector:

@@ -2,12 +2,12 @@
 
 A row's *radius* is γ‖x − origin‖², for an origin among the rows. The exponent −γ‖x − x′‖² is 2γ times the inner product
 about that origin, less both radii. This cancels badly for a *far* row, one with a large radius, which uses x − x′.
-The terms embedding, centre, tile and band are defined in `embedding`.
+The terms embedding, centre, tile and band are defined in `embedding`, and prepared rows in `stored`.
 """
 
 import math
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from typing import Any, Self
@@ -17,26 +17,16 @@ from scipy import sparse
 from scipy.spatial.distance import cdist
 
 from svm_cvx import core
-from svm_cvx.base.arrays import Indices, Matrix, Vector, dense, even_tiles, squared_norms, terms_per_row, tiles
+from svm_cvx.base.arrays import Indices, Matrix, Vector, constant, dense, squared_norms, terms_per_row, tiles
 from svm_cvx.base.roundoff import EPS
 from svm_cvx.data.rows import far_origin, shifted
-from svm_cvx.kernels.embedding import (
-    FLOAT32_ERROR,
-    PROBES,
-    TILE,
-    Embedding,
-    Tiler,
-    inner_products,
-    least_band_of,
-    product_roundoff,
-)
+from svm_cvx.kernels.embedding import FLOAT32_ERROR, TILE
+from svm_cvx.kernels.stored import StoredRows, prepared_with_norms
 
 MAX_RADIUS = 256.0  # a row with a larger radius is far. The exponent's error is about eps times the radius
 
 _FLOAT32_RADIUS = 8  # up to this mean radius, single precision leaves six digits
 _FLOAT32_MAX_RADIUS = 64  # up to this mean radius, single precision leaves five digits; beyond, it is not used
-_MOST_COPIED = 2**21  # rows with more entries in all are scaled as they are used, and no copy is kept
-_BAND = 2**17  # about this many entries of X are scaled at a time
 
 # The sums that the core computes without storing a kernel value.
 _MOST_FEATURES_IN_CORE = 128  # with more, BLAS is quicker on some processors
@@ -45,7 +35,6 @@ _LEAST_VALUES_PER_JOB = 2**19  # fewer do not repay waking a thread
 _MOST_VALUES_PER_JOB = 2**23  # Ctrl-C acts only between jobs
 _JOBS = 4  # the number of jobs, if those limits allow
 
-_ALL = slice(None)
 _NEGLIGIBLE = -80.0  # an exponent surely below this needs no more digits; `value_errors` allows for the whole value
 _PAIR_ENTRIES = 2**17  # differences are taken this many at a time, to stay in the cache
 _EXPONENT_SAFETY = 100  # times the usual rounding error of a far row's exponent, to give a bound that holds for any row
@@ -55,71 +44,29 @@ _PAIR_COST = 4  # a distance computed by itself costs this many times one comput
 
 
 @dataclass(frozen=True, eq=False)
-class GaussianRows(Embedding):
-    """The exponent −γ‖x − x′‖² is the inner product of the scaled rows, less their radii."""
+class GaussianRows(StoredRows):
+    """A prepared row is √(2γ)·(x − origin). The exponent −γ‖x − x′‖² is the inner product of two, less their radii."""
 
-    X: Matrix
-    rows: Indices
-    scaled: Matrix | None  # √(2γ)·(x − origin). None if that would be large: then rows are scaled as they are used
     radii: Vector  # γ‖x − origin‖²
     gamma: float
     origin: Vector
 
     @classmethod
     def of(cls, X: Matrix, gamma: float, origin: Vector | None = None) -> Self:
-        m = X.shape[0]
         if origin is None:
             origin = _typical_row(X)
-        if _are_many(m, X):
-            scaled = None
-            radii = np.concatenate([squared_norms(_scaled(X[span], gamma, origin)) / 2 for span in tiles(m, TILE)])
-        else:
-            scaled = _scaled(X, gamma, origin)
-            radii = squared_norms(scaled) / 2
-        return cls(X, np.arange(m), scaled, radii, gamma, origin)
-
-    def __len__(self) -> int:
-        return len(self.rows)
+        prepared, norms = prepared_with_norms(X, partial(_scaled, gamma=gamma, origin=origin))
+        return cls(X, np.arange(X.shape[0]), prepared, norms / 2, gamma, origin)
 
     def take(self, indices: Indices | slice) -> Self:
-        return type(self)(self.X, *self._taken(indices), self.gamma, self.origin)
+        return type(self)(*self._taken(indices), self.radii[indices], self.gamma, self.origin)
 
-    def _taken(self, indices: Indices | slice) -> tuple[Indices, Matrix | None, Vector]:
-        rows = self.rows[indices]
-        stays_unscaled = self.scaled is None and _are_many(len(rows), self.X)
-        scaled = None if stays_unscaled else self._scaled_at(indices)
-        return rows, scaled, self.radii[indices]
-
-    def _scaled_at(self, indices: Indices | slice) -> Matrix:
-        if self.scaled is not None:
-            return self.scaled[indices]
-        rows = np.asarray(self.X.take(self.rows[indices], axis=0), np.float64)
+    def _prepare(self, rows: Matrix) -> Matrix:
+        if sparse.issparse(rows):
+            return _scaled(rows, self.gamma, self.origin)
         rows -= self.origin
         rows *= np.sqrt(2 * self.gamma)
-        return rows.astype(self.dtype, copy=False)
-
-    @property
-    def defers_scaling(self) -> bool:
-        return self.scaled is None
-
-    def in_memory(self) -> Self:
-        if not self.defers_scaling:
-            return self
-        scaled = np.empty((len(self), self.X.shape[1]), self.dtype)
-        for span in tiles(len(self), TILE):
-            scaled[span] = self._scaled_at(span)
-        return replace(self, scaled=scaled)
-
-    def reduce_tiles(self, centres: Self, shape: tuple[int, ...], reducer: Callable[[Vector, slice], Any]) -> Vector:
-        """Rows that are not scaled yet go in bands, so that each is scaled once, however many the centres are."""
-        if not self.defers_scaling:
-            return super().reduce_tiles(centres, shape, reducer)
-        ready = centres.in_memory()
-        if centres is self:
-            return ready.reduce_tiles(ready, shape, reducer)
-        bands = even_tiles(len(self), max(_BAND // self.X.shape[1], TILE // 2))
-        sums = self.map_jobs(lambda band: self.take(band).in_memory().reduce_tiles(ready, shape, reducer), bands)
-        return np.concatenate(list(sums), axis=-1)
+        return rows
 
     def sums(self, centres: Self, coefficients: Matrix) -> Vector:
         if coefficients.ndim == 1 and self._suits_core(centres):
@@ -130,24 +77,33 @@ class GaussianRows(Embedding):
         """Whether the core can compute these rows' sums, and is quicker. If `centres is self`, tiles use symmetry."""
         if not core.loops or centres is self or sparse.issparse(self.X) or len(self) < _PANEL or len(centres) == 0:
             return False
-        features = self.X.shape[1] if self.scaled is None else self.scaled.shape[1]
+        features = (self.X if self.prepared is None else self.prepared).shape[1]
         return features <= _MOST_FEATURES_IN_CORE and bool(self.radii.max() <= MAX_RADIUS)
 
     def _sums_and_sizes(self, centres: Self, coefficients: Vector) -> Vector:
         if not self._suits_core(centres):
             return super()._sums_and_sizes(centres, coefficients)
         packed = partial(np.ascontiguousarray, dtype=self.dtype)
-        of_centres = packed(centres.in_memory().scaled), packed(centres.radii), packed(coefficients)
         results = np.zeros((2, len(self)))
 
-        def add(band: slice) -> None:
-            of_rows = packed(self._scaled_at(band)), packed(self.radii[band])
+        def add(band: slice, of_centres: list[Vector]) -> None:
+            of_rows = packed(self._prepared_at(band)), packed(self.radii[band])
             core.loops.gaussian_sums(*of_rows, *of_centres, TILE, *results[:, band])
 
-        values_per_job = min(max(len(self) * len(centres) // _JOBS, _LEAST_VALUES_PER_JOB), _MOST_VALUES_PER_JOB)
-        rows_per_job = min(values_per_job // len(centres), _BAND // self.X.shape[1])
-        deque(self.map_jobs(add, tiles(len(self), _PANEL * (1 + rows_per_job // _PANEL))), maxlen=0)
+        tiles_at_once = 1 + int(min(len(centres), centres.most_centres)) // TILE
+        for span in tiles(len(centres), TILE * tiles_at_once):
+            of_centres = [
+                packed(part) for part in (centres._prepared_at(span), centres.radii[span], coefficients[span])
+            ]
+            bands = self._bands_for_core(span.stop - span.start)
+            deque(self.map_jobs(partial(add, of_centres=of_centres), bands), maxlen=0)
         return results
+
+    def _bands_for_core(self, centres: int) -> Iterator[slice]:
+        """Split the rows into the threads' jobs, for a sum over so many centres."""
+        values_per_job = min(max(len(self) * centres // _JOBS, _LEAST_VALUES_PER_JOB), _MOST_VALUES_PER_JOB)
+        rows_per_job = int(min(values_per_job // centres, self.most_band))
+        return tiles(len(self), _PANEL * (1 + rows_per_job // _PANEL))
 
     def alike(self, X: Matrix) -> Self:
         return self.of(
@@ -159,13 +115,9 @@ class GaussianRows(Embedding):
     def _stored_alike(self, X: Matrix) -> Matrix:
         return sparse.csr_array(X) if sparse.issparse(self.X) else dense(X)
 
-    @property
-    def least_band(self) -> int:
-        return least_band_of(self.X)
-
     def in_float32(self) -> Self:
-        scaled = None if self.scaled is None else self.scaled.astype(np.float32)
-        return replace(self, scaled=scaled, radii=self.radii.astype(np.float32))
+        prepared = None if self.prepared is None else self.prepared.astype(np.float32)
+        return replace(self, prepared=prepared, radii=self.radii.astype(np.float32))
 
     @property
     def float32_error(self) -> float:
@@ -180,21 +132,12 @@ class GaussianRows(Embedding):
 
     @cached_property
     def diagonal(self) -> Vector:
-        return np.ones(len(self))
-
-    def tiler(self, centres: Self) -> Tiler:
-        return lambda rows: self._values(centres._products(self._scaled_at(rows)), rows, centres)
-
-    def write(self, rows: Indices | slice, centres: Self, out: Vector) -> None:
-        if sparse.issparse(self.X):
-            super().write(rows, centres, out)
-        else:
-            self._values(np.matmul(self._scaled_at(rows), centres._scaled_at(_ALL).T, out=out), rows, centres)
+        return constant(1.0, len(self))
 
     def grams_of(self, groups: Indices) -> Vector:
         if sparse.issparse(self.X):
             return super().grams_of(groups)
-        stack = self._scaled_at(groups)
+        stack = self._prepared_at(groups)
         stack -= stack[:, -1:].copy()  # with a group's last row as origin, the radii are small and little cancels
         products = np.asarray(stack @ stack.transpose(0, 2, 1), np.float64)
         radii = products.diagonal(axis1=1, axis2=2) / 2
@@ -202,12 +145,7 @@ class GaussianRows(Embedding):
         exponents = products.reshape(-1, groups.shape[1])
         return self._exponential(exponents, radii.ravel(), np.zeros(groups.shape[1])).reshape(products.shape)
 
-    @cached_property
-    def _products(self) -> Callable[[Matrix], Vector]:
-        return inner_products(self._scaled_at(_ALL) if self.scaled is None else self.scaled)
-
     def _values(self, products: Vector, rows: Indices | slice, centres: Self) -> Vector:
-        """Return the kernel values, overwriting the inner products that they are computed from."""
         radii = self.radii[rows]
         [far] = (radii > MAX_RADIUS).nonzero()
         exponents = self._of_far_rows(products[far], self.rows[rows][far], radii[far], centres) if len(far) else None
@@ -247,8 +185,7 @@ class GaussianRows(Embedding):
 
     def value_errors(self) -> tuple[Vector, Vector]:
         cancelled = np.where(self.radii > MAX_RADIUS, 0.0, self.radii)
-        some = self._scaled_at(slice(None, None, 1 + len(self) // PROBES)) if self.scaled is None else self.scaled
-        relative = product_roundoff(some, terms_per_row(self.X)) * (1 + 2 * cancelled)
+        relative = self._product_roundoff * (1 + 2 * cancelled)
         return relative, np.full(len(self), np.exp(_NEGLIGIBLE))
 
     def pair_errors(self) -> tuple[Vector, Vector]:
@@ -256,11 +193,6 @@ class GaussianRows(Embedding):
         relative, absolute = self.value_errors()
         of_exponent = _TERMS_OVER_RADIUS * self.radii * relative / (1 + 2 * np.minimum(self.radii, 1))
         return np.minimum(relative, _EXP_ERROR + of_exponent), absolute
-
-
-def _are_many(rows: int, X: Matrix) -> bool:
-    """Return whether a scaled copy of so many rows of X would be large."""
-    return rows > 3 * TILE and rows * X.shape[1] > _MOST_COPIED and not sparse.issparse(X)
 
 
 def _scaled(X: Matrix, gamma: float, origin: Vector) -> Matrix:

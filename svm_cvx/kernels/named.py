@@ -13,8 +13,9 @@ from svm_cvx.base.limits import require_memory
 from svm_cvx.data import validation
 from svm_cvx.data.sources import rows_of
 from svm_cvx.data.terms import Terms
-from svm_cvx.kernels.embedding import Embedding, FunctionRows, PolynomialRows, PrecomputedRows
+from svm_cvx.kernels.embedding import Embedding, FunctionRows, PrecomputedRows
 from svm_cvx.kernels.gaussian import GaussianRows
+from svm_cvx.kernels.polynomial import PolynomialRows
 
 _ENTRIES_AT_ONCE = 2**17  # so many entries of X stay in the processor's cache
 
@@ -176,9 +177,8 @@ def _variance(X: Matrix, weights: Vector | None) -> float:
         _ = rows.column_norms  # computing the norms raises an error if X has NaN or inf
         mean = rows.combine(weights).sum() / count
         return float(sum(rows.scan(lambda block, own: own @ squared_norms(block.load() - mean), weights)) / count)
-    X = X.astype(np.float64, copy=False)
     validation.require_finite(X)
-    mean = (weights * X.sum(axis=1)).sum() / count
+    mean = (weights * X.sum(axis=1, dtype=np.float64)).sum() / count
     if sparse.issparse(X):
         return float((weights * squared_norms(X)).sum() / count - mean**2)
     spans = tiles(len(X), 1 + _ENTRIES_AT_ONCE // X.shape[1])  # X − mean at once would be as large as X
@@ -202,11 +202,11 @@ def embed(kernel: Kernel, X: Matrix) -> Embedding:
     if isinstance(kernel, RBF):
         return GaussianRows.of(X, kernel.gamma)
     if isinstance(kernel, Polynomial):
-        return PolynomialRows(X, kernel.degree, kernel.gamma, kernel.coef0)
+        return PolynomialRows.of(X, kernel.degree, kernel.gamma, kernel.coef0)
     if callable(kernel):
         return FunctionRows(X, kernel)
     if kernel == "linear":
-        return PolynomialRows(X, 1, 1.0, 0.0)
+        return PolynomialRows.of(X)
     return PrecomputedRows.of(dense(X))
 
 

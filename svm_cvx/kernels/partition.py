@@ -47,8 +47,8 @@ class PartitionedRows(GaussianRows):
     partition: Partition
 
     def take(self, indices: Indices | slice) -> Self:
-        taken = self._taken(indices)
-        return type(self)(self.X, *taken, self.gamma, self.origin, self.cells[indices], self.partition)
+        of_kernel = self.radii[indices], self.gamma, self.origin
+        return type(self)(*self._taken(indices), *of_kernel, self.cells[indices], self.partition)
 
     def alike(self, X: Matrix) -> GaussianRows:  # type: ignore[override]
         """Other rows are in no cell, so none of their values is skipped."""
@@ -80,11 +80,11 @@ class PartitionedRows(GaussianRows):
 
     def _without_cells(self, indices: Indices, features: Indices) -> GaussianRows:
         """Return these rows on the given features only. A constant feature adds nothing to a distance."""
-        scaled = self._scaled_at(indices)
-        if 0 < len(features) < scaled.shape[1]:
-            scaled = scaled.take(features, axis=1)
-        radii = squared_norms(scaled) / 2
-        return GaussianRows(self.X, self.rows[indices], scaled, radii, self.gamma, self.origin)
+        prepared = self._prepared_at(indices)
+        if 0 < len(features) < prepared.shape[1]:
+            prepared = prepared.take(features, axis=1)
+        radii = squared_norms(prepared) / 2
+        return GaussianRows(self.X, self.rows[indices], prepared, radii, self.gamma, self.origin)
 
     def sums(self, centres: Self, coefficients: Matrix) -> Vector:
         if not self._shares_cells_with(centres):

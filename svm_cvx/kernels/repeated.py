@@ -36,6 +36,10 @@ class RepeatedRows(Embedding):
         return type(self)(self.distinct.in_memory(), self.owners)
 
     @property
+    def bytes_in_memory(self) -> float:
+        return self.distinct.bytes_in_memory
+
+    @property
     def float32_error(self) -> float:
         return self.distinct.float32_error
 

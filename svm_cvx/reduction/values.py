@@ -11,6 +11,7 @@ from svm_cvx.base.arrays import Indices, Vector
 from svm_cvx.base.errors import UnsupportedError
 from svm_cvx.base.roundoff import EPS
 from svm_cvx.base.threads import serial_blas
+from svm_cvx.data.row_view import unviewed
 from svm_cvx.data.terms import by_row
 from svm_cvx.explain.offset import offset_interval
 from svm_cvx.kkt.checker import Verdict
@@ -190,8 +191,9 @@ class UserValues:
             return ScoredRows.given(X, y, self.predictor, self.classes, target)
         sample = self.form.sample
         labels = self.y if self.is_classifier or self.classes is None else np.ones(len(self.y))
+        rows = unviewed(sample.X)
         return ScoredRows(
-            sample.X, labels, self.classes, self.predictor, target, sample.feature_names, is_in_order_of_losses=True
+            rows, labels, self.classes, self.predictor, target, sample.feature_names, is_in_order_of_losses=True
         )
 
     def _new_predictor(self) -> Predictor:

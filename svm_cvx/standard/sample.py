@@ -16,6 +16,7 @@ from svm_cvx.data import validation
 from svm_cvx.data.borrowed import Borrowed
 from svm_cvx.data.duplicates import EqualRows
 from svm_cvx.data.own_rows import OwnRows
+from svm_cvx.data.row_view import RowView
 from svm_cvx.data.rows import Rows, far_origin
 from svm_cvx.data.sources import rows_of
 from svm_cvx.data.terms import Terms, by_row, multiplicity
@@ -28,11 +29,11 @@ from svm_cvx.kernels.named import Kernel
 from svm_cvx.kernels.partition import partitioned
 from svm_cvx.kernels.precise import precise_sums
 from svm_cvx.kernels.repeated import RepeatedRows
+from svm_cvx.kernels.stored import MOST_COPIED
 from svm_cvx.kernels.streamed import StreamedRows
 
 _COPY_UP_TO = 250_000  # a linear problem's X with more entries is used in place, since a copy would be slow
 _CONVERT_UP_TO = 2**21  # replaces `_COPY_UP_TO` if X is not contiguous, since every pass then gains from a copy
-_COPY_UP_TO_WITH_RBF = 2**21  # here a copy is quick beside the solve, and only its memory counts
 
 
 @dataclass(frozen=True, eq=False)
@@ -42,7 +43,7 @@ class Sample:
     Its length and all indices count terms. Only X and `single` have each row once.
     """
 
-    X: Matrix  # or `OwnRows`, for a kernel function
+    X: Matrix  # or `OwnRows` for a kernel function, or a `RowView` for a large X with an RBF or polynomial kernel
     terms: Terms
     kernel: Kernel = "linear"
     may_shift: bool = False  # whether rows may be measured from another origin: only an offset can absorb that
@@ -73,7 +74,9 @@ class Sample:
         if _is_used_in_place(X, kernel, is_vouched):
             X = read_only(X)
             borrowed = Borrowed.of(X)
-        X = X if borrowed else _protected(X, may_change)
+            X = RowView(X) if isinstance(kernel, named.RBF | named.Polynomial) else X
+        else:
+            X = _protected(X, may_change)
         return cls(X, Terms.uniform(X.shape[0]), kernel, feature_names=names, is_vouched=is_vouched, borrowed=borrowed)
 
     def require_unchanged(self) -> None:
@@ -113,10 +116,13 @@ class Sample:
 
     def take(self, rows: Indices) -> Self:
         """Return the sample of these rows only. Each row must have one term."""
-        X = self.X[rows][:, rows] if self.kernel == "precomputed" else self.X[rows]
+        if isinstance(self.X, RowView):
+            X, borrowed = self.X.view_of(rows), self.borrowed
+        else:
+            X, borrowed = self.X[rows][:, rows] if self.kernel == "precomputed" else self.X[rows], None
         repaired = None if self.repaired is None else self.repaired.take(rows)
         cached = None if self.cached is None else self.cached.take(rows)
-        return replace(self, X=X, terms=self.terms.take(rows), repaired=repaired, cached=cached, borrowed=None)
+        return replace(self, X=X, terms=self.terms.take(rows), repaired=repaired, cached=cached, borrowed=borrowed)
 
     def sums_with_errors(self, coefficients: Vector) -> tuple[Vector, Vector]:
         """Σⱼ coefficientⱼ·K(xᵢ, xⱼ) for every row, and each sum's error. Each row must have one term."""
@@ -282,9 +288,9 @@ def _is_used_in_place(X: Matrix, kernel: Kernel, is_vouched: bool) -> bool:
         return False
     if kernel == "precomputed":
         return X.dtype == np.float64 and not is_tested_whole(len(X), is_vouched)
-    if isinstance(kernel, named.RBF):
-        return X.dtype == np.float64 and X.flags.c_contiguous and X.size > _COPY_UP_TO_WITH_RBF
-    return kernel == "linear" and X.size > (_COPY_UP_TO if X.flags.c_contiguous else _CONVERT_UP_TO)
+    if kernel == "linear":
+        return X.size > (_COPY_UP_TO if X.flags.c_contiguous else _CONVERT_UP_TO)
+    return named.is_psd_by_construction(kernel) and X.size > MOST_COPIED
 
 
 def _protected(X: Matrix, may_change: bool) -> Matrix:

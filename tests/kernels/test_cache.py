@@ -9,7 +9,7 @@ from scipy.spatial.distance import cdist
 import svm_cvx as sc
 from svm_cvx.backends.dual import smo
 from svm_cvx.estimator import SVC
-from svm_cvx.kernels import gaussian, named
+from svm_cvx.kernels import named, stored
 from svm_cvx.kernels.cache import CachedRows, KernelCache
 from tests.helpers import blobs, close
 
@@ -76,14 +76,14 @@ def test_blocks_go_on_from_where_evicting_was_not_enough(events, monkeypatch):
 @pytest.fixture
 def scaled_late(monkeypatch):
     """As if the rows were large."""
-    monkeypatch.setattr(gaussian, "_MOST_COPIED", 0)
+    monkeypatch.setattr(stored, "MOST_COPIED", 0)
 
 
 @pytest.mark.usefixtures("scaled_late")
 def test_rows_that_are_scaled_as_they_are_used_give_the_same_sums():
     rows = np.random.default_rng(0).normal(size=(1700, 5)) + 1e6
     embedding = named.embed(sc.RBF(0.3), rows)
-    assert embedding.scaled is None
+    assert embedding.prepared is None
     coefficients = np.cos(np.arange(1700))
     exact = np.exp(-0.3 * cdist(rows, rows, "sqeuclidean"))
     sums, errors = embedding.sums_with_errors(embedding, coefficients)

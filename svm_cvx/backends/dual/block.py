@@ -21,7 +21,7 @@ from svm_cvx.base.run import Run
 from svm_cvx.base.segments import PerProblem
 from svm_cvx.base.threads import over_subsets
 from svm_cvx.data.terms import Terms
-from svm_cvx.kernels.embedding import LinearRows
+from svm_cvx.kernels.polynomial import LinearRows
 from svm_cvx.kkt.measure import with_target_errors
 from svm_cvx.standard.form import StandardForm
 from svm_cvx.standard.losses import Loss

@@ -220,7 +220,6 @@ class Decomposition(AllRows):
         is_streamed = self.form.sample.is_streamed
         # The centres' own matrix costs half, as it is symmetric. But the clock cannot interrupt it.
         if not is_streamed and math.isinf(self.run.seconds_left) and np.isin(changed, rows).all():
-            centres = centres.in_memory()
             self.scores[changed] += centres.sums(centres, coefficients)
             rows = np.setdiff1d(rows, changed, assume_unique=True)
         at_once = len(self.y) if is_streamed else _CATCH_UP_ROWS  # one pass keeps all workers busy
