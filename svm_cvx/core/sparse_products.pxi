@@ -36,6 +36,28 @@ def add_projections(
                 total[rows[k]] += product * values[k]
 
 
+def add_sparse_product(
+    const Index[::1] pointers,
+    const int32_t[::1] columns,
+    const double[::1] values,
+    const Index[::1] right_pointers,
+    const int32_t[::1] right_columns,
+    const double[::1] right_values,
+    Real[:, ::1] product,
+):
+    """Add the product of two sparse matrices to a dense one."""
+    cdef Index i, k, right_k
+    cdef double value
+    cdef Real* row
+    with nogil:
+        for i in range(product.shape[0]):
+            row = &product[i, 0]
+            for k in range(pointers[i], pointers[i + 1]):
+                value = values[k]
+                for right_k in range(right_pointers[columns[k]], right_pointers[columns[k] + 1]):
+                    row[right_columns[right_k]] += <Real> (value * right_values[right_k])
+
+
 def transpose_into(
     const Index[::1] pointers,
     const int32_t[::1] columns,

@@ -8,12 +8,13 @@ import numpy as np
 from scipy import sparse
 
 from svm_cvx import core
-from svm_cvx.base.arrays import Indices, Matrix, Vector, tiles
+from svm_cvx.base.arrays import Indices, Matrix, Vector, even_tiles, terms_per_row, tiles
 from svm_cvx.data.own_rows import OwnRows
 from svm_cvx.data.rows import Block, Rows
 
 _MIXER = np.uint64(0x9E3779B97F4A7C15)  # 2⁶⁴ divided by the golden ratio, the usual multiplier of Fibonacci hashing
 _ENTRIES_AT_ONCE = 2**15  # so few entries are hashed at a time that the temporary arrays stay in the processor's cache
+_ENTRIES_COPIED = 2**19  # so many entries are copied at a time, where each piece has the overhead of a sparse matrix
 
 
 def fingerprints(X: Matrix) -> Vector:
@@ -21,9 +22,14 @@ def fingerprints(X: Matrix) -> Vector:
     if isinstance(X, OwnRows):
         return np.arange(X.shape[0], dtype=np.uint64)
     keys = _keys_of_columns(X.shape[1])
+    hashes = np.empty(X.shape[0], np.uint64)
     if sparse.issparse(X):
-        return sparse.csr_array((_mixed(X.data), X.indices, X.indptr), shape=X.shape) @ keys
-    hashes = np.empty(len(X), np.uint64)
+        for span in even_tiles(X.shape[0], 1 + _ENTRIES_COPIED * X.shape[0] // (1 + X.nnz)):
+            pointers = X.indptr[span.start : span.stop + 1]
+            stored = slice(pointers[0], pointers[-1])
+            arrays = _mixed(X.data[stored]), X.indices[stored], pointers - pointers[0]
+            hashes[span] = sparse.csr_array(arrays, shape=(len(pointers) - 1, X.shape[1])) @ keys
+        return hashes
     for span in tiles(len(X), 1 + _ENTRIES_AT_ONCE // X.shape[1]):
         if core.loops:
             core.loops.hash_rows(np.ascontiguousarray(X[span], np.float64), keys, hashes[span])
@@ -73,7 +79,8 @@ class EqualRows:
         # Compare each row with its group's leader. If two different rows share a hash, give up on grouping.
         [repeats] = (equal.leaders[equal.groups] != equal.members).nonzero()
         originals = equal.leaders[equal.groups[repeats]]
-        have_collided = any((part[repeats] != part[originals]).sum() for part in parts)
+        spans = tiles(len(repeats), 1 + _ENTRIES_COPIED // (1 + terms_per_row(X)))
+        have_collided = any((part[repeats[span]] != part[originals[span]]).sum() for span in spans for part in parts)
         return cls.all_different(len(keys)) if have_collided else equal
 
     @classmethod

@@ -86,8 +86,11 @@ def real_array(values: Any, name: str) -> Vector:
         return array.astype(np.float64) if is_dask(array) else np.asarray(array, dtype=np.float64)
 
 
-def matrix(X: Any) -> Matrix:
-    """Return X as a 2-D array, CSR array, memory map or Dask array. Its values are not checked for NaN or inf."""
+def matrix(X: Any, copies_sparse: bool = True) -> Matrix:
+    """Return X as a 2-D array, CSR array, memory map or Dask array. Its values are not checked for NaN or inf.
+
+    Without `copies_sparse`, a CSR array may share its entries with X. X itself is never changed.
+    """
     if isinstance(X, OwnRows):
         return X
     is_sparse = sparse.issparse(X)
@@ -106,7 +109,9 @@ def matrix(X: Any) -> Matrix:
     if not is_sparse:
         return X
     real_array(np.empty(0, X.dtype), "X")  # refuses a dtype that is not real
-    X = sparse.csr_array(X, dtype=np.float64, copy=True)
+    X = sparse.csr_array(X, dtype=np.float64, copy=copies_sparse)
+    if not (copies_sparse or X.has_canonical_format):
+        X = X.copy()
     X.sum_duplicates()
     return X
 

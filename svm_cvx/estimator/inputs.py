@@ -11,14 +11,17 @@ from svm_cvx.base.errors import InputError
 from svm_cvx.data import containers, validation
 
 FLOATS = [np.float64, np.float32]
+INTEGERS = [np.int64, np.int32, np.int16, np.uint16, np.int8, np.uint8]
+
+_MOST_ENTRIES = 2**21  # a larger array is left to scikit-learn, whose test for NaN takes no memory
 
 
 def is_valid_array(values: Any, dimensions: int = 2) -> bool:
-    """Return whether scikit-learn's validation would leave the values as they are.
+    """Return True only if scikit-learn's validation would leave the values as they are.
 
     The caller can then skip that validation, which takes as long as a small prediction.
     """
-    if type(values) is not np.ndarray or values.ndim != dimensions or values.size == 0:
+    if type(values) is not np.ndarray or values.ndim != dimensions or not 0 < values.size <= _MOST_ENTRIES:
         return False
     if values.dtype in FLOATS:
         return bool(np.isfinite(values).all())

@@ -8,12 +8,12 @@ import pandas as pd
 from scipy import sparse
 from sklearn.utils.validation import check_consistent_length, check_is_fitted, validate_data
 
-from svm_cvx.base.arrays import Matrix, Vector, read_only, row_lengths
+from svm_cvx.base.arrays import Indices, Matrix, Vector, read_only, row_lengths
 from svm_cvx.base.errors import InputError
 from svm_cvx.data import validation
 from svm_cvx.data.own_rows import OwnRows, copy_for_user
 from svm_cvx.estimator.base import Estimator, predictor_of
-from svm_cvx.estimator.inputs import FLOATS, for_scikit_learn, loaded
+from svm_cvx.estimator.inputs import FLOATS, INTEGERS, for_scikit_learn, loaded
 from svm_cvx.estimator.posing import Posed
 from svm_cvx.estimator.precomputed import amended
 from svm_cvx.estimator.problems import Fits, Problems
@@ -80,8 +80,11 @@ class KernelEstimator(KernelParameters, Estimator):
         return rows, y
 
     def _training_types(self) -> list[Any]:
-        """Return the types that X may keep. A kernel matrix keeps an integer type, which tells how it was rounded."""
-        return [*FLOATS, np.int64, np.int32] if self._is_precomputed else FLOATS
+        """Return the types that X may keep.
+
+        A kernel matrix keeps an integer type, which tells how it was rounded. For "rbf" and "poly" that spares a copy.
+        """
+        return [*FLOATS, *INTEGERS] if named.unwrapped(self.kernel) in ("precomputed", "rbf", "poly") else FLOATS
 
     def _validated(self, X: Any) -> Matrix:
         centres = self._model.predictor.centres if self.__sklearn_is_fitted__() else None
@@ -124,7 +127,7 @@ class KernelEstimator(KernelParameters, Estimator):
         self.n_support_ = np.bincount(posed.class_indices[support], minlength=posed.class_indices.max() + 1).astype(
             np.int32
         )
-        self.support_vectors_ = np.empty((0, 0)) if kernel == "precomputed" else copy_for_user(X[support])
+        self.support_vectors_ = np.empty((0, 0)) if kernel == "precomputed" else _support_vectors(X, support)
         predictor = predictor_of(self._predictor_type, posed.classes, X, kernel, fits, support)
         self._set_model(self._model_of(posed, predictor, fits))
         self._centres_are_support = predictor.centres is not None
@@ -202,3 +205,11 @@ class SlackEstimator(FormulationParameters, KernelEstimator):
         assert isinstance(problem, Textbook)
         sample = replace(problem.sample, feature_names=validation.fitted_names(self))
         return subject_to(replace(problem, sample=sample), self.constraints)
+
+
+def _support_vectors(X: Matrix, support: Indices) -> Any:
+    """Return these rows for the attribute `support_vectors_`. Integers become float64, as in scikit-learn."""
+    rows = X[support]
+    if isinstance(rows, OwnRows):
+        return copy_for_user(rows)
+    return rows if rows.dtype in FLOATS else rows.astype(np.float64)

@@ -92,9 +92,7 @@ class GaussianRows(StoredRows):
 
         tiles_at_once = 1 + int(min(len(centres), centres.most_centres)) // TILE
         for span in tiles(len(centres), TILE * tiles_at_once):
-            of_centres = [
-                packed(part) for part in (centres._prepared_at(span), centres.radii[span], coefficients[span])
-            ]
+            of_centres = [packed(centres._prepared_at(span)), packed(centres.radii[span]), packed(coefficients[span])]
             bands = self._bands_for_core(span.stop - span.start)
             deque(self.map_jobs(partial(add, of_centres=of_centres), bands), maxlen=0)
         return results

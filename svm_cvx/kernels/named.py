@@ -158,7 +158,7 @@ def from_parameters(name: Any, gamma: Any, degree: Any, coef0: Any, X: Any, weig
             )
         return validated(name)
     if gamma in ("scale", "auto"):
-        X = validation.matrix(X)
+        X = validation.matrix(X, copies_sparse=False)
         features = X.shape[1]
         if gamma == "scale":
             variance = _variance(X, weights) or 1 / features  # a constant X gets gamma = 1, as in scikit-learn

@@ -1,4 +1,4 @@
-"""The polynomial kernel, and the linear kernel as its simplest case. The terms are those of `embedding` and `stored`."""
+"""The polynomial kernel, and the linear kernel as its simplest case."""
 
 from dataclasses import dataclass
 from functools import cached_property

@@ -15,7 +15,20 @@ from typing import Self
 import numpy as np
 from scipy import sparse
 
-from svm_cvx.base.arrays import Indices, Matrix, Vector, dense, entries, squared_norms, stack_rows, terms_per_row, tiles
+from svm_cvx import core
+from svm_cvx.base.arrays import (
+    Compressed,
+    Indices,
+    Matrix,
+    Vector,
+    compressed,
+    dense,
+    entries,
+    squared_norms,
+    stack_rows,
+    terms_per_row,
+    tiles,
+)
 from svm_cvx.base.roundoff import roundoff
 from svm_cvx.data.row_view import unviewed
 from svm_cvx.kernels.embedding import ALL, TILE, Embedding, Tiler, least_band_of
@@ -24,7 +37,7 @@ MOST_COPIED = 2**21  # rows with more entries in all are not copied at once: 16 
 _MOST_ROWS_ALWAYS_COPIED = 3 * TILE  # tiles would copy nearly as many
 
 _BAND = 2**17  # a band of deferred rows has about this many entries, so that it stays in the processor's cache
-_DENSE_FROM = 200  # sparse centres are made dense, for speed, if at least one entry in this many is nonzero
+_DENSE_FROM = 12  # sparse centres are made dense, for speed, if at least one entry in this many is nonzero
 
 _FEW_TERMS = 16  # up to here the usual rounding-error bound of a sum covers repeated terms too
 _PROBES = 8  # how many rows are sampled to count the repeated values within a row
@@ -88,10 +101,12 @@ class StoredRows(Embedding):
 
     @property
     def most_centres(self) -> float:
-        is_sparse = sparse.issparse(self.X)
-        if self.prepared is not None and not is_sparse:  # then tiles copy nothing
+        features = self.X.shape[1]
+        if self.prepared is not None and not sparse.issparse(self.X):  # then tiles copy nothing
             return math.inf
-        return MOST_COPIED / (self.X.shape[1] if _is_made_dense(self.X) else _entries_per_row(self.X))
+        if _is_made_dense(self.X):
+            return MOST_COPIED / features
+        return MOST_COPIED / (_entries_per_row(self.X) + features / TILE)  # each tile has a pointer for each feature
 
     def tiler(self, centres: Self) -> Tiler:
         return lambda rows: self._values(centres._products(self._prepared_at(rows)), rows, centres)
@@ -109,12 +124,11 @@ class StoredRows(Embedding):
         """The function from prepared rows to their dense matrix of inner products with these centres."""
         centres = self._prepared_at(ALL) if self.prepared is None else self.prepared
         if not sparse.issparse(centres):
-            columns = centres.T
-        elif _is_made_dense(centres):
-            columns = centres.toarray(order="F").T
-        else:
-            columns = centres.T.tocsr()
-        return partial(_times, columns)  # not a lambda: solutions that hold an embedding are pickled
+            return partial(_times, centres.T)  # not a lambda: solutions that hold an embedding are pickled
+        if _is_made_dense(centres):
+            return partial(_times, centres.toarray(order="F").T)
+        columns = centres.T.tocsr()
+        return partial(_times_in_core, compressed(columns), len(self)) if core.loops else partial(_times, columns)
 
     @property
     def _product_roundoff(self) -> float:
@@ -156,3 +170,10 @@ def _is_made_dense(centres: Matrix) -> bool:
 
 def _times(columns: Matrix, A: Matrix) -> Vector:
     return dense(A @ columns)
+
+
+def _times_in_core(columns: Compressed, count: int, A: Matrix) -> Vector:
+    """Return A @ columns, which has `count` columns. SciPy would build a sparse product first, which is slow."""
+    products = np.zeros((A.shape[0], count), A.dtype)
+    core.loops.add_sparse_product(*compressed(A if sparse.issparse(A) else sparse.csr_array(A)), *columns, products)
+    return products

@@ -68,7 +68,7 @@ class Sample:
             return X
         names = validation.column_names(X)
         is_vouched = isinstance(kernel, named.psd_wrap)
-        X, kernel = _rows_and_kernel(X, kernel)
+        X, kernel = _rows_and_kernel(X, kernel, may_change)
         names = None if kernel == "precomputed" else names
         borrowed = None
         if _is_used_in_place(X, kernel, is_vouched):
@@ -263,14 +263,14 @@ class Sample:
         return partitioned(named.embed(self.kernel, X))
 
 
-def _rows_and_kernel(X: Any, kernel: Any) -> tuple[Matrix, Kernel]:
+def _rows_and_kernel(X: Any, kernel: Any, may_change: bool) -> tuple[Matrix, Kernel]:
     kernel = named.validated(kernel)
     if named.is_function(kernel):
         X = rows_for(kernel, X)
     elif isinstance(X, OwnRows):
         X = validation.matrix(X.rows)
     else:
-        X = validation.matrix(X)
+        X = validation.matrix(X, copies_sparse=may_change)
     if validation.is_streamed(X) and not named.is_psd_by_construction(kernel):
         raise UnsupportedError(
             "On chunks of a memory map or Dask array, the kernel must be 'linear', RBF, or Polynomial with coef0 ≥ 0. "
@@ -297,7 +297,7 @@ def _protected(X: Matrix, may_change: bool) -> Matrix:
     """Return X read-only: the sample's own copy, if it may change or must be converted. Streamed rows stay in place."""
     if validation.is_streamed(X) or isinstance(X, OwnRows):  # `OwnRows` already holds a copy
         return X
-    if sparse.issparse(X):  # validation has copied it
+    if sparse.issparse(X):  # validation has copied it, if it may change
         X.data = read_only(X.data)
         return X
     if not may_change and X.dtype == np.float64 and X.flags.c_contiguous:

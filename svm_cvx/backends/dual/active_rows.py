@@ -18,6 +18,10 @@ from svm_cvx.base.run import Run
 from svm_cvx.kernels.embedding import Embedding
 from svm_cvx.standard.merging import Merged
 
+_BYTES_PER_TERM = 360  # what a solve holds beside rows and kernel values: about 45 numbers for each term of the sample
+_LEAST_SPARE = 0.25  # the fraction of the cache that is left for those, however many the terms are
+_FOR_ACTIVE_ROWS = 0.5  # the fraction of what is left that a copy of the active rows may take, beside a block
+
 BLOCK_ROWS = 1024  # their kernel matrix takes 8 MB, and stays in the processor's cache
 _BYTES_PER_BLOCK_ENTRY = 32  # for the matrix, its working set's copy, that copy's factor, and the last block's matrix
 
@@ -75,6 +79,7 @@ class AllRows:
     def _set_sizes(self) -> None:
         sample = self.form.sample
         cache_bytes = self.run.cache_bytes
+        self.spare_bytes = max(cache_bytes - _BYTES_PER_TERM * len(sample), _LEAST_SPARE * cache_bytes)
         count = len(self.y)
         features = entries(sample.X) // sample.X.shape[0]
         self.has_costly_values = features >= COSTLY_FEATURES
@@ -138,10 +143,19 @@ class ActiveRows:
 
     @cached_property
     def embedding(self) -> Embedding:
+        """These rows. Each round uses all of them, so they are kept in memory if they fit."""
         whole = self.whole
-        embedding = whole.embedding if len(self.rows) == len(whole.y) else whole.embedding.take(self.rows)
-        is_fetched = whole.form.sample.is_streamed and len(self.rows) <= whole.most_in_memory
-        return embedding.in_memory() if is_fetched else embedding
+        embedding = self._embedding_in_place
+        if whole.form.sample.is_streamed:
+            fits = len(self.rows) <= whole.most_in_memory
+        else:
+            fits = not self.is_one_block and embedding.bytes_in_memory <= _FOR_ACTIVE_ROWS * whole.spare_bytes
+        return embedding.in_memory() if fits else embedding
+
+    @property
+    def _embedding_in_place(self) -> Embedding:
+        whole = self.whole
+        return whole.embedding if len(self.rows) == len(whole.y) else whole.embedding.take(self.rows)
 
     def count_free(self) -> int:
         return int(np.count_nonzero((self.alpha > 0) & (self.alpha < self.upper)))
@@ -292,14 +306,20 @@ class ActiveRows:
     def active_set_method(self, in_float32: bool) -> ActiveSet:
         """Return the active set method on these rows. It changes their α and their scores in place."""
         whole = self.whole
+        if whole.form.sample.is_streamed:
+            embedding = self.embedding
+        else:
+            embedding = self._embedding_in_place
+            vars(self).pop("embedding", None)  # leaves its memory to the kernel values
         return ActiveSet(
             form=whole.form,
-            embedding=self.embedding.in_float32() if in_float32 else self.embedding,
+            embedding=embedding.in_float32() if in_float32 else embedding,
             loss=self.loss,
             signs=self.y,
             targets=self.targets,
             rows=whole.merged.rows.leaders[self.rows] // whole.form.sample.multiplicity,
             run=whole.run,
+            most_bytes=whole.spare_bytes,
             alpha=self.alpha,
             scores=self.scores,
             intercepts=whole.intercepts,

@@ -26,20 +26,12 @@ from svm_cvx.standard.losses import Loss
 MOSTLY_FREE = 0.6  # with this fraction of the terms free, one linear system holds all terms and serves every step
 _SLOW_SOLVE = 40  # if a solve takes more conjugate gradient steps, later systems hold only the free terms
 
-_BYTES_PER_TERM = 360  # what a solve holds beside the kernel values: about 45 numbers for each term of the sample
-_LEAST_OF_CACHE = 0.25  # the fraction of the cache that is left to a system, however many the terms are
-
 _MOST_STEPS = 80  # the method gives up after this many steps
 _LEAST_JOINING = 1000  # so many terms may be freed in a step, and one more for every two that are free
 _FINEST = 1e-12  # a violation below this fraction of the residual scale is round-off
 _BALANCED = 2e-16  # an equality's error below this fraction of Σα is round-off, and not worth a product with K
 _OF_BOX = 1 / 3  # a term's own violation moves its α by at most this fraction of its upper bound
 _OF_TYPICAL = 3  # a term's own violation moves its α by at most this many times a typical free α
-
-
-def bytes_for_system(form: StandardForm, run: Run) -> float:
-    """Return the memory that a linear system may take, so that the whole solve stays within the cache's size."""
-    return max(run.cache_bytes - _BYTES_PER_TERM * len(form.sample), _LEAST_OF_CACHE * run.cache_bytes)
 
 
 @dataclass(eq=False)
@@ -53,6 +45,7 @@ class ActiveSet:
     targets: Vector
     rows: Indices  # of the sample. In regression two terms share one
     run: Run
+    most_bytes: float  # for the linear system
     alpha: Vector
     scores: Vector
     intercepts: Vector
@@ -61,9 +54,8 @@ class ActiveSet:
         self.columns = self.form.offsets.columns(self.signs)
         self.system: KernelSystem | None = None
         self.held = np.zeros(0, np.intp)  # the terms of the system, which include the free ones
-        self.most_bytes = bytes_for_system(self.form, self.run)
         # Keeping a system saves little if most of its values are skipped, or must be computed in each product anyway.
-        is_stored = stores_all(len(self.alpha), self.embedding.dtype, self.most_bytes)
+        is_stored = stores_all(self.embedding, self.embedding.dtype, self.most_bytes)
         self.holds_all = is_stored and not self.embedding.skips_values
         self.rng = np.random.default_rng(0)
         self.order = self.rng.permutation(len(self.alpha))  # a `KernelSystem` needs its rows in a random order

@@ -23,7 +23,7 @@ from functools import cached_property
 import numpy as np
 
 from svm_cvx.backends.dual.active_rows import BLOCK_ROWS, ActiveRows, AllRows
-from svm_cvx.backends.dual.active_set import MOSTLY_FREE, ActiveSet, bytes_for_system
+from svm_cvx.backends.dual.active_set import MOSTLY_FREE, ActiveSet
 from svm_cvx.backends.dual.block import ends_exactly
 from svm_cvx.backends.dual.kernel_system import stores_all
 from svm_cvx.backends.dual.pacing import SMO_NAME, feasible
@@ -238,7 +238,7 @@ class Decomposition(AllRows):
 
     def _suits_refinement(self, active: ActiveRows) -> bool:
         """Whether float32 values are accurate enough for the active set method, and save more than refinement costs."""
-        fits_in_float64 = stores_all(len(active.rows), np.float64, bytes_for_system(self.form, self.run))
+        fits_in_float64 = stores_all(active.embedding, np.float64, self.spare_bytes)
         return self.may_refine and self.suits_float32 and (self.has_costly_values or not fits_in_float64)
 
     def _solve_in_float64(self, active: ActiveRows, goal: float) -> bool:

@@ -29,7 +29,7 @@ _FEW_NEIGHBOURS = 19  # the number of neighbours in a row of G, if products with
 _MANY_NEIGHBOURS = 39  # the number of neighbours if products with K are costly. It halves the steps
 _LONG_ROW = 500  # products are costly if a row of the lower triangle has more values than this, on average
 _BYTES_PER_NEIGHBOUR = 40  # the memory for one entry of G, while G is built
-_STORED = 0.9  # the fraction of the memory for G and kernel values. The rest is for copies of the rows
+_STORED = 0.95  # the fraction of the memory for the rows, G and kernel values. The rest is for tiles
 _VALUES_AT_ONCE = 2**17  # about this many kernel values are computed in one batch
 _GROUPS_AT_ONCE = 48  # this many rows of G are computed in one call
 _VALUES_PER_JOB = 2**21  # a thread's job has about this many kernel values; fewer do not repay waking it
@@ -59,7 +59,7 @@ class KernelSystem:
         self._linear_part = KernelLinearPart.of(rows)
         needs_many = sizes[-1] > _LONG_ROW * len(rows) and not self._linear_part
         self._neighbours = _MANY_NEIGHBOURS if needs_many else _FEW_NEIGHBOURS
-        fits = sizes <= _most_values(len(rows), rows.dtype, self._neighbours, most_bytes)
+        fits = sizes <= _most_values(rows, rows.dtype, self._neighbours, most_bytes)
         jobs: dict[int, list[_Band]] = {}
         for part, size_so_far, is_stored in zip(parts, sizes, fits, strict=True):
             stored = np.empty((len(part.rows), len(part.centres)), rows.dtype) if is_stored else None
@@ -169,14 +169,16 @@ class KernelSystem:
         return u, product - self.ridges * u, multipliers
 
 
-def stores_all(size: int, dtype: DTypeLike, most_bytes: float) -> bool:
-    """Return whether a system of this size is sure to store all of its kernel values."""
-    values = size * (size + TILE) / 2  # each band holds the whole of its square on the diagonal
-    return values <= _most_values(size, dtype, _MANY_NEIGHBOURS, most_bytes)
+def stores_all(rows: Embedding, dtype: DTypeLike, most_bytes: float) -> bool:
+    """Return whether a system of these rows, in this precision, is sure to store all of its kernel values."""
+    values = len(rows) * (len(rows) + TILE) / 2  # each band holds the whole of its square on the diagonal
+    return values <= _most_values(rows, dtype, _MANY_NEIGHBOURS, most_bytes)
 
 
-def _most_values(size: int, dtype: DTypeLike, neighbours: int, most_bytes: float) -> float:
-    return (_STORED * most_bytes - _BYTES_PER_NEIGHBOUR * neighbours * size) / np.dtype(dtype).itemsize
+def _most_values(rows: Embedding, dtype: DTypeLike, neighbours: int, most_bytes: float) -> float:
+    """Return how many kernel values fit beside G and a copy of the rows."""
+    spare_bytes = _STORED * most_bytes - _BYTES_PER_NEIGHBOUR * neighbours * len(rows)
+    return spare_bytes / np.dtype(dtype).itemsize - rows.bytes_in_memory / np.dtype(rows.dtype).itemsize
 
 
 def _lower_triangle(parts: list[Part], size: int) -> list[Part]:
