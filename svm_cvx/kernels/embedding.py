@@ -89,6 +89,11 @@ class Embedding(ABC):
         """Return the same rows, ready for repeated use: streamed rows are fetched, and a deferred copy is made."""
         return self
 
+    @property
+    def by_term(self) -> "Embedding":
+        """The same rows, each held by itself, also where several loss terms share one row of X."""
+        return self
+
     def in_float32(self) -> Self:
         """Return the same rows, in single precision if that is quicker."""
         return self

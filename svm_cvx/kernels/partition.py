@@ -86,6 +86,13 @@ class PartitionedRows(GaussianRows):
         radii = squared_norms(prepared) / 2
         return GaussianRows(self.X, self.rows[indices], prepared, radii, self.gamma, self.origin)
 
+    def grams_of(self, groups: Indices) -> Vector:
+        """Groups of neighbours in one region share most of their rows, and vary in few features."""
+        members, places = np.unique(groups, return_inverse=True)
+        regions = np.unique(self.partition.regions[self.cells[groups[:, -1]]])
+        features = np.flatnonzero(self.partition.varies[regions].any(axis=0))
+        return self._without_cells(members, features).grams_of(places.reshape(groups.shape))
+
     def sums(self, centres: Self, coefficients: Matrix) -> Vector:
         if not self._shares_cells_with(centres):
             return super().sums(centres, coefficients)

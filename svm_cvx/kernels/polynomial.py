@@ -1,14 +1,19 @@
 """The polynomial kernel, and the linear kernel as its simplest case."""
 
-from dataclasses import dataclass
+import math
+from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
+from scipy import sparse
 
 from svm_cvx.base.arrays import Indices, Matrix, Vector
 from svm_cvx.base.roundoff import EPS, roundoff
+from svm_cvx.kernels.embedding import FLOAT32_ERROR
 from svm_cvx.kernels.stored import StoredRows, prepared_with_norms
+
+_FLOAT32_RANGE = 1e12  # within this factor of 1, products and values are far from overflow and underflow in float32
 
 
 @dataclass(frozen=True, eq=False)
@@ -33,6 +38,26 @@ class PolynomialRows(StoredRows):
     def alike(self, X: Matrix) -> Self:
         return self.of(X, self.degree, self.gamma, self.coef0)
 
+    def in_float32(self) -> Self:
+        prepared = None if self.prepared is None else self.prepared.astype(np.float32)
+        return replace(self, prepared=prepared, squared_norms=self.squared_norms.astype(np.float32))
+
+    @property
+    def float32_error(self) -> float:
+        sizes = self.squared_norms.max(), self.diagonal.max()
+        is_in_range = all(1 / _FLOAT32_RANGE < size < _FLOAT32_RANGE for size in sizes)
+        return FLOAT32_ERROR if is_in_range else math.inf
+
+    @property
+    def dtype(self) -> Any:
+        return self.squared_norms.dtype
+
+    def grams_of(self, groups: Indices) -> Vector:
+        if sparse.issparse(self.X):
+            return super().grams_of(groups)
+        stack = self._prepared_at(groups)
+        return self._raise(np.asarray(stack @ stack.transpose(0, 2, 1), np.float64), self.coef0)
+
     def _prepare(self, rows: Matrix) -> Matrix:
         return rows
 
@@ -41,7 +66,7 @@ class PolynomialRows(StoredRows):
 
     @cached_property
     def diagonal(self) -> Vector:
-        return self._raise(self.squared_norms.copy(), self.coef0)
+        return self._raise(self.squared_norms.astype(np.float64), self.coef0)
 
     def _raise(self, products: Vector, coef0: float) -> Vector:
         """Return (γ·products + coef0)^degree. The products are overwritten."""
@@ -62,7 +87,7 @@ class PolynomialRows(StoredRows):
     @cached_property
     def error_norms(self) -> Vector:
         """An inner product's error follows the rows' norms, however small the product is."""
-        return np.sqrt(self._raise(self.squared_norms.copy(), abs(self.coef0)))
+        return np.sqrt(self._raise(self.squared_norms.astype(np.float64), abs(self.coef0)))
 
 
 class LinearRows(PolynomialRows):

@@ -58,11 +58,11 @@ class RepeatedRows(Embedding):
         return lambda rows: self.take(rows).gram(centres)
 
     def gram(self, centres: Self) -> Vector:
-        return self._by_term.gram(centres._by_term)
+        return self.by_term.gram(centres.by_term)
 
     @cached_property
-    def _by_term(self) -> Embedding:
-        """The embedding with one row for each term. Computing a value twice is quicker than gathering it."""
+    def by_term(self) -> Embedding:
+        """Computing a value twice is quicker than gathering it."""
         return self.distinct.take(self.owners)
 
     @property
@@ -70,10 +70,13 @@ class RepeatedRows(Embedding):
         return self.distinct.skips_values
 
     def parts(self, centres: Self) -> list[Part]:
-        return self._by_term.parts(centres._by_term)
+        return self.by_term.parts(centres.by_term)
 
     def rows_and_centres(self, part: Part, centres: Self) -> tuple[Embedding, Embedding]:
-        return self._by_term.rows_and_centres(part, centres._by_term)
+        return self.by_term.rows_and_centres(part, centres.by_term)
+
+    def grams_of(self, groups: Indices) -> Vector:
+        return self.distinct.grams_of(self.owners[groups])
 
     @property
     def is_thread_safe(self) -> bool:

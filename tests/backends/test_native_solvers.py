@@ -10,11 +10,12 @@ from threadpoolctl import threadpool_info, threadpool_limits
 
 import svm_cvx as sc
 from svm_cvx.api.formulation import reduction_of
-from svm_cvx.backends.dual.active_set import bytes_for_system
+from svm_cvx.backends.dual.active_rows import AllRows
 from svm_cvx.backends.newton.feasible_steps import kept_feasible
 from svm_cvx.backends.newton.locate import locate
 from svm_cvx.solving.options import new_run
 from svm_cvx.standard.constraints import Constraints
+from svm_cvx.standard.merging import Merged
 from tests.helpers import blobs, close, documents
 
 X, y = blobs(2500, 5)
@@ -40,7 +41,8 @@ def test_smo_ends_exact_with_many_free_rows(features):
 @pytest.mark.parametrize(("cache_size", "expected"), [(500, 499.1), (2, 1.1), (1, 0.25)])
 def test_a_linear_system_leaves_part_of_the_cache_to_the_vectors_of_the_solve(cache_size, expected):
     form = reduction_of(sc.soft_margin_dual(X, y, kernel=RBF)).standard_form
-    assert bytes_for_system(form, new_run(solver_options={"cache_size": cache_size})) == close(1e6 * expected)
+    rows = AllRows(Merged.of(form), new_run(solver_options={"cache_size": cache_size}))
+    assert rows.spare_bytes == close(1e6 * expected)
 
 
 def test_smo_keeps_to_its_cache():

@@ -138,8 +138,8 @@ def test_a_kernel_system_is_solved_in_few_steps_whatever_is_stored(name, most_by
     embedding = partition.partitioned(named.embed(kernel, rows))
     system = KernelSystem(embedding, np.full(800, 1e-3), most_bytes)
     columns = np.column_stack([y, ~y]).astype(float)
-    u, product, multipliers = system.solve(np.ones(800, bool), TARGETS, columns, np.array([1.0, -2.0]), 1e-9, Run(1e-8))
+    u, product, multipliers = system.solve(np.ones(800, bool), TARGETS, columns, 1e-9, Run(1e-8))
     assert product == close(embedding.gram(embedding) @ u, 1e-10)
     assert np.abs(embedding.gram(embedding) @ u + 1e-3 * u + columns @ multipliers - TARGETS).max() < 2e-9
-    assert u @ columns == close([1, -2], 1e-9)
+    assert u @ columns == close([0, 0], 1e-9)
     assert system.steps < 110  # about 600 without the preconditioner

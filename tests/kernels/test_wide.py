@@ -100,7 +100,7 @@ def test_the_linear_part_makes_a_solve_take_few_steps(in_float32, error, outlier
     rows = np.vstack([outlier * X[:1], X[1:]])
     embedding = named.embed(RBF, rows)
     system = KernelSystem(embedding.in_float32() if in_float32 else embedding, np.zeros(700), 1e9)
-    u, _, [offset] = system.solve(np.ones(700, bool), TARGETS, np.ones((700, 1)), np.zeros(1), 1e-9, Run(1e-8))
+    u, _, [offset] = system.solve(np.ones(700, bool), TARGETS, np.ones((700, 1)), 1e-9, Run(1e-8))
     assert np.abs(RBF(rows, rows) @ u + offset - TARGETS).max() < error
     assert system.steps <= 18  # over 25 with neighbours alone
 
@@ -108,8 +108,8 @@ def test_the_linear_part_makes_a_solve_take_few_steps(in_float32, error, outlier
 def test_rows_that_are_not_free_stay_out_of_the_solution():
     is_free = np.arange(700) % 5 > 0
     system = KernelSystem(named.embed(RBF, X), np.full(700, 0.1), 1e9)
-    u, product, [offset] = system.solve(is_free, TARGETS, np.ones((700, 1)), np.array([3.0]), 1e-10, Run(1e-8))
+    u, product, [offset] = system.solve(is_free, TARGETS, np.ones((700, 1)), 1e-10, Run(1e-8))
     assert not u[~is_free].any()
-    assert u.sum() == close(3, 1e-10)
+    assert u.sum() == close(0, 1e-10)
     assert product == close(RBF(X, X) @ u, 1e-11)
     assert (product + 0.1 * u + offset)[is_free] == close(TARGETS[is_free], 1e-9)

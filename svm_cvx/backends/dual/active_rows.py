@@ -145,17 +145,15 @@ class ActiveRows:
     def embedding(self) -> Embedding:
         """These rows. Each round uses all of them, so they are kept in memory if they fit."""
         whole = self.whole
-        embedding = self._embedding_in_place
+        embedding = self._of(whole.embedding)
         if whole.form.sample.is_streamed:
             fits = len(self.rows) <= whole.most_in_memory
         else:
             fits = not self.is_one_block and embedding.bytes_in_memory <= _FOR_ACTIVE_ROWS * whole.spare_bytes
         return embedding.in_memory() if fits else embedding
 
-    @property
-    def _embedding_in_place(self) -> Embedding:
-        whole = self.whole
-        return whole.embedding if len(self.rows) == len(whole.y) else whole.embedding.take(self.rows)
+    def _of(self, all_rows: Embedding) -> Embedding:
+        return all_rows if len(self.rows) == len(all_rows) else all_rows.take(self.rows)
 
     def count_free(self) -> int:
         return int(np.count_nonzero((self.alpha > 0) & (self.alpha < self.upper)))
@@ -307,13 +305,14 @@ class ActiveRows:
         """Return the active set method on these rows. It changes their α and their scores in place."""
         whole = self.whole
         if whole.form.sample.is_streamed:
-            embedding = self.embedding
+            exact = self.embedding
         else:
-            embedding = self._embedding_in_place
+            exact = self._of(whole.exact)
             vars(self).pop("embedding", None)  # leaves its memory to the kernel values
         return ActiveSet(
             form=whole.form,
-            embedding=embedding.in_float32() if in_float32 else embedding,
+            exact=exact,
+            embedding=exact.in_float32() if in_float32 else exact,
             loss=self.loss,
             signs=self.y,
             targets=self.targets,

@@ -5,7 +5,8 @@ semismooth Newton method", 2002). Each step guesses which terms are free, and so
 Terms that end beyond a bound are fixed there in the next step, and violators are freed. Thousands can change at once,
 so a few dozen steps do. By itself the method would cycle on a kernel matrix, so here a proximal term keeps the steps
 short. Its weight has a part that all terms share, which fades from step to step, and a part that follows each term's
-own violation. The second keeps neighbours that are freed together from overshooting.
+own violation. The second keeps neighbours that are freed together from overshooting. Between
+terms whose rows are nearly equal, the proximal term would hold α back, so `near_copies` moves it after each step.
 
 No step is sure to gain, so a point that is not optimal is kept only if it is better than the start.
 """
@@ -15,21 +16,30 @@ from dataclasses import dataclass
 import numpy as np
 
 from svm_cvx.backends.dual.kernel_system import KernelSystem, stores_all
+from svm_cvx.backends.dual.near_copies import NearCopies
 from svm_cvx.backends.dual.pacing import SMO_NAME, estimated_gap, gap_scale
 from svm_cvx.backends.dual.schedule import Schedule
-from svm_cvx.base.arrays import Indices, Vector
+from svm_cvx.base.arrays import Indices, Vector, smallest
 from svm_cvx.base.run import Run
 from svm_cvx.kernels.embedding import Embedding
 from svm_cvx.standard.form import StandardForm
 from svm_cvx.standard.losses import Loss
 
 MOSTLY_FREE = 0.6  # with this fraction of the terms free, one linear system holds all terms and serves every step
-_SLOW_SOLVE = 40  # if a solve takes more conjugate gradient steps, later systems hold only the free terms
+_SLOW_SOLVE = 40  # if a solve takes more conjugate gradient steps, later systems do not hold all terms
+_SPARE = 0.01  # another system holds the free terms, and this many others for each of them
+_LEAST_FREE = 0.96  # it is replaced once a smaller fraction of its terms is free
 
 _MOST_STEPS = 80  # the method gives up after this many steps
 _LEAST_JOINING = 1000  # so many terms may be freed in a step, and one more for every two that are free
-_FINEST = 1e-12  # a violation below this fraction of the residual scale is round-off
-_BALANCED = 2e-16  # an equality's error below this fraction of Σα is round-off, and not worth a product with K
+_MENDING = 128  # so many free terms of each sign make up for what clipping takes from the equalities
+_BALANCED = 2e-16  # an equality's error below this fraction of Σα is round-off, and not worth mending
+
+# Fractions of the residual scale.
+_FINEST = 1e-12  # a violation below this is round-off
+_FINEST_IN_FLOAT32 = 2e-11  # the same for a system in float32, whose refined scores are no more accurate
+_REFINED_ERROR = 2e-10  # the most that one float32 value may add to the error of a refined score
+
 _OF_BOX = 1 / 3  # a term's own violation moves its α by at most this fraction of its upper bound
 _OF_TYPICAL = 3  # a term's own violation moves its α by at most this many times a typical free α
 
@@ -39,7 +49,8 @@ class ActiveSet:
     """Some terms of a quadratic dual, while any others stay fixed. The last three arrays are changed in place."""
 
     form: StandardForm
-    embedding: Embedding
+    exact: Embedding
+    embedding: Embedding  # the same, or the same in float32
     loss: Loss
     signs: Vector
     targets: Vector
@@ -57,10 +68,12 @@ class ActiveSet:
         # Keeping a system saves little if most of its values are skipped, or must be computed in each product anyway.
         is_stored = stores_all(self.embedding, self.embedding.dtype, self.most_bytes)
         self.holds_all = is_stored and not self.embedding.skips_values
+        self.error_per_change = 0.0  # of a score, for a change of 1 in one α. 0 while errors are ignored
         self.rng = np.random.default_rng(0)
         self.order = self.rng.permutation(len(self.alpha))  # a `KernelSystem` needs its rows in a random order
         self.totals = self.alpha @ self.columns
         self.curvatures = 1 / self.loss.parameters[1]  # of φ
+        self.near_copies = NearCopies(self.exact, self.signs, self.curvatures, self.loss.upper)
         self.typical_diagonal = float(np.median(self.embedding.diagonal))
 
     def solve(self, violation: float, goal: float) -> bool:
@@ -72,13 +85,17 @@ class ActiveSet:
         start_scores = self.scores.copy()
         if self._take_steps(violation, goal):
             return True
-        self._move_to(self._made_feasible(start_alpha), np.arange(len(self.alpha)))
+        self._move_to(self._made_feasible(start_alpha))
         mean_gradient = self.targets - self.signs * (start_scores + self.scores) / 2
         mean_gradient -= self.curvatures * (start_alpha + self.alpha) / 2
         if not (self.alpha - start_alpha) @ mean_gradient > 0:
             self.alpha[:] = start_alpha
             self.scores[:] = start_scores
         return False
+
+    def keep_scores_exact(self) -> None:
+        """From now on, let float32 values serve only for those changes of α that are too small to spoil a score."""
+        self.error_per_change = self.exact.float32_error * float(self.exact.diagonal.max())
 
     def _made_feasible(self, start: Vector) -> Vector:
         """Clip α. Then mend each equality by moving those terms towards the feasible start for which that helps."""
@@ -94,11 +111,12 @@ class ActiveSet:
         is_free = (self.alpha > 0) & (self.alpha < self.loss.upper)
         float32_error = self.embedding.float32_error if self.embedding.dtype == np.float32 else 0.0
         schedule = Schedule(violation / self._residual_scale, float32_error)
+        was_free = is_free.copy()
         for _ in range(_MOST_STEPS):
             gradient = self._gradient()
             gap = self._estimated_gap(gradient)
             self.run.show(SMO_NAME, gap)
-            finest = _FINEST * self._residual_scale
+            finest = self._finest
             leaves = is_free & ((self.alpha < 0) | (self.alpha > self.loss.upper))
             violates = ~is_free & (np.where(self.alpha > 0, -gradient, gradient) > finest)
             residual = np.abs(gradient[is_free]).max(initial=0)
@@ -112,11 +130,13 @@ class ActiveSet:
             is_free |= joins
             if self.run.expired or schedule.has_stalled or not is_free.any() or not np.isfinite(gradient).all():
                 break
-            changes = np.count_nonzero(leaves | joins) / np.count_nonzero(is_free)
+            changes = np.count_nonzero(is_free != was_free) / np.count_nonzero(is_free)
             # With both terms of a row free the system is singular, and more accuracy only slows the method.
             is_singular = np.bincount(self.rows, is_free).max() > 1
             schedule.advance(changes, residual, is_growing, may_tighten=not is_singular)
             self._step(is_free, gradient, schedule)
+            was_free = is_free.copy()
+            self._solve_clusters(is_free, schedule)
         return False
 
     def _meets_equalities(self) -> bool:
@@ -125,6 +145,7 @@ class ActiveSet:
 
     def _joining(self, violates: Vector, is_free: Vector) -> tuple[Vector, bool]:
         """Return the violators that are freed, and whether there were too many for all to be."""
+        violates = violates & ~self.near_copies.in_cluster_with(is_free)  # the solve of their cluster frees those
         has_free_twin = np.bincount(self.rows, is_free)[self.rows] > 0
         # With both terms of a row free the system is singular. But a ν-SVR whose tube has closed needs that.
         joins = violates if (has_free_twin >= violates).all() else violates & ~has_free_twin
@@ -133,6 +154,11 @@ class ActiveSet:
         if count <= most:
             return joins, False
         return joins & (self.rng.random(len(joins)) < most / count), True  # the worst violators tend to be neighbours
+
+    @property
+    def _finest(self) -> float:
+        """The violation that counts as round-off."""
+        return (_FINEST if self.embedding is self.exact else _FINEST_IN_FLOAT32) * self._residual_scale
 
     @property
     def _residual_scale(self) -> float:
@@ -148,52 +174,93 @@ class ActiveSet:
         return estimated_gap(self.loss, alpha, gradient + self.curvatures * self.alpha, gain)
 
     def _step(self, is_free: Vector, gradient: Vector, schedule: Schedule) -> None:
-        """Take the Newton step on the free terms, and put the others on their bounds. It is solved for in u = yα."""
-        alpha = np.clip(self.alpha, 0, self.loss.upper)
+        """Take the Newton step on the free terms, and put the others on their bounds."""
         typical_alpha = np.abs(self.alpha[is_free]).mean()
         longest_moves = np.minimum(_OF_BOX * self.loss.upper, _OF_TYPICAL * typical_alpha)
-        ridges = self.curvatures + schedule.weight * self.typical_diagonal + np.abs(gradient) / longest_moves
-        system = self._system_for(is_free, ridges)
+        proximal_weights = schedule.weight * self.typical_diagonal + np.abs(gradient) / longest_moves
+        system = self._system_for(is_free, gradient, self.curvatures + proximal_weights)
         held = self.held
-        signs = self.signs[held]
-        is_free = is_free[held]
-        of_clipping = self._change_of_scores(held, alpha)
-        right_side = is_free * (signs * gradient[held] - of_clipping)
+        start = self.alpha.copy()
+        clipped = np.clip(start, 0, self.loss.upper)
+        self.alpha[:] = self._meeting_equalities(clipped, held[is_free[held]])
+        self._add_to_scores(held, (self.alpha - start) * self.signs)
+        right_side = is_free * self.signs * (self._gradient() - proximal_weights * (self.alpha - clipped))
         largest_residual = schedule.largest_residual * typical_alpha * self.typical_diagonal
         aim = min(schedule.reduction * np.abs(right_side).max(), largest_residual)
-        accuracy = max(aim, _FINEST / 2 * self._residual_scale)
-        missing = self.totals - alpha @ self.columns
-        missing[np.abs(missing) <= _BALANCED * alpha.sum()] = 0
-        columns = self.columns[held] * signs[:, None]
-        u, of_step, shifts = system.solve(is_free, right_side, columns, missing, accuracy, self.run)
-        self.run.count(SMO_NAME, system.steps)
-        alpha[held] += signs * u
-        self.intercepts += shifts
-        self.scores[held] += of_clipping + of_step
-        self._move_to(alpha, np.delete(np.arange(len(alpha)), held))
+        self._solve_system(system, is_free, right_side, max(aim, self._finest / 2))
+        self._add_to_scores(np.delete(np.arange(len(start)), held), (self.alpha - start) * self.signs)
 
-    def _system_for(self, is_free: Vector, ridges: Vector) -> KernelSystem:
+    def _solve_system(self, system: KernelSystem, is_free: Vector, right_side: Vector, accuracy: float) -> None:
+        """Solve for the change u of yα. Apply it to α, the intercepts, and the scores of the system's terms."""
+        held = self.held
+        columns = (self.columns * self.signs[:, None])[held]
+        u = np.zeros(len(self.alpha))
+        u[held], product, shifts = system.solve(is_free[held], right_side[held], columns, accuracy, self.run)
+        self.run.count(SMO_NAME, system.steps)
+        self.alpha += self.signs * u
+        self.intercepts += shifts
+        is_large = self._needs_exact_values(u)
+        if is_large.any():
+            product = _sums(self.exact, held, u * is_large) + system.times((u * ~is_large)[held])
+        self.scores[held] += product
+
+    def _meeting_equalities(self, alpha: Vector, free: Indices) -> Vector:
+        """Return α with the equalities' errors spread over some free terms: few, so that their move is cheap."""
+        alpha = alpha.copy()
+        missing = self.totals - alpha @ self.columns
+        if (np.abs(missing) > _BALANCED * alpha.sum()).any():
+            some = np.concatenate([free[self.signs[free] == sign][:_MENDING] for sign in (-1, 1)])
+            alpha[some] += np.linalg.lstsq(self.columns[some].T, missing, rcond=None)[0]
+        return alpha
+
+    def _solve_clusters(self, is_free: Vector, schedule: Schedule) -> None:
+        """Divide α anew within each cluster of near copies, and mark those of their terms that are then free."""
+        self.near_copies.form_clusters(schedule.flat_curvature * self.typical_diagonal)
+        if self.near_copies:
+            alpha = self.near_copies.solved(self.alpha, self._gradient(), self._finest / 2)
+            has_moved = alpha != self.alpha
+            is_free[has_moved] = ((alpha != 0) & (alpha != self.loss.upper))[has_moved]
+            self._move_to(alpha)  # with float32 values, near copies would trade α back and forth on rounding errors
+
+    def _system_for(self, is_free: Vector, gradient: Vector, ridges: Vector) -> KernelSystem:
         """Return a system that holds at least the free terms. It is the last step's, if that still serves."""
         if self.system is None:
             self.holds_all &= is_free.mean() >= MOSTLY_FREE
         else:
             self.holds_all &= self.system.steps <= _SLOW_SOLVE
-        held = self.order if self.holds_all else self.order[is_free[self.order]]
-        if self.system is None or not np.array_equal(held, self.held):
-            self.held = held
+        free_count = np.count_nonzero(is_free)
+        is_too_large = not self.holds_all and free_count < _LEAST_FREE * len(self.held)
+        if self.system is None or is_too_large or np.count_nonzero(is_free[self.held]) < free_count:
+            # Those terms at a bound that are nearest to violating are held too, since they may be freed next.
+            distances = np.where(is_free, -np.inf, np.where(self.alpha > 0, gradient, -gradient))
+            count = len(is_free) if self.holds_all else int((1 + _SPARE) * free_count)
+            self.held = self.order[np.sort(smallest(distances[self.order], count))]
             self.system = None  # frees its memory for the next one
-            self.system = KernelSystem(self.embedding.take(held).in_memory(), ridges[held], self.most_bytes)
-        self.system.ridges = ridges[held]  # an old preconditioner serves for other ridges too
+            rows = self.embedding.take(self.held).by_term.in_memory()
+            self.system = KernelSystem(rows, ridges[self.held], self.most_bytes)
+            self.near_copies.search(self.held, rows, self.system.groups)
+        self.system.ridges = ridges[self.held]  # an old preconditioner serves for other ridges too
         return self.system
 
-    def _move_to(self, alpha: Vector, stale: Indices) -> None:
-        """Set α, and update those of the scores that are `stale`."""
-        self.scores[stale] += self._change_of_scores(stale, alpha)
+    def _move_to(self, alpha: Vector) -> None:
+        """Set α, and update all scores with exact values."""
+        self.scores += _sums(self.exact, np.arange(len(alpha)), (alpha - self.alpha) * self.signs)
         self.alpha[:] = alpha
 
-    def _change_of_scores(self, terms: Indices, alpha: Vector) -> Vector:
-        [moved] = (alpha != self.alpha).nonzero()
-        if len(moved) == 0 or len(terms) == 0:
-            return np.zeros(len(terms))
-        rows = self.embedding.take(terms)
-        return rows.sums(self.embedding.take(moved), ((alpha - self.alpha) * self.signs)[moved])
+    def _add_to_scores(self, terms: Indices, change: Vector) -> None:
+        """Add to these terms' scores what this change of yα adds to them."""
+        is_large = self._needs_exact_values(change)
+        self.scores[terms] += _sums(self.exact, terms, change * is_large)
+        self.scores[terms] += _sums(self.embedding, terms, change * ~is_large)
+
+    def _needs_exact_values(self, change: Vector) -> Vector:
+        """Return a mask of the changes that are too large for float32 values, whose error is in proportion to them."""
+        return self.error_per_change * np.abs(change) > _REFINED_ERROR * self._residual_scale
+
+
+def _sums(embedding: Embedding, terms: Indices, coefficients: Vector) -> Vector:
+    """Return these terms' entries of K @ coefficients, from only the columns whose coefficient is not 0."""
+    [used] = coefficients.nonzero()
+    if len(used) == 0 or len(terms) == 0:
+        return np.zeros(len(terms))
+    return embedding.take(terms).sums(embedding.take(used), coefficients[used])

@@ -41,10 +41,7 @@ _FETCHED_GAP_FACTOR = 0.02
 # which it would repeat for the chunks of a lost worker.
 _MOST_STREAMED_ROUNDS = 50
 
-# Iterative refinement.
 _FLOAT32_GAP = 2e-6  # about the smallest gap that scores in float32 can show
-_MOST_REFINEMENTS = 4
-_REFINED_ERROR = 2e-10  # refinement ends at this bound on the scores' error, relative to the residual scale
 
 _INTERIM_GAP_RATIO = 30  # the gap falls so many times before the rows that were set aside are looked at again
 _TRUSTED_GAP = 1e-10  # for a smaller goal, scores are summed afresh, since updates gather round-off
@@ -261,21 +258,15 @@ class Decomposition(AllRows):
 
     def _refine(self, active: ActiveRows, solver: ActiveSet) -> float:
         """Take rows that were solved in float32 to round-off, by iterative refinement. Return the gap of all rows."""
-        for _ in range(_MOST_REFINEMENTS):
-            self.scores[active.rows] = 0
-            self._add_to_scores(active.rows, self.alpha, self.exact)
-            active.scores[:] = self.scores[active.rows]
-            active.assess()
-            start = active.alpha.copy()
-            self.may_refine = active.solve_by(solver, 0.0)
-            active.write_back()
-            # The float32 values add an error only in proportion to the correction.
-            error = self.exact.float32_error * self.exact.diagonal.max() * np.abs(active.alpha - start).max()
-            is_refined = self.may_refine and error <= _REFINED_ERROR * self.residual_scale
-            if is_refined or not self.may_refine:
-                break
+        self.scores[active.rows] = 0
+        self._add_to_scores(active.rows, self.alpha, self.exact)
+        active.scores[:] = self.scores[active.rows]
+        active.assess()
+        solver.keep_scores_exact()
+        self.may_refine = active.solve_by(solver, 0.0)
+        active.write_back()
         gap = ActiveRows(self, np.arange(len(self.y))).assess()
-        self.is_at_roundoff = is_refined and gap <= self.run.tol  # a row that is aside may violate after all
+        self.is_at_roundoff = self.may_refine and gap <= self.run.tol  # a row that is aside may violate after all
         self.rounds_left = 0
         return gap
 

@@ -1,11 +1,6 @@
 """Solving (K + diag(ridges))·u = r under linear equalities, for a kernel matrix that is too large to factor.
 
-The method is conjugate gradients. The preconditioner is GᵀG, where G is a sparse approximation to the inverse of the
-Cholesky factor (Kolotilina and Yeremin, "Factorized sparse approximate inverse preconditionings", 1993). In a random
-order of the rows, each row of G is exact for its nearest earlier neighbours, as in Vecchia's approximation of a
-Gaussian process. Blocks of neighbours would do far worse: in ten dimensions nearly every row is at a block's edge.
-With many features, G approximates only what is left of K once `linear_part` has been taken from it.
-
+The method is conjugate gradients, with the approximate inverse of `preconditioner`.
 The terms embedding, centre, tile and band are defined in `embedding`.
 """
 
@@ -16,24 +11,24 @@ from functools import partial
 
 import numpy as np
 from numpy.typing import DTypeLike
-from scipy import sparse
 
 from svm_cvx import core
 from svm_cvx.backends.conjugate_gradients import conjugate_steps
 from svm_cvx.backends.dual.linear_part import KernelLinearPart
+from svm_cvx.backends.dual.preconditioner import KernelPreconditioner
 from svm_cvx.base.arrays import Indices, Vector, tiles
 from svm_cvx.base.run import Run
 from svm_cvx.kernels.embedding import TILE, Embedding, Part
 
-_FEW_NEIGHBOURS = 19  # the number of neighbours in a row of G, if products with K are cheap or it has a linear part
-_MANY_NEIGHBOURS = 39  # the number of neighbours if products with K are costly. It halves the steps
+_FEW_NEIGHBOURS = 19  # of a row in the preconditioner, if products with K are cheap or K has a linear part
+_MANY_NEIGHBOURS = 39  # if products with K are costly. It halves the steps
 _LONG_ROW = 500  # products are costly if a row of the lower triangle has more values than this, on average
-_BYTES_PER_NEIGHBOUR = 40  # the memory for one entry of G, while G is built
-_STORED = 0.95  # the fraction of the memory for the rows, G and kernel values. The rest is for tiles
+_BYTES_PER_NEIGHBOUR = 40  # the most memory that the preconditioner takes for one neighbour of one row
+_STORED = 0.95  # of the memory, for the rows, the preconditioner and kernel values. The rest is for tiles
 _VALUES_AT_ONCE = 2**17  # about this many kernel values are computed in one batch
-_GROUPS_AT_ONCE = 48  # this many rows of G are computed in one call
 _VALUES_PER_JOB = 2**21  # a thread's job has about this many kernel values; fewer do not repay waking it
 _MOST_STEPS = 300  # the limit on the conjugate gradient steps of one solve
+_STEPS_BEFORE_FOLLOWING = 14  # so many steps cost about as much as a new preconditioner
 
 
 @dataclass(frozen=True, eq=False)
@@ -65,47 +60,39 @@ class KernelSystem:
             stored = np.empty((len(part.rows), len(part.centres)), rows.dtype) if is_stored else None
             jobs.setdefault(size_so_far // _VALUES_PER_JOB, []).append(_Band(part, stored))
         self._jobs = list(jobs.values())
-        self._G = self._inverse_factor()
-        self._inverse_capacitance = self._linear_part.inverse_capacitance(self._G) if self._linear_part else np.eye(0)
+        self.groups = self._find_groups()
+        self._preconditioner: KernelPreconditioner | None = None
+        # Whether a preconditioner is built for each set of free rows. One for all rows takes more steps, and is tried
+        # first only where those are cheap beside building another.
+        self._follows_free_rows = rows.skips_values or not fits.all()
 
-    def _inverse_factor(self) -> sparse.csr_array:
-        """Return G. This first pass over the kernel values also stores them."""
-        size = len(self.rows)
-        columns = np.empty((size, self._neighbours + 1), np.intp)
-        entries = np.empty(columns.shape)
+    def _find_groups(self) -> Indices:
+        """Return each row's group: its nearest earlier neighbours, the nearest last, and then the row itself.
+
+        The row also stands in for any neighbour that it lacks. This first pass over the kernel values stores them too.
+        """
         scales = 1 / np.sqrt(self.rows.diagonal + self.ridges)
 
-        def fill(job: list[_Band]) -> None:
-            for band in job:
-                columns[band.part.rows], entries[band.part.rows] = self._rows_of_G(band, scales[band.part.centres])
+        def groups_of(band: _Band) -> Indices:
+            rows, centres = band.part
+            nearest = np.empty((len(rows), self._neighbours), np.intp)
+            of_centres = scales[centres]
+            for span, values in _computed(*self.rows.rows_and_centres(band.part, self.rows), band.stored):
+                core.loops.find_neighbours(values, len(centres) - len(rows) + span.start, of_centres, nearest[span])
+            return np.column_stack([np.where(nearest >= 0, centres[nearest], rows[:, None]), rows])
 
-        for _ in self.rows.map_jobs(fill, self._jobs):
-            pass
-        pointers = np.arange(size + 1) * columns.shape[1]
-        return sparse.csr_array((entries.ravel(), columns.ravel(), pointers), (size, size))
+        by_job = self.rows.map_jobs(lambda job: [groups_of(band) for band in job], self._jobs)
+        return np.concatenate([groups for of_job in by_job for groups in of_job])
 
-    def _rows_of_G(self, band: _Band, scales: Vector) -> tuple[Indices, Vector]:
-        """Return the column indices and the entries of the band's rows of G."""
-        rows, centres = self.rows.rows_and_centres(band.part, self.rows)
-        first = len(centres) - len(rows)
-        nearest = np.empty((len(rows), self._neighbours), np.intp)
-        for span, values in _computed(rows, centres, band.stored):
-            core.loops.find_neighbours(values, first + span.start, scales, nearest[span])
-        # A group is a row's neighbours, and last the row itself. It also stands in for any neighbour that it lacks.
-        own = np.arange(first, len(centres))[:, None]
-        groups = np.hstack([np.where(nearest >= 0, nearest, own), own])
-        is_used = (groups != own).view(np.uint8)
-        columns = band.part.centres[groups]
-        ridges = self.ridges[columns]
-        entries = np.empty(groups.shape)
-        linear_part = self._linear_part
-        for span in tiles(len(rows), _GROUPS_AT_ONCE):
-            matrices = linear_part.remainders_of(columns[span]) if linear_part else centres.grams_of(groups[span])
-            core.loops.last_rows_of_inverse_factors(matrices, ridges[span], is_used[span], entries[span])
-        return columns, entries
+    def _preconditioner_for(self, covers: Vector) -> KernelPreconditioner:
+        if self._preconditioner is None or not np.array_equal(covers, self._preconditioner.covers):
+            self._preconditioner = None  # frees its memory for the next one
+            self._preconditioner = KernelPreconditioner(self.rows, self._linear_part, self.groups, self.ridges, covers)
+        return self._preconditioner
 
     def times(self, u: Vector) -> Vector:
-        product = self.ridges * u
+        """Return K·u."""
+        product = np.zeros(len(u))
         for job, results in zip(self._jobs, self.rows.map_jobs(partial(self._products, u), self._jobs), strict=True):
             for band, result in zip(job, results, strict=True):
                 product[band.part.centres] += result
@@ -126,47 +113,76 @@ class KernelSystem:
                 core.loops.add_symmetric_product(values, first + span.start, at_centres, product)
         return results
 
-    def _approximate_solution(self, right_side: Vector) -> Vector:
-        """Apply the preconditioner. With a linear part, that is ((GᵀG)⁻¹ + UUᵀ)⁻¹, by Woodbury's formula."""
-        G = self._G
-        solution = (G @ right_side) @ G
-        if self._linear_part:
-            solution -= (G @ self._linear_part.times_between(self._inverse_capacitance, solution)) @ G
-        return solution
-
     def solve(
-        self, is_free: Vector, right_side: Vector, columns: Vector, totals: Vector, accuracy: float, run: Run
+        self, is_free: Vector, right_side: Vector, columns: Vector, accuracy: float, run: Run
     ) -> tuple[Vector, Vector, Vector]:
-        """Return u, K·u and λ, with (K + diag(ridges))·u + columns·λ = right side and columnsᵀu = totals.
+        """Return u, K·u and λ, with (K + diag(ridges))·u + columns·λ = right side and columnsᵀu = 0.
 
         A row that is not free has u = 0, and no equation. It stops once no entry of the residual exceeds `accuracy`.
         """
-        columns = columns * is_free[:, None]
+        solve = _Solve(self, is_free, right_side, columns, accuracy, run)
+        if not self._follows_free_rows:
+            # This is slow if a free row is nearly equal to a fixed one.
+            solve.improve(self._preconditioner_for(np.ones_like(is_free)), _STEPS_BEFORE_FOLLOWING)
+            self._follows_free_rows = not solve.is_done
+        if self._follows_free_rows:
+            solve.improve(self._preconditioner_for(is_free), _MOST_STEPS)
+        self.steps = solve.steps
+        return solve.u, solve.product, solve.multipliers
+
+
+class _Solve:
+    """The state of `KernelSystem.solve`, which lasts from one preconditioner to the next."""
+
+    def __init__(
+        self, system: KernelSystem, is_free: Vector, right_side: Vector, columns: Vector, accuracy: float, run: Run
+    ) -> None:
+        self._system = system
+        self._is_free = is_free
+        self._columns = columns * is_free[:, None]
+        self._accuracy = accuracy
+        self._run = run
+        self._residual = is_free * right_side
+        self.u = np.zeros(len(is_free))
+        self.product = np.zeros(len(is_free))  # K·u, also at the rows that are not free
+        self.multipliers = np.zeros(columns.shape[1])
+        self.steps = 0
+
+    @property
+    def is_done(self) -> bool:
+        return not self._accuracy < np.abs(self._residual).max() < math.inf or self._run.expired
+
+    def improve(self, preconditioner: KernelPreconditioner, most_steps: int) -> None:
+        """Take conjugate gradient steps that keep the equalities, until it is done or has taken so many in all."""
+        is_free = self._is_free
+        columns = self._columns
         responses = np.empty(columns.shape)
         for k, column in enumerate(columns.T):
-            responses[:, k] = is_free * self._approximate_solution(column)
+            responses[:, k] = is_free * preconditioner.times(column)
         coupling = np.linalg.pinv(columns.T @ responses)
-        u = responses @ (coupling @ totals)
-        residual = is_free * (right_side - self.times(u) if u.any() else right_side)
-        multipliers = np.zeros(len(totals))
+        last_direction = last_product = self.u
+
+        def times(direction: Vector) -> Vector:
+            nonlocal last_direction, last_product
+            last_direction = direction
+            last_product = self._system.times(direction)
+            return is_free * (last_product + self._system.ridges * direction)
 
         def precondition(residual: Vector) -> Vector:
             """Return a direction that keeps the equalities, and subtract their multipliers' term from `residual`."""
             shift = coupling @ (residual @ responses)
             residual -= columns @ shift
-            multipliers[:] += shift
-            return is_free * self._approximate_solution(residual)
+            self.multipliers += shift
+            return is_free * preconditioner.times(residual)
 
-        def is_solved(_: float) -> bool:
-            return not accuracy < np.abs(residual).max() < math.inf or self.steps >= _MOST_STEPS or run.expired
+        def must_stop(_: float) -> bool:
+            return self.is_done or self.steps >= most_steps
 
-        self.steps = 0
-        for step in conjugate_steps(lambda v: is_free * self.times(v), precondition, residual, is_solved):
-            u += step
+        for step in conjugate_steps(times, precondition, self._residual, must_stop):
+            length = (step @ last_direction) / (last_direction @ last_direction)
+            self.u += step
+            self.product += length * last_product
             self.steps += 1
-        # The residual gives the product without another pass, but only for the free rows.
-        product = right_side - residual - columns @ multipliers if is_free.all() else self.times(u)
-        return u, product - self.ridges * u, multipliers
 
 
 def stores_all(rows: Embedding, dtype: DTypeLike, most_bytes: float) -> bool:
@@ -176,7 +192,7 @@ def stores_all(rows: Embedding, dtype: DTypeLike, most_bytes: float) -> bool:
 
 
 def _most_values(rows: Embedding, dtype: DTypeLike, neighbours: int, most_bytes: float) -> float:
-    """Return how many kernel values fit beside G and a copy of the rows."""
+    """Return how many kernel values fit beside the preconditioner and a copy of the rows."""
     spare_bytes = _STORED * most_bytes - _BYTES_PER_NEIGHBOUR * neighbours * len(rows)
     return spare_bytes / np.dtype(dtype).itemsize - rows.bytes_in_memory / np.dtype(rows.dtype).itemsize
 

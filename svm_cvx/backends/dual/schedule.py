@@ -11,6 +11,9 @@ _SMALL_WEIGHT = 1e-4  # below this weight, the linear systems need be solved no 
 _LEAST_WEIGHT = 1e-12  # the weight never falls below this
 _FLOAT32_WEIGHT = 10  # nor below so many times the error of float32 values, which could make the system indefinite
 
+_FLAT = 0.03  # a curvature below this fraction of the weight counts as flat
+_ALWAYS_FLAT = 3  # and so does one below so many times the least weight
+
 _HARDLY_ANY = 0.002  # with changes up to this, the free set is all but known
 _FEW = 0.02  # changes up to this that stop falling are taken for a cycle
 _MANY = 0.2  # with changes above this, the weight fades slowly
@@ -72,6 +75,14 @@ class Schedule:
     def largest_residual(self) -> float:
         """What a step may leave, relative to a typical free α times a typical K(x, x)."""
         return self._error_of_alpha * max(self.weight, _SMALL_WEIGHT)
+
+    @property
+    def flat_curvature(self) -> float:
+        """The curvature below which the proximal term holds a move back, so that `near_copies` should make it.
+
+        Clusters are solved as if each were alone. With more curvature, their moves together would overshoot.
+        """
+        return max(_FLAT * self.weight, _ALWAYS_FLAT * self._least_weight)
 
     @property
     def is_cycling(self) -> bool:
