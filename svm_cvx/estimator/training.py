@@ -27,6 +27,7 @@ from svm_cvx.explain.far_rows import far_rows_warning
 from svm_cvx.formulations.one_class import OneClass
 from svm_cvx.kernels import named
 from svm_cvx.kernels.cache import CachedRows, KernelCache
+from svm_cvx.kernels.embedding import Embedding
 from svm_cvx.kernels.polynomial import LinearRows
 from svm_cvx.prediction.predictors import Detector
 from svm_cvx.recipes import score_factor
@@ -162,9 +163,8 @@ class Trainer:
             used = used[self.class_indices[equal.leaders[used]].argsort(kind="stable")]
         cache_positions = np.zeros(len(equal), np.intp)
         cache_positions[used] = np.arange(len(used))
-        embedding = LinearRows.of(sample.X) if sample.is_linear else sample.embedding
         most_bytes = self._cache_bytes / 2  # the other half is for a working set
-        cache = KernelCache(embedding.take(equal.leaders[used]), entries(sample.X) / len(sample), most_bytes)
+        cache = KernelCache(self._embedding.take(equal.leaders[used]), entries(sample.X) / len(sample), most_bytes)
         joint = JointSample.on(
             cache,
             _INNER_PRODUCT if sample.is_linear else self.kernel,
@@ -176,12 +176,17 @@ class Trainer:
 
     @cached_property
     def _sample(self) -> Sample:
-        """The sample of all rows. A linear one serves only a kernel cache, so its columns are not measured."""
-        sample = Sample.of(self.X, self.kernel, may_change=False)
+        """The sample of all rows. Each problem that is solved alone validates its own part."""
+        return Sample.of(self.X, self.kernel, may_change=False)
+
+    @cached_property
+    def _embedding(self) -> Embedding:
+        """All rows, validated, for the kernel caches of joint solves."""
+        sample = self._sample
         if not sample.is_linear:
-            return sample.validated()
+            return sample.validated().embedding
         require_finite(sample.X)
-        return sample
+        return LinearRows.of(sample.X)
 
     @cached_property
     def _linear_sample(self) -> Sample:

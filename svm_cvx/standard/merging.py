@@ -26,8 +26,15 @@ class Merged:
         """Merge the given groups of rows, or by default all equal rows."""
         rows = form.sample.equal_rows if rows is None else rows
         rows = rows.among(form.weights[rows.members] > 0)
-        terms = replace(form.sample.terms.take(rows.leaders), weights=rows.sum(form.weights))
+        terms = form.sample.terms
+        if len(rows) < len(terms):
+            terms = replace(terms.take(rows.leaders), weights=rows.sum(form.weights))
         return cls(form, rows, terms, form.loss.weighted(terms))
+
+    @property
+    def merges_nothing(self) -> bool:
+        """Whether each term is a group of its own."""
+        return len(self.rows) == len(self.form.sample)
 
     def merge(self, alpha: Vector) -> Vector:
         """Return each group's sum of α. If every member is at its bound, the sum is exactly the group's bound."""
@@ -36,6 +43,6 @@ class Merged:
 
     def distribute(self, alpha: Vector) -> Vector:
         """Split each group's α in proportion to the weights. A group at its bound puts each member at its own."""
-        if len(self.rows) == len(self.form.sample):  # each term is a group of its own
+        if self.merges_nothing:
             return alpha.copy()
         return self.rows.distribute(alpha, self.form.weights, self.form.loss.alpha_scale)

@@ -99,7 +99,7 @@ class Offsets:
 
     def directions(self, signs: Vector) -> Vector:
         """Return the derivative of each term's margin with respect to the intercept of its group."""
-        return (np.abs(signs) if self.has_epsilon and not self.has_b else signs).astype(np.float64)
+        return (np.abs(signs) if self.has_epsilon and not self.has_b else signs).astype(np.float64, copy=False)
 
     def groups(self, signs: Vector) -> Vector:
         """Return the index of each term's group. With two groups, the negative terms are in group 1."""

@@ -38,8 +38,8 @@ def test_smo_ends_exact_with_many_free_rows(features):
     assert solution.functional_margins[free] == close(1, 1e-9)
 
 
-@pytest.mark.parametrize(("cache_size", "expected"), [(500, 499.1), (2, 1.1), (1, 0.25)])
-def test_a_linear_system_leaves_part_of_the_cache_to_the_vectors_of_the_solve(cache_size, expected):
+@pytest.mark.parametrize(("cache_size", "expected"), [(500, 469.1), (50, 19.1), (1, 0.25)])
+def test_a_linear_system_leaves_part_of_the_cache_to_the_rest_of_the_solve(cache_size, expected):
     form = reduction_of(sc.soft_margin_dual(X, y, kernel=RBF)).standard_form
     rows = AllRows(Merged.of(form), new_run(solver_options={"cache_size": cache_size}))
     assert rows.spare_bytes == close(1e6 * expected)

@@ -173,6 +173,14 @@ def test_a_shuffle_is_a_permutation_and_favours_no_place(loops):
     assert np.abs(np.mean(orders[:, :, None] == np.arange(5), axis=0) - 0.2).max() < 0.04
 
 
+@pytest.mark.parametrize(("dtype", "error"), [(np.float64, 1e-14), (np.float32, 1e-5)])
+def test_a_product_of_sparse_matrices_is_added_to_a_dense_one(loops, rng, dtype, error):
+    dense, rows = sparse_rows(rng)
+    product = np.ones((37, 9), dtype)
+    loops.add_sparse_product(*compressed(rows), *compressed(rows[:9].T.tocsr()), product)
+    assert product == close(1 + dense @ dense[:9].T, error)
+
+
 def test_squares_and_counts_of_sparse_rows(loops, rng):
     dense, rows = sparse_rows(rng)
     pointers, columns, values = compressed(rows)

@@ -1,15 +1,12 @@
 """Solving within the cache's size, and without copies of large rows."""
 
-import tracemalloc
-
 import numpy as np
 import pytest
 from scipy.spatial.distance import cdist
 
 import svm_cvx as sc
 from svm_cvx.backends.dual import smo
-from svm_cvx.estimator import SVC
-from svm_cvx.kernels import named, stored
+from svm_cvx.kernels import named
 from svm_cvx.kernels.cache import CachedRows, KernelCache
 from tests.helpers import blobs, close
 
@@ -71,49 +68,3 @@ def test_blocks_go_on_from_where_evicting_was_not_enough(events, monkeypatch):
     solution = form.solve(solver_options={"cache_size": 2.4})
     assert set(events) == {"evicts", "in blocks"}
     assert solution.alpha == close(form.solve().alpha, 1e-8)
-
-
-@pytest.fixture
-def scaled_late(monkeypatch):
-    """As if the rows were large."""
-    monkeypatch.setattr(stored, "MOST_COPIED", 0)
-
-
-@pytest.mark.usefixtures("scaled_late")
-def test_rows_that_are_scaled_as_they_are_used_give_the_same_sums():
-    rows = np.random.default_rng(0).normal(size=(1700, 5)) + 1e6
-    embedding = named.embed(sc.RBF(0.3), rows)
-    assert embedding.prepared is None
-    coefficients = np.cos(np.arange(1700))
-    exact = np.exp(-0.3 * cdist(rows, rows, "sqeuclidean"))
-    sums, errors = embedding.sums_with_errors(embedding, coefficients)
-    assert (np.abs(sums - exact @ coefficients) <= errors).all()
-    assert errors.max() < 1e-11
-    rough = embedding.in_float32()
-    assert rough.sums(rough.take(slice(600)), coefficients[:600]) == close(exact[:, :600] @ coefficients[:600], 1e-4)
-
-
-@pytest.mark.usefixtures("scaled_late")
-def test_a_solve_takes_the_cache_and_makes_no_copy_of_large_rows():
-    rows, labels = blobs(12_000, 200, distance=9)
-    form = sc.soft_margin_dual(rows, labels, kernel=sc.RBF(0.001))
-    tracemalloc.start()
-    form.solve(solver_options={"cache_size": 4})
-    peak = tracemalloc.get_traced_memory()[1]
-    tracemalloc.stop()
-    assert peak < rows.nbytes
-
-
-@pytest.mark.usefixtures("scaled_late")
-def test_an_estimator_makes_no_copy_of_large_rows():
-    rows, labels = blobs(12_000, 200, distance=9)
-    model = SVC(cache_size=4)
-    tracemalloc.start()
-    model.fit(rows, labels)
-    peak = tracemalloc.get_traced_memory()[1]
-    tracemalloc.stop()
-    assert peak < rows.nbytes
-    scores = model.decision_function(rows[:5])
-    first_rows = rows[:5].copy()
-    rows[:] = 0
-    assert (model.decision_function(first_rows) == scores).all()

@@ -4,11 +4,13 @@ import numpy as np
 import pytest
 
 import svm_cvx as sc
+from svm_cvx.api.formulation import reduction_of
 from svm_cvx.backends.dual import active_rows, active_set
 from svm_cvx.backends.dual.kernel_system import KernelSystem
 from svm_cvx.backends.dual.linear_part import KernelLinearPart
 from svm_cvx.base.run import Run
 from svm_cvx.kernels import named
+from svm_cvx.standard.merging import Merged
 from tests.helpers import close
 
 rng = np.random.default_rng(0)
@@ -42,6 +44,7 @@ BUILDERS = {
     "no offset": lambda: sc.soft_margin_dual(X, y, C=10, kernel=RBF, fit_intercept=False),
     "nu_svc": lambda: sc.nu_svc(X, y, nu=0.2, kernel=RBF),
     "svr": lambda: sc.svr(X, TARGETS, C=10, kernel=RBF),
+    "polynomial": lambda: sc.soft_margin_dual(X, y, C=10, kernel=sc.Polynomial(3, 0.01, 0.5)),
     "nu_svr": lambda: sc.nu_svr(X, TARGETS, C=10, nu=0.1, kernel=RBF),
 }
 
@@ -69,12 +72,37 @@ def test_float64_takes_over_where_float32_converges_too_slowly(calls, monkeypatc
     assert calls == [("float32", False), ("float64", True)]
 
 
+@pytest.mark.parametrize("copies", [1, 3])
 @pytest.mark.parametrize("distance", [1e-3, 1e-4, 1e-6])
-def test_nearly_equal_rows_do_not_make_the_method_cycle(distance, calls):
-    rows = np.vstack([X, X[:300] + distance * X[-300:]])
-    solution = sc.soft_margin_dual(rows, np.append(y, y[:300]), C=10, kernel=RBF).solve("smo")
-    assert calls[-1][1]
+def test_nearly_equal_rows_take_few_steps(distance, copies, calls, monkeypatch):
+    steps, step = [], active_set.ActiveSet._step
+    monkeypatch.setattr(active_set.ActiveSet, "_step", lambda *given: steps.append(step(*given)))
+    originals = np.arange(300) // copies
+    rows = np.vstack([X, X[originals] + distance * np.random.default_rng(1).normal(size=(300, 100))])
+    solution = sc.soft_margin_dual(rows, np.append(y, y[originals]), C=10, kernel=RBF).solve("smo")
+    assert set(calls) == {("float32", True)}
+    assert len(steps) <= 16
     assert solution.report.gap < 1e-9
+
+
+def test_refined_scores_stay_exact_through_large_changes():
+    form = reduction_of(sc.soft_margin_dual(X, y, C=10, kernel=RBF)).standard_form
+    whole = active_rows.AllRows(Merged.of(form), Run(1e-8))
+    active = active_rows.ActiveRows(whole, np.arange(700))
+    active.assess()
+    solver = active.active_set_method(in_float32=True)
+    solver.alpha[:] = np.where(y, 1 / y.sum(), 1 / (~y).sum())
+    solver.scores[:] = RBF(X, X) @ (solver.alpha * whole.y)
+    solver.keep_scores_exact()
+    assert active.solve_by(solver, 0.0)
+    assert solver.scores == close(RBF(X, X) @ (solver.alpha * whole.y), 1e-8)  # 1e-5 with float32 values alone
+
+
+@pytest.mark.parametrize("size", [1e-25, 1e25])
+def test_a_polynomial_of_rows_beyond_the_range_of_float32_is_solved_in_float64(size, calls):
+    kernel = sc.Polynomial(3, 0.01 / size**2, 0.5)
+    assert sc.soft_margin_dual(size * X, y, C=10, kernel=kernel).solve("smo").report.gap < 1e-9
+    assert {precision for precision, _ in calls} == {"float64"}
 
 
 def test_one_system_serves_every_step_if_it_fits(calls, monkeypatch):
@@ -113,3 +141,16 @@ def test_rows_that_are_not_free_stay_out_of_the_solution():
     assert u.sum() == close(0, 1e-10)
     assert product == close(RBF(X, X) @ u, 1e-11)
     assert (product + 0.1 * u + offset)[is_free] == close(TARGETS[is_free], 1e-9)
+
+
+def test_the_preconditioner_is_built_anew_if_free_rows_are_nearly_equal_to_fixed_ones():
+    rows = np.vstack([X[:350], X[:350] + 1e-3 * X[350:]])
+    is_free = (np.arange(700) < 350) ^ np.tile(y[:350], 2)  # one row of each pair
+    system = KernelSystem(named.embed(RBF, rows), np.full(700, 1e-6), 1e9)
+    counts = []
+    for _ in range(2):
+        u, product, [offset] = system.solve(is_free, TARGETS, np.ones((700, 1)), 1e-9, Run(1e-8))
+        assert product == close(RBF(rows, rows) @ u, 1e-10)
+        assert (product + 1e-6 * u + offset)[is_free] == close(TARGETS[is_free], 2e-9)
+        counts.append(system.steps)
+    assert counts[1] <= 18 < counts[0] <= 32

@@ -18,9 +18,11 @@ from svm_cvx.base.run import Run
 from svm_cvx.kernels.embedding import Embedding
 from svm_cvx.standard.merging import Merged
 
-_BYTES_PER_TERM = 360  # what a solve holds beside rows and kernel values: about 45 numbers for each term of the sample
-_LEAST_SPARE = 0.25  # the fraction of the cache that is left for those, however many the terms are
-_FOR_ACTIVE_ROWS = 0.5  # the fraction of what is left that a copy of the active rows may take, beside a block
+# The *spare* part of the cache is what is left for kernel values and copies of rows, beside the rest of a solve.
+_BYTES_PER_TERM = 360  # the solve and the check keep up to about 45 numbers for each term of the sample
+_BYTES_FOR_TILES = 30e6  # and about this much for tiles of kernel values, and for the rows that they come from
+_LEAST_SPARE = 0.25  # this fraction of the cache is spare, however many the terms are
+_FOR_ACTIVE_ROWS = 0.5  # the fraction of the spare part that a copy of the active rows may take
 
 BLOCK_ROWS = 1024  # their kernel matrix takes 8 MB, and stays in the processor's cache
 _BYTES_PER_BLOCK_ENTRY = 32  # for the matrix, its working set's copy, that copy's factor, and the last block's matrix
@@ -66,9 +68,10 @@ class AllRows:
         self.loss = merged.loss
         self.offsets = form.offsets
         self.run = run
-        self.y = merged.terms.signs.astype(np.float64)
+        self.y = merged.terms.signs.astype(np.float64, copy=False)
         self.targets = merged.terms.targets
-        self.exact = form.sample.embedding.take(rows)
+        embedding = form.sample.embedding
+        self.exact = embedding if merged.merges_nothing else embedding.take(rows)
         self.embedding = self.exact  # or the same in float32, while that is accurate enough
         self.rng = np.random.default_rng(0)
         self.alpha = np.zeros(len(rows))
@@ -79,7 +82,8 @@ class AllRows:
     def _set_sizes(self) -> None:
         sample = self.form.sample
         cache_bytes = self.run.cache_bytes
-        self.spare_bytes = max(cache_bytes - _BYTES_PER_TERM * len(sample), _LEAST_SPARE * cache_bytes)
+        other_bytes = _BYTES_PER_TERM * len(sample) + _BYTES_FOR_TILES
+        self.spare_bytes = max(cache_bytes - other_bytes, _LEAST_SPARE * cache_bytes)
         count = len(self.y)
         features = entries(sample.X) // sample.X.shape[0]
         self.has_costly_values = features >= COSTLY_FEATURES
@@ -118,13 +122,15 @@ class ActiveRows:
     """
 
     def __init__(self, whole: AllRows, rows: Indices) -> None:
+        """If `rows` has all rows, they must be in their order."""
         self.whole = whole
         self.rows = rows
-        self.y = whole.y[rows]
+        fixed = slice(None) if len(rows) == len(whole.y) else rows  # a slice spares copies of what never changes
+        self.y = whole.y[fixed]
         self.alpha = whole.alpha[rows]
         self.scores = whole.scores[rows]
-        self.targets = whole.targets[rows]
-        self.loss = whole.loss.take(rows)
+        self.targets = whole.targets[fixed]
+        self.loss = whole.loss.take(fixed)
         self.upper = self.loss.upper
         # Free rows that do not fit one block would zigzag between blocks.
         has_many_free = self.count_free() > _MANY_FREE * whole.block_size
@@ -137,9 +143,9 @@ class ActiveRows:
             equalities = whole.offsets.groups(self.y)
             self.groups = [np.flatnonzero(equalities == k) for k in (0, 1)]
         self.gap_scale_of_others = (whole.alpha * whole.targets).sum() - (self.alpha * self.targets).sum()
-        self.no_rise = np.empty(len(rows))  # inf for a row that cannot rise, and else 0
-        self.no_fall = np.empty(len(rows))
-        self._mark_bounds(np.arange(len(rows)))
+        self.no_rise = np.empty(len(rows), np.float32)  # inf for a row that cannot rise, and else 0
+        self.no_fall = np.empty(len(rows), np.float32)
+        self._mark_bounds(slice(None))
 
     @cached_property
     def embedding(self) -> Embedding:
@@ -158,7 +164,7 @@ class ActiveRows:
     def count_free(self) -> int:
         return int(np.count_nonzero((self.alpha > 0) & (self.alpha < self.upper)))
 
-    def _mark_bounds(self, places: Indices) -> None:
+    def _mark_bounds(self, places: Indices | slice) -> None:
         is_at_upper = self.alpha[places] >= self.upper[places]
         is_at_zero = self.alpha[places] <= 0
         is_positive = self.directions[places] > 0
@@ -327,7 +333,7 @@ class ActiveRows:
     def solve_by(self, solver: ActiveSet, goal: float) -> bool:
         """Return whether the active set method has brought these rows to the goal for their gap. 0 means round-off."""
         is_solved = solver.solve(self.violation, goal)
-        self._mark_bounds(np.arange(len(self.rows)))
+        self._mark_bounds(slice(None))
         return is_solved
 
 

@@ -19,6 +19,7 @@ import math
 import time
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Self
 
 import numpy as np
 
@@ -59,7 +60,13 @@ class _Aside:
     """Rows that were set aside together, and the α of all rows at that time, to which their scores belong."""
 
     rows: Indices
-    alpha: Vector
+    support: Indices  # the rows whose α was not 0. Many groups may be aside, so the zeros are left out
+    alpha: Vector  # of the support
+
+    @classmethod
+    def of(cls, rows: Indices, alpha: Vector) -> Self:
+        [support] = alpha.nonzero()
+        return cls(rows, support, alpha[support])
 
 
 class Decomposition(AllRows):
@@ -76,7 +83,8 @@ class Decomposition(AllRows):
         self.has_exact_scores = True  # False once float32 values have gone into them
         self.is_at_roundoff = False  # whether the active set method has just solved all rows
         self.scored_alpha: Vector | None = None  # the α that the scores belong to; None if they cannot be trusted
-        self.first_rows = np.arange(len(rows))  # the rows that are active when the next descent begins
+        self.all_rows = np.arange(len(rows))
+        self.first_rows = self.all_rows  # the rows that are active when the next descent begins
         run.count(SMO_NAME, 0)
         if start is None:
             self._begin_at(np.zeros(len(rows)), None)
@@ -109,18 +117,18 @@ class Decomposition(AllRows):
 
     def descend(self, goal: float, rounds: int, in_float32: bool) -> float:
         """Go on until the estimated gap of all rows is below `goal`, or the rounds are used up. Return that gap."""
-        all_rows = np.arange(len(self.y))
+        all_rows = self.all_rows
         self.embedding = self.exact.in_float32() if in_float32 else self.exact
         self.has_exact_scores = not in_float32
         self.rounds_left = rounds
         if self.scored_alpha is None:
             self.scores[:] = 0
             self.scored_alpha = np.zeros(len(all_rows))
-        self._catch_up(_Aside(all_rows, self.scored_alpha))
+        self._catch_up(_Aside.of(all_rows, self.scored_alpha))
         self.scored_alpha = None
         rows = self.first_rows
         self.first_rows = all_rows
-        aside = [_Aside(np.delete(all_rows, rows), self.alpha.copy())]
+        aside = [_Aside.of(np.delete(all_rows, rows), self.alpha)]
         gap = 1.0
         aims_at_goal = len(all_rows) <= self.most_in_one_block or self.form.sample.is_streamed
         while True:
@@ -161,10 +169,12 @@ class Decomposition(AllRows):
             is_settled = active.settled()
             if len(active.rows) > self.block_size and is_settled.mean() > active.effort.shrink_from:
                 active.write_back()
-                aside.append(_Aside(active.rows[is_settled], self.alpha.copy()))
-                new_places = np.cumsum(~is_settled) - 1
-                block = new_places[block[~is_settled[block]]]
-                active = ActiveRows(self, active.rows[~is_settled])
+                aside.append(_Aside.of(active.rows[is_settled], self.alpha))
+                [kept] = (~is_settled).nonzero()
+                block = kept.searchsorted(block[~is_settled[block]])
+                kept = active.rows[kept]
+                del active  # frees its memory for the next
+                active = ActiveRows(self, kept)
             elif self._suits_active_set(active):
                 self._leave_time_for_the_check(active)
                 if self._suits_refinement(active):
@@ -205,7 +215,9 @@ class Decomposition(AllRows):
 
     def _catch_up(self, group: _Aside) -> None:
         """Bring the scores of rows that were set aside up to date."""
-        self._add_to_scores(group.rows, self.alpha - group.alpha, self.embedding)
+        change = self.alpha.copy()
+        change[group.support] -= group.alpha
+        self._add_to_scores(group.rows, change, self.embedding)
 
     def _add_to_scores(self, rows: Indices, change: Vector, embedding: Embedding) -> None:
         """Add to these rows' scores what this change of α adds to them."""
@@ -265,7 +277,7 @@ class Decomposition(AllRows):
         solver.keep_scores_exact()
         self.may_refine = active.solve_by(solver, 0.0)
         active.write_back()
-        gap = ActiveRows(self, np.arange(len(self.y))).assess()
+        gap = ActiveRows(self, self.all_rows).assess()
         self.is_at_roundoff = self.may_refine and gap <= self.run.tol  # a row that is aside may violate after all
         self.rounds_left = 0
         return gap

@@ -24,7 +24,6 @@ _FEW_NEIGHBOURS = 19  # of a row in the preconditioner, if products with K are c
 _MANY_NEIGHBOURS = 39  # if products with K are costly. It halves the steps
 _LONG_ROW = 500  # products are costly if a row of the lower triangle has more values than this, on average
 _BYTES_PER_NEIGHBOUR = 40  # the most memory that the preconditioner takes for one neighbour of one row
-_STORED = 0.95  # of the memory, for the rows, the preconditioner and kernel values. The rest is for tiles
 _VALUES_AT_ONCE = 2**17  # about this many kernel values are computed in one batch
 _VALUES_PER_JOB = 2**21  # a thread's job has about this many kernel values; fewer do not repay waking it
 _MOST_STEPS = 300  # the limit on the conjugate gradient steps of one solve
@@ -193,7 +192,7 @@ def stores_all(rows: Embedding, dtype: DTypeLike, most_bytes: float) -> bool:
 
 def _most_values(rows: Embedding, dtype: DTypeLike, neighbours: int, most_bytes: float) -> float:
     """Return how many kernel values fit beside the preconditioner and a copy of the rows."""
-    spare_bytes = _STORED * most_bytes - _BYTES_PER_NEIGHBOUR * neighbours * len(rows)
+    spare_bytes = most_bytes - _BYTES_PER_NEIGHBOUR * neighbours * len(rows)
     return spare_bytes / np.dtype(dtype).itemsize - rows.bytes_in_memory / np.dtype(rows.dtype).itemsize
 
 
