@@ -91,7 +91,7 @@ def test_refined_scores_stay_exact_through_large_changes():
     active = active_rows.ActiveRows(whole, np.arange(700))
     active.assess()
     solver = active.active_set_method(in_float32=True)
-    solver.alpha[:] = np.where(y, 1 / y.sum(), 1 / (~y).sum())
+    solver.alpha[:] = np.where(y, 350 / y.sum(), 350 / (~y).sum())
     solver.scores[:] = RBF(X, X) @ (solver.alpha * whole.y)
     solver.keep_scores_exact()
     assert active.solve_by(solver, 0.0)

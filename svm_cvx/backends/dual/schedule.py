@@ -28,10 +28,10 @@ _SLOW_FALL = 0.8  # changes above this fraction of the last step's have fallen t
 _TIGHTENING = 0.1  # each time that they have, the error of α is multiplied by this
 
 _PATIENCE = 12  # the method has stalled if the changes reach no new low in this many steps
-# At the least weight for float32, the matrix counts as too near to singular if so many steps have had changes, or if a
-# step without changes leaves more than this fraction of the residual.
-_FLOAT32_PATIENCE = 6
+# At the least weight for float32, a step is *poor* if it has changes, or leaves more than this fraction of the residual.
+# After more than so many poor steps, the matrix counts as too near to singular for that precision.
 _FLOAT32_REDUCTION = 0.3
+_FLOAT32_PATIENCE = 6
 
 
 class Schedule:
@@ -45,15 +45,12 @@ class Schedule:
         self._history: list[float] = []  # the changes in the last steps, since there were hardly any
         self._last_changes = math.inf
         self._last_residual = math.inf
-        self._steps_with_changes = 0  # at the least weight
-        self._is_too_singular = False
+        self._poor_steps = 0
 
     def advance(self, changes: float, residual: float, is_growing: bool, may_tighten: bool) -> None:
         """Set the weight and the accuracy of a step with these changes, which starts from this residual."""
         if self._is_float32 and self.weight == self._least_weight:
-            self._steps_with_changes += changes > 0
-            is_slow = changes == self._last_changes == 0 and residual > _FLOAT32_REDUCTION * self._last_residual
-            self._is_too_singular = is_slow or self._steps_with_changes > _FLOAT32_PATIENCE
+            self._poor_steps += changes > 0 or residual > _FLOAT32_REDUCTION * self._last_residual
         # A row that is nearly equal to a free one has nearly its residual. If that is too large, the row is freed in
         # one step, overshoots its bound, and is fixed again in the next.
         if may_tighten and not is_growing and _MANY >= changes > _SLOW_FALL * self._last_changes:
@@ -94,4 +91,4 @@ class Schedule:
     def has_stalled(self) -> bool:
         history = self._history
         has_no_new_low = len(history) > _PATIENCE and min(history[-_PATIENCE:]) >= min(history[:-_PATIENCE])
-        return has_no_new_low or self._is_too_singular
+        return has_no_new_low or self._poor_steps > _FLOAT32_PATIENCE
