@@ -9,6 +9,7 @@ from benchmarks import (
     family,
     kernels,
     linear,
+    memory,
     narrow,
     own_models,
     raw,
@@ -51,6 +52,7 @@ ON_FILES = [
 ]
 ON_THEIR_OWN = [
     kernels.many_free,
+    memory.kernel_memory,
     kernels.definiteness,
     own_models.styles,
     scaling.dense,

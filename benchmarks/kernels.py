@@ -94,16 +94,25 @@ def rbf(folder: Path) -> None:
     print_table(["predicting 2,000 rows", "ours, s", "SVC, s", "Intel, s", "× the faster"], predictions)
 
 
+def _many_free_cases():
+    for m, n, C in (10_000, 500, 1), (16_000, 600, 10), (24_000, 500, 10):
+        yield "plain", *gaussian_rows(m, n), C
+    X, y = gaussian_rows(8000, 600)
+    for distance in 1e-4, 1e-2, 1e-1:
+        copies = X[:2000] + distance * X[::-1][:2000]
+        yield f"near copies, {distance:g}", np.vstack([X, copies]), np.append(y, y[:2000]), 10
+    yield "float32", X.astype(np.float32), y, 10
+
+
 def many_free() -> None:
     """`smo` against Intel's SVC on wide Gaussian rows, of which thousands are free."""
     table = []
-    for m, n, C, near_copies in (10_000, 500, 1, 0), (16_000, 600, 10, 0), (24_000, 500, 10, 0), (8000, 600, 10, 2000):
-        X, y = gaussian_rows(m, n)
-        X = np.vstack([X, X[:near_copies] + 1e-4 * X[::-1][:near_copies]])
-        best, _, cells = against_peers(X, np.append(y, y[:near_copies]), 1 / n, C, with_scikit_learn=False)
+    for kind, X, y, C in _many_free_cases():
+        m, n = X.shape
+        best, _, cells = against_peers(X, y, 1 / n, C, with_scikit_learn=False)
         free = np.count_nonzero((best.alpha > 0) & (best.alpha < C))
-        table.append([f"{len(X):,} × {n}", f"{near_copies:,}", C, f"{free:,}", *cells[:2], *cells[4:]])
-    print_table(["size", "near copies", "C", "free", "ours, s", "gap", "Intel, s", "gap", "×", PEER_COLUMNS[-1]], table)
+        table.append([kind, f"{m:,} × {n}", C, f"{free:,}", *cells[:2], *cells[4:]])
+    print_table(["rows", "size", "C", "free", "ours, s", "gap", "Intel, s", "gap", "×", PEER_COLUMNS[-1]], table)
 
 
 def grid(folder: Path) -> None:
