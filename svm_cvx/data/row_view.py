@@ -10,7 +10,10 @@ from svm_cvx.base.arrays import Indices, Matrix, Vector
 
 @dataclass(frozen=True, eq=False)
 class RowView:
-    """Some or all rows of an array. Indexing returns those that are asked for, as a contiguous array of float64."""
+    """Some or all rows of an array. Indexing returns those that are asked for, as a contiguous array of float64.
+
+    A second index, for the columns, must be an integer or a slice.
+    """
 
     array: Vector
     rows: Indices | None = None  # None for all

@@ -23,6 +23,9 @@ from svm_cvx.data.validation import real_array
 
 TILE = 512  # 2 MB of float64: enough for quick matrix products, and little enough to stay in the cache
 _ONE_TILE = TILE**2 // 4  # a matrix with at most this many values is computed in one piece
+_NARROWEST_TILE = 32  # with few centres a band has more rows, but no more than for so many
+_TILES_PER_JOB = 8  # handing out a job to a thread costs as much as a small tile
+_LEAST_JOBS = 4  # a job has fewer tiles if there would be fewer jobs than this
 _LEAST_BAND = 32  # fewer rows make a slow matrix product, however few the features
 FLOAT32_ERROR = 1e-6  # of a kernel value in single precision, relative and typical
 _GROUPS_AT_ONCE = 8  # `grams_of` cuts the matrices of this many groups out of one kernel matrix
@@ -197,13 +200,14 @@ class Embedding(ABC):
         return totals
 
     def _over_tiles(self, centres: Self, task: Callable[[Iterator[PlacedTile]], Result]) -> Iterator[Result]:
-        """Run `task` on the tiles of each group of bands of K(self, centres), and yield its results.
+        """Run `task` on the tiles of K(self, centres), a few bands at a time, and yield its results.
 
+        Centres that must be copied are taken a group at a time, so a row can appear in several results.
         K(self, self) is symmetric, so its tiles above the diagonal are the transposes of those below.
         """
         is_symmetric = centres is self
         spans = even_tiles(len(centres), TILE)
-        band_size = min(TILE * TILE // np.clip(len(centres), 32, TILE), self.most_band)
+        band_size = min(TILE * TILE // np.clip(len(centres), _NARROWEST_TILE, TILE), self.most_band)
         bands = spans if is_symmetric else even_tiles(len(self), int(band_size))
 
         def tiles_of(some_bands: list[slice], some_centres: list[tuple[slice, Self]]) -> Iterator[PlacedTile]:
@@ -220,8 +224,7 @@ class Embedding(ABC):
         def over_centres(group: slice) -> Iterator[Result]:
             some_centres = [(span, centres.take(span)) for span in spans[group]]
             needed = bands[group.start :] if is_symmetric else bands
-            # A few tiles to a job: handing out a job costs as much as a small tile.
-            per_job = max(1, min(len(needed) // 4, 8 // len(some_centres)))
+            per_job = max(1, min(len(needed) // _LEAST_JOBS, _TILES_PER_JOB // len(some_centres)))
             return self.map_jobs(lambda job: task(tiles_of(needed[job], some_centres)), tiles(len(needed), per_job))
 
         spans_at_once = max(int(min(len(spans), centres.most_centres / TILE)), 1)

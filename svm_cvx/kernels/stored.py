@@ -46,7 +46,7 @@ _ALIKE = 1e-7  # values within this relative distance have correlated rounding e
 
 @dataclass(frozen=True, eq=False)
 class StoredRows(Embedding):
-    """A subclass says how rows are prepared, and how their inner products become kernel values."""
+    """Rows that are stored in X. A subclass says how they are prepared, and how products become kernel values."""
 
     X: Matrix  # or a `RowView`
     rows: Indices
@@ -54,11 +54,11 @@ class StoredRows(Embedding):
 
     @abstractmethod
     def _prepare(self, rows: Matrix) -> Matrix:
-        """Return these rows of X, prepared. They are a copy in float64, which may be overwritten."""
+        """Return these rows of X, prepared. `rows` is a copy in float64, and may be overwritten."""
 
     @abstractmethod
     def _values(self, products: Vector, rows: Indices | slice, centres: Self) -> Vector:
-        """Return these rows' kernel values, from their inner products with the centres, which may be overwritten."""
+        """Return these rows' kernel values from their inner products with the centres. It may overwrite `products`."""
 
     def __len__(self) -> int:
         return len(self.rows)
@@ -146,7 +146,10 @@ class StoredRows(Embedding):
 
 
 def prepared_with_norms(X: Matrix, prepare: Callable[[Matrix], Matrix]) -> tuple[Matrix | None, Vector]:
-    """Return all rows of X prepared, or None if they are many, and their squared norms once they are prepared."""
+    """Return all rows of X prepared, or None if they are many, and their squared norms once they are prepared.
+
+    `prepare` gets views of X, so it must not overwrite its argument.
+    """
     count = X.shape[0]
     if _are_many(count, X):
         return None, np.concatenate([squared_norms(prepare(X[span])) for span in tiles(count, TILE)])

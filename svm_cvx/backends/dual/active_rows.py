@@ -322,7 +322,7 @@ class ActiveRows:
             loss=self.loss,
             signs=self.y,
             targets=self.targets,
-            rows=whole.merged.rows.leaders[self.rows] // whole.form.sample.multiplicity,
+            sample_rows=whole.merged.rows.leaders[self.rows] // whole.form.sample.multiplicity,
             run=whole.run,
             most_bytes=whole.spare_bytes,
             alpha=self.alpha,

@@ -9,6 +9,9 @@ own violation. The second keeps neighbours that are freed together from overshoo
 terms whose rows are nearly equal, the proximal term would hold α back, so `near_copies` moves it after each step.
 
 No step is sure to gain, so a point that is not optimal is kept only if it is better than the start.
+
+The dual is stated in `smo`. A *term* has one α, and the *scores* are K·(yα). A solution on float32 values is *refined*
+by giving it exact scores, and calling `keep_scores_exact` and then `solve` again.
 """
 
 from dataclasses import dataclass
@@ -27,7 +30,7 @@ from svm_cvx.standard.losses import Loss
 
 MOSTLY_FREE = 0.6  # with this fraction of the terms free, one linear system holds all terms and serves every step
 _SLOW_SOLVE = 40  # if a solve takes more conjugate gradient steps, later systems do not hold all terms
-_SPARE = 0.01  # another system holds the free terms, and this many others for each of them
+_SPARE = 0.01  # a system that does not hold all terms holds the free ones, and this fraction more
 _LEAST_FREE = 0.96  # it is replaced once a smaller fraction of its terms is free
 
 _MOST_STEPS = 80  # the method gives up after this many steps
@@ -54,7 +57,7 @@ class ActiveSet:
     loss: Loss
     signs: Vector
     targets: Vector
-    rows: Indices  # of the sample. In regression two terms share one
+    sample_rows: Indices  # of each term. In regression two terms, called twins, share one
     run: Run
     most_bytes: float  # for the linear system
     alpha: Vector
@@ -72,7 +75,7 @@ class ActiveSet:
         self.rng = np.random.default_rng(0)
         self.order = self.rng.permutation(len(self.alpha))  # a `KernelSystem` needs its rows in a random order
         self.totals = self.alpha @ self.columns
-        self.curvatures = 1 / self.loss.parameters[1]  # of φ
+        self.curvatures = 1 / self.loss.parameters[1]  # φ″, for the loss's conjugate φ
         self.near_copies = NearCopies(self.exact, self.signs, self.curvatures, self.loss.upper)
         self.typical_diagonal = float(np.median(self.embedding.diagonal))
 
@@ -83,14 +86,19 @@ class ActiveSet:
         """
         start_alpha = self.alpha.copy()
         start_scores = self.scores.copy()
+        start_intercepts = self.intercepts.copy()
         if self._take_steps(violation, goal):
             return True
-        self._move_to(self._made_feasible(start_alpha))
+        feasible = self._made_feasible(start_alpha)
+        self._add_to_scores(np.arange(len(feasible)), (feasible - self.alpha) * self.signs)
+        self.alpha[:] = feasible
+        # The dual is quadratic, so its gain is the move times the gradient at the midpoint. NaN counts as no gain.
         mean_gradient = self.targets - self.signs * (start_scores + self.scores) / 2
         mean_gradient -= self.curvatures * (start_alpha + self.alpha) / 2
         if not (self.alpha - start_alpha) @ mean_gradient > 0:
             self.alpha[:] = start_alpha
             self.scores[:] = start_scores
+            self.intercepts[:] = start_intercepts
         return False
 
     def keep_scores_exact(self) -> None:
@@ -98,7 +106,7 @@ class ActiveSet:
         self.error_per_change = self.exact.float32_error * float(self.exact.diagonal.max())
 
     def _made_feasible(self, start: Vector) -> Vector:
-        """Clip α. Then mend each equality by moving those terms towards the feasible start for which that helps."""
+        """Clip α. Then mend each equality: terms whose return to the feasible start reduces its error go part way."""
         alpha = np.clip(self.alpha, 0, self.loss.upper)
         for column, total in zip(self.columns.T, self.totals, strict=True):
             missing = total - alpha @ column
@@ -132,7 +140,7 @@ class ActiveSet:
                 break
             changes = np.count_nonzero(is_free != was_free) / np.count_nonzero(is_free)
             # With both terms of a row free the system is singular, and more accuracy only slows the method.
-            is_singular = np.bincount(self.rows, is_free).max() > 1
+            is_singular = np.bincount(self.sample_rows, is_free).max() > 1
             schedule.advance(changes, residual, is_growing, may_tighten=not is_singular)
             self._step(is_free, gradient, schedule)
             was_free = is_free.copy()
@@ -146,14 +154,15 @@ class ActiveSet:
     def _joining(self, violates: Vector, is_free: Vector) -> tuple[Vector, bool]:
         """Return the violators that are freed, and whether there were too many for all to be."""
         violates = violates & ~self.near_copies.in_cluster_with(is_free)  # the solve of their cluster frees those
-        has_free_twin = np.bincount(self.rows, is_free)[self.rows] > 0
-        # With both terms of a row free the system is singular. But a ν-SVR whose tube has closed needs that.
-        joins = violates if (has_free_twin >= violates).all() else violates & ~has_free_twin
+        has_free_twin = np.bincount(self.sample_rows, is_free)[self.sample_rows] > 0
+        # Free twins make the system singular, but a ν-SVR whose tube has closed needs them. So they join last.
+        others = violates & ~has_free_twin
+        joins = others if others.any() else violates
         count = np.count_nonzero(joins)
         most = _LEAST_JOINING + np.count_nonzero(is_free) // 2
         if count <= most:
             return joins, False
-        return joins & (self.rng.random(len(joins)) < most / count), True  # the worst violators tend to be neighbours
+        return joins & (self.rng.random(len(joins)) < most / count), True  # at random: the worst tend to be neighbours
 
     @property
     def _finest(self) -> float:
@@ -183,12 +192,13 @@ class ActiveSet:
         start = self.alpha.copy()
         clipped = np.clip(start, 0, self.loss.upper)
         self.alpha[:] = self._meeting_equalities(clipped, held[is_free[held]])
-        self._add_to_scores(held, (self.alpha - start) * self.signs)
+        self._add_to_scores(held, (self.alpha - start) * self.signs)  # the right side needs these scores now
         right_side = is_free * self.signs * (self._gradient() - proximal_weights * (self.alpha - clipped))
         largest_residual = schedule.largest_residual * typical_alpha * self.typical_diagonal
         aim = min(schedule.reduction * np.abs(right_side).max(), largest_residual)
         self._solve_system(system, is_free, right_side, max(aim, self._finest / 2))
-        self._add_to_scores(np.delete(np.arange(len(start)), held), (self.alpha - start) * self.signs)
+        others = np.delete(np.arange(len(start)), held)
+        self._add_to_scores(others, (self.alpha - start) * self.signs)  # once, for the whole step
 
     def _solve_system(self, system: KernelSystem, is_free: Vector, right_side: Vector, accuracy: float) -> None:
         """Solve for the change u of yα. Apply it to α, the intercepts, and the scores of the system's terms."""
@@ -220,7 +230,9 @@ class ActiveSet:
             alpha = self.near_copies.solved(self.alpha, self._gradient(), self._finest / 2)
             has_moved = alpha != self.alpha
             is_free[has_moved] = ((alpha != 0) & (alpha != self.loss.upper))[has_moved]
-            self._move_to(alpha)  # with float32 values, near copies would trade α back and forth on rounding errors
+            # The values must be exact. In float32, near copies would trade α back and forth on rounding errors.
+            self.scores += _sums(self.exact, np.arange(len(alpha)), (alpha - self.alpha) * self.signs)
+            self.alpha[:] = alpha
 
     def _system_for(self, is_free: Vector, gradient: Vector, ridges: Vector) -> KernelSystem:
         """Return a system that holds at least the free terms. It is the last step's, if that still serves."""
@@ -241,11 +253,6 @@ class ActiveSet:
             self.near_copies.search(self.held, rows, self.system.groups)
         self.system.ridges = ridges[self.held]  # an old preconditioner serves for other ridges too
         return self.system
-
-    def _move_to(self, alpha: Vector) -> None:
-        """Set α, and update all scores with exact values."""
-        self.scores += _sums(self.exact, np.arange(len(alpha)), (alpha - self.alpha) * self.signs)
-        self.alpha[:] = alpha
 
     def _add_to_scores(self, terms: Indices, change: Vector) -> None:
         """Add to these terms' scores what this change of yα adds to them."""

@@ -27,7 +27,7 @@ _BYTES_PER_NEIGHBOUR = 40  # the most memory that the preconditioner takes for o
 _VALUES_AT_ONCE = 2**17  # about this many kernel values are computed in one batch
 _VALUES_PER_JOB = 2**21  # a thread's job has about this many kernel values; fewer do not repay waking it
 _MOST_STEPS = 300  # the limit on the conjugate gradient steps of one solve
-_STEPS_BEFORE_FOLLOWING = 14  # so many steps cost about as much as a new preconditioner
+_STEPS_BEFORE_REBUILDING = 14  # so many steps cost about as much as a new preconditioner
 
 
 @dataclass(frozen=True, eq=False)
@@ -61,14 +61,15 @@ class KernelSystem:
         self._jobs = list(jobs.values())
         self.groups = self._find_groups()
         self._preconditioner: KernelPreconditioner | None = None
-        # Whether a preconditioner is built for each set of free rows. One for all rows takes more steps, and is tried
-        # first only where those are cheap beside building another.
-        self._follows_free_rows = rows.skips_values or not fits.all()
+        # Whether the preconditioner is rebuilt whenever the free rows change. One for all rows needs more steps, so it
+        # is tried first only if steps are cheap.
+        self._rebuilds = rows.skips_values or not fits.all()
 
     def _find_groups(self) -> Indices:
         """Return each row's group: its nearest earlier neighbours, the nearest last, and then the row itself.
 
-        The row also stands in for any neighbour that it lacks. This first pass over the kernel values stores them too.
+        Nearness is the correlation in K + diag(ridges). The row also stands in for any neighbour that it lacks.
+        This first pass over the kernel values stores them too.
         """
         scales = 1 / np.sqrt(self.rows.diagonal + self.ridges)
 
@@ -120,11 +121,11 @@ class KernelSystem:
         A row that is not free has u = 0, and no equation. It stops once no entry of the residual exceeds `accuracy`.
         """
         solve = _Solve(self, is_free, right_side, columns, accuracy, run)
-        if not self._follows_free_rows:
+        if not self._rebuilds:
             # This is slow if a free row is nearly equal to a fixed one.
-            solve.improve(self._preconditioner_for(np.ones_like(is_free)), _STEPS_BEFORE_FOLLOWING)
-            self._follows_free_rows = not solve.is_done
-        if self._follows_free_rows:
+            solve.improve(self._preconditioner_for(np.ones_like(is_free)), _STEPS_BEFORE_REBUILDING)
+            self._rebuilds = not solve.is_done
+        if self._rebuilds:
             solve.improve(self._preconditioner_for(is_free), _MOST_STEPS)
         self.steps = solve.steps
         return solve.u, solve.product, solve.multipliers
@@ -149,6 +150,7 @@ class _Solve:
 
     @property
     def is_done(self) -> bool:
+        """Whether the residual is small enough or is not finite, or the time is up."""
         return not self._accuracy < np.abs(self._residual).max() < math.inf or self._run.expired
 
     def improve(self, preconditioner: KernelPreconditioner, most_steps: int) -> None:
@@ -159,7 +161,7 @@ class _Solve:
         for k, column in enumerate(columns.T):
             responses[:, k] = is_free * preconditioner.times(column)
         coupling = np.linalg.pinv(columns.T @ responses)
-        last_direction = last_product = self.u
+        last_direction = last_product = np.zeros(0)
 
         def times(direction: Vector) -> Vector:
             nonlocal last_direction, last_product
@@ -178,6 +180,7 @@ class _Solve:
             return self.is_done or self.steps >= most_steps
 
         for step in conjugate_steps(times, precondition, self._residual, must_stop):
+            # The step is a multiple of the last direction, so K·step needs no new product.
             length = (step @ last_direction) / (last_direction @ last_direction)
             self.u += step
             self.product += length * last_product
@@ -193,7 +196,8 @@ def stores_all(rows: Embedding, dtype: DTypeLike, most_bytes: float) -> bool:
 def _most_values(rows: Embedding, dtype: DTypeLike, neighbours: int, most_bytes: float) -> float:
     """Return how many kernel values fit beside the preconditioner and a copy of the rows."""
     spare_bytes = most_bytes - _BYTES_PER_NEIGHBOUR * neighbours * len(rows)
-    return spare_bytes / np.dtype(dtype).itemsize - rows.bytes_in_memory / np.dtype(rows.dtype).itemsize
+    entries_of_copy = rows.bytes_in_memory / np.dtype(rows.dtype).itemsize  # the copy would be in `dtype` too
+    return spare_bytes / np.dtype(dtype).itemsize - entries_of_copy
 
 
 def _lower_triangle(parts: list[Part], size: int) -> list[Part]:

@@ -15,7 +15,7 @@ from scipy.sparse.csgraph import connected_components
 from svm_cvx.base.arrays import Indices, Vector, tiles
 from svm_cvx.kernels.embedding import Embedding
 
-_NEAR = 3e-3  # a near copy's squared distance is at most this fraction of that of the row's farthest neighbour
+_NEAR = 3e-3  # a near copy's squared distance is at most this fraction of the largest in the row's group
 _MOST_TERMS = 16  # a larger cluster is left to the proximal steps
 _STEPS_PER_TERM = 3  # the solve of a cluster ends after so many steps for each of its terms
 _GROUPS_AT_ONCE = 256  # the kernel matrices of so many groups are computed in one call
@@ -40,7 +40,10 @@ class NearCopies:
         return bool(self._clusters)
 
     def search(self, terms: Indices, rows: Embedding, groups: Indices) -> None:
-        """Add the pairs among these terms, given their rows and the `groups` of their `KernelSystem`."""
+        """Add the pairs among these terms, given their rows and the `groups` of their `KernelSystem`.
+
+        Only each row's nearest neighbour is tried. A pair that is missed costs steps, and changes no answer.
+        """
         triples = groups[:, [0, -2, -1]]  # the farthest neighbour, the nearest, and the row itself
         triples = triples[~self._is_searched[terms[triples[:, 1:]]].all(axis=1)]
         self._is_searched[terms] = True
@@ -77,7 +80,7 @@ class NearCopies:
         return mask
 
     def solved(self, alpha: Vector, gradient: Vector, least_violation: float) -> Vector:
-        """Return α with each cluster solved, up to this violation. `gradient` is the dual's, at α."""
+        """Return α with each cluster solved, up to this violation. `gradient` is that of the maximised dual, at α."""
         solved = alpha.copy()
         for terms in self._clusters:
             hessians = _grams_of(self._embedding, terms) + self._curvatures[terms][:, None] * np.eye(terms.shape[1])
@@ -88,7 +91,8 @@ class NearCopies:
 def _solved(start: Vector, gradient: Vector, hessians: Vector, upper: Vector, least_violation: float) -> Vector:
     """Solve clusters of one size together. The first axis of each array runs over the clusters.
 
-    If the bounds do not allow a cluster's sum, its first term ends beyond its bound.
+    If the bounds do not allow a cluster's sum, its first term ends beyond its bound, so that the sum is kept. The next
+    step of the active set method clips it.
     """
     alpha, excess = _within_bounds(start, upper)
     gradient = gradient - np.einsum("cij,cj->ci", hessians, alpha - start)

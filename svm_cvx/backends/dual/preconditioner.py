@@ -2,9 +2,9 @@
 
 It is GᵀG, where G is a sparse approximation to the inverse of the Cholesky factor (Kolotilina and Yeremin, "Factorized
 sparse approximate inverse preconditionings", 1993). In a random order of the rows, each row of G is exact for its
-nearest earlier neighbours, as in Vecchia's approximation of a Gaussian process. Blocks of neighbours would do far
-worse: in ten dimensions nearly every row is at a block's edge. With many features, G approximates only what is left of
-K once `linear_part` has been taken from it.
+nearest earlier neighbours, as in Vecchia's approximation of a Gaussian process. A block-diagonal matrix would do
+far worse: in ten dimensions nearly every row is at a block's edge. With many features, G approximates only what is
+left of K once the low-rank UUᵀ of `linear_part` has been taken from it.
 """
 
 from collections import deque

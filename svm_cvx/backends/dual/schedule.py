@@ -28,8 +28,8 @@ _SLOW_FALL = 0.8  # changes above this fraction of the last step's have fallen t
 _TIGHTENING = 0.1  # each time that they have, the error of α is multiplied by this
 
 _PATIENCE = 12  # the method has stalled if the changes reach no new low in this many steps
-# At the least weight for float32, a step is *poor* if it has changes, or leaves more than this fraction of the residual.
-# After more than so many poor steps, the matrix counts as too near to singular for that precision.
+# At the least weight for float32, a step is *poor* if it has changes, or leaves more than this fraction of the
+# residual. After more than so many poor steps, the matrix counts as too near to singular for that precision.
 _FLOAT32_REDUCTION = 0.3
 _FLOAT32_PATIENCE = 6
 
