@@ -8,7 +8,7 @@ from typing import Any, Self
 import numpy as np
 from scipy import sparse
 
-from svm_cvx.base.arrays import Indices, Matrix, Vector, entries, read_only
+from svm_cvx.base.arrays import Indices, Matrix, Vector, entries, read_only, tiles
 from svm_cvx.base.errors import InputError, UnsupportedError
 from svm_cvx.base.limits import require_memory
 from svm_cvx.base.segments import ONE_PROBLEM, Segments
@@ -34,6 +34,7 @@ from svm_cvx.kernels.streamed import StreamedRows
 
 _COPY_UP_TO = 250_000  # a linear problem's X with more entries is used in place, since a copy would be slow
 _CONVERT_UP_TO = 2**21  # replaces `_COPY_UP_TO` if X is not contiguous, since every pass then gains from a copy
+_ROWS_AT_ONCE = 2**17  # whose kernel sums are computed together, since that takes several numbers for each
 
 
 @dataclass(frozen=True, eq=False)
@@ -138,7 +139,10 @@ class Sample:
         support = embedding.take(equal.leaders[used])
         results = np.empty((2, len(equal)))
         results[:, used] = support.sums_with_errors(support, merged[used])
-        results[:, ~used] = embedding.take(equal.leaders[~used]).sums_with_errors(support, merged[used])
+        coefficients = merged[used]
+        for span in tiles(len(equal), _ROWS_AT_ONCE):
+            others = span.start + np.flatnonzero(~used[span])
+            results[:, others] = embedding.take(equal.leaders[others]).sums_with_errors(support, coefficients)
         return results[0, equal.groups], results[1, equal.groups]
 
     def precise_sums(self, rows: Indices, coefficients: Vector, offset: float = 0.0) -> tuple[Vector, Vector]:
