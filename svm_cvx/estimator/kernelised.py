@@ -80,11 +80,10 @@ class KernelEstimator(KernelParameters, Estimator):
         return rows, y
 
     def _training_types(self) -> list[Any]:
-        """Return the types that X may keep.
-
-        A kernel matrix keeps an integer type, which tells how it was rounded. For "rbf" and "poly" that spares a copy.
-        """
-        return [*FLOATS, *INTEGERS] if named.unwrapped(self.kernel) in ("precomputed", "rbf", "poly") else FLOATS
+        """Return the types that X may keep."""
+        if self._is_precomputed:
+            return [*FLOATS, np.int64, np.int32]  # an integer type tells how the matrix was rounded
+        return [*FLOATS, *INTEGERS] if self.kernel in ("rbf", "poly") else FLOATS  # these read X in place
 
     def _validated(self, X: Any) -> Matrix:
         centres = self._model.predictor.centres if self.__sklearn_is_fitted__() else None

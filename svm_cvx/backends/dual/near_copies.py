@@ -108,10 +108,10 @@ def _solved(start: Vector, gradient: Vector, hessians: Vector, upper: Vector, le
             break
         slopes = hessians[each, i] - hessians[each, j]  # of the gradient, as α moves from term j to term i
         curvatures = np.maximum(slopes[each, i] - slopes[each, j], _TINY)
-        room = upper[each, i] - alpha[each, i]
+        most_rise = upper[each, i] - alpha[each, i]
         with np.errstate(over="ignore"):
-            steps = np.minimum(violations / curvatures, np.minimum(room, alpha[each, j]))
-        alpha[each, i] = np.where(steps == room, upper[each, i], alpha[each, i] + steps)
+            steps = np.minimum(violations / curvatures, np.minimum(most_rise, alpha[each, j]))
+        alpha[each, i] = np.where(steps == most_rise, upper[each, i], alpha[each, i] + steps)
         alpha[each, j] -= steps
         gradient -= steps[:, None] * slopes
     alpha[:, 0] += excess
