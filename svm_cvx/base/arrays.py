@@ -31,6 +31,11 @@ def entries(matrix: Matrix) -> int:
     return int(matrix.nnz if sparse.issparse(matrix) else matrix.shape[0] * matrix.shape[1])
 
 
+def entries_per_row(matrix: Matrix) -> float:
+    """Return how many numbers a row stores on average."""
+    return entries(matrix) / max(int(matrix.shape[0]), 1)
+
+
 def row_lengths(matrix: Matrix) -> Indices:
     """Return how many numbers each row of a CSR array stores."""
     return matrix.indptr[1:] - matrix.indptr[:-1]

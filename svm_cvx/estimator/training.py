@@ -13,7 +13,7 @@ from svm_cvx import core
 from svm_cvx.backends.dual.block import most_cached_rows
 from svm_cvx.backends.dual.pacing import SMO_NAME
 from svm_cvx.backends.protocol import Backend
-from svm_cvx.base.arrays import Indices, Matrix, Vector, dense, entries
+from svm_cvx.base.arrays import Indices, Matrix, Vector, dense, entries, entries_per_row
 from svm_cvx.base.limits import memory_limit
 from svm_cvx.base.run import DEFAULT_CACHE_MB, Run
 from svm_cvx.base.warning import warn
@@ -164,7 +164,7 @@ class Trainer:
         cache_positions = np.zeros(len(equal), np.intp)
         cache_positions[used] = np.arange(len(used))
         most_bytes = self._cache_bytes / 2  # the other half is for a working set
-        cache = KernelCache(self._embedding.take(equal.leaders[used]), entries(sample.X) / len(sample), most_bytes)
+        cache = KernelCache(self._embedding.take(equal.leaders[used]), entries_per_row(sample.X), most_bytes)
         joint = JointSample.on(
             cache,
             _INNER_PRODUCT if sample.is_linear else self.kernel,

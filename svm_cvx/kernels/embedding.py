@@ -14,7 +14,7 @@ from typing import Any, NamedTuple, Self
 
 import numpy as np
 
-from svm_cvx.base.arrays import Indices, Matrix, Vector, dense, entries, even_tiles, tiles
+from svm_cvx.base.arrays import Indices, Matrix, Vector, dense, entries_per_row, even_tiles, tiles
 from svm_cvx.base.errors import InputError
 from svm_cvx.base.roundoff import roundoff
 from svm_cvx.base.threads import Result, in_parallel
@@ -66,7 +66,7 @@ class Embedding(ABC):
 
     def write(self, rows: Indices | slice, centres: Self, out: Vector) -> None:
         """Write these rows of K(self, centres) to an array whose rows are contiguous."""
-        out[:] = self.take(rows).tiler(centres)(slice(None))
+        out[:] = self.take(rows).tiler(centres)(ALL)
 
     @property
     def least_band(self) -> int:
@@ -114,7 +114,7 @@ class Embedding(ABC):
     def diagonal(self) -> Vector:
         """K(xᵢ, xᵢ)."""
         blocks = (self.take(span) for span in tiles(len(self), 64))
-        return np.concatenate([block.tiler(block)(slice(None)).diagonal() for block in blocks])
+        return np.concatenate([block.tiler(block)(ALL).diagonal() for block in blocks])
 
     def gram(self, centres: Self) -> Vector:
         """Return the whole matrix K(self, centres)."""
@@ -149,14 +149,14 @@ class Embedding(ABC):
             members, places = np.unique(groups[span], return_inverse=True)
             places = places.reshape(-1, groups.shape[1])
             rows = self.take(members)
-            matrices[span] = rows.tiler(rows)(slice(None))[places[:, :, None], places[:, None, :]]
+            matrices[span] = rows.tiler(rows)(ALL)[places[:, :, None], places[:, None, :]]
         return matrices
 
     def sums(self, centres: Self, coefficients: Matrix) -> Vector:
         """Return K(self, centres) @ coefficients. The coefficients are a vector, or a matrix that may be sparse."""
         coefficients = coefficients.astype(self.dtype, copy=False)
         if 0 < len(self) * len(centres) <= _ONE_TILE and len(self) <= self.most_band:
-            return (self.tiler(centres)(slice(None)) @ coefficients).astype(np.float64, copy=False)
+            return (self.tiler(centres)(ALL) @ coefficients).astype(np.float64, copy=False)
         return self.reduce_tiles(centres, coefficients.shape[1:], lambda tile, span: (tile @ coefficients[span]).T).T
 
     def sums_with_errors(self, centres: Self, coefficients: Vector) -> tuple[Vector, Vector]:
@@ -241,7 +241,7 @@ class Embedding(ABC):
 
 def least_band_of(X: Matrix) -> int:
     """Return `Embedding.least_band` for the rows of X. It grows with their number of features."""
-    return min(_LEAST_BAND + entries(X) // max(2 * X.shape[0], 1), TILE)
+    return min(_LEAST_BAND + int(entries_per_row(X)) // 2, TILE)
 
 
 @dataclass(frozen=True, eq=False)

@@ -10,7 +10,7 @@ from typing import Any, Self
 import numpy as np
 
 from svm_cvx.base.arrays import Indices, Matrix, Vector
-from svm_cvx.kernels.embedding import Embedding, Part, Tiler
+from svm_cvx.kernels.embedding import Embedding, Tiler
 
 
 @dataclass(frozen=True, eq=False)
@@ -62,18 +62,12 @@ class RepeatedRows(Embedding):
 
     @cached_property
     def by_term(self) -> Embedding:
-        """Computing a value twice is quicker than gathering it."""
+        """One row for each term. Computing a value twice is quicker than gathering it."""
         return self.distinct.take(self.owners)
 
     @property
     def skips_values(self) -> bool:
         return self.distinct.skips_values
-
-    def parts(self, centres: Self) -> list[Part]:
-        return self.by_term.parts(centres.by_term)
-
-    def rows_and_centres(self, part: Part, centres: Self) -> tuple[Embedding, Embedding]:
-        return self.by_term.rows_and_centres(part, centres.by_term)
 
     def grams_of(self, groups: Indices) -> Vector:
         return self.distinct.grams_of(self.owners[groups])

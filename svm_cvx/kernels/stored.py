@@ -24,6 +24,7 @@ from svm_cvx.base.arrays import (
     compressed,
     dense,
     entries,
+    entries_per_row,
     squared_norms,
     stack_rows,
     terms_per_row,
@@ -89,7 +90,7 @@ class StoredRows(Embedding):
     @property
     def bytes_in_memory(self) -> float:
         per_entry = np.dtype(self.dtype).itemsize + (self.X.indices.itemsize if sparse.issparse(self.X) else 0)
-        return per_entry * len(self) * _entries_per_row(self.X)
+        return per_entry * len(self) * _row_size(self.X)
 
     @property
     def least_band(self) -> int:
@@ -97,7 +98,7 @@ class StoredRows(Embedding):
 
     @property
     def most_band(self) -> float:
-        return max(_BAND // _entries_per_row(self.X), TILE // 2) if self.prepared is None else math.inf
+        return max(_BAND // _row_size(self.X), TILE // 2) if self.prepared is None else math.inf
 
     @property
     def most_centres(self) -> float:
@@ -106,7 +107,7 @@ class StoredRows(Embedding):
             return math.inf
         if _is_made_dense(self.X):
             return MOST_COPIED / features
-        return MOST_COPIED / (_entries_per_row(self.X) + features / TILE)  # each tile has a pointer for each feature
+        return MOST_COPIED / (_row_size(self.X) + features / TILE)  # each tile has a pointer for each feature
 
     def tiler(self, centres: Self) -> Tiler:
         return lambda rows: self._values(centres._products(self._prepared_at(rows)), rows, centres)
@@ -159,12 +160,12 @@ def prepared_with_norms(X: Matrix, prepare: Callable[[Matrix], Matrix]) -> tuple
 
 def _are_many(rows: int, X: Matrix) -> bool:
     """Return whether a copy of so many rows of X would be large."""
-    return rows > _MOST_ROWS_ALWAYS_COPIED and rows * _entries_per_row(X) > MOST_COPIED
+    return rows > _MOST_ROWS_ALWAYS_COPIED and rows * _row_size(X) > MOST_COPIED
 
 
-def _entries_per_row(X: Matrix) -> int:
-    """Return how many numbers a row stores on average, rounded up to at least 1."""
-    return max(math.ceil(entries(X) / max(X.shape[0], 1)), 1)
+def _row_size(X: Matrix) -> int:
+    """Return `entries_per_row`, rounded up to at least 1."""
+    return max(math.ceil(entries_per_row(X)), 1)
 
 
 def _is_made_dense(centres: Matrix) -> bool:

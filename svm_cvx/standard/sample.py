@@ -8,7 +8,7 @@ from typing import Any, Self
 import numpy as np
 from scipy import sparse
 
-from svm_cvx.base.arrays import Indices, Matrix, Vector, entries, read_only, tiles
+from svm_cvx.base.arrays import Indices, Matrix, Vector, entries, entries_per_row, read_only, tiles
 from svm_cvx.base.errors import InputError, UnsupportedError
 from svm_cvx.base.limits import require_memory
 from svm_cvx.base.segments import ONE_PROBLEM, Segments
@@ -34,7 +34,7 @@ from svm_cvx.kernels.streamed import StreamedRows
 
 _COPY_UP_TO = 250_000  # a linear problem's X with more entries is used in place, since a copy would be slow
 _CONVERT_UP_TO = 2**21  # replaces `_COPY_UP_TO` if X is not contiguous, since every pass then gains from a copy
-_ROWS_AT_ONCE = 2**17  # whose kernel sums are computed together, since that takes several numbers for each
+_ROWS_AT_ONCE = 2**17  # the kernel sums of so many rows are computed together, which limits the temporary arrays
 
 
 @dataclass(frozen=True, eq=False)
@@ -113,14 +113,16 @@ class Sample:
         return CachedRows(self._new_cache(distinct), places, np.zeros(len(places), np.intp))
 
     def _new_cache(self, rows: Indices, most_bytes: float = math.inf) -> KernelCache:
-        return KernelCache(self.single.embedding.take(rows), entries(self.X) / self.X.shape[0], most_bytes)
+        return KernelCache(self.single.embedding.take(rows), entries_per_row(self.X), most_bytes)
 
     def take(self, rows: Indices) -> Self:
         """Return the sample of these rows only. Each row must have one term."""
         if isinstance(self.X, RowView):
-            X, borrowed = self.X.view_of(rows), self.borrowed
+            X = self.X.view_of(rows)
+            borrowed = self.borrowed
         else:
-            X, borrowed = self.X[rows][:, rows] if self.kernel == "precomputed" else self.X[rows], None
+            X = self.X[rows][:, rows] if self.kernel == "precomputed" else self.X[rows]
+            borrowed = None
         repaired = None if self.repaired is None else self.repaired.take(rows)
         cached = None if self.cached is None else self.cached.take(rows)
         return replace(self, X=X, terms=self.terms.take(rows), repaired=repaired, cached=cached, borrowed=borrowed)
@@ -138,11 +140,11 @@ class Sample:
         used = merged != 0
         support = embedding.take(equal.leaders[used])
         results = np.empty((2, len(equal)))
-        results[:, used] = support.sums_with_errors(support, merged[used])
-        coefficients = merged[used]
+        of_support = merged[used]
+        results[:, used] = support.sums_with_errors(support, of_support)
         for span in tiles(len(equal), _ROWS_AT_ONCE):
             others = span.start + np.flatnonzero(~used[span])
-            results[:, others] = embedding.take(equal.leaders[others]).sums_with_errors(support, coefficients)
+            results[:, others] = embedding.take(equal.leaders[others]).sums_with_errors(support, of_support)
         return results[0, equal.groups], results[1, equal.groups]
 
     def precise_sums(self, rows: Indices, coefficients: Vector, offset: float = 0.0) -> tuple[Vector, Vector]:

@@ -13,7 +13,7 @@ import numpy as np
 from svm_cvx.backends.dual.active_set import ActiveSet
 from svm_cvx.backends.dual.block import COSTLY_FEATURES, DualBlock, most_cached_rows
 from svm_cvx.backends.dual.pacing import estimated_gap, gap_scale
-from svm_cvx.base.arrays import Indices, Vector, entries, smallest
+from svm_cvx.base.arrays import Indices, Vector, entries_per_row, smallest
 from svm_cvx.base.run import Run
 from svm_cvx.kernels.embedding import Embedding
 from svm_cvx.standard.merging import Merged
@@ -85,7 +85,7 @@ class AllRows:
         other_bytes = _BYTES_PER_TERM * len(sample) + _BYTES_FOR_TILES
         self.spare_bytes = max(cache_bytes - other_bytes, _LEAST_SPARE * cache_bytes)
         count = len(self.y)
-        features = entries(sample.X) // sample.X.shape[0]
+        features = int(entries_per_row(sample.X))
         self.has_costly_values = features >= COSTLY_FEATURES
         self.block_size = min(BLOCK_ROWS, max(2, math.isqrt(int(cache_bytes / _BYTES_PER_BLOCK_ENTRY))))
 

@@ -5,8 +5,8 @@ semismooth Newton method", 2002). Each step guesses which terms are free, and so
 Terms that end beyond a bound are fixed there in the next step, and violators are freed. Thousands can change at once,
 so a few dozen steps do. By itself the method would cycle on a kernel matrix, so here a proximal term keeps the steps
 short. Its weight has a part that all terms share, which fades from step to step, and a part that follows each term's
-own violation. The second keeps neighbours that are freed together from overshooting. Between
-terms whose rows are nearly equal, the proximal term would hold α back, so `near_copies` moves it after each step.
+own violation. The second keeps neighbours that are freed together from overshooting. Between terms whose rows are
+nearly equal, the proximal term would hold α back, so `near_copies` moves it after each step.
 
 No step is sure to gain, so a point that is not optimal is kept only if it is better than the start.
 
@@ -30,12 +30,12 @@ from svm_cvx.standard.losses import Loss
 
 MOSTLY_FREE = 0.6  # with this fraction of the terms free, one linear system holds all terms and serves every step
 _SLOW_SOLVE = 40  # if a solve takes more conjugate gradient steps, later systems do not hold all terms
-_SPARE = 0.01  # a system that does not hold all terms holds the free ones, and this fraction more
+_EXTRA_HELD = 0.01  # a system that does not hold all terms holds the free ones, and this fraction more
 _LEAST_FREE = 0.96  # it is replaced once a smaller fraction of its terms is free
 
 _MOST_STEPS = 80  # the method gives up after this many steps
 _LEAST_JOINING = 1000  # so many terms may be freed in a step, and one more for every two that are free
-_MENDING = 128  # so many free terms of each sign make up for what clipping takes from the equalities
+_FOR_EQUALITIES = 128  # so many free terms of each sign make up for what clipping takes from the equalities
 _BALANCED = 2e-16  # an equality's error below this fraction of Σα is round-off, and not worth mending
 
 # Fractions of the residual scale.
@@ -71,7 +71,9 @@ class ActiveSet:
         # Keeping a system saves little if most of its values are skipped, or must be computed in each product anyway.
         is_stored = stores_all(self.embedding, self.embedding.dtype, self.most_bytes)
         self.holds_all = is_stored and not self.embedding.skips_values
-        self.error_per_change = 0.0  # of a score, for a change of 1 in one α. 0 while errors are ignored
+        self.is_float32 = self.embedding.dtype == np.float32
+        # The error that float32 values add to a score when one α changes by 1. It counts as 0 until refinement.
+        self.error_per_change = 0.0
         self.rng = np.random.default_rng(0)
         self.order = self.rng.permutation(len(self.alpha))  # a `KernelSystem` needs its rows in a random order
         self.totals = self.alpha @ self.columns
@@ -117,7 +119,7 @@ class ActiveSet:
 
     def _take_steps(self, violation: float, goal: float) -> bool:
         is_free = (self.alpha > 0) & (self.alpha < self.loss.upper)
-        float32_error = self.embedding.float32_error if self.embedding.dtype == np.float32 else 0.0
+        float32_error = self.embedding.float32_error if self.is_float32 else 0.0
         schedule = Schedule(violation / self._residual_scale, float32_error)
         was_free = is_free.copy()
         for _ in range(_MOST_STEPS):
@@ -167,7 +169,7 @@ class ActiveSet:
     @property
     def _finest(self) -> float:
         """The violation that counts as round-off."""
-        return (_FINEST if self.embedding is self.exact else _FINEST_IN_FLOAT32) * self._residual_scale
+        return (_FINEST_IN_FLOAT32 if self.is_float32 else _FINEST) * self._residual_scale
 
     @property
     def _residual_scale(self) -> float:
@@ -219,7 +221,7 @@ class ActiveSet:
         alpha = alpha.copy()
         missing = self.totals - alpha @ self.columns
         if (np.abs(missing) > _BALANCED * alpha.sum()).any():
-            some = np.concatenate([free[self.signs[free] == sign][:_MENDING] for sign in (-1, 1)])
+            some = np.concatenate([free[self.signs[free] == sign][:_FOR_EQUALITIES] for sign in (-1, 1)])
             alpha[some] += np.linalg.lstsq(self.columns[some].T, missing, rcond=None)[0]
         return alpha
 
@@ -245,7 +247,7 @@ class ActiveSet:
         if self.system is None or is_too_large or np.count_nonzero(is_free[self.held]) < free_count:
             # Those terms at a bound that are nearest to violating are held too, since they may be freed next.
             distances = np.where(is_free, -np.inf, np.where(self.alpha > 0, gradient, -gradient))
-            count = len(is_free) if self.holds_all else int((1 + _SPARE) * free_count)
+            count = len(is_free) if self.holds_all else int((1 + _EXTRA_HELD) * free_count)
             self.held = self.order[np.sort(smallest(distances[self.order], count))]
             self.system = None  # frees its memory for the next one
             rows = self.embedding.take(self.held).by_term.in_memory()

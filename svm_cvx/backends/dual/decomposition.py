@@ -247,8 +247,9 @@ class Decomposition(AllRows):
 
     def _suits_refinement(self, active: ActiveRows) -> bool:
         """Whether float32 values are accurate enough for the active set method, and save more than refinement costs."""
-        fits_in_float64 = stores_all(active.embedding, np.float64, self.spare_bytes)
-        return self.may_refine and self.suits_float32 and (self.has_costly_values or not fits_in_float64)
+        if not (self.may_refine and self.suits_float32):
+            return False
+        return self.has_costly_values or not stores_all(active.embedding, np.float64, self.spare_bytes)
 
     def _solve_in_float64(self, active: ActiveRows, goal: float) -> bool:
         """Return whether the active set method has solved these rows. If not, it gets no other turn."""
@@ -292,10 +293,11 @@ class Decomposition(AllRows):
     @cached_property
     def _seconds_per_entry(self) -> float:
         """The measured time of a sum over all rows, for each entry of the kernel matrix, skipped or not."""
-        parts = self.exact.parts(self.exact)
+        embedding = self.exact.by_term
+        parts = embedding.parts(embedding)
         sizes = [len(part.rows) * len(part.centres) for part in parts]
         largest = parts[np.argmax(sizes)]
-        rows, centres = self.exact.rows_and_centres(Part(largest.rows, largest.centres[: 4 * BLOCK_ROWS]), self.exact)
+        rows, centres = embedding.rows_and_centres(Part(largest.rows, largest.centres[: 4 * BLOCK_ROWS]), embedding)
         rows = rows.in_memory()
         centres = centres.in_memory()
         start = time.perf_counter()

@@ -195,9 +195,9 @@ def stores_all(rows: Embedding, dtype: DTypeLike, most_bytes: float) -> bool:
 
 def _most_values(rows: Embedding, dtype: DTypeLike, neighbours: int, most_bytes: float) -> float:
     """Return how many kernel values fit beside the preconditioner and a copy of the rows."""
-    spare_bytes = most_bytes - _BYTES_PER_NEIGHBOUR * neighbours * len(rows)
+    bytes_left = most_bytes - _BYTES_PER_NEIGHBOUR * neighbours * len(rows)
     entries_of_copy = rows.bytes_in_memory / np.dtype(rows.dtype).itemsize  # the copy would be in `dtype` too
-    return spare_bytes / np.dtype(dtype).itemsize - entries_of_copy
+    return bytes_left / np.dtype(dtype).itemsize - entries_of_copy
 
 
 def _lower_triangle(parts: list[Part], size: int) -> list[Part]:
